@@ -1,0 +1,1 @@
+"""From addresses and files to clean text, tokens and batches."""

@@ -1,0 +1,35 @@
+"""One entry of `data.train`, `data.valid` or `data.test`: where text is and how to read it."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+
+class Languages(NamedTuple):
+    source: str
+    target: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadOptions:
+    """All that decides which pairs a file gives, beside its bytes and its name."""
+
+    member: str | tuple[str, str] | None = None
+    """What to read inside an archive: a name or a glob, with `{lang}` or one for each side."""
+    format: str | None = None
+    """The file's format, where its name does not tell."""
+    columns: tuple[str | int, str | int] | None = None
+    """The source and target columns of a table, by name or counted from 1."""
+    encoding: str = "utf-8"
+    """The text encoding. A byte order mark overrides it."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Source(ReadOptions):
+    path: str | tuple[str, str]
+    """A file, glob or address. Two line-aligned files are a pair of paths, or one with `{lang}`."""
+    weight: float = 1.0
+    """How often each of its pairs is trained on in an epoch, on average."""
+
+    def __post_init__(self) -> None:
+        if not 0 < self.weight <= 100:
+            raise ValueError(f"weight must be above 0 and at most 100, not {self.weight}")

@@ -1,0 +1,1 @@
+"""Recipes, stages, the flow and the command line."""

@@ -1,0 +1,17 @@
+import os
+from pathlib import Path
+
+import pytest
+
+# The AWS client asks the instance metadata service for a region and keys unless told not to.
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+
+
+@pytest.fixture(scope="session")
+def corpora():
+    """The folder of real corpora, which is not part of the repository."""
+    beside = Path(__file__).resolve().parents[2] / "shared" / "data"
+    folder = Path(os.environ.get("ATTNFLOW_TEST_CORPORA", beside))
+    if not folder.is_dir():
+        pytest.skip("the real corpora are absent; ATTNFLOW_TEST_CORPORA names their folder")
+    return folder
