@@ -1,0 +1,47 @@
+"""What the readers take and give."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+# All that `str.splitlines` breaks at, beside "\n".
+OTHER_BREAKS = "\r\v\f\x1c\x1d\x1e\x85\u2028\u2029"
+
+
+@dataclass(frozen=True)
+class InputFile:
+    path: Path
+    """Where the bytes are, under any file name."""
+    name: str
+    """The user's path or address. Messages use it, and its suffixes give the format."""
+
+
+class Pair(NamedTuple):
+    source: str
+    target: str
+    line: int
+    """The line, row or entry that it came from, counted from 1."""
+
+
+class Skipped(NamedTuple):
+    reason: str
+    line: int
+
+
+def one_line(text: str) -> str:
+    """Turn each line break into a space."""
+    if text.isprintable():
+        return text
+    text = text.replace("\r\n", " ")
+    for character in "\n" + OTHER_BREAKS:
+        text = text.replace(character, " ")
+    return text
+
+
+def entry(source: str, target: str, line: int, *, swap: bool = False) -> Pair | Skipped:
+    """The outcome for one entry of a file that holds both sides."""
+    if not source.strip() or not target.strip():
+        return Skipped("untranslated", line)
+    if swap:
+        source, target = target, source
+    return Pair(one_line(source), one_line(target), line)
