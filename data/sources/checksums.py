@@ -1,0 +1,40 @@
+"""Checking a file against a published checksum."""
+
+import hashlib
+import re
+from pathlib import Path
+
+from ... import InputError
+
+HEX_DIGITS = {"md5": 32, "sha1": 40, "sha256": 64, "sha512": 128}
+
+
+def parse(checksum: str) -> tuple[str, str]:
+    """The algorithm and the digest of `md5:...`, `sha256:...` or a bare SHA-256."""
+    algorithm, _, digest = checksum.lower().rpartition(":")
+    algorithm = algorithm or "sha256"
+    if len(digest) != HEX_DIGITS.get(algorithm) or not re.fullmatch("[0-9a-f]+", digest):
+        raise InputError(
+            f"{checksum!r} is not a checksum. Give the 64 hexadecimal digits of a SHA-256, "
+            f"or a digest after its kind ({', '.join(HEX_DIGITS)}) and a colon."
+        )
+    return algorithm, digest
+
+
+def mismatch(path: Path, checksum: str) -> str | None:
+    """How a file differs from its checksum, or None if it does not."""
+    algorithm, expected = parse(checksum)
+    with path.open("rb") as file:
+        found = hashlib.file_digest(file, lambda: hashlib.new(algorithm, usedforsecurity=False))
+    if found.hexdigest() == expected:
+        return None
+    return f"its {algorithm} checksum is {found.hexdigest()}, not {expected}"
+
+
+def verify(path: Path, checksum: str) -> None:
+    """Raise InputError unless the file has this checksum."""
+    if difference := mismatch(path, checksum):
+        raise InputError(
+            f"{path}: {difference}. It is damaged, or another file of the same name. "
+            "Replace it, or remove it so that it is downloaded."
+        )

@@ -1,0 +1,26 @@
+"""`data.mirror`: a folder that is searched before anything is downloaded."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from .address import path_of
+from .patterns import Matches
+from .schemes import local
+
+
+def copy_of(address: str, mirror: Path | None) -> str | None:
+    """The mirror's copy of the file at an address, if it has one."""
+    return next((str(place) for place in _places(address, mirror) if place.is_file()), None)
+
+
+def matches_of(pattern: str, mirror: Path | None) -> Matches:
+    """The mirror's copies of what a remote glob would match."""
+    return next(filter(None, map(local.expand, _places(pattern, mirror))), {})
+
+
+def _places(address: str, mirror: Path | None) -> Iterator[Path]:
+    # Names such as test.tgz are common, so a copy under the address's own folders comes first.
+    if mirror is not None:
+        names = [name for name in path_of(address).split("/")[1:] if name not in ("", "..")]
+        for first in range(len(names)):
+            yield mirror.joinpath(*names[first:])

@@ -1,0 +1,54 @@
+"""synthetic://demo/SPLIT.LANGUAGE: the demo's corpus, made on the spot."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from itertools import islice
+
+from .... import InputError
+from ..address import path_of, suggestion
+from ..patterns import File, Matches
+from ..transfer import Bookmark, Transfer
+from .grammar import Phrase, distinct_sentences
+
+VERSION = "1"
+"""Raise it with any change to the text, so that stored copies are made again."""
+
+SEED = 1706
+PAIRS = {"test": 200, "valid": 200, "train": 12_000}
+FILES = {
+    f"demo/{split}.{language}": (split, language) for split in PAIRS for language in Phrase._fields
+}
+
+
+def find(address: str) -> Matches:
+    _parse(address)
+    return {(): File(address)}
+
+
+def version(address: str) -> str:
+    _parse(address)
+    return VERSION
+
+
+@contextmanager
+def read(address: str, bookmark: Bookmark | None) -> Iterator[Transfer]:
+    split, language = _parse(address)
+    text = "".join(f"{getattr(pair, language)}\n" for pair in _corpus()[split]).encode()
+    yield Transfer([text], size=len(text))
+
+
+def _parse(address: str) -> tuple[str, str]:
+    name = path_of(address)
+    if name not in FILES:
+        raise InputError(
+            f"{address} does not exist. The synthetic corpus is synthetic://demo/train.{{lang}}, "
+            f"valid.{{lang}} and test.{{lang}}, in en and de.{suggestion(name, FILES)}"
+        )
+    return FILES[name]
+
+
+@cache
+def _corpus() -> dict[str, list[Phrase]]:
+    sentences = distinct_sentences(SEED)
+    return {split: list(islice(sentences, count)) for split, count in PAIRS.items()}

@@ -1,0 +1,53 @@
+"""sacrebleu://NAME: a test set from sacreBLEU's catalogue."""
+
+from dataclasses import replace
+from typing import Any
+
+from sacrebleu.dataset import DATASETS, TSVDataset, WMTXMLDataset
+
+from .... import InputError
+from ...source import Languages, ReadOptions
+from ..address import Part, path_of, suggestion
+
+FIRST_REFERENCE = {"A", "refA", ""}
+"""What WMT's XML files call the translator whose reference is read."""
+
+
+def find(address: str, languages: Languages, options: ReadOptions) -> Part:
+    """The archive that holds a test set, and where in it the two sides are."""
+    name, pair = path_of(address).rstrip("/"), "-".join(languages)
+    if name not in DATASETS:
+        raise InputError(
+            f"{address}: sacreBLEU has no such test set; `sacrebleu --list` names them."
+            + suggestion(name, DATASETS)
+        )
+    dataset: Any = DATASETS[name]
+    if pair not in dataset.langpairs:
+        raise InputError(f"{address} has no {pair}, only {', '.join(sorted(dataset.langpairs))}.")
+    if len(dataset.data) > 1:
+        raise _unreadable(address, languages, "is spread over several downloads")
+
+    members = dataset.langpairs[pair]
+    if isinstance(dataset, WMTXMLDataset):
+        entry = members if isinstance(members, dict) else {"path": members[0]}
+        translators = entry.get("refs", dataset.kwargs["refs"])
+        if not FIRST_REFERENCE.issuperset(translators):
+            reason = f"is scored against reference {' and '.join(translators)}, not A alone"
+            raise _unreadable(address, languages, reason)
+        options = replace(options, member=entry["path"])
+    elif len(members) > 2:
+        raise _unreadable(address, languages, "has several references")
+    elif isinstance(dataset, TSVDataset):
+        (source, table), (target, _) = (member.split(":") for member in members)
+        options = replace(options, member=table, columns=(int(source) + 1, int(target) + 1))
+    else:
+        options = replace(options, member=tuple(members))
+    return Part(tuple(dataset.data), options, f"md5:{dataset.md5[0]}" if dataset.md5 else None)
+
+
+def _unreadable(address: str, languages: Languages, reason: str) -> InputError:
+    return InputError(
+        f"{address} cannot be read by name, because it {reason}. Save its two sides with "
+        f"`sacrebleu -t {path_of(address)} -l {'-'.join(languages)} --echo src` and `--echo ref`, "
+        "and name those files."
+    )

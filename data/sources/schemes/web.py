@@ -1,0 +1,154 @@
+"""http:// and https://, and the requests that other schemes make over them."""
+
+import json
+import logging
+import re
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from email.utils import parsedate_to_datetime
+from typing import Any
+
+import httpx
+
+from .... import InputError, __version__
+from .. import retries
+from ..address import path_of, shown
+from ..retries import Setback, Unreachable
+from ..transfer import Bookmark, Transfer
+
+Headers = Mapping[str, str]
+
+# At the level below, httpx logs every address whole, with its signature.
+logging.getLogger("httpx").setLevel(logging.WARNING)
+
+
+class Refused(InputError):
+    """The server answered with an error that will not pass."""
+
+    def __init__(self, address: str, status: int) -> None:
+        advice = "Check that you have access" if status in (401, 403) else "Check the address"
+        super().__init__(
+            f"{shown(address)}: {_answer(status)}. {advice}, or put a copy in data.mirror."
+        )
+        self.status = status
+
+
+def version(address: str, headers: Headers | None = None) -> str | None:
+    # GET and not HEAD, which some servers and all signed addresses refuse. The body is not read.
+    with _get(address, headers) as response:
+        _check(response, address)
+        etag: str | None = response.headers.get("ETag")
+        modified = response.headers.get("Last-Modified")
+        return etag or (f"{modified}, {_length(response)} bytes" if modified else None)
+
+
+@contextmanager
+def read(
+    address: str, bookmark: Bookmark | None, headers: Headers | None = None
+) -> Iterator[Transfer]:
+    if bookmark:
+        rest = {"Range": f"bytes={bookmark.offset}-", "If-Range": bookmark.version}
+        with _get(address, {**(headers or {}), **rest}) as response:
+            if response.status_code not in (206, 416):
+                yield _whole(response, address)
+                return
+            if transfer := _continued(response, bookmark):
+                yield transfer
+                return
+    with _get(address, headers) as response:
+        yield _whole(response, address)
+
+
+def get_json(address: str, headers: Headers | None = None) -> tuple[Any, str | None]:
+    """An API's answer, and the address of its next page if there is one."""
+    with _get(address, headers) as response:
+        _check(response, address)
+        try:
+            answer = json.loads(response.read())
+        except ValueError:
+            raise Setback("the server's answer is not JSON") from None
+        link = response.links.get("next")
+        return answer, str(response.url.join(link["url"])) if link else None
+
+
+def same_origin(first: str, second: str) -> bool:
+    one, other = httpx.URL(first), httpx.URL(second)
+    return (one.scheme, one.netloc) == (other.scheme, other.netloc)
+
+
+@contextmanager
+def _get(address: str, headers: Headers | None) -> Iterator[httpx.Response]:
+    """A response whose body is yet to be read. httpx keeps credentials from other hosts."""
+    ours = {"User-Agent": f"attnflow/{__version__}", "Accept-Encoding": "identity"}
+    try:
+        with httpx.stream(
+            "GET",
+            address,
+            headers={**ours, **(headers or {})},
+            timeout=httpx.Timeout(retries.STALL_SECONDS, connect=retries.CONNECT_SECONDS),
+            follow_redirects=True,
+        ) as response:
+            yield response
+    except (httpx.InvalidURL, httpx.UnsupportedProtocol):
+        raise InputError(f"{shown(address)} is not a valid web address.") from None
+    except httpx.LocalProtocolError:  # its text would quote the header, which may be a token
+        raise InputError(f"{shown(address)}: the credentials hold a forbidden character.") from None
+    except httpx.TooManyRedirects:
+        raise InputError(f"{shown(address)} redirects without end. Check the address.") from None
+    except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
+        raise Unreachable(f"no connection to the server ({error})") from None
+    except httpx.TimeoutException:
+        raise Setback(f"the server sent nothing for {retries.STALL_SECONDS:g} s") from None
+    except httpx.RequestError:
+        raise Setback("the connection was cut") from None
+
+
+def _check(response: httpx.Response, address: str) -> None:
+    status = response.status_code
+    if status in (408, 429) or response.is_server_error:
+        raise Setback(_answer(status), _retry_after_seconds(response))
+    if status != 200:
+        raise Refused(address, status)
+
+
+def _whole(response: httpx.Response, address: str) -> Transfer:
+    _check(response, address)
+    # On a .gz file, Content-Encoding describes the file. On another it describes the transfer,
+    # whose length and offsets are then not the file's.
+    encoded = response.headers.get("Content-Encoding", "identity") != "identity"
+    if encoded and not path_of(address).lower().endswith((".gz", ".tgz")):
+        return Transfer(response.iter_bytes())
+    return Transfer(response.iter_raw(), 0, _length(response), _validator(response))
+
+
+def _continued(response: httpx.Response, bookmark: Bookmark) -> Transfer | None:
+    """The rest of the file, if this is it. Some servers obey Range and ignore If-Range."""
+    span = re.fullmatch(r"bytes (\d+)-\d+/(\d+)", response.headers.get("Content-Range", ""))
+    if not span or int(span[1]) != bookmark.offset or _validator(response) != bookmark.version:
+        return None
+    return Transfer(response.iter_raw(), bookmark.offset, int(span[2]), bookmark.version)
+
+
+def _validator(response: httpx.Response) -> str | None:
+    """What If-Range may carry. A weak ETag does not promise the same bytes."""
+    validator: str | None = response.headers.get("ETag") or response.headers.get("Last-Modified")
+    return None if validator is None or validator.startswith("W/") else validator
+
+
+def _length(response: httpx.Response) -> int | None:
+    length = response.headers.get("Content-Length")
+    return int(length) if length else None
+
+
+def _retry_after_seconds(response: httpx.Response) -> float:
+    value = response.headers.get("Retry-After", "")
+    if value.isdecimal():
+        return float(value)
+    with suppress(ValueError):
+        return parsedate_to_datetime(str(value)).timestamp() - time.time()
+    return 0
+
+
+def _answer(status: int) -> str:
+    return f"the server answered {status} {httpx.codes.get_reason_phrase(status)}".strip()
