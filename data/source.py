@@ -19,6 +19,12 @@ class ReadOptions:
     """The file's format, where its name does not tell."""
     columns: tuple[str | int, str | int] | None = None
     """The source and target columns of a table, by name or counted from 1."""
+    separator: str | None = None
+    """What stands between a table's columns, where the rows do not tell."""
+    quoted: bool | None = None
+    """Whether quotation marks wrap a table's cells, as in CSV, or are part of the text."""
+    sheet: str | None = None
+    """The sheet to read, where a workbook has several."""
     encoding: str = "utf-8"
     """The text encoding. A byte order mark overrides it."""
 

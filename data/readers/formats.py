@@ -1,20 +1,138 @@
-"""Choose the reader for a file."""
+"""Choose the reader for a file. Each format's library is imported when it is first needed."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
+from ... import InputError
 from ..source import Languages, ReadOptions
-from .aligned import read_aligned_lines
+from .aligned import read_aligned_lines, read_sgml
 from .records import InputFile, Pair, Skipped
 from .text import document_lines
 from .unpack import Document
+
+Reader = Callable[[Document, ReadOptions, Languages], Iterator[Pair | Skipped]]
+
+FORMATS = {
+    "lines": (),
+    "sgml": (".sgm", ".sgml"),
+    "tsv": (".tsv", ".tab"),
+    "csv": (".csv",),
+    "xlsx": (".xlsx", ".xlsm"),
+    "json": (".json",),
+    "jsonl": (".jsonl", ".ndjson"),
+    "parquet": (".parquet", ".pq"),
+    "tmx": (".tmx",),
+    "xliff": (".xlf", ".xliff", ".xlf2", ".sdlxliff", ".mqxliff", ".mxliff"),
+    "xml": (".xml",),
+    "po": (".po", ".pot"),
+}
+_UNSUPPORTED = (".xls", ".ods", ".numbers", ".doc", ".docx", ".pdf", ".mo", ".7z", ".rar")
 
 
 def read_pairs(
     files: Sequence[InputFile], options: ReadOptions, languages: Languages
 ) -> Iterator[Pair | Skipped]:
-    source, target = map(Document, files)
-    return read_aligned_lines(source, target, options.encoding)
+    """Stream one file that holds both sides, or a source file and a target file."""
+    for documents in _documents([Document(file) for file in files], options, languages):
+        for document in documents:
+            if _is_archive(document, options):
+                raise InputError(f"{document.name}: it is an archive in an archive. Unpack it.")
+        if len(documents) == 1:
+            yield from _reader(documents[0], options)(documents[0], options, languages)
+        else:
+            yield from _read_sides(documents, options, languages)
 
 
 def read_lines(file: InputFile, encoding: str = "utf-8") -> Iterator[str]:
-    return document_lines(Document(file), encoding)
+    """Stream a text file's lines, through any compression."""
+    from .members import only_member
+
+    document = Document(file)
+    return document_lines(only_member(document) if document.archive_kind() else document, encoding)
+
+
+def _documents(
+    files: list[Document], options: ReadOptions, languages: Languages
+) -> list[tuple[Document, ...]]:
+    from .members import choose_members, only_member
+
+    archives = [_is_archive(file, options) for file in files]
+    if options.member and not any(archives):
+        raise InputError(f"{files[0].name}: this is not an archive. Remove the source's `member`.")
+    if len(files) == 1:
+        return choose_members(files[0], options.member, languages) if archives[0] else [(files[0],)]
+    if len(files) != 2:
+        raise InputError(f"A source is one file, or one for each side, not {len(files)}.")
+    patterns = options.member if isinstance(options.member, tuple) else [options.member] * 2
+    sides = (
+        only_member(file, pattern and pattern.replace("{lang}", language)) if is_archive else file
+        for file, is_archive, pattern, language in zip(
+            files, archives, patterns, languages, strict=True
+        )
+    )
+    return [tuple(sides)]
+
+
+def _is_archive(document: Document, options: ReadOptions) -> bool:
+    # A workbook is a zip too.
+    is_workbook = _format(document, options) == "xlsx" and document.suffix != ".zip"
+    return not is_workbook and document.archive_kind() is not None
+
+
+def _format(document: Document, options: ReadOptions) -> str | None:
+    if options.format is not None and options.format not in FORMATS:
+        raise InputError(
+            f"{document.name}: the `format` {options.format!r} is unknown. "
+            f"Choose from {', '.join(FORMATS)}."
+        )
+    if options.format is None and document.suffix in _UNSUPPORTED:
+        raise InputError(
+            f"{document.name}: {document.suffix} files cannot be read. "
+            "Save it as xlsx, CSV, TMX or plain text, in a zip if you wish."
+        )
+    by_name = (name for name, suffixes in FORMATS.items() if document.suffix in suffixes)
+    return options.format or next(by_name, None)
+
+
+def _reader(document: Document, options: ReadOptions) -> Reader:
+    match _format(document, options):
+        case "lines" | "sgml":
+            raise InputError(
+                f"{document.name}: it holds one side only. Give both files, as a pair of paths "
+                "or with {lang} in the path."
+            )
+        case "tmx" | "xliff" | "xml":
+            from .markup import read_xml
+
+            return read_xml
+        case "po":
+            from .po import read_po
+
+            return read_po
+        case "xlsx" | "parquet" | "json" | "jsonl" as name:
+            from .structured import read_json, read_parquet, read_xlsx
+
+            return {"xlsx": read_xlsx, "parquet": read_parquet}.get(name, read_json)
+        case _:
+            from .delimited import read_delimited
+
+            return read_delimited
+
+
+def _read_sides(
+    documents: Sequence[Document], options: ReadOptions, languages: Languages
+) -> Iterator[Pair]:
+    from .members import named_side
+
+    source, target = documents
+    if [named_side(document, languages) for document in documents] == [1, 0]:
+        source, target = target, source  # a shell expands train.* to train.de, train.en
+    formats = {_format(document, options) or "lines" for document in documents}
+    if formats == {"lines"}:
+        return read_aligned_lines(source, target, options.encoding)
+    if formats <= {"sgml", "xml"}:
+        return read_sgml(source, target, options.encoding)
+    raise InputError(
+        f"{source.name} and {target.name}: two files are read as the two sides of one corpus, so "
+        "both must be plain lines or both SGML. List files that hold both sides as separate "
+        "sources, or set the source's `format` to lines."
+    )

@@ -4,7 +4,7 @@ import codecs
 from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import chain
-from typing import IO
+from typing import IO, cast
 
 import webencodings
 
@@ -34,7 +34,7 @@ def decode(stream: IO[bytes], name: str, encoding: str) -> Iterator[str]:
     line = 1
     try:
         texts, _ = webencodings.iter_decode(_chunks(stream), _lookup(encoding, name), "strict")
-        for text in texts:
+        for text in cast("Iterator[str]", texts):
             if line == 1 and "\0" in text.partition("\n")[0]:
                 raise InputError(
                     f"{name}:1: this is not {encoding} text: it holds zero bytes. Set the "

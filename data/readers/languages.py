@@ -1,0 +1,111 @@
+"""Tell which language a tag, a column's label or a file's name stands for."""
+
+import re
+from collections.abc import Iterable, Sequence
+from functools import cache, lru_cache
+
+from babel import Locale, localedata
+from babel.core import get_global
+
+from ... import InputError
+from ..source import Languages
+
+_ROLES = (
+    {"source", "src", "original", "input", "msgid"},
+    {"target", "tgt", "trg", "translation", "translated", "output", "reference", "msgstr"},
+)
+_FILLERS = {"text", "sentence", "sentences", "sent", "segment", "string", "phrase"}
+# Indonesian and Norwegian, but as labels nearly always a row number.
+_COUNTERS = {"id", "no", "nr"}
+
+
+@lru_cache(maxsize=1024)
+def _subtags(tag: str) -> tuple[str, frozenset[str]]:
+    language, *rest = re.split("[-_@]", tag.strip().lower())
+    return str(get_global("language_aliases").get(language, language)), frozenset(rest)
+
+
+def matches(tag: str, language: str) -> bool:
+    """en-US, en_us and eng match en. Two regions or scripts, as in zh-CN and zh-TW, do not."""
+    (one, one_rest), (other, other_rest) = _subtags(tag), _subtags(language)
+    return one == other and (one_rest <= other_rest or other_rest <= one_rest)
+
+
+def side_of(tag: str, languages: Languages) -> int | None:
+    """0 for the source language, 1 for the target, None for any other."""
+    sides = [side for side in (0, 1) if matches(tag, languages[side])]
+    if len(sides) == 2:  # such as en and en-GB
+        sides = [side for side in sides if _subtags(tag) == _subtags(languages[side])]
+    return sides[0] if len(sides) == 1 else None
+
+
+def best_matches(tags: Sequence[str], languages: Languages, side: int) -> list[int]:
+    """The positions of the tags for one side: the exact ones, or else the regional ones."""
+    found = [index for index, tag in enumerate(tags) if side_of(tag, languages) == side]
+    exact = [index for index in found if _subtags(tags[index]) == _subtags(languages[side])]
+    return exact or found
+
+
+def is_reversed(source: str | None, target: str | None, languages: Languages) -> bool | None:
+    """Whether a file's own direction is opposite to ours. None if it has other languages."""
+    for swap, wanted in ((False, languages), (True, languages[::-1])):
+        stated = zip((source, target), wanted, strict=True)
+        if all(not tag or matches(tag, language) for tag, language in stated):
+            return swap
+    return None
+
+
+def wrong_languages(name: str, found: Iterable[str], languages: Languages) -> InputError:
+    return InputError(
+        f"{name}: it has no pairs of {languages.source} and {languages.target}. "
+        f"Its languages are: {', '.join(sorted(found)) or 'not stated'}."
+    )
+
+
+def label_language(label: str, languages: Languages) -> str:
+    """The tag that a label such as "English (US)" or "text_de" names, or else ""."""
+    if len(label) > 60 or label.rstrip().endswith((".", "!", "?")):
+        return ""
+    names = _language_names(languages)
+    for text in (label, label.partition("(")[0]):
+        words = [word for word in _words(text) if word not in _ROLES[0] | _ROLES[1]]
+        if " ".join(words) in names:
+            return names[" ".join(words)]
+        is_tag = words and words[0] in names and re.search(r"[-_(]", text)
+        if is_tag and _regions_and_scripts().issuperset(words[1:]):
+            return "-".join([names[words[0]], *words[1:]])
+    return ""
+
+
+def label_role(label: str) -> int | None:
+    """0 for a label such as "Source text", 1 for one such as "Translation", or else None."""
+    words = _words(label.removeprefix("translation."))
+    return next((side for side in (0, 1) if len(words) == 1 and words[0] in _ROLES[side]), None)
+
+
+def _words(label: str) -> list[str]:
+    words = re.split(r"[\s\-_.:/()\[\]*]+", label.casefold())
+    return [word for word in words if word and word not in _FILLERS]
+
+
+@cache
+def _language_names(languages: Languages) -> dict[str, str]:
+    """Languages by code, and by their names in English and in both of ours."""
+    ours = [_subtags(language)[0] for language in languages]
+    names = {
+        " ".join(_words(name)): code.replace("_", "-")
+        for locale in (*ours, "en")
+        if localedata.exists(locale)
+        for code, name in Locale(locale).languages.items()
+        if len(code.partition("_")[0]) == 2 or code in ours
+    }
+    codes = {code: code for code in names.values() if len(code) == 2 and code not in _COUNTERS}
+    # Only our own three-letter codes: too many of the others are everyday words.
+    aliases = {alias: to for alias, to in get_global("language_aliases").items() if to in ours}
+    return names | codes | aliases | {code: code for code in ours}
+
+
+@cache
+def _regions_and_scripts() -> frozenset[str]:
+    english = Locale("en")
+    return frozenset(code.lower() for code in (*english.territories, *english.scripts))

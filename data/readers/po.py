@@ -1,0 +1,71 @@
+"""Gettext's PO catalogues."""
+
+import gettext
+import re
+from collections.abc import Iterator
+
+import polib
+
+from ... import InputError
+from ..source import Languages, ReadOptions
+from .languages import is_reversed, matches, wrong_languages
+from .records import Pair, Skipped, entry
+from .text import document_lines
+from .unpack import CHUNK_BYTES, Document
+
+
+def read_po(
+    document: Document, options: ReadOptions, languages: Languages
+) -> Iterator[Pair | Skipped]:
+    catalogue = _parse(document, options.encoding)
+    swap = _is_reversed(catalogue, document, languages)
+    singular, plural = _plural_forms(catalogue)
+    for number, message in enumerate(catalogue, 1):
+        if message.obsolete or message.fuzzy:
+            yield Skipped("obsolete" if message.obsolete else "fuzzy", number)
+        elif message.msgid_plural:
+            forms = {plural: message.msgid_plural, singular: message.msgid}
+            for form, source in sorted(forms.items()):
+                yield entry(source, message.msgstr_plural.get(form, ""), number, swap=swap)
+        else:
+            yield entry(message.msgid, message.msgstr, number, swap=swap)
+
+
+def _parse(document: Document, encoding: str) -> polib.POFile:
+    if encoding == "utf-8":  # a catalogue states its own; templates say CHARSET
+        with document.open() as stream:
+            header = stream.read(CHUNK_BYTES)
+        if stated := re.search(rb'"Content-Type:.*charset=(?!CHARSET|ASCII)([\w-]+)', header):
+            encoding = stated[1].decode()
+    # polib takes a path or the text itself. The last line break keeps it from being a path.
+    text = "\n".join(document_lines(document, encoding)) + "\n"
+    try:
+        return polib.pofile(text, encoding="utf-8")
+    except (OSError, ValueError) as error:
+        line = re.search(r"line (\d+)", str(error))
+        raise InputError(
+            f"{document.name}:{line[1] if line else 1}: this is not valid PO ({error})."
+        ) from error
+
+
+def _is_reversed(catalogue: polib.POFile, document: Document, languages: Languages) -> bool:
+    source, target = (catalogue.metadata.get(key) for key in ("X-Source-Language", "Language"))
+    if not source and not target and matches("en", languages.target):
+        raise InputError(
+            f"{document.name}: it does not state its language, and most catalogues translate "
+            "from English, not into it. Add a Language line to its header."
+        )
+    swap = is_reversed(source, target, languages)
+    if swap is None:
+        raise wrong_languages(document.name, filter(None, (source, target)), languages)
+    return swap
+
+
+def _plural_forms(catalogue: polib.POFile) -> tuple[int, int]:
+    """Which translations are for one thing and for several. In Arabic the first is for none."""
+    rule = catalogue.metadata.get("Plural-Forms", "").partition("plural=")[2].partition(";")[0]
+    try:
+        form = gettext.c2py(rule)
+        return form(1), form(3)
+    except (ValueError, ZeroDivisionError):
+        return 0, 1

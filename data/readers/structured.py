@@ -1,0 +1,263 @@
+"""Formats whose cells have types: xlsx, Parquet, JSON and JSON Lines."""
+
+import json
+import re
+import warnings
+import zipfile
+from collections.abc import Iterable, Iterator
+from datetime import datetime, time
+from functools import lru_cache
+from itertools import chain, islice
+from typing import Any
+
+from ... import InputError
+from ..source import Languages, ReadOptions
+from .columns import HEADER_ROWS, Columns, Row, table_pairs
+from .records import Pair, Skipped, entry
+from .text import document_lines, document_text
+from .unpack import Document
+
+MAX_JSON_DEPTH = 100
+_TWO_JSON_LINES = re.compile(r"\s*[{\[].*[}\]][ \t\r]*\n\s*[{\[]")
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+def read_xlsx(
+    document: Document, options: ReadOptions, languages: Languages
+) -> Iterator[Pair | Skipped]:
+    import openpyxl
+
+    columns = Columns(document.name, options.columns, languages)
+    with document.open_seekable() as stream:
+        try:
+            with zipfile.ZipFile(stream) as package:
+                unpacked = sum(part.file_size for part in package.infolist())
+            document.check_unpacked_size(unpacked, document.file.path.stat().st_size)
+            with warnings.catch_warnings(action="ignore"):  # about styles, which we do not read
+                book = openpyxl.load_workbook(stream, read_only=True, data_only=True)
+            sheet = _choose_sheet(book.worksheets, options.sheet, columns)
+            yield from table_pairs(_sheet_rows(sheet), columns, cells_can_shift=False)
+        except InputError:
+            raise
+        except (zipfile.BadZipFile, LookupError, SyntaxError, TypeError, ValueError) as error:
+            raise InputError(
+                f"{document.name}: this is not an xlsx workbook, or it is damaged or has a "
+                f"password ({error}). Save it again as xlsx, or set the source's `format`."
+            ) from error
+
+
+def _choose_sheet(sheets: list[Any], wanted: str | None, columns: Columns) -> Any:
+    if wanted is not None:
+        found = [sheet for sheet in sheets if sheet.title.casefold() == wanted.casefold()]
+    else:
+        tops = {sheet: list(islice(_sheet_rows(sheet), HEADER_ROWS)) for sheet in sheets}
+        tables = [s for s in sheets if any(sum(map(bool, row.cells)) > 1 for row in tops[s])]
+        found = [sheet for sheet in tables if columns.header(tops[sheet])] or tables or sheets[:1]
+    if len(found) != 1:
+        titles = ", ".join(repr(sheet.title) for sheet in found or sheets)
+        raise InputError(f"{columns.name}: set the source's `sheet` to one of {titles}.")
+    return found[0]
+
+
+def _sheet_rows(sheet: Any) -> Iterator[Row]:
+    sheet.reset_dimensions()  # some writers state a wrong size, which would cut rows off
+    for number, row in enumerate(sheet.iter_rows(), 1):
+        cells = [_cell_text(cell) for cell in row]
+        while cells and not cells[-1]:
+            cells.pop()
+        if cells:
+            yield Row(cells, number)
+
+
+def _cell_text(cell: Any) -> str:
+    from openpyxl.utils.escape import unescape
+
+    value = cell.value
+    if value is None or cell.data_type == "e":  # #N/A and other failed formulas
+        return ""
+    if isinstance(value, bool):
+        return str(value).upper()
+    if isinstance(value, int) and re.fullmatch("0+", cell.number_format):
+        return str(value).zfill(len(cell.number_format))
+    if isinstance(value, datetime) and value.time() == time():
+        return value.date().isoformat()
+    return unescape(str(value))
+
+
+def read_parquet(
+    document: Document, options: ReadOptions, languages: Languages
+) -> Iterator[Pair | Skipped]:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    columns = Columns(document.name, options.columns, languages)
+    with document.open_seekable() as stream:
+        try:
+            file = pq.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)
+            groups = map(file.metadata.row_group, range(file.num_row_groups))
+            unpacked = sum(group.total_byte_size for group in groups)
+            document.check_unpacked_size(unpacked, document.file.path.stat().st_size)
+            labels = file.schema_arrow.empty_table().flatten().column_names
+            if (positions := columns.find(labels)) is None:
+                raise columns.missing(labels)
+            wanted = [labels[position] for position in positions]
+            batches = file.iter_batches(4096, columns=wanted, use_threads=False)
+            tables = (pa.table(batch).flatten() for batch in batches)
+            rows = chain.from_iterable(
+                zip(*(table[label].to_pylist() for label in wanted), strict=True)
+                for table in tables
+            )
+            for number, (source, target) in enumerate(rows, 1):
+                yield _typed_entry(source, target, number)
+        except (pa.ArrowException, UnicodeDecodeError) as error:
+            raise InputError(
+                f"{document.name}: this is not Parquet, or it is cut short or damaged ({error})."
+            ) from error
+
+
+def read_json(
+    document: Document, options: ReadOptions, languages: Languages
+) -> Iterator[Pair | Skipped]:
+    """Either suffix is put on either layout, so the first line tells which this is."""
+    columns = Columns(document.name, options.columns, languages)
+    if _TWO_JSON_LINES.match(next(document_text(document, options.encoding), "")):
+        records = _json_lines(document, options.encoding)
+    else:
+        records = _json_document(document, options.encoding, columns)
+    start = list(islice(records, 1))
+    records = chain(start, records)
+    if start and isinstance(start[0][1], list):
+        rows = (_array_row(record, number) for number, record in records)
+        return table_pairs(rows, columns, cells_can_shift=True)
+    return _record_pairs(records, columns)
+
+
+def _json_lines(document: Document, encoding: str) -> Iterator[tuple[int, Any]]:
+    # Numbers stay as they were written.
+    parse = json.JSONDecoder(parse_int=str, parse_float=str, strict=False).decode
+    for number, line in enumerate(document_lines(document, encoding), 1):
+        try:
+            if line.strip():
+                yield number, parse(line)
+        except json.JSONDecodeError as error:
+            raise InputError(
+                f"{document.name}:{number}: this is not valid JSON ({error.msg}, at column "
+                f"{error.colno})."
+            ) from error
+        except RecursionError:
+            raise _too_deep(f"{document.name}:{number}") from None
+
+
+def _json_document(
+    document: Document, encoding: str, columns: Columns
+) -> Iterator[tuple[int, Any]]:
+    import ijson
+
+    texts = (text.encode() for text in document_text(document, encoding))
+    events = ijson.basic_parse(ijson.from_iter(texts), multiple_values=True)
+    number = 0
+    try:
+        for value in _values(events, document.name):
+            for record in _unwrap(value, columns):
+                number += 1
+                yield number, record
+    except ijson.JSONError as error:
+        cause = str(error).partition("\n")[0]
+        raise InputError(
+            f"{document.name}: the JSON is not valid at entry {number + 1:,} ({cause})."
+        ) from error
+
+
+def _values(events: Iterable[tuple[str, Any]], name: str) -> Iterator[Any]:
+    """The items of a top-level array, one at a time, or else the top-level values."""
+    from ijson import ObjectBuilder
+
+    builder, depth, floor = ObjectBuilder(), 0, 0
+    for event, value in events:
+        depth += event.startswith("start") - event.startswith("end")
+        if depth > MAX_JSON_DEPTH:
+            raise _too_deep(name)
+        if (event, depth) in (("start_array", 1), ("end_array", 0)):
+            floor = depth
+            continue
+        builder.event(event, value)
+        if depth == floor:
+            yield builder.value
+            builder = ObjectBuilder()
+
+
+def _unwrap(value: Any, columns: Columns) -> Iterable[Any]:
+    """The records in {"data": [...]}, in {"en": [...], "de": [...]}, or else the value itself."""
+    if not isinstance(value, dict):
+        return [value]
+    keys = list(value)
+    if positions := columns.find(keys):
+        sides = {keys[position]: value[keys[position]] for position in positions}
+        if not all(isinstance(side, list) for side in sides.values()):
+            return [value]
+        source, target = sides.values()
+        if len(source) != len(target):
+            raise InputError(
+                f"{columns.name}: one language has {len(source):,} entries "
+                f"but the other has {len(target):,}."
+            )
+        return (dict(zip(sides, row, strict=True)) for row in zip(source, target, strict=True))
+    tables = [
+        v for v in value.values() if v and isinstance(v, list) and isinstance(v[0], dict | list)
+    ]
+    return tables[0] if len(tables) == 1 and not columns.find(list(_flatten(value))) else [value]
+
+
+def _record_pairs(records: Iterable[tuple[int, Any]], columns: Columns) -> Iterator[Pair | Skipped]:
+    find = lru_cache(maxsize=256)(columns.find)
+    first_labels, found = None, False
+    for number, record in records:
+        fields = _flatten(record) if isinstance(record, dict) else {}
+        labels = tuple(fields)
+        first_labels = first_labels or labels
+        if positions := find(labels):
+            found = True
+            yield _typed_entry(fields[labels[positions[0]]], fields[labels[positions[1]]], number)
+        else:
+            yield Skipped("missing_language", number)
+    if first_labels is not None and not found:
+        raise columns.missing(first_labels)
+
+
+def _flatten(record: dict[str, Any], prefix: str = "", depth: int = 3) -> dict[str, Any]:
+    fields: dict[str, Any] = {}
+    for key, value in record.items():
+        if isinstance(value, dict) and depth:
+            fields |= _flatten(value, f"{prefix}{key}.", depth - 1)
+        else:
+            fields[prefix + key] = value
+    return fields
+
+
+def _array_row(record: Any, number: int) -> Row | Skipped:
+    cells = [_text(value) for value in record] if isinstance(record, list) else [None]
+    if None in cells:
+        return Skipped("not_text", number)
+    return Row([cell or "" for cell in cells], number)
+
+
+def _typed_entry(source: object, target: object, number: int) -> Pair | Skipped:
+    left, right = _text(source), _text(target)
+    if left is None or right is None:
+        return Skipped("not_text", number)
+    return entry(left, right, number)
+
+
+def _text(value: object) -> str | None:
+    """None for what cannot be a sentence: a list, or half of an escaped emoji."""
+    if isinstance(value, str):
+        return value if value.isprintable() or not _SURROGATE.search(value) else None
+    if value is None or value != value:  # pandas writes NaN for an empty cell
+        return ""
+    if isinstance(value, bytes):
+        return value.decode()
+    return None if isinstance(value, list | dict) else str(value)
+
+
+def _too_deep(place: str) -> InputError:
+    return InputError(f"{place}: the JSON nests deeper than the limit of {MAX_JSON_DEPTH} levels.")
