@@ -68,9 +68,9 @@ def _look_up(
         from .schemes import opus
 
         return Part((opus.find(patterns[0], languages, mirror),), options)
-    from .schemes import test_sets
+    from .schemes import sacrebleu_sets
 
-    return test_sets.find(patterns[0], languages, options)
+    return sacrebleu_sets.find(patterns[0], languages, options)
 
 
 def _find(pattern: str, mirror: Path | None) -> Matches:

@@ -19,7 +19,8 @@ def find(pattern: Path) -> Matches:
         raise InputError(f"Cannot read {pattern}: {error.strerror}.") from None
     for file in matches.values():
         if not os.access(file.location, os.R_OK):
-            raise InputError(f"Cannot read {file.location}: permission denied.")
+            cause = "permission denied" if Path(file.location).exists() else "the link is broken"
+            raise InputError(f"Cannot read {file.location}: {cause}.")
     return matches
 
 

@@ -40,7 +40,7 @@ def find(address: str, languages: Languages, mirror: Path | None) -> str:
 def _latest(address: str, corpus: str, first: str, second: str) -> str:
     pair = {"source": first, "target": second}
     for entry in _ask(address, corpus=corpus, version="latest", preprocessing="moses", **pair):
-        if entry["url"].endswith(f"/{first}-{second}.txt.zip"):
+        if entry["url"].lower().endswith(f"/{first}-{second}.txt.zip".lower()):
             return str(entry["url"])
     others = set(_ask(address, corpora="True", **pair)) - {corpus}
     raise InputError(

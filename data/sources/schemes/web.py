@@ -7,6 +7,8 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from email.utils import parsedate_to_datetime
+from functools import cache
+from ssl import SSLContext
 from typing import Any
 
 import httpx
@@ -88,6 +90,7 @@ def _get(address: str, headers: Headers | None) -> Iterator[httpx.Response]:
             headers={**ours, **(headers or {})},
             timeout=httpx.Timeout(retries.STALL_SECONDS, connect=retries.CONNECT_SECONDS),
             follow_redirects=True,
+            verify=_trust(),
         ) as response:
             yield response
     except (httpx.InvalidURL, httpx.UnsupportedProtocol):
@@ -102,6 +105,12 @@ def _get(address: str, headers: Headers | None) -> Iterator[httpx.Response]:
         raise Setback(f"the server sent nothing for {retries.STALL_SECONDS:g} s") from None
     except httpx.RequestError:
         raise Setback("the connection was cut") from None
+
+
+@cache
+def _trust() -> SSLContext:
+    """Made once: loading the certificates takes longer than a small request."""
+    return httpx.create_ssl_context()
 
 
 def _check(response: httpx.Response, address: str) -> None:

@@ -3,7 +3,9 @@
 from dataclasses import replace
 from typing import Any
 
-from sacrebleu.dataset import DATASETS, TSVDataset, WMTXMLDataset
+from sacrebleu.dataset import DATASETS
+from sacrebleu.dataset.tsv import TSVDataset
+from sacrebleu.dataset.wmt_xml import WMTXMLDataset
 
 from .... import InputError
 from ...source import Languages, ReadOptions
