@@ -102,7 +102,9 @@ def _await(server: S3Server, process: subprocess.Popen, log: Path) -> None:
     while process.poll() is None and time.monotonic() < deadline:
         try:
             server.filesystem.create_dir(server.bucket)
-            server.put("ready", b"ready")
+            # A new server takes one write, then holds the next for some 13 s while it warms up.
+            for _ in range(2):
+                server.put("ready", b"ready")
             return
         except OSError:
             time.sleep(0.2)
