@@ -15,7 +15,8 @@ from .records import Pair, Skipped, entry
 SAMPLE_ROWS = 200
 HEADER_ROWS = 20  # a title and notes may stand above the header
 
-_NOT_A_SENTENCE = re.compile(r"[\d\s.,:/+-]*|CC[ -]BY.*")  # ids, scores, dates, Anki's credits
+# Ids, scores, dates, and the credits in Anki's third column.
+_NOT_A_SENTENCE = re.compile(r"[\d\s.,:/+-]*$|\s*CC[ -]BY", re.IGNORECASE)
 
 
 class Row(NamedTuple):
@@ -59,11 +60,8 @@ class Columns:
             raise self.missing(first.cells, first.line)
         if width == 2:
             return 0, 1
-        texts = [
-            index
-            for index, cells in enumerate(zip(*(row.cells for row in full), strict=False))
-            if not all(map(_NOT_A_SENTENCE.fullmatch, cells))
-        ]
+        by_column = zip(*(row.cells for row in full), strict=False)
+        texts = [index for index, cells in enumerate(by_column) if _holds_sentences(cells)]
         if len(texts) != 2:
             raise self.missing(first.cells, first.line)
         return texts[0], texts[1]
@@ -102,6 +100,11 @@ class Columns:
         return len(tags) == 1 and side_of(tags[0], self.languages) is not None
 
 
+def _holds_sentences(cells: Sequence[str]) -> bool:
+    filled = [cell for cell in cells if cell.strip()]
+    return sum(not _NOT_A_SENTENCE.match(cell) for cell in filled) > len(filled) / 5
+
+
 def _given(column: str | int, labels: Sequence[str]) -> list[int]:
     if isinstance(column, int):
         return [column - 1] if 1 <= column <= len(labels) else []
@@ -131,8 +134,9 @@ def table_pairs(
     width = usual_width(sample)
     if found := columns.header(sample):
         header, (source, target) = found
-        # Rows may be wider than their header only by ending in a separator.
-        if width < len(header.cells) or any(any(row.cells[len(header.cells) :]) for row in sample):
+        # Rows may be wider than their header only by all ending in a separator.
+        surplus = (row.cells[len(header.cells) :] for row in sample if len(row.cells) == width)
+        if width < len(header.cells) or any(map(any, surplus)):
             width = len(header.cells)
     else:
         header, (source, target) = Row((), 0), columns.without_header(sample, width)

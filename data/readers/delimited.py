@@ -4,7 +4,7 @@ import csv
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
-from itertools import chain, islice, tee
+from itertools import chain, islice, takewhile, tee
 
 from ... import InputError
 from ..source import Languages, ReadOptions
@@ -24,8 +24,6 @@ def read_delimited(
     columns = Columns(document.name, options.columns, languages)
     lines = _lines(document, options.encoding)
     start = list(islice(lines, SAMPLE_ROWS))
-    if not any(line.strip() for line in start):
-        start += islice(lines, _QUOTING_SAMPLE_LINES)
     separator = options.separator
     if start and (declared := re.fullmatch(r'"?sep=(.)"?', start[0])):  # Excel's own hint
         separator, start[0] = separator or declared[1], ""
@@ -102,11 +100,13 @@ def _find_separator(
         shares[separator] = (len(split) if separator == "\t" else split.count(width)) / len(rows)
     if not shares or shares.get("\t", 0) >= 0.5:
         return "\t"
-    # One side of a corpus has commas too, so only a file called a table is trusted with those.
-    is_table = (options.format or document.suffix[1:]) in ("csv", "tsv")
     best = max(shares, key=shares.__getitem__)
-    if shares[best] > 0 if is_table else (best != "," and shares[best] >= 0.9):
+    named = options.format or document.suffix[1:]
+    # One side of a corpus has commas too, so only a file called CSV is split at those.
+    if shares[best] >= (0.5 if named == "csv" else 0.9) and (best != "," or named == "csv"):
         return best
+    if named == "tsv" and shares.get("\t"):
+        return "\t"
     raise InputError(
         f"{document.name}: found no columns. If it holds one language, give both files, as a "
         "pair of paths or with {lang} in the path. If it is a table, set the source's "
@@ -119,25 +119,17 @@ def _tabs_are_quoted(lines: Iterator[str]) -> bool:
 
     Every quotation mark must be one that a CSV writer would put, and some must have been needed.
     """
-    sample, quotes = [], 0
-    for line in islice(lines, _QUOTING_SAMPLE_LINES):
-        sample.append(line)
-        quotes += '"' in line
-        if quotes > 2 * SAMPLE_ROWS:
-            break
-    rows = list(_rows(sample, "\t", quoted=True))
-    if quotes > 2 * SAMPLE_ROWS:
-        rows = rows[: len(rows) * 3 // 4 + 1]  # the sample may end in the middle of a cell
-    width = usual_width(row for row in rows if isinstance(row, Row))
+    sample, rows = _rows_with_quotes(lines)
+    width = max(usual_width(row for row in rows if isinstance(row, Row)), 2)
     wrapped: list[str] = []
     bare: list[str] = []
     for row in rows:
         if isinstance(row, Skipped):
             return False
-        spanned = sum(cell.count("\n") for cell in row.cells)
-        if spanned and len(row.cells) != width:
-            return False
-        raw = "\n".join(sample[row.line - 1 : row.line + spanned])
+        text = "".join(row.cells)
+        if len(row.cells) != width and ("\n" in text or "\t" in text):
+            return False  # the quotes swallowed a boundary
+        raw = "\n".join(sample[row.line - 1 : row.line + text.count("\n")])
         for cell in filter(None, row.cells):
             (wrapped if '"' + cell.replace('"', '""') + '"' in raw else bare).append(cell)
     if any('"' in cell for cell in bare) or any("\n" in c and "\t" in c for c in wrapped):
@@ -147,3 +139,16 @@ def _tabs_are_quoted(lines: Iterator[str]) -> bool:
     everything = all(cell.isdigit() for cell in bare)
     just_commas = all("," in cell for cell in wrapped) and not any("," in cell for cell in bare)
     return bool(wrapped) and (everything or just_commas)
+
+
+def _rows_with_quotes(lines: Iterator[str]) -> tuple[list[str], list[Row | Skipped]]:
+    """The file's start, as lines and as quoted rows, as far as it takes to meet some quotes."""
+    sample, quotes = [], 0
+    for line in islice(lines, _QUOTING_SAMPLE_LINES):
+        sample.append(line)
+        quotes += '"' in line
+        if quotes > SAMPLE_ROWS:
+            break
+    end = len(sample)
+    sample += islice(lines, MAX_ROW_LINES)  # the last row may go on
+    return sample, list(takewhile(lambda row: row.line <= end, _rows(sample, "\t", quoted=True)))

@@ -34,7 +34,7 @@ def read_pairs(
     """Stream one file that holds both sides, or a source file and a target file."""
     for documents in _documents([Document(file) for file in files], options, languages):
         for document in documents:
-            if _is_archive(document, options):
+            if document.is_named_archive:
                 raise InputError(f"{document.name}: it is an archive in an archive. Unpack it.")
         if len(documents) == 1:
             yield from _reader(documents[0], options)(documents[0], options, languages)
@@ -44,10 +44,12 @@ def read_pairs(
 
 def read_lines(file: InputFile, encoding: str = "utf-8") -> Iterator[str]:
     """Stream a text file's lines, through any compression."""
-    from .members import only_member
-
     document = Document(file)
-    return document_lines(only_member(document) if document.archive_kind() else document, encoding)
+    if document.is_named_archive and document.is_archive():
+        from .members import only_member
+
+        document = only_member(document)
+    return document_lines(document, encoding)
 
 
 def _documents(
@@ -75,7 +77,7 @@ def _documents(
 def _is_archive(document: Document, options: ReadOptions) -> bool:
     # A workbook is a zip too.
     is_workbook = _format(document, options) == "xlsx" and document.suffix != ".zip"
-    return not is_workbook and document.archive_kind() is not None
+    return not is_workbook and document.is_archive()
 
 
 def _format(document: Document, options: ReadOptions) -> str | None:

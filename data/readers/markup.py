@@ -9,6 +9,7 @@ from ... import InputError
 from ..source import Languages, ReadOptions
 from .languages import best_matches, is_reversed, side_of, wrong_languages
 from .records import Pair, Skipped, entry
+from .text import decode
 from .unpack import Document
 
 Element = etree._Element
@@ -37,32 +38,44 @@ def read_xml(
 
 
 def _units(document: Document, encoding: str) -> Iterator[Element]:
+    try:
+        for unit in _parse(document, encoding):
+            yield unit
+            # Forget what has been read, or the tree would grow with the file.
+            unit.clear()
+            for element in chain([unit], unit.iterancestors()):
+                while (parent := element.getparent()) is not None and parent[0] is not element:
+                    del parent[0]
+    except etree.XMLSyntaxError as error:
+        cause = error.msg.partition("\n")[0].partition(", line ")[0]
+        mend = ""
+        if error.lineno == 1 or "encod" in cause.lower():
+            mend = " If it states a wrong encoding, correct that or set the source's `encoding`."
+        raise InputError(
+            f"{document.name}:{error.lineno or 1}: the XML is not valid ({cause}).{mend}"
+        ) from error
+
+
+def _parse(document: Document, encoding: str) -> Iterator[Element]:
+    overridden = encoding != "utf-8"  # otherwise the XML states its own
+    parser = etree.XMLPullParser(
+        tag=[f"{{*}}{unit}" for unit in _UNITS],
+        encoding="utf-8" if overridden else None,
+        resolve_entities="internal",
+        load_dtd=False,
+        no_network=True,
+        remove_comments=True,
+        remove_pis=True,
+    )
     with document.open() as stream:
-        parser = etree.iterparse(  # type: ignore[call-overload]  # the stubs lack "internal"
-            stream,
-            tag=[f"{{*}}{unit}" for unit in _UNITS],
-            encoding=None if encoding == "utf-8" else encoding,  # XML states its own
-            resolve_entities="internal",
-            load_dtd=False,
-            no_network=True,
-            remove_comments=True,
-            remove_pis=True,
-        )
-        try:
-            for _, unit in parser:
+        texts = decode(stream, document.name, encoding)
+        for chunk in map(str.encode, texts) if overridden else iter(stream.read1, b""):
+            parser.feed(chunk)
+            for _, unit in parser.read_events():
                 _check_root(unit.getroottree().getroot(), document)
                 yield unit
-                # Forget what has been read, or the tree would grow with the file.
-                unit.clear()
-                for element in chain([unit], unit.iterancestors()):
-                    while element.getprevious() is not None:
-                        del element.getparent()[0]
-        except etree.XMLSyntaxError as error:
-            mend = " Set the source's `encoding`." if "encod" in error.msg.lower() else ""
-            raise InputError(
-                f"{document.name}:{error.lineno or 1}: the XML is not valid ({error.msg}).{mend}"
-            ) from error
-        _check_root(parser.root, document)
+    _check_root(parser.close(), document)
+    yield from (unit for _, unit in parser.read_events())
 
 
 def _check_root(root: Element, document: Document) -> None:

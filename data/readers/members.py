@@ -53,7 +53,7 @@ def named_side(document: Document, languages: Languages) -> int | None:
     else:
         options = name.suffix[1:], name.name
     # A direction, as in corpus.en-de.txt, is not a regional tag.
-    tags = [tag for tag in options if not re.search("[-_][a-z]{2,}", tag)]
+    tags = [tag for tag in options if tag in languages or not re.search("[-_][a-z]{2,}", tag)]
     return next((side for tag in tags if (side := side_of(tag, languages)) is not None), None)
 
 

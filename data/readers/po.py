@@ -8,7 +8,7 @@ import polib
 
 from ... import InputError
 from ..source import Languages, ReadOptions
-from .languages import is_reversed, matches, wrong_languages
+from .languages import is_reversed, label_language, matches, wrong_languages
 from .records import Pair, Skipped, entry
 from .text import document_lines
 from .unpack import CHUNK_BYTES, Document
@@ -49,7 +49,8 @@ def _parse(document: Document, encoding: str) -> polib.POFile:
 
 
 def _is_reversed(catalogue: polib.POFile, document: Document, languages: Languages) -> bool:
-    source, target = (catalogue.metadata.get(key) for key in ("X-Source-Language", "Language"))
+    stated = (catalogue.metadata.get(key, "") for key in ("X-Source-Language", "Language"))
+    source, target = (label_language(name, languages) or name for name in stated)
     if not source and not target and matches("en", languages.target):
         raise InputError(
             f"{document.name}: it does not state its language, and most catalogues translate "

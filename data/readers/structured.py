@@ -161,7 +161,7 @@ def _json_document(
             for record in _unwrap(value, columns):
                 number += 1
                 yield number, record
-    except ijson.JSONError as error:
+    except (ijson.JSONError, UnicodeDecodeError) as error:  # the latter: half an escaped emoji
         cause = str(error).partition("\n")[0]
         raise InputError(
             f"{document.name}: the JSON is not valid at entry {number + 1:,} ({cause})."
@@ -193,19 +193,24 @@ def _unwrap(value: Any, columns: Columns) -> Iterable[Any]:
     keys = list(value)
     if positions := columns.find(keys):
         sides = {keys[position]: value[keys[position]] for position in positions}
-        if not all(isinstance(side, list) for side in sides.values()):
-            return [value]
-        source, target = sides.values()
+        return _transpose(sides, columns.name) or [value]
+    arrays = [item for item in value.values() if item and isinstance(item, list)]
+    tables = [array for array in arrays if isinstance(array[0], dict | list)]
+    return tables[0] if len(tables) == 1 and not columns.find(list(_flatten(value))) else [value]
+
+
+def _transpose(sides: dict[str, Any], name: str) -> list[dict[str, Any]]:
+    """Records from two whole columns: arrays, or pandas' objects keyed by row number."""
+    source, target = sides.values()
+    if isinstance(source, list) and isinstance(target, list):
         if len(source) != len(target):
             raise InputError(
-                f"{columns.name}: one language has {len(source):,} entries "
-                f"but the other has {len(target):,}."
+                f"{name}: the source has {len(source):,} entries, the target {len(target):,}."
             )
-        return (dict(zip(sides, row, strict=True)) for row in zip(source, target, strict=True))
-    tables = [
-        v for v in value.values() if v and isinstance(v, list) and isinstance(v[0], dict | list)
-    ]
-    return tables[0] if len(tables) == 1 and not columns.find(list(_flatten(value))) else [value]
+        return [dict(zip(sides, row, strict=True)) for row in zip(source, target, strict=True)]
+    if isinstance(source, dict) and isinstance(target, dict) and all(map(str.isdigit, source)):
+        return [{key: side.get(row) for key, side in sides.items()} for row in source | target]
+    return []
 
 
 def _record_pairs(records: Iterable[tuple[int, Any]], columns: Columns) -> Iterator[Pair | Skipped]:

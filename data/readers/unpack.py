@@ -57,6 +57,10 @@ class Document:
     def suffix(self) -> str:
         return self.filename.suffix.lower()
 
+    @property
+    def is_named_archive(self) -> bool:
+        return self.suffix in _ARCHIVE_SUFFIXES
+
     def inside(self, member: str) -> "Document":
         return replace(self, member=member)
 
@@ -77,12 +81,14 @@ class Document:
         with self.open() as stream, _seekable(stream) as copy:
             yield copy
 
-    def archive_kind(self) -> Literal["zip", "tar"] | None:
+    def is_archive(self) -> bool:
+        if self.file.path.is_fifo():  # looking at its start would use that up
+            raise InputError(f"{self.name}: a corpus cannot be a pipe. Save it to a file.")
         with self.open() as stream:
-            kind = _archive_kind(stream)
-        if kind is None and self.suffix in _ARCHIVE_SUFFIXES:
+            found = _archive_kind(stream) is not None
+        if self.is_named_archive and not found:
             raise InputError(f"{self.name}: this is not an archive, or it is damaged.")
-        return kind
+        return found
 
     def members(self) -> Iterator[str]:
         """The archive's regular files. A tar has no index, so stop early if you can."""
