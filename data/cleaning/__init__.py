@@ -1,0 +1,1 @@
+"""From pairs as they were read to a training split and held-out sets."""

@@ -1,0 +1,103 @@
+"""What a recipe says about its text, how that is cleaned, and the vocabulary."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Literal
+
+from .source import Languages, Source
+
+Sources = tuple[Source, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataSettings:
+    source: str
+    """The language to translate from, as a code such as `en`."""
+    target: str
+    """The language to translate into."""
+    train: Sources
+    """One source of training text, or a list."""
+    valid: Sources | None = None
+    """The validation text. Left out: split off from the training text."""
+    test: dict[str, Sources] | None = None
+    """The test text, or several sets by name. Left out: split off. `{}`: none."""
+    split_size: int = 1000
+    """Most sentences in a set that is split off. It takes about 5% of a small corpus."""
+    mirror: str | None = None
+    """A folder in which to look first, by file name, for anything to download."""
+    checksums: dict[str, str] = field(default_factory=dict)
+    """SHA-256 by file name. A pinned download is checked, and never asked for again."""
+
+    def __post_init__(self) -> None:
+        for code in self.languages:
+            if not re.fullmatch(r"[A-Za-z0-9]+([-_][A-Za-z0-9]+)*", code):
+                raise ValueError(f"{code!r} is not a language code such as en or pt-BR")
+        for name in self.test or {}:
+            if name in ("train", "valid") or not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,63}", name):
+                raise ValueError(
+                    f"a test set cannot be called {name!r}: use letters, digits, dots and dashes, "
+                    "and neither train nor valid"
+                )
+        for name, sources in self.sets.items():
+            if not sources:
+                raise ValueError(f"the {name} set lists no source")
+        if self.split_size < 1:
+            raise ValueError(f"split_size must be at least 1, not {self.split_size}")
+
+    @property
+    def languages(self) -> Languages:
+        return Languages(self.source, self.target)
+
+    @property
+    def sets(self) -> dict[str, Sources]:
+        """The sets that the recipe gives, by name."""
+        valid = {} if self.valid is None else {"valid": self.valid}
+        return {"train": self.train, **valid, **(self.test or {})}
+
+    @property
+    def split_off(self) -> list[str]:
+        """The sets that it leaves to be split off."""
+        given = {"valid": self.valid, "test": self.test}
+        return [name for name, sources in given.items() if sources is None]
+
+
+@dataclass(frozen=True, kw_only=True)
+class CleanSettings:
+    max_characters: int = 2000
+    """Drop a pair with a longer side. A Chinese, Japanese or Korean character counts as 2.5."""
+    max_length_ratio: float = 3.0
+    """Drop a pair if one side, plus 10 characters each, is over this many times the other."""
+    drop_copies: bool = True
+    """Drop a pair whose sides are the same, but for case and spacing."""
+    drop_duplicates: bool = True
+    """Keep only the first of equal pairs, across all sources."""
+    drop_leaks: bool = True
+    """Drop a pair that repeats a validation or test sentence, whatever its case and spacing."""
+    language_id: bool = False
+    """Drop a pair with a side that is clearly in another language. Needs the `langid` extra."""
+    filter: str | None = None
+    """`file.py:function`. Keep a pair only if `function(source, target)` is true."""
+
+    def __post_init__(self) -> None:
+        if self.max_characters < 1 or self.max_length_ratio < 1:
+            raise ValueError("max_characters and max_length_ratio must be at least 1")
+        if self.filter is not None and not re.fullmatch(r".+\.py:\w+", self.filter):
+            raise ValueError(f"filter must look like file.py:function, not {self.filter!r}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class VocabSettings:
+    size: int = 37_000
+    """Pieces, for both languages. It shrinks, with a warning, if the text cannot fill it."""
+    type: Literal["bpe", "unigram"] = "bpe"
+    """SentencePiece's algorithm."""
+    sample_pairs: int = 1_000_000
+    """Most training pairs to learn from."""
+    model: str | None = None
+    """A SentencePiece model of your own, to use instead of learning one."""
+
+    def __post_init__(self) -> None:
+        if self.size < 300:
+            raise ValueError(f"size must be at least 300, as bytes take 256, not {self.size}")
+        if self.sample_pairs < 1:
+            raise ValueError(f"sample_pairs must be at least 1, not {self.sample_pairs}")

@@ -1,0 +1,112 @@
+"""Learning the joint vocabulary, and applying it to a shard."""
+
+import io
+import re
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+from sentencepiece import SentencePieceProcessor, SentencePieceTrainer
+
+from .. import InputError
+from .readers import Pair
+from .settings import VocabSettings
+from .shards import Tally, sides
+
+FIXED_PIECES = 256 + 3  # the bytes, and the unknown, start and end tokens
+LEAST_COVERAGE = 0.98  # SentencePiece accepts no less
+
+
+def learn(shards: Iterable[pa.Table], settings: VocabSettings) -> bytes:
+    """A SentencePiece model that gives any text back unchanged: what it lacks, it spells in bytes.
+
+    Training shards are in hash order, so their first pairs are a fair and repeatable sample.
+    """
+    sample: list[str] = []
+    for shard in shards:
+        for side in sides(shard.slice(0, settings.sample_pairs - len(sample) // 2)):
+            sample += side
+        if len(sample) == 2 * settings.sample_pairs:
+            break
+    model = io.BytesIO()
+    try:
+        SentencePieceTrainer.train(
+            sentence_iterator=iter(sample),
+            model_writer=model,
+            model_type=settings.type,
+            vocab_size=settings.size,
+            hard_vocab_limit=False,
+            character_coverage=_coverage(sample, settings.size),
+            byte_fallback=True,
+            normalization_rule_name="identity",
+            remove_extra_whitespaces=False,
+            max_sentence_length=1 << 16,
+            num_threads=4,  # fixed, because a unigram model depends on it
+            minloglevel=2,
+        )
+    except RuntimeError as error:
+        if needed := re.search(r"smaller than required_chars\. \d+ vs (\d+)", str(error)):
+            raise InputError(
+                f"vocab.size is {settings.size}, but this text's characters alone take "
+                f"{needed[1]} pieces. Raise it to {2 * int(needed[1])} or more."
+            ) from None
+        raise
+    return model.getvalue()
+
+
+def _coverage(sample: list[str], size: int) -> float:
+    """Give every character a piece, unless they would take over half: Chinese has thousands."""
+    counts: Counter[str] = Counter()
+    for text in sample[:: max(1, len(sample) // 100_000)]:
+        counts.update(text)
+    common = counts.most_common((size - FIXED_PIECES) // 2)
+    covered = sum(count for _, count in common) / counts.total()
+    # A large corpus is only sampled here, and its long tail of stray characters is best as bytes.
+    return max(LEAST_COVERAGE, min(covered, 1.0 if len(sample) < 200_000 else 0.99999))
+
+
+def read_model(path: str) -> bytes:
+    """A SentencePiece model of the user's own."""
+    try:
+        model = Path(path).read_bytes()
+        has_end = bool(model) and SentencePieceProcessor(model_proto=model).eos_id() >= 0
+    except OSError as error:
+        raise InputError(f"vocab.model: {path}: {error.strerror}.") from None
+    except RuntimeError:
+        raise InputError(f"vocab.model: {path} is not a SentencePiece model.") from None
+    if not has_end:
+        raise InputError(f"vocab.model: {path} has no end-of-sentence piece (eos_id).")
+    return model
+
+
+def size_of(model: bytes) -> int:
+    return len(SentencePieceProcessor(model_proto=model))
+
+
+@dataclass(frozen=True)
+class Tokenized:
+    rows: pa.Table  # source, target, their lengths, part
+    tally: Tally
+    histograms: np.ndarray  # (2, max_length + 1): how many sources and targets have each length
+
+
+def tokenize(shard: pa.Table, model: bytes, max_length: int) -> Tokenized:
+    """Turn each side into tokens, closed by the end token, and drop the pairs that do not fit."""
+    pieces = SentencePieceProcessor(model_proto=model, add_eos=True, num_threads=1)
+    tokens = [_encode(pieces, side) for side in sides(shard)]
+    lengths = [side.value_lengths().to_numpy() for side in tokens]
+    fits = np.maximum(*lengths) <= max_length
+    tally = Tally()
+    for row in shard.filter(~fits).to_pylist():
+        tally.add(row["part"], "too_many_tokens", Pair(row["source"], row["target"], row["line"]))
+    names = ["source", "target", "source_length", "target_length", "part"]
+    rows = pa.table([*tokens, *lengths, shard["part"]], names=names).filter(fits)
+    histograms = [np.bincount(side[fits], minlength=max_length + 1) for side in lengths]
+    return Tokenized(rows, tally, np.stack(histograms))
+
+
+def _encode(pieces: SentencePieceProcessor, texts: list[str]) -> pa.ListArray:
+    return pa.array(pieces.encode(texts), pa.list_(pa.int32()))

@@ -1,0 +1,1 @@
+"""Ray: the connection, passes over data, and groups of training workers."""

@@ -1,0 +1,212 @@
+"""The connection to Ray. It is made on first use, so a cached run starts no Ray at all."""
+
+import logging
+import os
+import pickle
+import secrets
+import signal
+import socket
+import threading
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, wait
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+from ... import InputError, RunError
+from ..processes import STOP_SIGNALS, Process, end, shielded
+from ..shipping import stage_modules
+from ..storage.folder import Folder
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+LOCAL_ENVIRONMENT = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too, this keeps every listener on loopback
+    "RAY_worker_niceness": "0",
+    "RAY_AUTH_MODE": "token",
+}
+
+
+def cluster_address() -> str | None:
+    """The existing cluster that the environment names. Without one, Ray runs inside this run."""
+    address = os.environ.get("RAY_ADDRESS")
+    return None if address in (None, "", "local") else address
+
+
+def check_address() -> None:
+    """Ray would try for minutes."""
+    address = cluster_address()
+    if address is None or address == "auto":
+        return
+    host, _, port = address.rpartition(":")
+    if "://" in address or not port.isdigit():
+        raise InputError(
+            f"RAY_ADDRESS is {address}, but must be `auto` or the head's host:port. Ray Data and "
+            "Ray Train do not work through a ray:// client: run attnflow on a node of the cluster."
+        )
+    try:
+        socket.create_connection((host.strip("[]"), int(port)), timeout=5).close()
+    except OSError as error:
+        raise InputError(f"RAY_ADDRESS: nothing answers at {address}: {error}.") from None
+
+
+class Cluster:
+    def __init__(self, scratch: Path, store: Folder) -> None:
+        self.scratch, self.store = scratch, store
+        self.is_local = cluster_address() is None
+        self._connected = False
+        self._ours: list[Process] = []
+
+    def connect(self) -> None:
+        if self._connected:
+            return
+        handlers = {number: signal.getsignal(number) for number in STOP_SIGNALS}
+        try:
+            self._start_locally() if self.is_local else self._join()
+        finally:
+            for number, handler in handlers.items():  # Ray installs its own, which exit at once
+                signal.signal(number, handler)
+        self._connected = True
+        if not self.is_local:
+            self._check_that_nodes_see_the_store()
+
+    def nodes(self) -> list[dict[str, Any]]:
+        self.connect()
+        import ray
+
+        return [node for node in ray.nodes() if node["Alive"]]
+
+    def map(
+        self,
+        function: Callable[[T], R],
+        items: Sequence[T],
+        poll: Callable[[int], None],
+        gpus: float = 0,
+    ) -> list[R]:
+        """One Ray Data task for each item. `poll` hears how many are done, and may raise."""
+        self.connect()
+        import ray.data
+
+        context = ray.data.DataContext.get_current()
+        context.enable_progress_bars = False
+        logging.getLogger("ray.data").setLevel(logging.ERROR)
+        results: dict[int, R] = {}
+
+        def apply(row: dict[str, Any]) -> dict[str, Any]:
+            try:
+                outcome: object = function(pickle.loads(row["item"]))
+            except Exception as error:  # sent back whole: Ray would wrap it beyond recognition
+                logging.getLogger(__name__).exception("A task failed")
+                outcome = error
+            return {"index": row["index"], "outcome": pickle.dumps(outcome)}
+
+        def run() -> None:
+            # An item to a block: Ray's own readers would pack small files into a single task.
+            rows = [{"index": i, "item": pickle.dumps(item)} for i, item in enumerate(items)]
+            dataset = ray.data.from_items(rows, override_num_blocks=len(rows))
+            for batch in dataset.map(apply, num_gpus=gpus).iter_batches(batch_size=None):
+                for index, data in zip(batch["index"], batch["outcome"], strict=True):
+                    if isinstance(outcome := pickle.loads(data), Exception):
+                        raise outcome
+                    results[index] = outcome
+
+        self.attend(run, lambda: poll(len(results)))
+        return [results[index] for index in range(len(items))]
+
+    def attend(self, work: Callable[[], R], poll: Callable[[], None]) -> R:
+        """Do blocking work in a helper thread, so that this one stays free to notice things."""
+        from ray.exceptions import RayError
+
+        future: Future[R] = Future()
+
+        def run() -> None:
+            try:
+                future.set_result(work())
+            except RayError as error:
+                future.set_exception(ConnectionError(f"Ray lost a worker or a node: {error}"))
+            except BaseException as error:
+                future.set_exception(error)
+
+        threading.Thread(target=run, daemon=True).start()
+        while not wait([future], timeout=0.25).done:
+            if not all(process.alive() for process in self._ours):
+                raise RunError("Ray's own processes were killed, perhaps for lack of memory.")
+            poll()
+        return future.result()
+
+    def _start_locally(self) -> None:
+        os.environ.update(LOCAL_ENVIRONMENT, RAY_AUTH_TOKEN=secrets.token_hex(32))
+        os.environ["RAY_TMPDIR"] = str(self.scratch)
+        import psutil
+        import ray
+
+        # Ray asks three clouds' metadata services where it is, unless it finds this file at home.
+        (self.scratch / "ray_bootstrap_config.yaml").write_text("{}")
+        workers = {"env_vars": {"HOME": str(Path.home())}}  # they may need the real one's keys
+        with _variable("HOME", str(self.scratch)), shielded():
+            ray.init(
+                address="local",
+                include_dashboard=False,
+                object_store_memory=256 << 20,  # text travels through our store, not through this
+                runtime_env=workers,
+            )
+        children = psutil.Process().children()
+        self._ours = [Process.of(c.pid) for c in children if c.name() in ("raylet", "gcs_server")]
+
+    def _join(self) -> None:
+        import ray
+
+        check_address()
+        code = stage_modules(self.scratch, ("data", "infra", "model", "pipelines"))
+        try:
+            ray.init(address=cluster_address(), runtime_env={"py_modules": [str(code)]})
+        except Exception as error:
+            raise RunError(
+                f"Cannot join the Ray cluster at {cluster_address()}: {error}"
+            ) from error
+
+    def _check_that_nodes_see_the_store(self) -> None:
+        import ray
+
+        probes, name = self.store / "probes", uuid.uuid4().hex
+        probes.write(name, b"")
+        look = ray.remote(num_cpus=0)(lambda: probes.info(name).is_file)
+        try:
+            nodes = [node for node in self.nodes() if node["Resources"].get("CPU")]
+            answers = [
+                look.options(label_selector={"ray.io/node-id": node["NodeID"]}).remote()
+                for node in nodes
+            ]
+            for node, answer in zip(nodes, answers, strict=True):
+                try:
+                    problem = None if ray.get(answer, timeout=60) else "it is not there"
+                except ray.exceptions.RayError as error:
+                    problem = str(error).strip().splitlines()[-1]
+                if problem:
+                    raise InputError(
+                        f"The Ray node {node['NodeManagerAddress']} cannot see the store "
+                        f"{self.store}: {problem}. Set compute.storage to a path or a URI that "
+                        "every node can read and write."
+                    )
+        finally:
+            probes.remove(name)
+
+    def close(self) -> None:
+        if self._connected:
+            import ray
+
+            started = [each for ours in self._ours for each in (ours, *ours.descendants())]
+            ray.shutdown()
+            end(started)  # Ray's agents would linger
+
+
+@contextmanager
+def _variable(name: str, value: str) -> Iterator[None]:
+    before = os.environ.get(name, str(Path.home()))
+    os.environ[name] = value
+    try:
+        yield
+    finally:
+        os.environ[name] = before

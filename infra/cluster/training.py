@@ -1,0 +1,169 @@
+"""Ray Train: it starts, restarts and resizes the workers.
+
+Checkpoints are not left to it, since its manager resumes silently by name and fails once one is
+deleted. Nor is the process group: PyTorch's usual rendezvous listens on every address.
+"""
+
+import logging
+import os
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import ray
+import ray.train
+from ray.train.backend import Backend, BackendConfig
+from ray.train.collective import broadcast_from_rank_zero
+from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
+from ray.util.placement_group import placement_group, remove_placement_group
+
+from ... import InputError
+from ..storage.folder import Folder
+from .connection import Cluster
+from .workers import ComputeSettings, Workers
+
+if TYPE_CHECKING:
+    import torch
+
+R = TypeVar("R")
+
+WORKER_ENVIRONMENT = {
+    # OpenMP's threads would spin for so long that one busy neighbour makes a step 10 times slower.
+    "GOMP_SPINCOUNT": "5000",
+    # glibc would give large blocks back to the kernel after each step, and ask for them again.
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(1 << 30),
+    "MALLOC_ARENA_MAX": "1",
+}
+
+
+def fit(
+    cluster: Cluster,
+    function: Callable[["torch.device"], R],
+    workers: Workers,
+    settings: ComputeSettings,
+    scratch: Folder,
+    poll: Callable[[], None],
+) -> R:
+    """Run `function` on every worker, within a process group, and return the first one's result."""
+    elastic = workers.least < workers.most
+    start_seconds = max(settings.wait_seconds, 20 if elastic else 120)
+    os.environ.update(
+        RAY_TRAIN_HEALTH_CHECK_INTERVAL_S="0.5",
+        RAY_TRAIN_WORKER_HEALTH_CHECK_TIMEOUT_S=str(settings.stall_seconds),
+        # After a node is lost, the first restart still waits this long for the old number.
+        RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S=str(start_seconds),
+        RAY_TRAIN_ENABLE_PREEMPTION_WATCHER="0",
+        RAY_CHDIR_TO_TRIAL_DIR="0",
+    )
+    rendezvous = cluster.scratch if cluster.is_local else None
+
+    def in_worker() -> R:
+        with _process_group(workers, rendezvous, settings.stall_seconds) as device:
+            return function(device)
+
+    def run() -> R:
+        if not cluster.is_local:
+            _check_resources(workers, settings.wait_seconds)
+        trainer = DataParallelTrainer(
+            in_worker,
+            backend_config=_SharedGpus(),
+            scaling_config=ray.train.ScalingConfig(
+                num_workers=(workers.least, workers.most) if elastic else workers.most,
+                use_gpu=workers.on_gpu,
+                resources_per_worker=workers.resources,
+                elastic_resize_monitor_interval_s=15,
+            ),
+            run_config=ray.train.RunConfig(
+                name=uuid.uuid4().hex,
+                storage_path=scratch.path,
+                storage_filesystem=scratch.filesystem,
+                failure_config=ray.train.FailureConfig(
+                    max_failures=settings.restarts, controller_failure_limit=settings.restarts
+                ),
+                worker_runtime_env={"env_vars": WORKER_ENVIRONMENT},
+            ),
+        )
+        try:
+            result: R = trainer.fit().return_value
+        except ray.train.TrainingFailedError as error:
+            logging.getLogger(__name__).exception("Ray Train gave up")
+            cause = str(error).strip().splitlines()[-1]
+            raise ConnectionError(f"The workers kept failing: {cause}") from None
+        return result
+
+    try:
+        return cluster.attend(run, poll)
+    finally:
+        with suppress(OSError):
+            scratch.delete()
+
+
+def _check_resources(workers: Workers, seconds: float) -> None:
+    """Ray Train would wait for ever. Asking for them also wakes a cluster that scales itself."""
+    reservation = placement_group([workers.resources] * workers.least)
+    try:
+        if reservation.wait(seconds):
+            return
+    finally:
+        remove_placement_group(reservation)
+        time.sleep(0.5)
+    kind = "GPU" if workers.on_gpu else "CPU"
+    total, free = (each().get(kind, 0) for each in (ray.cluster_resources, ray.available_resources))
+    raise InputError(
+        f"Training needs {workers.least} workers of {workers.resources[kind]:g} {kind} each, and "
+        f"the cluster has {total:g} {kind}s, {free:g} of them free. Lower compute.workers, or "
+        "raise compute.wait_seconds if more are on their way."
+    )
+
+
+class _SharedGpusBackend(Backend):
+    share_cuda_visible_devices = True  # NCCL has to see the node's other GPUs
+
+
+@dataclass
+class _SharedGpus(BackendConfig):
+    @property
+    def backend_cls(self) -> Any:
+        return _SharedGpusBackend
+
+
+@contextmanager
+def _process_group(
+    workers: Workers, rendezvous: Path | None, seconds: float
+) -> Iterator["torch.device"]:
+    import torch
+    import torch.distributed as dist
+
+    device = torch.device("cpu")
+    if workers.on_gpu:
+        from ray.train.torch import get_device
+
+        torch.cuda.set_device(device := get_device())
+    torch.set_num_threads(workers.threads)
+    context = ray.train.get_context()
+    if context.get_world_size() == 1:
+        yield device
+        return
+    if rendezvous:
+        loopback = "lo" if Path("/sys/class/net").exists() else "lo0"
+        os.environ.update(GLOO_SOCKET_IFNAME=loopback, NCCL_SOCKET_IFNAME=loopback)
+        meeting = (rendezvous / uuid.uuid4().hex).as_uri()
+    else:
+        from ray.train._internal.utils import get_address_and_port
+
+        meeting = "tcp://{}:{}".format(*get_address_and_port())
+    dist.init_process_group(
+        "nccl" if workers.on_gpu else "gloo",
+        init_method=broadcast_from_rank_zero(meeting),
+        timeout=timedelta(seconds=max(seconds, 60)),
+        world_size=context.get_world_size(),
+        rank=context.get_world_rank(),
+    )
+    yield device
+    dist.destroy_process_group()

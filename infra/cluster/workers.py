@@ -1,0 +1,87 @@
+"""How many training workers there are to be, and what each of them gets."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from ... import InputError
+
+WORKERS_PER_CORE = 2  # slower than one, but a small machine can then try a larger layout
+MOST_THREADS = 16  # more rarely help, and slow a small model down
+
+
+@dataclass(frozen=True, kw_only=True)
+class ComputeSettings:
+    """Where a run is made. None of it changes the result, beyond rounding and the dropout draw."""
+
+    workers: int | tuple[int, int] | None = None
+    """Training workers, or `[least, most]` to use what there is. Left out: every GPU, else one."""
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    """`auto` takes GPUs if there are any. Each worker gets one."""
+    threads: int | None = None
+    """Threads for each worker. Left out: its share of the cores."""
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
+    """`auto` takes bf16 where the hardware is fast at it, fp16 on older GPUs, and else fp32."""
+    micro_batch_tokens: int | None = None
+    """Tokens a side that a worker takes at once. Left out: sized to the device."""
+    activation_checkpointing: bool = False
+    """Recompute each layer in the backward pass, to save memory."""
+    storage: str | None = None
+    """The store: a path or a URI such as `s3://bucket/prefix`. Left out: in the home."""
+    time_limit_minutes: float | None = None
+    """Save and exit with status 75 after this long."""
+    stall_seconds: float = 900
+    """Restart the workers if one step, or one validation, takes longer."""
+    wait_seconds: float = 15
+    """How long to wait for a cluster's resources. Raise it for one that scales itself."""
+    restarts: int = 5
+    """How often lost or stalled workers are restarted in one try of the stage."""
+
+    def __post_init__(self) -> None:
+        counts = self.workers if isinstance(self.workers, tuple) else (self.workers,) * 2
+        if self.workers is not None and not 1 <= counts[0] <= counts[1]:  # type: ignore[operator]
+            raise ValueError(f"workers must be at least 1, or [least, most], not {self.workers}")
+        for name in ("threads", "micro_batch_tokens", "time_limit_minutes", "stall_seconds"):
+            if (value := getattr(self, name)) is not None and not value > 0:
+                raise ValueError(f"{name} must be above 0, not {value}")
+        if self.restarts < 0 or self.wait_seconds < 0:
+            raise ValueError("restarts and wait_seconds cannot be negative")
+
+
+@dataclass(frozen=True)
+class Workers:
+    least: int
+    most: int
+    on_gpu: bool
+    cpus: float  # reserved for each
+    threads: int
+
+    @property
+    def resources(self) -> dict[str, float]:
+        return {"CPU": self.cpus, "GPU": 1} if self.on_gpu else {"CPU": self.cpus}
+
+
+def plan_workers(
+    settings: ComputeSettings, nodes: Sequence[dict[str, float]], *, can_grow: bool
+) -> Workers:
+    """Fit the settings to nodes with these resources. A cluster that `can_grow` is not refused."""
+    gpus = int(sum(node.get("GPU", 0) for node in nodes))
+    on_gpu = settings.device == "cuda" or (settings.device == "auto" and gpus > 0)
+    count = settings.workers or (max(1, gpus) if on_gpu else 1)
+    least, most = count if isinstance(count, tuple) else (count, count)
+    cores = [node.get("CPU", 0) for node in nodes if node.get("GPU" if on_gpu else "CPU")] or [1]
+    if not can_grow and on_gpu and least > gpus:
+        raise InputError(
+            f"compute asks for {least} GPUs, one for each worker, and this machine has {gpus}. "
+            "Lower compute.workers, set compute.device=cpu, or set RAY_ADDRESS to a cluster."
+        )
+    if not can_grow and not on_gpu and least > WORKERS_PER_CORE * sum(cores):
+        raise InputError(
+            f"compute.workers is {least}, and this machine has {gpus} GPUs and {sum(cores):g} "
+            "cores. Lower it, or set RAY_ADDRESS to a cluster."
+        )
+    share = min(cores) / math.ceil(most / len(cores))
+    threads = settings.threads or max(1, min(int(share), 4 if on_gpu else MOST_THREADS))
+    cpus = max(1 / WORKERS_PER_CORE, min(threads, math.floor(share * 100) / 100))
+    return Workers(least, most, on_gpu, 0 if on_gpu else cpus, threads)

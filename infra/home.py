@@ -1,0 +1,46 @@
+"""The home: the folder that holds whatever the environment does not send elsewhere."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from .. import InputError
+from .storage.folder import Folder
+
+
+@dataclass(frozen=True)
+class Home:
+    path: Path
+
+    @classmethod
+    def find(cls) -> Self:
+        return cls(Path(os.environ.get("ATTNFLOW_HOME") or ".attnflow").expanduser().absolute())
+
+    def create(self) -> None:
+        try:
+            self.path.mkdir(parents=True)
+            (self.path / ".gitignore").write_text("*\n")
+        except OSError as error:
+            if not self.path.is_dir():
+                raise InputError(
+                    f"Cannot create {self.path}: {error.strerror}. Set ATTNFLOW_HOME to a folder."
+                ) from None
+
+    def store(self, storage: str | None = None) -> Folder:
+        try:
+            return Folder.at(storage or self.path / "store")
+        except (OSError, ValueError) as error:
+            raise InputError(f"compute.storage: {error}") from None
+
+    @property
+    def tracking_uri(self) -> str:
+        return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{self.path / 'mlflow.db'}"
+
+    @property
+    def runs(self) -> Path:
+        return self.path / "runs"
+
+    @property
+    def downloads(self) -> Path:
+        return self.path / "downloads"

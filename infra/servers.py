@@ -1,0 +1,162 @@
+"""The local Prefect and MLflow servers. Both listen on the loopback address only."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+import urllib.request
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from filelock import FileLock
+
+from .. import RunError
+from .home import Home
+from .processes import Process, end, free_port, shielded
+from .storage.folder import Folder
+
+START_SECONDS = 180
+
+
+class PrefectServer:
+    """One server for a home, started by its first user and stopped by its last.
+
+    Prefect's temporary server will not do: it dies with Ctrl-C, loses history and runs no schedule.
+    """
+
+    def __init__(self, home: Home) -> None:
+        self.folder = home.path / "prefect"
+        self.lock = FileLock(self.folder / "server.lock")
+        self.log = self.folder / "server.log"
+
+    @contextmanager
+    def use(self) -> Iterator[dict[str, str]]:
+        """The environment for a Prefect client. The server may still be starting: see `wait`."""
+        if url := os.environ.get("PREFECT_API_URL"):
+            yield {"PREFECT_API_URL": url}
+            return
+        me = Process.current()
+        with self.lock:
+            server, port, users = self._read()
+            if not (server and server.alive()):
+                port = free_port(port)  # the same as before, so that links keep working
+                server = self._start(port)
+            self._write(server, port, [*users, me])
+        try:
+            yield self._environment(port)
+        finally:
+            self.release(me)
+
+    def release(self, user: Process | None = None) -> None:
+        """Take a user off the list, and stop the server if no living one is left."""
+        if not self.folder.exists():
+            return
+        with self.lock:
+            server, port, users = self._read()
+            with suppress(ValueError):
+                users.pop([each.pid for each in users].index(user.pid if user else -1))
+            if server and server.is_here and not users:
+                server.send(signal.SIGINT)
+                server.wait(10)
+                end([server])
+                server = None
+            with suppress(OSError):  # on a full disk; the dead drop off the list by themselves
+                self._write(server, port, users)
+
+    def wait(self, url: str, check: Callable[[], None] = lambda: None) -> None:
+        """Return once the server at `url` answers, if it is ours."""
+        server, port, _ = self._read()
+        if server and url == self._environment(port)["PREFECT_API_URL"]:
+            wait_for(f"{url}/health", server, self.log, check)
+
+    def _environment(self, port: int) -> dict[str, str]:
+        return {
+            "PREFECT_API_URL": f"http://127.0.0.1:{port}/api",
+            "PREFECT_HOME": str(self.folder),
+            **without_proxy(),
+        }
+
+    def _start(self, port: int) -> Process:
+        environment = self._environment(port) | {
+            "PREFECT__SERVER_FINAL": "1",
+            "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(self.folder / "ui"),
+            "PREFECT_SERVER_CORS_ALLOWED_ORIGINS": f"http://localhost:{port}",
+            "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_FLUSH_INTERVAL": "1",
+        }
+        # What `prefect server start` runs, without the seconds that its command line costs.
+        command = ["uvicorn", "--factory", "prefect.server.api.server:create_app"]
+        options = ["--log-level", "warning", "--timeout-graceful-shutdown", "2"]
+        with shielded():
+            return start([*command, *options], port, environment, self.log)
+
+    def _read(self) -> tuple[Process | None, int, list[Process]]:
+        try:
+            state = json.loads((self.folder / "server.json").read_bytes())
+        except FileNotFoundError:
+            return None, 0, []
+        users = [Process(*user) for user in state["users"]]
+        server = Process(*state["server"]) if state["server"] else None
+        return server, state["port"], [user for user in users if user.alive()]
+
+    def _write(self, server: Process | None, port: int, users: list[Process]) -> None:
+        state = {"server": server, "port": port, "users": users}
+        Folder.at(self.folder).write("server.json", json.dumps(state).encode())
+
+
+@contextmanager
+def mlflow_ui(home: Home, port: int) -> Iterator[str]:
+    """The address of an MLflow UI that shows this home's runs."""
+    if home.tracking_uri.startswith(("http://", "https://")):
+        yield home.tracking_uri.rstrip("/")
+        return
+    port, log = free_port(port), home.path / "mlflow-server.log"
+    environment = {
+        "MLFLOW_BACKEND_STORE_URI": home.tracking_uri,  # not an argument: it may hold a password
+        "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",  # or it starts 14 more processes
+    }
+    command = ["mlflow", "server", "--workers", "1"]
+    server = start(
+        [*command, "--artifacts-destination", "mlflow-artifacts"], port, environment, log
+    )
+    try:
+        wait_for(f"http://127.0.0.1:{port}/health", server, log)
+        yield f"http://127.0.0.1:{port}"
+    finally:
+        end([server])
+
+
+def without_proxy() -> dict[str, str]:
+    """Keeps a company's proxy out of the way to our own servers."""
+    before = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
+    return dict.fromkeys(("no_proxy", "NO_PROXY"), ",".join(filter(None, [before, "127.0.0.1"])))
+
+
+def start(module: list[str], port: int, environment: dict[str, str], log: Path) -> Process:
+    """Start a Python module as a server, out of the reach of the terminal's Ctrl-C."""
+    with log.open("ab") as output:
+        server = subprocess.Popen(
+            [sys.executable, "-P", "-m", *module, "--host", "127.0.0.1", "--port", str(port)],
+            env=os.environ | environment,
+            cwd=log.parent,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+        )
+    return Process.of(server.pid)
+
+
+def wait_for(
+    url: str, server: Process, log: Path, check: Callable[[], None] = lambda: None
+) -> None:
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    deadline = time.monotonic() + START_SECONDS
+    while server.alive() and time.monotonic() < deadline:
+        check()
+        with suppress(OSError), direct.open(url, timeout=2):
+            return
+        time.sleep(0.1)
+    raise RunError(f"A local server did not start. Its log is {log}")

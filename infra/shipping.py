@@ -1,0 +1,19 @@
+"""Our own code, packed for a Ray cluster or an MLflow model."""
+
+import shutil
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+
+
+def stage_modules(folder: Path, packages: tuple[str, ...]) -> Path:
+    """Copy these packages into `folder/attnflow`.
+
+    The package's own folder will not do: in a checkout it has another name, and holds much else.
+    """
+    modules = [module for package in packages for module in (ROOT / package).rglob("*.py")]
+    for module in [ROOT / "__init__.py", *modules]:
+        copy = folder / "attnflow" / module.relative_to(ROOT)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(module, copy)
+    return folder / "attnflow"

@@ -1,0 +1,1 @@
+"""Immutable, verified folders on a disk or in object storage."""

@@ -1,0 +1,61 @@
+"""One holder at a time, among all who share a store.
+
+A contender writes its claim and then looks for others; if there are any, it withdraws and tries
+again. That needs no lock from the storage, only that a write is seen at once, as on S3 and disks.
+A lease saves work and is not needed for safety: attempts never share files.
+"""
+
+import json
+import random
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+from ..processes import Process, repeating
+from .folder import Folder
+
+RENEW_SECONDS = 10
+EXPIRY_SECONDS = 90  # for a holder on another machine; a dead one on this machine is seen at once
+
+
+@contextmanager
+def lease(folder: Folder, waiting: Callable[[Process], None]) -> Iterator[None]:
+    """Hold the lease on `folder`. Until then `waiting` is told who has it, and may raise."""
+    name, me = uuid.uuid4().hex, json.dumps(Process.current()).encode()
+
+    def claim() -> None:
+        folder.write(name, me, durable=False)
+
+    try:
+        claim()
+        while holder := _other_holder(folder, name):
+            folder.remove(name)
+            waiting(holder)
+            time.sleep(random.uniform(0.2, 1.0))
+            claim()
+        with repeating(claim, RENEW_SECONDS):
+            yield
+    finally:
+        with suppress(OSError):
+            folder.remove(name)
+
+
+def _other_holder(folder: Folder, mine: str) -> Process | None:
+    now = folder.info(mine).mtime_ns  # the storage's clock, which all machines share
+    for name, info in folder.files().items():
+        if name == mine:
+            continue
+        with suppress(FileNotFoundError):
+            if holder := _holder(folder.read(name), age=(now - info.mtime_ns) / 1e9):
+                return holder
+            folder.remove(name)
+    return None
+
+
+def _holder(claim: bytes, age: float) -> Process | None:
+    try:
+        process = Process(*json.loads(claim))
+    except ValueError:  # cut short by a power failure
+        return None
+    return process if (process.alive() if process.is_here else age < EXPIRY_SECONDS) else None

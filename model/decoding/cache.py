@@ -1,0 +1,72 @@
+"""The decoder, run one position at a time on the keys and values that it has already made."""
+
+import torch
+from torch import Tensor
+
+from ..network.attention import KeysAndValues, Memory, MultiHeadAttention
+from ..network.packing import Packing
+from ..network.transformer import Transformer
+
+
+class _Cached:
+    """A scope that remembers each attention module's keys and values."""
+
+    queries: Packing
+    visible: Tensor | None = None
+    causal = False  # the only query is the newest position
+
+    def __init__(self) -> None:
+        self.cache: dict[MultiHeadAttention, KeysAndValues] = {}
+
+    def keep(self, rows: Tensor) -> None:
+        for attention, (k, v) in self.cache.items():
+            self.cache[attention] = k.index_select(0, rows), v.index_select(0, rows)
+        if self.visible is not None:
+            self.visible = self.visible[rows]
+
+
+class _Prefix(_Cached):
+    """Self-attention. Each hypothesis is a row, which grows by one key a step."""
+
+    def keys_and_values(self, attention: MultiHeadAttention, x: Tensor) -> KeysAndValues:
+        k, v = attention.project(x, self.queries)
+        if past := self.cache.get(attention):
+            k, v = torch.cat([past[0], k], dim=2), torch.cat([past[1], v], dim=2)
+        self.cache[attention] = k, v
+        return k, v
+
+
+class _Source(_Cached):
+    """Cross-attention. Each sentence is a row, and its hypotheses are that row's queries."""
+
+    def __init__(self, memory: Memory) -> None:
+        super().__init__()
+        self.memory, self.visible = memory, memory.packing.visible
+
+    def keys_and_values(self, attention: MultiHeadAttention, x: Tensor) -> KeysAndValues:
+        if attention not in self.cache:
+            self.cache[attention] = attention.project(self.memory.states, self.memory.packing)
+        return self.cache[attention]
+
+
+class CachedDecoder:
+    """W hypotheses for each of B sentences."""
+
+    def __init__(self, model: Transformer, memory: Memory) -> None:
+        self.model, self.prefix, self.source = model, _Prefix(), _Source(memory)
+
+    def step(self, tokens: Tensor, position: int) -> Tensor:
+        """From the newest tokens (B, W) to the log-probabilities of the next (B, W, V)."""
+        count, width = tokens.shape
+        self.prefix.queries, self.source.queries = Packing(count * width, 1), Packing(count, width)
+        x = self.model.embedding(tokens.flatten(), tokens.new_full((1,), position))
+        logits = self.model.logits(self.model.decoder(x, self.prefix, self.source))
+        return logits.log_softmax(1, dtype=self.model.embedding.weight.dtype).view(count, width, -1)
+
+    def keep(self, sentences: Tensor, parents: Tensor) -> None:
+        """Go on with these sentences (B',) and, within each, these hypotheses (B', W')."""
+        count, width = self.source.queries.sentences, self.source.queries.longest
+        if len(sentences) < count:
+            self.source.keep(sentences)
+        if len(sentences) < count or width > 1 or parents.shape[1] > 1:
+            self.prefix.keep((sentences[:, None] * width + parents).flatten())

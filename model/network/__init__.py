@@ -1,0 +1,1 @@
+"""The architecture of "Attention Is All You Need". Section numbers are the paper's."""

@@ -1,0 +1,79 @@
+"""The encoder's and the decoder's layers (sections 3.1 and 3.3)."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ..settings import ModelSettings
+from .attention import MultiHeadAttention, Scope
+
+
+class Dropout(nn.Dropout):
+    """Dropout that is cheap on a CPU, where PyTorch draws one random number for each element."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if not (self.training and self.p and input.is_cpu):
+            return super().forward(input)
+        draws = torch.empty(-(-input.numel() // 4), dtype=torch.int64).random_(-(2**63), None)
+        bits = draws.view(torch.int16)[: input.numel()].view_as(input)  # four elements a draw
+        kept = bits >= int(self.p * 2**16) - 2**15
+        return input * kept.to(input.dtype).div_(1 - self.p)
+
+
+class FeedForward(nn.Module):
+    """Equation 2: max(0, x W1 + b1) W2 + b2."""
+
+    def __init__(self, settings: ModelSettings) -> None:
+        super().__init__()
+        self.w_1 = nn.Linear(settings.d_model, settings.d_ff)
+        self.w_2 = nn.Linear(settings.d_ff, settings.d_model)
+        self.gelu = settings.activation == "gelu"
+
+    def forward(self, x: Tensor) -> Tensor:
+        inner = self.w_1(x)
+        output: Tensor = self.w_2(F.gelu(inner) if self.gelu else inner.relu_())
+        return output
+
+
+class Residual(nn.Module):
+    """LayerNorm(x + Dropout(Sublayer(x))), or with pre-norm x + Dropout(Sublayer(LayerNorm(x)))."""
+
+    def __init__(self, sublayer: nn.Module, settings: ModelSettings) -> None:
+        super().__init__()
+        self.sublayer = sublayer
+        self.norm = nn.LayerNorm(settings.d_model)
+        self.dropout = Dropout(settings.dropout)
+        self.pre_norm = settings.norm == "pre"
+
+    def forward(self, x: Tensor, *scope: Scope) -> Tensor:
+        if self.pre_norm:
+            x = x + self.dropout(self.sublayer(self.norm(x), *scope))
+        else:
+            x = self.norm(x + self.dropout(self.sublayer(x, *scope)))
+        return x
+
+
+class EncoderLayer(nn.Module):
+    def __init__(self, settings: ModelSettings) -> None:
+        super().__init__()
+        self.self_attention = Residual(MultiHeadAttention(settings), settings)
+        self.feed_forward = Residual(FeedForward(settings), settings)
+
+    def forward(self, x: Tensor, own: Scope) -> Tensor:
+        x = self.self_attention(x, own)
+        x = self.feed_forward(x)
+        return x
+
+
+class DecoderLayer(nn.Module):
+    def __init__(self, settings: ModelSettings) -> None:
+        super().__init__()
+        self.self_attention = Residual(MultiHeadAttention(settings), settings)
+        self.cross_attention = Residual(MultiHeadAttention(settings), settings)
+        self.feed_forward = Residual(FeedForward(settings), settings)
+
+    def forward(self, x: Tensor, own: Scope, source: Scope) -> Tensor:
+        x = self.self_attention(x, own)
+        x = self.cross_attention(x, source)
+        x = self.feed_forward(x)
+        return x

@@ -1,0 +1,160 @@
+"""What a recipe says about the model, its training, averaging and decoding.
+
+The defaults are the paper's base model. This module imports no PyTorch, so that a recipe can be
+checked at once.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+
+def _require(settings: object, names: str, least: float, below: float = math.inf) -> None:
+    for name in names.split():
+        value = getattr(settings, name)
+        if value is not None and not least <= value < below:
+            upper = f" and below {below}" if below < math.inf else ""
+            raise ValueError(f"{name} must be at least {least}{upper}, not {value}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelSettings:
+    d_model: int = 512
+    """Width of the embeddings and of every layer's output."""
+    heads: int = 8
+    """Attention heads."""
+    d_k: int | None = None
+    """Width of a head's queries and keys. Left out: `d_model / heads`."""
+    d_v: int | None = None
+    """Width of a head's values. Left out: `d_model / heads`."""
+    d_ff: int = 2048
+    """Inner width of the feed-forward networks."""
+    encoder_layers: int = 6
+    """Layers of the encoder."""
+    decoder_layers: int = 6
+    """Layers of the decoder."""
+    dropout: float = 0.1
+    """Dropout on each sub-layer's output, and on embeddings plus positions."""
+    positions: Literal["sinusoidal", "learned"] = "sinusoidal"
+    """How positions are encoded."""
+    norm: Literal["post", "pre"] = "post"
+    """Normalise after each residual sum, or before each sub-layer and after each stack."""
+    activation: Literal["relu", "gelu"] = "relu"
+    """The feed-forward networks' activation."""
+    max_length: int = 256
+    """Most tokens in a sentence. Longer pairs are not trained on; longer input is split."""
+
+    def __post_init__(self) -> None:
+        _require(self, "d_model heads d_k d_v d_ff encoder_layers decoder_layers", 1)
+        _require(self, "dropout", 0, 1)
+        _require(self, "max_length", 8)
+        if self.d_model % self.heads and not (self.d_k and self.d_v):
+            raise ValueError(
+                f"heads ({self.heads}) must divide d_model ({self.d_model}), "
+                "unless d_k and d_v are both given"
+            )
+
+    def parameters(self, vocab_size: int) -> int:
+        """How many weights the model has, known without building it."""
+        d, d_ff = self.d_model, self.d_ff
+        keys, values = (self.heads * (size or d // self.heads) for size in (self.d_k, self.d_v))
+        attention = (d + 1) * (2 * keys + values) + (values + 1) * d + 2 * d
+        feed_forward = (d + 1) * d_ff + (d_ff + 1) * d + 2 * d
+        rows = vocab_size + self.max_length * (self.positions == "learned")
+        return (
+            rows * d
+            + self.encoder_layers * (attention + feed_forward)
+            + self.decoder_layers * (2 * attention + feed_forward)
+            + 4 * d * (self.norm == "pre")
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainSettings:
+    steps: int = 100_000
+    """Updates to make. Raise it and run again to carry on."""
+    batch_tokens: int = 25_000
+    """Most tokens a side in one update, over all workers."""
+    seed: int = 1
+    """Decides the first weights, the batches and the dropout."""
+    optimizer: Literal["adam", "muon"] = "adam"
+    """`muon` updates the layers' matrices with Muon, and all else with Adam."""
+    learning_rate: float | None = None
+    """The peak rate. Left out: the paper's, `(d_model * warmup_steps) ** -0.5`."""
+    warmup_steps: int = 4000
+    """Steps over which the rate climbs to its peak."""
+    schedule: Literal["inverse_sqrt", "linear", "cosine"] = "inverse_sqrt"
+    """How the rate falls. `linear` and `cosine` end at a twentieth of the peak and stay there."""
+    decay_steps: int | None = None
+    """The step at which `linear` and `cosine` end. Left out: `steps`."""
+    weight_decay: float = 0.0
+    """Decoupled weight decay of the matrices."""
+    label_smoothing: float = 0.1
+    """Probability spread evenly over the vocabulary."""
+    clip_norm: float | None = None
+    """Largest gradient norm. Left out: no clipping."""
+    ema_decay: float | None = None
+    """Keep an exponential average of the weights with this decay, for `average.ema`."""
+    checkpoint_every: int = 1500
+    """Steps between checkpoints. Each one is validated."""
+    keep_last: int = 10
+    """How many of the last checkpoints to keep for `average.last`."""
+    keep_best: int = 5
+    """How many of the best checkpoints to keep for `average.best`."""
+    valid_sentences: int = 1000
+    """How many validation sentences are translated, greedily, for BLEU during training."""
+    valid_metric: Literal["loss", "bleu"] = "loss"
+    """What makes a checkpoint the best."""
+    patience: int | None = None
+    """Stop after this many validations without a new best. Left out: never stop early."""
+    log_every: int = 100
+    """Steps between points on the training curves."""
+
+    def __post_init__(self) -> None:
+        _require(self, "steps batch_tokens warmup_steps decay_steps checkpoint_every", 1)
+        _require(self, "keep_last valid_sentences patience log_every", 1)
+        _require(self, "keep_best weight_decay", 0)
+        _require(self, "seed", 0, 2**63)
+        _require(self, "learning_rate clip_norm", 1e-12)
+        _require(self, "label_smoothing ema_decay", 0, 1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class AverageSettings:
+    last: int | None = None
+    """Average this many of the last checkpoints. With nothing set: 5."""
+    best: int | None = None
+    """Average this many of the best checkpoints."""
+    ema: bool = False
+    """Take the exponential average that `train.ema_decay` keeps."""
+
+    def __post_init__(self) -> None:
+        _require(self, "last best", 1)
+        chosen = sum(map(bool, (self.last, self.best, self.ema)))
+        if chosen > 1:
+            raise ValueError("give only one of last, best and ema")
+        if not chosen:
+            object.__setattr__(self, "last", 5)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DecodeSettings:
+    beam: int = 4
+    """Hypotheses kept for each sentence. 1 is greedy search."""
+    length_penalty: float = 0.6
+    """The exponent of the length penalty."""
+    penalty_form: Literal["gnmt", "fairseq"] = "gnmt"
+    """Divide scores by a power of `(5 + length) / 6`, as the paper does, or of `length`."""
+    max_extra_tokens: int = 50
+    """How many tokens longer than its input a translation may be."""
+
+    def __post_init__(self) -> None:
+        _require(self, "beam", 1, 4096)
+        _require(self, "length_penalty", 0, 10)
+        _require(self, "max_extra_tokens", 1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvaluateSettings:
+    paper_bleu: bool = False
+    """Also report BLEU as the paper took it, on Moses tokens with German compounds split."""

@@ -1,0 +1,38 @@
+"""What suits the device at hand."""
+
+import torch
+
+from ..settings import ModelSettings
+
+DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+def choose_dtype(precision: str, device: torch.device, model: ModelSettings) -> torch.dtype:
+    """The type of the matrix products. Weights, sums and the optimiser stay in fp32."""
+    if precision != "auto":
+        return DTYPES[precision]
+    if device.type == "cuda":
+        generation, _ = torch.cuda.get_device_capability(device)
+        if generation >= 8:
+            return torch.bfloat16
+        return torch.float16 if generation == 7 else torch.float32
+    # Without matrix units a CPU is several times slower in bf16, and small products cannot
+    # repay the conversions.
+    has_units = torch.cpu.get_capabilities().get("amx_bf16", False)
+    return torch.bfloat16 if has_units and model.d_model >= 512 else torch.float32
+
+
+def choose_micro_batch(device: torch.device, model: ModelSettings) -> int:
+    """Tokens a side to take at once. Running out of memory halves it."""
+    if device.type != "cuda":
+        return 4096
+    per_layer = 12 * model.d_model + model.d_ff  # activations kept for each token, roughly
+    per_token = 4 * per_layer * (model.encoder_layers + 2 * model.decoder_layers)
+    return max(256, int(torch.cuda.mem_get_info(device)[0] * 0.7 / per_token))
+
+
+def describe(device: torch.device) -> str:
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    name = torch.cpu.get_capabilities().get("cpu_name", "CPU")
+    return f"{name}, {torch.get_num_threads()} threads"

@@ -1,0 +1,82 @@
+"""The training loop."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import Protocol
+
+from ..network.transformer import Example
+from .progress import Validation
+from .trainer import Trainer, Update
+
+
+class Batch(Protocol):
+    @property
+    def examples(self) -> Sequence[Example]: ...
+
+    @property
+    def next_position(self) -> list[int]:
+        """Where the plan goes on after this batch."""
+
+
+class Hooks(Protocol):
+    def before_step(self, trainer: Trainer) -> bool:
+        """True asks the whole team to save and stop after this step."""
+
+    def log(self, step: int, kind: str, values: dict[str, float]) -> None: ...
+
+    def save(self, trainer: Trainer) -> None: ...
+
+
+def train(
+    trainer: Trainer,
+    batches: Iterator[Batch],
+    validate: Callable[[Trainer], dict[str, float]],
+    hooks: Hooks,
+) -> bool:
+    """Train from wherever the trainer stands. True at the end, False if asked to stop before."""
+    progress, settings, meter, stop = trainer.progress, trainer.settings, Meter(), False
+    while True:
+        if progress.validation_due(settings):
+            progress.validations.append(Validation(progress.step, validate(trainer)))
+            hooks.log(progress.step, "valid", progress.validations[-1].scores)
+            hooks.save(trainer)
+        elif stop:
+            hooks.save(trainer)
+        if progress.step >= progress.last_step(settings):
+            return True
+        if stop:
+            return False
+
+        started = time.perf_counter()
+        batch = next(batches)
+        update = trainer.step(batch.examples, stop=hooks.before_step(trainer))
+        progress.position, stop = batch.next_position, update.stop
+        meter.add(batch.examples, time.perf_counter() - started)
+        if progress.step % settings.log_every == 0 or progress.step == settings.steps:
+            hooks.log(progress.step, "train", meter.read(trainer, update))
+
+
+class Meter:
+    """Turns the steps since the last point into the next point on the curves."""
+
+    def __init__(self) -> None:
+        self.tokens, self.seconds = 0, 0.0
+
+    def add(self, examples: Sequence[Example], seconds: float) -> None:
+        self.tokens += sum(len(side) for example in examples for side in example)
+        self.seconds += seconds
+
+    def read(self, trainer: Trainer, update: Update) -> dict[str, float]:
+        progress = trainer.progress
+        point = {
+            "loss": progress.loss_sum / (progress.predictions or float("nan")),
+            "learning_rate": update.rate,
+            "gradient_norm": update.gradient_norm,
+            "tokens_per_second": self.tokens / self.seconds,
+            "skipped_steps": progress.skipped,
+            "micro_batch_tokens": trainer.micro_batch_tokens,
+        }
+        self.tokens, self.seconds = 0, 0.0
+        if progress.step % trainer.settings.log_every == 0:  # a longer run has no point elsewhere
+            progress.loss_sum, progress.predictions = 0.0, 0
+        return point

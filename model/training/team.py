@@ -1,0 +1,85 @@
+"""The workers that train together, and the sums that they share. One worker is a team too."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import TypeVar
+
+import torch
+import torch.distributed as dist
+from torch import Tensor, nn
+
+T = TypeVar("T")
+BUCKET_ELEMENTS = 8_000_000  # 32 MB: large enough to fill a link, small enough to start early
+
+
+class Team:
+    def __init__(self) -> None:
+        self.rank = dist.get_rank() if dist.is_initialized() else 0
+        self.size = dist.get_world_size() if dist.is_initialized() else 1
+
+    def share(self, items: Sequence[T]) -> Sequence[T]:
+        """This worker's part, which may be empty. Dealing like cards evens out the lengths."""
+        return items[self.rank :: self.size]
+
+    def sum(self, values: Tensor) -> list[float]:
+        if self.size > 1:
+            dist.all_reduce(values)
+        return values.tolist()
+
+    def gather(self, value: T) -> list[T]:
+        """Every worker's value, in the order of their ranks."""
+        values = [value] * self.size
+        if self.size > 1:
+            dist.all_gather_object(values, value)
+        return values
+
+
+class Gradients:
+    """All gradients in one array, summed over the team once a step while the backward pass runs.
+
+    DistributedDataParallel does much the same, but hangs unless every worker completes a backward
+    pass. Here a worker with no examples, or one that ran out of memory, still joins each sum.
+    """
+
+    def __init__(self, model: nn.Module, team: Team) -> None:
+        parameters = list(model.parameters())[::-1]  # roughly the order in which they get ready
+        self.flat = parameters[0].new_zeros(sum(p.numel() for p in parameters))
+        self.buckets: list[Tensor] = []
+        self._sizes: list[int] = []  # parameters in each bucket
+        self._waiting: list[int] = []  # of those, how many the last backward pass has yet to reach
+        self._sums: list[dist.Work] = []
+        start = end = count = 0
+        for parameter in parameters:
+            parameter.grad = self.flat[end : end + parameter.numel()].view_as(parameter)
+            end, count = end + parameter.numel(), count + 1
+            if team.size == 1:
+                continue
+            parameter.register_post_accumulate_grad_hook(partial(self._ready, len(self.buckets)))  # type: ignore[no-untyped-call]
+            if end - start >= BUCKET_ELEMENTS or end == len(self.flat):
+                self.buckets.append(self.flat[start:end])
+                self._sizes.append(count)
+                start, count = end, 0
+
+    def send_during_next_backward(self) -> None:
+        self._waiting = list(self._sizes)
+
+    def finish(self) -> None:
+        """Send the buckets that have not gone yet, and wait for all the sums."""
+        self._waiting = [0] * len(self.buckets)
+        self._send()
+        for work in self._sums:
+            work.wait()
+        self._waiting, self._sums = [], []
+
+    def norm(self) -> float:
+        return float(torch.linalg.vector_norm(self.flat))
+
+    def _ready(self, bucket: int, _: Tensor) -> None:
+        if self._waiting:
+            self._waiting[bucket] -= 1
+            self._send()
+
+    def _send(self) -> None:
+        # Always in order: every worker must start the same sums in the same sequence.
+        while (bucket := len(self._sums)) < len(self.buckets) and not self._waiting[bucket]:
+            self._sums.append(dist.all_reduce(self.buckets[bucket], async_op=True))

@@ -1,0 +1,58 @@
+"""Loss and BLEU on the validation set, shared out among the workers."""
+
+import math
+from collections.abc import Sequence
+from itertools import chain
+
+import torch
+
+from ... import RunError
+from ..decoding.translator import Translator
+from ..scoring import bleu
+from ..settings import DecodeSettings
+from ..vocabulary import Vocabulary
+from .trainer import Trainer, micro_batches
+
+
+class Validator:
+    def __init__(
+        self, vocabulary: Vocabulary, sources: Sequence[str], targets: Sequence[str], language: str
+    ) -> None:
+        self.vocabulary, self.language = vocabulary, language
+        self.sources, self.targets = sources, targets
+
+    @torch.no_grad()
+    def __call__(self, trainer: Trainer) -> dict[str, float]:
+        trainer.model.eval()
+        with trainer.autocast():
+            loss = self._loss(trainer)
+            if not math.isfinite(loss):
+                raise RunError(
+                    f"Training diverged: the validation loss at step {trainer.progress.step} is "
+                    f"{loss}. The checkpoints from before are kept. Lower train.learning_rate."
+                )
+            scores = {"loss": loss, "bleu": self._bleu(trainer)}
+        trainer.model.train()
+        return scores
+
+    def _loss(self, trainer: Trainer) -> float:
+        """Per token and without smoothing: the logarithm of the perplexity."""
+        model = trainer.model
+        sides = (
+            self.vocabulary.encode(side, model.settings.max_length)
+            for side in (self.sources, self.targets)
+        )
+        examples = sorted(zip(*sides, strict=True), key=lambda pair: max(map(len, pair)))
+        total = torch.zeros(1, dtype=torch.float64, device=model.device)
+        for part in micro_batches(trainer.team.share(examples), trainer.micro_batch_tokens):
+            total += model.loss(part, smoothing=0.0)
+        return trainer.team.sum(total)[0] / model.predictions(examples)
+
+    def _bleu(self, trainer: Trainer) -> float:
+        count, team = min(trainer.settings.valid_sentences, len(self.sources)), trainer.team
+        mine = team.share([index * len(self.sources) // count for index in range(count)])
+        translator = Translator(trainer.model, self.vocabulary, DecodeSettings(beam=1))
+        outputs = translator.translate([self.sources[index] for index in mine])
+        pairs = [(output, self.targets[index]) for output, index in zip(outputs, mine, strict=True)]
+        hypotheses, references = zip(*chain(*team.gather(pairs)), strict=True)
+        return bleu(hypotheses, [references], self.language)

@@ -1,0 +1,29 @@
+"""The command line. Each command imports what it needs when it runs, so `--help` is instant."""
+
+import json
+import os
+import signal
+import sys
+from importlib import import_module
+
+from ... import InputError, RunError, Stopped
+from .parser import parse
+
+STATUSES = {InputError: 2, Stopped: 75, KeyboardInterrupt: 75, RunError: 1, OSError: 1}
+
+
+def main(argv: list[str] | None = None) -> None:
+    arguments = parse(argv)
+    module, _, function = arguments.handler.partition(".")
+    try:
+        getattr(import_module(f".{module}", __name__), function)(arguments)
+        sys.stdout.flush()
+    except BrokenPipeError:  # as after `| head`
+        os._exit(128 + signal.SIGPIPE)
+    except tuple(STATUSES) as error:
+        status = next(status for kind, status in STATUSES.items() if isinstance(error, kind))
+        message = str(error) or "Stopped."
+        print(message if status == 75 else f"error: {message}", file=sys.stderr)
+        if getattr(arguments, "json", False):
+            print(json.dumps({"error": message}))
+        sys.exit(status)

@@ -1,0 +1,130 @@
+"""recipes, inspect and init: commands that start no engine."""
+
+import json
+import os
+import re
+import sys
+from argparse import Namespace
+from contextlib import ExitStack
+from itertools import islice
+from pathlib import Path, PurePosixPath
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from ... import InputError
+from ...data.readers import InputFile, read_pairs
+from ...data.source import Languages, Source
+from ...data.sources import fetch, is_address, locate
+from ...data.sources.address import shown
+from ...data.survey import Survey
+from ..recipe.layers import built_in_names, to_yaml
+from ..recipe.loading import load_recipe
+from ..recipe.paths import pair_up
+from ..recipe.schema import chosen
+from ..recipe.sizing import sized_recipe
+from ..terminal import Terminal, plural
+
+
+def recipes(arguments: Namespace) -> None:
+    if arguments.recipe:
+        print(to_yaml(load_recipe(arguments.recipe, arguments.overrides).document()), end="")
+        return
+    for name in built_in_names():
+        print(f"{name:<24}{load_recipe(name).description}")
+
+
+def inspect(arguments: Namespace) -> None:
+    survey, counts = _survey(_sources(arguments.files, arguments), arguments, arguments.limit)
+    if arguments.json:
+        result = {"pairs": survey.pairs, "skipped": survey.skipped, "sample": survey.sample}
+        print(json.dumps(result | {"files": counts}))
+        return
+    out = Terminal(sys.stdout)
+    for name, pairs in counts.items():
+        out.say(f"{pairs:>11,}  {name}")
+    out.say((plural(survey.pairs, "usable pair"), "bold"))
+    for reason, count in survey.skipped.most_common():
+        out.say(f"{count:,} skipped as {reason}, the first at {survey.first_skipped[reason]}")
+    for source, target in survey.sample:
+        out.say((f"\n{arguments.source}  ", "dim"), source[:300])
+        out.say((f"{arguments.target}  ", "dim"), target[:300])
+
+
+def init(arguments: Namespace) -> None:
+    output = None if arguments.output == "-" else Path(arguments.output)
+    if output and output.exists():
+        raise InputError(f"{output} exists. Delete it, or name another file with -o.")
+    given = {"train": arguments.train, "valid": arguments.valid, "test": arguments.test}
+    sets = {name: _sources(files, arguments) for name, files in given.items() if files}
+    survey, _ = _survey(sets["train"], arguments, None)
+    if not survey.pairs:
+        raise InputError("The training text has no pairs. `attnflow inspect` shows what is read.")
+
+    import torch
+
+    folder = output.parent if output else Path()
+    data: dict[str, Any] = {"source": arguments.source, "target": arguments.target}
+    data |= {name: [_entry(source, folder) for source in each] for name, each in sets.items()}
+    stem = re.match(r"\w*", PurePosixPath(arguments.train[0]).name)
+    name = f"{(stem and stem[0]) or 'corpus'}-{arguments.source}-{arguments.target}"
+    load_recipe({"name": name, "data": data})  # to refuse a wrong language code now
+    text = sized_recipe(name, data, survey, torch.get_num_threads(), torch.cuda.device_count())
+    if output is None:
+        print(text, end="")
+        return
+    try:
+        output.write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise InputError(f"Cannot write {output}: {error.strerror}.") from None
+    Terminal().say(
+        f"Wrote {output}, for {plural(survey.pairs, 'pair')}. Next: attnflow run {output}"
+    )
+
+
+def _sources(names: list[str], arguments: Namespace) -> list[Source]:
+    keys = ("encoding", "format", "separator", "sheet", "member")
+    options = {key: getattr(arguments, key) for key in keys}
+    if arguments.columns:
+        options["columns"] = tuple(int(c) if c.isdecimal() else c for c in arguments.columns)
+    if arguments.quoted:
+        options["quoted"] = arguments.quoted == "true"
+    paths = pair_up(names, Languages(arguments.source, arguments.target))
+    if arguments.format in ("lines", "sgml") and len(paths) == len(names) == 2:
+        paths = [(names[0], names[1])]
+    return [Source(path=path, **options) for path in paths]
+
+
+def _survey(
+    sources: list[Source], arguments: Namespace, limit: int | None
+) -> tuple[Survey, dict[str, int]]:
+    languages, survey, counts = Languages(arguments.source, arguments.target), Survey(), {}
+    for part in [part for source in sources for part in locate(source, languages)]:
+        with ExitStack() as stack:
+            files = [_obtain(location, part.checksum, stack) for location in part.locations]
+            name = " + ".join(file.name for file in files)
+            items = islice(read_pairs(files, part.options, languages), limit)
+            counts[name] = survey.add(name, items)
+    return survey, counts
+
+
+def _obtain(location: str, checksum: str | None, stack: ExitStack) -> InputFile:
+    if not is_address(location):
+        return InputFile(Path(location), location)
+    copy = Path(stack.enter_context(TemporaryDirectory()), "download")
+    with Terminal().progress("download") as advance:
+        fetch(location, copy, checksum, lambda done, total: advance(done, total, shown(location)))
+    return InputFile(copy, shown(location))
+
+
+def _entry(source: Source, folder: Path) -> object:
+    """A source as a recipe in `folder` writes it."""
+
+    def relative(path: str) -> str:
+        return (
+            path if is_address(path) or Path(path).is_absolute() else os.path.relpath(path, folder)
+        )
+
+    settings = chosen(source, besides=("path",))
+    if isinstance(source.path, tuple):
+        return {"path": list(map(relative, source.path)), **settings}
+    return {"path": relative(source.path), **settings} if settings else relative(source.path)

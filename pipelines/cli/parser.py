@@ -1,0 +1,122 @@
+"""Every command and flag."""
+
+import argparse
+import sys
+from typing import Any
+
+from ... import __version__
+
+STAGES = "download, ingest, clean, vocab, tokenize, train, average, evaluate, register"
+
+
+def parse(argv: list[str] | None) -> argparse.Namespace:
+    parser = build()
+    arguments, rest = parser.parse_known_args(argv)
+    # argparse stops collecting overrides at the first flag.
+    if rest and hasattr(arguments, "overrides") and not any(word[:1] == "-" for word in rest):
+        arguments.overrides += rest
+    elif rest:
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    if "handler" not in arguments:
+        parser.print_help()
+        sys.exit(0)
+    return arguments
+
+
+def build() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="attnflow",
+        description="Raw text to a trained, averaged, scored and registered Transformer.",
+        epilog="Start with: attnflow run demo",
+    )
+    parser.add_argument("--version", action="version", version=f"attnflow {__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND")
+
+    def command(handler: str, summary: str, *, json: bool = False) -> Any:
+        sub = commands.add_parser(handler.split(".")[1], help=summary, description=summary)
+        sub.set_defaults(handler=handler)
+        if json:
+            sub.add_argument("--json", action="store_true", help="print the result as one object")
+        return sub.add_argument
+
+    add = command("runs.run", "take a recipe through every stage that is not cached", json=True)
+    _recipe(add)
+    add("--until", metavar="STAGE", help=f"stop after this stage: {STAGES}")
+    add("--rerun", metavar="STAGE", action="append", default=[], help="run it though it is cached")
+    add("--dry-run", action="store_true", help="show what would run, and why")
+
+    add = command("files.recipes", "list the built-in recipes, or print a recipe in full")
+    add("recipe", metavar="NAME", nargs="?", help="a built-in name or a YAML file")
+    add("overrides", metavar="key=value", nargs="*")
+
+    add = command("files.init", "write a recipe that fits your corpus and this machine")
+    add("--train", metavar="FILE", nargs="+", required=True, help="the training text")
+    add("--valid", metavar="FILE", nargs="+", help="default: split off from the training text")
+    add("--test", metavar="FILE", nargs="+", help="default: split off from the training text")
+    add("-o", "--output", default="recipe.yaml", help="default: recipe.yaml; - prints it")
+    _reading(add)
+
+    add = command("files.inspect", "show what the readers see in some files", json=True)
+    add("files", metavar="FILE", nargs="+")
+    add("--limit", metavar="N", type=_positive, help="read only the first N entries of each")
+    _reading(add)
+
+    add = command("models.translate", "translate lines of text")
+    add("model", metavar="MODEL", help="a model folder, a run, or models:/name@champion")
+    add("-i", "--input", metavar="FILE", help="default: standard input")
+    add("-o", "--output", metavar="FILE", help="default: standard output")
+    add("--beam", metavar="N", type=_positive, help="default: the run's, or 4 for a folder")
+    add("--encoding", default="utf-8", help="of the input")
+
+    add = command("models.score", "score translations with BLEU and chrF", json=True)
+    add("hypotheses", metavar="HYP", nargs="+", help="one file for each system")
+    add("--ref", metavar="FILE", action="append", required=True, help="once for each reference")
+    add("--target", metavar="LANG", help="their language, which chooses the tokenizer")
+    add("--paper-bleu", action="store_true", help="also the paper's kind of BLEU; needs --target")
+    add("--encoding", default="utf-8")
+
+    add = command("runs.status", "list the runs, or show one with its stages", json=True)
+    add("run", metavar="RUN", nargs="?", help="its name, or the start of its MLflow id")
+
+    add = command("runs.retry", "finish a run, with its own recipe and inputs", json=True)
+    add("run", metavar="RUN", help="its name, or the start of its MLflow id")
+    add("overrides", metavar="compute.key=value", nargs="*")
+
+    add = command("runs.gc", "free the space of what no run needs", json=True)
+    add("--yes", action="store_true", help="delete without asking")
+    add("--abandon", metavar="RUN", action="append", default=[], help="give up this unfinished run")
+
+    add = command("services.ui", "open the MLflow and Prefect UIs, until Ctrl-C")
+    add("--port", type=int, default=5000, help="for MLflow, if it is free (default: 5000)")
+
+    add = command("services.schedule", "run a recipe on a schedule, or list or remove schedules")
+    _recipe(add, nargs="?")
+    add("--cron", help='when to run, such as "0 2 * * *"')
+    add("--timezone", help="such as Europe/Berlin (default: this machine's)")
+    add("--pool", help="deploy to this Prefect work pool, instead of serving from this process")
+    add("--list", action="store_true", help="list the schedules")
+    add("--remove", metavar="NAME", help="remove a schedule")
+    return parser
+
+
+def _recipe(add: Any, **options: str) -> None:
+    add("recipe", metavar="RECIPE", help="a built-in name or a YAML file", **options)
+    add("overrides", metavar="key=value", nargs="*", help="such as train.steps=2000")
+
+
+def _reading(add: Any) -> None:
+    add("--source", metavar="LANG", required=True, help="the language to translate from")
+    add("--target", metavar="LANG", required=True, help="the language to translate into")
+    add("--encoding", default="utf-8", help="unless a byte order mark says otherwise")
+    add("--format", help="where a file's name does not tell")
+    add("--columns", metavar=("SOURCE", "TARGET"), nargs=2, help="by name, or counted from 1")
+    add("--separator", help="of a table's columns")
+    add("--quoted", choices=["true", "false"], help="whether a table's fields may be in quotes")
+    add("--sheet", help="of a workbook")
+    add("--member", help="what to read inside an archive")
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"must be a whole number from 1, not {text!r}")
+    return int(text)

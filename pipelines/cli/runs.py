@@ -1,0 +1,128 @@
+"""run, retry, status and gc."""
+
+import json
+import sys
+import time
+from argparse import Namespace
+from dataclasses import asdict
+
+from ...infra.home import Home
+from ..runs import garbage
+from ..runs.launch import new_record, record_to_retry, result_of, start
+from ..runs.record import STAGES, Record, all_records, find_record
+from ..runs.recovery import recover
+from ..terminal import Terminal, near, size
+
+MARKS = {"ran": ("+", "green"), "cached": ("=", "dim"), "running": (">", "cyan")}
+STYLES = {"finished": "green", "running": "cyan", "stopped": "yellow", "abandoned": "dim"}
+
+
+def run(arguments: Namespace) -> None:
+    record = new_record(arguments.recipe, arguments.overrides, arguments.until, arguments.rerun)
+    if arguments.dry_run:
+        _dry_run(record, arguments.json)
+    else:
+        _start(record, arguments.json)
+
+
+def retry(arguments: Namespace) -> None:
+    _start(record_to_retry(arguments.run, arguments.overrides), arguments.json)
+
+
+def _start(record: Record, as_json: bool) -> None:
+    result = start(record)
+    if as_json:
+        print(json.dumps(asdict(result)))
+
+
+def _dry_run(record: Record, as_json: bool) -> None:
+    from ..runs.dry_run import dry_run
+
+    plan = dry_run(record, Terminal())
+    if as_json:
+        print(json.dumps({"stages": plan}))
+    else:
+        for name, entry in plan.items():
+            print(f"{name:<10}{entry['state']:<11}{entry['reason']}".rstrip())
+
+
+def status(arguments: Namespace) -> None:
+    home, out = Home.find(), Terminal(sys.stdout)
+    recover(home, Terminal())
+    records = [find_record(home, arguments.run)] if arguments.run else all_records(home)
+    if arguments.json:
+        print(json.dumps({"runs": list(map(_described, records))}))
+    elif arguments.run:
+        _show(records[0], out)
+    elif not records:
+        out.say(f"No runs in {home.path} yet. Try: attnflow run demo")
+    else:
+        width = max(len(record.name) for record in records)
+        for record in records:
+            _list(record, width, out)
+        out.say((f"\n+ ran  = cached  > running  ! failed or stopped: {' '.join(STAGES)}", "dim"))
+
+
+def _described(record: Record) -> dict[str, object]:
+    facts = {"state": record.state, "started": record.started, "cause": record.cause}
+    return asdict(result_of(record)) | facts | {"log": str(record.log)}
+
+
+def _list(record: Record, width: int, out: Terminal) -> None:
+    marks = [
+        MARKS.get(record.stages[name].state, ("!", "red"))
+        if name in record.stages
+        else (".", "dim")
+        for name in STAGES
+    ]
+    scores = "".join(f"  {name} {scores['bleu']:.1f}" for name, scores in record.scores.items())
+    state = (f"{record.state:<10}", STYLES.get(record.state, "red"))
+    out.say(f"{record.name:<{width}}  ", state, *marks, scores and f"  BLEU:{scores[1:]}")
+    if record.cause and record.state != "abandoned":
+        out.say(f"    in {[*record.stages, 'start'][len(record.stages) - 1]}: {record.cause}")
+        out.say((f"    log: {near(record.log)}", "dim"))
+
+
+def _show(record: Record, out: Terminal) -> None:
+    started = time.strftime("%Y-%m-%d %H:%M", time.localtime(record.started))
+    out.say((record.name, "bold"), f"  {record.state}, started {started}, attempt {record.attempt}")
+    for name, stage in record.stages.items():
+        out.stage(name, stage.state, stage.seconds, stage.summary)
+    lines = {
+        "Cause": record.cause,
+        "Log": near(record.log),
+        "MLflow run": record.run_id,
+        "Prefect run": record.flow_run_id,
+        "Carry on": record.cause and f"attnflow retry {record.name}",
+    }
+    for label, text in lines.items():
+        if text:
+            out.say(f"{label + ':':<13}{text}")
+
+
+def gc(arguments: Namespace) -> None:
+    home, terminal = Home.find(), Terminal()
+    recover(home, terminal)
+    abandoned = [garbage.abandonable(find_record(home, name)) for name in arguments.abandon]
+    names = {record.name for record in abandoned}
+    found = garbage.find(home, names)
+    total = sum(found.values())
+    for folder, count in found.items():
+        terminal.say(f"{size(count):>9}  {near(folder)}")
+    delete = arguments.yes or (
+        bool(found) and sys.stdin.isatty() and _confirmed(f"Delete these {size(total)}? [y/N] ")
+    )
+    if delete:
+        garbage.abandon(abandoned)
+        garbage.delete(home, list(found))
+    if not found:
+        terminal.say("Nothing to free.")
+    else:
+        terminal.say(f"Freed {size(total)}." if delete else f"`--yes` would free {size(total)}.")
+    if arguments.json:
+        print(json.dumps({"folders": list(map(str, found)), "bytes": total, "deleted": delete}))
+
+
+def _confirmed(question: str) -> bool:
+    print(question, end="", file=sys.stderr, flush=True)
+    return sys.stdin.readline().strip().lower() in ("y", "yes")

@@ -1,0 +1,113 @@
+"""From a name, a file or a mapping, and overrides, to a recipe or to one plain message."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import fields, is_dataclass
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from ... import InputError
+from ...data.source import Languages, Source
+from .layers import Key, Layer, document_layers, layers_of, override_layer, parse_override
+from .paths import pair_up, spell_out
+from .schema import Recipe
+
+Overrides = Mapping[str, object] | Iterable[str]
+
+
+def load_recipe(recipe: str | Path | Mapping[str, Any], overrides: Overrides = ()) -> Recipe:
+    if isinstance(recipe, Mapping):
+        layers = document_layers({"name": "recipe", **recipe}, Path.cwd(), {})
+    else:
+        layers = layers_of(recipe, Path.cwd())
+    if isinstance(overrides, str):
+        overrides = [overrides]
+    changes = (
+        overrides.items() if isinstance(overrides, Mapping) else map(parse_override, overrides)
+    )
+    layers += [override_layer(key, value) for key, value in changes]
+
+    values: dict[str, Any] = {}
+    places: dict[Key, str] = {}
+    for layer in layers:
+        values = _merge(values, spell_out(layer.values, layer.folder), layer, ())
+        places |= layer.places
+    _join_sides(values.get("data"))
+    try:
+        return Recipe.model_validate(values)
+    except ValidationError as error:
+        # A misspelt key is often the cause of the other complaints.
+        first = min(error.errors(), key=lambda problem: not _is_unknown_key(problem))
+        raise InputError(_explain(first, places)) from None
+
+
+def _merge(old: dict[str, Any], new: dict[str, Any], layer: Layer, above: Key) -> dict[str, Any]:
+    merged = dict(old)
+    for name, value in new.items():
+        key = (*above, name)
+        if (
+            isinstance(value, dict)
+            and isinstance(old.get(name), dict)
+            and key not in layer.replaces
+        ):
+            merged[name] = _merge(old[name], value, layer, key)
+        elif value is not None or above:  # a block with nothing under it changes nothing
+            merged[name] = value
+    return merged
+
+
+def _join_sides(data: Any) -> None:
+    """Read `train: [train.en, train.de]` as the one source that it is."""
+    if not isinstance(data, dict):
+        return
+    languages = Languages(str(data.get("source")), str(data.get("target")))
+    tests = data["test"].values() if isinstance(data.get("test"), dict) else ()
+    for entries in filter(None, (data.get("train"), data.get("valid"), *tests)):
+        bare = [e["path"] for e in entries if e.keys() == {"path"} and isinstance(e["path"], str)]
+        for pair in (each for each in pair_up(bare, languages) if isinstance(each, tuple)):
+            entries[entries.index({"path": pair[0]})] = {"path": pair}
+            entries.remove({"path": pair[1]})
+
+
+def _is_unknown_key(problem: ErrorDetails) -> bool:
+    return problem["type"] in ("extra_forbidden", "unexpected_keyword_argument")
+
+
+def _explain(problem: ErrorDetails, places: dict[Key, str]) -> str:
+    # Pydantic's location also counts list items and names the arms of unions.
+    key = tuple(part for part in problem["loc"] if isinstance(part, str))
+    if not _is_unknown_key(problem):
+        key = tuple(part for part in key if part not in ("int", "str") and "[" not in part)
+    dotted, message = ".".join(key), problem["msg"].removeprefix("Value error, ")
+    if _is_unknown_key(problem):
+        text = f"{dotted} is not a recipe key. {_nearest(key)}"
+    elif problem["type"] == "missing":
+        text = f"{dotted} is missing."
+    elif problem["type"] == "value_error":
+        named = (*key, message.split()[0])  # most such messages open with the key at fault
+        text, key = f"{dotted}: {message}.".removeprefix(": "), named
+    elif problem["type"] in ("dataclass_type", "dict_type"):
+        text = f"{dotted} should be a block of keys, not {problem['input']!r}."
+    else:
+        text = f"{dotted} {message.removeprefix('Input ')}, not {problem['input']!r}."
+    place = next((places[key[:n]] for n in range(len(key), -1, -1) if key[:n] in places), "")
+    return f"{place}: {text}" if place else text
+
+
+def _nearest(key: Key) -> str:
+    blocks = {
+        name: [field.name for field in fields(info.annotation)]
+        for name, info in Recipe.model_fields.items()
+        if is_dataclass(info.annotation)
+    }
+    top = [*Recipe.model_fields, "extends"]
+    siblings = [top, blocks.get(key[0], []), [f.name for f in fields(Source)]][min(len(key), 3) - 1]
+    # Later entries win: a name in its own block comes before the same name in another.
+    candidates = {name: f"{block}.{name}" for block, names in blocks.items() for name in names}
+    candidates |= {name: ".".join((*key[:-1], name)) for name in siblings}
+    if close := get_close_matches(key[-1], candidates, n=1):
+        return f"Did you mean {candidates[close[0]]}?"
+    return f"The keys there are {', '.join(siblings)}."

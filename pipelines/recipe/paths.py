@@ -1,0 +1,61 @@
+"""The short ways to write sources and paths, spelled out."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from ...data.source import Languages
+
+PATH_KEYS = (("data", "mirror"), ("vocab", "model"), ("clean", "filter"), ("compute", "storage"))
+
+
+def spell_out(values: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """A copy with absolute paths, and each set as a list of mappings. What is wrong stays wrong."""
+    values = {key: dict(part) if isinstance(part, dict) else part for key, part in values.items()}
+    for part, key in PATH_KEYS:
+        if isinstance(values.get(part), dict) and key in values[part]:
+            values[part][key] = _absolute(values[part][key], folder)
+    if isinstance(data := values.get("data"), dict):
+        for key in data.keys() & {"train", "valid"}:
+            data[key] = _sources(data[key], folder)
+        if (test := data.get("test")) is not None:
+            named = test if isinstance(test, dict) and "path" not in test else {"test": test}
+            data["test"] = {str(name): _sources(each, folder) for name, each in named.items()}
+    return values
+
+
+def pair_up(paths: list[str], languages: Languages) -> list[str | tuple[str, str]]:
+    """Join two files whose names differ only in the language, such as train.en and train.de."""
+    entries: list[str | tuple[str, str]] = list(paths)
+    for path in paths:
+        pieces = path.split(".")
+        ending = range(max(1, len(pieces) - 3), len(pieces))
+        for at in (at for at in ending if pieces[at] == languages.source != languages.target):
+            partner = ".".join([*pieces[:at], languages.target, *pieces[at + 1 :]])
+            if path in entries and partner in entries and not _holds_both_sides(pieces[at + 1 :]):
+                entries[entries.index(path)] = (path, partner)
+                entries.remove(partner)
+    return entries
+
+
+def _holds_both_sides(suffixes: list[str]) -> bool:
+    return not set(suffixes) <= {"txt", "sgm", "sgml", "gz", "bz2", "xz", "zst"}
+
+
+def _sources(value: object, folder: Path) -> object:
+    if value is None:
+        return None
+    entries = value if isinstance(value, list | tuple) else [value]
+    entries = [entry if isinstance(entry, dict) else {"path": entry} for entry in entries]
+    return [
+        entry | {"path": _absolute(entry["path"], folder)} if "path" in entry else entry
+        for entry in entries
+    ]
+
+
+def _absolute(value: object, folder: Path) -> object:
+    if isinstance(value, list | tuple):
+        return [_absolute(each, folder) for each in value]
+    if isinstance(value, str | os.PathLike) and "://" not in str(value):
+        return os.path.abspath(folder / Path(value).expanduser())  # noqa: PTH100 (links stay links)
+    return value

@@ -1,0 +1,89 @@
+"""What can be found wrong in a moment, before any engine starts."""
+
+import os
+import uuid
+from pathlib import Path
+
+import httpx
+
+from ... import InputError, RunError
+from ...data.cleaning.held_out import FEWEST_TO_SPLIT, too_small_to_split
+from ...data.cleaning.rules import Rules, UserFilter
+from ...data.readers import InputFile, Pair, read_pairs
+from ...data.settings import DataSettings
+from ...data.source import Source
+from ...data.sources import Part, is_address, locate
+from ...data.sources.address import shown
+from ...data.vocabulary import read_model
+from ...infra.cluster.connection import check_address, cluster_address
+from ...infra.cluster.workers import plan_workers
+from ...infra.storage.folder import Folder
+from .schema import Recipe
+
+READ_BYTES = 4 << 20  # of local files, in all; larger ones are first read by `ingest`
+
+
+def preflight(recipe: Recipe) -> None:
+    _check_text(recipe.data)
+    user_filter = UserFilter.read(recipe.clean.filter) if recipe.clean.filter else None
+    Rules(recipe.clean, recipe.data.languages, user_filter)
+    if recipe.vocab.model:
+        read_model(recipe.vocab.model)
+    check_compute(recipe)
+
+
+def check_compute(recipe: Recipe) -> None:
+    check_address()
+    compute = recipe.compute
+    if cluster_address() is None and (compute.workers or compute.device == "cuda"):
+        import torch
+
+        machine = {"CPU": os.cpu_count() or 1.0, "GPU": torch.cuda.device_count()}
+        plan_workers(compute, [machine], can_grow=False)
+
+
+def check_services(store: Folder) -> None:
+    """A mistyped address is found now, and not after minutes of an engine's retries."""
+    for variable in ("MLFLOW_TRACKING_URI", "PREFECT_API_URL"):
+        url = os.environ.get(variable, "")
+        if url.startswith(("http://", "https://")):
+            try:
+                httpx.get(url, timeout=10)
+            except (httpx.TransportError, httpx.InvalidURL) as error:
+                if "SSL" not in str(error):  # whom to trust is a setting of each engine's own
+                    raise RunError(f"{variable}: no answer from {shown(url)}: {error}") from None
+    try:
+        (store / "probes").write(name := uuid.uuid4().hex, b"")
+        (store / "probes").remove(name)
+    except OSError as error:
+        raise InputError(f"compute.storage: cannot write to {store}: {error}") from None
+
+
+def _check_text(data: DataSettings) -> None:
+    if data.mirror and not Path(data.mirror).is_dir():
+        raise InputError(f"data.mirror: {data.mirror} is not a folder.")
+    budget = READ_BYTES
+    for name, sources in reversed(data.sets.items()):  # the small ones first
+        pairs, whole = 0, all(map(_is_local, sources))
+        for part in (part for s in sources if _is_local(s) for part in locate(s, data.languages)):
+            size = sum(Path(location).stat().st_size for location in part.locations)
+            if size <= budget:
+                budget, pairs = budget - size, pairs + _usable_pairs(part, data)
+            else:
+                whole = False
+        if whole and not pairs:
+            raise InputError(
+                f"The {name} set has no pair of sentences. `attnflow inspect` shows what is read."
+            )
+        if whole and name == "train" and data.split_off and pairs < FEWEST_TO_SPLIT:
+            raise too_small_to_split(pairs, data.split_off)
+
+
+def _is_local(source: Source) -> bool:
+    return not any(map(is_address, [source.path] if isinstance(source.path, str) else source.path))
+
+
+def _usable_pairs(part: Part, data: DataSettings) -> int:
+    files = [InputFile(Path(location), location) for location in part.locations]
+    items = read_pairs(files, part.options, data.languages)
+    return sum(isinstance(i, Pair) and bool(i.source.strip() and i.target.strip()) for i in items)

@@ -1,0 +1,87 @@
+"""What in the store no run needs any more.
+
+Kept are: all that an unfinished run uses, so that it can be retried; all that the newest finished
+run of each recipe name uses, so that it stays cached and can train on; and every registered model.
+The runs of all who share the store count, since each leaves its record there.
+"""
+
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+
+from ... import InputError
+from ...infra.home import Home
+from ...infra.storage.artifact import MANIFEST, Slot
+from ...infra.storage.folder import Folder
+from .record import STAGES, Record, all_records
+
+
+def find(home: Home, abandoned: Collection[str] = ()) -> dict[Folder, int]:
+    """The folders that can go, with their sizes."""
+    storages = {None, *(record.recipe["compute"]["storage"] for record in all_records(home))}
+    stores = {str(store): store for store in map(home.store, storages)}
+    return {each: each.size() for store in stores.values() for each in _unneeded(store, abandoned)}
+
+
+def delete(home: Home, folders: list[Folder]) -> None:
+    still_unneeded = find(home)  # a run may have begun while the user was reading the list
+    for folder in folders:
+        if folder in still_unneeded:
+            Slot(folder).delete()
+
+
+def abandonable(record: Record) -> Record:
+    if record.state in ("running", "finished"):
+        raise InputError(f"{record.name} is {record.state}, so there is nothing to abandon.")
+    return record
+
+
+def abandon(records: list[Record]) -> None:
+    for record in records:
+        record.state = "abandoned"
+        record.save()
+        record.share()
+
+
+def _unneeded(store: Folder, abandoned: Collection[str]) -> Iterator[Folder]:
+    # Listed before the records are read: a run says what it needs before it writes there.
+    kinds = (*STAGES, "trajectories")
+    names = [f"{kind}/{key}" for kind in kinds for key in (store / kind).children()]
+    records = [record for record in _records(store) if record.name not in abandoned]
+    busy = {name for record in records if record.state == "running" for name in record.uses}
+    needed = _needed(records)
+    for name in names:
+        if name not in needed:
+            yield store / name
+        elif name not in busy and not name.startswith("trajectories/"):
+            yield from _lost_attempts(store / name)
+
+
+def _needed(records: list[Record]) -> set[str]:
+    finished = [record for record in records if record.state == "finished"]
+    # By `until` as well, so that a run of a few stages does not displace a whole one.
+    newest = {(record.home, record.recipe["name"], record.until): record for record in finished}
+    unfinished = [r for r in records if r.state not in ("finished", "abandoned")]
+    models = {record.model for record in records if record.registered and record.model}
+    return models | {name for record in (*unfinished, *newest.values()) for name in record.uses}
+
+
+def _records(store: Folder) -> list[Record]:
+    folder, records = store / "runs", []
+    for name in folder.children():
+        with suppress(FileNotFoundError):
+            try:
+                records.append(Record.parse(folder.read(name), folder / name))
+            except InputError:
+                raise
+            except ValueError:
+                raise InputError(
+                    f"{folder / name} is damaged, so what that run needs is unknown. Delete it to "
+                    "let gc go on."
+                ) from None
+    return sorted(records, key=lambda record: record.started)
+
+
+def _lost_attempts(folder: Folder) -> Iterator[Folder]:
+    published = Slot(folder).published()
+    current = {MANIFEST, published.folder.name if published else ""}
+    yield from (folder / name for name in folder.children() if name not in current)

@@ -1,0 +1,106 @@
+"""Starting a run or a retry, and telling how it went."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from ... import InputError, RunError, Stopped
+from ...infra.home import Home
+from ..api import Result
+from ..recipe.layers import parse_override
+from ..recipe.loading import Overrides, load_recipe
+from ..recipe.preflight import check_compute, check_services, preflight
+from ..terminal import Terminal, near
+from .record import STAGES, STOPPED, WRONG_INPUT, Record, find_record
+from .recovery import recover
+from .supervisor import supervise
+
+
+def new_record(
+    recipe: str | Path | Mapping[str, Any],
+    overrides: Overrides,
+    until: str | None,
+    rerun: Iterable[str],
+) -> Record:
+    rerun = [rerun] if isinstance(rerun, str) else list(rerun)
+    for name in filter(None, [until, *rerun]):
+        if name not in STAGES:
+            raise InputError(f"There is no stage {name}. The stages are {', '.join(STAGES)}.")
+    loaded = load_recipe(recipe, overrides)
+    preflight(loaded)
+    return Record.new(Home.find(), loaded, until=until, rerun=rerun)
+
+
+def record_to_retry(reference: str, overrides: list[str]) -> Record:
+    home = Home.find()
+    recover(home, Terminal())
+    record = find_record(home, reference)
+    if record.state == "running" and record.owner.alive():
+        raise InputError(f"{record.name} is still running, as process {record.owner.pid}.")
+    for key, _ in map(parse_override, overrides):
+        if not key.startswith("compute."):
+            raise InputError(
+                f"A retry can change only compute keys, and {key} would change the result. "
+                "`attnflow run` with it reuses every stage that it leaves alone."
+            )
+    recipe = load_recipe(record.recipe, overrides)
+    check_compute(recipe)
+    record.recipe, record.until = (
+        recipe.document(),
+        None if record.state == "finished" else record.until,
+    )
+    record.begin_again()
+    return record
+
+
+def start(record: Record) -> Result:
+    home, terminal = Home(record.home), Terminal()
+    home.create()
+    check_services(record.store())
+    recover(home, terminal)
+    record.save()
+    terminal.say((record.name, "bold"), (f"  {record.recipe['description']}".rstrip(), "dim"))
+    record = supervise(record, terminal)
+    if record.state != "finished":
+        raise _failure(record)
+    _summarize(record, terminal)
+    return result_of(record)
+
+
+def result_of(record: Record) -> Result:
+    stages = {
+        name: {"state": stage.state, "seconds": stage.seconds, "path": stage.path, **stage.facts}
+        for name, stage in record.stages.items()
+    }
+    model = stages.get("average", {}).get("path")
+    return Result(record.name, record.run_id, model, record.registered, stages, record.scores)
+
+
+def _failure(record: Record) -> BaseException:
+    again = f"attnflow retry {record.name}"
+    if record.exit_status == WRONG_INPUT:
+        return InputError(record.cause)
+    if record.exit_status == STOPPED:
+        return Stopped(f"{record.cause} Its work is saved. To carry on: {again}")
+    return RunError(f"{record.cause}\nThe log is {near(record.log)}. To carry on: {again}")
+
+
+def _summarize(record: Record, terminal: Terminal) -> None:
+    removed = record.recipe["clean"]["drop_leaks"]
+    terminal.say()
+    for name, scores in record.scores.items():
+        figures = f"BLEU {scores['bleu']:.2f}  chrF {scores['chrf']:.2f}"
+        if "paper_bleu" in scores:
+            figures += f"  the paper's BLEU {scores['paper_bleu']:.2f}"
+        fate = "removed" if removed else "KEPT IN THE TRAINING TEXT"
+        leaks = f"  training pairs that repeat it: {scores['leaks']:,}, {fate}"
+        terminal.say(f"  {name:<8} ", (figures, "bold"), (leaks if scores["leaks"] else "", "dim"))
+    if record.scores:
+        terminal.say((f"  {'':<9}{record.scores['valid']['signature']}\n", "dim"))
+    for source, translation in record.samples:
+        terminal.say((f"  {source[:300]}\n", "dim"), f"  {translation[:300]}\n")
+    if record.model:
+        terminal.say("Translate:  ", (f"attnflow translate {record.name}", "cyan"))
+    if not record.registered:
+        terminal.say("Finish:     ", (f"attnflow retry {record.name}", "cyan"))
+    terminal.say("Review:     ", ("attnflow ui", "cyan"))

@@ -1,0 +1,163 @@
+"""What is known of a run, kept in the home so that `status` and `retry` need no engine."""
+
+import secrets
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, Field, ValidationError
+
+from ... import InputError
+from ...data.source import ReadOptions
+from ...infra.home import Home
+from ...infra.processes import Process
+from ...infra.storage.artifact import Artifact, Slot, check_format
+from ...infra.storage.folder import Folder
+from ..recipe.schema import Recipe
+
+FORMAT = 1
+STAGES = (
+    "download",
+    "ingest",
+    "clean",
+    "vocab",
+    "tokenize",
+    "train",
+    "average",
+    "evaluate",
+    "register",
+)
+DONE, FAILED, WRONG_INPUT, STOPPED = 0, 1, 2, 75  # exit statuses
+
+
+class Origin(BaseModel, frozen=True):
+    """One state of one file."""
+
+    location: str
+    checksum: str | None = None  # always known for a local file
+    version: str | None = None  # the server's token, for an address that is not pinned
+
+
+class Input(BaseModel, frozen=True):
+    """One thing to read."""
+
+    set: str
+    origins: tuple[Origin, ...]
+    options: ReadOptions
+    weight: float
+
+
+class StageRecord(BaseModel):
+    state: Literal["running", "ran", "cached", "failed", "stopped"] = "running"
+    seconds: float = 0.0
+    path: str | None = None
+    summary: str = ""
+    facts: dict[str, Any] = {}  # further keys of the `--json` result
+
+
+class Record(BaseModel):
+    format: int = FORMAT
+    name: str
+    home: Path
+    recipe: dict[str, Any]
+    until: str | None = None
+    rerun: list[str] = []  # stages that have yet to be run again though they are cached
+    started: float = Field(default_factory=time.time)
+    attempt: int = 1
+    owner: Process = Field(default_factory=Process.current)
+    state: Literal["running", "finished", "failed", "stopped", "crashed", "abandoned"] = "running"
+    cause: str | None = None
+    exit_status: int = FAILED
+    settled: bool = False  # whether its processes are gone, and MLflow and Prefect know its end
+    run_id: str | None = None  # MLflow's
+    experiment_id: str | None = None
+    flow_run_id: str | None = None  # Prefect's
+    inputs: list[Input] | None = None
+    uses: list[str] = []  # the folders of the store that it needs
+    stages: dict[str, StageRecord] = {}
+    model: str | None = None  # the slot of its model folder
+    scores: dict[str, dict[str, Any]] = {}
+    samples: list[tuple[str, str]] = []
+    registered: str | None = None
+
+    @classmethod
+    def new(cls, home: Home, recipe: Recipe, **fields: Any) -> Self:
+        name = f"{recipe.name}-{time.strftime('%m%d-%H%M')}-{secrets.token_hex(2)}"
+        return cls(name=name, home=home.path, recipe=recipe.document(), **fields)
+
+    @classmethod
+    def parse(cls, data: bytes, where: object) -> Self:
+        check_format(_Versioned.model_validate_json(data).format, FORMAT, where)
+        return cls.model_validate_json(data)
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        record = cls.parse((folder / "run.json").read_bytes(), folder / "run.json")
+        record.home = folder.parents[1]  # which may have been moved
+        return record
+
+    @property
+    def folder(self) -> Path:
+        return Home(self.home).runs / self.name
+
+    @property
+    def log(self) -> Path:
+        return self.folder / "log.txt"
+
+    def store(self) -> Folder:
+        return Home(self.home).store(self.recipe["compute"]["storage"])
+
+    def save(self) -> None:
+        Folder.at(self.folder).write("run.json", self.model_dump_json(indent=1).encode())
+
+    def share(self) -> None:
+        """Leave a copy in the store, so that another user's `gc` keeps what this run needs."""
+        (self.store() / "runs").write(f"{self.name}.json", self.model_dump_json().encode())
+
+    def begin_again(self) -> None:
+        self.attempt, self.owner = self.attempt + 1, Process.current()
+        self.state, self.cause, self.exit_status, self.settled = "running", None, FAILED, False
+        self.stages = {}
+
+    def end(self, state: Literal["failed", "stopped", "crashed"], cause: str, status: int) -> None:
+        self.state, self.cause, self.exit_status = state, cause, status
+        for stage in self.stages.values():
+            if stage.state == "running":
+                stage.state = "stopped" if state == "stopped" else "failed"
+
+    def model_artifact(self) -> Artifact:
+        artifact = Slot(self.store() / self.model).find() if self.model else None
+        if artifact is None:
+            raise InputError(
+                f"{self.name} has no model now. `attnflow retry {self.name}` makes it."
+            )
+        return artifact
+
+
+class _Versioned(BaseModel):
+    format: int
+
+
+def all_records(home: Home) -> list[Record]:
+    """Oldest first."""
+    records = []
+    for path in home.runs.glob("*/run.json"):
+        with suppress(ValidationError, FileNotFoundError):  # one damaged record hides no other
+            records.append(Record.load(path.parent))
+    return sorted(records, key=lambda record: record.started)
+
+
+def find_record(home: Home, reference: str) -> Record:
+    """By its name, by the start of its MLflow id, or by a recipe's name for its newest run."""
+    records = all_records(home)
+    for record in reversed(records):
+        if reference in (record.name, record.recipe["name"], record.flow_run_id):
+            return record
+    matches = [
+        record for record in records if reference and (record.run_id or "").startswith(reference)
+    ]
+    if len(matches) != 1:
+        found = "Several runs match" if matches else "There is no run"
+        raise InputError(f"{found} {reference} in {home.path}. `attnflow status` lists the runs.")
+    return matches[0]

@@ -1,0 +1,24 @@
+"""The nine stages. Each finds its result in the store or makes it, and then reports it."""
+
+from ..runs.context import Run
+from .average import average
+from .clean import clean
+from .download import download
+from .evaluate import evaluate
+from .ingest import ingest
+from .register import register
+from .tokenize import tokenize
+from .train import train
+from .vocab import vocab
+
+
+def all_stages(run: Run) -> None:
+    downloads = download(run)
+    texts = ingest(run, downloads)
+    corpus = clean(run, texts)
+    vocabulary = vocab(run, corpus)
+    tokens = tokenize(run, corpus, vocabulary)
+    checkpoints = train(run, tokens, corpus, vocabulary)
+    model = average(run, checkpoints, vocabulary)
+    scores = evaluate(run, model, corpus)
+    register(run, model, scores, corpus)

@@ -1,0 +1,37 @@
+"""average: checkpoints -> a model folder."""
+
+import hashlib
+
+from ...infra.storage.artifact import Artifact, Attempt
+from ...model import averaging
+from ...model.folder import ModelFolder
+from ..recipe.schema import chosen
+from ..runs.context import Run, stage
+from .train import EMA, weights_at
+
+
+@stage(version=1)
+def average(run: Run, checkpoints: Artifact, vocabulary: bytes) -> Artifact:
+    recipe, ranked = run.recipe, checkpoints.json("result.json")["ranked"]
+    last, best = recipe.average.last, recipe.average.best
+    steps = sorted(ranked)[-last:] if last else sorted(ranked[: best or 0])
+    names = list(map(weights_at, steps)) or [EMA]
+
+    def make(attempt: Attempt) -> None:
+        weights = averaging.average(map(checkpoints.read, names))
+        folder = ModelFolder(recipe.model, *recipe.data.languages, weights, vocabulary)
+        for name, content in folder.files().items():
+            attempt.write(name, content)
+
+    spec = {
+        "checkpoints": [checkpoints.files[name].sha256 for name in names],
+        "vocabulary": hashlib.sha256(vocabulary).hexdigest(),
+        "languages": list(recipe.data.languages),
+        "model": chosen(recipe.model),
+    }
+    model = run.build(spec, make)
+    run.record.model = f"average/{model.slot.folder.name}"
+    summary = f"the mean of step{'s' * (len(steps) > 1)} {', '.join(map(str, steps))}"
+    run.tracker.tags({"averaged": steps or "ema", "model_digest": model.digest()})
+    run.report(summary if steps else "the exponential average", model, steps=steps)
+    return model

@@ -1,0 +1,93 @@
+"""register: a model folder -> a version in MLflow's registry, and perhaps the alias `champion`."""
+
+import time
+from functools import partial
+from typing import TYPE_CHECKING
+
+from ...infra.storage.artifact import Artifact, Attempt
+from ...infra.tracking.tracker import Point
+from ...model.folder import ModelFolder
+from ...model.scoring import Scores
+from ..runs.context import Run, stage
+from .clean import Corpus
+from .evaluate import evaluation_spec, translate_and_score
+
+if TYPE_CHECKING:
+    from mlflow.entities.model_registry import ModelVersion
+
+    from ...infra.tracking.registry import Registry
+
+OUTAGE_SECONDS = 600
+
+
+@stage(version=1)
+def register(run: Run, model: Artifact, scores: dict[str, Scores], corpus: Corpus) -> None:
+    from ...infra.tracking.client import connect, outages_as_connection_errors
+    from ...infra.tracking.registry import Registry
+    from ..serving import save_pyfunc
+
+    _wait_for_mlflow(run)
+    name, run_id = run.recipe.name, run.tracker.run_id
+    with run.alone(f"registry-{name}"), outages_as_connection_errors():
+        registry = Registry(connect(run.home), name)
+        if (version := registry.find(model.digest())) is None:
+            run.did_work()
+            save = partial(save_pyfunc, ModelFolder.read(model.read), run.recipe.decode)
+            version = registry.add(model.digest(), run_id, save)
+        registry.link(version, run_id)
+        promoted, decision = _contest(run, registry, version, scores["valid"]["bleu"], corpus)
+    run.record.registered = f"models:/{name}/{version.version}"
+    run.tracker.tags({"registered": run.record.registered, "champion.decision": decision})
+    run.report(
+        f"{name} version {version.version}, {decision}",
+        version=int(version.version),
+        champion=promoted,
+    )
+    run.record.stages["register"].path = run.record.registered
+
+
+def _wait_for_mlflow(run: Run) -> None:
+    """The tracker's queue empties only when MLflow answers."""
+    started = time.monotonic()
+    while run.tracker.pending and time.monotonic() - started < OUTAGE_SECONDS:
+        run.sleep(0.1)
+
+
+def _contest(
+    run: Run, registry: "Registry", version: "ModelVersion", bleu: float, corpus: Corpus
+) -> tuple[bool, str]:
+    """Move the alias if this model beats the champion. Returns whether it has it now, and why."""
+    champion, margin = registry.champion(), run.recipe.registry.margin
+    if champion is None:
+        registry.promote(version)
+        return True, "the first champion"
+    if str(champion.version) == str(version.version):
+        return True, "already the champion"
+    rival = _rescore(run, champion, corpus)
+    numbers = {"challenger_bleu": bleu, "holder_bleu": rival, "margin": margin}
+    run.tracker.points(Point(f"champion/{key}", value) for key, value in numbers.items())
+    figures = f"valid BLEU {bleu:.2f} against {rival:.2f} for version {champion.version}"
+    figures += f", margin {margin:g}" if margin else ""
+    if bleu > rival + margin:
+        registry.promote(version)
+        return True, f"the new champion: {figures}"
+    return False, f"not the champion: {figures}"
+
+
+def _rescore(run: Run, champion: "ModelVersion", corpus: Corpus) -> float:
+    """Its BLEU on today's validation text, decoded in today's way."""
+    from ...infra.tracking.registry import DIGEST
+    from ..serving import registered_model
+
+    uri = f"models:/{champion.name}/{champion.version}"
+
+    def make(attempt: Attempt) -> None:
+        def copy(into: Attempt) -> None:  # the workers have no way to MLflow
+            for name, content in registered_model(uri)[0].files().items():
+                into.write(name, content)
+
+        translate_and_score(run, run.build({"model": digest}, copy), corpus, ["valid"], attempt)
+
+    digest = champion.tags.get(DIGEST, str(champion.source))
+    results = run.build(evaluation_spec(run, digest, corpus, ["valid"]), make)
+    return float(results.json("scores.json")["scores"]["valid"]["bleu"])

@@ -1,0 +1,40 @@
+"""vocab: the training split -> one SentencePiece model for both languages."""
+
+import hashlib
+from functools import partial
+
+from ...data.settings import VocabSettings
+from ...data.shards import from_parquet
+from ...data.vocabulary import learn, read_model, size_of
+from ...infra.storage.artifact import Artifact, Attempt
+from ...model.folder import VOCABULARY
+from ..recipe.schema import chosen
+from ..runs.context import Run, stage
+from ..terminal import plural
+from .clean import Corpus
+
+
+@stage(version=1)
+def vocab(run: Run, corpus: Corpus) -> bytes:
+    settings = run.recipe.vocab
+    if settings.model:
+        own = read_model(settings.model)
+        spec = {"own model": hashlib.sha256(own).hexdigest()}
+        artifact = run.build(spec, lambda attempt: attempt.write(VOCABULARY, own))
+    else:
+        job = {"training text": corpus.digest("train"), "vocab": chosen(settings)}
+        (artifact,) = run.build_all(
+            [(job, partial(_learn, corpus.shards, settings))], on_cluster=True
+        )
+
+    vocabulary = artifact.read(VOCABULARY)
+    pieces = size_of(vocabulary)
+    if not settings.model and pieces < settings.size:
+        run.warn(f"vocab.size is {settings.size:,}, but this text yields only {pieces:,} pieces.")
+    run.report(plural(pieces, "piece"), artifact)
+    return vocabulary
+
+
+def _learn(corpus: Artifact, settings: VocabSettings, attempt: Attempt) -> None:
+    shards = (from_parquet(corpus.read(name)) for name in corpus.names("train/"))
+    attempt.write(VOCABULARY, learn(shards, settings))

@@ -1,0 +1,101 @@
+"""What a person sees: a line for each stage, a progress bar, and the summary. On standard error."""
+
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import IO
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+from rich.text import Text
+
+PLAIN_PROGRESS_SECONDS = 30  # between lines, where there is no terminal to draw a bar on
+Advance = Callable[[float, float | None, str], None]  # done, total, a few words
+
+
+class Terminal:
+    def __init__(self, file: IO[str] | None = None) -> None:
+        # Without markup, users' text stays text.
+        self.console = Console(
+            file=file or sys.stderr, markup=False, emoji=False, highlight=False, soft_wrap=True
+        )
+
+    def say(self, *parts: str | tuple[str, str]) -> None:
+        """Print text, or (text, style). A terminal that has gone away is no reason to fail."""
+        with suppress(OSError, SystemExit):
+            self.console.print(Text.assemble(*parts))
+
+    def warn(self, message: str) -> None:
+        self.say(("warning: ", "bold yellow"), message)
+
+    def stage(self, name: str, state: str, seconds: float, summary: str) -> None:
+        style = {"ran": "green", "cached": "dim"}.get(state, "yellow")
+        self.say(f"  {name:<9}", (f"{state:<8}", style), f"{duration(seconds):>7}  {summary}")
+
+    @contextmanager
+    def progress(self, name: str) -> Iterator[Advance]:
+        if not self.console.is_terminal:
+            yield self._plain_progress(name)
+            return
+        columns = (
+            TextColumn(f"  {name:<8}", markup=False),
+            BarColumn(bar_width=20),
+            TaskProgressColumn(),
+            TimeRemainingColumn(compact=True),
+            TextColumn("{task.description}", markup=False),
+        )
+        with Progress(
+            *columns,
+            console=self.console,
+            transient=True,
+            refresh_per_second=2,
+            redirect_stdout=False,
+            redirect_stderr=False,
+        ) as bar:
+            task = bar.add_task("", total=None)
+            yield lambda done, total, text: bar.update(
+                task, completed=done, total=total, description=text
+            )
+
+    def _plain_progress(self, name: str) -> Advance:
+        last: tuple[float, float] | None = None
+
+        def advance(done: float, total: float | None, text: str) -> None:
+            nonlocal last
+            now = time.monotonic()
+            if last is None or not done:
+                last = now, done
+            elif now - last[0] >= PLAIN_PROGRESS_SECONDS and total and done > last[1]:
+                left = (total - done) * (now - last[0]) / (done - last[1])
+                self.say(
+                    (f"  {name:<9}{done / total:<8.0%}{duration(left):>7} left  {text}", "dim")
+                )
+                last = now, done
+
+        return advance
+
+
+def duration(seconds: float) -> str:
+    if seconds < 100:
+        return f"{seconds:.1f} s"
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes}m {rest:02}s" if minutes < 60 else f"{minutes // 60}h {minutes % 60:02}m"
+
+
+def size(count: float) -> str:
+    for unit in ("B", "kB", "MB", "GB"):
+        if count < 1000:
+            return f"{count:.3g} {unit}"
+        count /= 1000
+    return f"{count:.3g} TB"
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def near(path: object) -> str:
+    """A path as it would be typed here."""
+    return str(path).removeprefix(os.getcwd() + os.sep)  # noqa: PTH109

@@ -1,0 +1,1 @@
+"""The two ends of the `train` stage, and the trajectory through which they talk."""

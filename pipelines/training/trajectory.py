@@ -1,0 +1,130 @@
+"""A trajectory: the checkpoints and curves of one model's training, shared by runs of any length.
+
+weights/<step>-<hash>/    an artifact: the weights alone
+states/<step>/            an artifact: all else that a resume needs, and which weights go with it
+curves/<step>-<kind>      one point on the curves
+status, stop              the first worker's heartbeat, and the flow's request to stop
+"""
+
+import hashlib
+import json
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from ...infra.storage.artifact import Artifact, Slot
+from ...infra.storage.folder import Folder
+from ...infra.tracking.tracker import Point
+from ...model.settings import TrainSettings
+from ...model.training.progress import Progress
+
+WEIGHTS = "weights.safetensors"
+RESUMABLE = 2  # so that a damaged checkpoint has another behind it
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    progress: Progress
+    state: Artifact
+    weights: dict[int, Artifact]  # by step: its own, and the earlier ones that averaging may need
+
+
+@dataclass(frozen=True)
+class Trajectory:
+    folder: Folder
+
+    def save(
+        self,
+        weights: bytes,
+        state: dict[str, bytes],
+        earlier: dict[int, str],
+        settings: TrainSettings,
+    ) -> dict[int, str]:
+        """Publish a checkpoint, and only then prune. Returns `earlier` for the next one."""
+        progress = Progress.from_json(state["progress.json"])
+        # Named by content as well: a GPU that does a step again does not get the same bits.
+        name = f"{progress.step:09}-{hashlib.sha256(weights).hexdigest()[:8]}"
+        names = {step: earlier[step] for step in progress.kept(settings) if step in earlier}
+        names[progress.step] = name
+        _publish(self.folder / "weights" / name, {WEIGHTS: weights}, {})
+        _publish(self._state(progress.step).folder, state, {"weights": list(names.items())})
+        self._prune(progress.step)
+        return names
+
+    def newest(self, settings: TrainSettings) -> Checkpoint | None:
+        """The latest intact checkpoint from which this run goes on as if it had never stopped."""
+        for step in reversed(self.steps()):
+            if step > settings.steps or not (state := self._state(step).find()):
+                continue
+            progress = Progress.from_json(state.read("progress.json"))
+            names, needed = dict(state.spec["weights"]), {step, *progress.kept(settings)}
+            if step > progress.last_step(settings) or not needed <= names.keys():
+                continue
+            found = {each: Slot(self.folder / "weights" / names[each]).find() for each in needed}
+            if all(found.values()):
+                return Checkpoint(progress, state, {s: w for s, w in found.items() if w})
+        return None
+
+    def steps(self) -> list[int]:
+        return [int(name) for name in (self.folder / "states").children()]
+
+    def _state(self, step: int) -> Slot:
+        return Slot(self.folder / "states" / f"{step:09}")
+
+    def _prune(self, step: int) -> None:
+        """What lies beyond `step` belongs to a longer run, and is left to it."""
+        states = {each: self._state(each).published() for each in self.steps()}
+        resumable = [each for each, state in states.items() if state and each <= step][-RESUMABLE:]
+        needed = set()
+        for each, state in states.items():
+            if state and (each in resumable or each > step):
+                needed |= {name for _, name in state.spec["weights"]}
+            else:
+                self._state(each).delete()
+        for name in set((self.folder / "weights").children()) - needed:
+            Slot(self.folder / "weights" / name).delete()
+
+    def log(self, step: int, kind: str, values: dict[str, float]) -> None:
+        point = json.dumps({"time": time.time(), "values": values})
+        (self.folder / "curves").write(f"{step:09}-{kind}", point.encode(), durable=False)
+
+    def points(self, settings: TrainSettings, last: int, seen: set[str]) -> Iterator[Point]:
+        """This run's points up to step `last`, from the files not yet `seen`."""
+        grids = {"train": settings.log_every, "valid": settings.checkpoint_every}
+        for name in (self.folder / "curves").children():
+            number, kind = name.split("-")
+            step = int(number)
+            if name in seen or step > last or (step % grids[kind] and step != settings.steps):
+                continue
+            with suppress(json.JSONDecodeError):
+                point = json.loads((self.folder / "curves").read(name))
+                seen.add(name)
+                for key, value in point["values"].items():
+                    yield Point(f"{kind}/{key}", value, step, point["time"])
+
+    def set_status(self, **status: object) -> None:
+        self.folder.write("status", json.dumps(status).encode(), durable=False)
+
+    def status(self) -> dict[str, Any]:
+        with suppress(FileNotFoundError, json.JSONDecodeError):
+            return dict(json.loads(self.folder.read("status")))
+        return {}
+
+    def ask_to_stop(self) -> None:
+        self.folder.write("stop", b"", durable=False)
+
+    def stop_asked(self) -> bool:
+        return bool(self.folder.info("stop").is_file)
+
+    def clear_signals(self) -> None:
+        self.folder.remove("stop")
+        self.folder.remove("status")
+
+
+def _publish(folder: Folder, files: dict[str, bytes], spec: dict[str, Any]) -> None:
+    with Slot(folder).attempt() as attempt:
+        for name, data in files.items():
+            attempt.write(name, data)
+        attempt.publish(spec)

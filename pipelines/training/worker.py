@@ -1,0 +1,146 @@
+"""What each training worker runs: the loop of `model.training`, tied to a trajectory."""
+
+import faulthandler
+import logging
+import sys
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+
+import torch
+
+from ... import RunError
+from ...data.batches import BatchPlan
+from ...data.shards import from_parquet
+from ...infra.processes import repeating
+from ...infra.storage.artifact import Damaged
+from ...infra.storage.folder import is_lasting
+from ...model.network.transformer import Transformer
+from ...model.training import hardware
+from ...model.training.loop import train
+from ...model.training.trainer import Trainer
+from ...model.training.validation import Validator
+from ...model.vocabulary import Vocabulary
+from .job import Job
+from .trajectory import WEIGHTS
+
+HEARTBEAT_SECONDS = 0.5
+
+
+def work(job: Job, device: torch.device) -> Exception | None:
+    """Train until the end or until asked to stop.
+
+    A failure that a restart cannot mend is returned. Ray Train restarts whatever raises.
+    """
+    recipe, vocabulary = job.recipe, Vocabulary(job.vocabulary)
+    shards = job.tokens.names("train/")
+    plan = BatchPlan(
+        lambda index: from_parquet(job.tokens.read(shards[index])),
+        len(shards),
+        recipe.train.batch_tokens,
+        recipe.train.seed,
+        job.weights,
+    )
+    try:
+        trainer = _new_trainer(job, vocabulary, device)
+        hooks = TrajectoryHooks(job, trainer, earlier=_resume(job, trainer))
+        validate = Validator(vocabulary, *job.valid, recipe.data.target)
+        try:
+            with repeating(hooks.heartbeat, HEARTBEAT_SECONDS):
+                train(trainer, plan.batches(trainer.progress.position), validate, hooks)
+        finally:
+            hooks.close()
+    except (RunError, Damaged, OSError) as error:
+        if isinstance(error, OSError) and not is_lasting(error):
+            raise
+        return error
+    return None
+
+
+def _new_trainer(job: Job, vocabulary: Vocabulary, device: torch.device) -> Trainer:
+    recipe, compute = job.recipe, job.recipe.compute
+    torch.set_flush_denormal(True)  # tiny probabilities would slow some CPUs a hundredfold
+    torch.manual_seed(recipe.train.seed)
+    model = Transformer(recipe.model, vocabulary.size).to(device)
+    model.encoder.recompute = model.decoder.recompute = compute.activation_checkpointing
+    tokens = compute.micro_batch_tokens or hardware.choose_micro_batch(device, recipe.model)
+    dtype = hardware.choose_dtype(compute.precision, device, recipe.model)
+    return Trainer(model, recipe.train, tokens, dtype)
+
+
+def _resume(job: Job, trainer: Trainer) -> dict[int, str]:
+    """Restore the checkpoint that the first worker picks, and return the names of its weights."""
+    choice = job.trajectory.newest(job.recipe.train) if trainer.team.rank == 0 else None
+    if (checkpoint := trainer.team.gather(choice)[0]) is None:
+        return {}
+    state = {name: checkpoint.state.read(name) for name in checkpoint.state.names()}
+    trainer.restore(checkpoint.weights[checkpoint.progress.step].read(WEIGHTS), state)
+    return {step: weights.slot.folder.name for step, weights in checkpoint.weights.items()}
+
+
+class TrajectoryHooks:
+    """Only the first worker writes, and in the background, so that no step waits for storage."""
+
+    def __init__(self, job: Job, trainer: Trainer, earlier: dict[int, str]) -> None:
+        self.job, self.trainer, self.earlier = job, trainer, earlier
+        self.leads = trainer.team.rank == 0
+        self.writer = ThreadPoolExecutor(max_workers=1)  # one, so that writes keep their order
+        self.saving: Future[None] | None = None
+        self.failure: Exception | None = None
+        self.stop = False
+
+    def before_step(self, trainer: Trainer) -> bool:
+        # A stall may be deep in native code. This shows where, and exits so that Ray restarts us.
+        seconds = self.job.recipe.compute.stall_seconds
+        faulthandler.dump_traceback_later(seconds, exit=True, file=sys.__stderr__ or 2)
+        return self.stop or self.failure is not None
+
+    def log(self, step: int, kind: str, values: dict[str, float]) -> None:
+        if self.leads:
+            self._write(lambda: self.job.trajectory.log(step, kind, values))
+
+    def save(self, trainer: Trainer) -> None:
+        if not self.leads:
+            return
+        if self.saving:
+            self.saving.result()  # so that at most one copy waits in memory
+        weights, state = trainer.weights(), trainer.state()
+
+        def publish() -> None:
+            self.earlier = self.job.trajectory.save(weights, state, self.earlier, trainer.settings)
+
+        self.saving = self._write(publish)
+
+    def heartbeat(self) -> None:
+        if self.leads:
+            trainer = self.trainer
+            self.stop = self.stop or self.job.trajectory.stop_asked()
+            with suppress(OSError):
+                self.job.trajectory.set_status(
+                    time=time.time(),
+                    step=trainer.progress.step,
+                    workers=trainer.team.size,
+                    device=hardware.describe(trainer.model.device),
+                    precision=str(trainer.dtype).removeprefix("torch."),
+                )
+
+    def close(self) -> None:
+        self.writer.shutdown()
+        self.heartbeat()
+        faulthandler.cancel_dump_traceback_later()
+        if self.failure:
+            raise self.failure
+
+    def _write(self, action: Callable[[], None]) -> Future[None]:
+        """After a failure nothing more is written, as a later checkpoint would hide the gap."""
+
+        def guarded() -> None:
+            try:
+                if self.failure is None:
+                    action()
+            except Exception as error:
+                logging.getLogger(__name__).exception("Could not write to the store")
+                self.failure = error
+
+        return self.writer.submit(guarded)
