@@ -7,6 +7,7 @@ from prefect import get_client
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.filters import FlowRunFilter, FlowRunFilterId
 from prefect.client.schemas.objects import TaskRun
+from prefect.logging.handlers import APILogWorker
 from prefect.settings import PREFECT_API_URL, temporary_settings
 from prefect.states import Crashed
 
@@ -28,6 +29,10 @@ def wait_for_history(flow_run_id: UUID, tasks: int, seconds: float = 8) -> None:
             if sum(map(_is_final, _task_runs(client, flow_run_id))) >= tasks:
                 return
             time.sleep(0.2)
+
+
+def send_logs() -> None:
+    APILogWorker.drain_all(timeout=5)
 
 
 def mark_crashed(url: str, flow_run_id: UUID, cause: str) -> None:

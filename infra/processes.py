@@ -1,5 +1,6 @@
 """Processes, known by id and start time, so that a reused id is never taken for one of ours."""
 
+import gc
 import logging
 import signal
 import socket
@@ -116,6 +117,11 @@ def repeating(action: Callable[[], None], seconds: float) -> Iterator[None]:
     finally:
         done.set()
         thread.join()
+
+
+def collect_rarely() -> None:
+    """Python's usual garbage collection takes a quarter of the time that importing an engine does."""
+    gc.set_threshold(200_000, 20, 100)
 
 
 def free_port(preferred: int = 0) -> int:

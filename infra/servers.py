@@ -15,7 +15,7 @@ from filelock import FileLock
 
 from .. import RunError
 from .home import Home
-from .processes import Process, end, free_port, shielded
+from .processes import Process, collect_rarely, end, free_port, shielded
 from .storage.folder import Folder
 
 START_SECONDS = 180
@@ -87,7 +87,7 @@ class PrefectServer:
             "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_FLUSH_INTERVAL": "1",
         }
         # What `prefect server start` runs, without the seconds that its command line costs.
-        command = ["uvicorn", "--factory", "prefect.server.api.server:create_app"]
+        command = ["uvicorn", "--factory", f"{__name__}:prefect_app"]
         options = ["--log-level", "warning", "--timeout-graceful-shutdown", "2"]
         with shielded():
             return start([*command, *options], port, environment, self.log)
@@ -104,6 +104,13 @@ class PrefectServer:
     def _write(self, server: Process | None, port: int, users: list[Process]) -> None:
         state = {"server": server, "port": port, "users": users}
         Folder.at(self.folder).write("server.json", json.dumps(state).encode())
+
+
+def prefect_app() -> object:
+    collect_rarely()
+    from prefect.server.api.server import create_app
+
+    return create_app()
 
 
 @contextmanager

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from ... import InputError, RunError
-from ..processes import STOP_SIGNALS, Process, end, shielded
+from ..processes import STOP_SIGNALS, Process, collect_rarely, end, shielded
 from ..shipping import stage_modules
 from ..storage.folder import Folder
 
@@ -144,7 +144,10 @@ class Cluster:
 
         # Ray asks three clouds' metadata services where it is, unless it finds this file at home.
         (self.scratch / "ray_bootstrap_config.yaml").write_text("{}")
-        workers = {"env_vars": {"HOME": str(Path.home())}}  # they may need the real one's keys
+        workers = {
+            "env_vars": {"HOME": str(Path.home())},  # they may need the real one's keys
+            "worker_process_setup_hook": _prepare_worker,
+        }
         with _variable("HOME", str(self.scratch)), shielded():
             ray.init(
                 address="local",
@@ -200,6 +203,13 @@ class Cluster:
             started = [each for ours in self._ours for each in (ours, *ours.descendants())]
             ray.shutdown()
             end(started)  # Ray's agents would linger
+
+
+def _prepare_worker() -> None:
+    collect_rarely()
+    # Without the dashboard, it complains every second.
+    cleaner = "ray.train.v2._internal.execution.controller.placement_group_cleaner"
+    logging.getLogger(cleaner).disabled = True
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -9,6 +10,8 @@ from torch import Tensor, nn
 from ..settings import TrainSettings
 
 FINAL_RATE = 0.05  # of the peak, at the end of a linear or cosine decay
+BETA_1, BETA_2, EPSILON = 0.9, 0.98, 1e-9
+MUON_MOMENTUM = 0.95
 
 
 def learning_rate(step: int, settings: TrainSettings, d_model: int) -> float:
@@ -24,37 +27,69 @@ def learning_rate(step: int, settings: TrainSettings, d_model: int) -> float:
     return peak * (FINAL_RATE + (1 - FINAL_RATE) * left)
 
 
-class Muon(torch.optim.Optimizer):
-    """Nesterov momentum whose update is made nearly orthogonal (Jordan et al. 2024).
+class Optimizer:
+    """Adam, or Muon for the layers' matrices and Adam for the rest.
 
-    Updates are scaled to the size of Adam's (Liu et al. 2025), so one rate serves both.
-    `torch.optim.Muon` takes one matrix at a time in bf16, which is slow on most CPUs.
+    Its state is plain tensors by parameter name, so a checkpoint needs no pickle and holds for any
+    number of workers.
     """
 
-    MOMENTUM = 0.95
-
-    def __init__(self, matrices: list[nn.Parameter], weight_decay: float) -> None:
-        by_shape = defaultdict(list)
-        for matrix in matrices:
-            by_shape[matrix.shape].append(matrix)
-        groups = [{"params": group} for group in by_shape.values()]
-        super().__init__(groups, {"lr": 0.0, "weight_decay": weight_decay})
+    def __init__(self, model: nn.Module, settings: TrainSettings) -> None:
+        self.parameters = dict(model.named_parameters())
+        self.weight_decay = settings.weight_decay
+        self.state: dict[str, Tensor] = {}
+        self.adam: dict[bool, list[str]] = defaultdict(list)  # by whether they decay
+        self.muon: dict[torch.Size, list[str]] = defaultdict(list)  # by shape
+        linear = {module.weight for module in model.modules() if isinstance(module, nn.Linear)}
+        for name, parameter in self.parameters.items():
+            self.state[f"{name}/momentum"] = torch.zeros_like(parameter)
+            if settings.optimizer == "muon" and parameter in linear:
+                self.muon[parameter.shape].append(name)
+            else:
+                self.adam[parameter.ndim > 1].append(name)
+                self.state[f"{name}/variance"] = torch.zeros_like(parameter)
+                self.state[f"{name}/updates"] = parameter.new_zeros((), dtype=torch.float32)
 
     @torch.no_grad()
-    def step(self) -> None:  # type: ignore[override]
-        for group in self.param_groups:
-            matrices, rate = group["params"], group["lr"]
-            for matrix in matrices:
-                if not self.state[matrix]:
-                    self.state[matrix]["momentum"] = torch.zeros_like(matrix)
-            gradients = [matrix.grad for matrix in matrices]
-            momenta = [self.state[matrix]["momentum"] for matrix in matrices]
-            torch._foreach_lerp_(momenta, gradients, 1 - self.MOMENTUM)
-            ahead = torch.stack(torch._foreach_lerp(gradients, momenta, self.MOMENTUM))
-            size = 0.2 * math.sqrt(max(matrices[0].shape))
-            if group["weight_decay"]:
-                torch._foreach_mul_(matrices, 1 - rate * group["weight_decay"])
-            torch._foreach_add_(matrices, list(orthogonalize(ahead)), alpha=-rate * size)
+    def step(self, rate: float) -> None:
+        for decays, names in self.adam.items():
+            self._adam(names, rate, self.weight_decay * decays)
+        for names in self.muon.values():
+            self._muon(names, rate)
+
+    def _adam(self, names: list[str], rate: float, decay: float) -> None:
+        """The fused kernel of `torch.optim.AdamW`."""
+        weights, gradients, momenta, variances, updates = self._lists(names, "variance", "updates")
+        torch._foreach_add_(updates, 1)
+        torch._fused_adamw_(
+            *(weights, gradients, momenta, variances, [], updates),
+            lr=rate,
+            beta1=BETA_1,
+            beta2=BETA_2,
+            weight_decay=decay,
+            eps=EPSILON,
+            amsgrad=False,
+            maximize=False,
+        )
+
+    def _muon(self, names: list[str], rate: float) -> None:
+        """Nesterov momentum, made nearly orthogonal (Jordan et al. 2024).
+
+        The update is scaled to the size of Adam's (Liu et al. 2025), so one rate serves both.
+        `torch.optim.Muon` takes one matrix at a time in bf16, which is slow on most CPUs.
+        """
+        weights, gradients, momenta = self._lists(names)
+        torch._foreach_lerp_(momenta, gradients, 1 - MUON_MOMENTUM)
+        ahead = torch.stack(torch._foreach_lerp(gradients, momenta, MUON_MOMENTUM))
+        size = 0.2 * math.sqrt(max(weights[0].shape))
+        torch._foreach_mul_(weights, 1 - rate * self.weight_decay)
+        torch._foreach_add_(weights, list(orthogonalize(ahead)), alpha=-rate * size)
+
+    def _lists(self, names: list[str], *kinds: str) -> list[list[Tensor]]:
+        weights: list[Tensor] = [self.parameters[name] for name in names]
+        gradients = [cast(Tensor, weight.grad) for weight in weights]
+        states = [[self.state[f"{name}/{kind}"] for name in names] for kind in ("momentum", *kinds)]
+        return [weights, gradients, *states]
 
 
 def orthogonalize(x: Tensor) -> Tensor:
@@ -70,48 +105,3 @@ def orthogonalize(x: Tensor) -> Tensor:
         polynomial = torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315)
         x = torch.baddbmm(x, polynomial, x, beta=3.4445)
     return x.to(dtype)
-
-
-class Optimizer:
-    """Fused Adam, with Muon beside it if asked for. Its state goes by parameter name."""
-
-    def __init__(self, model: nn.Module, settings: TrainSettings) -> None:
-        self.names = {parameter: name for name, parameter in model.named_parameters()}
-        linear = [module.weight for module in model.modules() if isinstance(module, nn.Linear)]
-        for_muon = [p for p in self.names if settings.optimizer == "muon" and p in set(linear)]
-        for_adam = [p for p in self.names if p not in set(for_muon)]
-        groups = [
-            {"params": [p for p in for_adam if p.ndim > 1], "weight_decay": settings.weight_decay},
-            {"params": [p for p in for_adam if p.ndim == 1], "weight_decay": 0.0},
-        ]
-        self.parts: list[torch.optim.Optimizer] = [
-            torch.optim.AdamW(groups, betas=(0.9, 0.98), eps=1e-9, fused=True)
-        ]
-        if for_muon:
-            self.parts.append(Muon(for_muon, settings.weight_decay))
-
-    def step(self, rate: float) -> None:
-        for part in self.parts:
-            for group in part.param_groups:
-                group["lr"] = rate
-            part.step()
-
-    def state(self) -> dict[str, Tensor]:
-        return {
-            f"{self.names[parameter]}/{kind}": value
-            for part in self.parts
-            for parameter, state in part.state.items()
-            for kind, value in state.items()
-        }
-
-    def restore(self, tensors: dict[str, Tensor]) -> None:
-        owners = {
-            self.names[parameter]: (part, parameter)
-            for part in self.parts
-            for group in part.param_groups
-            for parameter in group["params"]
-        }
-        for key, value in tensors.items():
-            name, kind = key.split("/")
-            part, parameter = owners[name]
-            part.state[parameter][kind] = value.to(parameter.device, copy=True)

@@ -155,13 +155,13 @@ class Trainer:
         """What a resume needs beside the weights, as files. It holds for any number of workers."""
         return {
             "progress.json": self.progress.to_json(),
-            "optimizer.safetensors": save(self.optimizer.state()),
+            "optimizer.safetensors": save(self.optimizer.state),
             "ema.safetensors": save(self.ema),
         }
 
     def restore(self, weights: bytes, state: dict[str, bytes]) -> None:
         self.model.load_state_dict(load(weights))
         self.progress = Progress.from_json(state["progress.json"])
-        self.optimizer.restore(load(state["optimizer.safetensors"]))
-        for name, value in load(state["ema.safetensors"]).items():
-            self.ema[name].copy_(value)
+        for kind, tensors in (("optimizer", self.optimizer.state), ("ema", self.ema)):
+            for name, value in load(state[f"{kind}.safetensors"]).items():
+                tensors[name].copy_(value)

@@ -15,11 +15,12 @@ model:
   dropout: 0.0
   norm: pre
 train:
-  steps: 500
+  steps: 300
   batch_tokens: 768
   optimizer: muon
   learning_rate: 0.01
-  warmup_steps: 50
+  warmup_steps: 30
+  ema_decay: 0.97
   checkpoint_every: 100
   log_every: 10
-average: {last: 2}
+average: {ema: true}

@@ -6,12 +6,13 @@ import sys
 from pathlib import Path
 
 from ...infra.home import Home
-from ...infra.processes import repeating
+from ...infra.processes import collect_rarely, repeating
 from ...infra.servers import PrefectServer
 from .record import Record
 
 
 def main(folder: Path) -> None:
+    collect_rarely()
     record = Record.load(folder)
 
     def stop_if_orphaned() -> None:
@@ -19,6 +20,7 @@ def main(folder: Path) -> None:
             os.kill(os.getpid(), signal.SIGTERM)
 
     with repeating(stop_if_orphaned, 1):
+        from ...infra.prefect_api import send_logs
         from ...infra.tracking.client import warm_up
         from ..flow import text_to_model
 
@@ -26,14 +28,8 @@ def main(folder: Path) -> None:
         PrefectServer(Home(record.home)).wait(os.environ["PREFECT_API_URL"])
         flow = text_to_model.with_options(flow_run_name=record.name)
         flow(record.recipe, str(record.home), record.name, return_state=True)
-        _drain_prefect()
+        send_logs()
     os._exit(0)  # the engines' exit handlers take seconds, and the supervisor does their work
-
-
-def _drain_prefect() -> None:
-    from prefect.logging.handlers import APILogHandler
-
-    APILogHandler.flush()
 
 
 if __name__ == "__main__":
