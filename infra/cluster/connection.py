@@ -7,7 +7,6 @@ import secrets
 import signal
 import socket
 import threading
-import uuid
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, wait
 from contextlib import contextmanager
@@ -18,6 +17,7 @@ from ... import InputError, RunError
 from ..processes import STOP_SIGNALS, Process, collect_rarely, end, shielded
 from ..shipping import stage_modules
 from ..storage.folder import Folder
+from .workers import ComputeSettings
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -53,8 +53,8 @@ def check_address() -> None:
 
 
 class Cluster:
-    def __init__(self, scratch: Path, store: Folder) -> None:
-        self.scratch, self.store = scratch, store
+    def __init__(self, scratch: Path, store: Folder, compute: ComputeSettings) -> None:
+        self.scratch, self.store, self.compute = scratch, store, compute
         self.is_local = cluster_address() is None
         self._connected = False
         self._ours: list[Process] = []
@@ -70,7 +70,10 @@ class Cluster:
                 signal.signal(number, handler)
         self._connected = True
         if not self.is_local:
-            self._check_that_nodes_see_the_store()
+            from .checks import check_size, check_store
+
+            check_store(self.store)
+            check_size(self.compute)
 
     def nodes(self) -> list[dict[str, Any]]:
         self.connect()
@@ -139,6 +142,7 @@ class Cluster:
     def _start_locally(self) -> None:
         os.environ.update(LOCAL_ENVIRONMENT, RAY_AUTH_TOKEN=secrets.token_hex(32))
         os.environ["RAY_TMPDIR"] = str(self.scratch)
+        import joblib  # type: ignore[import-untyped]
         import psutil
         import ray
 
@@ -151,6 +155,7 @@ class Cluster:
         with _variable("HOME", str(self.scratch)), shielded():
             ray.init(
                 address="local",
+                num_cpus=joblib.cpu_count(),  # Ray would count the node's, not a batch job's
                 include_dashboard=False,
                 object_store_memory=256 << 20,  # text travels through our store, not through this
                 runtime_env=workers,
@@ -163,38 +168,13 @@ class Cluster:
 
         check_address()
         code = stage_modules(self.scratch, ("data", "infra", "model", "pipelines"))
+        workers = {"py_modules": [str(code)], "worker_process_setup_hook": _prepare_worker}
         try:
-            ray.init(address=cluster_address(), runtime_env={"py_modules": [str(code)]})
+            ray.init(address=cluster_address(), runtime_env=workers)
         except Exception as error:
             raise RunError(
                 f"Cannot join the Ray cluster at {cluster_address()}: {error}"
             ) from error
-
-    def _check_that_nodes_see_the_store(self) -> None:
-        import ray
-
-        probes, name = self.store / "probes", uuid.uuid4().hex
-        probes.write(name, b"")
-        look = ray.remote(num_cpus=0)(lambda: probes.info(name).is_file)
-        try:
-            nodes = [node for node in self.nodes() if node["Resources"].get("CPU")]
-            answers = [
-                look.options(label_selector={"ray.io/node-id": node["NodeID"]}).remote()
-                for node in nodes
-            ]
-            for node, answer in zip(nodes, answers, strict=True):
-                try:
-                    problem = None if ray.get(answer, timeout=60) else "it is not there"
-                except ray.exceptions.RayError as error:
-                    problem = str(error).strip().splitlines()[-1]
-                if problem:
-                    raise InputError(
-                        f"The Ray node {node['NodeManagerAddress']} cannot see the store "
-                        f"{self.store}: {problem}. Set compute.storage to a path or a URI that "
-                        "every node can read and write."
-                    )
-        finally:
-            probes.remove(name)
 
     def close(self) -> None:
         if self._connected:
@@ -206,7 +186,11 @@ class Cluster:
 
 
 def _prepare_worker() -> None:
+    import ray
+
     collect_rarely()
+    # Ray Train would look for the machine's one cluster, and fail where there are several.
+    os.environ["RAY_ADDRESS"] = ray.get_runtime_context().gcs_address
     # Without the dashboard, it complains every second.
     cleaner = "ray.train.v2._internal.execution.controller.placement_group_cleaner"
     logging.getLogger(cleaner).disabled = True

@@ -6,12 +6,13 @@ deleted. Nor is the process group: PyTorch's usual rendezvous listens on every a
 
 import logging
 import os
-import time
+import socket
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
+from ipaddress import ip_address
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -20,10 +21,9 @@ import ray.train
 from ray.train.backend import Backend, BackendConfig
 from ray.train.collective import broadcast_from_rank_zero
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
-from ray.util.placement_group import placement_group, remove_placement_group
 
-from ... import InputError
 from ..storage.folder import Folder
+from .checks import check_resources
 from .connection import Cluster
 from .workers import ComputeSettings, Workers
 
@@ -69,7 +69,7 @@ def fit(
 
     def run() -> R:
         if not cluster.is_local:
-            _check_resources(workers, settings.wait_seconds)
+            check_resources(workers, settings.wait_seconds)
         trainer = DataParallelTrainer(
             in_worker,
             backend_config=_SharedGpus(),
@@ -104,24 +104,6 @@ def fit(
             scratch.delete()
 
 
-def _check_resources(workers: Workers, seconds: float) -> None:
-    """Ray Train would wait for ever. Asking for them also wakes a cluster that scales itself."""
-    reservation = placement_group([workers.resources] * workers.least)
-    try:
-        if reservation.wait(seconds):
-            return
-    finally:
-        remove_placement_group(reservation)
-        time.sleep(0.5)
-    kind = "GPU" if workers.on_gpu else "CPU"
-    total, free = (each().get(kind, 0) for each in (ray.cluster_resources, ray.available_resources))
-    raise InputError(
-        f"Training needs {workers.least} workers of {workers.resources[kind]:g} {kind} each, and "
-        f"the cluster has {total:g} {kind}s, {free:g} of them free. Lower compute.workers, or "
-        "raise compute.wait_seconds if more are on their way."
-    )
-
-
 class _SharedGpusBackend(Backend):
     share_cuda_visible_devices = True  # NCCL has to see the node's other GPUs
 
@@ -150,20 +132,40 @@ def _process_group(
     if context.get_world_size() == 1:
         yield device
         return
-    if rendezvous:
-        loopback = "lo" if Path("/sys/class/net").exists() else "lo0"
-        os.environ.update(GLOO_SOCKET_IFNAME=loopback, NCCL_SOCKET_IFNAME=loopback)
-        meeting = (rendezvous / uuid.uuid4().hex).as_uri()
-    else:
-        from ray.train._internal.utils import get_address_and_port
-
-        meeting = "tcp://{}:{}".format(*get_address_and_port())
+    timeout = timedelta(seconds=max(seconds, 60))
     dist.init_process_group(
         "nccl" if workers.on_gpu else "gloo",
-        init_method=broadcast_from_rank_zero(meeting),
-        timeout=timedelta(seconds=max(seconds, 60)),
+        store=_meet_in(rendezvous) if rendezvous else _meet_at_the_first_worker(timeout),
+        timeout=timeout,
         world_size=context.get_world_size(),
         rank=context.get_world_rank(),
     )
     yield device
     dist.destroy_process_group()
+
+
+def _meet_in(folder: Path) -> "torch.distributed.Store":
+    from torch.distributed import FileStore
+
+    _stay_on_loopback()
+    path = broadcast_from_rank_zero(str(folder / uuid.uuid4().hex))
+    return FileStore(path, ray.train.get_context().get_world_size())
+
+
+def _meet_at_the_first_worker(timeout: timedelta) -> "torch.distributed.Store":
+    """It listens on its node's address alone, and holds the port from the moment it names it."""
+    from torch.distributed import TCPStore
+
+    host = ray.util.get_node_ip_address()
+    if ip_address(host).is_loopback:
+        _stay_on_loopback()
+    if ray.train.get_context().get_world_rank() > 0:
+        return TCPStore(*broadcast_from_rank_zero(None), timeout=timeout)
+    listener = socket.create_server((host, 0), family=socket.getaddrinfo(host, 0)[0][0])
+    _, port = broadcast_from_rank_zero((host, listener.getsockname()[1]))
+    return TCPStore(host, port, is_master=True, timeout=timeout, master_listen_fd=listener.detach())
+
+
+def _stay_on_loopback() -> None:
+    loopback = "lo" if Path("/sys/class/net").exists() else "lo0"
+    os.environ.update(GLOO_SOCKET_IFNAME=loopback, NCCL_SOCKET_IFNAME=loopback)

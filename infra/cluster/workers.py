@@ -61,6 +61,15 @@ class Workers:
     def resources(self) -> dict[str, float]:
         return {"CPU": self.cpus, "GPU": 1} if self.on_gpu else {"CPU": self.cpus}
 
+    @property
+    def kind(self) -> str:
+        """The resource that limits their number."""
+        return "GPU" if self.on_gpu else "CPU"
+
+    def room_on(self, node: dict[str, float]) -> int:
+        """How many of them a node with these resources holds."""
+        return int(node.get(self.kind, 0) / self.resources[self.kind])
+
 
 def plan_workers(
     settings: ComputeSettings, nodes: Sequence[dict[str, float]], *, can_grow: bool

@@ -14,6 +14,7 @@ from ..home import Home
 # MLflow would retry each call for minutes. We retry ourselves, where it blocks nothing.
 os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")
 os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
+os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")  # it would spoil --json
 
 
 def connect(home: Home) -> MlflowClient:

@@ -18,7 +18,7 @@ R = TypeVar("R")
 
 def dry_run(record: Record, terminal: Terminal) -> dict[str, dict[str, str]]:
     """For each stage a `state`, which is cached, would run or may run, and a `reason`."""
-    run = _DryRun(record, Cluster(Path(), record.store()), Tracker(), terminal)
+    run = _DryRun(record, record.cluster(Path()), Tracker(), terminal)
     with suppress(WouldRun, Finished):
         all_stages(run)
     for name in STAGES[len(run.plan) : STAGES.index(record.until or STAGES[-1]) + 1]:

@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from ... import InputError
 from ...data.source import ReadOptions
+from ...infra.cluster.connection import Cluster
 from ...infra.home import Home
 from ...infra.processes import Process
 from ...infra.storage.artifact import Artifact, Slot, check_format
@@ -107,6 +108,9 @@ class Record(BaseModel):
 
     def store(self) -> Folder:
         return Home(self.home).store(self.recipe["compute"]["storage"])
+
+    def cluster(self, scratch: Path) -> Cluster:
+        return Cluster(scratch, self.store(), Recipe.model_validate(self.recipe).compute)
 
     def save(self) -> None:
         Folder.at(self.folder).write("run.json", self.model_dump_json(indent=1).encode())

@@ -16,7 +16,6 @@ from prefect import get_run_logger
 from prefect.runtime import flow_run
 
 from ... import InputError, RunError, __version__
-from ...infra.cluster.connection import Cluster
 from ...infra.home import Home
 from ...infra.prefect_api import rename, wait_for_history
 from ...infra.processes import catching_signals
@@ -27,10 +26,11 @@ from ..recipe.loading import load_recipe
 from ..terminal import Terminal
 from .context import Finished, Run
 from .record import DONE, FAILED, STOPPED, WRONG_INPUT, Record, all_records
-from .recovery import MLFLOW_STATUS, leaving_a_trail, recover
+from .recovery import MLFLOW_STATUS, RESERVE, leaving_a_trail, recover
 from .supervisor import terminal_of_child
 
 LIBRARIES = ("torch", "ray", "prefect", "mlflow", "pyarrow", "sentencepiece", "sacrebleu")
+RESERVE_BYTES = 4 << 20
 OUTAGE_SECONDS = 600  # how long a run that is done waits for MLflow to come back
 
 
@@ -40,12 +40,13 @@ def open_run(recipe: dict[str, Any], home: Home, name: str | None) -> Iterator[R
     record.flow_run_id = flow_run.id
     with ExitStack() as stack:
         scratch = stack.enter_context(leaving_a_trail(record))
-        run = Run(record, Cluster(scratch, record.store()), Tracker(), terminal_of_child())
+        run = Run(record, record.cluster(scratch), Tracker(), terminal_of_child())
         run.log = get_run_logger()
         stack.enter_context(catching_signals(run.ask_to_stop))
         stack.enter_context(_warnings_shown(run))
         stack.callback(_close, run)
         try:
+            stack.enter_context(_room_to_end(record))
             _start_tracking(run)
             with suppress(Finished):
                 yield run
@@ -67,6 +68,17 @@ def _record_of_deployed_run(recipe: dict[str, Any], home: Home) -> Record:
         rename(UUID(flow_run.id), record.name)
     record.save()
     return record
+
+
+@contextmanager
+def _room_to_end(record: Record) -> Iterator[None]:
+    """Hold some space back, so that even on a full disk the run can record how it ended."""
+    reserve = record.folder / RESERVE
+    try:
+        reserve.write_bytes(bytes(RESERVE_BYTES))
+        yield
+    finally:
+        reserve.unlink(missing_ok=True)
 
 
 def _start_tracking(run: Run) -> None:

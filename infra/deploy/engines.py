@@ -1,0 +1,65 @@
+"""MLflow, Prefect and Ray as servers on loopback."""
+
+import sys
+from pathlib import Path
+
+import httpx
+
+from .seaweedfs import S3
+from .service import Service
+
+PYTHON = (sys.executable, "-P", "-m")
+ON_LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}  # on Linux too
+
+
+def mlflow(folder: Path, port: int, database: str, s3: S3) -> Service:
+    command = [*PYTHON, "mlflow", "server", "--host=127.0.0.1", f"--port={port}", "--workers=1"]
+    environment = s3.environment | {
+        "MLFLOW_BACKEND_STORE_URI": f"postgresql+psycopg://{database}/mlflow",
+        "MLFLOW_ARTIFACTS_DESTINATION": f"s3://{s3.bucket}/mlflow",
+        "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",  # or it starts 14 more processes
+    }
+    return Service(folder, command, environment, lambda: _answers(port, "health"))
+
+
+def prefect(folder: Path, port: int, database: str) -> Service:
+    command = [*PYTHON, "prefect", "server", "start", "--host=127.0.0.1", f"--port={port}"]
+    environment = {
+        "PREFECT_API_URL": f"http://127.0.0.1:{port}/api",
+        "PREFECT_SERVER_DATABASE_CONNECTION_URL": f"postgresql+asyncpg://{database}/prefect",
+        "PREFECT_SERVER_CORS_ALLOWED_ORIGINS": f"http://localhost:{port}",
+        "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(folder / "ui"),
+    }
+    return Service(folder, command, environment, lambda: _answers(port, "api/health"))
+
+
+def ray_head(folder: Path, port: int, environment: dict[str, str]) -> Service:
+    # Ray asks three clouds' metadata services where it is, unless it finds this file at home.
+    (folder / "ray_bootstrap_config.yaml").write_text("{}")
+    command = [
+        *(*PYTHON, "ray.scripts.scripts", "start", "--block", "--head", f"--port={port}"),
+        *("--num-cpus=1", "--num-gpus=0", f"--object-store-memory={256 << 20}"),
+        *("--min-worker-port=0", "--max-worker-port=0", "--dashboard-agent-listen-port=0"),
+        *("--include-dashboard=false", f"--temp-dir={folder}"),
+    ]
+    return _ray(folder, command, environment)
+
+
+def ray_node(folder: Path, head: str, environment: dict[str, str]) -> Service:
+    return _ray(folder, [*PYTHON, f"{__package__}.ray_node", head], environment)
+
+
+def _ray(folder: Path, command: list[str], environment: dict[str, str]) -> Service:
+    def ready() -> bool:
+        return b"Ray runtime started" in service.log.read_bytes()
+
+    ours = {"RAY_worker_niceness": "0", "PYTHONUNBUFFERED": "1"}
+    service = Service(folder, command, environment | ON_LOOPBACK | ours, ready)
+    return service
+
+
+def _answers(port: int, path: str) -> bool:
+    try:
+        return httpx.get(f"http://127.0.0.1:{port}/{path}", trust_env=False).is_success
+    except httpx.TransportError:
+        return False
