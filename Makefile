@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 
-.PHONY: install demo test lint types
+.PHONY: install demo test test-slow lint types
 
 install: $(VENV)/.installed
 
@@ -15,7 +15,11 @@ demo: install
 	$(BIN)/attnflow run demo
 
 test: install
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+test-slow: install
+	$(BIN)/pytest -m slow
+	$(BIN)/python tests/fault_campaign.py
 
 lint: install
 	$(BIN)/ruff check .

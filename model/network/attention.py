@@ -1,8 +1,10 @@
 """Multi-head attention (section 3.2), and its three uses (section 3.2.3)."""
 
+import math
 from dataclasses import dataclass
 from typing import Protocol
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -10,6 +12,21 @@ from ..settings import ModelSettings
 from .packing import Packing
 
 KeysAndValues = tuple[Tensor, Tensor]  # each (B, H, S, K)
+SHORT_SENTENCE = 64  # keys; up to here, a CPU does the equation as written faster than its kernel
+
+
+def scaled_dot_product_attention(
+    q: Tensor, k: Tensor, v: Tensor, visible: Tensor | None, causal: bool
+) -> Tensor:
+    """Equation 1: softmax(Q K^T / sqrt(d_k)) V. `Scope` says what the last two arguments mean."""
+    if not q.is_cpu or k.shape[2] > SHORT_SENTENCE:
+        return F.scaled_dot_product_attention(q, k, v, visible, is_causal=causal)
+    scores = (q @ k.mT).div_(math.sqrt(q.shape[3]))  # (B, H, T, S)
+    if causal:
+        scores += scores.new_full(scores.shape[2:], -math.inf).triu(1)
+    if visible is not None:
+        scores += torch.where(visible, 0, -math.inf)
+    return scores.softmax(dim=3) @ v
 
 
 class Scope(Protocol):
@@ -39,8 +56,7 @@ class MultiHeadAttention(nn.Module):
         """Attend from x (N, D) to what is in scope; return (N, D)."""
         q = scope.queries.to_heads(self.w_q(x), self.heads)
         k, v = scope.keys_and_values(self, x)
-        # Equation 1: softmax(Q K^T / sqrt(d_k)) V, as one kernel.
-        heads = F.scaled_dot_product_attention(q, k, v, scope.visible, is_causal=scope.causal)
+        heads = scaled_dot_product_attention(q, k, v, scope.visible, scope.causal)
         output: Tensor = self.w_o(scope.queries.from_heads(heads))
         return output
 

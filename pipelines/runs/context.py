@@ -45,7 +45,7 @@ class Run:
     def __init__(self, record: Record, cluster: Cluster, tracker: Tracker, terminal: Terminal):
         self.record, self.cluster, self.tracker, self.terminal = record, cluster, tracker, terminal
         self.recipe = Recipe.model_validate(record.recipe)
-        self.home, self.store = Home(record.home), cluster.store
+        self.home, self.store = Home(record.home), record.store()
         self.log: logging.Logger | logging.LoggerAdapter[logging.Logger] = logging.getLogger("run")
         self.stage = Stage("", 0)
         self.tasks = 0  # how many Prefect has been told of

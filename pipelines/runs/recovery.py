@@ -16,7 +16,7 @@ from ...infra.storage.folder import Folder
 from ..terminal import Terminal
 from .record import FAILED, Record, all_records
 
-TRAIL = "processes.json"
+TRAIL, RESERVE = "processes.json", "reserved-space"
 MLFLOW_STATUS = {
     "finished": "FINISHED",
     "failed": "FAILED",
@@ -52,7 +52,8 @@ def leaving_a_trail(record: Record) -> Iterator[Path]:
 
 
 def sweep(record: Record) -> None:
-    """End the processes that a run started, and delete their scratch folder."""
+    """End the processes that a run started, and delete their scratch files."""
+    (record.folder / RESERVE).unlink(missing_ok=True)
     with suppress(FileNotFoundError, json.JSONDecodeError):
         trail = json.loads((record.folder / TRAIL).read_bytes())
         processes = [Process(*each) for each in trail["processes"]]
@@ -88,9 +89,10 @@ def settle(record: Record, cause: str, terminal: Terminal) -> None:
 
 def _correct_mlflow(record: Record) -> None:
     if record.run_id:
-        from ...infra.tracking.client import connect
+        from ...infra.tracking.client import connect, pointing_at
 
-        client = connect(Home(record.home))
+        with pointing_at(Home(record.home)):
+            client = connect(Home(record.home))
         client.set_tag(record.run_id, "cause", record.cause or "")
         client.set_terminated(record.run_id, MLFLOW_STATUS[record.state])
 

@@ -38,6 +38,7 @@ def as_task(name: str, work: Callable[[], R], run: "Run") -> R:
         retry_condition_fn=worth_retrying,
     )
     def stage() -> None:
+        run.check()
         results.append(work())  # not returned: Prefect would search through all of it
 
     results: list[R] = []

@@ -60,8 +60,10 @@ def _make(run: Run, job: Job, attempt: Attempt) -> None:
     trajectory, settings = job.trajectory, run.recipe.train
     with run.alone(trajectory.folder.name):
         if run.rerunning:
+            attempt.slot.delete()
             trajectory.folder.delete()
-            run.record.rerun.remove("train")  # a retry resumes the new training
+            run.record.rerun.remove("train")  # so a retry resumes the new training
+            run.record.save()
         checkpoint = trajectory.newest(settings)
         if not _is_final(checkpoint, run):
             _announce(run, trajectory, checkpoint)

@@ -30,6 +30,14 @@ class Checkpoint:
     state: Artifact
     weights: dict[int, Artifact]  # by step: its own, and the earlier ones that averaging may need
 
+    def files(self) -> tuple[bytes, dict[str, bytes]]:
+        """The weights and the state, as they were given to `Trajectory.save`."""
+        state = {name: self.state.read(name) for name in self.state.names()}
+        return self.weights[self.progress.step].read(WEIGHTS), state
+
+    def names(self) -> dict[int, str]:
+        return {step: weights.slot.folder.name for step, weights in self.weights.items()}
+
 
 @dataclass(frozen=True)
 class Trajectory:

@@ -23,7 +23,6 @@ from ...model.training.trainer import Trainer
 from ...model.training.validation import Validator
 from ...model.vocabulary import Vocabulary
 from .job import Job
-from .trajectory import WEIGHTS
 
 HEARTBEAT_SECONDS = 0.5
 
@@ -74,9 +73,8 @@ def _resume(job: Job, trainer: Trainer) -> dict[int, str]:
     choice = job.trajectory.newest(job.recipe.train) if trainer.team.rank == 0 else None
     if (checkpoint := trainer.team.gather(choice)[0]) is None:
         return {}
-    state = {name: checkpoint.state.read(name) for name in checkpoint.state.names()}
-    trainer.restore(checkpoint.weights[checkpoint.progress.step].read(WEIGHTS), state)
-    return {step: weights.slot.folder.name for step, weights in checkpoint.weights.items()}
+    trainer.restore(*checkpoint.files())
+    return checkpoint.names()
 
 
 class TrajectoryHooks:

@@ -1,0 +1,142 @@
+import gzip
+
+import pyarrow as pa
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from attnflow import InputError
+from attnflow.data.cleaning import passes
+from attnflow.data.cleaning.held_out import HeldOut, lowest
+from attnflow.data.cleaning.rules import Rules, UserFilter
+from attnflow.data.cleaning.text import normalize
+from attnflow.data.readers import Pair
+from attnflow.data.settings import CleanSettings
+from attnflow.data.shards import sides, table_of
+from attnflow.data.source import Languages
+from attnflow.model.vocabulary import tidy
+
+EN_DE = Languages("en", "de")
+
+
+def table(pairs):
+    return table_of(Pair(*pair, line) for line, pair in enumerate(pairs, start=1))
+
+
+def sift(pairs, part=0, user_filter=None, **changes):
+    rules = Rules(CleanSettings(**changes), EN_DE, user_filter)
+    return passes.sift(table(pairs), part, "corpus.tsv", rules)
+
+
+def counts(tally):
+    return {tuple(reason): count for reason, count in tally.counts.items()}
+
+
+def numbered(count, start=0):
+    return [(f"Sentence {n}.", f"Satz {n}.") for n in range(start, start + count)]
+
+
+def test_blank_lines_drop_their_own_pair_and_shift_no_other():
+    kept, tally = sift([("a", "x"), ("", "y"), ("c", " "), ("d", "w")])
+    assert sides(kept) == (["a", "d"], ["x", "w"])
+    assert counts(tally) == {(0, "empty"): 2}
+    assert [pair.line for pair in tally.examples[0, "empty"]] == [2, 3]
+
+
+@pytest.mark.parametrize(
+    ("pair", "rule"),
+    [
+        (("word " * 500, "Wort " * 500), "too_long"),
+        (("Yes.", "Das ist ein ganz anderer und auch sehr viel längerer Satz."), "length_ratio"),
+        (("Hello  World", "hello world"), "copy"),
+    ],
+)
+def test_each_rule_drops_its_kind(pair, rule):
+    assert counts(sift([pair])[1]) == {(0, rule): 1}
+
+
+ENGLISH = "The government announced yesterday that it would raise the minimum wage next year."
+
+
+@pytest.mark.parametrize(
+    "translation",
+    [
+        "政府昨天宣布明年将提高最低工资。",
+        "政府は昨日、来年から最低賃金を引き上げると発表した。",
+        "เมื่อวานนี้รัฐบาลประกาศว่าจะปรับขึ้นค่าแรงขั้นต่ำในปีหน้า",
+    ],
+)
+def test_the_defaults_keep_chinese_japanese_and_thai(translation):  # model-written sentences
+    pairs = [(ENGLISH * n, translation * n) for n in (1, 10)]
+    assert sides(sift(pairs)[0])[1] == [translation, translation * 10]
+
+
+def test_normalising_composes_letters_and_spaces_and_leaves_the_rest():
+    assert normalize(" Mu\u0308ll\t \x00 im\u2028Haus ") == "Müll im Haus"
+    assert normalize(text := "（１）…x²\u00a0€\u3000می\u200cشود") == text
+
+
+@settings(derandomize=True)
+@given(st.text(st.sampled_from("au\u0308 \t\r\x00\x85\u00a0\u2028\u3000\ufeff\u200c")))
+def test_text_to_translate_is_normalised_as_the_training_text_was(text):
+    assert tidy(text) == normalize(text)
+
+
+def test_language_identification_drops_the_wrong_language_and_spares_short_text():
+    french = "Le gouvernement a annoncé hier une hausse du salaire minimum."
+    german = "Die Regierung kündigte gestern an, den Mindestlohn zu erhöhen."
+    kept, tally = sift([(ENGLISH, german), (ENGLISH, french), ("Hi!", "Hallo!")], language_id=True)
+    assert sides(kept)[1] == [german, "Hallo!"]
+    assert counts(tally) == {(0, "language"): 1}
+
+
+def test_cleaning_keeps_nearly_all_of_a_good_real_corpus(corpora):
+    lines = [gzip.open(corpora / f"wmt/newstest2013.{code}.gz", "rt").readlines() for code in EN_DE]
+    assert len(sift(list(zip(*lines, strict=True)), language_id=True)[0]) > 0.98 * 3000
+
+
+def test_a_users_filter_decides_and_its_error_names_the_line():
+    code = b"def keep(source, target):\n    return 10 / (len(source) - 1) > 6\n"
+    user_filter = UserFilter("mine.py", "keep", code)
+    assert sides(sift([("ab", "x"), ("abc", "y")], user_filter=user_filter)[0])[0] == ["ab"]
+    with pytest.raises(InputError, match=r"corpus\.tsv:2: clean\.filter raised ZeroDivisionError"):
+        sift([("ab", "x"), ("a", "y")], user_filter=user_filter)
+
+
+def settle(sources, held_out=None, buckets=3, **changes):
+    files = [passes.deal(sift(pairs, part)[0], buckets) for part, pairs in enumerate(sources)]
+    gathered = (passes.collect(map(pa.BufferReader, files), bucket) for bucket in range(buckets))
+    return [passes.settle(rows, held_out or {}, CleanSettings(**changes)) for rows in gathered]
+
+
+def test_duplicates_go_across_sources_and_every_shard_mixes_them():
+    shards = [each.pairs for each in settle([numbered(300), numbered(300, start=200)])]
+    parts = pa.concat_tables(shards)["part"].to_pylist()
+    assert (parts.count(0), parts.count(1)) == (300, 200)  # the first source keeps the shared ones
+    assert all(set(shard["part"].to_pylist()[:20]) == {0, 1} for shard in shards)
+
+
+@pytest.mark.parametrize("drop", [True, False])
+def test_training_pairs_that_repeat_a_test_sentence_are_found_by_content(drop):
+    test = table([("Sentence 1.", "Eins."), ("sentence  2 .", "Zwei."), ("Three.", "Satz 3.")])
+    shards = settle([numbered(50)], {"news": HeldOut.of(test)}, drop_leaks=drop)
+    assert sum(each.leaks["news"] for each in shards) == 3
+    assert sum(len(each.pairs) for each in shards) == (47 if drop else 50)
+
+
+def test_a_set_is_split_off_by_source_sentence():
+    pairs = [(source, f"{target} {n}") for source, target in numbered(400) for n in "ab"]
+    sets = {name: lowest(sift(pairs)[0], name, 10) for name in ("valid", "test")}
+    shards = settle([pairs], {name: HeldOut.of(rows) for name, rows in sets.items()}, drop_leaks=False)
+    trained = {source for shard in shards for source in sides(shard.pairs)[0]}
+    valid, test = (set(sides(rows)[0]) for rows in sets.values())
+    assert (len(valid), len(test), len(trained), len(valid | test | trained)) == (10, 10, 380, 400)
+
+
+def test_a_growing_corpus_never_moves_a_trained_sentence_into_a_set():
+    trained = set()
+    for size in (20, 21, 50, 200, 1000, 3000):
+        sifted = sift(numbered(size))[0]
+        held = {text for name in ("valid", "test") for text in sides(lowest(sifted, name, 25))[0]}
+        assert held and not held & trained
+        trained |= set(sides(sifted)[0]) - held

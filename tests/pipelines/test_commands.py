@@ -1,0 +1,178 @@
+"""The commands that start no engine."""
+
+import csv
+import io
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import tiny
+import torch
+from safetensors.torch import save
+
+import attnflow
+from attnflow.model.folder import ModelFolder
+from attnflow.pipelines.cli import main
+from attnflow.pipelines.recipe.loading import load_recipe
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("ATTNFLOW_HOME", raising=False)
+
+    def command(*words, status=0, stdin=b""):
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin)))
+        try:
+            main(list(map(str, words)))
+            code = 0
+        except SystemExit as stop:
+            code = stop.code
+        output = capsys.readouterr()
+        assert code == status, output.err
+        return output
+
+    return command
+
+
+def corpus(pairs, stem="mine"):
+    for code in ("en", "de"):
+        Path(f"{stem}.{code}").write_text("\n".join(tiny.text("train", code)[:pairs]) + "\n")
+
+
+def test_help_imports_nothing_heavy():
+    code = "import sys, attnflow.pipelines.cli as c; c.parser.build(); print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-Pc", code], text=True).split()
+    assert not {"torch", "ray", "prefect", "mlflow", "pydantic", "pyarrow", "numpy"} & set(modules)
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["model.heads=5"], "heads (5) must divide d_model (64)"),
+        (["train.step=5"], "Did you mean train.steps?"),
+        (["data.train=absent.{lang}"], "absent.en"),
+        (["data.train=mine.{lang}", "data.valid=null"], "has 5 usable pairs"),
+        (["data.train=[mine.en, odd.de]"], "mine.en"),
+        (["data.train={path: [mine.en, odd.de]}"], "5 lines"),
+        (["data.mirror=absent"], "is not a folder"),
+        (["compute.device=cuda", f"compute.workers={torch.cuda.device_count() + 2}"], "GPUs"),
+        (["compute.workers=4096"], "Lower"),
+        (["clean.filter=absent.py:keep"], "absent.py"),
+        (["--until", "trian"], "The stages are"),
+    ],
+)
+def test_a_wrong_run_is_refused_before_anything_starts(command, words, message):
+    corpus(5), corpus(6, "odd")
+    output = command("run", "demo", *words, status=2)
+    assert message in output.err and output.err.count("\n") == 1
+    assert not Path(".attnflow").exists()
+
+
+def test_a_dry_run_of_a_new_recipe_makes_nothing(command):
+    stages = json.loads(command("run", "demo", "--dry-run", "--json").out)["stages"]
+    assert stages["download"] == {"state": "would run", "reason": "it has not run yet"}
+    assert len(stages) == 9 and not Path(".attnflow").exists()
+
+
+def test_recipes_lists_them_and_says_that_the_demo_is_synthetic(command):
+    lines = dict(line.split(maxsplit=1) for line in command("recipes").out.splitlines())
+    assert "synthetic" in lines["demo"] and "multi30k" in lines
+    assert "d_model: 1024" in command("recipes", "wmt14-en-de-big").out
+
+
+def test_inspect_counts_what_is_read_and_skipped(command):
+    Path("a.en").write_text("one\n\n[b]three[/b]\n")
+    Path("a.de").write_text("eins\nzwei\ndrei\n")
+    words = "inspect", "a.de", "a.en", "--source", "en", "--target", "de"
+    result = json.loads(command(*words, "--json").out)
+    assert (result["pairs"], result["skipped"]) == (2, {"empty": 1})
+    assert result["sample"] == [["one", "eins"], ["[b]three[/b]", "drei"]]
+    assert "[b]three[/b]" in command(*words).out
+
+
+def test_init_writes_a_recipe_that_fits_and_overwrites_nothing(command, tmp_path):
+    corpus(300), corpus(12_000, "large")
+    Path("recipes").mkdir()
+    languages = "--source", "en", "--target", "de"
+    command("init", "--train", "mine.en", "mine.de", *languages, "-o", "recipes/small.yaml")
+    command("init", "--train", "large.{lang}", *languages)
+    small, large = load_recipe("recipes/small.yaml"), load_recipe("recipe.yaml")
+    assert small.data.train[0].path == (f"{tmp_path}/mine.en", f"{tmp_path}/mine.de")
+    assert small.vocab.size < large.vocab.size and small.train.steps < large.train.steps
+    assert "exists" in command("init", "--train", "mine.{lang}", *languages, status=2).err
+
+
+@pytest.fixture
+def model(tmp_path):
+    network = tiny.model(400, max_length=32)
+    folder = ModelFolder(network.settings, "en", "de", save(network.state_dict()), tiny.pieces())
+    for name, content in folder.files().items():
+        (tmp_path / name).write_bytes(content)
+    return tmp_path
+
+
+def test_translate_gives_a_line_for_each_line_and_warns_of_a_long_one(command, model):
+    lines = ["Hello", "", "   ", "the " * 100, "a\rb\u2028c"]
+    output = command("translate", model, "--beam", 1, stdin="\r\n".join(lines).encode())
+    assert [bool(line) for line in output.out.split("\n")] == [True, False, False, True, True, False]
+    assert "standard input:4: 101 tokens" in output.err
+    assert output.out.split("\n")[0] == attnflow.load(model).translate(["Hello"], beam=1)[0]
+
+
+def test_translate_may_overwrite_its_input_but_not_with_half_a_result(command, model):
+    Path("text").write_bytes(b"Hello\n\xff\n")
+    assert "text:2" in command("translate", model, "-i", "text", "-o", "text", status=2).err
+    assert Path("text").read_bytes() == b"Hello\n\xff\n"
+    Path("text").write_text("Hello\n")
+    command("translate", model, "-i", "text", "-o", "text")
+    assert Path("text").read_text() == attnflow.load(model).translate(["Hello"])[0] + "\n"
+
+
+@pytest.mark.parametrize("reference", ["nothing", "models:/nothing@champion"])
+def test_an_unknown_model_is_refused(command, reference):
+    assert reference in command("translate", reference, status=2).err
+
+
+def test_score_equals_the_sacrebleu_command_with_or_without_a_byte_order_mark(command):
+    Path("hyp").write_text("Der Hund läuft sehr schnell.\nfalsch\nauch falsch\n")
+    text = "Der Hund läuft sehr schnell.\nDie Katze schläft.\nEin Vogel singt laut.\n"
+    Path("ref").write_text(text), Path("marked").write_text(text, encoding="utf-8-sig")
+    theirs = json.loads(subprocess.check_output([sys.executable, "-m", "sacrebleu", "ref", "-i", "hyp", "-w", "8"]))
+    for reference in ("ref", "marked"):
+        (ours,) = json.loads(command("score", "hyp", "--ref", reference, "--json").out)["systems"]
+        assert ours["bleu"] == pytest.approx(theirs["score"]) and ours["bleu"] < 60
+        assert ours["signature"] == theirs["signature"]
+
+
+def test_score_names_both_counts_of_unequal_files(command):
+    Path("hyp").write_text("a\nb\n"), Path("ref").write_text("a\nb\nc\n")
+    assert "hyp has 2 lines, but ref has 3" in command("score", "hyp", "--ref", "ref", status=2).err
+
+
+@pytest.mark.parametrize("references", ["A", "C", "D", "all"])
+def test_score_reproduces_the_published_wmt21_scores(command, corpora, references):
+    folder = corpora / "wmt/wmt21-systems"
+    with (folder / "published-scores.tsv").open() as table:
+        published = {(r["system"], r["metric"]): float(r["score"]) for r in csv.DictReader(table, delimiter="\t")}
+    systems = sorted({system for system, _ in published})
+    files = [folder / f"newstest2021.en-de.hyp.{system}.de.gz" for system in systems]
+    flags = [f"--ref={folder}/newstest2021.en-de.ref.{r}.de.gz" for r in references.replace("all", "ACD")]
+    scored = json.loads(command("score", *files, *flags, "--target", "de", "--json").out)["systems"]
+    for system, scores in zip(systems, scored, strict=True):
+        for metric in ("bleu", "chrf"):
+            assert scores[metric] == pytest.approx(published[system, f"{metric}-{references}"], abs=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--cron", "61 * * * *"], "minute"),
+        (["--cron", "* * *"], "five fields"),
+        (["--cron", "0 2 * * *", "--timezone", "Europe/Berlni"], "Europe/Berlin"),
+    ],
+)
+def test_a_wrong_schedule_is_refused(command, flags, message):
+    assert message in command("schedule", "demo", *flags, status=2).err

@@ -1,0 +1,362 @@
+"""The flow on real Ray, Prefect and MLflow. To save their start-up, the tests share one of each."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+import pytest
+import tiny
+from commands import ENVIRONMENT, SMALL, curve, mlflow_client, wait_until
+from file_server import Cut, FileServer, Reply
+from safetensors.torch import load_file
+from torch.testing import assert_close
+
+import attnflow
+from attnflow.infra.cluster.connection import Cluster
+from attnflow.infra.home import Home
+from attnflow.infra.processes import Process
+from attnflow.infra.servers import PrefectServer
+from attnflow.infra.storage.artifact import Slot
+from attnflow.infra.storage.folder import Folder
+from attnflow.pipelines.recipe.loading import load_recipe
+from attnflow.pipelines.runs import garbage
+from attnflow.pipelines.runs.dry_run import dry_run
+from attnflow.pipelines.runs.record import STAGES, Record
+from attnflow.pipelines.terminal import Terminal
+
+
+class Engines:
+    def __init__(self, home, cluster):
+        self.home, self.cluster = home, cluster
+
+    def record(self, *overrides, **fields):
+        recipe = load_recipe("demo", [*SMALL, "compute.threads=1", *overrides])
+        # As its owner, this process would end the shared engines when the run ends.
+        return Record.new(self.home, recipe, owner=Process.of(os.getppid()), **fields)
+
+    def start(self, record):
+        from attnflow.pipelines.flow import text_to_model
+
+        record.save()
+        text_to_model(record.recipe, str(self.home.path), record.name, return_state=True)
+        return Record.load(record.folder)
+
+    def run(self, *overrides, state="finished", **fields):
+        record = self.start(self.record(*overrides, **fields))
+        assert record.state == state, record.cause
+        return record
+
+    def retry(self, record):
+        owner = record.owner
+        record.begin_again()
+        record.owner = owner
+        return self.start(record)
+
+    @property
+    def mlflow(self):
+        return mlflow_client(self.home.path)
+
+
+@pytest.fixture(scope="module")
+def engines(tmp_path_factory):
+    home, before = Home(tmp_path_factory.mktemp("flow") / "a home"), dict(os.environ)
+    home.create()
+    server = PrefectServer(home)
+    with (
+        server.use() as environment,
+        tempfile.TemporaryDirectory(dir="/tmp") as scratch,
+        pytest.MonkeyPatch.context() as patch,
+    ):
+        os.environ.update(environment, ATTNFLOW_HOME=str(home.path))
+        cluster = Cluster(Path(scratch), home.store())
+        cluster.connect()
+        from prefect.settings import PREFECT_API_URL, temporary_settings
+
+        from attnflow.infra.prefect_api import send_logs
+        from attnflow.pipelines.runs import session
+
+        server.wait(environment["PREFECT_API_URL"])
+        patch.setattr(session, "Cluster", lambda *_: cluster)
+        patch.setattr(cluster, "close", lambda: None)
+        with temporary_settings({PREFECT_API_URL: environment["PREFECT_API_URL"]}):
+            yield Engines(home, cluster)
+            send_logs()
+        Cluster.close(cluster)
+    os.environ.clear()
+    os.environ.update(before)
+
+
+@pytest.fixture(scope="module")
+def first(engines):
+    return engines.run()
+
+
+def ran(record):
+    return [name for name, stage in record.stages.items() if stage.state == "ran"]
+
+
+def weights(record):
+    return Path(record.stages["average"].path, "model.safetensors")
+
+
+def write_corpus(folder, pairs, extra=()):
+    for side, code in enumerate(("en", "de")):
+        lines = [*tiny.text("train", code)[:pairs], *(pair[side] for pair in extra)]
+        (folder / f"mine.{code}").write_text("\n".join(lines) + "\n")
+    return f"data.train={folder}/mine.{{lang}}"
+
+
+@contextmanager
+def meanwhile(action):
+    with ThreadPoolExecutor(1) as pool:
+        future = pool.submit(action)
+        yield
+        future.result()
+
+
+def test_a_cached_run_tells_the_same_whole_story_in_mlflow(engines, first):
+    again, client = engines.run(), engines.mlflow
+    assert (ran(first), ran(again)) == (list(STAGES), [])
+    for record in (first, again):
+        run = client.get_run(record.run_id)
+        assert (run.info.status, run.data.params["model.d_model"]) == ("FINISHED", "16")
+        assert {each.dataset.name for each in run.inputs.dataset_inputs} == {"train", "valid", "test"}
+        assert run.data.metrics["scores/test/bleu"] == first.scores["test"]["bleu"]
+        assert run.data.tags["scores.test.signature"].startswith("nrefs:1|case:mixed")
+        assert {"version.torch", "hardware.device"} <= run.data.tags.keys()
+        assert {f"seconds/{stage}" for stage in STAGES} <= run.data.metrics.keys()
+        for name in ("loss", "learning_rate", "gradient_norm", "tokens_per_second"):
+            points = curve(client, record.run_id, f"train/{name}")
+            assert [step for step, _ in points] == list(range(1, 21))
+        assert [step for step, _ in curve(client, record.run_id, "valid/bleu")] == [5, 10, 15, 20]
+        translations = client.list_artifacts(record.run_id, "translations")
+        assert "translations/test.de.txt" in [each.path for each in translations]
+        assert (record.registered, len(run.outputs.model_outputs)) == ("models:/demo/1", 1)
+
+
+def test_prefect_knows_the_nine_stages(first):
+    from prefect import get_client
+
+    with get_client(sync_client=True) as client:
+        assert client.read_flow_run(first.flow_run_id).state.is_completed()
+        tasks = [task for task in client.read_task_runs() if str(task.flow_run_id) == first.flow_run_id]
+    assert {task.name for task in tasks if task.state.is_completed()} == set(STAGES)
+
+
+def test_the_folder_the_run_and_the_registered_model_all_translate_as_scored(engines, first):
+    texts = tiny.text("test", "en")[:5]
+    scored = Path(first.stages["evaluate"].path, "test.de").read_text().splitlines()[:5]
+    for model in (first.name, first.run_id[:8], "models:/demo/1"):
+        assert attnflow.load(model).translate(texts) == scored
+    assert len(attnflow.load(first.stages["average"].path).translate(texts)) == 5
+
+    # Python's -S leaves out the editable install, so only the model's own copy of the code is there.
+    code = f"""
+import json, sys, sysconfig
+sys.path.append({json.dumps(next(p for p in sys.path if p.endswith("site-packages")))})
+import mlflow
+mlflow.set_tracking_uri({json.dumps(engines.home.tracking_uri)})
+print(json.dumps(mlflow.pyfunc.load_model("models:/demo/1").predict({texts})))
+"""
+    environment = ENVIRONMENT | attnflow.infra.SWITCHES
+    output = subprocess.check_output([sys.executable, "-SPc", code], env=environment)
+    assert json.loads(output) == scored
+
+
+def test_the_sacrebleu_command_gives_the_same_score(first, tmp_path):
+    (tmp_path / "reference").write_text("\n".join(tiny.text("test", "de")) + "\n")
+    translations = Path(first.stages["evaluate"].path, "test.de")
+    command = [sys.executable, "-m", "sacrebleu", tmp_path / "reference", "-i", translations]
+    theirs = float(subprocess.check_output([*command, "-b", "-w", "8"]))
+    assert theirs == pytest.approx(first.scores["test"]["bleu"], abs=1e-6)
+
+
+def test_another_beam_runs_only_the_evaluation_and_a_dry_run_says_why(engines, first):
+    plan = dry_run(engines.record("decode.beam=1"), Terminal())
+    assert [entry["state"] for entry in plan.values()] == ["cached"] * 7 + ["would run", "may run"]
+    assert plan["evaluate"]["reason"] == "decode.beam went from 2 to 1"
+    assert ran(engines.run("decode.beam=1")) == ["evaluate"]
+
+
+def test_compute_settings_and_rerun_leave_later_stages_cached(engines, first):
+    assert ran(engines.run("compute.micro_batch_tokens=7", rerun=["vocab"])) == ["vocab"]
+
+
+def test_more_steps_carry_on_and_the_champion_moves_only_by_the_margin(engines, first):
+    longer = engines.run("train.steps=150", "registry.margin=100")
+    assert ran(longer) == ["train", "average", "evaluate", "register"]
+    old, new = (
+        {p.step: p.timestamp for p in engines.mlflow.get_metric_history(r.run_id, "train/loss")}
+        for r in (first, longer)
+    )
+    assert len(new) == 150 and old.items() <= new.items()  # the first 20 were not made again
+
+    def champion():
+        return int(engines.mlflow.get_model_version_by_alias("demo", "champion").version)
+
+    metrics = engines.mlflow.get_run(longer.run_id).data.metrics
+    assert metrics["champion/holder_bleu"] == pytest.approx(first.scores["valid"]["bleu"])
+    assert metrics["champion/challenger_bleu"] > metrics["champion/holder_bleu"] and champion() == 1
+    engines.run("train.steps=150")
+    assert champion() == 2
+    assert ran(engines.run("average.best=2", until="average")) == ["average"]
+
+
+def test_a_deleted_shard_is_rebuilt_and_nothing_after_it(engines, first):
+    (shard,) = Path(first.stages["tokenize"].path).glob("train/*.parquet")
+    shard.unlink()
+    assert dry_run(engines.record(), Terminal())["tokenize"]["reason"] == "its files are damaged"
+    assert ran(engines.run(until="average")) == ["tokenize"]
+
+
+def test_an_edited_corpus_is_read_again_and_its_leaks_are_counted(engines, tmp_path):
+    before = engines.run(write_corpus(tmp_path, 100), until="clean")
+    a, b, c = tiny.text("test", "en")[:3]
+    markup = "<script>alert(1)</script>"
+    planted = [(a, "Das ist ein Satz."), (b, "Noch ein Satz."), (f" {c.upper()}  ", "Ein dritter Satz.")]
+    after = engines.run(write_corpus(tmp_path, 100, [*planted, (markup, markup)]), until="clean")
+    assert ran(before) == ran(after) == ["download", "ingest", "clean"]
+    metrics = engines.mlflow.get_run(after.run_id).data.metrics
+    assert (metrics["data/leaks/test"], metrics["data/dropped/copy"], metrics["data/kept"]) == (3, 1, 100)
+    page = Path(engines.mlflow.download_artifacts(after.run_id, "data/report.html", tmp_path)).read_text()
+    assert "&lt;script&gt;" in page and markup not in page and "line 104" in page
+
+
+def test_missing_sets_are_split_off_and_a_vocabulary_may_be_brought_or_shrink(engines, tmp_path):
+    overrides = write_corpus(tmp_path, 50), "data.valid=null", "data.test=null"
+    shrunk = engines.run(*overrides, "vocab.size=37000", until="vocab")
+    assert "yields only" in engines.mlflow.get_run(shrunk.run_id).data.tags["warning.vocab"]
+    sets = {path.name for path in Path(shrunk.stages["clean"].path).iterdir()}
+    assert sets == {"train", "valid", "test", "report.json"}
+    (tmp_path / "own.model").write_bytes(tiny.pieces())
+    own = engines.run(*overrides, f"vocab.model={tmp_path}/own.model", until="tokenize")
+    assert own.stages["vocab"].summary == "400 pieces"
+
+
+def test_losing_most_of_a_corpus_warns_and_losing_all_fails_at_once(engines, tmp_path):
+    corpus, code = write_corpus(tmp_path, 100), tmp_path / "mine.py"
+    code.write_text("def few(s, t): return len(s) % 5 == 0\ndef none(s, t): return False\n")
+    few = engines.run(corpus, f"clean.filter={code}:few", until="clean")
+    assert "MOST OF THE" in engines.mlflow.get_run(few.run_id).data.tags["warning.clean"]
+    none = engines.run(corpus, f"clean.filter={code}:none", state="failed")
+    assert none.exit_status == 2 and "The rule `filter` took 100" in none.cause
+    assert engines.mlflow.get_run(none.run_id).info.status == "FAILED"
+    assert none.stages["clean"].state == "failed"
+
+
+def test_a_download_is_retried_then_cached_and_fetched_again_when_it_changes(engines):
+    def table(pairs):
+        sides = (tiny.text("train", code)[:pairs] for code in ("en", "de"))
+        return "".join(f"{a}\t{b}\n" for a, b in zip(*sides, strict=True)).encode()
+
+    with FileServer() as server:
+        url = server.add("/a.tsv", table(100), faults=[Cut(900), Reply(429, {"Retry-After": "0"})])
+        assert "500 pairs" in engines.run(f"data.train={url}", until="ingest").stages["ingest"].summary
+        assert ran(engines.run(f"data.train={url}", until="ingest")) == []
+        server.add("/a.tsv", table(150))
+        assert "550 pairs" in engines.run(f"data.train={url}", until="ingest").stages["ingest"].summary
+
+
+def test_a_retry_keeps_its_inputs_and_its_mlflow_run_and_shows_what_changed(engines, tmp_path):
+    corpus = write_corpus(tmp_path, 120)
+    record = engines.run(corpus, f"description={'x' * 7000}", until="ingest")
+    write_corpus(tmp_path, 7)
+    record.until, record.recipe["compute"]["workers"] = "clean", 2
+    retried = engines.retry(record)
+    assert (retried.run_id, ran(retried)) == (record.run_id, ["clean"])
+    assert retried.stages["clean"].summary.startswith("120 pairs")
+    parameters = engines.mlflow.get_run(record.run_id).data.params
+    assert (parameters["compute.workers"], parameters["attempt_2.compute.workers"]) == ("null", "2")
+    assert len(parameters["description"]) == 6000
+    stored = engines.mlflow.download_artifacts(record.run_id, "recipe.yaml", tmp_path)
+    assert load_recipe(stored).description == "x" * 7000
+
+
+def test_two_ray_train_workers_and_small_micro_batches_train_as_one_worker_does(engines):
+    plain = "model.dropout=0", "train.optimizer=adam", "train.learning_rate=0.001"
+    one = engines.run(*plain, until="average")
+    split = "compute.workers=2", "compute.micro_batch_tokens=50"
+    two = engines.run(*plain, *split, until="average", rerun=["train"])
+    assert engines.mlflow.get_run(two.run_id).data.tags["hardware.workers"] == "2"
+    for name in ("train/loss", "train/gradient_norm", "valid/loss"):
+        curves = [dict(curve(engines.mlflow, each.run_id, name)) for each in (one, two)]
+        assert curves[1] == pytest.approx(curves[0], rel=1e-4)
+    assert_close(*(load_file(weights(r))["embedding.weight"] for r in (one, two)), rtol=0, atol=1e-4)
+
+
+def test_a_stalled_worker_is_restarted(engines):
+    store, stalled = Path(engines.home.store().path), []
+    earlier = set(store.glob("trajectories/*"))
+
+    def freeze():
+        wait_until(lambda: [p for p in store.glob("trajectories/*/states/*") if p.parents[1] not in earlier])
+        for process in psutil.Process().children(recursive=True):
+            with suppress(psutil.Error):
+                if "RayTrainWorker" in process.cmdline()[0]:
+                    process.suspend()
+                    stalled.append(process)
+
+    with meanwhile(freeze):
+        record = engines.run("train.steps=100", "train.seed=2", "compute.stall_seconds=12", until="train")
+    for process in stalled:
+        with suppress(psutil.Error):
+            process.kill()
+    assert stalled
+    assert [step for step, _ in curve(engines.mlflow, record.run_id, "train/loss")] == list(range(1, 101))
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    mount = ["mount", "-t", "tmpfs", "-o", "size=8m", "tmpfs", tmp_path]
+    if subprocess.run(mount, capture_output=True, check=False).returncode:
+        pytest.skip("needs the right to mount a small file system")
+    yield tmp_path
+    subprocess.run(["umount", "--lazy", tmp_path], check=True)
+
+
+def test_a_full_disk_is_foreseen_or_else_loses_nothing_and_says_so(engines, small_disk):
+    storage, filler = f"compute.storage={small_disk}", small_disk / "filler"
+    too_big = engines.run(storage, "model.d_ff=8192", state="failed")
+    assert "for checkpoints" in too_big.cause and "attnflow gc" in too_big.cause
+
+    def fill():
+        wait_until(lambda: list(small_disk.glob("trajectories/*/states/*/manifest.json")), every=0.01)
+        with filler.open("wb") as file:  # room for some points on the curves, but no checkpoint
+            os.posix_fallocate(file.fileno(), 0, shutil.disk_usage(small_disk).free - 150_000)
+
+    with meanwhile(fill):
+        record = engines.run(storage, "train.steps=150", until="average", state="failed")
+    assert "The disk is full" in record.cause and "trajectories" in record.cause
+    assert any(Slot(Folder.at(path)).find() for path in small_disk.glob("trajectories/*/states/*"))
+    filler.unlink()
+    unbroken = engines.run("train.steps=150", until="average")
+    assert weights(engines.retry(record)).read_bytes() == weights(unbroken).read_bytes()
+
+
+def test_a_time_limit_stops_a_run(engines):
+    record = engines.run("compute.time_limit_minutes=0.0001", state="stopped")
+    assert (record.exit_status, record.cause) == (75, "Stopped at the time limit.")
+
+
+def test_gc_keeps_the_newest_run_unfinished_runs_and_registered_models(engines, first):
+    stopped = engines.record("train.seed=9", state="stopped", uses=["trajectories/needed"])
+    stopped.share()
+    store = engines.home.store()
+    for name in ("trajectories/needed", "trajectories/unknown", f"{first.model}/lost-attempt"):
+        (store / name).write("file", b"x")
+    engines.run("train.steps=150")
+    found = list(garbage.find(engines.home))
+    garbage.delete(engines.home, found)
+
+    assert {store / "trajectories/unknown", store / first.model / "lost-attempt"} <= set(found)
+    assert (store / "trajectories/needed").read("file") == b"x"
+    assert first.model_artifact() and not garbage.find(engines.home)
+    assert ran(engines.run("train.steps=150")) == []
+    assert list(garbage.find(engines.home, {stopped.name})) == [store / "trajectories/needed"]

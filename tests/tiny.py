@@ -1,0 +1,88 @@
+"""Small models, batches and corpora for tests."""
+
+import functools
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import torch
+
+from attnflow.data.batches import BatchPlan
+from attnflow.data.settings import VocabSettings
+from attnflow.data.sources import fetch
+from attnflow.data.vocabulary import learn
+from attnflow.model.network.transformer import Transformer
+from attnflow.model.settings import ModelSettings, TrainSettings
+from attnflow.model.training.loop import train
+from attnflow.model.training.trainer import Trainer
+
+VOCAB, END = 23, 2
+SHAPE = {"d_model": 16, "heads": 2, "d_ff": 24, "encoder_layers": 2, "decoder_layers": 2}
+
+
+def model(vocab=VOCAB, dtype=torch.float32, **changes):
+    torch.manual_seed(0)
+    settings = ModelSettings(**{**SHAPE, "dropout": 0.0, **changes})
+    return Transformer(settings, vocab).to(dtype)
+
+
+def sentence(length, random):
+    return np.append(random.integers(3, VOCAB, length - 1), END)
+
+
+def examples(*lengths, seed=0):
+    random = np.random.default_rng(seed)
+    return [(sentence(a, random), sentence(b, random)) for a, b in lengths]
+
+
+def token_shard(rows, seed=0, part=0):
+    lengths = np.random.default_rng(seed).integers(2, 12, (rows, 2))
+    sources, targets = zip(*examples(*lengths, seed=seed), strict=True)
+    sides = [pa.array(side, pa.list_(pa.int32())) for side in (sources, targets)]
+    return pa.table([*sides, [part] * rows], names=["source", "target", "part"])
+
+
+def plan(rows=40, batch_tokens=64):
+    shard = token_shard(rows)
+    return BatchPlan(lambda _: shard, 1, batch_tokens, seed=1)
+
+
+def trainer(network=None, micro=4096, dtype=torch.float32, **changes):
+    settings = {"steps": 20, "warmup_steps": 10, "checkpoint_every": 5, "log_every": 1}
+    return Trainer(network or model(), TrainSettings(**settings | changes), micro, dtype)
+
+
+class Hooks:
+    """Keeps what the loop hands out, and asks to stop at a given step."""
+
+    def __init__(self, stop_at=None):
+        self.stop_at, self.curves, self.saved = stop_at, {}, {}
+
+    def before_step(self, trainer):
+        return trainer.progress.step + 1 == self.stop_at
+
+    def log(self, step, kind, values):
+        self.curves[kind, step] = {k: v for k, v in values.items() if k != "tokens_per_second"}
+
+    def save(self, trainer):
+        self.saved[trainer.progress.step] = trainer.weights(), trainer.state()
+
+
+def fit(trainer, hooks=None, validate=lambda trainer: {"loss": 1 / trainer.progress.step}):
+    hooks = hooks or Hooks()
+    train(trainer, plan().batches(trainer.progress.position), validate, hooks)
+    return hooks
+
+
+@functools.cache
+def text(split, language):
+    with tempfile.TemporaryDirectory() as folder:
+        fetch(f"synthetic://demo/{split}.{language}", Path(folder, "text"))
+        return Path(folder, "text").read_text().splitlines()
+
+
+@functools.cache
+def pieces():
+    shard = pa.table({"source": text("valid", "en"), "target": text("valid", "de")})
+    return learn([shard], VocabSettings(size=400))
