@@ -33,7 +33,9 @@ train: {steps: 1, valid_sentences: 1}
 def write_corpus(folder: Path, pairs: int) -> None:
     for seed, language in enumerate(("en", "de")):
         random = np.random.default_rng(seed)
-        syllables = [a + b for a in "bcdfghklmnprstvwz" for b in ("a", "e", "i", "o", "u", "en", "er")]
+        syllables = [
+            a + b for a in "bcdfghklmnprstvwz" for b in ("a", "e", "i", "o", "u", "en", "er")
+        ]
         sizes = np.log10(np.arange(WORDS) + 1) * 0.6 + 1.2  # frequent words are short
         words = np.array(["".join(random.choice(syllables, int(n))) for n in sizes], dtype=object)
         shares = np.cumsum(1 / np.arange(1, WORDS + 1))
@@ -41,8 +43,12 @@ def write_corpus(folder: Path, pairs: int) -> None:
             for start in range(0, pairs, 50_000):
                 lengths = np.random.default_rng(start).gamma(4, 5, min(50_000, pairs - start)) + 5
                 ends = np.cumsum(lengths.astype(int)).tolist()
-                drawn = words[np.searchsorted(shares, random.random(ends[-1]) * shares[-1])].tolist()
-                file.writelines(" ".join(drawn[a:b]) + ".\n" for a, b in zip([0, *ends], ends, strict=False))
+                drawn = words[
+                    np.searchsorted(shares, random.random(ends[-1]) * shares[-1])
+                ].tolist()
+                file.writelines(
+                    " ".join(drawn[a:b]) + ".\n" for a, b in zip([0, *ends], ends, strict=False)
+                )
 
 
 def run(folder: Path) -> tuple[dict, float, float]:
@@ -87,11 +93,14 @@ def main() -> None:
             text = sum(path.stat().st_size for path in folder.iterdir())
             result, peak, trainer = run(folder)
             seconds = {stage: result["stages"][stage]["seconds"] for stage in STAGES}
-            bare = bare_rate(folder, Path(result["stages"]["vocab"]["path"], "sentencepiece.model"), small)
+            bare = bare_rate(
+                folder, Path(result["stages"]["vocab"]["path"], "sentencepiece.model"), small
+            )
         totals.append(sum(seconds.values()) - seconds["vocab"])
         print(f"{pairs:,} pairs, {text / 1e9:.2f} GB; seconds: {seconds}")
         print(f"  peak memory {peak:.2f} GB, the trainer's {trainer:.2f} GB")
-        print(f"  tokenize: {pairs / seconds['tokenize'] / bare:.2f} of bare SentencePiece's {bare:,.0f} pairs/s")
+        share = pairs / seconds["tokenize"] / bare
+        print(f"  tokenize: {share:.2f} of bare SentencePiece's {bare:,.0f} pairs/s")
     print(f"Ten times the text took {totals[1] / totals[0]:.1f} times as long, `vocab` aside.")
 
 

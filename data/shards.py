@@ -32,7 +32,7 @@ def sides(table: pa.Table) -> tuple[list[str], list[str]]:
 
 
 def table_of(pairs: Iterable[Pair]) -> pa.Table:
-    columns = list(zip(*pairs, strict=True)) or [[], [], []]
+    columns = list(zip(*pairs, strict=True)) or [(), (), ()]
     return pa.table(columns, schema=PAIRS)
 
 

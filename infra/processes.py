@@ -120,7 +120,7 @@ def repeating(action: Callable[[], None], seconds: float) -> Iterator[None]:
 
 
 def collect_rarely() -> None:
-    """Python's usual garbage collection takes a quarter of the time that importing an engine does."""
+    """At its usual rate, Python's garbage collection slows the import of an engine markedly."""
     gc.set_threshold(200_000, 20, 100)
 
 

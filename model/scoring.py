@@ -53,7 +53,7 @@ def score(
 def bleu(hypotheses: Texts, references: Sequence[Texts], language: str | None = None) -> float:
     _check(hypotheses, references)
     metric = BLEU(tokenize=tokenizer_for(language), force=True)
-    return metric.corpus_score(hypotheses, references).score
+    return float(metric.corpus_score(hypotheses, references).score)
 
 
 def paper_bleu(hypotheses: Texts, references: Sequence[Texts], language: str) -> float:
@@ -65,7 +65,7 @@ def paper_bleu(hypotheses: Texts, references: Sequence[Texts], language: str) ->
     split = paper_tokenizer(language)
     metric = BLEU(tokenize="none", smooth_method="none", force=True)
     tokenized = [list(map(split, reference)) for reference in references]
-    return metric.corpus_score(list(map(split, hypotheses)), tokenized).score
+    return float(metric.corpus_score(list(map(split, hypotheses)), tokenized).score)
 
 
 def paper_tokenizer(language: str) -> Callable[[str], str]:

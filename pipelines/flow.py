@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from prefect import flow
-from prefect.states import Cancelled, State
+from prefect import State, flow
+from prefect.states import Cancelled
 
 from .. import Stopped
 from ..infra.home import Home

@@ -27,4 +27,4 @@ class Translate(PythonModel):
         )
 
 
-set_model(Translate())  # type: ignore[no-untyped-call]
+set_model(Translate())

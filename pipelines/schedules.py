@@ -7,6 +7,7 @@ import prefect
 from prefect.client.schemas.filters import FlowFilter, FlowFilterName
 from prefect.client.schemas.objects import ConcurrencyLimitConfig, ConcurrencyLimitStrategy
 from prefect.client.schemas.responses import DeploymentResponse
+from prefect.client.schemas.schedules import CronSchedule
 from prefect.deployments.runner import RunnerDeployment
 from prefect.exceptions import ObjectNotFound
 from prefect.schedules import Cron as PrefectCron
@@ -41,8 +42,8 @@ def deploy(recipe: Recipe, cron: Cron, pool: str) -> None:
 def listing() -> list[str]:
     lines = []
     for deployment in _deployments():
-        times = [each.schedule for each in deployment.schedules]
-        when = ", ".join(f'"{getattr(time, "cron", time)}" ({time.timezone})' for time in times)
+        crons = [s.schedule for s in deployment.schedules if isinstance(s.schedule, CronSchedule)]
+        when = ", ".join(str(Cron(each.cron, each.timezone or "UTC")) for each in crons)
         active = not deployment.paused and any(each.active for each in deployment.schedules)
         where = (
             f"on the pool {deployment.work_pool_name}" if deployment.work_pool_name else "served"

@@ -86,7 +86,9 @@ class Campaign:
             raise AssertionError(f"the command hangs after {names} died in {hit}") from None
         assert process.returncode in (0, 1, -9) and "Traceback" not in place.errors, place.errors
         where = moment if moment == "checkpoint" and hit == "train" else hit
-        return f"{'+'.join(filter(None, names)) or 'nothing'} in {where}: status {process.returncode}"
+        return (
+            f"{'+'.join(filter(None, names)) or 'nothing'} in {where}: status {process.returncode}"
+        )
 
     def _targets(self, place, victim):
         found = [(name, p) for name in VICTIMS[victim] for p in place.processes(name)[:1]]

@@ -44,7 +44,7 @@ def test_the_engines_call_outs_are_off_before_any_engine_is_imported(module):
 import os, sys
 def watch(event, details):
     if event == "import" and details[0] in {ENGINES}:
-        print(os.environ.get("DO_NOT_TRACK"), os.environ.get("MLFLOW_DISABLE_TELEMETRY"), flush=True)
+        print(os.getenv("DO_NOT_TRACK"), os.getenv("MLFLOW_DISABLE_TELEMETRY"), flush=True)
         os._exit(0)
 sys.addaudithook(watch)
 import attnflow.pipelines.{module}

@@ -96,9 +96,10 @@ def _chunks(stream: IO[bytes]) -> Iterator[bytes]:
 def _lookup(encoding: str, name: str) -> webencodings.Encoding:
     """Take Python's names for encodings (latin-1) as well as the web's (latin1)."""
     try:
-        return webencodings.lookup(encoding) or webencodings.Encoding(
-            encoding, codecs.lookup(encoding)
-        )
+        if known := webencodings.lookup(encoding):
+            return known
+        "".encode(encoding)  # refuses a codec that is not for text, such as hex
+        return webencodings.Encoding(encoding, codecs.lookup(encoding))
     except LookupError:
         raise InputError(
             f"{name}: the `encoding` {encoding!r} is unknown. "

@@ -48,7 +48,7 @@ class Registry:
         """Show the version's model on a run's page, also where an earlier run logged it."""
         model_id = str(version.source).removeprefix("models:/")
         outputs = self.client.get_run(run_id).outputs
-        if model_id not in [output.model_id for output in outputs.model_outputs]:
+        if not outputs or model_id not in [output.model_id for output in outputs.model_outputs]:
             self.client.log_outputs(run_id, [LoggedModelOutput(model_id, step=0)])
 
     def champion(self) -> ModelVersion | None:

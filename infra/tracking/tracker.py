@@ -47,7 +47,7 @@ class Tracker:
             for key, value in values.items():
                 text = _short(value)
                 changed = logged.get(key, text) != text
-                new.append(Param(f"attempt_{attempt}.{key}" if changed else key, text))  # type: ignore[no-untyped-call]
+                new.append(Param(f"attempt_{attempt}.{key}" if changed else key, text))
             client.log_batch(self.run_id, params=new)
 
         self.call(log)
@@ -56,7 +56,7 @@ class Tracker:
         def log(client: "MlflowClient") -> None:
             from mlflow.entities import RunTag
 
-            tags = [RunTag(key, _short(value)) for key, value in values.items()]  # type: ignore[no-untyped-call]
+            tags = [RunTag(key, _short(value)) for key, value in values.items()]
             client.log_batch(self.run_id, tags=tags)
 
         self.call(log)

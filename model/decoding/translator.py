@@ -20,7 +20,7 @@ from ..vocabulary import Vocabulary
 from .cache import CachedDecoder
 from .search import Hypothesis, Rules, beam_search
 
-BATCH_TOKENS = {"cpu": 8192, "cuda": 65_536}  # input tokens times the beam
+BATCH_TOKENS = {"cpu": 8192, "cuda": 32_768}  # input tokens times the beam
 SENTENCE_ENDS = tuple(".!?;。！？।؟")
 
 
@@ -118,7 +118,7 @@ class Translator:
         self, sources: list[Tokens], decode: DecodeSettings, n: int
     ) -> list[list[Hypothesis]]:
         """Search in batches of like length, and answer in the order given."""
-        model, results = self.model, {}
+        model, results = self.model, dict[int, list[Hypothesis]]()
         order = sorted(range(len(sources)), key=lambda index: -len(sources[index]))
         while order:
             room = BATCH_TOKENS[model.device.type] // (decode.beam * len(sources[order[0]])) or 1

@@ -1,5 +1,7 @@
 """The encoder's and the decoder's layers (sections 3.1 and 3.3)."""
 
+from typing import cast
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -47,10 +49,8 @@ class Residual(nn.Module):
 
     def forward(self, x: Tensor, *scope: Scope) -> Tensor:
         if self.pre_norm:
-            x = x + self.dropout(self.sublayer(self.norm(x), *scope))
-        else:
-            x = self.norm(x + self.dropout(self.sublayer(x, *scope)))
-        return x
+            return cast(Tensor, x + self.dropout(self.sublayer(self.norm(x), *scope)))
+        return cast(Tensor, self.norm(x + self.dropout(self.sublayer(x, *scope))))
 
 
 class EncoderLayer(nn.Module):
@@ -61,8 +61,8 @@ class EncoderLayer(nn.Module):
 
     def forward(self, x: Tensor, own: Scope) -> Tensor:
         x = self.self_attention(x, own)
-        x = self.feed_forward(x)
-        return x
+        output: Tensor = self.feed_forward(x)
+        return output
 
 
 class DecoderLayer(nn.Module):
@@ -75,5 +75,5 @@ class DecoderLayer(nn.Module):
     def forward(self, x: Tensor, own: Scope, source: Scope) -> Tensor:
         x = self.self_attention(x, own)
         x = self.cross_attention(x, source)
-        x = self.feed_forward(x)
-        return x
+        output: Tensor = self.feed_forward(x)
+        return output

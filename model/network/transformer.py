@@ -39,9 +39,9 @@ class Embedding(nn.Module):
         self.dropout = Dropout(settings.dropout)
 
     def forward(self, tokens: Tensor, positions: Tensor) -> Tensor:
-        x: Tensor = torch.embedding(self.weight, tokens) * self.scale
-        x = self.dropout(x + torch.embedding(self.positions, positions))
-        return x
+        x = torch.embedding(self.weight, tokens) * self.scale
+        output: Tensor = self.dropout(x + torch.embedding(self.positions, positions))
+        return output
 
 
 class Stack(nn.Module):
@@ -59,8 +59,8 @@ class Stack(nn.Module):
                 x = checkpoint(layer, x, *scopes, use_reentrant=False)
             else:
                 x = layer(x, *scopes)
-        x = self.norm(x)
-        return x
+        output: Tensor = self.norm(x)
+        return output
 
 
 class Transformer(nn.Module):

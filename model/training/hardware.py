@@ -31,6 +31,10 @@ def choose_micro_batch(device: torch.device, model: ModelSettings) -> int:
     return max(256, int(torch.cuda.mem_get_info(device)[0] * 0.7 / per_token))
 
 
+def is_out_of_memory(error: RuntimeError) -> bool:
+    return isinstance(error, torch.OutOfMemoryError) or "DefaultCPUAllocator" in str(error)
+
+
 def describe(device: torch.device) -> str:
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)

@@ -14,6 +14,7 @@ from torch import Tensor
 from ... import RunError
 from ..network.transformer import Example, Transformer
 from ..settings import TrainSettings
+from .hardware import is_out_of_memory
 from .optimizer import Optimizer, learning_rate
 from .progress import Progress
 from .team import Gradients, Team
@@ -84,7 +85,9 @@ class Trainer:
             report = torch.tensor([0.0, 0.0, stop], dtype=torch.float64, device=self.model.device)
             try:
                 self._backward(self.team.share(examples), factor, report[0])
-            except torch.OutOfMemoryError:
+            except RuntimeError as error:
+                if not is_out_of_memory(error):
+                    raise
                 report[1] = 1
             self.gradients.finish()
             loss, out_of_memory, stopping = self.team.sum(report)

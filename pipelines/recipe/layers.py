@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any
 
 import webencodings
-from ruamel.yaml import YAML, MappingNode, YAMLError
+from ruamel.yaml import YAML, MappingNode
+from ruamel.yaml.error import YAMLError
 
 from ... import InputError
 

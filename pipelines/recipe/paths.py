@@ -46,10 +46,10 @@ def _sources(value: object, folder: Path) -> object:
     if value is None:
         return None
     entries = value if isinstance(value, list | tuple) else [value]
-    entries = [entry if isinstance(entry, dict) else {"path": entry} for entry in entries]
+    mappings = [entry if isinstance(entry, dict) else {"path": entry} for entry in entries]
     return [
         entry | {"path": _absolute(entry["path"], folder)} if "path" in entry else entry
-        for entry in entries
+        for entry in mappings
     ]
 
 

@@ -71,7 +71,7 @@ class Recipe(BaseModel):
 
     def flat(self) -> dict[str, Any]:
         """The same by dotted key, as on the command line."""
-        flat = {}
+        flat: dict[str, Any] = {}
         for key, value in self.document().items():
             inner = value.items() if isinstance(value, dict) else [("", value)]
             flat |= {f"{key}.{name}".rstrip("."): each for name, each in inner}

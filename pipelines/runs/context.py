@@ -167,7 +167,8 @@ class Run:
     def report(self, summary: str, artifact: Artifact | None = None, **facts: object) -> None:
         """Give the stage its line on the terminal, and its entry in the `--json` result."""
         entry = self.record.stages[self.stage.name]
-        entry.summary, entry.path, entry.facts = summary, artifact and str(artifact.folder), facts
+        entry.summary, entry.facts = summary, facts
+        entry.path = str(artifact.folder) if artifact else None
 
     def note(self, message: str) -> None:
         self.log.info("%s: %s", self.stage.name, message)

@@ -10,6 +10,7 @@ from ..api import Result
 from ..recipe.layers import parse_override
 from ..recipe.loading import Overrides, load_recipe
 from ..recipe.preflight import check_compute, check_services, preflight
+from ..recipe.schema import Recipe
 from ..terminal import Terminal, near
 from .record import STAGES, STOPPED, WRONG_INPUT, Record, find_record
 from .recovery import recover
@@ -86,12 +87,13 @@ def _failure(record: Record) -> BaseException:
 
 
 def _summarize(record: Record, terminal: Terminal) -> None:
-    removed = record.recipe["clean"]["drop_leaks"]
+    recipe = Recipe.model_validate(record.recipe)
     terminal.say()
     for name, scores in record.scores.items():
         figures = f"BLEU {scores['bleu']:.2f}  chrF {scores['chrf']:.2f}"
         if "paper_bleu" in scores:
             figures += f"  the paper's BLEU {scores['paper_bleu']:.2f}"
+        removed = recipe.clean.drop_leaks or name in recipe.data.split_off
         fate = "removed" if removed else "KEPT IN THE TRAINING TEXT"
         leaks = f"  training pairs that repeat it: {scores['leaks']:,}, {fate}"
         terminal.say(f"  {name:<8} ", (figures, "bold"), (leaks if scores["leaks"] else "", "dim"))

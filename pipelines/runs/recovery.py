@@ -42,7 +42,7 @@ def leaving_a_trail(record: Record) -> Iterator[Path]:
 
     write()
     try:
-        with repeating(write, 1):
+        with repeating(write, 0.5):
             yield scratch
     finally:
         if record.owner == me:  # a deployed run has no supervisor to do this

@@ -26,8 +26,8 @@ from ..recipe.loading import load_recipe
 from ..terminal import Terminal
 from .context import Finished, Run
 from .record import DONE, FAILED, STOPPED, WRONG_INPUT, Record, all_records
-from .recovery import MLFLOW_STATUS, RESERVE, leaving_a_trail, recover
-from .supervisor import terminal_of_child
+from .recovery import MLFLOW_STATUS, RESERVE, leaving_a_trail, recover, sweep
+from .supervisor import divert_output, terminal_of_child
 
 LIBRARIES = ("torch", "ray", "prefect", "mlflow", "pyarrow", "sentencepiece", "sacrebleu")
 RESERVE_BYTES = 4 << 20
@@ -38,14 +38,16 @@ OUTAGE_SECONDS = 600  # how long a run that is done waits for MLflow to come bac
 def open_run(recipe: dict[str, Any], home: Home, name: str | None) -> Iterator[Run]:
     record = Record.load(home.runs / name) if name else _record_of_deployed_run(recipe, home)
     record.flow_run_id = flow_run.id
+    terminal = terminal_of_child() if name else divert_output(record)
     with ExitStack() as stack:
         scratch = stack.enter_context(leaving_a_trail(record))
-        run = Run(record, record.cluster(scratch), Tracker(), terminal_of_child())
+        run = Run(record, record.cluster(scratch), Tracker(), terminal)
         run.log = get_run_logger()
         stack.enter_context(catching_signals(run.ask_to_stop))
         stack.enter_context(_warnings_shown(run))
         stack.callback(_close, run)
         try:
+            record.save()
             stack.enter_context(_room_to_end(record))
             _start_tracking(run)
             with suppress(Finished):
@@ -59,14 +61,15 @@ def open_run(recipe: dict[str, Any], home: Home, name: str | None) -> Iterator[R
 def _record_of_deployed_run(recipe: dict[str, Any], home: Home) -> Record:
     """Prefect's Retry button starts the same flow run again, which finds its record."""
     home.create()
-    recover(home, Terminal())
     record = next((r for r in all_records(home) if r.flow_run_id == flow_run.id), None)
     if record:
+        sweep(record)
         record.begin_again()
     else:
         record = Record.new(home, load_recipe(recipe))
         rename(UUID(flow_run.id), record.name)
     record.save()
+    recover(home, Terminal())  # only now, or it would mark this very flow run as crashed
     return record
 
 

@@ -29,7 +29,17 @@ FLOW_ENVIRONMENT = {
 def terminal_of_child() -> Terminal:
     """The child's own output goes to the log. What is meant for people takes this way."""
     descriptor = os.environ.pop(TERMINAL_FD, None)
-    return Terminal((descriptor and open(int(descriptor), "w", errors="replace")) or None)
+    return Terminal(os.fdopen(int(descriptor), "w", errors="replace") if descriptor else None)
+
+
+def divert_output(record: Record) -> Terminal:
+    """The same arrangement for a deployed run, whose process Prefect has started."""
+    terminal = Terminal(os.fdopen(os.dup(2), "w", errors="replace"))
+    terminal.say((record.name, "bold"))
+    with record.log.open("ab") as log:
+        os.dup2(log.fileno(), 1)
+        os.dup2(log.fileno(), 2)
+    return terminal
 
 
 def supervise(record: Record, terminal: Terminal) -> Record:

@@ -105,8 +105,8 @@ def _announce(run: Run, trajectory: Trajectory, checkpoint: Checkpoint | None) -
         run.note("starting afresh: the stored checkpoints are damaged, or not those this run needs")
     elif settings.schedule != "inverse_sqrt" and not settings.decay_steps:
         run.note(
-            f"starting afresh: the {settings.schedule} decay is as long as train.steps, so "
-            "other steps make another training, unless train.decay_steps is set"
+            f"starting afresh: the {settings.schedule} decay is as long as train.steps, "
+            "so other steps make another training, unless train.decay_steps is set"
         )
 
 
@@ -122,8 +122,8 @@ def _check_disk(run: Run, job: Job, checkpoint: Checkpoint | None) -> None:
     needed -= job.trajectory.folder.size() if checkpoint else 0
     if (free := shutil.disk_usage(run.store.path).free) < needed:
         raise RunError(
-            f"Training needs {size(needed)} for checkpoints, and {run.store} has {size(free)} free. "
-            "Try `attnflow gc`, a lower train.keep_last, or another compute.storage."
+            f"Training needs {size(needed)} for checkpoints, and {run.store} has {size(free)} "
+            "free. Try `attnflow gc`, a lower train.keep_last, or another compute.storage."
         )
 
 

@@ -19,6 +19,7 @@ from ...infra.storage.folder import is_lasting
 from ...model.network.transformer import Transformer
 from ...model.training import hardware
 from ...model.training.loop import train
+from ...model.training.team import Team
 from ...model.training.trainer import Trainer
 from ...model.training.validation import Validator
 from ...model.vocabulary import Vocabulary
@@ -50,6 +51,8 @@ def work(job: Job, device: torch.device) -> Exception | None:
                 train(trainer, plan.batches(trainer.progress.position), validate, hooks)
         finally:
             hooks.close()
+    except torch.OutOfMemoryError:
+        return RunError("The model, or its validation, does not fit in the GPU's memory.")
     except (RunError, Damaged, OSError) as error:
         if isinstance(error, OSError) and not is_lasting(error):
             raise
@@ -63,9 +66,9 @@ def _new_trainer(job: Job, vocabulary: Vocabulary, device: torch.device) -> Trai
     torch.manual_seed(recipe.train.seed)
     model = Transformer(recipe.model, vocabulary.size).to(device)
     model.encoder.recompute = model.decoder.recompute = compute.activation_checkpointing
-    tokens = compute.micro_batch_tokens or hardware.choose_micro_batch(device, recipe.model)
+    fitting = min(Team().gather(hardware.choose_micro_batch(device, recipe.model)))
     dtype = hardware.choose_dtype(compute.precision, device, recipe.model)
-    return Trainer(model, recipe.train, tokens, dtype)
+    return Trainer(model, recipe.train, compute.micro_batch_tokens or fitting, dtype)
 
 
 def _resume(job: Job, trainer: Trainer) -> dict[int, str]:

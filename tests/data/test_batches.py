@@ -18,7 +18,9 @@ def content(batches):
 
 
 def epoch(plan, number=0):
-    batches = takewhile(lambda batch: batch.next_position[0] == number, plan.batches([number, 0, 0]))
+    batches = takewhile(
+        lambda batch: batch.next_position[0] == number, plan.batches([number, 0, 0])
+    )
     return content(batches)
 
 
@@ -44,7 +46,9 @@ def test_from_any_position_the_same_batches_follow():
     batches = list(islice(plan().batches(), 60))
     assert batches[-1].next_position[0] >= 2
     for n, batch in enumerate(batches[:-3], start=1):
-        assert content(islice(plan().batches(batch.next_position), 3)) == content(batches[n : n + 3])
+        assert content(islice(plan().batches(batch.next_position), 3)) == content(
+            batches[n : n + 3]
+        )
 
 
 def test_a_resume_reads_one_window_and_replays_nothing():
@@ -54,7 +58,9 @@ def test_a_resume_reads_one_window_and_replays_nothing():
 
 
 def test_a_weight_is_how_often_a_source_is_seen():
-    seen = Counter(e for n in range(8) for batch in epoch(plan(weights=(3, 0.25)), n) for e in batch)
+    seen = Counter(
+        e for n in range(8) for batch in epoch(plan(weights=(3, 0.25)), n) for e in batch
+    )
     heavy, light = (sum(seen[row] for row in rows(SHARDS[part::2])) for part in (0, 1))
     assert heavy == pytest.approx(8 * 3 * 150, rel=0.02)
     assert light == pytest.approx(8 * 0.25 * 120, rel=0.2)

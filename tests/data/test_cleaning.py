@@ -91,7 +91,8 @@ def test_language_identification_drops_the_wrong_language_and_spares_short_text(
 
 
 def test_cleaning_keeps_nearly_all_of_a_good_real_corpus(corpora):
-    lines = [gzip.open(corpora / f"wmt/newstest2013.{code}.gz", "rt").readlines() for code in EN_DE]
+    files = (corpora / f"wmt/newstest2013.{code}.gz" for code in EN_DE)
+    lines = [gzip.decompress(file.read_bytes()).decode().split("\n") for file in files]
     assert len(sift(list(zip(*lines, strict=True)), language_id=True)[0]) > 0.98 * 3000
 
 
@@ -127,7 +128,9 @@ def test_training_pairs_that_repeat_a_test_sentence_are_found_by_content(drop):
 def test_a_set_is_split_off_by_source_sentence():
     pairs = [(source, f"{target} {n}") for source, target in numbered(400) for n in "ab"]
     sets = {name: lowest(sift(pairs)[0], name, 10) for name in ("valid", "test")}
-    shards = settle([pairs], {name: HeldOut.of(rows) for name, rows in sets.items()}, drop_leaks=False)
+    shards = settle(
+        [pairs], {name: HeldOut.of(rows) for name, rows in sets.items()}, drop_leaks=False
+    )
     trained = {source for shard in shards for source in sides(shard.pairs)[0]}
     valid, test = (set(sides(rows)[0]) for rows in sets.values())
     assert (len(valid), len(test), len(trained), len(valid | test | trained)) == (10, 10, 380, 400)

@@ -25,7 +25,14 @@ def test_a_vocabulary_too_large_for_its_corpus_shrinks_and_is_repeatable(kind):
 
 
 @pytest.mark.parametrize(
-    "text", ["你好，世界！（１２３）", "สวัสดีครับ", "½ … ﬁ\u00a0€ 🙂", "a\u3000b", "<unk> </s> <0x41> %s {name}"]
+    "text",
+    [
+        "你好，世界！（１２３）",
+        "สวัสดีครับ",
+        "½ … ﬁ\u00a0€ 🙂",
+        "a\u3000b",
+        "<unk> </s> <0x41> %s {name}",
+    ],
 )
 def test_text_comes_back_unchanged_even_if_never_seen(text):
     vocabulary = Vocabulary(tiny.pieces())

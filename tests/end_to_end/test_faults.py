@@ -12,7 +12,11 @@ def campaign(tmp_path_factory):
 
 
 def test_a_run_outlives_the_deaths_of_ray_the_command_and_a_worker(campaign):
-    kills = [("clean", 0.3, "raylet"), ("train", 0.1, "command and flow"), ("checkpoint", 0, "worker")]
+    kills = [
+        ("clean", 0.3, "raylet"),
+        ("train", 0.1, "command and flow"),
+        ("checkpoint", 0, "worker"),
+    ]
     assert campaign.trial("trial", kills)[-1] == "ray::RayTrainWorker in checkpoint: status 0"
 
 
@@ -32,7 +36,10 @@ def test_sigterm_to_every_process_saves_and_two_commands_then_train_only_once(ca
         rival = place.start(*campaign.command, "--json")
         retried = place.run("retry", stopped["run_id"], "compute.restarts=1")
         assert rival.wait(300) == 0 and not place.processes()
-        assert sorted(r["stages"]["train"]["state"] for r in place.records()[-2:]) == ["cached", "ran"]
+        assert sorted(r["stages"]["train"]["state"] for r in place.records()[-2:]) == [
+            "cached",
+            "ran",
+        ]
         assert Path(retried["model"], "model.safetensors").read_bytes() == campaign.bits
         losses = curve(mlflow_client(place.home), stopped["run_id"], "train/loss")
         assert [step for step, _ in losses] == list(range(1, 61))

@@ -1,4 +1,4 @@
-"""A real schedule, fired by the clock, and retried in a real browser. It takes about ten minutes."""
+"""A real schedule, fired by the clock, and retried in a real browser."""
 
 import re
 import shutil
@@ -40,7 +40,9 @@ def retry_in_browser(page_url):
         page.goto(page_url)
         page.get_by_role("button", name="Retry").click()
         with page.expect_response(re.compile("set_state")):
-            page.get_by_role("alertdialog").or_(page.get_by_role("dialog")).get_by_role("button", name="Retry").click()
+            page.get_by_role("alertdialog").or_(page.get_by_role("dialog")).get_by_role(
+                "button", name="Retry"
+            ).click()
         browser.close()
 
 
@@ -61,12 +63,15 @@ def test_a_schedule_trains_idles_retrains_and_a_failed_run_is_retried_from_the_u
 
         code = rule.read_text()
         rule.unlink()
-        failed = wait_until(lambda: [r for r in place.records() if r["state"] == "failed"], every=0.5)[0]
-        prefect = re.search(r"http://127\.0\.0\.1:\d+", (failed_log := place.errors))[0]
-        assert "rule.py" in failed["cause"], failed_log
+        failed = wait_until(
+            lambda: [r for r in place.records() if r["state"] == "failed"], every=0.5
+        )[0]
+        prefect = re.search(r"http://127\.0\.0\.1:\d+", place.errors)[0]
+        assert "rule.py" in failed["cause"]
         deployment = httpx.post(f"{prefect}/api/deployments/filter", json={}).json()[0]
         # No further run may fire, or it would take the schedule's one slot from the retry.
-        schedule = f"{prefect}/api/deployments/{deployment['id']}/schedules/{deployment['schedules'][0]['id']}"
+        schedule = f"{prefect}/api/deployments/{deployment['id']}/schedules/"
+        schedule += deployment["schedules"][0]["id"]
         httpx.patch(schedule, json={"active": False}).raise_for_status()
         rule.write_text(code)
         flow_run = f"{prefect}/api/flow_runs/{failed['flow_run_id']}"
@@ -74,7 +79,11 @@ def test_a_schedule_trains_idles_retrains_and_a_failed_run_is_retried_from_the_u
         retry_in_browser(f"{prefect}/v2/runs/flow-run/{failed['flow_run_id']}")
         wait_until(lambda: httpx.get(flow_run).json()["state_type"] == "COMPLETED", every=1)
         (retried,) = [r for r in place.records() if r["flow_run_id"] == failed["flow_run_id"]]
-        assert (retried["state"], retried["attempt"], retried["run_id"]) == ("finished", 2, failed["run_id"])
+        assert (retried["state"], retried["attempt"], retried["run_id"]) == (
+            "finished",
+            2,
+            failed["run_id"],
+        )
 
         listing = place.start("schedule", "--list").communicate()[0]
         assert listing.startswith('demo  "* * * * *" (Asia/Tokyo)')

@@ -33,8 +33,14 @@ def test_wmt14_en_de_base_runs_every_stage(corpora, tmp_path):
     def both(stem, name, rows):
         return {f"{stem}.{code}": lines(f"{name}.{code}")[rows] for code in ("en", "de")}
 
-    texts = ("multi30k/train", slice(None)), ("wmt/newstest2013", slice(8, None)), ("wmt/newstest2014.en-de", slice(8, None))
-    archives = {name: both(stem, *text) for (name, stem), text in zip(MEMBERS.items(), texts, strict=True)}
+    texts = (
+        ("multi30k/train", slice(None)),
+        ("wmt/newstest2013", slice(8, None)),
+        ("wmt/newstest2014.en-de", slice(8, None)),
+    )
+    archives = {
+        name: both(stem, *text) for (name, stem), text in zip(MEMBERS.items(), texts, strict=True)
+    }
     archives["dev.tgz"] = both("dev/newstest2013", "wmt/newstest2013", slice(8))
     sgml = [f"test-full/newstest2014-deen-{side}.sgm" for side in ("src.en", "ref.de")]
     archives["test-full.tgz"] = {name: [*lines(f"wmt/{name}")[:8], "</p></doc>"] for name in sgml}

@@ -58,7 +58,9 @@ class Uncached:
 
     def keep(self, sentences, parents):
         kept = [self.rows[index] for index in sentences.tolist()]
-        self.rows = [(s, [ps[i] for i in row]) for (s, ps), row in zip(kept, parents.tolist(), strict=True)]
+        self.rows = [
+            (s, [ps[i] for i in row]) for (s, ps), row in zip(kept, parents.tolist(), strict=True)
+        ]
 
 
 @pytest.mark.parametrize("changes", [{}, {"norm": "pre", "positions": "learned", "d_k": 3}])

@@ -43,12 +43,16 @@ def stock_weights(ours):
 @pytest.mark.parametrize("short", [0, 64], ids=["kernel", "written out"])
 @pytest.mark.parametrize("activation", ["relu", "gelu"])
 @pytest.mark.parametrize("norm", ["post", "pre"])
-def test_outputs_and_gradients_equal_those_of_torch_transformer(norm, activation, short, monkeypatch):
+def test_outputs_and_gradients_equal_those_of_torch_transformer(
+    norm, activation, short, monkeypatch
+):
     monkeypatch.setattr("attnflow.model.network.attention.SHORT_SENTENCE", short)
     ours = tiny.model(dtype=torch.float64, norm=norm, activation=activation)
     for parameter in ours.parameters():  # or zero biases and unit gains would hide a mix-up
         parameter.data += 0.1 * torch.randn_like(parameter)
-    stock = nn.Transformer(16, 2, 2, 2, 24, 0.0, activation, batch_first=True, norm_first=norm == "pre")
+    stock = nn.Transformer(
+        16, 2, 2, 2, 24, 0.0, activation, batch_first=True, norm_first=norm == "pre"
+    )
     if norm == "post":
         stock.encoder.norm = stock.decoder.norm = None
 
@@ -56,7 +60,9 @@ def test_outputs_and_gradients_equal_those_of_torch_transformer(norm, activation
     source, gold = (pad_sequence(list(map(torch.tensor, side)), True, 0) for side in sides)
     shifted = F.pad(gold[:, :-1], (1, 0), value=tiny.END)
     table, positions = ours.embedding.weight, ours.embedding.positions
-    inputs = tuple(table[ids] * math.sqrt(16) + positions[: ids.shape[1]] for ids in (source, shifted))
+    inputs = tuple(
+        table[ids] * math.sqrt(16) + positions[: ids.shape[1]] for ids in (source, shifted)
+    )
     masks = {
         "tgt_mask": torch.ones(9, 9, dtype=torch.bool).triu(1),
         "src_key_padding_mask": source == 0,
@@ -102,7 +108,9 @@ def test_base_and_big_have_their_sizes(shape, millions):
     assert round(sum(p.numel() for p in model.parameters()) / 1e6, 1) == millions
 
 
-@pytest.mark.parametrize("changes", [{}, {"norm": "pre", "positions": "learned", "d_k": 3, "d_v": 5}])
+@pytest.mark.parametrize(
+    "changes", [{}, {"norm": "pre", "positions": "learned", "d_k": 3, "d_v": 5}]
+)
 def test_the_size_is_known_without_building_the_model(changes):
     model = tiny.model(**changes)
     assert model.settings.parameters(tiny.VOCAB) == sum(p.numel() for p in model.parameters())

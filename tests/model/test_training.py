@@ -111,14 +111,20 @@ def test_a_worker_with_nothing_to_do_hangs_no_one_and_counts_nothing_twice():
     assert on_workers(2, train_and_validate_on_one_sentence) == [pytest.approx(alone)] * 2
 
 
-EPOCH = sum(1 for batch, _ in zip(tiny.plan().batches(), range(99), strict=False) if batch.next_position[0] == 0)
+EPOCH = sum(
+    1
+    for batch, _ in zip(tiny.plan().batches(), range(99), strict=False)
+    if batch.next_position[0] == 0
+)
 
 
 @pytest.mark.parametrize("optimizer", ["adam", "muon"])
 @pytest.mark.parametrize("stop_at", [5, 7, EPOCH, 15])
 def test_stop_and_resume_gives_the_bits_and_curves_of_an_unbroken_run(stop_at, optimizer):
     def new():
-        return tiny.trainer(tiny.model(dropout=0.3), 30, optimizer=optimizer, ema_decay=0.9, log_every=2)
+        return tiny.trainer(
+            tiny.model(dropout=0.3), 30, optimizer=optimizer, ema_decay=0.9, log_every=2
+        )
 
     unbroken, first = tiny.fit(new()), tiny.fit(new(), tiny.Hooks(stop_at))
     assert max(first.saved) == stop_at
@@ -209,7 +215,9 @@ def test_a_streak_of_them_stops_the_run_with_only_finite_checkpoints():
     with pytest.raises(RunError, match=rf"up to step {6 + LONGEST_STREAK} .*train\.learning_rate"):
         tiny.fit(trainer, hooks)
     assert 5 in hooks.saved
-    assert all(w.isfinite().all() for weights, _ in hooks.saved.values() for w in load(weights).values())
+    assert all(
+        w.isfinite().all() for weights, _ in hooks.saved.values() for w in load(weights).values()
+    )
 
 
 def short_of_memory(most_tokens):
@@ -220,7 +228,7 @@ def short_of_memory(most_tokens):
     def allocate(_):
         tight = dist.get_rank() == 1 and trainer.progress.step >= 4
         if tight and trainer.micro_batch_tokens > most_tokens:
-            raise torch.OutOfMemoryError
+            torch.empty(1 << 60, dtype=torch.uint8)
 
     next(trainer.model.encoder.parameters()).register_hook(allocate)
     try:
@@ -261,5 +269,9 @@ def test_fp16_lowers_a_loss_scale_that_overflows():
 @pytest.mark.parametrize("optimizer", ["adam", "muon"])
 def test_a_gpu_follows_the_cpus_loss_curve(dtype, optimizer):
     cpu = tiny.fit(tiny.trainer(optimizer=optimizer, learning_rate=0.003))
-    gpu = tiny.fit(tiny.trainer(tiny.model().cuda(), 30, dtype, optimizer=optimizer, learning_rate=0.003))
-    assert gpu.curves["train", 20]["loss"] == pytest.approx(cpu.curves["train", 20]["loss"], rel=0.03)
+    gpu = tiny.fit(
+        tiny.trainer(tiny.model().cuda(), 30, dtype, optimizer=optimizer, learning_rate=0.003)
+    )
+    assert gpu.curves["train", 20]["loss"] == pytest.approx(
+        cpu.curves["train", 20]["loss"], rel=0.03
+    )

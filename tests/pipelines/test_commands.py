@@ -117,7 +117,14 @@ def model(tmp_path):
 def test_translate_gives_a_line_for_each_line_and_warns_of_a_long_one(command, model):
     lines = ["Hello", "", "   ", "the " * 100, "a\rb\u2028c"]
     output = command("translate", model, "--beam", 1, stdin="\r\n".join(lines).encode())
-    assert [bool(line) for line in output.out.split("\n")] == [True, False, False, True, True, False]
+    assert [bool(line) for line in output.out.split("\n")] == [
+        True,
+        False,
+        False,
+        True,
+        True,
+        False,
+    ]
     assert "standard input:4: 101 tokens" in output.err
     assert output.out.split("\n")[0] == attnflow.load(model).translate(["Hello"], beam=1)[0]
 
@@ -140,7 +147,9 @@ def test_score_equals_the_sacrebleu_command_with_or_without_a_byte_order_mark(co
     Path("hyp").write_text("Der Hund läuft sehr schnell.\nfalsch\nauch falsch\n")
     text = "Der Hund läuft sehr schnell.\nDie Katze schläft.\nEin Vogel singt laut.\n"
     Path("ref").write_text(text), Path("marked").write_text(text, encoding="utf-8-sig")
-    theirs = json.loads(subprocess.check_output([sys.executable, "-m", "sacrebleu", "ref", "-i", "hyp", "-w", "8"]))
+    theirs = json.loads(
+        subprocess.check_output([sys.executable, "-m", "sacrebleu", "ref", "-i", "hyp", "-w", "8"])
+    )
     for reference in ("ref", "marked"):
         (ours,) = json.loads(command("score", "hyp", "--ref", reference, "--json").out)["systems"]
         assert ours["bleu"] == pytest.approx(theirs["score"]) and ours["bleu"] < 60
@@ -156,14 +165,21 @@ def test_score_names_both_counts_of_unequal_files(command):
 def test_score_reproduces_the_published_wmt21_scores(command, corpora, references):
     folder = corpora / "wmt/wmt21-systems"
     with (folder / "published-scores.tsv").open() as table:
-        published = {(r["system"], r["metric"]): float(r["score"]) for r in csv.DictReader(table, delimiter="\t")}
+        published = {
+            (r["system"], r["metric"]): float(r["score"])
+            for r in csv.DictReader(table, delimiter="\t")
+        }
     systems = sorted({system for system, _ in published})
     files = [folder / f"newstest2021.en-de.hyp.{system}.de.gz" for system in systems]
-    flags = [f"--ref={folder}/newstest2021.en-de.ref.{r}.de.gz" for r in references.replace("all", "ACD")]
+    flags = [
+        f"--ref={folder}/newstest2021.en-de.ref.{r}.de.gz" for r in references.replace("all", "ACD")
+    ]
     scored = json.loads(command("score", *files, *flags, "--target", "de", "--json").out)["systems"]
     for system, scores in zip(systems, scored, strict=True):
         for metric in ("bleu", "chrf"):
-            assert scores[metric] == pytest.approx(published[system, f"{metric}-{references}"], abs=1e-9)
+            assert scores[metric] == pytest.approx(
+                published[system, f"{metric}-{references}"], abs=1e-9
+            )
 
 
 @pytest.mark.parametrize(
@@ -176,3 +192,10 @@ def test_score_reproduces_the_published_wmt21_scores(command, corpora, reference
 )
 def test_a_wrong_schedule_is_refused(command, flags, message):
     assert message in command("schedule", "demo", *flags, status=2).err
+
+
+@pytest.mark.parametrize("encoding", ["hex", "utf-9"])
+def test_what_is_no_text_encoding_is_refused(command, encoding):
+    Path("text").write_text("abc\n")
+    output = command("score", "text", "--ref", "text", "--encoding", encoding, status=2)
+    assert f"{encoding!r} is unknown" in output.err

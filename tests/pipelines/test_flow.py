@@ -46,6 +46,7 @@ class Engines:
 
         record.save()
         text_to_model(record.recipe, str(self.home.path), record.name, return_state=True)
+        shutil.rmtree(json.loads((record.folder / "processes.json").read_text())["scratch"])
         return Record.load(record.folder)
 
     def run(self, *overrides, state="finished", **fields):
@@ -75,15 +76,14 @@ def engines(tmp_path_factory):
         pytest.MonkeyPatch.context() as patch,
     ):
         os.environ.update(environment, ATTNFLOW_HOME=str(home.path))
-        cluster = Cluster(Path(scratch), home.store())
+        cluster = Cluster(Path(scratch), home.store(), load_recipe("demo").compute)
         cluster.connect()
         from prefect.settings import PREFECT_API_URL, temporary_settings
 
         from attnflow.infra.prefect_api import send_logs
-        from attnflow.pipelines.runs import session
 
         server.wait(environment["PREFECT_API_URL"])
-        patch.setattr(session, "Cluster", lambda *_: cluster)
+        patch.setattr(Record, "cluster", lambda *_: cluster)
         patch.setattr(cluster, "close", lambda: None)
         with temporary_settings({PREFECT_API_URL: environment["PREFECT_API_URL"]}):
             yield Engines(home, cluster)
@@ -127,7 +127,11 @@ def test_a_cached_run_tells_the_same_whole_story_in_mlflow(engines, first):
     for record in (first, again):
         run = client.get_run(record.run_id)
         assert (run.info.status, run.data.params["model.d_model"]) == ("FINISHED", "16")
-        assert {each.dataset.name for each in run.inputs.dataset_inputs} == {"train", "valid", "test"}
+        assert {each.dataset.name for each in run.inputs.dataset_inputs} == {
+            "train",
+            "valid",
+            "test",
+        }
         assert run.data.metrics["scores/test/bleu"] == first.scores["test"]["bleu"]
         assert run.data.tags["scores.test.signature"].startswith("nrefs:1|case:mixed")
         assert {"version.torch", "hardware.device"} <= run.data.tags.keys()
@@ -146,7 +150,9 @@ def test_prefect_knows_the_nine_stages(first):
 
     with get_client(sync_client=True) as client:
         assert client.read_flow_run(first.flow_run_id).state.is_completed()
-        tasks = [task for task in client.read_task_runs() if str(task.flow_run_id) == first.flow_run_id]
+        tasks = [
+            task for task in client.read_task_runs() if str(task.flow_run_id) == first.flow_run_id
+        ]
     assert {task.name for task in tasks if task.state.is_completed()} == set(STAGES)
 
 
@@ -157,7 +163,7 @@ def test_the_folder_the_run_and_the_registered_model_all_translate_as_scored(eng
         assert attnflow.load(model).translate(texts) == scored
     assert len(attnflow.load(first.stages["average"].path).translate(texts)) == 5
 
-    # Python's -S leaves out the editable install, so only the model's own copy of the code is there.
+    # Python's -S leaves out the editable install, so the model must bring its own code.
     code = f"""
 import json, sys, sysconfig
 sys.path.append({json.dumps(next(p for p in sys.path if p.endswith("site-packages")))})
@@ -220,12 +226,22 @@ def test_an_edited_corpus_is_read_again_and_its_leaks_are_counted(engines, tmp_p
     before = engines.run(write_corpus(tmp_path, 100), until="clean")
     a, b, c = tiny.text("test", "en")[:3]
     markup = "<script>alert(1)</script>"
-    planted = [(a, "Das ist ein Satz."), (b, "Noch ein Satz."), (f" {c.upper()}  ", "Ein dritter Satz.")]
+    planted = [
+        (a, "Das ist ein Satz."),
+        (b, "Noch ein Satz."),
+        (f" {c.upper()}  ", "Ein dritter Satz."),
+    ]
     after = engines.run(write_corpus(tmp_path, 100, [*planted, (markup, markup)]), until="clean")
     assert ran(before) == ran(after) == ["download", "ingest", "clean"]
     metrics = engines.mlflow.get_run(after.run_id).data.metrics
-    assert (metrics["data/leaks/test"], metrics["data/dropped/copy"], metrics["data/kept"]) == (3, 1, 100)
-    page = Path(engines.mlflow.download_artifacts(after.run_id, "data/report.html", tmp_path)).read_text()
+    assert (metrics["data/leaks/test"], metrics["data/dropped/copy"], metrics["data/kept"]) == (
+        3,
+        1,
+        100,
+    )
+    page = Path(
+        engines.mlflow.download_artifacts(after.run_id, "data/report.html", tmp_path)
+    ).read_text()
     assert "&lt;script&gt;" in page and markup not in page and "line 104" in page
 
 
@@ -258,10 +274,14 @@ def test_a_download_is_retried_then_cached_and_fetched_again_when_it_changes(eng
 
     with FileServer() as server:
         url = server.add("/a.tsv", table(100), faults=[Cut(900), Reply(429, {"Retry-After": "0"})])
-        assert "500 pairs" in engines.run(f"data.train={url}", until="ingest").stages["ingest"].summary
+        assert (
+            "500 pairs" in engines.run(f"data.train={url}", until="ingest").stages["ingest"].summary
+        )
         assert ran(engines.run(f"data.train={url}", until="ingest")) == []
         server.add("/a.tsv", table(150))
-        assert "550 pairs" in engines.run(f"data.train={url}", until="ingest").stages["ingest"].summary
+        assert (
+            "550 pairs" in engines.run(f"data.train={url}", until="ingest").stages["ingest"].summary
+        )
 
 
 def test_a_retry_keeps_its_inputs_and_its_mlflow_run_and_shows_what_changed(engines, tmp_path):
@@ -288,7 +308,9 @@ def test_two_ray_train_workers_and_small_micro_batches_train_as_one_worker_does(
     for name in ("train/loss", "train/gradient_norm", "valid/loss"):
         curves = [dict(curve(engines.mlflow, each.run_id, name)) for each in (one, two)]
         assert curves[1] == pytest.approx(curves[0], rel=1e-4)
-    assert_close(*(load_file(weights(r))["embedding.weight"] for r in (one, two)), rtol=0, atol=1e-4)
+    assert_close(
+        *(load_file(weights(r))["embedding.weight"] for r in (one, two)), rtol=0, atol=1e-4
+    )
 
 
 def test_a_stalled_worker_is_restarted(engines):
@@ -296,7 +318,11 @@ def test_a_stalled_worker_is_restarted(engines):
     earlier = set(store.glob("trajectories/*"))
 
     def freeze():
-        wait_until(lambda: [p for p in store.glob("trajectories/*/states/*") if p.parents[1] not in earlier])
+        wait_until(
+            lambda: [
+                p for p in store.glob("trajectories/*/states/*") if p.parents[1] not in earlier
+            ]
+        )
         for process in psutil.Process().children(recursive=True):
             with suppress(psutil.Error):
                 if "RayTrainWorker" in process.cmdline()[0]:
@@ -304,12 +330,16 @@ def test_a_stalled_worker_is_restarted(engines):
                     stalled.append(process)
 
     with meanwhile(freeze):
-        record = engines.run("train.steps=100", "train.seed=2", "compute.stall_seconds=12", until="train")
+        record = engines.run(
+            "train.steps=100", "train.seed=2", "compute.stall_seconds=12", until="train"
+        )
     for process in stalled:
         with suppress(psutil.Error):
             process.kill()
     assert stalled
-    assert [step for step, _ in curve(engines.mlflow, record.run_id, "train/loss")] == list(range(1, 101))
+    assert [step for step, _ in curve(engines.mlflow, record.run_id, "train/loss")] == list(
+        range(1, 101)
+    )
 
 
 @pytest.fixture
@@ -327,7 +357,9 @@ def test_a_full_disk_is_foreseen_or_else_loses_nothing_and_says_so(engines, smal
     assert "for checkpoints" in too_big.cause and "attnflow gc" in too_big.cause
 
     def fill():
-        wait_until(lambda: list(small_disk.glob("trajectories/*/states/*/manifest.json")), every=0.01)
+        wait_until(
+            lambda: list(small_disk.glob("trajectories/*/states/*/manifest.json")), every=0.01
+        )
         with filler.open("wb") as file:  # room for some points on the curves, but no checkpoint
             os.posix_fallocate(file.fileno(), 0, shutil.disk_usage(small_disk).free - 150_000)
 

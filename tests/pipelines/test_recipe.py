@@ -37,7 +37,11 @@ def test_the_wmt14_recipes_are_the_papers(name, shape, steps, every, last, vocab
     recipe = load_recipe(f"wmt14-{name}")
     train, keys = recipe.train, ("d_model", "d_ff", "heads", "dropout")
     assert recipe.model == ModelSettings(**dict(zip(keys, shape, strict=True)))
-    assert (recipe.model.norm, recipe.model.encoder_layers, recipe.model.decoder_layers) == ("post", 6, 6)
+    assert (recipe.model.norm, recipe.model.encoder_layers, recipe.model.decoder_layers) == (
+        "post",
+        6,
+        6,
+    )
     assert (train.steps, train.checkpoint_every, recipe.average.last) == (steps, every, last)
     assert (train.batch_tokens, train.warmup_steps, train.learning_rate) == (25_000, 4000, None)
     assert (recipe.vocab.size, train.label_smoothing, train.optimizer) == (vocab, 0.1, "adam")
@@ -48,7 +52,10 @@ def test_the_wmt14_recipes_are_the_papers(name, shape, steps, every, last, vocab
 def test_paths_are_relative_to_their_file_and_overrides_to_the_current_folder(write, tmp_path):
     name = write("extends: demo\ndata:\n  train: ['c/a.{lang}', b.tmx]\n", "sub/mine.yaml")
     recipe = load_recipe(name, ["data.test={lang}.txt", "data.mirror=m"])
-    assert [s.path for s in recipe.data.train] == [f"{tmp_path}/sub/c/a.{{lang}}", f"{tmp_path}/sub/b.tmx"]
+    assert [s.path for s in recipe.data.train] == [
+        f"{tmp_path}/sub/c/a.{{lang}}",
+        f"{tmp_path}/sub/b.tmx",
+    ]
     assert recipe.data.test["test"][0].path == f"{tmp_path}/{{lang}}.txt"
     assert recipe.data.mirror == f"{tmp_path}/m"
     assert (recipe.name, recipe.description, recipe.data.valid) == ("mine", "", None)
@@ -57,7 +64,11 @@ def test_paths_are_relative_to_their_file_and_overrides_to_the_current_folder(wr
 def test_two_files_that_differ_in_the_language_are_one_source(write, tmp_path):
     recipe = load_recipe("demo", {"data.train": ["a.de.gz", "a.en.gz", "b.en.tsv", "b.de.tsv"]})
     sides = (f"{tmp_path}/a.en.gz", f"{tmp_path}/a.de.gz")
-    assert [s.path for s in recipe.data.train] == [sides, f"{tmp_path}/b.en.tsv", f"{tmp_path}/b.de.tsv"]
+    assert [s.path for s in recipe.data.train] == [
+        sides,
+        f"{tmp_path}/b.en.tsv",
+        f"{tmp_path}/b.de.tsv",
+    ]
 
 
 def test_one_way_of_averaging_replaces_another_and_a_test_set_adds_to_the_others():
@@ -76,7 +87,10 @@ def test_norwegian_is_a_language_and_1e_3_a_number(write, encoding):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("model:\n  head: 4", "mine.yaml:3: model.head is not a recipe key. Did you mean model.heads?"),
+        (
+            "model:\n  head: 4",
+            "mine.yaml:3: model.head is not a recipe key. Did you mean model.heads?",
+        ),
         ("trian: {steps: 1}", "mine.yaml:2: trian is not a recipe key. Did you mean train?"),
         ("train: {dropout: 0}", "Did you mean model.dropout?"),
         ("data: {train: {path: a, wieght: 2}}", "Did you mean data.train.weight?"),

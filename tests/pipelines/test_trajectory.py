@@ -31,9 +31,13 @@ def train(trajectory, stop_at=None, **changes):
         trainer.restore(*checkpoint.files())
         earlier = checkpoint.names()
     began = trainer.progress.step
-    tiny.fit(trainer, Saving(trajectory, earlier, stop_at), lambda t: {"loss": abs(t.progress.step - 6)})
+    tiny.fit(
+        trainer, Saving(trajectory, earlier, stop_at), lambda t: {"loss": abs(t.progress.step - 6)}
+    )
     end = trajectory.newest(trainer.settings)
-    return began, {step: end.weights[step].read(WEIGHTS) for step in end.progress.kept(trainer.settings)}
+    return began, {
+        step: end.weights[step].read(WEIGHTS) for step in end.progress.kept(trainer.settings)
+    }
 
 
 @pytest.fixture
