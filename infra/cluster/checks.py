@@ -16,7 +16,7 @@ PROBE_SECONDS = 60
 
 def working_nodes() -> dict[str, dict[str, Any]]:
     """The living nodes that can be given work, by id."""
-    nodes = [node for node in ray.nodes() if node["Alive"]]
+    nodes = [node for node in ray.nodes() if node["Alive"]]  # type: ignore[no-untyped-call]
     return {n["NodeID"]: n for n in nodes if n["Resources"].keys() & {"CPU", "GPU"}}
 
 
@@ -40,9 +40,9 @@ def check_resources(workers: Workers, seconds: float) -> None:
     kind = workers.kind
     total, free = (each().get(kind, 0) for each in (ray.cluster_resources, ray.available_resources))
     raise InputError(
-        f"Training needs {workers.least * workers.resources[kind]:g} {kind}s, at "
-        f"{workers.resources[kind]:g} a worker, and the cluster has {total:g}, {free:g} of them "
-        "free. Lower compute.workers, or raise compute.wait_seconds if more are on their way."
+        f"Training needs {workers.least} x {workers.resources[kind]:g} {kind}, and the cluster has "
+        f"{total:g}, {free:g} of them free. Lower compute.workers, or raise compute.wait_seconds "
+        "if more are on their way."
     )
 
 

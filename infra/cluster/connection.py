@@ -79,7 +79,7 @@ class Cluster:
         self.connect()
         import ray
 
-        return [node for node in ray.nodes() if node["Alive"]]
+        return [node for node in ray.nodes() if node["Alive"]]  # type: ignore[no-untyped-call]
 
     def map(
         self,

@@ -20,6 +20,7 @@ import ray
 import ray.train
 from ray.train.backend import Backend, BackendConfig
 from ray.train.collective import broadcast_from_rank_zero
+from ray.train.v2.api.config import FailureConfig, RunConfig, ScalingConfig
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
 from ..storage.folder import Folder
@@ -52,11 +53,12 @@ def fit(
 ) -> R:
     """Run `function` on every worker, within a process group, and return the first one's result."""
     elastic = workers.least < workers.most
-    start_seconds = max(settings.wait_seconds, 20 if elastic else 120)
+    # Elastic training asks only for what is there, except just after the loss of a node: then it
+    # waits this long for the old number, in vain.
+    start_seconds = 20 if elastic else max(settings.wait_seconds, 120)
     os.environ.update(
         RAY_TRAIN_HEALTH_CHECK_INTERVAL_S="0.5",
         RAY_TRAIN_WORKER_HEALTH_CHECK_TIMEOUT_S=str(settings.stall_seconds),
-        # After a node is lost, the first restart still waits this long for the old number.
         RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S=str(start_seconds),
         RAY_TRAIN_ENABLE_PREEMPTION_WATCHER="0",
         RAY_CHDIR_TO_TRIAL_DIR="0",
@@ -73,24 +75,24 @@ def fit(
         trainer = DataParallelTrainer(
             in_worker,
             backend_config=_SharedGpus(),
-            scaling_config=ray.train.ScalingConfig(
+            scaling_config=ScalingConfig(
                 num_workers=(workers.least, workers.most) if elastic else workers.most,
                 use_gpu=workers.on_gpu,
                 resources_per_worker=workers.resources,
                 elastic_resize_monitor_interval_s=15,
             ),
-            run_config=ray.train.RunConfig(
+            run_config=RunConfig(  # type: ignore[arg-type]
                 name=uuid.uuid4().hex,
                 storage_path=scratch.path,
                 storage_filesystem=scratch.filesystem,
-                failure_config=ray.train.FailureConfig(
+                failure_config=FailureConfig(
                     max_failures=settings.restarts, controller_failure_limit=settings.restarts
                 ),
                 worker_runtime_env={"env_vars": WORKER_ENVIRONMENT},
             ),
         )
         try:
-            result: R = trainer.fit().return_value
+            result: R = trainer.fit().return_value  # type: ignore[attr-defined]
         except ray.train.TrainingFailedError as error:
             logging.getLogger(__name__).exception("Ray Train gave up")
             cause = str(error).strip().splitlines()[-1]
@@ -144,25 +146,29 @@ def _process_group(
     dist.destroy_process_group()
 
 
-def _meet_in(folder: Path) -> "torch.distributed.Store":
-    from torch.distributed import FileStore
+def _meet_in(folder: Path) -> Any:
+    from torch.distributed import FileStore  # type: ignore[attr-defined]
 
     _stay_on_loopback()
     path = broadcast_from_rank_zero(str(folder / uuid.uuid4().hex))
     return FileStore(path, ray.train.get_context().get_world_size())
 
 
-def _meet_at_the_first_worker(timeout: timedelta) -> "torch.distributed.Store":
+def _meet_at_the_first_worker(timeout: timedelta) -> Any:
     """It listens on its node's address alone, and holds the port from the moment it names it."""
-    from torch.distributed import TCPStore
+    from torch.distributed import TCPStore  # type: ignore[attr-defined]
 
-    host = ray.util.get_node_ip_address()
+    node = ray.util.get_node_ip_address()  # type: ignore[no-untyped-call]
+    family, *_, address = socket.getaddrinfo(node, 0)[0]
+    host = str(address[0])
     if ip_address(host).is_loopback:
         _stay_on_loopback()
     if ray.train.get_context().get_world_rank() > 0:
-        return TCPStore(*broadcast_from_rank_zero(None), timeout=timeout)
-    listener = socket.create_server((host, 0), family=socket.getaddrinfo(host, 0)[0][0])
-    _, port = broadcast_from_rank_zero((host, listener.getsockname()[1]))
+        host, port = broadcast_from_rank_zero(None)
+        return TCPStore(host, port, timeout=timeout)
+    listener = socket.create_server((host, 0), family=family)
+    port = listener.getsockname()[1]
+    broadcast_from_rank_zero((host, port))
     return TCPStore(host, port, is_master=True, timeout=timeout, master_listen_fd=listener.detach())
 
 

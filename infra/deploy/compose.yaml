@@ -49,7 +49,7 @@ services:
   s3:
     image: chrislusf/seaweedfs:4.18
     restart: unless-stopped
-    # Its other parts ask for no key, so they stay on the container's own loopback.
+    # Its master, volume server and filer ask for no key, so they stay on the container's loopback.
     command: >-
       server -s3 -dir=/data -ip=127.0.0.1 -ip.bind=127.0.0.1 -s3.ip.bind=0.0.0.0
       -s3.port.iceberg=0 -master.peers=none -master.telemetry=false

@@ -28,7 +28,9 @@ unset RAY_ADDRESS
 # shellcheck disable=SC2317,SC2329 # srun calls it
 ray_node() {
     local folder role=(--address="$HEAD:$PORT")
-    ((SLURM_PROCID)) || role=(--head --port="$PORT" --include-dashboard=false)
+    if ((SLURM_PROCID == 0)); then
+        role=(--head --node-ip-address="$HEAD" --port="$PORT" --include-dashboard=false)
+    fi
     folder=$(mktemp -d "/tmp/attnflow-$SLURM_JOB_ID-XXXX")
     # Ray's head asks three clouds' metadata services where it is, unless it finds this at home.
     echo '{}' >"$folder/ray_bootstrap_config.yaml"
@@ -41,7 +43,7 @@ ray_node() {
 }
 
 start_ray() {
-    HEAD=$(hostname)
+    HEAD=$(hostname --ip-address | awk '{print $NF}')
     PORT=$(python -c 'from attnflow.infra.processes import free_port; print(free_port())')
     RAY_AUTH_TOKEN=$(python -c 'import secrets; print(secrets.token_hex())')
     export HEAD PORT RAY_AUTH_TOKEN RAY_AUTH_MODE=token RAY_worker_niceness=0
@@ -50,7 +52,6 @@ start_ray() {
     srun --overlap --no-kill --kill-on-bad-exit=0 --wait=0 --cpus-per-task="$SLURM_CPUS_PER_TASK" \
         bash -c ray_node &
     step=$!
-    trap stop_ray EXIT
     export RAY_ADDRESS=$HEAD:$PORT
     timeout 300 python -c "
 import ray, time
@@ -58,7 +59,6 @@ ray.init()
 while len(ray.nodes()) < $SLURM_JOB_NUM_NODES: time.sleep(1)"
 }
 
-# shellcheck disable=SC2317,SC2329 # the trap calls it
 stop_ray() {
     kill "$step" && wait "$step" || true # srun kills its tasks
     srun --overlap bash -c "rm -rf /tmp/attnflow-$SLURM_JOB_ID-*" || true
@@ -82,6 +82,8 @@ trap 'requeue=false; kill "$run"' TERM
 while kill -0 "$run" 2>/dev/null; do wait "$run" || true; done # a trap interrupts `wait`
 status=0
 wait "$run" || status=$?
+trap "" USR1 TERM # requeueing sends a TERM
+if ((SLURM_JOB_NUM_NODES > 1)); then stop_ray; fi
 
 if ((status == STOPPED)); then
     sed -n 's/.*attnflow retry \([^"]*\).*/\1/p' "$RESULT" >"$RUN_NAME"

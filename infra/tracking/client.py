@@ -26,7 +26,7 @@ def connect(home: Home) -> MlflowClient:
 @contextmanager
 def pointing_at(home: Home) -> Iterator[None]:
     """For use inside someone else's program, whose own MLflow settings must come back."""
-    before = mlflow.get_tracking_uri() if mlflow.is_tracking_uri_set() else None
+    before = mlflow.get_tracking_uri() if mlflow.is_tracking_uri_set() else None  # type: ignore[no-untyped-call]
     mlflow.set_tracking_uri(home.tracking_uri)
     try:
         yield
@@ -58,7 +58,8 @@ def experiment_id(client: MlflowClient, home: Home, name: str) -> str:
 def is_outage(error: BaseException) -> bool:
     """Whether the same call may succeed later."""
     if isinstance(error, MlflowException):
-        return bool(error.get_http_status_code() >= 500 or error.get_http_status_code() == 429)
+        status: int = error.get_http_status_code()  # type: ignore[no-untyped-call]
+        return status >= 500 or status == 429
     return isinstance(error, OSError)  # those of `requests` are among them
 
 

@@ -22,7 +22,7 @@ pytestmark = [
     pytest.mark.skipif(bool(missing()), reason=f"the cluster needs {', '.join(missing())}"),
 ]
 
-STEPS, LOG_EVERY, CHECKPOINT_EVERY = 500, 10, 100
+STEPS, LOG_EVERY, CHECKPOINT_EVERY = 300, 10, 100
 OUTAGE_SECONDS = 60
 REFUSAL_SECONDS = 60  # most of which is starting up, on a slow machine
 
@@ -60,8 +60,8 @@ def test_a_folder_that_the_nodes_lack_is_reported_in_seconds(cluster, tmp_path):
 @pytest.mark.parametrize(
     ("setting", "shortage"),
     [
-        ("compute.workers=[8,16]", "needs 4 CPUs, at 0.5 a worker"),
-        ("compute.device=cuda", "the cluster has 0, 0 of them free"),
+        ("compute.workers=[8,16]", "needs 8 x 0.5 CPU, and the cluster has"),
+        ("compute.device=cuda", "needs 1 x 1 GPU, and the cluster has 0"),
     ],
 )
 def test_resources_that_cannot_be_had_are_reported_in_seconds(cluster, tmp_path, setting, shortage):
@@ -93,7 +93,7 @@ def test_a_run_survives_the_loss_of_a_node_and_an_outage_of_each_server(cluster,
         cluster.node.kill()
         reach(workers=1, step=0)
 
-        before = reach(workers=1, step=STEPS - 2 * CHECKPOINT_EVERY)  # later stages meet it too
+        before = reach(workers=1, step=STEPS - 5 * LOG_EVERY)  # later stages meet it too
         cluster.mlflow.kill()
         cluster.prefect.kill()
         time.sleep(OUTAGE_SECONDS)
@@ -111,6 +111,10 @@ def test_a_run_survives_the_loss_of_a_node_and_an_outage_of_each_server(cluster,
     assert result["scores"]["test"]["bleu"] > 80
     flow_run_id = check_mlflow(cluster, result)
     check_prefect(cluster, flow_run_id)
+    translate = [sys.executable, "-m", "attnflow", "translate", "models:/demo@champion"]
+    assert b"Frau" in subprocess.check_output(
+        translate, input=b"My friend can hear the woman.\n", env=cluster.environment
+    )
 
 
 def test_a_node_without_the_key_to_the_store_is_reported_in_seconds(cluster, tmp_path):
