@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 
-.PHONY: install demo test test-slow lint types
+.PHONY: install demo cluster test test-slow lint types
 
 install: $(VENV)/.installed
 
@@ -13,6 +13,9 @@ $(VENV)/.installed: pyproject.toml constraints.txt
 
 demo: install
 	$(BIN)/attnflow run demo
+
+cluster: install
+	$(BIN)/python -m attnflow.infra.deploy.small_cluster
 
 test: install
 	$(BIN)/pytest --numprocesses 2 --dist loadfile

@@ -65,7 +65,7 @@ class Terminal:
         def advance(done: float, total: float | None, text: str) -> None:
             nonlocal last
             now = time.monotonic()
-            if last is None or not done:
+            if last is None or not done or done < last[1]:  # a restart goes back
                 last = now, done
             elif now - last[0] >= PLAIN_PROGRESS_SECONDS and total and done > last[1]:
                 left = (total - done) * (now - last[0]) / (done - last[1])

@@ -226,11 +226,7 @@ def test_an_edited_corpus_is_read_again_and_its_leaks_are_counted(engines, tmp_p
     before = engines.run(write_corpus(tmp_path, 100), until="clean")
     a, b, c = tiny.text("test", "en")[:3]
     markup = "<script>alert(1)</script>"
-    planted = [
-        (a, "Das ist ein Satz."),
-        (b, "Noch ein Satz."),
-        (f" {c.upper()}  ", "Ein dritter Satz."),
-    ]
+    planted = [(text, "Das ist ein ganz anderer Satz.") for text in (a, b, f" {c.upper()}  ")]
     after = engines.run(write_corpus(tmp_path, 100, [*planted, (markup, markup)]), until="clean")
     assert ran(before) == ran(after) == ["download", "ingest", "clean"]
     metrics = engines.mlflow.get_run(after.run_id).data.metrics
@@ -273,12 +269,12 @@ def test_a_download_is_retried_then_cached_and_fetched_again_when_it_changes(eng
         return "".join(f"{a}\t{b}\n" for a, b in zip(*sides, strict=True)).encode()
 
     with FileServer() as server:
-        url = server.add("/a.tsv", table(100), faults=[Cut(900), Reply(429, {"Retry-After": "0"})])
+        url = server.add("a.tsv", table(100), faults=[Cut(900), Reply(429, {"Retry-After": "0"})])
         assert (
             "500 pairs" in engines.run(f"data.train={url}", until="ingest").stages["ingest"].summary
         )
         assert ran(engines.run(f"data.train={url}", until="ingest")) == []
-        server.add("/a.tsv", table(150))
+        server.add("a.tsv", table(150))
         assert (
             "550 pairs" in engines.run(f"data.train={url}", until="ingest").stages["ingest"].summary
         )
