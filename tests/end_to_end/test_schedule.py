@@ -38,11 +38,10 @@ def retry_in_browser(page_url):
         page.route(re.compile(r"^https?://(?!127\.0\.0\.1)"), lambda route: route.abort())
         page.set_default_timeout(90_000)
         page.goto(page_url)
-        page.get_by_role("button", name="Retry").click()
+        page.locator("main [aria-haspopup=menu]").first.click()
+        page.get_by_role("menuitem", name="Retry").click()
         with page.expect_response(re.compile("set_state")):
-            page.get_by_role("alertdialog").or_(page.get_by_role("dialog")).get_by_role(
-                "button", name="Retry"
-            ).click()
+            page.get_by_role("alertdialog").get_by_role("button", name="Retry").click()
         browser.close()
 
 

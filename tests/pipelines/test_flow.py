@@ -25,6 +25,7 @@ from attnflow.infra.processes import Process
 from attnflow.infra.servers import PrefectServer
 from attnflow.infra.storage.artifact import Slot
 from attnflow.infra.storage.folder import Folder
+from attnflow.pipelines.recipe.cron import Cron
 from attnflow.pipelines.recipe.loading import load_recipe
 from attnflow.pipelines.runs import garbage
 from attnflow.pipelines.runs.dry_run import dry_run
@@ -366,6 +367,26 @@ def test_a_full_disk_is_foreseen_or_else_loses_nothing_and_says_so(engines, smal
     filler.unlink()
     unbroken = engines.run("train.steps=150", until="average")
     assert weights(engines.retry(record)).read_bytes() == weights(unbroken).read_bytes()
+
+
+def test_a_schedule_can_go_to_a_work_pool_and_be_listed_and_removed(engines):
+    from prefect import get_client
+    from prefect.client.schemas.actions import WorkPoolCreate
+
+    from attnflow.pipelines import schedules
+
+    recipe, cron = load_recipe("demo"), Cron.of("0 2 * * *", "Europe/Berlin")
+    with pytest.raises(attnflow.InputError, match="no work pool"):
+        schedules.deploy(recipe, cron, "training")
+    with get_client(sync_client=True) as client:
+        client.create_work_pool(WorkPoolCreate(name="training", type="process"))
+        schedules.deploy(recipe, cron, "training")
+        deployment = client.read_deployment_by_name("attnflow/demo")
+    assert deployment.entrypoint == "attnflow.pipelines.flow.text_to_model"
+    assert deployment.global_concurrency_limit.limit == 1
+    assert schedules.listing() == ['demo  "0 2 * * *" (Europe/Berlin)  on the pool training']
+    schedules.remove("demo")
+    assert schedules.listing() == []
 
 
 def test_a_time_limit_stops_a_run(engines):
