@@ -1,6 +1,7 @@
 """Schedules: Prefect deployments of the flow, one for each recipe name."""
 
 import logging
+import signal
 from typing import Any
 
 import prefect
@@ -22,6 +23,7 @@ from .recipe.schema import Recipe
 
 def serve(recipe: Recipe, cron: Cron, home: Home) -> None:
     """Start each run from this process, until it is stopped."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's `&` leaves it ignored
     logging.getLogger("prefect").setLevel(logging.WARNING)
     deployment = _deployment(recipe, cron, {"home": str(home.path)})
     prefect.serve(deployment, print_starting_message=False)
