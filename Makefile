@@ -18,7 +18,7 @@ cluster: install
 	$(BIN)/python -m attnflow.infra.deploy.small_cluster
 
 test: install
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 test-slow: install
 	$(BIN)/pytest -m slow

@@ -29,9 +29,11 @@ class DataSettings:
     """SHA-256 by file name. A pinned download is checked, and never asked for again."""
 
     def __post_init__(self) -> None:
-        for code in self.languages:
+        for side, code in self.languages._asdict().items():
             if not re.fullmatch(r"[A-Za-z0-9]+([-_][A-Za-z0-9]+)*", code):
-                raise ValueError(f"{code!r} is not a language code such as en or pt-BR")
+                raise ValueError(
+                    f"{side} must be a language code such as en or pt-BR, not {code!r}"
+                )
         for name in self.test or {}:
             if name in ("train", "valid") or not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,63}", name):
                 raise ValueError(

@@ -16,3 +16,10 @@ def corpora():
     if not folder.is_dir():
         pytest.skip("the real corpora are absent; ATTNFLOW_TEST_CORPORA names their folder")
     return folder
+
+
+def pytest_collection_modifyitems(items):
+    """The longest files first, so that parallel workers finish together."""
+    longest = ("test_faults.py", "test_flow.py", "test_installed.py")
+    order = {name: place for place, name in enumerate(longest)}
+    items.sort(key=lambda item: order.get(item.path.name, len(order)))

@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs when it runs, so `--help` is instant."""
 
+import io
 import json
 import os
 import signal
@@ -14,6 +15,8 @@ STATUSES = {InputError: 2, Stopped: 75, KeyboardInterrupt: 75, RunError: 1, OSEr
 
 def main(argv: list[str] | None = None) -> None:
     arguments = parse(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # whatever the locale, as for the files we write
     module, _, function = arguments.handler.partition(".")
     try:
         getattr(import_module(f".{module}", __name__), function)(arguments)

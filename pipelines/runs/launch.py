@@ -88,6 +88,7 @@ def _failure(record: Record) -> BaseException:
 
 def _summarize(record: Record, terminal: Terminal) -> None:
     recipe = Recipe.model_validate(record.recipe)
+    width = max(map(len, ["download", *record.scores]))
     terminal.say()
     for name, scores in record.scores.items():
         figures = f"BLEU {scores['bleu']:.2f}  chrF {scores['chrf']:.2f}"
@@ -96,9 +97,11 @@ def _summarize(record: Record, terminal: Terminal) -> None:
         removed = recipe.clean.drop_leaks or name in recipe.data.split_off
         fate = "removed" if removed else "KEPT IN THE TRAINING TEXT"
         leaks = f"  training pairs that repeat it: {scores['leaks']:,}, {fate}"
-        terminal.say(f"  {name:<8} ", (figures, "bold"), (leaks if scores["leaks"] else "", "dim"))
+        terminal.say(
+            f"  {name:<{width}} ", (figures, "bold"), (leaks if scores["leaks"] else "", "dim")
+        )
     if record.scores:
-        terminal.say((f"  {'':<9}{record.scores['valid']['signature']}\n", "dim"))
+        terminal.say((f"  {'':<{width}} {record.scores['valid']['signature']}\n", "dim"))
     for source, translation in record.samples:
         terminal.say((f"  {source[:300]}\n", "dim"), f"  {translation[:300]}\n")
     if record.model:

@@ -83,6 +83,11 @@ def test_recipes_lists_them_and_says_that_the_demo_is_synthetic(command):
     assert "d_model: 1024" in command("recipes", "wmt14-en-de-big").out
 
 
+def test_output_is_utf_8_in_any_locale():
+    words = [sys.executable, "-Pm", "attnflow", "recipes", "demo", "description=Zoë"]
+    assert "Zoë".encode() in subprocess.check_output(words, env={"PYTHONIOENCODING": "ascii"})
+
+
 def test_inspect_counts_what_is_read_and_skipped(command):
     Path("a.en").write_text("one\n\n[b]three[/b]\n")
     Path("a.de").write_text("eins\nzwei\ndrei\n")
