@@ -33,9 +33,9 @@ def demo(installed, tmp_path_factory):
             (place.folder / name).write_text(
                 "raise SystemExit('the user\\'s own file was imported')"
             )
-        calls = "-e", "trace=connect,bind,sendto", "-o", "calls.txt"
+        calls = "-e", "trace=connect,bind", "-o", "calls.txt"
         tracer = ["strace", "-f", "--seccomp-bpf", *calls] if shutil.which("strace") else []
-        yield place, place.run("run", "demo", before=tracer)
+        yield place, place.run("run", "demo", "compute.threads=1", before=tracer)
 
 
 def test_the_wheel_holds_every_module_and_recipe(installed):

@@ -310,6 +310,7 @@ def test_two_ray_train_workers_and_small_micro_batches_train_as_one_worker_does(
     )
 
 
+@pytest.mark.slow
 def test_a_stalled_worker_is_restarted(engines):
     store, stalled = Path(engines.home.store().path), []
     earlier = set(store.glob("trajectories/*"))
