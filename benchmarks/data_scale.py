@@ -87,7 +87,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--pairs", type=int, default=450_000, help="in the smaller corpus")
     small, totals = parser.parse_args().pairs, []
-    for pairs in (small, 10 * small):
+    for pairs in (10 * small, small):
         with tempfile.TemporaryDirectory() as name:
             write_corpus(folder := Path(name), pairs)
             text = sum(path.stat().st_size for path in folder.iterdir())
@@ -101,7 +101,7 @@ def main() -> None:
         print(f"  peak memory {peak:.2f} GB, the trainer's {trainer:.2f} GB")
         share = pairs / seconds["tokenize"] / bare
         print(f"  tokenize: {share:.2f} of bare SentencePiece's {bare:,.0f} pairs/s")
-    print(f"Ten times the text took {totals[1] / totals[0]:.1f} times as long, `vocab` aside.")
+    print(f"Ten times the text took {totals[0] / totals[1]:.1f} times as long, `vocab` aside.")
 
 
 if __name__ == "__main__":
