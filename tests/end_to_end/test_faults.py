@@ -20,6 +20,7 @@ def test_a_run_outlives_the_deaths_of_ray_the_command_and_a_worker(campaign):
     assert campaign.trial("trial", kills)[-1] == "ray::RayTrainWorker in checkpoint: status 0"
 
 
+@pytest.mark.slow
 def test_sigterm_to_every_process_saves_and_two_commands_then_train_only_once(campaign):
     with Workplace(campaign.folder / "unbroken") as place:  # its data stages are cached
         command = place.start(*campaign.command, "--rerun", "train")
