@@ -29,7 +29,7 @@ ENV DO_NOT_TRACK=true \
 # Ray's head asks three clouds' metadata services where it is, unless it finds this file at home.
 RUN useradd --create-home --uid 1000 attnflow \
     && echo '{}' > /home/attnflow/ray_bootstrap_config.yaml \
-    && install --directory --owner attnflow /work
+    && install --directory --owner attnflow /srv/runs
 USER 1000
-WORKDIR /work
+WORKDIR /srv/runs
 CMD ["attnflow", "--help"]

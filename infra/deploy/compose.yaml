@@ -89,7 +89,7 @@ services:
       PREFECT_SERVER_API_AUTH_STRING: attnflow:${PREFECT_PASSWORD:?see the top of compose.yaml}
       PREFECT_SERVER_CORS_ALLOWED_ORIGINS: http://localhost:4200
       PREFECT_SERVER_DATABASE_CONNECTION_URL: postgresql+asyncpg://attnflow:${POSTGRES_PASSWORD:?}@postgres/prefect
-      PREFECT_SERVER_UI_STATIC_DIRECTORY: /work/ui
+      PREFECT_SERVER_UI_STATIC_DIRECTORY: /srv/runs/ui
     ports: ["127.0.0.1:4200:4200"]
     depends_on:
       postgres: { condition: service_healthy }
@@ -108,7 +108,7 @@ services:
       PREFECT_API_URL: http://prefect:4200/api
       PREFECT_API_AUTH_STRING: attnflow:${PREFECT_PASSWORD:?}
     shm_size: 2g
-    volumes: [work:/work]
+    volumes: [work:/srv/runs]
     depends_on:
       mlflow: { condition: service_healthy }
       prefect: { condition: service_healthy }
