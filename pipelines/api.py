@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from .. import InputError
 from ..infra.home import Home
+from ..model.exchange.exported import ABOUT, ExportedTranslator
 from ..model.folder import ModelFolder
 from ..model.settings import DecodeSettings
 
@@ -43,18 +44,30 @@ def run(
     return start(new_record(recipe, overrides, until, rerun))
 
 
-def load(model: str | Path | Result, *, device: str | None = None) -> "Translator":
+def load(
+    model: str | Path | Result, *, device: str | None = None
+) -> "Translator | ExportedTranslator":
     """A model to `translate` a list of texts with: a folder, a run, or `models:/name@champion`."""
-    folder, decode = _find_model(model.name if isinstance(model, Result) else str(model))
+    reference = model.name if isinstance(model, Result) else str(model)
+    if is_export(reference):
+        return ExportedTranslator(Path(reference).expanduser(), device=device)
+    folder, decode = find_model(reference)
     from ..model.decoding.translator import Translator
 
     return Translator.of(folder, decode, device)
 
 
-def _find_model(reference: str) -> tuple[ModelFolder, DecodeSettings]:
+def is_export(reference: str) -> bool:
+    """Whether this names a CTranslate2 export, which can translate and nothing else."""
+    return (Path(reference).expanduser() / ABOUT).exists()
+
+
+def find_model(reference: str) -> tuple[ModelFolder, DecodeSettings]:
     home, path = Home.find(), Path(reference).expanduser()
     if reference.startswith("models:/"):
         return _registered(reference, home)
+    if is_export(reference):
+        raise InputError(f"{reference} is a CTranslate2 export. Give the model it was made from.")
     if (path / "config.json").exists():
         return ModelFolder.open(path), DecodeSettings()
 
@@ -79,3 +92,6 @@ def _registered(uri: str, home: Home) -> tuple[ModelFolder, DecodeSettings]:
 
     with pointing_at(home):
         return registered_model(uri)
+
+
+_find_model = find_model

@@ -68,6 +68,12 @@ def build() -> argparse.ArgumentParser:
     add("--beam", metavar="N", type=_positive, help="default: the run's, or 4 for a folder")
     add("--encoding", default="utf-8", help="of the input")
 
+    add = command("exports.export", "write a model for CTranslate2 or for transformers")
+    add("model", metavar="MODEL", help="a model folder, a run, or models:/name@champion")
+    add("--format", choices=["ctranslate2", "huggingface"], required=True)
+    add("--precision", choices=["fp32", "fp16", "int8"], default="fp32", help="default: fp32")
+    add("-o", "--output", metavar="FOLDER", required=True, help="a new or an empty folder")
+
     add = command("models.score", "score translations with BLEU and chrF", json=True)
     add("hypotheses", metavar="HYP", nargs="+", help="one file for each system")
     add("--ref", metavar="FILE", action="append", required=True, help="once for each reference")

@@ -1,0 +1,1 @@
+"""Models in other tools' formats. The tools' own libraries are imported only when used."""

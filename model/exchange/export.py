@@ -1,0 +1,29 @@
+"""Writing a model in another tool's format."""
+
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from ... import InputError
+from ..folder import ModelFolder
+from ..settings import DecodeSettings
+from .formats import ExportSettings, require
+
+
+def export(folder: ModelFolder, decode: DecodeSettings, how: ExportSettings, path: Path) -> None:
+    """Make the folder `path`. It appears whole or not at all, and replaces nothing."""
+    how.check(folder.settings)
+    if path.exists() and (not path.is_dir() or any(path.iterdir())):
+        raise InputError(f"{path} already exists. Name a new or an empty folder.")
+    require("ctranslate2", "ctranslate2")
+    from .to_ctranslate2 import write
+
+    path = path.resolve()
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with TemporaryDirectory(dir=path.parent, prefix=f".{path.name}.") as scratch:
+            aside = Path(scratch, path.name)
+            aside.mkdir()
+            write(folder, decode, how.precision, aside)
+            aside.replace(path)
+    except (PermissionError, NotADirectoryError, FileExistsError) as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}.") from None

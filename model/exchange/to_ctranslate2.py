@@ -1,0 +1,97 @@
+"""A model as CTranslate2 reads it."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from ctranslate2.specs import Activation, TransformerSpec
+from numpy.typing import NDArray
+from safetensors.numpy import load
+
+from ..folder import VOCABULARY, ModelFolder
+from ..network.transformer import Transformer
+from ..settings import DecodeSettings
+from ..vocabulary import Vocabulary
+from .exported import ABOUT, FORMAT
+
+Weights = dict[str, NDArray[Any]]
+QUANTIZATIONS = {"fp32": "float32", "fp16": "float16", "int8": "int8"}
+
+
+def write(folder: ModelFolder, decode: DecodeSettings, precision: str, path: Path) -> None:
+    vocabulary = Vocabulary(folder.vocabulary)
+    spec = _spec(folder, vocabulary.size)
+    pieces = vocabulary.pieces.id_to_piece(list(range(vocabulary.size)))
+    spec.register_source_vocabulary(pieces)
+    spec.register_target_vocabulary(pieces)
+    config, end = spec.config, pieces[vocabulary.end]
+    config.bos_token = config.eos_token = config.decoder_start_token = end
+    config.unk_token = pieces[vocabulary.pieces.unk_id()]
+    config.add_source_eos = True
+    spec.validate()
+    spec.optimize(QUANTIZATIONS[precision])
+    spec.save(str(path))
+    (path / VOCABULARY).write_bytes(folder.vocabulary)
+    about = {
+        "format": FORMAT,
+        "source": folder.source,
+        "target": folder.target,
+        "max_length": folder.settings.max_length,
+        "decode": asdict(decode),
+    }
+    (path / ABOUT).write_text(json.dumps(about, indent=2))
+
+
+def _spec(folder: ModelFolder, vocab_size: int) -> Any:
+    settings, weights = folder.settings, load(folder.weights)
+    spec = TransformerSpec.from_config(
+        (settings.encoder_layers, settings.decoder_layers),
+        settings.heads,
+        pre_norm=settings.norm == "pre",
+        activation=Activation[settings.activation.upper()],
+    )
+    embedding = weights["embedding.weight"]
+    spec.encoder.embeddings[0].weight = spec.decoder.embeddings.weight = embedding
+    spec.decoder.projection.weight = embedding
+    if "embedding.bias" in weights:
+        spec.decoder.projection.bias = weights["embedding.bias"]
+
+    # Always as a table, since CTranslate2's own sinusoids are not the paper's.
+    positions = weights.get("embedding.positions")
+    if positions is None:
+        positions = Transformer(settings, vocab_size).embedding.positions.numpy()
+    spec.encoder.position_encodings.encodings = positions
+    spec.decoder.position_encodings.encodings = positions = positions.copy()
+    if "embedding.start" in weights:  # it is only ever added to the first position
+        spec.decoder.start_from_zero_embedding = True
+        positions[0] += weights["embedding.start"] * settings.d_model**0.5
+
+    for name, stack in (("encoder", spec.encoder), ("decoder", spec.decoder)):
+        if settings.norm == "pre":
+            _norm(stack.layer_norm, weights, f"{name}.norm")
+        for index, layer in enumerate(stack.layer):
+            at = f"{name}.layers.{index}"
+            own = layer.self_attention
+            _residual(own, own.linear, weights, f"{at}.self_attention", "qkv", "o")
+            if name == "decoder":
+                cross = layer.attention
+                _residual(cross, cross.linear, weights, f"{at}.cross_attention", "q", "kv", "o")
+            inner = layer.ffn.linear_0, layer.ffn.linear_1
+            _residual(layer.ffn, inner, weights, f"{at}.feed_forward", "1", "2")
+    return spec
+
+
+def _residual(spec: Any, linears: Any, weights: Weights, at: str, *groups: str) -> None:
+    """Each of CTranslate2's matrices stacks a group of ours: "kv" is w_k above w_v."""
+    _norm(spec.layer_norm, weights, f"{at}.norm")
+    for linear, group in zip(linears, groups, strict=True):
+        linear.weight, linear.bias = (
+            np.concatenate([weights[f"{at}.sublayer.w_{letter}.{kind}"] for letter in group])
+            for kind in ("weight", "bias")
+        )
+
+
+def _norm(spec: Any, weights: Weights, at: str) -> None:
+    spec.gamma, spec.beta = weights[f"{at}.weight"], weights[f"{at}.bias"]
