@@ -1,17 +1,26 @@
-"""The model folder: three files that load with PyTorch and SentencePiece alone."""
+"""The model folder: a few files that load with PyTorch and SentencePiece alone."""
 
 import hashlib
 import json
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Self
 
 from .. import InputError
 from .settings import ModelSettings
+from .vocabulary import FILE, PAIRED_FILES, pack, unpack
 
-FORMAT = 1
-CONFIG, WEIGHTS, VOCABULARY = "config.json", "model.safetensors", "sentencepiece.model"
+FORMAT = 2
+CONFIG, WEIGHTS, VOCABULARY = "config.json", "model.safetensors", FILE
+
+# Format 1 is these settings, with these choices, and one SentencePiece model. A model that needs no
+# more is still written in it, so that its digest stays and an older attnflow reads it.
+FIRST_SETTINGS = {
+    *("d_model", "heads", "d_k", "d_v", "d_ff", "encoder_layers", "decoder_layers"),
+    *("dropout", "positions", "norm", "activation", "max_length"),
+}
+FIRST_CHOICES = {"sinusoidal", "learned", "post", "pre", "relu", "gelu"}
 
 
 @dataclass(frozen=True)
@@ -23,12 +32,22 @@ class ModelFolder:
     vocabulary: bytes
 
     def files(self) -> dict[str, bytes]:
-        files = {WEIGHTS: self.weights, VOCABULARY: self.vocabulary}
+        files = {WEIGHTS: self.weights, **unpack(self.vocabulary)}
+        settings = {
+            field.name: value
+            for field in fields(self.settings)
+            if (value := getattr(self.settings, field.name)) != field.default
+            or field.name in FIRST_SETTINGS
+        }
+        choices = {value for value in settings.values() if isinstance(value, str)}
+        plain = (
+            VOCABULARY in files and settings.keys() == FIRST_SETTINGS and choices <= FIRST_CHOICES
+        )
         config = {
-            "format": FORMAT,
+            "format": 1 if plain else FORMAT,
             "source": self.source,
             "target": self.target,
-            "model": asdict(self.settings),
+            "model": settings,
             "sha256": {name: hashlib.sha256(data).hexdigest() for name, data in files.items()},
         }
         return {CONFIG: json.dumps(config, indent=2).encode(), **files}
@@ -52,9 +71,10 @@ class ModelFolder:
                 f"The model has format {config['format']}, and this attnflow reads up to {FORMAT}. "
                 "Upgrade attnflow."
             )
-        files = {name: read(name) for name in (WEIGHTS, VOCABULARY)}
+        vocabulary = (VOCABULARY,) if VOCABULARY in config["sha256"] else PAIRED_FILES
+        files = {name: read(name) for name in (WEIGHTS, *vocabulary)}
         for name, data in files.items():
             if hashlib.sha256(data).hexdigest() != config["sha256"][name]:
                 raise InputError(f"{name} is damaged: its hash is not the one in {CONFIG}.")
         settings = ModelSettings(**config["model"])
-        return cls(settings, config["source"], config["target"], files[WEIGHTS], files[VOCABULARY])
+        return cls(settings, config["source"], config["target"], files[WEIGHTS], pack(files))
