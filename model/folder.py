@@ -71,10 +71,16 @@ class ModelFolder:
                 f"The model has format {config['format']}, and this attnflow reads up to {FORMAT}. "
                 "Upgrade attnflow."
             )
+        try:
+            settings = ModelSettings(**config["model"])
+        except (KeyError, TypeError, ValueError):  # format 2 gains settings as attnflow does
+            raise InputError(
+                f"{CONFIG} has format {config['format']}, but not with settings that this attnflow "
+                "knows. Upgrade attnflow, if a newer one wrote it."
+            ) from None
         vocabulary = (VOCABULARY,) if VOCABULARY in config["sha256"] else PAIRED_FILES
         files = {name: read(name) for name in (WEIGHTS, *vocabulary)}
         for name, data in files.items():
             if hashlib.sha256(data).hexdigest() != config["sha256"][name]:
                 raise InputError(f"{name} is damaged: its hash is not the one in {CONFIG}.")
-        settings = ModelSettings(**config["model"])
         return cls(settings, config["source"], config["target"], files[WEIGHTS], pack(files))

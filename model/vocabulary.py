@@ -85,7 +85,7 @@ class PairedPieces:
 
 
 class Vocabulary:
-    """A SentencePiece model, or a pair. The end token also starts the decoder; nothing is padded."""
+    """A SentencePiece model or two. The end token also starts the decoder; nothing is padded."""
 
     def __init__(self, serialized: bytes) -> None:
         self.pieces = (
