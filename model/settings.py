@@ -158,3 +158,5 @@ class DecodeSettings:
 class EvaluateSettings:
     paper_bleu: bool = False
     """Also report BLEU as the paper took it, on Moses tokens with German compounds split."""
+    tokenized_bleu: bool = False
+    """Also report BLEU as work on Multi30k takes it: lowercased, on Moses tokens."""

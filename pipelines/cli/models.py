@@ -1,6 +1,5 @@
-"""translate and score."""
+"""translate."""
 
-import json
 import os
 import sys
 import warnings
@@ -37,35 +36,6 @@ def translate(arguments: Namespace) -> None:
             output.write("".join(f"{text}\n" for text in translations).encode())
             output.flush()
             done += len(chunk)
-
-
-def score(arguments: Namespace) -> None:
-    from ...model import scoring
-
-    if arguments.paper_bleu and not arguments.target:
-        raise InputError("--paper-bleu needs --target, since its tokenizer goes by language.")
-    names = [*arguments.ref, *arguments.hypotheses]
-    texts = {
-        name: list(_lines(None if name == "-" else name, arguments.encoding)) for name in names
-    }
-    expected = len(texts[names[0]])
-    for name, lines in texts.items():
-        if not lines:
-            raise InputError(f"{name} is empty.")
-        if len(lines) != expected:
-            raise InputError(f"{name} has {len(lines):,} lines, but {names[0]} has {expected:,}.")
-    references, target = [texts[name] for name in arguments.ref], arguments.target
-    systems = [
-        {"file": name, **scoring.score(texts[name], references, target, paper=arguments.paper_bleu)}
-        for name in arguments.hypotheses
-    ]
-    if arguments.json:
-        print(json.dumps({"systems": systems}))
-        return
-    for system in systems:
-        paper = f"  the paper's BLEU {system['paper_bleu']:5.2f}" if arguments.paper_bleu else ""
-        print(f"BLEU {system['bleu']:5.2f}  chrF {system['chrf']:5.2f}{paper}  {system['file']}")
-    print(systems[0]["signature"])
 
 
 def _lines(name: str | None, encoding: str) -> Iterator[str]:

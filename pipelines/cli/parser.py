@@ -7,6 +7,7 @@ from typing import Any
 from ... import __version__
 
 STAGES = "download, ingest, clean, vocab, tokenize, train, average, evaluate, register"
+METRICS = ("bleu", "chrf", "chrfpp", "ter")
 
 
 def parse(argv: list[str] | None) -> argparse.Namespace:
@@ -74,11 +75,13 @@ def build() -> argparse.ArgumentParser:
     add("--precision", choices=["fp32", "fp16", "int8"], default="fp32", help="default: fp32")
     add("-o", "--output", metavar="FOLDER", required=True, help="a new or an empty folder")
 
-    add = command("models.score", "score translations with BLEU and chrF", json=True)
+    add = command("scores.score", "score translations, and test them against the first", json=True)
     add("hypotheses", metavar="HYP", nargs="+", help="one file for each system")
     add("--ref", metavar="FILE", action="append", required=True, help="once for each reference")
     add("--target", metavar="LANG", help="their language, which chooses the tokenizer")
+    add("--metrics", nargs="+", choices=METRICS, default=METRICS, help="default: all; TER is slow")
     add("--paper-bleu", action="store_true", help="also the paper's kind of BLEU; needs --target")
+    add("--tokenized-bleu", action="store_true", help="also lowercased BLEU on Moses tokens")
     add("--encoding", default="utf-8")
 
     add = command("runs.status", "list the runs, or show one with its stages", json=True)

@@ -16,7 +16,7 @@ SENTENCES_FOR_A_TASK = 512
 SAMPLES = 3
 
 
-@stage(version=1)
+@stage(version=2)
 def evaluate(run: Run, model: Artifact, corpus: Corpus) -> dict[str, Scores]:
     names, (source, target) = list(corpus.sizes), run.recipe.data.languages
     spec = evaluation_spec(run, model.digest(), corpus, names)
@@ -71,9 +71,8 @@ def translate_and_score(
     for name, (_, references) in sets.items():
         hypotheses = [next(outputs) for _ in references]
         attempt.write(f"{name}.{recipe.data.target}", _lines(hypotheses).encode())
-        scores[name] = score(
-            hypotheses, [references], recipe.data.target, recipe.evaluate.paper_bleu
-        )
+        kinds = recipe.evaluate.paper_bleu, recipe.evaluate.tokenized_bleu
+        scores[name] = score(hypotheses, [references], recipe.data.target, *kinds)
     attempt.write_json("scores.json", {"scores": scores, "long": sum(long for _, long in done)})
 
 

@@ -3,7 +3,7 @@ import gzip
 import pytest
 
 from attnflow import InputError
-from attnflow.model.scoring import paper_tokenizer, score
+from attnflow.model.scoring import measure, paper_tokenizer, score, tokenized_bleu
 
 
 def test_references_nested_the_wrong_way_round_are_refused():
@@ -35,3 +35,26 @@ def test_moses_tokens_of_the_multi30k_reference_number_as_published(corpora):
         split = paper_tokenizer("de")
         joined = [split(line.lower()).replace(" ##AT##-##AT## ", "-") for line in lines]
     assert sum(len(line.split()) for line in joined) == pytest.approx(12_103, abs=5)
+
+
+def test_the_tokenized_multi30k_reference_has_the_published_12103_tokens(corpora):
+    with gzip.open(corpora / "multi30k/test_2016_flickr.de.gz", "rt") as file:
+        lines = file.read().splitlines()
+    counts = measure(["tokenized_bleu"], lines, [lines], "de")["tokenized_bleu"].counts
+    assert sum(reference_length for _, reference_length, *_ in counts) == 12_103
+
+
+def test_tokenized_bleu_ignores_case_and_the_style_of_quotes_but_keeps_compounds_whole():
+    reference = 'Ein Mann im T-Shirt ruft laut "Hallo" herüber.'
+    same = score(
+        ["ein mann im t-shirt ruft laut „hallo“ herüber ."], [[reference]], "de", False, True
+    )
+    assert same["tokenized_bleu"] == pytest.approx(100)
+    assert "|case:lc|eff:no|tok:moses-de|" in same["tokenized_bleu_signature"]
+    assert tokenized_bleu([reference.replace("-", " - ")], [[reference]], "de") < 70
+
+
+def test_a_system_does_not_differ_from_itself():
+    outputs, references = ["a b c d e", "f g h i"], [["a b c d x", "f g h y"]]
+    first, second = (measure(["bleu"], outputs, references)["bleu"] for _ in range(2))
+    assert second.p_value(first) == 1

@@ -179,6 +179,7 @@ def test_score_reproduces_the_published_wmt21_scores(command, corpora, reference
     flags = [
         f"--ref={folder}/newstest2021.en-de.ref.{r}.de.gz" for r in references.replace("all", "ACD")
     ]
+    flags += ["--metrics", "bleu", "chrf"]  # TER would take minutes
     scored = json.loads(command("score", *files, *flags, "--target", "de", "--json").out)["systems"]
     for system, scores in zip(systems, scored, strict=True):
         for metric in ("bleu", "chrf"):

@@ -1,0 +1,55 @@
+"""One metric of one system: its score, its interval, and whether another system's really differs.
+
+The bootstrap is that of `sacrebleu --paired-bs`, down to the seed and the precision, so that the
+figures are the same. Its own functions would count every sentence again for each use.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+from sacrebleu.significance import estimate_ci
+
+from .metrics import Counts, scores_of
+
+RESAMPLES, SEED = 1000, 12345
+
+
+@dataclass(frozen=True)
+class Measurement:
+    key: str
+    counts: Counts
+    signature: str
+
+    @cached_property
+    def score(self) -> float:
+        return self.score_of(range(len(self.counts)))
+
+    def score_of(self, sentences: Iterable[int]) -> float:
+        totals = [sum(column) for column in zip(*(self.counts[n] for n in sentences), strict=True)]
+        return float(scores_of(self.key, [totals])[0])
+
+    def by_sentence(self) -> list[float]:
+        return list(map(float, scores_of(self.key, self.counts)))
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        """The mean of the resampled scores, and half the width that holds 95% of them."""
+        mean, half_width = estimate_ci(self._resampled)
+        return float(mean), float(half_width)
+
+    def p_value(self, baseline: "Measurement") -> float:
+        """How often the choice of sentences alone would give so large a difference."""
+        differences = np.abs(self._resampled - baseline._resampled)
+        if not differences.any():
+            return 1.0  # sacreBLEU says 0.001 here, which would call a system unlike itself
+        larger = differences - differences.mean() > abs(self.score - baseline.score)
+        return (int(larger.sum()) + 1) / (RESAMPLES + 1)
+
+    @cached_property
+    def _resampled(self) -> NDArray[np.floating]:
+        counts, random = np.array(self.counts, dtype=np.float32), np.random.default_rng(SEED)
+        draws = (random.choice(len(counts), len(counts)) for _ in range(RESAMPLES))
+        return np.array(scores_of(self.key, (counts[drawn].sum(0) for drawn in draws)))

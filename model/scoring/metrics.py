@@ -1,0 +1,74 @@
+"""sacreBLEU's metrics, taken apart into counts for each sentence and a formula over their sums.
+
+Counting is slow, above all for TER, and is done once. A score, its interval and a paired test are
+then all sums of the same counts. sacreBLEU's own tests do it through the same two methods.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from sacrebleu.metrics.base import Metric
+from sacrebleu.metrics.bleu import BLEU
+from sacrebleu.metrics.chrf import CHRF
+from sacrebleu.metrics.ter import TER
+
+from ... import InputError
+from .tokenizers import base_code, lowercasing_tokenizer, paper_tokenizer, tokenizer_for
+
+Texts = Sequence[str]
+Counts = list[list[float]]  # a row for each sentence
+
+USUAL = ("bleu", "chrf", "chrfpp", "ter")
+TITLES = {
+    "bleu": "BLEU",
+    "chrf": "chrF",
+    "chrfpp": "chrF++",
+    "ter": "TER",
+    "paper_bleu": "Paper's BLEU",
+    "tokenized_bleu": "Tokenized BLEU",
+    "comet": "COMET",
+}
+LOWER_IS_BETTER = ("ter",)
+ON_MOSES_TOKENS = {
+    "paper_bleu": (paper_tokenizer, "case:mixed|eff:no|tok:moses-compounds-{}"),
+    "tokenized_bleu": (lowercasing_tokenizer, "case:lc|eff:no|tok:moses-{}"),
+}
+
+
+def count(
+    key: str, hypotheses: Texts, references: Sequence[Texts], language: str | None
+) -> tuple[Counts, str]:
+    """Each sentence's counts for a metric, and the metric's signature."""
+    # Given references nested the wrong way round, sacreBLEU scores one sentence and says nothing.
+    if any(isinstance(each, str) or len(each) != len(hypotheses) for each in references):
+        raise InputError(f"Each reference must be a list of {len(hypotheses)} sentences.")
+    metric, preparation = _metric(key, language), None
+    if key in ON_MOSES_TOKENS:
+        tokenizer, preparation = ON_MOSES_TOKENS[key]
+        split = tokenizer(language or "")
+        hypotheses, *references = (list(map(split, each)) for each in (hypotheses, *references))
+    counts = metric._extract_corpus_statistics(hypotheses, references)
+    signature = str(metric.get_signature())
+    if preparation:
+        ours = preparation.format(base_code(language))
+        signature = signature.replace("case:mixed|eff:no|tok:none", ours)
+    return counts, signature
+
+
+def scores_of(key: str, totals: Any) -> list[Any]:
+    """The score of each row of summed counts."""
+    if key == "comet":  # a sentence counts its score, and 1
+        return [total / sentences for total, sentences in totals]
+    metric = _metric(key, None)
+    return [metric._compute_score_from_stats(row).score for row in totals]
+
+
+def _metric(key: str, language: str | None) -> Metric:
+    if key == "bleu":
+        return BLEU(tokenize=tokenizer_for(language), force=True)
+    if key in ON_MOSES_TOKENS:
+        return BLEU(tokenize="none", smooth_method="none", force=True)
+    if key == "ter":
+        unspaced = base_code(language) in ("zh", "ja")  # or each sentence would be one word
+        return TER(normalized=unspaced, asian_support=unspaced)
+    return CHRF(word_order={"chrf": 0, "chrfpp": 2}[key])
