@@ -11,7 +11,8 @@ def stage_modules(folder: Path, packages: tuple[str, ...]) -> Path:
 
     The package's own folder will not do: in a checkout it has another name, and holds much else.
     """
-    modules = [module for package in packages for module in (ROOT / package).rglob("*.py")]
+    files = [file for package in packages for file in (ROOT / package).rglob("*")]
+    modules = [file for file in files if file.suffix in (".py", ".c")]
     for module in [ROOT / "__init__.py", *modules]:
         copy = folder / "attnflow" / module.relative_to(ROOT)
         copy.parent.mkdir(parents=True, exist_ok=True)

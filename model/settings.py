@@ -35,14 +35,18 @@ class ModelSettings:
     """Layers of the decoder."""
     dropout: float = 0.1
     """Dropout on each sub-layer's output, and on embeddings plus positions."""
-    positions: Literal["sinusoidal", "learned"] = "sinusoidal"
-    """How positions are encoded."""
+    positions: Literal["sinusoidal", "learned", "sinusoidal_halves"] = "sinusoidal"
+    """How positions are encoded. `sinusoidal_halves` puts all sines first, as Marian does."""
     norm: Literal["post", "pre"] = "post"
     """Normalise after each residual sum, or before each sub-layer and after each stack."""
-    activation: Literal["relu", "gelu"] = "relu"
+    activation: Literal["relu", "gelu", "swish"] = "relu"
     """The feed-forward networks' activation."""
     max_length: int = 256
     """Most tokens in a sentence. Longer pairs are not trained on; longer input is split."""
+    output_bias: bool = False
+    """Give the output layer a bias, as Marian does."""
+    start_vector: bool = False
+    """Start the decoder from a vector of its own, as Marian does, and not from the end token."""
 
     def __post_init__(self) -> None:
         _require(self, "d_model heads d_k d_v d_ff encoder_layers decoder_layers", 1)
@@ -66,7 +70,23 @@ class ModelSettings:
             + self.encoder_layers * (attention + feed_forward)
             + self.decoder_layers * (2 * attention + feed_forward)
             + 4 * d * (self.norm == "pre")
+            + vocab_size * self.output_bias
+            + d * self.start_vector
         )
+
+    def flops(
+        self, vocab_size: int, source_tokens: int, target_tokens: int, length: float
+    ) -> float:
+        """Operations in the matrix products of training on sentences of about this length."""
+        d = self.d_model
+        heads = sum(self.heads * (size or d // self.heads) for size in (self.d_k, self.d_v))
+        # Multiplications for one token: its queries and output, its keys and values, and so on.
+        asking, answering, feed_forward = (d + length) * heads, d * heads, 2 * d * self.d_ff
+        source = self.encoder_layers * (asking + answering + feed_forward)
+        source += self.decoder_layers * answering
+        target = self.decoder_layers * (2 * asking + answering + feed_forward) + d * vocab_size
+        # Each has an addition, and the backward pass does twice the work of the forward one.
+        return 6 * (source * source_tokens + target * target_tokens)
 
 
 @dataclass(frozen=True, kw_only=True)

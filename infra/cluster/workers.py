@@ -27,6 +27,10 @@ class ComputeSettings:
     """Tokens a side that a worker takes at once. Left out: sized to the device."""
     activation_checkpointing: bool = False
     """Recompute each layer in the backward pass, to save memory."""
+    compile: bool | None = None
+    """Use our C kernels on a CPU, and `torch.compile` on a GPU. Left out: where it pays."""
+    cuda_kernels: bool = False
+    """With `compile`, add flash attention and CUDA graphs. No GPU has run them yet."""
     storage: str | None = None
     """The store: a path or a URI such as `s3://bucket/prefix`. Left out: in the home."""
     time_limit_minutes: float | None = None

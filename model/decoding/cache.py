@@ -3,7 +3,12 @@
 import torch
 from torch import Tensor
 
-from ..network.attention import KeysAndValues, Memory, MultiHeadAttention
+from ..network.attention import (
+    KeysAndValues,
+    Memory,
+    MultiHeadAttention,
+    scaled_dot_product_attention,
+)
 from ..network.packing import Packing
 from ..network.transformer import Transformer
 
@@ -13,10 +18,19 @@ class _Cached:
 
     queries: Packing
     visible: Tensor | None = None
-    causal = False  # the only query is the newest position
 
     def __init__(self) -> None:
         self.cache: dict[MultiHeadAttention, KeysAndValues] = {}
+
+    def attend(self, attention: MultiHeadAttention, x: Tensor) -> Tensor:
+        q = self.queries.to_heads(attention.w_q(x), attention.heads)
+        k, v = self.keys_and_values(attention, x)
+        # Nothing lies to the right: the only query is the newest position.
+        heads = scaled_dot_product_attention(q, k, v, self.visible, causal=False)
+        return self.queries.from_heads(heads)
+
+    def keys_and_values(self, attention: MultiHeadAttention, x: Tensor) -> KeysAndValues:
+        raise NotImplementedError
 
     def keep(self, rows: Tensor) -> None:
         for attention, (k, v) in self.cache.items():
@@ -59,7 +73,7 @@ class CachedDecoder:
         """From the newest tokens (B, W) to the log-probabilities of the next (B, W, V)."""
         count, width = tokens.shape
         self.prefix.queries, self.source.queries = Packing(count * width, 1), Packing(count, width)
-        x = self.model.embedding(tokens.flatten(), tokens.new_full((1,), position))
+        x = self.model.embedding(tokens.flatten(), tokens.new_full((1,), position), decoding=True)
         logits = self.model.logits(self.model.decoder(x, self.prefix, self.source))
         return logits.log_softmax(1, dtype=self.model.embedding.weight.dtype).view(count, width, -1)
 

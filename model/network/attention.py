@@ -2,12 +2,14 @@
 
 import math
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, cast
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.nn.attention.varlen import varlen_attn
 
+from ..kernels import training as kernels
 from ..settings import ModelSettings
 from .packing import Packing
 
@@ -18,7 +20,11 @@ SHORT_SENTENCE = 64  # keys; up to here, a CPU does the equation as written fast
 def scaled_dot_product_attention(
     q: Tensor, k: Tensor, v: Tensor, visible: Tensor | None, causal: bool
 ) -> Tensor:
-    """Equation 1: softmax(Q K^T / sqrt(d_k)) V. `Scope` says what the last two arguments mean."""
+    """Equation 1: softmax(Q K^T / sqrt(d_k)) V, on a grid.
+
+    `visible` (B, 1, 1, S) is True where a key may be seen, and None if all may. With `causal`, the
+    keys after a query's own position are hidden.
+    """
     if not q.is_cpu or k.shape[2] > SHORT_SENTENCE:
         return F.scaled_dot_product_attention(q, k, v, visible, is_causal=causal)
     scores = (q @ k.mT).div_(math.sqrt(q.shape[3]))  # (B, H, T, S)
@@ -29,14 +35,30 @@ def scaled_dot_product_attention(
     return scores.softmax(dim=3) @ v
 
 
+def attend(
+    q: Tensor, k: Tensor, v: Tensor, heads: int, queries: Packing, keys: Packing, causal: bool
+) -> Tensor:
+    """Every head's attention within each sentence. All four tensors are packed: (N, H * K)."""
+    if queries.starts is not None and keys.starts is not None:
+        if kernels.can_attend(q, v, heads, max(queries.longest, keys.longest)):
+            starts = [queries.starts, keys.starts]
+            return cast(Tensor, kernels.Attention.apply(q, k, v, starts, heads, causal))  # type: ignore[no-untyped-call]
+        if queries.gridless:
+            q, k, v = (each.unflatten(1, (heads, -1)) for each in (q, k, v))
+            sizes = queries.starts, keys.starts, queries.longest, keys.longest
+            flash = varlen_attn(q, k, v, *sizes, window_size=(-1, 0 if causal else -1))
+            return cast(Tensor, flash).flatten(1)
+    q, k, v = queries.to_heads(q, heads), keys.to_heads(k, heads), keys.to_heads(v, heads)
+    # A row's empty cells come last, so looking leftwards already hides them.
+    visible = None if causal else keys.visible
+    return queries.from_heads(scaled_dot_product_attention(q, k, v, visible, causal))
+
+
 class Scope(Protocol):
     """What a query may attend to. Layers pass it on, and so know nothing of masks or caches."""
 
-    queries: Packing
-    visible: Tensor | None  # (B, 1, 1, S), True where a key may be seen; None if all may
-    causal: bool  # whether keys after the query's own position are hidden too
-
-    def keys_and_values(self, attention: "MultiHeadAttention", x: Tensor) -> KeysAndValues: ...
+    def attend(self, attention: "MultiHeadAttention", x: Tensor) -> Tensor:
+        """Concat(head_1, ..., head_h) for the queries that x (N, D) gives."""
 
 
 class MultiHeadAttention(nn.Module):
@@ -54,14 +76,18 @@ class MultiHeadAttention(nn.Module):
 
     def forward(self, x: Tensor, scope: Scope) -> Tensor:
         """Attend from x (N, D) to what is in scope; return (N, D)."""
-        q = scope.queries.to_heads(self.w_q(x), self.heads)
-        k, v = scope.keys_and_values(self, x)
-        heads = scaled_dot_product_attention(q, k, v, scope.visible, scope.causal)
-        output: Tensor = self.w_o(scope.queries.from_heads(heads))
+        output: Tensor = self.w_o(scope.attend(self, x))
         return output
 
     def project(self, x: Tensor, packing: Packing) -> KeysAndValues:
         return packing.to_heads(self.w_k(x), self.heads), packing.to_heads(self.w_v(x), self.heads)
+
+
+def together(x: Tensor, *projections: nn.Linear) -> tuple[Tensor, ...]:
+    """Several projections of x, made in one product."""
+    weight = torch.cat([each.weight for each in projections])
+    bias = torch.cat([each.bias for each in projections])
+    return F.linear(x, weight, bias).split_with_sizes([w.out_features for w in projections], dim=1)
 
 
 class OwnSentence:
@@ -69,11 +95,10 @@ class OwnSentence:
 
     def __init__(self, packing: Packing, *, causal: bool) -> None:
         self.queries, self.causal = packing, causal
-        # A row's empty cells come last, so looking leftwards already hides them.
-        self.visible = None if causal else packing.visible
 
-    def keys_and_values(self, attention: MultiHeadAttention, x: Tensor) -> KeysAndValues:
-        return attention.project(x, self.queries)
+    def attend(self, attention: MultiHeadAttention, x: Tensor) -> Tensor:
+        q, k, v = together(x, attention.w_q, attention.w_k, attention.w_v)
+        return attend(q, k, v, attention.heads, self.queries, self.queries, self.causal)
 
 
 @dataclass(frozen=True)
@@ -88,8 +113,8 @@ class SourceSentence:
     """Encoder-decoder attention: from the decoder to every position of the input."""
 
     def __init__(self, queries: Packing, memory: Memory) -> None:
-        self.queries, self.memory = queries, memory
-        self.visible, self.causal = memory.packing.visible, False
+        self.queries, self.memory, self.causal = queries, memory, False
 
-    def keys_and_values(self, attention: MultiHeadAttention, x: Tensor) -> KeysAndValues:
-        return attention.project(self.memory.states, self.memory.packing)
+    def attend(self, attention: MultiHeadAttention, x: Tensor) -> Tensor:
+        q, (k, v) = attention.w_q(x), together(self.memory.states, attention.w_k, attention.w_v)
+        return attend(q, k, v, attention.heads, self.queries, self.memory.packing, self.causal)

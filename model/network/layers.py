@@ -1,20 +1,35 @@
 """The encoder's and the decoder's layers (sections 3.1 and 3.3)."""
 
+from collections.abc import Callable
 from typing import cast
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ..kernels import library
+from ..kernels.training import AddDropped
 from ..settings import ModelSettings
 from .attention import MultiHeadAttention, Scope
+
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "relu": torch.relu_,
+    "gelu": F.gelu,
+    "swish": F.silu,
+}
 
 
 class Dropout(nn.Dropout):
     """Dropout that is cheap on a CPU, where PyTorch draws one random number for each element."""
 
-    def forward(self, input: Tensor) -> Tensor:
-        if not (self.training and self.p and input.is_cpu):
+    def forward(self, input: Tensor, onto: Tensor | None = None) -> Tensor:
+        """Dropout(input), added to `onto` if that is given."""
+        if self.training and self.p and library.serves(input):
+            return cast(Tensor, AddDropped.apply(onto, input, self.p))  # type: ignore[no-untyped-call]
+        return self._plain(input) if onto is None else onto + self._plain(input)
+
+    def _plain(self, input: Tensor) -> Tensor:
+        if not (self.training and self.p and input.is_cpu) or torch.compiler.is_compiling():
             return super().forward(input)
         draws = torch.empty(-(-input.numel() // 4), dtype=torch.int64).random_(-(2**63), None)
         bits = draws.view(torch.int16)[: input.numel()].view_as(input)  # four elements a draw
@@ -29,11 +44,10 @@ class FeedForward(nn.Module):
         super().__init__()
         self.w_1 = nn.Linear(settings.d_model, settings.d_ff)
         self.w_2 = nn.Linear(settings.d_ff, settings.d_model)
-        self.gelu = settings.activation == "gelu"
+        self.activation = ACTIVATIONS[settings.activation]
 
     def forward(self, x: Tensor) -> Tensor:
-        inner = self.w_1(x)
-        output: Tensor = self.w_2(F.gelu(inner) if self.gelu else inner.relu_())
+        output: Tensor = self.w_2(self.activation(self.w_1(x)))
         return output
 
 
@@ -49,8 +63,8 @@ class Residual(nn.Module):
 
     def forward(self, x: Tensor, *scope: Scope) -> Tensor:
         if self.pre_norm:
-            return cast(Tensor, x + self.dropout(self.sublayer(self.norm(x), *scope)))
-        return cast(Tensor, self.norm(x + self.dropout(self.sublayer(x, *scope))))
+            return cast(Tensor, self.dropout(self.sublayer(self.norm(x), *scope), onto=x))
+        return cast(Tensor, self.norm(self.dropout(self.sublayer(x, *scope), onto=x)))
 
 
 class EncoderLayer(nn.Module):

@@ -4,42 +4,66 @@ The (N, V) logits of one batch of the base model take 3.7 GB, and autograd would
 such arrays. Here a few rows at a time are turned into their loss and at once into their gradient.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
-CHUNK_ROWS = {"cpu": 256, "cuda": 4096}  # a CPU wants them in its cache, a GPU wants to be full
+from ..kernels import library
+from ..kernels import training as kernels
+
+CHUNK_ROWS = {"cpu": 256, "cuda": 8192}  # a CPU wants them in its cache, a GPU wants to be full
+ChunkLoss = Callable[[Tensor, Tensor, float], tuple[Tensor, Tensor]]
 
 
-def smoothed_cross_entropy(x: Tensor, weight: Tensor, gold: Tensor, smoothing: float) -> Tensor:
+def loss_and_gradient(logits: Tensor, gold: Tensor, smoothing: float) -> tuple[Tensor, Tensor]:
+    """The summed loss of some rows of logits (n, V), and its gradient with respect to them."""
+    if library.serves(logits):
+        return kernels.loss_and_gradient(logits, gold, smoothing)
+    log_p = logits.log_softmax(1, dtype=torch.promote_types(logits.dtype, torch.float32))
+    size, gold = log_p.shape[1], gold[:, None]
+    loss = -(1 - smoothing) * log_p.gather(1, gold).sum() - smoothing * log_p.mean(1).sum()
+    p = log_p.exp_().sub_(smoothing / size)
+    if torch.compiler.is_compiling():  # a comparison fuses into the softmax; a scatter does not
+        p -= (1 - smoothing) * (torch.arange(size, device=p.device) == gold)
+    else:
+        p.scatter_(1, gold, p.gather(1, gold) - (1 - smoothing))
+    return loss, p.to(logits.dtype)
+
+
+def smoothed_cross_entropy(
+    x: Tensor, weight: Tensor, gold: Tensor, smoothing: float, chunk: ChunkLoss = loss_and_gradient
+) -> Tensor:
     """Equals `cross_entropy(x @ weight.T, gold, label_smoothing=smoothing, reduction="sum")`."""
     device = x.device.type
     fast = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else weight.dtype
     with torch.autocast(device, enabled=False):
-        x = x.to(weight.dtype)
-        # With z the logits, smoothing adds smoothing * (z[gold] - mean(z)) to the plain loss.
-        # That is linear in the weights, so it needs no logits at all.
-        spread = (x * (torch.embedding(weight, gold) - weight.mean(0))).sum()
-        learning = torch.is_grad_enabled()
-        plain: Tensor = _CrossEntropy.apply(x, weight, gold, fast, learning)  # type: ignore[no-untyped-call]
-        return plain + smoothing * spread
+        options = fast, smoothing, chunk, torch.is_grad_enabled()
+        loss: Tensor = _CrossEntropy.apply(x.to(weight.dtype), weight, gold, options)  # type: ignore[no-untyped-call]
+        return loss
 
 
 class _CrossEntropy(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, x: Tensor, weight: Tensor, gold: Tensor, fast: torch.dtype, learning: bool
+        ctx: Any,
+        x: Tensor,
+        weight: Tensor,
+        gold: Tensor,
+        options: tuple[torch.dtype, float, ChunkLoss, bool],
     ) -> Tensor:
+        fast, smoothing, chunk_loss, learning = options
         loss, d_x, d_weight = x.new_zeros(()), torch.empty_like(x), torch.zeros_like(weight)
-        w, rows = weight.to(fast), CHUNK_ROWS[x.device.type]
-        chunks = x.to(fast).split(rows), gold[:, None].split(rows), d_x.split(rows)  # type: ignore[no-untyped-call]
+        w, count = weight.to(fast), -(-len(x) // CHUNK_ROWS[x.device.type])
+        chunks = (each.tensor_split(count) for each in (x.to(fast), gold, d_x))
         for states, right, d_states in zip(*chunks, strict=True):
-            log_p = torch.log_softmax(states @ w.T, dim=1, dtype=weight.dtype)
-            log_p_right = log_p.gather(1, right)
-            loss -= log_p_right.sum()
-            if learning:
-                d_logits = log_p.exp_().scatter_(1, right, log_p_right.expm1()).to(fast)
+            part, d_logits = chunk_loss(states @ w.T, right, smoothing)
+            loss += part
+            if learning and fast == weight.dtype:
+                torch.mm(d_logits, w, out=d_states)
+                d_weight.addmm_(d_logits.T, states)
+            elif learning:
                 d_states.copy_(d_logits @ w)
                 d_weight += d_logits.T @ states
         ctx.save_for_backward(d_x, d_weight)
@@ -48,4 +72,4 @@ class _CrossEntropy(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, d_loss: Tensor) -> tuple[Tensor | None, ...]:
         d_x, d_weight = ctx.saved_tensors
-        return d_x * d_loss, d_weight * d_loss, None, None, None
+        return d_x * d_loss, d_weight * d_loss, None, None

@@ -9,7 +9,7 @@ ends, and borrows a grid of B rows for that.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Literal, Self
 
 import numpy as np
 import torch
@@ -17,6 +17,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 Tokens = NDArray[np.integer]
+# tight    the grid is as small as can be, and has no mask where it is full
+# uniform  always a mask, and a width that is a multiple of 8, so that one compiled graph fits all
+# fixed    no grid, and few distinct sizes, for flash attention within CUDA graphs
+Layout = Literal["tight", "uniform", "fixed"]
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,8 @@ class Packing:
     longest: int
     filled: Tensor | None = None  # (B, T), True where a token stands; None if the grid is full
     cells: Tensor | None = None  # (N,), each token's place in the flattened grid
+    starts: Tensor | None = None  # (B + 1,), each sentence's first token, for kernels with no grid
+    gridless: bool = False  # whether `starts` is all that is known
 
     def to_heads(self, x: Tensor, heads: int) -> Tensor:
         """(N, H * K) to (B, H, T, K)."""
@@ -55,13 +61,47 @@ class Packed:
     packing: Packing
 
     @classmethod
-    def of(cls, sentences: Sequence[Tokens], device: torch.device) -> Self:
+    def of(
+        cls, sentences: Sequence[Tokens], device: torch.device, layout: Layout = "tight"
+    ) -> Self:
         def send(array: NDArray[np.generic]) -> Tensor:
-            return torch.from_numpy(array).to(device, non_blocking=True)
+            tensor = torch.from_numpy(array)
+            # Only from pinned memory does a copy leave the host free to go on.
+            pinned = device.type == "cuda" and torch.cuda.is_available()
+            return (tensor.pin_memory() if pinned else tensor).to(device, non_blocking=True)
 
         lengths = np.array([len(sentence) for sentence in sentences])
-        filled = np.arange(lengths.max()) < lengths[:, None]
-        (count, longest), cells = filled.shape, np.flatnonzero(filled)
-        gaps = () if filled.all() else (send(filled), send(cells))
-        tokens = np.concatenate(sentences, dtype=np.int64)
-        return cls(send(tokens), send(cells % longest), Packing(count, longest, *gaps))
+        longest = int(lengths.max())
+        if layout == "fixed":
+            lengths = np.pad(lengths, (0, _power_of_two(len(lengths)) - len(lengths)))
+            longest = _power_of_two(longest)
+        elif layout == "uniform":
+            longest += -longest % 8
+        filled = np.arange(longest) < lengths[:, None]
+        cells, starts = np.flatnonzero(filled), send(np.r_[0, lengths.cumsum()].astype(np.int32))
+        if layout == "fixed" or (layout == "tight" and filled.all()):
+            packing = Packing(len(lengths), longest, starts=starts, gridless=layout == "fixed")
+        else:
+            packing = Packing(len(lengths), longest, send(filled), send(cells), starts)
+        return cls(send(np.concatenate(sentences, dtype=np.int64)), send(cells % longest), packing)
+
+
+def filled_up(sides: Sequence[Sequence[Tokens]]) -> list[list[Tokens]]:
+    """Each side with sentences of end tokens added, to a total that is one of few sizes.
+
+    The sizes are at most a sixteenth apart. All sides get equally many such sentences, none of them
+    empty or longer than a real one.
+    """
+    totals = [sum(map(len, side)) for side in sides]
+    longest = min(max(map(len, side)) for side in sides)
+    step = max(1, _power_of_two(max(totals)) // 32) if longest > 1 else 1
+    count = step // max(1, longest - 1) + 1
+    gaps = [count + -(total + count) % step for total in totals]
+    return [
+        [*side, *np.array_split(np.full(gap, side[0][-1]), count)]
+        for side, gap in zip(sides, gaps, strict=True)
+    ]
+
+
+def _power_of_two(least: int) -> int:
+    return 1 << (least - 1).bit_length()

@@ -1,18 +1,29 @@
 """The whole model (figure 1), with its embeddings and positions (sections 3.4 and 3.5)."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from ..settings import ModelSettings
 from .attention import Memory, OwnSentence, Scope, SourceSentence
 from .layers import DecoderLayer, Dropout, EncoderLayer
-from .loss import smoothed_cross_entropy
-from .packing import Packed, Tokens
+from .loss import ChunkLoss, loss_and_gradient, smoothed_cross_entropy
+from .packing import Layout, Packed, Tokens, filled_up
 
 Example = tuple[Tokens, ...]  # here (source, target), each closed by the end token
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """Examples, packed and on the model's device."""
+
+    source: Packed
+    target: Packed
+    predictions: int  # the target's real tokens; any after them only fill up a fixed size
 
 
 def sinusoids(length: int, d_model: int) -> Tensor:
@@ -35,12 +46,19 @@ class Embedding(nn.Module):
         if settings.positions == "learned":
             self.positions = nn.Parameter(torch.randn(shape) * 0.5**0.5)  # as loud as a sinusoid
         else:
-            self.register_buffer("positions", sinusoids(*shape), persistent=False)
+            table = sinusoids(*shape)
+            if settings.positions == "sinusoidal_halves":
+                table = torch.cat([table[:, 0::2], table[:, 1::2]], dim=1)
+            self.register_buffer("positions", table, persistent=False)
+        self.bias = nn.Parameter(torch.zeros(vocab_size)) if settings.output_bias else None
+        self.start = nn.Parameter(torch.zeros(shape[1])) if settings.start_vector else None
         self.dropout = Dropout(settings.dropout)
 
-    def forward(self, tokens: Tensor, positions: Tensor) -> Tensor:
-        x = torch.embedding(self.weight, tokens) * self.scale
-        output: Tensor = self.dropout(x + torch.embedding(self.positions, positions))
+    def forward(self, tokens: Tensor, positions: Tensor, *, decoding: bool = False) -> Tensor:
+        x = torch.embedding(self.weight, tokens)
+        if decoding and self.start is not None:
+            x = torch.where(positions[:, None] == 0, self.start, x)
+        output: Tensor = self.dropout(x * self.scale + torch.embedding(self.positions, positions))
         return output
 
 
@@ -70,6 +88,8 @@ class Transformer(nn.Module):
         self.embedding = Embedding(settings, vocab_size)
         self.encoder = Stack(EncoderLayer, settings.encoder_layers, settings)
         self.decoder = Stack(DecoderLayer, settings.decoder_layers, settings)
+        self.layout: Layout = "tight"  # compiling for a GPU replaces these two
+        self.chunk_loss: ChunkLoss = loss_and_gradient
         for module in self.modules():
             if isinstance(module, nn.Linear):
                 nn.init.xavier_uniform_(module.weight)
@@ -87,19 +107,38 @@ class Transformer(nn.Module):
         """The state (N, D) from which each target token is predicted."""
         # "Shifted right". Every sentence closes with the end token, so rolling the whole batch
         # by one also opens each sentence with it: it is the start token too.
-        x = self.embedding(target.tokens.roll(1), target.positions)
+        x = self.embedding(target.tokens.roll(1), target.positions, decoding=True)
         own = OwnSentence(target.packing, causal=True)
         states: Tensor = self.decoder(x, own, SourceSentence(target.packing, self.encode(source)))
         return states
 
     def logits(self, states: Tensor) -> Tensor:
-        return states @ self.embedding.weight.T
+        return F.linear(states, self.embedding.weight, self.embedding.bias)
 
-    def loss(self, examples: Sequence[Example], smoothing: float) -> Tensor:
+    def pack(self, examples: Sequence[Example]) -> Inputs:
+        layout: Layout = self.layout if self.training else "tight"
+        sides: Sequence[Sequence[Tokens]] = list(zip(*examples, strict=True))
+        sides = filled_up(sides) if layout == "fixed" else sides
+        source, target = (Packed.of(side, self.device, layout) for side in sides)
+        return Inputs(source, target, self.predictions(examples))
+
+    def loss(self, examples: Sequence[Example] | Inputs, smoothing: float) -> Tensor:
         """The loss, summed over the tokens that `predictions` counts."""
-        source, target = (Packed.of(side, self.device) for side in zip(*examples, strict=True))
-        states = self(source, target)
-        return smoothed_cross_entropy(states, self.embedding.weight, target.tokens, smoothing)
+        inputs = examples if isinstance(examples, Inputs) else self.pack(examples)
+        states, gold = self(inputs.source, inputs.target), inputs.target.tokens
+        if inputs.predictions < len(gold):
+            states, gold = states[: inputs.predictions], gold[: inputs.predictions]
+        weight, bias = self.embedding.weight, self.embedding.bias
+        if bias is not None:  # as the weight of one more input, which is always 1
+            weight = torch.cat([weight, F.pad(bias[:, None], (0, 7))], dim=1)  # 8, for alignment
+            states = F.pad(states, (0, 8), value=1)
+        return smoothed_cross_entropy(states, weight, gold, smoothing, self.chunk_loss)
 
     def predictions(self, examples: Sequence[Example]) -> int:
         return sum(len(target) for _, target in examples)
+
+    def flops(self, examples: Sequence[Example]) -> float:
+        """The useful arithmetic of training on these examples."""
+        source, target = (sum(map(len, side)) for side in zip(*examples, strict=True))
+        length = (source + target) / (2 * len(examples))
+        return self.settings.flops(len(self.embedding.weight), source, target, length)

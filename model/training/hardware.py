@@ -1,10 +1,14 @@
 """What suits the device at hand."""
 
+import time
+
 import torch
 
 from ..settings import ModelSettings
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+# Dense half-precision TFLOP/s, by the first of these words that is in the card's name.
+RATED = {"H100 PCIe": 756, "H100 NVL": 835, "H100": 989, "H200": 989, "A100": 312, "V100": 125}
 
 
 def choose_dtype(precision: str, device: torch.device, model: ModelSettings) -> torch.dtype:
@@ -25,10 +29,24 @@ def choose_dtype(precision: str, device: torch.device, model: ModelSettings) -> 
 def choose_micro_batch(device: torch.device, model: ModelSettings) -> int:
     """Tokens a side to take at once. Running out of memory halves it."""
     if device.type != "cuda":
-        return 4096
+        return 2048  # as fast as more, in less memory
     per_layer = 12 * model.d_model + model.d_ff  # activations kept for each token, roughly
     per_token = 4 * per_layer * (model.encoder_layers + 2 * model.decoder_layers)
     return max(256, int(torch.cuda.mem_get_info(device)[0] * 0.7 / per_token))
+
+
+def peak_flops(device: torch.device, dtype: torch.dtype) -> float:
+    """What utilisation is a share of: a known card's rating, or else a measured matrix product."""
+    rated = [tera for name, tera in RATED.items() if name in describe(device)]
+    if rated and dtype != torch.float32:
+        return rated[0] * 1e12
+    size = 8192 if device.type == "cuda" else 1024 if dtype != torch.float16 else 128
+    matrix, seconds = torch.ones(size, size, dtype=dtype, device=device), []
+    for _ in range(5):
+        started = time.perf_counter()
+        (matrix @ matrix)[0, 0].item()
+        seconds.append(time.perf_counter() - started)
+    return 2 * size**3 / min(seconds)
 
 
 def is_out_of_memory(error: RuntimeError) -> bool:

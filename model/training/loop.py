@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
 from typing import Protocol
 
 from ..network.transformer import Example
@@ -35,6 +36,7 @@ def train(
 ) -> bool:
     """Train from wherever the trainer stands. True at the end, False if asked to stop before."""
     progress, settings, meter, stop = trainer.progress, trainer.settings, Meter(), False
+    feed = Feed(batches, trainer)
     while True:
         if progress.validation_due(settings):
             progress.validations.append(Validation(progress.step, validate(trainer)))
@@ -48,23 +50,43 @@ def train(
             return False
 
         started = time.perf_counter()
-        batch = next(batches)
-        update = trainer.step(batch.examples, stop=hooks.before_step(trainer))
+        batch = feed.take()
+        update = trainer.step(batch.examples, hooks.before_step(trainer), feed.look_ahead)
         progress.position, stop = batch.next_position, update.stop
-        meter.add(batch.examples, time.perf_counter() - started)
+        meter.add(
+            batch.examples, time.perf_counter() - started, trainer.model.flops(batch.examples)
+        )
         if progress.step % settings.log_every == 0 or progress.step == settings.steps:
             hooks.log(progress.step, "train", meter.read(trainer, update))
+
+
+class Feed:
+    """Gets the next batch to the device while that still works on this one."""
+
+    def __init__(self, batches: Iterator[Batch], trainer: Trainer) -> None:
+        self.batches, self.trainer = batches, trainer
+        self.ready: list[Batch] = []
+
+    def look_ahead(self) -> None:
+        if not self.ready:
+            self.ready = list(islice(self.batches, 1))
+            for batch in self.ready:
+                self.trainer.prepare(batch.examples)
+
+    def take(self) -> Batch:
+        return self.ready.pop() if self.ready else next(self.batches)
 
 
 class Meter:
     """Turns the steps since the last point into the next point on the curves."""
 
     def __init__(self) -> None:
-        self.tokens, self.seconds = 0, 0.0
+        self.tokens, self.seconds, self.flops = 0, 0.0, 0.0
 
-    def add(self, examples: Sequence[Example], seconds: float) -> None:
+    def add(self, examples: Sequence[Example], seconds: float, flops: float = 0) -> None:
         self.tokens += sum(len(side) for example in examples for side in example)
         self.seconds += seconds
+        self.flops += flops
 
     def read(self, trainer: Trainer, update: Update) -> dict[str, float]:
         progress = trainer.progress
@@ -76,7 +98,9 @@ class Meter:
             "skipped_steps": progress.skipped,
             "micro_batch_tokens": trainer.micro_batch_tokens,
         }
-        self.tokens, self.seconds = 0, 0.0
+        if trainer.peak_flops:
+            point["model_flops_utilization"] = self.flops / self.seconds / trainer.peak_flops
+        self.tokens, self.seconds, self.flops = 0, 0.0, 0.0
         if progress.step % trainer.settings.log_every == 0:  # a longer run has no point elsewhere
             progress.loss_sum, progress.predictions = 0.0, 0
         return point

@@ -35,7 +35,7 @@ class Optimizer:
     """
 
     def __init__(self, model: nn.Module, settings: TrainSettings) -> None:
-        self.parameters = dict(model.named_parameters())
+        self.parameters = {name: p for name, p in model.named_parameters() if p.requires_grad}
         self.weight_decay = settings.weight_decay
         self.state: dict[str, Tensor] = {}
         self.adam: dict[bool, list[str]] = defaultdict(list)  # by whether they decay

@@ -42,7 +42,8 @@ class Gradients:
     """
 
     def __init__(self, model: nn.Module, team: Team) -> None:
-        parameters = list(model.parameters())[::-1]  # roughly the order in which they get ready
+        # Backwards, which is roughly the order in which they get ready.
+        parameters = [each for each in model.parameters() if each.requires_grad][::-1]
         self.flat = parameters[0].new_zeros(sum(p.numel() for p in parameters))
         self.buckets: list[Tensor] = []
         self._sizes: list[int] = []  # parameters in each bucket
@@ -71,8 +72,9 @@ class Gradients:
             work.wait()
         self._waiting, self._sums = [], []
 
-    def norm(self) -> float:
-        return float(torch.linalg.vector_norm(self.flat))
+    def norm(self) -> Tensor:
+        norm: Tensor = torch.linalg.vector_norm(self.flat)
+        return norm
 
     def _ready(self, bucket: int, _: Tensor) -> None:
         if self._waiting:

@@ -1,7 +1,7 @@
 """One update of the weights, and the state that updates leave behind."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from itertools import pairwise
@@ -12,7 +12,7 @@ from safetensors.torch import load, save
 from torch import Tensor
 
 from ... import RunError
-from ..network.transformer import Example, Transformer
+from ..network.transformer import Example, Inputs, Transformer
 from ..settings import TrainSettings
 from .hardware import is_out_of_memory
 from .optimizer import Optimizer, learning_rate
@@ -55,13 +55,33 @@ class Trainer:
         self.progress = Progress()
         weights = model.state_dict().items() if settings.ema_decay else ()
         self.ema = {name: weight.clone() for name, weight in weights}
+        self.peak_flops: float | None = None  # of the team's devices, if known
+        self.notes: list[str] = []  # for the user, on what was left uncompiled
+        self._prepared: tuple[Sequence[Example], int, list[Inputs]] = (), 0, []
 
-    def step(self, examples: Sequence[Example], stop: bool = False) -> Update:
-        """Learn from one whole batch. Every worker passes the same one."""
+    def prepare(self, examples: Sequence[Example]) -> list[Inputs]:
+        """This worker's micro-batches, on their way to the device. The last are remembered."""
+        last, size, parts = self._prepared
+        if last is not examples or size != self.micro_batch_tokens:
+            mine = micro_batches(self.team.share(examples), self.micro_batch_tokens)
+            parts = list(map(self.model.pack, mine))
+            self._prepared = examples, self.micro_batch_tokens, parts
+        return parts
+
+    def step(
+        self,
+        examples: Sequence[Example],
+        stop: bool = False,
+        meanwhile: Callable[[], None] = lambda: None,
+    ) -> Update:
+        """Learn from one whole batch. Every worker passes the same one.
+
+        The host waits for the device just once, to read the loss. `meanwhile` runs before that.
+        """
         progress, predictions = self.progress, self.model.predictions(examples)
         scale = progress.loss_scale if self.dtype == torch.float16 else 1.0
-        loss, stop = self._find_gradients(examples, scale / predictions, stop)
-        norm = self.gradients.norm() / scale
+        loss, norm, stop = self._find_gradients(examples, scale / predictions, stop, meanwhile)
+        norm /= scale
         progress.step += 1
         rate = learning_rate(progress.step, self.settings, self.model.settings.d_model)
         if math.isfinite(norm) and math.isfinite(loss):
@@ -77,29 +97,34 @@ class Trainer:
         return torch.autocast(self.model.device.type, self.dtype, self.dtype != torch.float32)
 
     def _find_gradients(
-        self, examples: Sequence[Example], factor: float, stop: bool
-    ) -> tuple[float, bool]:
+        self, examples: Sequence[Example], factor: float, stop: bool, meanwhile: Callable[[], None]
+    ) -> tuple[float, float, bool]:
         """Sum the team's gradients. If anyone runs out of memory, all redo it in smaller bites."""
         while True:
             self.gradients.flat.zero_()
-            report = torch.tensor([0.0, 0.0, stop], dtype=torch.float64, device=self.model.device)
+            report = self.gradients.flat.new_zeros(4, dtype=torch.float64)
             try:
-                self._backward(self.team.share(examples), factor, report[0])
+                self._backward(self.prepare(examples), factor, report[0])
             except RuntimeError as error:
                 if not is_out_of_memory(error):
                     raise
-                report[1] = 1
+                report[1].fill_(1)
             self.gradients.finish()
-            loss, out_of_memory, stopping = self.team.sum(report)
+            report[2].fill_(stop)
+            if self.team.rank == 0:  # all have the same
+                report[3].copy_(self.gradients.norm())
+            meanwhile()
+            loss, out_of_memory, stopping, norm = self.team.sum(report)
             if not out_of_memory:
-                return loss, bool(stopping)
+                return loss, norm, bool(stopping)
             self._halve_micro_batches(examples)
 
-    def _backward(self, examples: Sequence[Example], factor: float, total: Tensor) -> None:
+    def _backward(self, parts: list[Inputs], factor: float, total: Tensor) -> None:
         # `factor` comes from the whole batch, so how that is divided cannot change the gradient.
-        parts = list(micro_batches(examples, self.micro_batch_tokens))
         for index, part in enumerate(parts):
             self._seed_dropout(index)
+            if self.model.layout == "fixed":  # CUDA graphs may now reuse their memory
+                torch.compiler.cudagraph_mark_step_begin()  # type: ignore[no-untyped-call]
             with self.autocast():
                 loss = self.model.loss(part, self.settings.label_smoothing)
             if index == len(parts) - 1:

@@ -11,6 +11,7 @@ from ..decoding.translator import Translator
 from ..scoring import bleu
 from ..settings import DecodeSettings
 from ..vocabulary import Vocabulary
+from .compiling import uncompiled
 from .trainer import Trainer, micro_batches
 
 
@@ -24,7 +25,7 @@ class Validator:
     @torch.no_grad()
     def __call__(self, trainer: Trainer) -> dict[str, float]:
         trainer.model.eval()
-        with trainer.autocast():
+        with trainer.autocast(), uncompiled(trainer.model):
             loss = self._loss(trainer)
             if not math.isfinite(loss):
                 raise RunError(

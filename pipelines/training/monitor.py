@@ -47,6 +47,9 @@ class Monitor:
         if status and status != self.status:
             if self.status and status["workers"] != self.status["workers"]:
                 self.run.note(f"going on with {plural(status['workers'], 'worker')}")
+            for note in status.get("notes", []):
+                if note not in self.status.get("notes", []):
+                    self.run.note(note)
             self.status, self.heard = status, time.monotonic()
         step = self.status.get("step", 0)
         points = list(self.trajectory.points(settings, step, self.seen))

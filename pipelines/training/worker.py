@@ -16,10 +16,9 @@ from ...data.shards import from_parquet
 from ...infra.processes import repeating
 from ...infra.storage.artifact import Damaged
 from ...infra.storage.folder import is_lasting
-from ...model.network.transformer import Transformer
 from ...model.training import hardware
 from ...model.training.loop import train
-from ...model.training.team import Team
+from ...model.training.setup import new_trainer
 from ...model.training.trainer import Trainer
 from ...model.training.validation import Validator
 from ...model.vocabulary import Vocabulary
@@ -62,13 +61,17 @@ def work(job: Job, device: torch.device) -> Exception | None:
 
 def _new_trainer(job: Job, vocabulary: Vocabulary, device: torch.device) -> Trainer:
     recipe, compute = job.recipe, job.recipe.compute
-    torch.set_flush_denormal(True)  # tiny probabilities would slow some CPUs a hundredfold
-    torch.manual_seed(recipe.train.seed)
-    model = Transformer(recipe.model, vocabulary.size).to(device)
-    model.encoder.recompute = model.decoder.recompute = compute.activation_checkpointing
-    fitting = min(Team().gather(hardware.choose_micro_batch(device, recipe.model)))
-    dtype = hardware.choose_dtype(compute.precision, device, recipe.model)
-    return Trainer(model, recipe.train, compute.micro_batch_tokens or fitting, dtype)
+    return new_trainer(
+        recipe.model,
+        recipe.train,
+        vocabulary.size,
+        device,
+        precision=compute.precision,
+        micro_batch_tokens=compute.micro_batch_tokens,
+        recompute=compute.activation_checkpointing,
+        compile=compute.compile,
+        cuda_kernels=compute.cuda_kernels,
+    )
 
 
 def _resume(job: Job, trainer: Trainer) -> dict[int, str]:
@@ -124,6 +127,7 @@ class TrajectoryHooks:
                     workers=trainer.team.size,
                     device=hardware.describe(trainer.model.device),
                     precision=str(trainer.dtype).removeprefix("torch."),
+                    notes=trainer.notes,
                 )
 
     def close(self) -> None:

@@ -1,0 +1,105 @@
+"""Each fast path on the CPU, held to the plain one."""
+
+import math
+import subprocess
+import sys
+
+import pytest
+import tiny
+import torch
+import torch.nn.functional as F
+from torch.testing import assert_close
+
+from attnflow.model.kernels import library
+from attnflow.model.network.attention import attend
+from attnflow.model.network.layers import Dropout
+from attnflow.model.network.loss import loss_and_gradient
+from attnflow.model.network.packing import Packed
+
+CPU = torch.device("cpu")
+pytestmark = pytest.mark.skipif(bool(library.obstacle()), reason="needs a C compiler")
+
+
+def packing(lengths):
+    return Packed.of([[1] * length for length in lengths], CPU).packing
+
+
+@pytest.mark.parametrize("widths", [(8, 8), (32, 24), (64, 64)])
+@pytest.mark.parametrize("kind", ["own", "causal", "source"])
+def test_attention_and_its_gradient_equal_the_grids_in_fp64(kind, widths):
+    asking = [1, 2, 3, 4, 5, 7, 8, 9, 16, 17, 33, 256]
+    answering = asking[::-1] if kind == "source" else asking
+    shapes = zip(map(sum, (asking, answering, answering)), (widths[0], *widths), strict=True)
+    inputs = [2 * torch.randn(rows, 3 * width + 5) for rows, width in shapes]
+    d_out, results = torch.randn(sum(asking), 3 * widths[1]), []
+    for dtype in (torch.float32, torch.float64):
+        leaves = [each.to(dtype).requires_grad_() for each in inputs]
+        q, k, v = (each[:, 5:] for each in leaves)  # rows that lie apart
+        out = attend(q, k, v, 3, packing(asking), packing(answering), kind == "causal")
+        assert ("Attention" in out.grad_fn.name()) == (dtype == torch.float32)
+        results.append([out, *torch.autograd.grad(out, leaves, d_out.to(dtype))])
+    assert_close(*results, check_dtype=False, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("size", [1, 7, 4001])
+@pytest.mark.parametrize("smoothing", [0, 0.1])
+def test_the_loss_and_its_gradient_equal_cross_entropys(size, smoothing):
+    logits, gold = torch.randn(50, size) * torch.arange(50)[:, None], torch.randint(size, (50,))
+    exact = logits.double().requires_grad_()
+    expected = F.cross_entropy(exact, gold, label_smoothing=smoothing, reduction="sum")
+    actual = loss_and_gradient(logits, gold, smoothing)
+    assert actual[1] is logits
+    assert_close(
+        actual,
+        (expected, *torch.autograd.grad(expected, exact)),
+        check_dtype=False,
+        rtol=1e-5,
+        atol=1e-5,
+    )
+
+
+@pytest.mark.parametrize("bad", [math.nan, math.inf])
+def test_a_number_that_is_not_finite_is_passed_on(bad):
+    x = torch.ones(3, 16)
+    x[1, 2] = bad
+    assert (
+        not attend(x, x, torch.ones(3, 16), 1, packing([3]), packing([3]), False).isfinite().all()
+    )
+    assert not loss_and_gradient(x, torch.tensor([0, 0, 0]), 0.0)[0].isfinite()
+
+
+def test_dropout_goes_back_through_its_own_mask_and_masks_are_unrelated():
+    torch.manual_seed(0)
+    x, base = torch.ones(2000, 128, requires_grad=True), torch.full((2000, 128), 5.0)
+    out = Dropout(0.5)(x, onto=base.requires_grad_())
+    d_x, d_base = torch.autograd.grad(out.sum(), [x, base])
+    assert torch.equal(d_x, out - 5) and (d_base == 1).all()
+    others = [Dropout(0.5)(x), d_x.roll(1, 0), d_x.roll(1, 1), d_x.roll(2, 1)]
+    assert all(((d_x - 1) * (other - 1)).mean().abs() < 0.01 for other in others)
+
+
+@pytest.mark.parametrize("changes", [{}, {"norm": "pre", "output_bias": True}])
+def test_the_whole_model_learns_alike_with_and_without_kernels(changes, monkeypatch):
+    curves = []
+    for enabled in (True, False):
+        monkeypatch.setattr(library, "enabled", enabled)
+        trainer = tiny.trainer(tiny.model(**changes), learning_rate=0.003)
+        curves.append(tiny.fit(trainer).curves["train", 20])
+    assert curves[0] == pytest.approx(curves[1], rel=1e-3)
+
+
+def test_without_a_compiler_training_goes_on_and_says_so(tmp_path):
+    code = """
+import numpy, torch
+from attnflow.model.settings import ModelSettings, TrainSettings
+from attnflow.model.training.setup import new_trainer
+trainer = new_trainer(ModelSettings(d_model=16, heads=2), TrainSettings(), 9, torch.device("cpu"))
+print(trainer.step([(numpy.array([3, 2]),) * 2]).gradient_norm > 0, *trainer.notes)
+"""
+    environment = {
+        "XDG_CACHE_HOME": str(tmp_path),
+        "CC": "absent",
+        "PYTHONPATH": ":".join(sys.path),
+    }
+    output = subprocess.check_output([sys.executable, "-Pc", code], env=environment, text=True)
+    assert output.startswith("True not using the C kernels") and "absent" in output
