@@ -1,8 +1,10 @@
 PYTHON ?= python3
 VENV ?= .venv
+DATA ?= multi30k
+WORK ?= .attnflow/benchmarks
 BIN := $(abspath $(VENV))/bin
 
-.PHONY: install demo cluster test test-slow lint types
+.PHONY: install demo cluster benchmark test test-slow lint types
 
 install: $(VENV)/.installed
 
@@ -16,6 +18,10 @@ demo: install
 
 cluster: install
 	$(BIN)/python -m attnflow.infra.deploy.small_cluster
+
+# DATA is a folder with Multi30k's files; see docs/performance.md.
+benchmark: install
+	$(BIN)/python benchmarks/run.py $(ROWS) --data "$(DATA)" --work "$(WORK)"
 
 test: install
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder

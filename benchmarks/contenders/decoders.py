@@ -1,0 +1,57 @@
+"""Beam search from text to text, by us or by CTranslate2, with the model already loaded."""
+
+import json
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from trial import TASK, finish, peak_megabytes
+
+from attnflow.model.folder import ModelFolder
+from attnflow.model.settings import DecodeSettings
+from attnflow.model.vocabulary import Vocabulary
+
+Translate = Callable[[list[str]], list[str]]
+DECODE = DecodeSettings(beam=4, length_penalty=1.0, penalty_form="fairseq")  # as CTranslate2's is
+WARM_SENTENCES = 64
+
+
+def ours(model: str) -> Translate:
+    from attnflow.model.decoding.translator import Translator
+
+    return Translator.load(Path(model), DECODE, "cpu").translate
+
+
+def ctranslate2(model: str, exported: str, replicas: int, threads: int) -> Translate:
+    from ctranslate2 import Translator
+
+    vocabulary = Vocabulary(ModelFolder.open(Path(model)).vocabulary)
+    pieces = vocabulary.pieces
+    translator = Translator(
+        exported, "cpu", compute_type="float32", inter_threads=replicas, intra_threads=threads
+    )
+
+    def translate(texts: list[str]) -> list[str]:
+        rows = (row[:-1].tolist() for row in vocabulary.encode(texts))  # it adds the end token
+        results = translator.translate_batch(
+            [pieces.id_to_piece(row) for row in rows],
+            beam_size=DECODE.beam,
+            length_penalty=DECODE.length_penalty,
+            max_batch_size=1024,
+            batch_type="tokens",
+        )
+        return [vocabulary.decode(pieces.piece_to_id(each.hypotheses[0])) for each in results]
+
+    return translate
+
+
+def main(texts: list[str], **decoder: object) -> None:
+    translate = ctranslate2(**decoder) if "exported" in decoder else ours(**decoder)
+    translate(texts[:WARM_SENTENCES])
+    started = time.perf_counter()
+    outputs = translate(texts)
+    finish(seconds=time.perf_counter() - started, outputs=outputs, peak_mb=peak_megabytes())
+
+
+if __name__ == "__main__":
+    main(**json.loads(TASK.read_text()))

@@ -1,0 +1,54 @@
+"""attnflow's bare loop: a worker's trainer and batches, with no Ray, Prefect or MLflow around."""
+
+import statistics
+import time
+
+import torch
+from trial import Stopwatch, Trial, finish
+
+from attnflow.model.training.setup import new_trainer
+
+PRODUCTS = (4096, 512, 2048), (2048, 2048, 2048)
+
+
+def product_rate() -> float:
+    """FLOP/s of large fp32 matrix products: the median over a second, for the better shape."""
+    rates = []
+    for rows, inner, columns in PRODUCTS:
+        a, b = torch.randn(rows, inner), torch.randn(inner, columns)
+        output, times = a @ b, []
+        while sum(times) < 1:
+            started = time.perf_counter()
+            torch.mm(a, b, out=output)
+            times.append(time.perf_counter() - started)
+        rates.append(2 * rows * inner * columns / statistics.median(times))
+    return max(rates)
+
+
+def main(trial: Trial) -> None:
+    corpus = trial.corpus
+    trainer = new_trainer(
+        trial.model, trial.train, corpus.size, torch.device("cpu"), precision="fp32"
+    )
+
+    def translate() -> list[str]:
+        from attnflow.model.decoding.translator import Translator
+        from attnflow.model.folder import ModelFolder
+        from attnflow.model.settings import DecodeSettings
+
+        weights = trainer.state()["ema.safetensors"] if trial.train.ema_decay else trainer.weights()
+        folder = ModelFolder(trial.model, "en", "de", weights, corpus.pieces)
+        return Translator.of(folder, DecodeSettings(beam=1), "cpu").translate(
+            corpus.text("valid.en")
+        )
+
+    batches, watch = corpus.batches(trial.train), Stopwatch(trial)
+    for batch in batches:
+        trainer.step(batch.examples)
+        source, target = (sum(map(len, side)) for side in zip(*batch.examples, strict=True))
+        if watch.lap(source, target, translate):
+            finish(**watch.result(), product_rate=trial.product_rate and product_rate())
+
+
+if __name__ == "__main__":
+    main(Trial.read())

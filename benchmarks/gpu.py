@@ -1,0 +1,181 @@
+"""Training speed on one GPU, beside stock `nn.Transformer` with autocast and fused Adam.
+
+    python benchmarks/gpu.py [base] [big]
+
+It needs only PyTorch, NumPy and safetensors, and runs from a checkout that is not installed.
+"""
+
+import argparse
+import importlib.util
+import json
+import shlex
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from results import Results
+
+ROOT = Path(__file__).resolve().parents[1]
+SHAPES = {
+    "base": {},
+    "big": {"d_model": 1024, "heads": 16, "d_ff": 4096, "dropout": 0.3},
+    "tiny": {"d_model": 32, "heads": 2, "d_ff": 64, "encoder_layers": 1, "decoder_layers": 1},
+}
+TARGETS = {"base": "at least 900,000", "big": "at least 330,000"}
+OURS = {
+    "eager": {"compile": False},
+    "compiled": {"compile": True},
+    "kernels": {"compile": True, "cuda_kernels": True},
+}
+FIRST_WORD, END = 3, 2
+
+
+class Batch(NamedTuple):
+    examples: list[tuple[np.ndarray, np.ndarray]]
+
+
+def import_checkout() -> None:
+    """The checkout is the package `attnflow`, whatever its folder is called."""
+    spec = importlib.util.spec_from_file_location("attnflow", ROOT / "__init__.py")
+    sys.modules["attnflow"] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(sys.modules["attnflow"])
+
+
+def batches(batch_tokens: int, vocab_size: int) -> Iterator[Batch]:
+    """Pairs of about 30 tokens a side with a long tail, grouped by length as in our batch plan."""
+    random = np.random.default_rng(0)
+    shares = np.cumsum(1 / np.arange(1, vocab_size - FIRST_WORD + 1))  # Zipf's law
+    pairs = 4 * batch_tokens  # enough for about 120 batches
+    sources = random.gamma(3, 9, pairs) + 3
+    lengths = np.stack([sources, sources * random.lognormal(0.02, 0.18, pairs)], axis=1)
+    lengths = lengths.clip(2, 200).astype(int)
+    lengths = lengths[np.argsort(lengths.max(axis=1), kind="stable")]
+    ends = lengths.cumsum().reshape(-1, 2)
+    drawn = np.searchsorted(shares, random.random(ends[-1, 1]) * shares[-1])
+    tokens = (drawn + FIRST_WORD).astype(np.int32)
+    tokens[ends - 1] = END
+    cuts, before = [0], np.pad(lengths.cumsum(axis=0), ((1, 0), (0, 0))).T
+    while cuts[-1] < pairs:
+        fit = min(np.searchsorted(side, side[cuts[-1]] + batch_tokens, "right") for side in before)
+        cuts.append(max(fit - 1, cuts[-1] + 1))
+    spans = np.stack([ends - lengths, ends], axis=2)
+    while True:
+        for group in random.permutation(len(cuts) - 2):  # the last is a mere rest
+            rows = spans[cuts[group] : cuts[group + 1]].tolist()
+            yield Batch([(tokens[a:b], tokens[c:d]) for (a, b), (c, d) in rows])
+
+
+def measure(options: argparse.Namespace, shape: str, who: str) -> dict:
+    import torch
+
+    import_checkout()
+    from stock import StockTrainer, real_tokens
+
+    from attnflow.model.settings import ModelSettings, TrainSettings
+    from attnflow.model.training.hardware import DTYPES, describe, peak_flops
+    from attnflow.model.training.loop import Feed
+    from attnflow.model.training.setup import new_trainer
+
+    device = torch.device(options.device)
+    model, settings = (
+        ModelSettings(**SHAPES[shape]),
+        TrainSettings(batch_tokens=options.batch_tokens),
+    )
+    arguments, dtype = (model, settings, options.vocab_size, device), DTYPES[options.precision]
+    stream, on_gpu = batches(options.batch_tokens, options.vocab_size), device.type == "cuda"
+    if who == "stock":
+        stock, notes = StockTrainer(*arguments, dtype), []
+
+        def step() -> Batch:
+            stock.step((batch := next(stream)).examples)
+            return batch
+    else:
+        trainer = new_trainer(*arguments, precision=options.precision, **OURS[who])
+        feed, notes = Feed(stream, trainer), trainer.notes
+
+        def step() -> Batch:
+            trainer.step((batch := feed.take()).examples, meanwhile=feed.look_ahead)
+            return batch
+
+    def run(steps: int) -> dict[str, float]:
+        started, targets, flops = time.perf_counter(), 0, 0.0
+        for _ in range(steps):
+            source, target = real_tokens(examples := step().examples)
+            length = (source + target) / (2 * len(examples))
+            targets += target
+            flops += model.flops(options.vocab_size, source, target, length)
+        if on_gpu:
+            torch.cuda.synchronize(device)
+        return {"seconds": time.perf_counter() - started, "targets": targets, "flops": flops}
+
+    return {
+        "warm_up": run(options.warm_steps),
+        "rounds": [run(options.steps) for _ in range(options.rounds)],
+        "peak_gb": torch.cuda.max_memory_reserved(device) / 1e9 if on_gpu else "no GPU",
+        "peak_flops": peak_flops(device, dtype),
+        "conditions": {"hardware": describe(device), "torch": torch.__version__}
+        | ({f"{shape}, {who}": "; ".join(notes)} if notes else {}),
+    }
+
+
+def parse() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    add, everyone = parser.add_argument, ["stock", *OURS]
+    add("shapes", nargs="*", default=["base", "big"], help=f"of {', '.join(SHAPES)}")
+    add("--contenders", nargs="+", choices=everyone, default=everyone)
+    add("--device", default="cuda:0")
+    add("--precision", choices=["bf16", "fp32"], default="bf16")
+    add("--batch-tokens", type=int, default=25_000)
+    add("--vocab-size", type=int, default=37_000)
+    add("--warm-steps", type=int, default=30)
+    add("--steps", type=int, default=30, help="in each round")
+    add("--rounds", type=int, default=3)
+    add("--output", type=Path, help="also write the results to this name, as .md and .json")
+    add("--child", nargs=2, help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if unknown := set(options.shapes) - set(SHAPES):
+        parser.error(f"{unknown.pop()} is not a shape. The shapes are {', '.join(SHAPES)}.")
+    return options
+
+
+def compare(options: argparse.Namespace, shape: str, results: Results) -> None:
+    """Each in its own process, so that none inherits another's memory, graphs or failure."""
+    what, stock = f"{shape}, target tokens/s", []
+    for who in sorted(options.contenders, key=lambda who: who != "stock"):
+        command = [sys.executable, *sys.argv, "--child", shape, who]
+        child = subprocess.run(command, stdout=subprocess.PIPE, text=True)
+        if child.returncode:
+            results.fail(f"{shape}, {who}")
+            continue
+        result = json.loads(child.stdout.splitlines()[-1])
+        results.conditions |= result["conditions"]
+        rates = [each["targets"] / each["seconds"] for each in result["rounds"]]
+        for rate, each in zip(rates, result["rounds"], strict=True):
+            results.add(what, who, rate, TARGETS.get(shape, "") * (who != "stock"))
+            share = each["flops"] / each["seconds"] / result["peak_flops"]
+            results.add(f"{shape}, model FLOPs utilisation, %", who, 100 * share)
+        for rate, theirs in zip(rates, stock, strict=False):  # a round has the same batches for all
+            results.add(what, f"{who} / stock", rate / theirs, "at least 2")
+        results.add(f"{shape}, peak GB", who, result["peak_gb"])
+        results.add(f"{shape}, seconds of warm-up", who, result["warm_up"]["seconds"])
+        stock = rates if who == "stock" else stock
+
+
+def main() -> int:
+    options = parse()
+    if options.child:
+        print(json.dumps(measure(options, *options.child)))
+        return 0
+    results = Results(options.output, command=shlex.join(sys.argv))
+    for shape in options.shapes:
+        compare(options, shape, results)
+    print(f"\n{results.table()}")
+    return bool(results.failures)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

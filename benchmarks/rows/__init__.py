@@ -1,0 +1,1 @@
+"""What is compared: each module measures rows of docs/performance.md."""
