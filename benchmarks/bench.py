@@ -37,7 +37,8 @@ class Bench:
         if not installed.exists() or installed.read_text() != wanted.read_text():
             shutil.rmtree(folder, ignore_errors=True)
             install = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps"]
-            subprocess.run([*install, "--no-compile", "--target", folder, "-r", wanted], check=True)
+            if subprocess.call([*install, "--no-compile", "--target", folder, "-r", wanted]):
+                sys.exit(f"pip could not install the peers in {wanted}.")
             shutil.copy(wanted, installed)
 
     def corpus(self, settings: VocabSettings) -> Corpus:
