@@ -58,10 +58,15 @@ class ModelSettings:
                 "unless d_k and d_v are both given"
             )
 
+    @property
+    def head_widths(self) -> tuple[int, int]:
+        """d_k and d_v, given or not."""
+        return self.d_k or self.d_model // self.heads, self.d_v or self.d_model // self.heads
+
     def parameters(self, vocab_size: int) -> int:
         """How many weights the model has, known without building it."""
         d, d_ff = self.d_model, self.d_ff
-        keys, values = (self.heads * (size or d // self.heads) for size in (self.d_k, self.d_v))
+        keys, values = (self.heads * width for width in self.head_widths)
         attention = (d + 1) * (2 * keys + values) + (values + 1) * d + 2 * d
         feed_forward = (d + 1) * d_ff + (d_ff + 1) * d + 2 * d
         rows = vocab_size + self.max_length * (self.positions == "learned")
@@ -79,7 +84,7 @@ class ModelSettings:
     ) -> float:
         """Operations in the matrix products of training on sentences of about this length."""
         d = self.d_model
-        heads = sum(self.heads * (size or d // self.heads) for size in (self.d_k, self.d_v))
+        heads = self.heads * sum(self.head_widths)
         # Multiplications for one token: its queries and output, its keys and values, and so on.
         asking, answering, feed_forward = (d + length) * heads, d * heads, 2 * d * self.d_ff
         source = self.encoder_layers * (asking + answering + feed_forward)
@@ -167,11 +172,22 @@ class DecodeSettings:
     """Divide scores by a power of `(5 + length) / 6`, as the paper does, or of `length`."""
     max_extra_tokens: int = 50
     """How many tokens longer than its input a translation may be."""
+    temperature: float = 0.0
+    """Above 0, draw translations at random instead of searching. 1 is the model's own odds."""
+    top_k: int = 0
+    """Draw only among this many of the likeliest tokens. 0 is all."""
+    seed: int = 1
+    """Decides the draws. The same sentence and seed give the same translation."""
+    split_sentences: bool = True
+    """Translate a paragraph sentence by sentence."""
+    keep_placeholders: bool = True
+    """See that addresses, format fields and tags come through unchanged, or else warn."""
 
     def __post_init__(self) -> None:
         _require(self, "beam", 1, 4096)
         _require(self, "length_penalty", 0, 10)
         _require(self, "max_extra_tokens", 1)
+        _require(self, "temperature top_k seed", 0)
 
 
 @dataclass(frozen=True, kw_only=True)

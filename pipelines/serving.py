@@ -19,7 +19,7 @@ from ..model.folder import ModelFolder
 from ..model.settings import DecodeSettings
 
 DECODE = "decode.json"
-REQUIREMENTS = ("mlflow", "numpy", "safetensors", "sentencepiece", "torch")
+REQUIREMENTS = ("mlflow", "numpy", "safetensors", "sentencepiece", "sentencex", "torch")
 
 
 def save_pyfunc(folder: ModelFolder, decode: DecodeSettings, path: Path, about: Model) -> None:

@@ -1,8 +1,12 @@
 """The decoder, run one position at a time on the keys and values that it has already made."""
 
+import math
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
+from ..kernels.decoding import log_softmax
 from ..network.attention import (
     KeysAndValues,
     Memory,
@@ -11,16 +15,20 @@ from ..network.attention import (
 )
 from ..network.packing import Packing
 from ..network.transformer import Transformer
+from .tables import PrefixByTable, SourceByTable, can_use_tables
 
 
 class _Cached:
-    """A scope that remembers each attention module's keys and values."""
+    """A scope that remembers each attention module's keys and values, a row for each sequence."""
 
     queries: Packing
     visible: Tensor | None = None
 
     def __init__(self) -> None:
         self.cache: dict[MultiHeadAttention, KeysAndValues] = {}
+
+    def begin(self, queries: Packing) -> None:
+        self.queries = queries
 
     def attend(self, attention: MultiHeadAttention, x: Tensor) -> Tensor:
         q = self.queries.to_heads(attention.w_q(x), attention.heads)
@@ -67,20 +75,40 @@ class CachedDecoder:
     """W hypotheses for each of B sentences."""
 
     def __init__(self, model: Transformer, memory: Memory) -> None:
-        self.model, self.prefix, self.source = model, _Prefix(), _Source(memory)
+        by_table = can_use_tables(model)
+        self.model, self.shape = model, (0, 0)
+        self.prefix = PrefixByTable() if by_table else _Prefix()
+        self.source = SourceByTable(memory) if by_table else _Source(memory)
 
     def step(self, tokens: Tensor, position: int) -> Tensor:
         """From the newest tokens (B, W) to the log-probabilities of the next (B, W, V)."""
         count, width = tokens.shape
-        self.prefix.queries, self.source.queries = Packing(count * width, 1), Packing(count, width)
+        self.shape = count, width
+        self.prefix.begin(Packing(count * width, 1))
+        self.source.begin(Packing(count, width))
         x = self.model.embedding(tokens.flatten(), tokens.new_full((1,), position), decoding=True)
         logits = self.model.logits(self.model.decoder(x, self.prefix, self.source))
-        return logits.log_softmax(1, dtype=self.model.embedding.weight.dtype).view(count, width, -1)
+        return log_softmax(logits).view(count, width, -1)
 
     def keep(self, sentences: Tensor, parents: Tensor) -> None:
         """Go on with these sentences (B',) and, within each, these hypotheses (B', W')."""
-        count, width = self.source.queries.sentences, self.source.queries.longest
+        count, width = self.shape
         if len(sentences) < count:
             self.source.keep(sentences)
         if len(sentences) < count or width > 1 or parents.shape[1] > 1:
             self.prefix.keep((sentences[:, None] * width + parents).flatten())
+
+
+class Ensemble:
+    """Several decoders as one, whose probabilities are the mean of theirs."""
+
+    def __init__(self, members: Sequence[CachedDecoder]) -> None:
+        self.members = members
+
+    def step(self, tokens: Tensor, position: int) -> Tensor:
+        log_p = torch.stack([member.step(tokens, position) for member in self.members])
+        return log_p.logsumexp(0).sub_(math.log(len(self.members)))
+
+    def keep(self, sentences: Tensor, parents: Tensor) -> None:
+        for member in self.members:
+            member.keep(sentences, parents)

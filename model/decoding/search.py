@@ -6,23 +6,20 @@ Every limit and decision is a sentence's own, so its result does not depend on i
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 import torch
 from torch import Tensor
 
+from ..kernels.decoding import best_continuations
 from ..settings import DecodeSettings
+from .text import Hypothesis
 
 
 class Decoder(Protocol):
     def step(self, tokens: Tensor, position: int) -> Tensor: ...
 
     def keep(self, sentences: Tensor, parents: Tensor) -> None: ...
-
-
-class Hypothesis(NamedTuple):
-    tokens: list[int]  # without the end token
-    score: float  # log-probability, divided by the length penalty
 
 
 @dataclass(frozen=True)
@@ -78,8 +75,7 @@ def beam_search(
         log_p = decoder.step(prefixes[:, :, -1], length - 1)
         rules.apply(log_p, prefixes, torch.tensor([s.limit == length for s in live], device=device))
         # At most W of these end, so twice the beam leaves enough that go on.
-        totals = log_p.add_(scores[:, :, None]).flatten(1)
-        scores, choices = totals.topk(min(2 * beam, totals.shape[1]))
+        scores, choices = best_continuations(log_p, scores, 2 * beam)
         parents, tokens = choices // log_p.shape[2], choices % log_p.shape[2]
 
         ends = tokens == rules.end

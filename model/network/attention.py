@@ -67,8 +67,7 @@ class MultiHeadAttention(nn.Module):
     def __init__(self, settings: ModelSettings) -> None:
         super().__init__()
         d_model, self.heads = settings.d_model, settings.heads
-        d_k = settings.d_k or d_model // self.heads
-        d_v = settings.d_v or d_model // self.heads
+        d_k, d_v = settings.head_widths
         self.w_q = nn.Linear(d_model, self.heads * d_k)
         self.w_k = nn.Linear(d_model, self.heads * d_k)
         self.w_v = nn.Linear(d_model, self.heads * d_v)

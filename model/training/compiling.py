@@ -71,8 +71,7 @@ def _obstacle_to_triton(device: torch.device) -> str | None:
 
 
 def _obstacle_to_flash(model: Transformer, dtype: torch.dtype) -> str | None:
-    settings = model.settings
-    d_k, d_v = (size or settings.d_model // settings.heads for size in (settings.d_k, settings.d_v))
+    d_k, d_v = model.settings.head_widths
     if dtype == torch.float32 or torch.cuda.get_device_capability(model.device)[0] < 8:
         return "flash attention needs half precision on an Ampere card or later"
     if d_k != d_v or d_k % 8 or d_k > 256:

@@ -14,6 +14,8 @@ from ..vocabulary import Vocabulary
 from .compiling import uncompiled
 from .trainer import Trainer, micro_batches
 
+GREEDY = DecodeSettings(beam=1, split_sentences=False, keep_placeholders=False)
+
 
 class Validator:
     def __init__(
@@ -52,7 +54,7 @@ class Validator:
     def _bleu(self, trainer: Trainer) -> float:
         count, team = min(trainer.settings.valid_sentences, len(self.sources)), trainer.team
         mine = team.share([index * len(self.sources) // count for index in range(count)])
-        translator = Translator(trainer.model, self.vocabulary, DecodeSettings(beam=1))
+        translator = Translator(trainer.model, self.vocabulary, GREEDY)
         outputs = translator.translate([self.sources[index] for index in mine])
         pairs = [(output, self.targets[index]) for output, index in zip(outputs, mine, strict=True)]
         hypotheses, references = zip(*chain(*team.gather(pairs)), strict=True)

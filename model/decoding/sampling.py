@@ -1,0 +1,55 @@
+"""Drawing translations at random, token by token."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from ..settings import DecodeSettings
+from .search import Decoder, Rules, length_penalty
+from .text import Hypothesis
+
+
+def sample(
+    decoder: Decoder,
+    limits: Sequence[int],
+    rules: Rules,
+    settings: DecodeSettings,
+    generators: Sequence[np.random.Generator],
+    n: int = 1,
+) -> list[list[Hypothesis]]:
+    """n draws for each sentence, from its own generator, so that its batch plays no part."""
+    device, found = rules.blank.device, dict[int, list[Hypothesis]]()
+    live = list(range(len(limits)))
+    prefixes = torch.full((len(live), n, 1), rules.end, device=device)  # (B, W, length)
+    scores = torch.zeros(len(live), n, device=device)
+    ended = torch.zeros(len(live), n, dtype=torch.bool, device=device)
+    for length in range(1, max(limits) + 1):
+        log_p = decoder.step(prefixes[:, :, -1], length - 1)
+        rules.apply(
+            log_p, prefixes, torch.tensor([limits[i] == length for i in live], device=device)
+        )
+        tempered = log_p / settings.temperature
+        if 0 < settings.top_k < log_p.shape[2]:
+            least = tempered.topk(settings.top_k).values[:, :, -1:]
+            tempered.masked_fill_(tempered < least, -math.inf)
+        bounds = tempered.softmax(2).cumsum(2)
+        draws = bounds.new_tensor(1 - np.stack([generators[i].random(n) for i in live]))  # (0, 1]
+        tokens = torch.searchsorted(bounds, draws[:, :, None] * bounds[:, :, -1:])
+        scores += log_p.gather(2, tokens)[:, :, 0].masked_fill(ended, 0)
+        prefixes = torch.cat([prefixes, tokens], dim=2)
+        ended |= tokens[:, :, 0] == rules.end
+
+        for row in ended.all(1).nonzero()[:, 0].tolist():
+            drawn = [each[: each.index(rules.end)] for each in prefixes[row, :, 1:].tolist()]
+            found[live[row]] = [
+                Hypothesis(each, score / length_penalty(len(each) + 1, settings))
+                for each, score in zip(drawn, scores[row].tolist(), strict=True)
+            ]
+        if not len(rows := (~ended.all(1)).nonzero()[:, 0]):
+            break
+        live = [live[row] for row in rows.tolist()]
+        prefixes, scores, ended = prefixes[rows], scores[rows], ended[rows]
+        decoder.keep(rows, torch.arange(n, device=device).expand(len(rows), n))
+    return [sorted(found[i], key=lambda each: -each.score) for i in range(len(limits))]

@@ -1,0 +1,18 @@
+extends: multi30k
+description: Multi30k for the best score from its 29,000 pairs alone. Under an hour on two cores.
+vocab: {size: 6000}
+model: {encoder_layers: 4, decoder_layers: 3, dropout: 0.2}
+train:
+  steps: 6000  # about 32 passes over the text
+  batch_tokens: 2560
+  learning_rate: 0.007
+  warmup_steps: 150
+  decay_steps: null
+  weight_decay: 0.15
+  label_smoothing: 0.15
+  ema_decay: 0.997
+  checkpoint_every: 500
+  valid_sentences: 250
+  log_every: 50
+decode: {beam: 5, length_penalty: 1.0, penalty_form: fairseq}
+evaluate: {tokenized_bleu: true}
