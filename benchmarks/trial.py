@@ -1,6 +1,7 @@
 """One contender's one run, in a process and a folder of its own, and the stopwatch on it."""
 
 import json
+import math
 import os
 import re
 import time
@@ -91,9 +92,13 @@ class Stopwatch:
         trial, step, seconds = self.trial, len(self.steps), sum(step[2] for step in self.steps)
         bleu = corpus_bleu(translate(), [trial.corpus.text("valid.de")]).score
         self.curve.append((step, seconds, bleu))
-        # Checks are dear, so they come closer together as the goal does.
-        share = min(0.25, max(0.04, 0.03 * (trial.goal - bleu)))
-        self.next_check = step + max(1, round(share * trial.train.steps))
+        print(f"step {step}, {seconds:.1f} s: {bleu:.2f} BLEU", flush=True)
+        # Checks are dear. They come closer as the goal does, but not once the schedule has run out.
+        planned = trial.train.steps
+        share = min(0.25, max(0.08, 0.05 * (trial.goal - bleu))) if step < planned else 0.25
+        self.next_check = step + math.ceil(share * planned)
+        if step < planned:
+            self.next_check = min(self.next_check, planned)
         return bleu
 
     def result(self, process: int | str = "self") -> dict:
