@@ -3,7 +3,7 @@
 import io
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sized
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -96,7 +96,12 @@ class Tokenized:
 def tokenize(shard: pa.Table, model: bytes, max_length: int) -> Tokenized:
     """Turn each side into tokens, closed by the end token, and drop the pairs that do not fit."""
     pieces = SentencePieceProcessor(model_proto=model, add_eos=True, num_threads=1)
-    tokens = [_encode(pieces, side) for side in sides(shard)]
+    return keep_fitting(shard, [pieces.encode(side) for side in sides(shard)], max_length)
+
+
+def keep_fitting(shard: pa.Table, encoded: Iterable[Sized], max_length: int) -> Tokenized:
+    """The same, for sides that are tokens already."""
+    tokens = [pa.array(side, pa.list_(pa.int32())) for side in encoded]
     lengths = [side.value_lengths().to_numpy() for side in tokens]
     fits = np.maximum(*lengths) <= max_length
     tally = Tally()
@@ -106,7 +111,3 @@ def tokenize(shard: pa.Table, model: bytes, max_length: int) -> Tokenized:
     rows = pa.table([*tokens, *lengths, shard["part"]], names=names).filter(fits)
     histograms = [np.bincount(side[fits], minlength=max_length + 1) for side in lengths]
     return Tokenized(rows, tally, np.stack(histograms))
-
-
-def _encode(pieces: SentencePieceProcessor, texts: list[str]) -> pa.ListArray:
-    return pa.array(pieces.encode(texts), pa.list_(pa.int32()))

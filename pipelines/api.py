@@ -1,15 +1,15 @@
 """`attnflow.run` and `attnflow.load`, on which the command line is built too."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from .. import InputError
 from ..infra.home import Home
-from ..model.exchange.exported import ABOUT, ExportedTranslator
+from ..model.exchange.exported import ExportedTranslator
 from ..model.folder import ModelFolder
 from ..model.settings import DecodeSettings
+from .references import find, is_export
 
 if TYPE_CHECKING:
     from ..model.decoding.translator import Translator
@@ -25,6 +25,8 @@ class Result:
     registered: str | None
     stages: dict[str, dict[str, Any]]
     scores: dict[str, dict[str, Any]]
+    parent: str | None = None
+    exports: dict[str, dict[str, Any]] = field(default_factory=dict)
 
 
 def run(
@@ -47,7 +49,11 @@ def run(
 def load(
     model: str | Path | Result, *, device: str | None = None
 ) -> "Translator | ExportedTranslator":
-    """A model to `translate` a list of texts with: a folder, a run, or `models:/name@champion`."""
+    """A model to `translate` a list of texts with.
+
+    `model` is a folder, a run, `models:/name@champion`, a Marian model's folder or hub name, or a
+    CTranslate2 export.
+    """
     reference = model.name if isinstance(model, Result) else str(model)
     if is_export(reference):
         return ExportedTranslator(Path(reference).expanduser(), device=device)
@@ -57,41 +63,9 @@ def load(
     return Translator.of(folder, decode, device)
 
 
-def is_export(reference: str) -> bool:
-    """Whether this names a CTranslate2 export, which can translate and nothing else."""
-    return (Path(reference).expanduser() / ABOUT).exists()
-
-
 def find_model(reference: str) -> tuple[ModelFolder, DecodeSettings]:
-    home, path = Home.find(), Path(reference).expanduser()
-    if reference.startswith("models:/"):
-        return _registered(reference, home)
-    if is_export(reference):
-        raise InputError(f"{reference} is a CTranslate2 export. Give the model it was made from.")
-    if (path / "config.json").exists():
-        return ModelFolder.open(path), DecodeSettings()
-
-    from .runs.record import all_records, find_record
-
-    # A recipe's name stands for its newest run that has a model.
-    made = [each for each in all_records(home) if each.recipe["name"] == reference and each.model]
-    try:
-        record = made[-1] if made else find_record(home, reference)
-    except InputError as error:
-        raise InputError(
-            f"{reference} is not a model folder, with a config.json. {error}"
-        ) from None
-    return ModelFolder.read(record.model_artifact().read), DecodeSettings(**record.recipe["decode"])
-
-
-def _registered(uri: str, home: Home) -> tuple[ModelFolder, DecodeSettings]:
-    if home.tracking_uri.endswith(str(home.path / "mlflow.db")) and not home.path.is_dir():
-        raise InputError(f"{uri}: nothing is registered here, as {home.path} does not exist.")
-    from ..infra.tracking.client import pointing_at
-    from .serving import registered_model
-
-    with pointing_at(home):
-        return registered_model(uri)
+    """Any MODEL but a CTranslate2 export, and the decoding settings that go with it."""
+    return find(reference, Home.find()).read()
 
 
 _find_model = find_model

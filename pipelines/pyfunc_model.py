@@ -1,12 +1,23 @@
 """The registered model, as MLflow stores it: as this file, and not as a pickle."""
 
 import json
-from dataclasses import replace
+import os
+import threading
+from dataclasses import fields, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, get_args, get_origin
 
+from mlflow.exceptions import MlflowException
 from mlflow.models import set_model
 from mlflow.pyfunc.model import PythonModel, PythonModelContext
+
+# The most that one request may hold or ask for. Each is also a variable of the environment.
+LIMITS = {
+    "ATTNFLOW_MAX_TEXTS": 1000,
+    "ATTNFLOW_MAX_TEXT_CHARACTERS": 10_000,
+    "ATTNFLOW_MAX_REQUEST_CHARACTERS": 200_000,
+    "ATTNFLOW_MAX_BEAM": 16,
+}
 
 
 class Translate(PythonModel):
@@ -18,13 +29,49 @@ class Translate(PythonModel):
         folder = Path(context.artifacts["model"])
         decode = DecodeSettings(**json.loads((folder / "decode.json").read_text()))
         self.translator = Translator.load(folder, decode)
+        limits = LIMITS | {"ATTNFLOW_MAX_BEAM": max(LIMITS["ATTNFLOW_MAX_BEAM"], decode.beam)}
+        self.limits = {name: int(os.environ.get(name, most)) for name, most in limits.items()}
+        self.turn = threading.Lock()  # each request has a thread, and one search uses every core
 
     def predict(self, context, model_input, params=None):  # type: ignore[no-untyped-def]
         # No annotations, since MLflow would take them for a signature. Ours gives one column.
-        texts: list[Any] = model_input.iloc[:, 0].fillna("").tolist()
-        return self.translator.using(replace(self.translator.decode, **(params or {}))).translate(
-            texts
-        )
+        try:
+            texts = self._texts(model_input)
+            decode = self._decode(params or {})
+        except ValueError as error:  # as this kind, the server answers 400 with the message
+            raise MlflowException.invalid_parameter_value(str(error)) from None
+        with self.turn:
+            return self.translator.using(decode).translate(texts)
+
+    def _texts(self, table: Any) -> list[str]:
+        if not len(table):
+            raise ValueError('The request holds no text. Send {"inputs": ["A sentence."]}.')
+        if len(table.columns) != 1:
+            raise ValueError(f"Send one column of texts, not {len(table.columns)}.")
+        self._limit("The number of texts", len(table), "ATTNFLOW_MAX_TEXTS")
+        texts: list[str] = table.iloc[:, 0].fillna("").tolist()
+        for number, text in enumerate(texts, start=1):
+            if not isinstance(text, str) or any("\ud800" <= c <= "\udfff" for c in set(text)):
+                raise ValueError(f"Text {number} is not a string of valid Unicode.")
+            self._limit(f"The length of text {number}", len(text), "ATTNFLOW_MAX_TEXT_CHARACTERS")
+        total = sum(map(len, texts))
+        self._limit("The length of all texts", total, "ATTNFLOW_MAX_REQUEST_CHARACTERS")
+        return texts
+
+    def _decode(self, params: dict[str, Any]) -> Any:
+        decode = replace(self.translator.decode, **params)
+        for field in fields(decode):
+            choices, value = get_args(field.type), getattr(decode, field.name)
+            if get_origin(field.type) is Literal and value not in choices:
+                raise ValueError(f"{field.name} must be one of {', '.join(choices)}.")
+        self._limit("The beam", decode.beam, "ATTNFLOW_MAX_BEAM")
+        return decode
+
+    def _limit(self, what: str, found: int, name: str) -> None:
+        if found > self.limits[name]:
+            raise ValueError(
+                f"{what} is {found:,}, and the limit is {self.limits[name]:,} ({name})."
+            )
 
 
 set_model(Translate())

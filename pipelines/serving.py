@@ -19,15 +19,14 @@ from ..model.folder import ModelFolder
 from ..model.settings import DecodeSettings
 
 DECODE = "decode.json"
+TYPES = {bool: "boolean", int: "long", float: "double", str: "string"}
+EXAMPLE = ["A dog runs across the meadow.", "Two children are playing."]
 REQUIREMENTS = ("mlflow", "numpy", "safetensors", "sentencepiece", "sentencex", "torch")
 
 
 def save_pyfunc(folder: ModelFolder, decode: DecodeSettings, path: Path, about: Model) -> None:
     """The saved model holds the code of `attnflow.model`, and so loads without attnflow."""
-    options = [
-        ParamSpec("beam", "long", decode.beam),
-        ParamSpec("length_penalty", "double", decode.length_penalty),
-    ]
+    options = [ParamSpec(name, TYPES[type(value)], value) for name, value in asdict(decode).items()]
     with TemporaryDirectory() as scratch:
         model = Path(scratch, "model")
         model.mkdir()
@@ -44,6 +43,20 @@ def save_pyfunc(folder: ModelFolder, decode: DecodeSettings, path: Path, about: 
             pip_requirements=[f"{name}=={version(name).split('+')[0]}" for name in REQUIREMENTS],
             mlflow_model=about,
         )
+    _add_example(path)
+
+
+def _add_example(path: Path) -> None:
+    """Given to `save_model`, it would be translated as a trial, and that imports PyTorch."""
+    files = {
+        "artifact_path": "input_example.json",
+        "serving_input_path": "serving_input_example.json",
+    }
+    (path / files["artifact_path"]).write_text(json.dumps(EXAMPLE))
+    (path / files["serving_input_path"]).write_text(json.dumps({"inputs": EXAMPLE}))
+    saved = Model.load(path)
+    saved.saved_input_example_info = {"type": "json_object", **files}
+    saved.save(path / "MLmodel")
 
 
 def registered_model(uri: str) -> tuple[ModelFolder, DecodeSettings]:

@@ -9,9 +9,12 @@ import mlflow.artifacts
 from mlflow import MlflowClient
 from mlflow.entities import LoggedModelOutput
 from mlflow.entities.model_registry import ModelVersion
+from mlflow.exceptions import MlflowException
 from mlflow.models import Model
+from mlflow.store.artifact.utils.models import get_model_name_and_version
 
-from .client import existing_is_fine
+from ... import InputError
+from .client import existing_is_fine, outages_as_connection_errors
 
 CHAMPION = "champion"
 DIGEST = "model_digest"
@@ -28,7 +31,9 @@ class Registry:
         query = f"name = '{self.name}' and tags.{DIGEST} = '{digest}'"
         return next(iter(self.client.search_model_versions(query)), None)
 
-    def add(self, digest: str, run_id: str, save: Callable[[Path, Model], None]) -> ModelVersion:
+    def add(
+        self, digest: str, run_id: str, save: Callable[[Path, Model], None], **tags: str
+    ) -> ModelVersion:
         """Log the model that `save` writes, and register it. The version appears last."""
         client = self.client
         experiment = client.get_run(run_id).info.experiment_id
@@ -41,7 +46,7 @@ class Registry:
         with existing_is_fine():
             client.create_registered_model(self.name)
         return client.create_model_version(
-            self.name, logged.model_uri, run_id, {DIGEST: digest}, model_id=logged.model_id
+            self.name, logged.model_uri, run_id, {DIGEST: digest, **tags}, model_id=logged.model_id
         )
 
     def link(self, version: ModelVersion, run_id: str) -> None:
@@ -57,6 +62,17 @@ class Registry:
 
     def promote(self, version: ModelVersion) -> None:
         self.client.set_registered_model_alias(self.name, CHAMPION, version.version)
+
+
+def version_at(uri: str) -> ModelVersion | None:
+    """The version that a `models:/` URI names at this moment. None if it names a logged model."""
+    try:
+        with outages_as_connection_errors():
+            client = MlflowClient()
+            named = get_model_name_and_version(client, uri)  # type: ignore[no-untyped-call]
+            return client.get_model_version(*named) if len(named) == 2 else None
+    except MlflowException as error:
+        raise InputError(f"{uri}: {error.message}") from None
 
 
 @contextmanager

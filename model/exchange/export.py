@@ -6,16 +6,19 @@ from tempfile import TemporaryDirectory
 from ... import InputError
 from ..folder import ModelFolder
 from ..settings import DecodeSettings
-from .formats import ExportSettings, require
+from .formats import Export, require
 
 
-def export(folder: ModelFolder, decode: DecodeSettings, how: ExportSettings, path: Path) -> None:
+def export(folder: ModelFolder, decode: DecodeSettings, how: Export, path: Path) -> None:
     """Make the folder `path`. It appears whole or not at all, and replaces nothing."""
     how.check(folder.settings)
     if path.exists() and (not path.is_dir() or any(path.iterdir())):
         raise InputError(f"{path} already exists. Name a new or an empty folder.")
-    require("ctranslate2", "ctranslate2")
-    from .to_ctranslate2 import write
+    if how.format == "ctranslate2":
+        require("ctranslate2", "ctranslate2")
+        from .to_ctranslate2 import write
+    else:
+        from .to_huggingface import write
 
     path = path.resolve()
     try:

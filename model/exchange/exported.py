@@ -9,9 +9,8 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from ... import InputError
-from ..folder import VOCABULARY
 from ..settings import DecodeSettings
-from ..vocabulary import Vocabulary
+from ..vocabulary import FILE, PAIRED_FILES, Vocabulary, pack
 from .formats import require
 
 FORMAT = 1
@@ -43,7 +42,8 @@ class ExportedTranslator:
             self.target: str = about["target"]
             self.max_length: int = about["max_length"]
             self.decode = decode or DecodeSettings(**about["decode"])
-            self.vocabulary = Vocabulary((path / VOCABULARY).read_bytes())
+            names = PAIRED_FILES if (path / PAIRED_FILES[0]).exists() else (FILE,)
+            self.vocabulary = Vocabulary(pack({name: (path / name).read_bytes() for name in names}))
             self.engine = ctranslate2.Translator(str(path), kind, device_index=int(index or 0))
         except (OSError, KeyError, TypeError, ValueError, RuntimeError) as error:
             raise InputError(f"{path}: cannot load this CTranslate2 export: {error}.") from None

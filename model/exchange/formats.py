@@ -2,39 +2,55 @@
 
 from dataclasses import dataclass
 from importlib.util import find_spec
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from ... import InputError
 from ..settings import ModelSettings
 
+Precision = Literal["fp32", "fp16", "int8"]
+LIBRARIES = {"ctranslate2": "ctranslate2", "huggingface": "transformers"}  # which read each
 
-@dataclass(frozen=True, kw_only=True)
-class ExportSettings:
-    format: Literal["ctranslate2", "huggingface"]
-    """`huggingface` is a Marian folder for `transformers`."""
-    precision: Literal["fp32", "fp16", "int8"] = "fp32"
-    """Of the weights. `int8` is for `ctranslate2` alone."""
 
-    def __post_init__(self) -> None:
-        if (self.format, self.precision) == ("huggingface", "int8"):
-            raise InputError("The huggingface format cannot express precision int8.")
+class Export(NamedTuple):
+    format: str
+    precision: str = "fp32"
 
     @property
     def name(self) -> str:
         return f"{self.format}-{self.precision}"
 
-    def check(self, model: ModelSettings) -> None:
-        """Refuse a model that this format would change."""
-        head = model.d_model / model.heads
-        possible = {"d_k": (None, head), "d_v": (None, head)}
-        refused = [name for name, values in possible.items() if getattr(model, name) not in values]
+    def check(self, model: ModelSettings | None) -> None:
+        """Refuse a model that this format would change. Without one, refuse what can be."""
+        if self == ("huggingface", "int8"):
+            raise InputError("The huggingface format cannot express precision int8.")
+        if model is None:
+            return
+        even = (None, model.d_model / model.heads)
+        uneven = [name for name in ("d_k", "d_v") if getattr(model, name) not in even]
+        refused = list(uneven)
         if self.format == "huggingface":
             refused += ["norm"] * (model.norm == "pre")
             refused += ["positions"] * (model.positions == "learned")
         if refused:
             settings = " or ".join(f"model.{name}={getattr(model, name)}" for name in refused)
-            advice = "" if set(refused) & set(possible) else " The ctranslate2 format can."
+            advice = "" if uneven else " The ctranslate2 format can."
             raise InputError(f"The {self.format} format cannot express {settings}.{advice}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExportSettings:
+    ctranslate2: Precision | tuple[Precision, ...] = ()
+    """Export and score in this precision, or in each of a list: `fp32`, `fp16`, `int8`."""
+    huggingface: Precision | tuple[Precision, ...] = ()
+    """The same as a Marian folder for `transformers`: `fp32`, `fp16`."""
+
+    def each(self) -> list[Export]:
+        asked = {name: getattr(self, name) for name in LIBRARIES}
+        return [
+            Export(name, precision)
+            for name, wanted in asked.items()
+            for precision in dict.fromkeys([wanted] if isinstance(wanted, str) else wanted)
+        ]
 
 
 def require(library: str, extra: str) -> None:

@@ -10,10 +10,10 @@ from ctranslate2.specs import Activation, TransformerSpec
 from numpy.typing import NDArray
 from safetensors.numpy import load
 
-from ..folder import VOCABULARY, ModelFolder
+from ..folder import ModelFolder
 from ..network.transformer import Transformer
 from ..settings import DecodeSettings
-from ..vocabulary import Vocabulary
+from ..vocabulary import Vocabulary, unpack
 from .exported import ABOUT, FORMAT
 
 Weights = dict[str, NDArray[Any]]
@@ -33,7 +33,8 @@ def write(folder: ModelFolder, decode: DecodeSettings, precision: str, path: Pat
     spec.validate()
     spec.optimize(QUANTIZATIONS[precision])
     spec.save(str(path))
-    (path / VOCABULARY).write_bytes(folder.vocabulary)
+    for name, content in unpack(folder.vocabulary).items():
+        (path / name).write_bytes(content)
     about = {
         "format": FORMAT,
         "source": folder.source,

@@ -42,8 +42,8 @@ class Validator:
         """Per token and without smoothing: the logarithm of the perplexity."""
         model = trainer.model
         sides = (
-            self.vocabulary.encode(side, model.settings.max_length)
-            for side in (self.sources, self.targets)
+            self.vocabulary.encode(self.sources, model.settings.max_length),
+            self.vocabulary.encode(self.targets, model.settings.max_length, target=True),
         )
         examples = sorted(zip(*sides, strict=True), key=lambda pair: max(map(len, pair)))
         total = torch.zeros(1, dtype=torch.float64, device=model.device)

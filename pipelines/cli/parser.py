@@ -8,6 +8,7 @@ from ... import __version__
 
 STAGES = "download, ingest, clean, vocab, tokenize, train, average, evaluate, register"
 METRICS = ("bleu", "chrf", "chrfpp", "ter")
+MODEL = "a model folder, a run, models:/name@champion, or a Marian folder or hub name"
 
 
 def parse(argv: list[str] | None) -> argparse.Namespace:
@@ -63,14 +64,14 @@ def build() -> argparse.ArgumentParser:
     _reading(add)
 
     add = command("models.translate", "translate lines of text")
-    add("model", metavar="MODEL", help="a model folder, a run, or models:/name@champion")
+    add("model", metavar="MODEL", help=MODEL)
     add("-i", "--input", metavar="FILE", help="default: standard input")
     add("-o", "--output", metavar="FILE", help="default: standard output")
     add("--beam", metavar="N", type=_positive, help="default: the run's, or 4 for a folder")
     add("--encoding", default="utf-8", help="of the input")
 
     add = command("exports.export", "write a model for CTranslate2 or for transformers")
-    add("model", metavar="MODEL", help="a model folder, a run, or models:/name@champion")
+    add("model", metavar="MODEL", help=MODEL)
     add("--format", choices=["ctranslate2", "huggingface"], required=True)
     add("--precision", choices=["fp32", "fp16", "int8"], default="fp32", help="default: fp32")
     add("-o", "--output", metavar="FOLDER", required=True, help="a new or an empty folder")

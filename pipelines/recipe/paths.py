@@ -15,6 +15,8 @@ def spell_out(values: dict[str, Any], folder: Path) -> dict[str, Any]:
     for part, key in PATH_KEYS:
         if isinstance(values.get(part), dict) and key in values[part]:
             values[part][key] = _absolute(values[part][key], folder)
+    if isinstance(finetune := values.get("finetune"), dict) and "model" in finetune:
+        finetune["model"] = model_reference(finetune["model"], folder)
     if isinstance(data := values.get("data"), dict):
         for key in data.keys() & {"train", "valid"}:
             data[key] = _sources(data[key], folder)
@@ -22,6 +24,13 @@ def spell_out(values: dict[str, Any], folder: Path) -> dict[str, Any]:
             named = test if isinstance(test, dict) and "path" not in test else {"test": test}
             data["test"] = {str(name): _sources(each, folder) for name, each in named.items()}
     return values
+
+
+def model_reference(value: object, folder: Path) -> object:
+    """A MODEL, with its path made absolute if it is a path and not a name."""
+    if isinstance(value, str) and not value.startswith((".", "~")):
+        return _absolute(value, folder) if (folder / value / "config.json").exists() else value
+    return _absolute(value, folder)
 
 
 def pair_up(paths: list[str], languages: Languages) -> list[str | tuple[str, str]]:

@@ -17,7 +17,12 @@ from ...data.sources.address import shown
 from ...data.vocabulary import read_model
 from ...infra.cluster.connection import check_address, cluster_address
 from ...infra.cluster.workers import plan_workers
+from ...infra.home import Home
 from ...infra.storage.folder import Folder
+from ...model.exchange.formats import LIBRARIES, require
+from ...model.exchange.marian import is_marian
+from ..references import find, is_hub_name
+from .inheritance import inherit
 from .schema import Recipe
 
 READ_BYTES = 4 << 20  # of local files, in all; larger ones are first read by `ingest`
@@ -29,6 +34,12 @@ def preflight(recipe: Recipe) -> None:
     Rules(recipe.clean, recipe.data.languages, user_filter)
     if recipe.vocab.model:
         read_model(recipe.vocab.model)
+    for export in recipe.export.each():
+        export.check(None if recipe.finetune.model else recipe.model)
+        if cluster_address() is None:  # it is the workers that need it
+            require(LIBRARIES[export.format], export.format)
+    if recipe.finetune.model:
+        _check_parent(recipe, recipe.finetune.model)
     check_compute(recipe)
 
 
@@ -57,6 +68,12 @@ def check_services(store: Folder) -> None:
         (store / "probes").remove(name)
     except OSError as error:
         raise InputError(f"compute.storage: cannot write to {store}: {error}") from None
+
+
+def _check_parent(recipe: Recipe, parent: str) -> None:
+    """One that takes more than a moment to read is checked by `vocab`, still before training."""
+    if not (parent.startswith("models:/") or is_hub_name(parent) or is_marian(Path(parent))):
+        inherit(recipe, find(parent, Home.find()).read()[0])
 
 
 def _check_text(data: DataSettings) -> None:

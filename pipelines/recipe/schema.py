@@ -4,10 +4,11 @@ import re
 from dataclasses import MISSING, dataclass, fields
 from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict, model_validator
+from pydantic import BaseModel, ConfigDict, ModelWrapValidatorHandler, model_validator
 
 from ...data.settings import CleanSettings, DataSettings, VocabSettings
 from ...infra.cluster.workers import ComputeSettings
+from ...model.exchange.formats import ExportSettings
 from ...model.settings import (
     AverageSettings,
     DecodeSettings,
@@ -23,6 +24,18 @@ class RegistrySettings:
     """A model becomes `champion` only if its validation BLEU is higher by more than this."""
 
 
+@dataclass(frozen=True, kw_only=True)
+class FinetuneSettings:
+    model: str | None = None
+    """Any `MODEL` to start from. Its vocabulary and shape are kept; `model.dropout` may change."""
+    freeze: tuple[str, ...] = ()
+    """Parts that stay as they are, such as `[embedding, encoder.layers.0]`. `*` matches any."""
+
+    def __post_init__(self) -> None:
+        if self.freeze and not self.model:
+            raise ValueError("freeze needs finetune.model, the model to start from")
+
+
 class Recipe(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
@@ -31,6 +44,7 @@ class Recipe(BaseModel):
     description: str = ""
     """Shown by `attnflow recipes`, at the start of a run, and in MLflow."""
     data: DataSettings
+    finetune: FinetuneSettings = FinetuneSettings()
     clean: CleanSettings = CleanSettings()
     vocab: VocabSettings = VocabSettings()
     model: ModelSettings = ModelSettings()
@@ -38,8 +52,20 @@ class Recipe(BaseModel):
     average: AverageSettings = AverageSettings()
     decode: DecodeSettings = DecodeSettings()
     evaluate: EvaluateSettings = EvaluateSettings()
+    export: ExportSettings = ExportSettings()
     registry: RegistrySettings = RegistrySettings()
     compute: ComputeSettings = ComputeSettings()
+
+    _left_to_parent: frozenset[str] = frozenset()  # keys of `model`
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _note_what_is_left_out(cls, values: Any, build: ModelWrapValidatorHandler[Self]) -> Self:
+        """In fine-tuning, a key of `model` that is left out is the parent's, not the default."""
+        recipe = build(values)
+        if recipe.finetune.model and isinstance(values, dict):
+            recipe._left_to_parent = frozenset(vars(recipe.model).keys() - values.get("model", {}))
+        return recipe
 
     @model_validator(mode="after")
     def _check_across_parts(self) -> Self:
@@ -56,11 +82,13 @@ class Recipe(BaseModel):
                 )
         if self.average.ema and not self.train.ema_decay:
             raise ValueError("average.ema needs train.ema_decay, such as 0.999")
+        if self.finetune.model and self.vocab.model:
+            raise ValueError("vocab.model cannot be set, as fine-tuning keeps the vocabulary")
         return self
 
     def document(self) -> dict[str, Any]:
         """Every setting, as plain data that gives this recipe again."""
-        document = self.model_dump(mode="json")
+        document = self.model_dump(mode="json", exclude={"model": set(self._left_to_parent)})
         tests = {name: list(map(_brief, each)) for name, each in (self.data.test or {}).items()}
         document["data"] |= {
             "train": list(map(_brief, self.data.train)),

@@ -48,6 +48,7 @@ class Run:
         self.home, self.store = Home(record.home), record.store()
         self.log: logging.Logger | logging.LoggerAdapter[logging.Logger] = logging.getLogger("run")
         self.stage = Stage("", 0)
+        self.parent: Artifact | None = None  # the model to fine-tune, once `vocab` has found it
         self.tasks = 0  # how many Prefect has been told of
         minutes = self.recipe.compute.time_limit_minutes
         self._deadline = time.monotonic() + 60 * minutes if minutes else float("inf")

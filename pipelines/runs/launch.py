@@ -74,7 +74,17 @@ def result_of(record: Record) -> Result:
         for name, stage in record.stages.items()
     }
     model = stages.get("average", {}).get("path")
-    return Result(record.name, record.run_id, model, record.registered, stages, record.scores)
+    parent = record.parent.reference if record.parent else None
+    return Result(
+        record.name,
+        record.run_id,
+        model,
+        record.registered,
+        stages,
+        record.scores,
+        parent,
+        record.exports,
+    )
 
 
 def _failure(record: Record) -> BaseException:
@@ -94,6 +104,8 @@ def _summarize(record: Record, terminal: Terminal) -> None:
         figures = f"BLEU {scores['bleu']:.2f}  chrF {scores['chrf']:.2f}"
         if "paper_bleu" in scores:
             figures += f"  the paper's BLEU {scores['paper_bleu']:.2f}"
+        if "parent_bleu" in scores:
+            figures += f"  before fine-tuning: BLEU {scores['parent_bleu']:.2f}"
         removed = recipe.clean.drop_leaks or name in recipe.data.split_off
         fate = "removed" if removed else "KEPT IN THE TRAINING TEXT"
         leaks = f"  training pairs that repeat it: {scores['leaks']:,}, {fate}"
@@ -106,6 +118,8 @@ def _summarize(record: Record, terminal: Terminal) -> None:
         terminal.say((f"  {source[:300]}\n", "dim"), f"  {translation[:300]}\n")
     if record.model:
         terminal.say("Translate:  ", (f"attnflow translate {record.name}", "cyan"))
+    for name, export in record.exports.items():
+        terminal.say("Exported:   ", (near(export["path"]), "cyan"), (f"  {name}", "dim"))
     if not record.registered:
         terminal.say("Finish:     ", (f"attnflow retry {record.name}", "cyan"))
     terminal.say("Review:     ", ("attnflow ui", "cyan"))

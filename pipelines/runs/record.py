@@ -49,6 +49,16 @@ class Input(BaseModel, frozen=True):
     weight: float
 
 
+class Parent(BaseModel, frozen=True):
+    """The model that a run fine-tunes."""
+
+    reference: str
+    digest: str
+    run_id: str | None
+    recipe: str  # the name of the recipe that starts from it,
+    text: str  # and the digest of its training text
+
+
 class StageRecord(BaseModel):
     state: Literal["running", "ran", "cached", "failed", "stopped"] = "running"
     seconds: float = 0.0
@@ -75,10 +85,12 @@ class Record(BaseModel):
     experiment_id: str | None = None
     flow_run_id: str | None = None  # Prefect's
     inputs: list[Input] | None = None
+    parent: Parent | None = None
     uses: list[str] = []  # the folders of the store that it needs
     stages: dict[str, StageRecord] = {}
     model: str | None = None  # the slot of its model folder
     scores: dict[str, dict[str, Any]] = {}
+    exports: dict[str, dict[str, Any]] = {}
     samples: list[tuple[str, str]] = []
     registered: str | None = None
 

@@ -1,6 +1,7 @@
 """evaluate: a model folder -> translations of the validation and test sets, and their scores."""
 
 import warnings
+from collections.abc import Callable
 from functools import partial
 
 from ...infra.storage.artifact import Artifact, Attempt, Spec
@@ -11,16 +12,18 @@ from ...model.settings import DecodeSettings
 from ..recipe.schema import chosen
 from ..runs.context import Run, stage
 from .clean import Corpus
+from .exports import score_exports
+from .parent import score_parent
 
 SENTENCES_FOR_A_TASK = 512
 SAMPLES = 3
+Translate = Callable[[Artifact, DecodeSettings, str, list[str]], tuple[list[str], int]]
 
 
 @stage(version=2)
 def evaluate(run: Run, model: Artifact, corpus: Corpus) -> dict[str, Scores]:
     names, (source, target) = list(corpus.sizes), run.recipe.data.languages
-    spec = evaluation_spec(run, model.digest(), corpus, names)
-    results = run.build(spec, partial(translate_and_score, run, model, corpus, names))
+    results = _evaluated(run, corpus, model)
     report = results.json("scores.json")
     scores: dict[str, Scores] = report["scores"]
 
@@ -41,8 +44,18 @@ def evaluate(run: Run, model: Artifact, corpus: Corpus) -> dict[str, Scores]:
         run.warn(
             f"{report['long']} sentences exceed model.max_length, and were translated in parts."
         )
+    score_parent(run, partial(_evaluated, run, corpus))
+    score_exports(run, model, partial(_evaluated, run, corpus))
     run.report(", ".join(f"{name} BLEU {scores[name]['bleu']:.1f}" for name in names), results)
     return scores
+
+
+def _evaluated(
+    run: Run, corpus: Corpus, model: Artifact, translate: Translate | None = None
+) -> Artifact:
+    names = list(corpus.sizes)
+    make = partial(translate_and_score, run, model, corpus, names, translate=translate)
+    return run.build(evaluation_spec(run, model.digest(), corpus, names), make)
 
 
 def evaluation_spec(run: Run, model_digest: str, corpus: Corpus, names: list[str]) -> Spec:
@@ -56,7 +69,12 @@ def evaluation_spec(run: Run, model_digest: str, corpus: Corpus, names: list[str
 
 
 def translate_and_score(
-    run: Run, model: Artifact, corpus: Corpus, names: list[str], attempt: Attempt
+    run: Run,
+    model: Artifact,
+    corpus: Corpus,
+    names: list[str],
+    attempt: Attempt,
+    translate: Translate | None = None,
 ) -> None:
     recipe, sets = run.recipe, {name: corpus.held_out(name) for name in names}
     texts = [text for sources, _ in sets.values() for text in sources]
@@ -65,7 +83,8 @@ def translate_and_score(
     ]
     gpus = any(node["Resources"].get("GPU") for node in run.cluster.nodes())
     device = "cuda" if gpus and recipe.compute.device != "cpu" else "cpu"
-    done = run.map(partial(_translate, model, recipe.decode, device), chunks, int(device == "cuda"))
+    work = partial(translate or _translate, model, recipe.decode, device)
+    done = run.map(work, chunks, int(device == "cuda"))
 
     outputs, scores = (text for translations, _ in done for text in translations), {}
     for name, (_, references) in sets.items():

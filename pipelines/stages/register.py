@@ -8,6 +8,7 @@ from ...infra.storage.artifact import Artifact, Attempt
 from ...infra.tracking.tracker import Point
 from ...model.folder import ModelFolder
 from ...model.scoring import Scores
+from ..references import PARENT
 from ..runs.context import Run, stage
 from .clean import Corpus
 from .evaluate import evaluation_spec, translate_and_score
@@ -33,7 +34,8 @@ def register(run: Run, model: Artifact, scores: dict[str, Scores], corpus: Corpu
         if (version := registry.find(model.digest())) is None:
             run.did_work()
             save = partial(save_pyfunc, ModelFolder.read(model.read), run.recipe.decode)
-            version = registry.add(model.digest(), run_id, save)
+            tags = {PARENT: parent.model_dump_json()} if (parent := run.record.parent) else {}
+            version = registry.add(model.digest(), run_id, save, **tags)
         registry.link(version, run_id)
         promoted, decision = _contest(run, registry, version, scores["valid"]["bleu"], corpus)
     run.record.registered = f"models:/{name}/{version.version}"

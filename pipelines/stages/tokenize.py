@@ -6,9 +6,10 @@ from functools import partial
 import numpy as np
 
 from ...data import vocabulary as pieces
-from ...data.shards import Tally, from_parquet, to_parquet
+from ...data.shards import Tally, from_parquet, sides, to_parquet
 from ...infra.storage.artifact import Artifact, Attempt
 from ...infra.tracking.tracker import Point
+from ...model.vocabulary import Vocabulary, is_paired
 from ..runs.context import Run, stage
 from .clean import Corpus
 
@@ -52,7 +53,13 @@ def _make(run: Run, corpus: Corpus, vocabulary: bytes, attempt: Attempt) -> None
 def _shard(
     corpus: Artifact, vocabulary: bytes, max_length: int, attempt: Attempt, name: str
 ) -> tuple[Tally, np.ndarray]:
-    tokenized = pieces.tokenize(from_parquet(corpus.read(name)), vocabulary, max_length)
+    shard = from_parquet(corpus.read(name))
+    if is_paired(vocabulary):
+        encode, (sources, targets) = Vocabulary(vocabulary).encode, sides(shard)
+        encoded = encode(sources), encode(targets, target=True)
+        tokenized = pieces.keep_fitting(shard, encoded, max_length)
+    else:
+        tokenized = pieces.tokenize(shard, vocabulary, max_length)
     if len(tokenized.rows):
         attempt.write(name, to_parquet(tokenized.rows))
     return tokenized.tally, tokenized.histograms

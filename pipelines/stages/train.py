@@ -10,10 +10,10 @@ import statistics
 from functools import partial
 
 from ... import RunError
-from ...data.vocabulary import size_of
 from ...infra.cluster.workers import Workers, plan_workers
 from ...infra.storage.artifact import Artifact, Attempt, Spec, digest_of
 from ...infra.tracking.tracker import Point
+from ...model.vocabulary import Vocabulary
 from ..recipe.schema import chosen
 from ..runs.context import Run, stage
 from ..terminal import plural, size
@@ -46,13 +46,16 @@ def train(run: Run, tokens: Artifact, corpus: Corpus, vocabulary: bytes) -> Arti
         "model": chosen(run.recipe.model),
         "train": course,
     }
+    if run.parent:
+        spec |= {"parent": run.parent.digest(), "frozen": sorted(run.recipe.finetune.freeze)}
     name = f"trajectories/{digest_of([run.stage.version, spec])}"
     run.needs(name)
     valid = corpus.held_out("valid")
-    job = Job(run.recipe, Trajectory(run.store / name), tokens, corpus.weights, vocabulary, valid)
+    trajectory = Trajectory(run.store / name)
+    job = Job(run.recipe, trajectory, tokens, corpus.weights, vocabulary, valid, run.parent)
     stopping = {key: value for key, value in chosen(settings).items() if key in STOPPING}
     checkpoints = run.build(spec | {"train": course | stopping}, partial(_make, run, job))
-    _log(run, checkpoints, size_of(vocabulary))
+    _log(run, checkpoints, Vocabulary(vocabulary).size)
     return checkpoints
 
 
@@ -118,7 +121,7 @@ def _check_disk(run: Run, job: Job, checkpoint: Checkpoint | None) -> None:
     weights = min(saves, settings.keep_last + settings.keep_best + RESUMABLE)
     states = min(saves, RESUMABLE + 1) * (3 if settings.ema_decay else 2)
     copies = weights + states + 2  # and the averaged model, here and in MLflow
-    needed = 4 * run.recipe.model.parameters(size_of(job.vocabulary)) * copies
+    needed = 4 * run.recipe.model.parameters(Vocabulary(job.vocabulary).size) * copies
     needed -= job.trajectory.folder.size() if checkpoint else 0
     if (free := shutil.disk_usage(run.store.path).free) < needed:
         raise RunError(

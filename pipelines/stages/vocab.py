@@ -1,4 +1,4 @@
-"""vocab: the training split -> one SentencePiece model for both languages."""
+"""vocab: the training split -> one SentencePiece model for both languages, or the parent's."""
 
 import hashlib
 from functools import partial
@@ -8,14 +8,21 @@ from ...data.shards import from_parquet
 from ...data.vocabulary import learn, read_model, size_of
 from ...infra.storage.artifact import Artifact, Attempt
 from ...model.folder import VOCABULARY
+from ...model.vocabulary import Vocabulary
 from ..recipe.schema import chosen
 from ..runs.context import Run, stage
 from ..terminal import plural
 from .clean import Corpus
+from .parent import adopt_parent
 
 
 @stage(version=1)
 def vocab(run: Run, corpus: Corpus) -> bytes:
+    if run.recipe.finetune.model:
+        vocabulary = adopt_parent(run, corpus)
+        run.report(f"the parent's {plural(Vocabulary(vocabulary).size, 'piece')}", run.parent)
+        return vocabulary
+
     settings = run.recipe.vocab
     if settings.model:
         own = read_model(settings.model)

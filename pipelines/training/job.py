@@ -19,6 +19,7 @@ class Job:
     weights: list[float]
     vocabulary: bytes
     valid: tuple[list[str], list[str]]
+    parent: Artifact | None = None  # the model folder to start from
 
     def __call__(self, device: "torch.device") -> Exception | None:
         from .worker import work  # only workers import PyTorch

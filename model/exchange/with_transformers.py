@@ -1,0 +1,29 @@
+"""Translating with a Hugging Face export, as its users will: to score it."""
+
+from pathlib import Path
+from typing import Any
+
+import transformers
+
+from ..vocabulary import tidy
+
+SENTENCES_AT_ONCE = 32
+
+
+def translate(path: Path, texts: list[str], max_extra_tokens: int, device: str) -> list[str]:
+    """The search is the folder's own. Of a text that is too long, only the start is translated."""
+    library: Any = transformers
+    tokenizer = library.AutoTokenizer.from_pretrained(path)
+    model = library.AutoModelForSeq2SeqLM.from_pretrained(path).to(device)
+    texts, translations = list(map(tidy, texts)), dict[int, str]()
+    order = sorted(filter(texts.__getitem__, range(len(texts))), key=lambda at: len(texts[at]))
+    for start in range(0, len(order), SENTENCES_AT_ONCE):
+        chosen = order[start : start + SENTENCES_AT_ONCE]
+        batch = tokenizer(
+            [texts[at] for at in chosen], padding=True, truncation=True, return_tensors="pt"
+        )
+        longest = min(batch.input_ids.shape[1] + max_extra_tokens + 1, tokenizer.model_max_length)
+        tokens = model.generate(**batch.to(device), max_length=longest)
+        found = tokenizer.batch_decode(tokens, skip_special_tokens=True)
+        translations.update(zip(chosen, map(tidy, found), strict=True))
+    return [translations.get(at, "") for at in range(len(texts))]

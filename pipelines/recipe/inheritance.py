@@ -1,0 +1,40 @@
+"""What a fine-tuning recipe takes from its parent model, and what it may not change."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import replace
+from fnmatch import fnmatchcase
+
+from safetensors import deserialize
+
+from ... import InputError
+from ...model.folder import ModelFolder
+from .schema import Recipe
+
+
+def inherit(recipe: Recipe, parent: ModelFolder) -> Recipe:
+    """The recipe with its parent's shape. Raises InputError if it cannot go with this parent."""
+    given = recipe.document()["model"]
+    for key, value in given.items():
+        if key != "dropout" and value != (kept := getattr(parent.settings, key)):
+            raise InputError(
+                f"model.{key} is {value}, but {recipe.finetune.model} has {kept}. Fine-tuning "
+                "keeps the shape, so leave it out: only model.dropout may change."
+            )
+    names = [name for name, _ in deserialize(parent.weights)]  # type: ignore[no-untyped-call]
+    for part in recipe.finetune.freeze:
+        if not frozen(names, [part]):
+            raise InputError(
+                f"finetune.freeze: the model has no part {part}. It has such parts as embedding, "
+                "encoder, encoder.layers.0 and decoder.layers.*.cross_attention."
+            )
+    if len(frozen(names, recipe.finetune.freeze)) == len(names):
+        raise InputError("finetune.freeze leaves nothing to train.")
+    settings = replace(parent.settings, **given)
+    for export in recipe.export.each():
+        export.check(settings)
+    return Recipe.model_validate(recipe.document() | {"model": vars(settings)})
+
+
+def frozen(names: Iterable[str], parts: Collection[str]) -> list[str]:
+    """The weights that belong to these parts."""
+    return [name for name in names if any(fnmatchcase(f"{name}.", f"{p}.*") for p in parts)]
