@@ -63,7 +63,9 @@ def make(path, steps=0, **changes):
 def _train(model, tokenizer, steps, size=32):
     optimizer = torch.optim.Adam(model.eval().parameters(), 0.005)  # eval: no dropout
     for step in range(steps):
-        sources, targets = (tiny.text("train", code)[step * size % 4000 :][:size] for code in ("en", "de"))
+        sources, targets = (
+            tiny.text("train", code)[step * size % 4000 :][:size] for code in ("en", "de")
+        )
         batch = tokenizer(sources, text_target=targets, padding=True, return_tensors="pt")
         batch.labels[batch.labels == tokenizer.pad_token_id] = -100
         model(**batch).loss.backward()

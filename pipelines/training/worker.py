@@ -7,8 +7,10 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 
 import torch
+from safetensors.torch import load
 
 from ... import RunError
 from ...data.batches import BatchPlan
@@ -16,12 +18,15 @@ from ...data.shards import from_parquet
 from ...infra.processes import repeating
 from ...infra.storage.artifact import Damaged
 from ...infra.storage.folder import is_lasting
+from ...model.folder import ModelFolder
+from ...model.network.transformer import Transformer
 from ...model.training import hardware
 from ...model.training.loop import train
 from ...model.training.setup import new_trainer
 from ...model.training.trainer import Trainer
 from ...model.training.validation import Validator
 from ...model.vocabulary import Vocabulary
+from ..recipe.inheritance import frozen
 from .job import Job
 
 HEARTBEAT_SECONDS = 0.5
@@ -71,7 +76,17 @@ def _new_trainer(job: Job, vocabulary: Vocabulary, device: torch.device) -> Trai
         recompute=compute.activation_checkpointing,
         compile=compute.compile,
         cuda_kernels=compute.cuda_kernels,
+        prepare=partial(_start_from_parent, job),
     )
+
+
+def _start_from_parent(job: Job, model: Transformer) -> None:
+    """Only the weights are the parent's: the step count, the optimiser and the schedule are new."""
+    if job.parent:
+        model.load_state_dict(load(ModelFolder.read(job.parent.read).weights))
+        parameters = dict(model.named_parameters())
+        for name in frozen(parameters, job.recipe.finetune.freeze):
+            parameters[name].requires_grad_(False)
 
 
 def _resume(job: Job, trainer: Trainer) -> dict[int, str]:

@@ -100,7 +100,13 @@ def post(place, logged):
 
 def test_concurrent_requests_get_what_the_command_gives(place, post):
     texts = tiny.text("test", "en")
-    texts = [*texts[:20], "", " ".join(texts[20:23]), "123", "See https://example.com/a for {name}."]
+    texts = [
+        *texts[:20],
+        "",
+        " ".join(texts[20:23]),
+        "123",
+        "See https://example.com/a for {name}.",
+    ]
 
     def command(beam):
         words = [sys.executable, "-Pm", "attnflow", "translate", MODEL, "--beam", str(beam)]

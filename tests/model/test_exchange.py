@@ -49,7 +49,9 @@ def log_probabilities(folder, source=SOURCE, target=TARGET):
     """Ours, for each token of the target."""
     translator = Translator.of(folder, DecodeSettings(), "cpu")
     model, encode = translator.model, translator.vocabulary.encode
-    sides = [Packed.of(side, model.device) for side in (encode([source]), encode([target], target=True))]
+    sides = [
+        Packed.of(side, model.device) for side in (encode([source]), encode([target], target=True))
+    ]
     return model.logits(model(*sides)).log_softmax(1).gather(1, sides[1].tokens[:, None])[:, 0]
 
 
@@ -74,7 +76,9 @@ def test_ctranslate2_computes_what_we_do(changes, precision, error, tmp_path):
     folder = folder_of(**changes)
     export(folder, DecodeSettings(), Export("ctranslate2", precision), tmp_path / "out")
     exported = attnflow.load(tmp_path / "out", device="cpu")
-    source, target = (exported.vocabulary.pieces.encode([t], out_type=str) for t in (SOURCE, TARGET))
+    source, target = (
+        exported.vocabulary.pieces.encode([t], out_type=str) for t in (SOURCE, TARGET)
+    )
     (scored,) = exported.engine.score_batch(source, target)
     assert_close(torch.tensor(scored.log_probs), log_probabilities(folder), rtol=0, atol=error)
 
@@ -108,7 +112,11 @@ def test_transformers_computes_what_we_do_and_so_does_the_export_read_back(chang
 def test_transformers_searches_as_we_do_and_has_a_model_card(tmp_path):
     from huggingface_hub import ModelCard
 
-    folder, greedy, texts = folder_of(max_length=40), DecodeSettings(beam=1), tiny.text("test", "en")
+    folder, greedy, texts = (
+        folder_of(max_length=40),
+        DecodeSettings(beam=1),
+        tiny.text("test", "en"),
+    )
     export(folder, greedy, Export("huggingface"), tmp_path / "out")
     ours = Translator.of(folder, greedy).translate(texts[:8])
     assert marian.translate(tmp_path / "out", texts[:8]) == ours

@@ -46,7 +46,9 @@ def test_the_shape_is_the_parents_and_only_dropout_may_change(recipe):
         ("export.ctranslate2=[int4]", "export.ctranslate2 should be"),
     ],
 )
-def test_what_cannot_go_with_the_parent_is_refused_before_anything_starts(recipe, override, message):
+def test_what_cannot_go_with_the_parent_is_refused_before_anything_starts(
+    recipe, override, message
+):
     with pytest.raises(InputError, match=message):
         preflight(load_recipe(recipe, [override]))
 

@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import marian
 import psutil
 import pytest
 import tiny
@@ -214,6 +215,79 @@ def test_more_steps_carry_on_and_the_champion_moves_only_by_the_margin(engines, 
     engines.run("train.steps=150")
     assert champion() == 2
     assert ran(engines.run("average.best=2", until="average")) == ["average"]
+
+
+def test_fine_tuning_makes_its_own_updates_and_does_not_chase_its_own_champion(
+    engines, first, tmp_path
+):
+    asked = "name=tuned", "train.steps=10", "train.weight_decay=0.1", "export.ctranslate2=int8"
+    asked += (write_corpus(tmp_path, 200), "finetune.freeze=[encoder]")
+    tuned = engines.run(*asked, f"finetune.model={first.name}")
+
+    # The parent made 20 steps. This makes 10 more, warming up as the parent did at its start.
+    rates = [curve(engines.mlflow, each.run_id, "train/learning_rate") for each in (first, tuned)]
+    assert rates[1] == rates[0][:10]
+    before, after = (load_file(weights(each)) for each in (first, tuned))
+    same = {name for name in before if before[name].equal(after[name])}
+    assert same == {name for name in before if name.startswith("encoder.")}
+
+    run = engines.mlflow.get_run(tuned.run_id)
+    assert (run.data.tags["parent.run_id"], tuned.parent.reference) == (first.run_id, first.name)
+    assert tuned.scores["test"]["parent_chrf"] == first.scores["test"]["chrf"]
+    assert run.data.metrics["parent/test/bleu"] == first.scores["test"]["bleu"]
+    export = tuned.exports["ctranslate2-int8"]
+    assert (
+        run.data.metrics["exports/ctranslate2-int8/test/chrf"] == export["scores"]["test"]["chrf"]
+    )
+    logged = engines.mlflow.download_artifacts(tuned.run_id, "exports/ctranslate2-int8", tmp_path)
+    assert Path(logged, "model.bin").read_bytes() == Path(export["path"], "model.bin").read_bytes()
+
+    again = engines.run(*asked, "finetune.model=models:/tuned@champion")
+    assert (ran(again), again.registered) == ([], "models:/tuned/1")
+
+
+@pytest.mark.slow
+def test_a_schedule_from_champion_trains_once_for_each_change_of_its_data(engines, tmp_path):
+    common = "name=memory", "registry.margin=-100"  # every new model is promoted
+    engines.run(*common, write_corpus(tmp_path, 100))
+
+    def tick(pairs, **fields):
+        corpus, parent = write_corpus(tmp_path, pairs), "finetune.model=models:/memory@champion"
+        return engines.run(*common, corpus, parent, "train.steps=10", **fields)
+
+    runs = [tick(pairs) for pairs in (150, 150, 200)]
+    paused = tick(250, until="tokenize")
+    runs += [tick(200), tick(300)]
+    assert [("train" in ran(r), r.parent.reference[-1], r.registered[-1]) for r in runs] == [
+        (True, "1", "2"),
+        (False, "1", "2"),
+        (True, "2", "3"),
+        (False, "2", "3"),
+        (True, "3", "4"),
+    ]
+    write_corpus(tmp_path, 250)
+    paused.until = "average"
+    assert engines.retry(paused).parent.reference == "models:/memory/3"  # though champion is now 4
+
+
+@pytest.mark.slow
+def test_a_marian_model_is_fine_tuned_exported_and_registered(engines, tmp_path):
+    parent = marian.make(tmp_path / "opus", steps=100)
+    given = load_recipe("demo", SMALL).document() | {"name": "opus", "model": {}}
+    overrides = f"finetune.model={parent}", "export={huggingface: fp32, ctranslate2: fp32}"
+    record = engines.record()
+    settings = "decode.beam=1", "train.steps=100", "train.checkpoint_every=25", "average.last=1"
+    record.recipe = load_recipe(
+        given, [*overrides, *settings, "train.learning_rate=0.003"]
+    ).document()
+    tuned = engines.start(record)
+    assert tuned.state == "finished", tuned.cause
+    scores = tuned.scores["test"]
+    assert scores["chrf"] > scores["parent_chrf"] > 10
+    exported = [export["scores"]["test"]["chrf"] for export in tuned.exports.values()]
+    assert exported == pytest.approx([scores["chrf"]] * 2, abs=1)
+    scored = Path(tuned.stages["evaluate"].path, "test.de").read_text().splitlines()[:5]
+    assert attnflow.load(tuned.registered).translate(tiny.text("test", "en")[:5]) == scored
 
 
 def test_a_deleted_shard_is_rebuilt_and_nothing_after_it(engines, first):
