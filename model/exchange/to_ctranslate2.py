@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from ctranslate2.specs import Activation, TransformerSpec
+from ctranslate2.specs.model_spec import visit_spec
 from numpy.typing import NDArray
 from safetensors.numpy import load
 
@@ -17,7 +18,9 @@ from ..vocabulary import Vocabulary, unpack
 from .exported import ABOUT, FORMAT
 
 Weights = dict[str, NDArray[Any]]
-QUANTIZATIONS = {"fp32": "float32", "fp16": "float16", "int8": "int8"}
+# A CPU without VNNI adds two products of 8 bits in 16, and CTranslate2's own range of 127 overflows
+# that. With 64 nothing can, which gains more than the lost bit costs.
+INT8_RANGE = 64
 
 
 def write(folder: ModelFolder, decode: DecodeSettings, precision: str, path: Path) -> None:
@@ -30,8 +33,10 @@ def write(folder: ModelFolder, decode: DecodeSettings, precision: str, path: Pat
     config.bos_token = config.eos_token = config.decoder_start_token = end
     config.unk_token = pieces[vocabulary.pieces.unk_id()]
     config.add_source_eos = True
+    if precision == "int8":
+        visit_spec(spec, _quantize)
     spec.validate()
-    spec.optimize(QUANTIZATIONS[precision])
+    spec.optimize("float16" if precision == "fp16" else None)
     spec.save(str(path))
     for name, content in unpack(folder.vocabulary).items():
         (path / name).write_bytes(content)
@@ -96,3 +101,11 @@ def _residual(spec: Any, linears: Any, weights: Weights, at: str, *groups: str) 
 
 def _norm(spec: Any, weights: Weights, at: str) -> None:
     spec.gamma, spec.beta = weights[f"{at}.weight"], weights[f"{at}.bias"]
+
+
+def _quantize(spec: Any, name: str, weight: Any) -> None:
+    """Give each row of a matrix a scale of its own."""
+    if name.endswith("/weight"):
+        largest = np.abs(weight).max(axis=1).clip(min=1e-12)
+        spec.weight_scale = INT8_RANGE / largest
+        spec.weight = np.rint(weight * spec.weight_scale[:, None]).astype(np.int8)

@@ -73,7 +73,7 @@ def write(folder: ModelFolder, decode: DecodeSettings, precision: str, path: Pat
             **tokens,
             "bad_words_ids": [[token] for token in (*vocabulary.reserved(), pad)],
             "min_length": 2,  # with the start token: never an empty translation
-            "max_length": settings.max_length,
+            "max_length": settings.max_length + 1,
             "num_beams": decode.beam,
             **({"length_penalty": decode.length_penalty} if decode.beam > 1 else {}),
         },

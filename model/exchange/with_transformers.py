@@ -22,7 +22,7 @@ def translate(path: Path, texts: list[str], max_extra_tokens: int, device: str) 
         batch = tokenizer(
             [texts[at] for at in chosen], padding=True, truncation=True, return_tensors="pt"
         )
-        longest = min(batch.input_ids.shape[1] + max_extra_tokens + 1, tokenizer.model_max_length)
+        longest = min(batch.input_ids.shape[1] + max_extra_tokens, tokenizer.model_max_length) + 1
         tokens = model.generate(**batch.to(device), max_length=longest)
         found = tokenizer.batch_decode(tokens, skip_special_tokens=True)
         translations.update(zip(chosen, map(tidy, found), strict=True))

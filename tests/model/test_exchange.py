@@ -71,7 +71,7 @@ def opus(tmp_path_factory):
 @pytest.mark.parametrize(
     "changes", [{}, {"norm": "pre", "activation": "gelu", "positions": "learned"}, MARIAN]
 )
-@pytest.mark.parametrize(("precision", "error"), [("fp32", 1e-4), ("fp16", 0.03), ("int8", 0.5)])
+@pytest.mark.parametrize(("precision", "error"), [("fp32", 1e-4), ("fp16", 0.03), ("int8", 0.3)])
 def test_ctranslate2_computes_what_we_do(changes, precision, error, tmp_path):
     folder = folder_of(**changes)
     export(folder, DecodeSettings(), Export("ctranslate2", precision), tmp_path / "out")
@@ -84,7 +84,7 @@ def test_ctranslate2_computes_what_we_do(changes, precision, error, tmp_path):
 
 
 def test_a_ctranslate2_export_translates_any_text_but_is_no_model_to_export(tmp_path):
-    model, out = written(folder_of(max_length=32), tmp_path / "model"), tmp_path / "out"
+    model, out = written(folder_of(max_length=64), tmp_path / "model"), tmp_path / "out"
     main(["export", str(model), "--format", "ctranslate2", "-o", str(out)])
     texts, exported = [*tiny.text("test", "en")[:8], " "], attnflow.load(out)
     assert exported.translate(texts, beam=1) == attnflow.load(model).translate(texts, beam=1)
@@ -113,7 +113,7 @@ def test_transformers_searches_as_we_do_and_has_a_model_card(tmp_path):
     from huggingface_hub import ModelCard
 
     folder, greedy, texts = (
-        folder_of(max_length=40),
+        folder_of(max_length=64),
         DecodeSettings(beam=1),
         tiny.text("test", "en"),
     )
