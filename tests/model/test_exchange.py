@@ -22,6 +22,7 @@ from attnflow.model.exchange.formats import Export
 from attnflow.model.folder import FORMAT, ModelFolder
 from attnflow.model.network.packing import Packed
 from attnflow.model.settings import DecodeSettings
+from attnflow.model.vocabulary import Vocabulary
 from attnflow.pipelines.api import find_model
 from attnflow.pipelines.cli import main
 
@@ -34,6 +35,8 @@ def folder_of(**changes):
     """Every weight is random, so that none can be lost or swapped unnoticed."""
     network = tiny.model(400, **changes)
     weights = {name: w + torch.randn_like(w) * 0.2 for name, w in network.state_dict().items()}
+    if "embedding.bias" in weights:  # our search alone refuses to open with two blank tokens
+        weights["embedding.bias"][Vocabulary(tiny.pieces()).blank()] = -20
     return ModelFolder(network.settings, "en", "de", save(weights), tiny.pieces())
 
 
@@ -84,7 +87,10 @@ def test_ctranslate2_computes_what_we_do(changes, precision, error, tmp_path):
 
 
 def test_a_ctranslate2_export_translates_any_text_but_is_no_model_to_export(tmp_path):
-    model, out = written(folder_of(max_length=64), tmp_path / "model"), tmp_path / "out"
+    model, out = (
+        written(folder_of(max_length=64, output_bias=True), tmp_path / "model"),
+        tmp_path / "out",
+    )
     main(["export", str(model), "--format", "ctranslate2", "-o", str(out)])
     texts, exported = [*tiny.text("test", "en")[:8], " "], attnflow.load(out)
     assert exported.translate(texts, beam=1) == attnflow.load(model).translate(texts, beam=1)
@@ -113,7 +119,7 @@ def test_transformers_searches_as_we_do_and_has_a_model_card(tmp_path):
     from huggingface_hub import ModelCard
 
     folder, greedy, texts = (
-        folder_of(max_length=64),
+        folder_of(max_length=64, output_bias=True),
         DecodeSettings(beam=1),
         tiny.text("test", "en"),
     )
