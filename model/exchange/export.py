@@ -11,7 +11,7 @@ from .formats import Export, require
 
 def export(folder: ModelFolder, decode: DecodeSettings, how: Export, path: Path) -> None:
     """Make the folder `path`. It appears whole or not at all, and replaces nothing."""
-    how.check(folder.settings)
+    how.check(folder.settings, decode)
     if path.exists() and (not path.is_dir() or any(path.iterdir())):
         raise InputError(f"{path} already exists. Name a new or an empty folder.")
     if how.format == "ctranslate2":

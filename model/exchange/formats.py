@@ -5,7 +5,7 @@ from importlib.util import find_spec
 from typing import Literal, NamedTuple
 
 from ... import InputError
-from ..settings import ModelSettings
+from ..settings import DecodeSettings, ModelSettings
 
 Precision = Literal["fp32", "fp16", "int8"]
 LIBRARIES = {"ctranslate2": "ctranslate2", "huggingface": "transformers"}  # which read each
@@ -19,10 +19,12 @@ class Export(NamedTuple):
     def name(self) -> str:
         return f"{self.format}-{self.precision}"
 
-    def check(self, model: ModelSettings | None) -> None:
-        """Refuse a model that this format would change. Without one, refuse what can be."""
+    def check(self, model: ModelSettings | None, decode: DecodeSettings) -> None:
+        """Refuse what this format would change. The model's settings may not be known yet."""
         if self == ("huggingface", "int8"):
             raise InputError("The huggingface format cannot express precision int8.")
+        if decode.temperature:
+            raise InputError(f"The {self.format} format cannot express decode.temperature.")
         if model is None:
             return
         even = (None, model.d_model / model.heads)

@@ -31,7 +31,7 @@ def inherit(recipe: Recipe, parent: ModelFolder) -> Recipe:
         raise InputError("finetune.freeze leaves nothing to train.")
     settings = replace(parent.settings, **given)
     for export in recipe.export.each():
-        export.check(settings)
+        export.check(settings, recipe.decode)
     return Recipe.model_validate(recipe.document() | {"model": vars(settings)})
 
 

@@ -35,7 +35,7 @@ def preflight(recipe: Recipe) -> None:
     if recipe.vocab.model:
         read_model(recipe.vocab.model)
     for export in recipe.export.each():
-        export.check(None if recipe.finetune.model else recipe.model)
+        export.check(None if recipe.finetune.model else recipe.model, recipe.decode)
         if cluster_address() is None:  # it is the workers that need it
             require(LIBRARIES[export.format], export.format)
     if recipe.finetune.model:
