@@ -43,6 +43,10 @@ class DataSettings:
         for name, sources in self.sets.items():
             if not sources:
                 raise ValueError(f"the {name} set lists no source")
+            if name == "train" and any(source.references for source in sources):
+                raise ValueError("train cannot have `references`: only scores use them")
+            if len({len(source.references) for source in sources}) > 1:
+                raise ValueError(f"all sources of the {name} set need equally many `references`")
         if self.split_size < 1:
             raise ValueError(f"split_size must be at least 1, not {self.split_size}")
 
@@ -55,6 +59,19 @@ class DataSettings:
         """The sets that the recipe gives, by name."""
         valid = {} if self.valid is None else {"valid": self.valid}
         return {"train": self.train, **valid, **(self.test or {})}
+
+    def further_references(self, name: str) -> dict[str, Sources]:
+        """Each is read like a set, under a name that no set can have."""
+        sources = self.sets.get(name, ())
+        return {
+            f"{name} (reference {index + 2})": tuple(s.further_reference(index) for s in sources)
+            for index in range(len(sources[0].references) if sources else 0)
+        }
+
+    @property
+    def to_read(self) -> dict[str, Sources]:
+        further = (self.further_references(name).items() for name in self.sets)
+        return self.sets | {name: sources for each in further for name, sources in each}
 
     @property
     def split_off(self) -> list[str]:

@@ -35,7 +35,20 @@ class Source(ReadOptions):
     """A file, glob or address. Two line-aligned files are a pair of paths, or one with `{lang}`."""
     weight: float = 1.0
     """How often each of its pairs is trained on in an epoch, on average."""
+    references: tuple[str, ...] = ()
+    """Files with further reference translations, line by line, of a validation or test source."""
 
     def __post_init__(self) -> None:
         if not 0 < self.weight <= 100:
             raise ValueError(f"weight must be above 0 and at most 100, not {self.weight}")
+
+    def further_reference(self, index: int) -> "Source":
+        """A source whose target side is that reference.
+
+        It is read beside the source side, if that is a file of its own, and else beside itself.
+        """
+        reference, sides = self.references[index], self.path
+        if isinstance(sides, str) and "{lang}" in sides:
+            sides = (sides, sides)
+        beside = reference if isinstance(sides, str) or self.member else sides[0]
+        return Source(path=(beside, reference), encoding=self.encoding)

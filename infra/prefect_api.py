@@ -4,11 +4,12 @@ import time
 from uuid import UUID
 
 from prefect import get_client
+from prefect.artifacts import create_link_artifact
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.filters import FlowRunFilter, FlowRunFilterId
 from prefect.client.schemas.objects import TaskRun
 from prefect.logging.handlers import APILogWorker
-from prefect.settings import PREFECT_API_URL, temporary_settings
+from prefect.settings import PREFECT_API_URL, PREFECT_UI_URL, temporary_settings
 from prefect.states import Crashed
 
 
@@ -49,3 +50,13 @@ def mark_crashed(url: str, flow_run_id: UUID, cause: str) -> None:
 def rename(flow_run_id: UUID, name: str) -> None:
     with get_client(sync_client=True) as client:
         client.update_flow_run(flow_run_id, name=name)
+
+
+def page_of(flow_run_id: str) -> str:
+    """A flow run's address in Prefect's UI."""
+    return f"{str(PREFECT_UI_URL.value()).rstrip('/')}/runs/flow-run/{flow_run_id}"
+
+
+def add_link(link: str, words: str) -> None:
+    """Among the artifacts of the flow run that calls this."""
+    create_link_artifact(link, words, description=words)

@@ -19,6 +19,7 @@ from .processes import Process, collect_rarely, end, free_port, shielded
 from .storage.folder import Folder
 
 START_SECONDS = 180
+MLFLOW_PORT = 5000
 
 
 class PrefectServer:
@@ -113,13 +114,37 @@ def prefect_app() -> object:
     return create_app()
 
 
+def mlflow_address(home: Home) -> str:
+    """Where this home's MLflow UI is, or will be once it is started."""
+    return home.tracking_uri.rstrip("/") if _is_served(home) else f"http://127.0.0.1:{_port(home)}"
+
+
+def _is_served(home: Home) -> bool:
+    return home.tracking_uri.startswith(("http://", "https://"))
+
+
+def _port(home: Home) -> int:
+    """The one that it last had, so that links keep working."""
+    try:
+        return int((home.path / "mlflow.port").read_text())
+    except (FileNotFoundError, ValueError):
+        return _keep_port(home, MLFLOW_PORT)
+
+
+def _keep_port(home: Home, preferred: int) -> int:
+    port = free_port(preferred)
+    Folder.at(home.path).write("mlflow.port", str(port).encode())
+    return port
+
+
 @contextmanager
-def mlflow_ui(home: Home, port: int) -> Iterator[str]:
+def mlflow_ui(home: Home, port: int | None = None) -> Iterator[str]:
     """The address of an MLflow UI that shows this home's runs."""
-    if home.tracking_uri.startswith(("http://", "https://")):
-        yield home.tracking_uri.rstrip("/")
+    if _is_served(home):
+        yield mlflow_address(home)
         return
-    port, log = free_port(port), home.path / "mlflow-server.log"
+    port = _keep_port(home, _port(home) if port is None else port)
+    log = home.path / "mlflow-server.log"
     environment = {
         "MLFLOW_BACKEND_STORE_URI": home.tracking_uri,  # not an argument: it may hold a password
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",  # or it starts 14 more processes

@@ -196,3 +196,7 @@ class EvaluateSettings:
     """Also report BLEU as the paper took it, on Moses tokens with German compounds split."""
     tokenized_bleu: bool = False
     """Also report BLEU as work on Multi30k takes it: lowercased, on Moses tokens."""
+    comet: str | None = None
+    """Also report COMET, with the model of this name, such as `Unbabel/wmt22-comet-da`."""
+    last_checkpoint: bool = True
+    """Translate the validation set with the last checkpoint too, to show what averaging gained."""

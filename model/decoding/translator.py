@@ -9,6 +9,7 @@ import torch
 from safetensors.torch import load
 
 from ... import InputError
+from ..attention_maps import AttentionMaps
 from ..folder import ModelFolder
 from ..network.packing import Packed, Tokens
 from ..network.transformer import Transformer
@@ -61,6 +62,12 @@ class Translator(TextTranslator):
         both.partners = [*self.partners, other.model, *other.partners]
         both.max_length = min(self.max_length, other.max_length)
         return both
+
+    def attention(self, text: str, translation: str | None = None) -> AttentionMaps:
+        """Each layer's weights as (heads, queries, keys), for this translation or else its own."""
+        from .watching import attention_maps
+
+        return attention_maps(self, text, translation)
 
     @torch.inference_mode()
     def _search(

@@ -4,7 +4,6 @@ The bootstrap is that of `sacrebleu --paired-bs`, down to the seed and the preci
 figures are the same. Its own functions would count every sentence again for each use.
 """
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -25,10 +24,7 @@ class Measurement:
 
     @cached_property
     def score(self) -> float:
-        return self.score_of(range(len(self.counts)))
-
-    def score_of(self, sentences: Iterable[int]) -> float:
-        totals = [sum(column) for column in zip(*(self.counts[n] for n in sentences), strict=True)]
+        totals = [sum(column) for column in zip(*self.counts, strict=True)]
         return float(scores_of(self.key, [totals])[0])
 
     def by_sentence(self) -> list[float]:

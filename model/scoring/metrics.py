@@ -28,7 +28,6 @@ TITLES = {
     "tokenized_bleu": "Tokenized BLEU",
     "comet": "COMET",
 }
-LOWER_IS_BETTER = ("ter",)
 ON_MOSES_TOKENS = {
     "paper_bleu": (paper_tokenizer, "case:mixed|eff:no|tok:moses-compounds-{}"),
     "tokenized_bleu": (lowercasing_tokenizer, "case:lc|eff:no|tok:moses-{}"),

@@ -1,7 +1,7 @@
 """Loss and BLEU on the validation set, shared out among the workers."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import chain
 
 import torch
@@ -15,13 +15,20 @@ from .compiling import uncompiled
 from .trainer import Trainer, micro_batches
 
 GREEDY = DecodeSettings(beam=1, split_sentences=False, keep_placeholders=False)
+SAMPLES = 5
+Show = Callable[[int, list[list[str]]], None]  # the step; some sources, references, translations
 
 
 class Validator:
     def __init__(
-        self, vocabulary: Vocabulary, sources: Sequence[str], targets: Sequence[str], language: str
+        self,
+        vocabulary: Vocabulary,
+        sources: Sequence[str],
+        targets: Sequence[str],
+        language: str,
+        show: Show = lambda step, samples: None,
     ) -> None:
-        self.vocabulary, self.language = vocabulary, language
+        self.vocabulary, self.language, self.show = vocabulary, language, show
         self.sources, self.targets = sources, targets
 
     @torch.no_grad()
@@ -56,6 +63,8 @@ class Validator:
         mine = team.share([index * len(self.sources) // count for index in range(count)])
         translator = Translator(trainer.model, self.vocabulary, GREEDY)
         outputs = translator.translate([self.sources[index] for index in mine])
-        pairs = [(output, self.targets[index]) for output, index in zip(outputs, mine, strict=True)]
-        hypotheses, references = zip(*chain(*team.gather(pairs)), strict=True)
+        done = sorted(chain(*team.gather(list(zip(mine, outputs, strict=True)))))
+        rows = [[self.sources[index], self.targets[index], output] for index, output in done]
+        self.show(trainer.progress.step, rows[:: math.ceil(count / SAMPLES)])
+        _, references, hypotheses = zip(*rows, strict=True)
         return bleu(hypotheses, [references], self.language)

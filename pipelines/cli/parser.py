@@ -83,7 +83,25 @@ def build() -> argparse.ArgumentParser:
     add("--metrics", nargs="+", choices=METRICS, default=METRICS, help="default: all; TER is slow")
     add("--paper-bleu", action="store_true", help="also the paper's kind of BLEU; needs --target")
     add("--tokenized-bleu", action="store_true", help="also lowercased BLEU on Moses tokens")
+    add("--comet", metavar="NAME", help="also COMET, with this model; needs --src")
+    add("--src", metavar="FILE", help="the sentences that were translated")
     add("--encoding", default="utf-8")
+
+    add = command("scores.compare", "test whether runs differ from the first, and how", json=True)
+    add("baseline", metavar="RUN", help="its name, or the start of its MLflow id")
+    add("runs", metavar="RUN", nargs="+")
+    add("--set", metavar="NAME", action="append", default=[], help="default: all that they share")
+    add("--sentences", metavar="N", type=_positive, default=3, help="how many changes to show")
+
+    add = command("attention.attention", "draw where a model looks while it translates")
+    add("model", metavar="MODEL", help="a model folder, a run, or models:/name@champion")
+    add("sentence", metavar="SENTENCE")
+    add("--translation", metavar="TEXT", help="default: the model's own")
+    add("--kind", choices=["cross", "encoder", "decoder"], default="cross", help="default: cross")
+    add("--layer", metavar="N", type=_positive, help="from 1 (default: the last)")
+    add("--head", metavar="N", type=_positive, action="append", default=[], help="default: all")
+    add("--style", choices=["heatmap", "lines"], default="heatmap", help="default: heatmap")
+    add("-o", "--output", metavar="FILE", default="attention.svg", help=".svg, .html or .json")
 
     add = command("runs.status", "list the runs, or show one with its stages", json=True)
     add("run", metavar="RUN", nargs="?", help="its name, or the start of its MLflow id")
@@ -97,7 +115,7 @@ def build() -> argparse.ArgumentParser:
     add("--abandon", metavar="RUN", action="append", default=[], help="give up this unfinished run")
 
     add = command("services.ui", "open the MLflow and Prefect UIs, until Ctrl-C")
-    add("--port", type=int, default=5000, help="for MLflow, if it is free (default: 5000)")
+    add("--port", type=int, help="for MLflow, if it is free (default: its last, or 5000)")
 
     add = command("services.schedule", "run a recipe on a schedule, or list or remove schedules")
     _recipe(add, nargs="?")

@@ -6,32 +6,69 @@ from argparse import Namespace
 from collections.abc import Mapping, Sequence
 
 from ... import InputError
+from ...infra.home import Home
 from ...model import scoring
-from ...model.scoring import Scores, signature_key
+from ...model.scoring import Measurements, Scores, signature_key
+from ...model.scoring.comet import comet
 from ...model.scoring.metrics import TITLES
-from ..terminal import Terminal
+from ..terminal import Terminal, plural
 from .models import _lines
 
 SIGNIFICANT = 0.05
+COLOURS = {True: "green", False: "red"}  # by whether it got better
+Cell = str | tuple[str, str]  # text, or text and its style
 
 
 def score(arguments: Namespace) -> None:
     if (arguments.paper_bleu or arguments.tokenized_bleu) and not arguments.target:
         flag = "--paper-bleu" if arguments.paper_bleu else "--tokenized-bleu"
         raise InputError(f"{flag} needs --target, since its tokenizer goes by language.")
-    texts = _aligned([*arguments.ref, *arguments.hypotheses], arguments.encoding)
+    if arguments.comet and not arguments.src:
+        raise InputError("--comet needs --src, since COMET reads the source sentences too.")
+    names = [*arguments.ref, *arguments.hypotheses, *filter(None, [arguments.src])]
+    texts = _aligned(names, arguments.encoding)
     references = [texts[name] for name in arguments.ref]
     keys = scoring.metric_keys(arguments.paper_bleu, arguments.tokenized_bleu, arguments.metrics)
-    baseline, *others = (
-        scoring.measure(keys, texts[name], references, arguments.target)
-        for name in arguments.hypotheses
-    )
+
+    def measure(hypotheses: list[str]) -> Measurements:
+        found = scoring.measure(keys, hypotheses, references, arguments.target)
+        if arguments.comet:
+            found["comet"] = comet(arguments.comet, texts[arguments.src], hypotheses, references[0])
+        return found
+
+    baseline, *others = (measure(texts[name]) for name in arguments.hypotheses)
     scores = [scoring.summary(baseline), *(scoring.summary(each, baseline) for each in others)]
     systems = list(zip(arguments.hypotheses, scores, strict=True))
     if arguments.json:
         print(json.dumps({"systems": [{"file": name, **each} for name, each in systems]}))
     else:
-        _show_scores(Terminal(sys.stdout), systems)
+        _show_scores(out := Terminal(sys.stdout), systems)
+        _show_legend(out, len(systems) > 1)
+
+
+def compare(arguments: Namespace) -> None:
+    from ..reports import comparison
+    from ..runs.record import find_record
+
+    records = [find_record(Home.find(), name) for name in (arguments.baseline, *arguments.runs)]
+    result = comparison.compare(records, arguments.set, arguments.sentences)
+    if arguments.json:
+        print(json.dumps(result))
+        return
+    out = Terminal(sys.stdout)
+    for number, name in enumerate(result["runs"], start=1):
+        out.say((f"{number}  ", "dim"), (name, "bold"))
+    _show_differences(out, result["differences"])
+    for name, found in result["sets"].items():
+        out.say((f"\n{name}", "bold"), f", {plural(found['sentences'], 'sentence')}")
+        numbered = [(f"run {number}", each) for number, each in enumerate(found["systems"], 1)]
+        _show_scores(out, numbered)
+        for run, system in numbered[1:]:
+            _show_changes(out, run, system)
+    out.say()
+    if left := sorted({name for each in records for name in each.scores} - result["sets"].keys()):
+        out.say((f"Not compared: {', '.join(left)}.", "dim"))
+    _show_legend(out, tested=True)
 
 
 def _aligned(names: list[str], encoding: str) -> Mapping[str, list[str]]:
@@ -46,21 +83,51 @@ def _aligned(names: list[str], encoding: str) -> Mapping[str, list[str]]:
 
 
 def _show_scores(out: Terminal, systems: Sequence[tuple[str, Scores]]) -> None:
-    """A line for each system, and under all but the first its p-values against the first."""
+    """A line for each system, and under all but the first how it differs from the first."""
     first = systems[0][1]
     keys = [key for key in TITLES if key in first]
-    for name, scores in systems:
-        cells = [f"{TITLES[k]} {scores[k]:5.2f} ± {scores[f'{k}_ci']:.2f}  " for k in keys]
-        out.say(*cells, (name, "bold"))
-        if scores is not first:
-            out.say(*(_tested(k, scores, len(cell)) for k, cell in zip(keys, cells, strict=True)))
-    if len(systems) > 1:
-        out.say((f"p: paired bootstrap against the first; * is below {SIGNIFICANT}.", "dim"))
+    rows: list[list[Cell]] = [["", *(TITLES[key] for key in keys)]]
+    for number, (name, scores) in enumerate(systems):
+        rows.append([(name, "bold"), *(f"{scores[k]:.2f} ± {scores[f'{k}_ci']:.2f}" for k in keys)])
+        if number:
+            rows.append(["", *(_tested(scores[k] - first[k], scores[f"{k}_p"]) for k in keys)])
+    _show_table(out, rows)
     for key in keys:
-        out.say((f"{TITLES[key]}: {first[signature_key(key)]}", "dim"))
+        out.say((f"  {TITLES[key]}: {first[signature_key(key)]}", "dim"))
 
 
-def _tested(key: str, scores: Scores, width: int) -> tuple[str, str]:
-    p = scores[f"{key}_p"]
-    text = f"p = {p:.4f}{'*' if p < SIGNIFICANT else ' '} ".rjust(width)
-    return text, "cyan" if p < SIGNIFICANT else "dim"
+def _tested(change: float, p: float) -> Cell:
+    text = f"{change:+.2f} p={p:.4f}"
+    return (f"{text}*", "cyan") if p < SIGNIFICANT else (text, "dim")
+
+
+def _show_legend(out: Terminal, tested: bool) -> None:
+    test = f" p is a paired bootstrap against the first; * marks p < {SIGNIFICANT}."
+    out.say((f"± is a 95% interval.{test * tested}", "dim"))
+
+
+def _show_differences(out: Terminal, differences: Mapping[str, list[object]]) -> None:
+    out.say(("\nWhat differs" if differences else "\nThe recipes are the same.", "bold"))
+    rows: list[list[Cell]] = [
+        [key, *(v if isinstance(v, str) else json.dumps(v, ensure_ascii=False) for v in values)]
+        for key, values in differences.items()
+    ]
+    if rows:
+        _show_table(out, [["", *(f"run {n}" for n in range(1, len(rows[0])))], *rows])
+
+
+def _show_changes(out: Terminal, run: str, system: Scores) -> None:
+    out.say(f"\n  {run.capitalize()} changed {plural(system['changed'], 'translation')}.")
+    for each in system["changed_most"]:
+        change = each["chrf_change"]
+        out.say(f"\n  line {each['line']}, ", (f"chrF {change:+.1f}", COLOURS[change > 0]))
+        labels = {"source": "source", "reference": "reference", "before": "run 1", "after": run}
+        _show_table(out, [[(label, "dim"), each[key]] for key, label in labels.items()])
+
+
+def _show_table(out: Terminal, rows: list[list[Cell]]) -> None:
+    cells = [[(cell, "") if isinstance(cell, str) else cell for cell in row] for row in rows]
+    widths = [max(len(text) for text, _ in column) for column in zip(*cells, strict=True)]
+    for *row, last in cells:
+        padded = [(text.ljust(n + 3), style) for (text, style), n in zip(row, widths, strict=False)]
+        out.say("  ", *padded, last)

@@ -13,6 +13,7 @@ from ...infra.processes import catching_signals
 from ...infra.servers import PrefectServer, mlflow_ui
 from ..recipe.loading import load_recipe
 from ..recipe.preflight import check_services, preflight
+from ..reports.presentation import mlflow_link
 from ..runs.record import all_records
 from ..runs.recovery import recover
 from ..runs.supervisor import FLOW_ENVIRONMENT
@@ -32,8 +33,7 @@ def ui(arguments: Namespace) -> None:
     ):
         prefect.wait(url := environment["PREFECT_API_URL"])
         newest = [record.experiment_id for record in all_records(home) if record.experiment_id][-1:]
-        page = f"/#/experiments/{newest[0]}/runs?workflowType=machine_learning" if newest else ""
-        terminal.say("MLflow:   ", (shown(mlflow) + page, "cyan"))
+        terminal.say("MLflow:   ", (mlflow_link(mlflow, *newest), "cyan"))
         terminal.say("Prefect:  ", (shown(url).rstrip("/").removesuffix("/api"), "cyan"))
         terminal.say(("Ctrl-C stops them.", "dim"))
         done.wait()

@@ -56,10 +56,13 @@ def _sources(value: object, folder: Path) -> object:
         return None
     entries = value if isinstance(value, list | tuple) else [value]
     mappings = [entry if isinstance(entry, dict) else {"path": entry} for entry in entries]
-    return [
-        entry | {"path": _absolute(entry["path"], folder)} if "path" in entry else entry
-        for entry in mappings
-    ]
+    return [_source(entry, folder) for entry in mappings]
+
+
+def _source(entry: dict[str, object], folder: Path) -> dict[str, object]:
+    if isinstance(entry.get("references"), str):
+        entry = entry | {"references": [entry["references"]]}
+    return entry | {k: _absolute(entry[k], folder) for k in ("path", "references") if k in entry}
 
 
 def _absolute(value: object, folder: Path) -> object:

@@ -40,6 +40,10 @@ def preflight(recipe: Recipe) -> None:
             require(LIBRARIES[export.format], export.format)
     if recipe.finetune.model:
         _check_parent(recipe, recipe.finetune.model)
+    if recipe.evaluate.comet and cluster_address() is None:
+        from ...model.scoring.comet import require_comet
+
+        require_comet()
     check_compute(recipe)
 
 
@@ -80,7 +84,7 @@ def _check_text(data: DataSettings) -> None:
     if data.mirror and not Path(data.mirror).is_dir():
         raise InputError(f"data.mirror: {data.mirror} is not a folder.")
     budget = READ_BYTES
-    for name, sources in reversed(data.sets.items()):  # the small ones first
+    for name, sources in reversed(data.to_read.items()):  # the small ones first
         pairs, whole = 0, all(map(_is_local, sources))
         for part in (part for s in sources if _is_local(s) for part in locate(s, data.languages)):
             size = sum(Path(location).stat().st_size for location in part.locations)

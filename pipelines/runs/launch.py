@@ -6,12 +6,15 @@ from typing import Any
 
 from ... import InputError, RunError, Stopped
 from ...infra.home import Home
+from ...model.scoring.metrics import TITLES
 from ..api import Result
 from ..recipe.layers import parse_override
 from ..recipe.loading import Overrides, load_recipe
 from ..recipe.preflight import check_compute, check_services, preflight
 from ..recipe.schema import Recipe
+from ..reports.presentation import link_of
 from ..terminal import Terminal, near
+from .naming import as_typed, label_of
 from .record import STAGES, STOPPED, WRONG_INPUT, Record, find_record
 from .recovery import recover
 from .supervisor import supervise
@@ -27,9 +30,15 @@ def new_record(
     for name in filter(None, [until, *rerun]):
         if name not in STAGES:
             raise InputError(f"There is no stage {name}. The stages are {', '.join(STAGES)}.")
+    if not isinstance(overrides, Mapping):
+        overrides = [overrides] if isinstance(overrides, str) else list(overrides)
     loaded = load_recipe(recipe, overrides)
     preflight(loaded)
-    return Record.new(Home.find(), loaded, until=until, rerun=rerun)
+    words = as_typed(overrides)
+    command = [] if isinstance(recipe, Mapping) else [str(recipe), *words]
+    return Record.new(
+        Home.find(), loaded, label=label_of(words), command=command, until=until, rerun=rerun
+    )
 
 
 def record_to_retry(reference: str, overrides: list[str]) -> Record:
@@ -101,9 +110,11 @@ def _summarize(record: Record, terminal: Terminal) -> None:
     width = max(map(len, ["download", *record.scores]))
     terminal.say()
     for name, scores in record.scores.items():
-        figures = f"BLEU {scores['bleu']:.2f}  chrF {scores['chrf']:.2f}"
-        if "paper_bleu" in scores:
-            figures += f"  the paper's BLEU {scores['paper_bleu']:.2f}"
+        figures = "  ".join(
+            f"{title} {scores[key]:.2f}" + f" ± {scores.get(f'{key}_ci', 0):.2f}" * ("bleu" in key)
+            for key, title in TITLES.items()
+            if key in scores
+        )
         if "parent_bleu" in scores:
             figures += f"  before fine-tuning: BLEU {scores['parent_bleu']:.2f}"
         removed = recipe.clean.drop_leaks or name in recipe.data.split_off
@@ -122,4 +133,6 @@ def _summarize(record: Record, terminal: Terminal) -> None:
         terminal.say("Exported:   ", (near(export["path"]), "cyan"), (f"  {name}", "dim"))
     if not record.registered:
         terminal.say("Finish:     ", (f"attnflow retry {record.name}", "cyan"))
-    terminal.say("Review:     ", ("attnflow ui", "cyan"))
+    if "evaluate" in record.stages:
+        terminal.say("Report:     ", (near(record.stages["evaluate"].facts["report"]), "cyan"))
+    terminal.say("Review:     ", ("attnflow ui", "cyan"), ", then ", (link_of(record), "cyan"))

@@ -1,6 +1,7 @@
 """What is known of a run, kept in the home so that `status` and `retry` need no engine."""
 
 import secrets
+import shlex
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -72,6 +73,7 @@ class Record(BaseModel):
     name: str
     home: Path
     recipe: dict[str, Any]
+    command: list[str] = []  # the recipe and the overrides, as they were given
     until: str | None = None
     rerun: list[str] = []  # stages that have yet to be run again though they are cached
     started: float = Field(default_factory=time.time)
@@ -95,8 +97,9 @@ class Record(BaseModel):
     registered: str | None = None
 
     @classmethod
-    def new(cls, home: Home, recipe: Recipe, **fields: Any) -> Self:
-        name = f"{recipe.name}-{time.strftime('%m%d-%H%M')}-{secrets.token_hex(2)}"
+    def new(cls, home: Home, recipe: Recipe, *, label: str = "", **fields: Any) -> Self:
+        parts = recipe.name, label, time.strftime("%m%d-%H%M"), secrets.token_hex(2)
+        name = "-".join(filter(None, parts))
         return cls(name=name, home=home.path, recipe=recipe.document(), **fields)
 
     @classmethod
@@ -117,6 +120,11 @@ class Record(BaseModel):
     @property
     def log(self) -> Path:
         return self.folder / "log.txt"
+
+    def repeat(self) -> str:
+        """The command that runs this again. MLflow keeps each run's `recipe.yaml`."""
+        until = ["--until", self.until] if self.until else []
+        return shlex.join(["attnflow", "run", *(self.command or ["recipe.yaml"]), *until])
 
     def store(self) -> Folder:
         return Home(self.home).store(self.recipe["compute"]["storage"])

@@ -16,13 +16,15 @@ from prefect import get_run_logger
 from prefect.runtime import flow_run
 
 from ... import InputError, RunError, __version__
+from ...data.sources.address import shown
 from ...infra.home import Home
-from ...infra.prefect_api import rename, wait_for_history
+from ...infra.prefect_api import add_link, page_of, rename, wait_for_history
 from ...infra.processes import catching_signals
 from ...infra.tracking.client import connect, experiment_id, outages_as_connection_errors
 from ...infra.tracking.tracker import Tracker
 from ..recipe.layers import to_yaml
 from ..recipe.loading import load_recipe
+from ..reports.presentation import description, link_of, parameters
 from ..terminal import Terminal
 from .context import Finished, Run
 from .record import DONE, FAILED, STOPPED, WRONG_INPUT, Record, all_records
@@ -101,11 +103,10 @@ def _start_tracking(run: Run) -> None:
         ) from error
     record.save()
     run.tracker = tracker = Tracker(client, str(record.run_id))
-    tracker.parameters(recipe.flat(), record.attempt)
+    tracker.parameters(parameters(recipe), record.attempt)
     tracker.text("recipe.yaml", to_yaml(record.recipe))
     tracker.tags(
         {
-            "mlflow.note.content": recipe.description,
             "mlflow.source.name": "attnflow",
             "prefect.flow_run_id": record.flow_run_id,
             "attempts": record.attempt,
@@ -118,6 +119,14 @@ def _start_tracking(run: Run) -> None:
             "hardware.memory_gb": round(psutil.virtual_memory().total / 1e9),
         }
     )
+    _describe(run)
+    run.log.info("In MLflow: %s", link := link_of(record))
+    add_link(link, "This run in MLflow")
+
+
+def _describe(run: Run) -> None:
+    prefect = shown(page_of(str(run.record.flow_run_id)))
+    run.tracker.tags({"mlflow.note.content": description(run.record, prefect)})
 
 
 def _record_failure(run: Run, error: BaseException) -> None:
@@ -140,6 +149,7 @@ def _record_failure(run: Run, error: BaseException) -> None:
 def _close(run: Run) -> None:
     record, tracker = run.record, run.tracker
     tracker.tags({"cause": record.cause or ""})
+    _describe(run)
     tracker.finish(MLFLOW_STATUS[record.state])
     if not _delivered(run):
         run.terminal.warn(f"MLflow does not answer. `attnflow retry {record.name}` logs the rest.")

@@ -20,5 +20,5 @@ def all_stages(run: Run) -> None:
     tokens = tokenize(run, corpus, vocabulary)
     checkpoints = train(run, tokens, corpus, vocabulary)
     model = average(run, checkpoints, vocabulary)
-    scores = evaluate(run, model, corpus)
+    scores = evaluate(run, model, corpus, tokens, checkpoints)
     register(run, model, scores, corpus)

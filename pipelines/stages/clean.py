@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 import pyarrow as pa
@@ -15,8 +15,8 @@ from ...data.shards import PAIRS, SHARD_ROWS, Tally, from_parquet, sides, to_par
 from ...infra.storage.artifact import Artifact, Attempt, digest_of
 from ...infra.storage.folder import Folder
 from ...infra.tracking.tracker import Point
-from ..data_report import DataReport
 from ..recipe.schema import Recipe, chosen
+from ..reports.data import DataReport
 from ..runs.context import Run, stage
 from ..terminal import plural
 from .ingest import Text
@@ -29,6 +29,7 @@ class Corpus:
     sizes: dict[str, int]  # of the held-out sets
     leaks: dict[str, int]
     report: DataReport
+    further_references: dict[str, list[list[str]]] = field(default_factory=dict)
 
     def digest(self, name: str) -> str:
         return self.shards.digest(f"{name}/")
@@ -36,6 +37,10 @@ class Corpus:
     def held_out(self, name: str) -> tuple[list[str], list[str]]:
         """A validation or test set's sources and references, exactly as they were read."""
         return sides(from_parquet(self.shards.read(f"{name}/pairs.parquet")))
+
+    def with_references(self, name: str) -> tuple[list[str], list[list[str]]]:
+        sources, first = self.held_out(name)
+        return sources, [first, *self.further_references.get(name, [])]
 
 
 @stage(version=1)
@@ -57,7 +62,11 @@ def clean(run: Run, texts: list[Text]) -> Corpus:
     summary, training = shards.json("report.json"), _training(texts)
     report = DataReport.of(training, summary["tally"])
     weights = [text.weight for text in training]
-    corpus = Corpus(shards, weights, summary["sizes"], summary["leaks"], report)
+    further = {
+        name: [_reference(each, size, texts) for each in data.further_references(name)]
+        for name, size in summary["sizes"].items()
+    }
+    corpus = Corpus(shards, weights, summary["sizes"], summary["leaks"], report, further)
     _log(run, corpus, texts)
     return corpus
 
@@ -114,6 +123,17 @@ def _given(name: str, texts: list[Text]) -> pa.Table:
     if not shards:
         raise InputError(f"The {name} set has no pairs. `attnflow inspect` shows what is read.")
     return pa.concat_tables([PAIRS.empty_table(), *shards])
+
+
+def _reference(name: str, size: int, texts: list[Text]) -> list[str]:
+    _, reference = sides(_given(name, texts))
+    if len(reference) != size:
+        files = ", ".join(text.name.split(" + ")[-1] for text in texts if text.set == name)
+        raise InputError(
+            f"{files}: {name} has {len(reference):,} lines, but the set has {size:,} pairs. "
+            "`attnflow inspect` shows what is read."
+        )
+    return reference
 
 
 def _sift(

@@ -62,7 +62,7 @@ def download(run: Run) -> list[Download]:
 def _inputs(run: Run) -> Iterator[Input]:
     data = run.recipe.data
     mirror = Path(data.mirror) if data.mirror else None
-    for name, sources in data.sets.items():
+    for name, sources in data.to_read.items():
         for source in sources:
             remote = "://" in str(source.path)
             for part in locate(source, data.languages, mirror):

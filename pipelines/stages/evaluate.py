@@ -1,69 +1,88 @@
-"""evaluate: a model folder -> translations of the validation and test sets, and their scores."""
+"""evaluate: a model folder -> translations of the held-out sets, their scores, and the report."""
 
-import warnings
-from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
-from ...infra.storage.artifact import Artifact, Attempt, Spec
+from ...infra.storage.artifact import Artifact, Attempt, Spec, digest_of
+from ...infra.storage.folder import Folder
 from ...infra.tracking.tracker import Point
+from ...model.attention_maps import AttentionMaps
 from ...model.folder import ModelFolder
-from ...model.scoring import Scores, score, tokenizer_for
-from ...model.settings import DecodeSettings
+from ...model.scoring import Scores, metric_keys, summary, tokenizer_for
+from ..evaluation import Part, translate_and_count, with_comet
 from ..recipe.schema import chosen
+from ..reports.run import REPORT, Averaging, RunReport
+from ..reports.scored import (
+    ScoredSet,
+    bleu_by_length,
+    counts_as_json,
+    lines,
+    measurements_of,
+    split_lines,
+)
 from ..runs.context import Run, stage
 from .clean import Corpus
-from .exports import score_exports
-from .parent import score_parent
+from .train import SAMPLES as SAMPLES_FILE
+from .train import weights_at
 
-SENTENCES_FOR_A_TASK = 512
 SAMPLES = 3
-Translate = Callable[[Artifact, DecodeSettings, str, list[str]], tuple[list[str], int]]
+ATTENTION = "attention.json"
 
 
-@stage(version=2)
-def evaluate(run: Run, model: Artifact, corpus: Corpus) -> dict[str, Scores]:
-    names, (source, target) = list(corpus.sizes), run.recipe.data.languages
-    results = _evaluated(run, corpus, model)
-    report = results.json("scores.json")
-    scores: dict[str, Scores] = report["scores"]
-
-    for name in names:
-        sources, references = corpus.held_out(name)
-        translations = results.read(f"{name}.{target}").decode()
-        run.tracker.text(f"translations/{name}.{target}.txt", translations)
-        run.tracker.text(f"translations/{name}.source.{source}.txt", _lines(sources))
-        run.tracker.text(f"translations/{name}.reference.{target}.txt", _lines(references))
-        for key, value in scores[name].items():
-            if isinstance(value, float):
-                run.tracker.points([Point(f"scores/{name}/{key}", value)])
-            else:
-                run.tracker.tags({f"scores.{name}.{key}": value})
+@stage(version=3)
+def evaluate(
+    run: Run,
+    model: Artifact,
+    corpus: Corpus,
+    tokens: Artifact | None = None,
+    checkpoints: Artifact | None = None,
+) -> dict[str, Scores]:
+    """The last two only add to the report."""
+    names = list(corpus.sizes)
+    spec = evaluation_spec(run, model.digest(), corpus, names)
+    results = run.build(spec, partial(translate_and_score, run, model, corpus, names))
+    found = results.json("scores.json")
+    scores: dict[str, Scores] = found["scores"]
+    sets = {name: _stored(run, results, corpus, name, scores[name]) for name in names}
+    for name, scored in sets.items():
+        _log(run, name, scored, scores[name])
         run.record.scores[name] = {**scores[name], "leaks": corpus.leaks[name]}
-        run.record.samples = list(zip(sources[:SAMPLES], translations.split("\n"), strict=False))
-    if report["long"]:
+        run.record.samples = list(zip(scored.sources[:SAMPLES], scored.translations, strict=False))
+    if found["long"]:
         run.warn(
-            f"{report['long']} sentences exceed model.max_length, and were translated in parts."
+            f"{found['long']} sentences exceed model.max_length, and were translated in parts."
         )
-    score_parent(run, partial(_evaluated, run, corpus))
-    score_exports(run, model, partial(_evaluated, run, corpus))
-    run.report(", ".join(f"{name} BLEU {scores[name]['bleu']:.1f}" for name in names), results)
+
+    data = corpus.report.after_tokenizing(**tokens.json("report.json")) if tokens else corpus.report
+    report = RunReport(run.record, sets, found["by_length"], data)
+    if ATTENTION in results.files:
+        report.attention = AttentionMaps.from_json(results.read(ATTENTION))
+    if checkpoints:
+        report.points = [Point(*point) for point in checkpoints.json("curves.json")]
+        report.samples = checkpoints.json(SAMPLES_FILE) if SAMPLES_FILE in checkpoints.files else []
+        report.averaging = _averaging(run, model, checkpoints, corpus, sets["valid"])
+    page = report.page()
+    run.tracker.text(REPORT, page)
+    run.report(
+        ", ".join(f"{name} BLEU {scores[name]['bleu']:.1f}" for name in names),
+        results,
+        report=str(run.record.folder / REPORT),
+    )
+    if run.tracker.run_id:  # a dry run has no folder
+        Folder.at(run.record.folder).write(REPORT, page.encode())
     return scores
 
 
-def _evaluated(
-    run: Run, corpus: Corpus, model: Artifact, translate: Translate | None = None
-) -> Artifact:
-    names = list(corpus.sizes)
-    make = partial(translate_and_score, run, model, corpus, names, translate=translate)
-    return run.build(evaluation_spec(run, model.digest(), corpus, names), make)
-
-
 def evaluation_spec(run: Run, model_digest: str, corpus: Corpus, names: list[str]) -> Spec:
+    def text(name: str) -> str:
+        further = corpus.further_references.get(name)
+        return digest_of([corpus.digest(name), further]) if further else corpus.digest(name)
+
     return {
         "model": model_digest,
-        "text": {name: corpus.digest(name) for name in names},
+        "text": {name: text(name) for name in names},
         "decode": chosen(run.recipe.decode),
-        "evaluate": chosen(run.recipe.evaluate),
+        "evaluate": chosen(run.recipe.evaluate, besides=("last_checkpoint",)),
         "tokenizer": tokenizer_for(run.recipe.data.target),
     }
 
@@ -74,37 +93,65 @@ def translate_and_score(
     corpus: Corpus,
     names: list[str],
     attempt: Attempt,
-    translate: Translate | None = None,
+    *,
+    only_bleu: bool = False,
 ) -> None:
-    recipe, sets = run.recipe, {name: corpus.held_out(name) for name in names}
-    texts = [text for sources, _ in sets.values() for text in sources]
-    chunks = [
-        texts[i : i + SENTENCES_FOR_A_TASK] for i in range(0, len(texts), SENTENCES_FOR_A_TASK)
-    ]
-    gpus = any(node["Resources"].get("GPU") for node in run.cluster.nodes())
-    device = "cuda" if gpus and recipe.compute.device != "cpu" else "cpu"
-    work = partial(translate or _translate, model, recipe.decode, device)
-    done = run.map(work, chunks, int(device == "cuda"))
+    settings = run.recipe.evaluate
+    metrics = ["bleu"] if only_bleu else metric_keys(settings.paper_bleu, settings.tokenized_bleu)
+    parts = [Part(n, *corpus.with_references(n), n == "valid" and not only_bleu) for n in names]
+    done = translate_and_count(run, partial(ModelFolder.read, model.read), parts, metrics)
+    sets = done.sets
+    if settings.comet and not only_bleu:
+        sets = with_comet(run, settings.comet, sets)
 
-    outputs, scores = (text for translations, _ in done for text in translations), {}
-    for name, (_, references) in sets.items():
-        hypotheses = [next(outputs) for _ in references]
-        attempt.write(f"{name}.{recipe.data.target}", _lines(hypotheses).encode())
-        kinds = recipe.evaluate.paper_bleu, recipe.evaluate.tokenized_bleu
-        scores[name] = score(hypotheses, [references], recipe.data.target, *kinds)
-    attempt.write_json("scores.json", {"scores": scores, "long": sum(long for _, long in done)})
-
-
-def _translate(
-    model: Artifact, decode: DecodeSettings, device: str, texts: list[str]
-) -> tuple[list[str], int]:
-    from ...model.decoding.translator import LongInputWarning, Translator
-
-    translator = Translator.of(ModelFolder.read(model.read), decode, device)
-    with warnings.catch_warnings(record=True, action="always", category=LongInputWarning) as caught:
-        translations = translator.translate(texts)
-    return translations, sum(each.category is LongInputWarning for each in caught)
+    for name, scored in sets.items():
+        attempt.write(f"{name}.{run.recipe.data.target}", lines(scored.translations).encode())
+        attempt.write(f"counts/{name}.json", counts_as_json(scored.measurements).encode())
+    if done.attention:
+        attempt.write(ATTENTION, done.attention.to_json().encode())
+    scores = {name: summary(each.measurements) for name, each in sets.items()}
+    by_length = {name: bleu_by_length(each.measurements["bleu"]) for name, each in sets.items()}
+    attempt.write_json("scores.json", {"scores": scores, "by_length": by_length, "long": done.long})
 
 
-def _lines(texts: list[str]) -> str:
-    return "".join(f"{text}\n" for text in texts)
+def _stored(run: Run, results: Artifact, corpus: Corpus, name: str, scores: Scores) -> ScoredSet:
+    translations = split_lines(results.read(f"{name}.{run.recipe.data.target}"))
+    measurements = measurements_of(results.json(f"counts/{name}.json"), scores)
+    return ScoredSet(*corpus.with_references(name), translations, measurements)
+
+
+def _log(run: Run, name: str, scored: ScoredSet, scores: Scores) -> None:
+    for file, text in scored.files(name, run.recipe.data.languages).items():
+        run.tracker.text(f"translations/{file}", text)
+    run.tracker.tags({f"scores.{name}.{k}": v for k, v in scores.items() if isinstance(v, str)})
+    run.tracker.points(
+        Point(f"scores/{name}/{key}", value)
+        for key, value in scores.items()
+        if isinstance(value, float) and not key.endswith("_mean")
+    )
+
+
+def _averaging(
+    run: Run, model: Artifact, checkpoints: Artifact, corpus: Corpus, averaged: ScoredSet
+) -> Averaging | None:
+    """The model beside its last checkpoint. On validation text, since one may choose by it."""
+    step = checkpoints.json("result.json")["steps"]
+    name, made = weights_at(step), run.record.stages["average"]
+    is_another = name in checkpoints.files and made.facts.get("steps") != [step]
+    if not (run.recipe.evaluate.last_checkpoint and is_another):
+        return None
+
+    def last() -> ModelFolder:
+        return replace(ModelFolder.read(model.read), weights=checkpoints.read(name))
+
+    def make(attempt: Attempt) -> None:
+        part = Part("valid", averaged.sources, averaged.references)
+        alone = translate_and_count(run, last, [part], ["bleu", "chrf"]).sets["valid"].measurements
+        together = {key: averaged.measurements[key] for key in alone}
+        attempt.write_json("scores.json", [summary(alone), summary(together, alone)])
+
+    spec = evaluation_spec(run, model.digest(), corpus, ["valid"])
+    spec |= {"evaluate": {}, "last checkpoint": checkpoints.files[name].sha256}
+    before, after = run.build(spec, make).json("scores.json")
+    run.tracker.points([Point("averaging/valid_bleu_gain", after["bleu"] - before["bleu"])])
+    return Averaging(step, made.summary, before, after)

@@ -88,7 +88,8 @@ def _rescore(run: Run, champion: "ModelVersion", corpus: Corpus) -> float:
             for name, content in registered_model(uri)[0].files().items():
                 into.write(name, content)
 
-        translate_and_score(run, run.build({"model": digest}, copy), corpus, ["valid"], attempt)
+        model = run.build({"model": digest}, copy)
+        translate_and_score(run, model, corpus, ["valid"], attempt, only_bleu=True)
 
     digest = champion.tags.get(DIGEST, str(champion.source))
     results = run.build(evaluation_spec(run, digest, corpus, ["valid"]), make)

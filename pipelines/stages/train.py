@@ -15,6 +15,7 @@ from ...infra.storage.artifact import Artifact, Attempt, Spec, digest_of
 from ...infra.tracking.tracker import Point
 from ...model.vocabulary import Vocabulary
 from ..recipe.schema import chosen
+from ..reports.samples import log_samples
 from ..runs.context import Run, stage
 from ..terminal import plural, size
 from ..training.job import Job
@@ -26,6 +27,7 @@ from .clean import Corpus
 STOPPING = ("steps", "patience", "valid_metric", "keep_last", "keep_best")
 FEWEST_TOKENS_FOR_A_WORKER = {True: 2000, False: 256}  # by whether it has a GPU
 EMA = "ema.safetensors"
+SAMPLES = "samples.json"  # older artifacts lack it
 
 
 def weights_at(step: int) -> str:
@@ -91,6 +93,7 @@ def _make(run: Run, job: Job, attempt: Attempt) -> None:
         }
         attempt.write_json("result.json", result)
         attempt.write_json("curves.json", list(trajectory.points(settings, progress.step, set())))
+        attempt.write_json(SAMPLES, list(trajectory.samples(settings, progress.step)))
 
 
 def _is_final(checkpoint: Checkpoint | None, run: Run) -> bool:
@@ -160,6 +163,7 @@ def _log(run: Run, checkpoints: Artifact, vocab_size: int) -> None:
     points = [Point(*point) for point in checkpoints.json("curves.json")]
     parameters = run.recipe.model.parameters(vocab_size)
     run.tracker.points([*points, Point("model/parameters", parameters)])
+    log_samples(run.tracker, checkpoints.json(SAMPLES) if SAMPLES in checkpoints.files else [])
     used = result["status"].keys() & {"workers", "device", "precision"}
     run.tracker.tags({f"hardware.{key}": result["status"][key] for key in used})
 

@@ -5,6 +5,7 @@ import time
 from typing import Any
 
 from ... import RunError
+from ..reports.samples import Samples, log_samples
 from ..runs.context import Run
 from ..terminal import Advance, plural
 from .trajectory import Trajectory
@@ -20,6 +21,7 @@ class Monitor:
         self.run, self.trajectory, self.advance = run, trajectory, advance
         self.seen: set[str] = set()
         self.latest: dict[str, float] = {}
+        self.samples: list[Samples] = []
         self.status: dict[str, Any] = {}
         self.polled = self.heard = time.monotonic()
         self.asked_to_stop = False
@@ -54,6 +56,10 @@ class Monitor:
         step = self.status.get("step", 0)
         points = list(self.trajectory.points(settings, step, self.seen))
         self.run.tracker.points(points)
+        if any(point.name == "valid/bleu" for point in points):  # its samples are written before
+            newest = self.samples[-1]["step"] if self.samples else 0
+            self.samples += self.trajectory.samples(settings, step, after=newest)
+            log_samples(self.run.tracker, self.samples)
         self.latest |= {point.name: point.value for point in points}
         self.advance(step, settings.steps if self.status else None, self._words(step))
 

@@ -3,6 +3,7 @@
 weights/<step>-<hash>/    an artifact: the weights alone
 states/<step>/            an artifact: all else that a resume needs, and which weights go with it
 curves/<step>-<kind>      one point on the curves
+samples/<step>            a few translations from that validation
 status, stop              the first worker's heartbeat, and the flow's request to stop
 """
 
@@ -19,6 +20,7 @@ from ...infra.storage.folder import Folder
 from ...infra.tracking.tracker import Point
 from ...model.settings import TrainSettings
 from ...model.training.progress import Progress
+from ..reports.samples import Samples
 
 WEIGHTS = "weights.safetensors"
 RESUMABLE = 2  # so that a damaged checkpoint has another behind it
@@ -111,6 +113,19 @@ class Trajectory:
                 seen.add(name)
                 for key, value in point["values"].items():
                     yield Point(f"{kind}/{key}", value, step, point["time"])
+
+    def log_samples(self, step: int, sentences: list[list[str]]) -> None:
+        (self.folder / "samples").write(f"{step:09}", json.dumps(sentences).encode(), durable=False)
+
+    def samples(self, settings: TrainSettings, last: int, after: int = 0) -> Iterator[Samples]:
+        """Those of this run's validations, between two steps."""
+        for name in (self.folder / "samples").children():
+            step = int(name)
+            counts = step % settings.checkpoint_every == 0 or step == settings.steps
+            if counts and after < step <= last:
+                with suppress(json.JSONDecodeError):
+                    sentences = json.loads((self.folder / "samples").read(name))
+                    yield Samples(step=step, sentences=sentences)
 
     def set_status(self, **status: object) -> None:
         self.folder.write("status", json.dumps(status).encode(), durable=False)

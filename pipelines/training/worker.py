@@ -49,7 +49,7 @@ def work(job: Job, device: torch.device) -> Exception | None:
     try:
         trainer = _new_trainer(job, vocabulary, device)
         hooks = TrajectoryHooks(job, trainer, earlier=_resume(job, trainer))
-        validate = Validator(vocabulary, *job.valid, recipe.data.target)
+        validate = Validator(vocabulary, *job.valid, recipe.data.target, hooks.show)
         try:
             with repeating(hooks.heartbeat, HEARTBEAT_SECONDS):
                 train(trainer, plan.batches(trainer.progress.position), validate, hooks)
@@ -118,6 +118,10 @@ class TrajectoryHooks:
     def log(self, step: int, kind: str, values: dict[str, float]) -> None:
         if self.leads:
             self._write(lambda: self.job.trajectory.log(step, kind, values))
+
+    def show(self, step: int, samples: list[list[str]]) -> None:
+        if self.leads:
+            self._write(lambda: self.job.trajectory.log_samples(step, samples))
 
     def save(self, trainer: Trainer) -> None:
         if not self.leads:

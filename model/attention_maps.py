@@ -1,0 +1,48 @@
+"""Where a model looked while it translated one sentence."""
+
+import json
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+KINDS = ("encoder", "decoder", "cross")
+START, END = "<s>", "</s>"
+
+Weights = NDArray[np.float32]  # (heads, queries, keys); a query's weights sum to 1
+
+
+@dataclass(frozen=True)
+class AttentionMaps:
+    """The weights of each layer, first to last, for the three uses of attention (section 3.2.3)."""
+
+    source: list[str]  # pieces, closed by the end token
+    target: list[str]
+    translation: str
+    encoder: list[Weights]
+    decoder: list[Weights]
+    cross: list[Weights]
+
+    def layers(self, kind: str) -> list[Weights]:
+        return {"encoder": self.encoder, "decoder": self.decoder, "cross": self.cross}[kind]
+
+    def queries(self, kind: str) -> list[str]:
+        """A query of the decoder is named by the piece that it goes on to write."""
+        return self.source if kind == "encoder" else self.target
+
+    def keys(self, kind: str) -> list[str]:
+        return [START, *self.target[:-1]] if kind == "decoder" else self.source
+
+    def to_json(self) -> str:
+        weights = {
+            kind: [layer.astype(float).round(4).tolist() for layer in self.layers(kind)]
+            for kind in KINDS
+        }
+        return json.dumps(vars(self) | weights, separators=(",", ":"))
+
+    @classmethod
+    def from_json(cls, data: str | bytes) -> Self:
+        fields = json.loads(data)
+        weights = {kind: [np.array(each, np.float32) for each in fields[kind]] for kind in KINDS}
+        return cls(**fields | weights)

@@ -1,0 +1,44 @@
+"""attention."""
+
+from argparse import Namespace
+from pathlib import Path
+
+from ... import InputError
+from ...model.attention_maps import AttentionMaps
+from ..api import find_model
+from ..reports.attention import draw
+from ..reports.pages import render
+from ..terminal import Terminal
+
+FORMATS = (".svg", ".html", ".json")
+
+
+def attention(arguments: Namespace) -> None:
+    output = Path(arguments.output)
+    if output.suffix.lower() not in FORMATS:
+        raise InputError(
+            f"{output}: the name must end in {', '.join(FORMATS)}. "
+            "A browser shows the first two, and can print them or save them as an image."
+        )
+    folder, decode = find_model(arguments.model)
+    from ...model.decoding.translator import Translator
+
+    maps = Translator.of(folder, decode).attention(arguments.sentence, arguments.translation)
+    try:
+        output.write_text(_written(maps, output.suffix.lower(), arguments), encoding="utf-8")
+    except OSError as error:
+        raise InputError(f"Cannot write {output}: {error.strerror}.") from None
+    print(maps.translation)
+    Terminal().say((f"Wrote {output}.", "dim"))
+
+
+def _written(maps: AttentionMaps, form: str, arguments: Namespace) -> str:
+    if form == ".json":
+        return maps.to_json()
+    kind, heads, style = arguments.kind, arguments.head, arguments.style
+    if form == ".svg":
+        return draw(maps, kind, arguments.layer, heads, style)
+    layers = [arguments.layer] if arguments.layer else range(1, len(maps.layers(kind)) + 1)
+    heads = heads or range(1, len(maps.layers(kind)[0]) + 1)
+    rows = [[draw(maps, kind, layer, [head], style) for head in heads] for layer in layers]
+    return render("attention.html", sentence=arguments.sentence, maps=maps, rows=rows)

@@ -1,0 +1,1 @@
+"""What people read of runs: pages, plots, and what MLflow shows."""

@@ -1,0 +1,118 @@
+"""Runs side by side: what differs in their recipes, their scores, and their translations."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from ... import InputError, RunError
+from ...infra.home import Home
+from ...model.scoring import summary
+from ...model.scoring.metrics import TITLES
+from ..recipe.schema import Recipe
+from ..runs.record import Record
+from .presentation import parameters
+from .scored import ScoredSet
+
+Json = dict[str, Any]
+
+
+def compare(records: Sequence[Record], names: Sequence[str] = (), sentences: int = 5) -> Json:
+    """Each run against the first, on the named sets, or else on all that they share."""
+    names = _shared_sets(records, names)
+    scored = [_scored_sets(record, names) for record in records]
+    sets = {}
+    for name in names:
+        runs = [(record.name, each[name]) for record, each in zip(records, scored, strict=True)]
+        sets[name] = compare_set(name, runs, sentences)
+    return {"runs": [r.name for r in records], "differences": differences(records), "sets": sets}
+
+
+def differences(records: Sequence[Record]) -> dict[str, list[object]]:
+    """For each key that is not the same in all recipes, its value in each."""
+    flat = [parameters(Recipe.model_validate(record.recipe)) for record in records]
+    values = {key: [each.get(key) for each in flat] for recipe in flat for key in recipe}
+    return {key: row for key, row in values.items() if any(value != row[0] for value in row)}
+
+
+def compare_set(name: str, runs: Sequence[tuple[str, ScoredSet]], sentences: int) -> Json:
+    (first, baseline), *others = runs
+    keys = [key for key in TITLES if all(key in scored.measurements for _, scored in runs)]
+    for run, scored in others:
+        _check(f"{first} and {run} cannot be compared on {name}", baseline, scored, keys)
+    shared = [{key: scored.measurements[key] for key in keys} for _, scored in runs]
+    systems = [{"run": first, **summary(shared[0])}]
+    for (run, scored), measurements in zip(others, shared[1:], strict=True):
+        changes = _changes(baseline, scored, sentences)
+        systems.append({"run": run, **summary(measurements, shared[0]), **changes})
+    return {"sentences": len(baseline.sources), "systems": systems}
+
+
+def _check(refusal: str, baseline: ScoredSet, other: ScoredSet, keys: list[str]) -> None:
+    same = {
+        "source sentences": baseline.sources == other.sources,
+        "references": sorted(baseline.references) == sorted(other.references),
+    }
+    for what in same:
+        if not same[what]:
+            raise InputError(
+                f"{refusal}: it was different text, with other {what}. "
+                "Choose another set with --set, or run both with the same data.valid and data.test."
+            )
+    for key in keys:
+        signatures = baseline.measurements[key].signature, other.measurements[key].signature
+        if signatures[0] != signatures[1]:
+            raise InputError(
+                f"{refusal}: {TITLES[key]} has different signatures, {' and '.join(signatures)}. "
+                "`attnflow score` scores their translations alike."
+            )
+
+
+def _changes(baseline: ScoredSet, other: ScoredSet, count: int) -> Json:
+    changed: list[Json] = [
+        {
+            "line": old.line,
+            "source": old.source,
+            "reference": old.references[0],
+            "before": old.translation,
+            "after": new.translation,
+            "chrf_change": new.chrf - old.chrf,
+        }
+        for old, new in zip(baseline.sentences(), other.sentences(), strict=True)
+        if old.translation != new.translation
+    ]
+    ranked = sorted(changed, key=lambda each: -abs(each["chrf_change"]))
+    return {"changed": len(changed), "changed_most": ranked[:count]}
+
+
+def _shared_sets(records: Sequence[Record], wanted: Sequence[str]) -> list[str]:
+    for record in records:
+        if not record.scores:
+            raise InputError(f"{record.name} has no scores. Try `attnflow retry {record.name}`.")
+        if missing := [name for name in wanted if name not in record.scores]:
+            sets = ", ".join(record.scores)
+            raise InputError(f"{record.name} has no set {missing[0]}, only {sets}.")
+    return list(wanted) or [n for n in records[0].scores if all(n in r.scores for r in records)]
+
+
+def _scored_sets(record: Record, names: Sequence[str]) -> dict[str, ScoredSet]:
+    from mlflow.exceptions import MlflowException
+
+    from ...infra.tracking.client import connect
+
+    languages = Recipe.model_validate(record.recipe).data.languages
+    with TemporaryDirectory() as copy:
+        try:
+            client = connect(Home(record.home))
+            folder = Path(client.download_artifacts(str(record.run_id), "translations", copy))
+            return {
+                name: ScoredSet.read(
+                    lambda file: (folder / file).read_bytes(), name, languages, record.scores[name]
+                )
+                for name in names
+            }
+        except (MlflowException, OSError) as error:
+            raise RunError(
+                f"MLflow does not give the translations of {record.name}: {error} "
+                f"Check MLFLOW_TRACKING_URI, or log them again with `attnflow retry {record.name}`."
+            ) from error

@@ -1,0 +1,21 @@
+"""HTML pages. Each is one file that loads nothing, and in which every value is escaped.
+
+A template extends `page.html`, which holds the style.
+"""
+
+from pathlib import Path
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+_templates = Environment(
+    loader=FileSystemLoader(Path(__file__).with_name("templates")),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_templates.filters["number"] = format  # {{ 1234.5 | number(",.0f") }}
+
+
+def render(template: str, **values: object) -> str:
+    return _templates.get_template(template).render(values)

@@ -1,0 +1,70 @@
+"""How a run appears in MLflow: its parameters, its description, and the links to and from it."""
+
+import re
+from typing import Any
+
+from ...data.sources.address import shown
+from ...infra.home import Home
+from ...infra.servers import mlflow_address
+from ...model.scoring.metrics import TITLES
+from ..recipe.schema import Recipe
+from ..runs.record import Record
+
+TRAINING_VIEW = "workflowType=machine_learning"  # or MLflow opens the one for generative AI
+
+
+def mlflow_link(address: str, experiment_id: str | None = None, run_id: str | None = None) -> str:
+    page = f"/{experiment_id}/runs" if experiment_id else ""
+    return f"{shown(address)}/#/experiments{page}{f'/{run_id}' if run_id else ''}?{TRAINING_VIEW}"
+
+
+def link_of(record: Record) -> str:
+    """With no server named, it works while `attnflow ui` runs."""
+    return mlflow_link(mlflow_address(Home(record.home)), record.experiment_id, record.run_id)
+
+
+def parameters(recipe: Recipe) -> dict[str, Any]:
+    """Every key. Sources are plain paths where they can be, so that a filter can name them."""
+
+    def plain(sources: list[dict[str, Any]] | None) -> object:
+        if sources and all(each.keys() == {"path"} for each in sources):
+            paths = (each["path"] for each in sources)
+            return ", ".join(path if isinstance(path, str) else " + ".join(path) for path in paths)
+        return sources
+
+    flat = recipe.flat()
+    tests = {f"data.test.{name}": each for name, each in (flat["data.test"] or {}).items()}
+    sets = {key: flat[key] for key in ("data.train", "data.valid")} | tests
+    names = {"data.test": ", ".join(flat["data.test"])} if tests else {}
+    return flat | names | {key: plain(sources) for key, sources in sets.items()}
+
+
+def description(record: Record, prefect_link: str | None) -> str:
+    """Markdown. Its first line is plain, since the table of runs shows that as it is."""
+    scores = record.scores
+    headline = ", ".join(f"{name} BLEU {each['bleu']:.1f}" for name, each in scores.items())
+    opening = ". ".join(filter(None, [headline or record.name, record.recipe["description"]]))
+    paragraphs = [as_markdown(opening)]
+    if scores:
+        keys = [key for key in TITLES if f"{key}_ci" in scores["valid"]]
+        rows = [["± 95%", *(TITLES[key] for key in keys)], ["---"] * (len(keys) + 1)]
+        rows += [
+            [as_markdown(name), *(f"{each[key]:.2f} ± {each[f'{key}_ci']:.2f}" for key in keys)]
+            for name, each in scores.items()
+        ]
+        paragraphs.append("\n".join(f"| {' | '.join(row)} |" for row in rows))
+    paragraphs.append("\n".join(f"    {line}" for line in record.repeat().splitlines()))
+
+    files = f"#/experiments/{record.experiment_id}/runs/{record.run_id}/artifacts"
+    links = {
+        "Report": scores and f"{files}/report.html?{TRAINING_VIEW}",
+        "The recipe in full": f"{files}/recipe.yaml?{TRAINING_VIEW}",
+        "Prefect run": prefect_link,
+    }
+    paragraphs.append(" · ".join(f"[{words}]({link})" for words, link in links.items() if link))
+    return "\n\n".join(paragraphs)
+
+
+def as_markdown(text: str) -> str:
+    """One line of Markdown that shows as this text."""
+    return re.sub(r"[&<>\\`*_\[\]|~$#]", lambda sign: f"&#{ord(sign[0])};", " ".join(text.split()))

@@ -1,0 +1,97 @@
+"""A translated set with its counts: all that a report or a comparison needs of it."""
+
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+from ...data.source import Languages
+from ...model.scoring import Measurement, Measurements, Scores, measure, signature_key
+from ...model.scoring.metrics import TITLES, Counts
+
+LENGTH_GROUPS = 5
+
+
+class Sentence(NamedTuple):
+    line: int
+    source: str
+    references: list[str]
+    translation: str
+    chrf: float
+
+
+@dataclass(frozen=True)
+class ScoredSet:
+    sources: list[str]
+    references: list[list[str]]
+    translations: list[str]
+    measurements: Measurements
+
+    def sentences(self) -> list[Sentence]:
+        """Each with its chrF, which unlike BLEU means something for one sentence."""
+        references = map(list, zip(*self.references, strict=True))
+        scores = self.measurements["chrf"].by_sentence()
+        rows = zip(self.sources, references, self.translations, scores, strict=True)
+        return [Sentence(line, *row) for line, row in enumerate(rows, start=1)]
+
+    def files(self, name: str, languages: Languages) -> dict[str, str]:
+        """As MLflow keeps it. It outlasts the store's copy, which `gc` may free."""
+        names = _names(name, languages, len(self.references))
+        texts = map(lines, [self.sources, self.translations, *self.references])
+        counts = {f"{name}.counts.json": counts_as_json(self.measurements)}
+        return dict(zip(names, texts, strict=True)) | counts
+
+    @classmethod
+    def read(
+        cls, read: Callable[[str], bytes], name: str, languages: Languages, scores: Scores
+    ) -> Self:
+        count = int(scores["signature"].split("|")[0].removeprefix("nrefs:"))
+        names = _names(name, languages, count)
+        sources, translations, *references = (split_lines(read(each)) for each in names)
+        try:
+            measurements = measurements_of(json.loads(read(f"{name}.counts.json")), scores)
+        except FileNotFoundError:  # a run from before counts were kept
+            keys = [key for key in TITLES if key in scores]
+            measurements = {
+                key: replace(each, signature=scores.get(signature_key(key), each.signature))
+                for key, each in measure(keys, translations, references, languages.target).items()
+            }
+        return cls(sources, references, translations, measurements)
+
+
+def counts_as_json(measurements: Measurements) -> str:
+    counts = {key: each.counts for key, each in measurements.items()}
+    return json.dumps(counts, separators=(",", ":"))
+
+
+def measurements_of(counts: dict[str, Counts], scores: Scores) -> dict[str, Measurement]:
+    return {key: Measurement(key, rows, scores[signature_key(key)]) for key, rows in counts.items()}
+
+
+def bleu_by_length(bleu: Measurement) -> list[tuple[str, float, float]]:
+    """Groups of about equal size, by the reference's tokens: their name, BLEU and interval."""
+    lengths = [int(row[1]) for row in bleu.counts]
+    ordered = sorted(lengths)
+    ends = {ordered[(len(ordered) - 1) * (n + 1) // LENGTH_GROUPS] for n in range(LENGTH_GROUPS)}
+    groups, first = [], ordered[0]
+    for last in sorted(ends):
+        rows = [row for row, n in zip(bleu.counts, lengths, strict=True) if first <= n <= last]
+        part, span = replace(bleu, counts=rows), f"{first}–{last}" if first < last else last
+        groups.append((f"{span} (n={len(rows):,})", part.score, part.interval[1]))
+        first = last + 1
+    return groups
+
+
+def lines(texts: Sequence[str]) -> str:
+    return "".join(f"{text}\n" for text in texts)
+
+
+def split_lines(data: bytes) -> list[str]:
+    return data.decode().split("\n")[:-1]
+
+
+def _names(name: str, languages: Languages, references: int) -> list[str]:
+    source, target = languages
+    further = [f"{name}.reference-{number}.{target}.txt" for number in range(2, references + 1)]
+    first = f"{name}.reference.{target}.txt"
+    return [f"{name}.source.{source}.txt", f"{name}.{target}.txt", first, *further]
