@@ -54,10 +54,9 @@ def translate_and_count(
 def with_comet(run: Run, model: str, sets: dict[str, ScoredSet]) -> dict[str, ScoredSet]:
     """In one task, since loading its model takes longer than scoring a set."""
     rows = [(each.sources, each.translations, each.references[0]) for each in sets.values()]
-    texts, gpus = [list(chain(*column)) for column in zip(*rows, strict=True)], _gpus(run)
-    (whole,) = run.map(
-        lambda sides: comet(model, sides[0], sides[1], sides[2], gpus), [texts], gpus
-    )
+    sources, outputs, reference = (list(chain(*column)) for column in zip(*rows, strict=True))
+    work = partial(comet, model, sources, outputs, reference)
+    (whole,) = run.map(work, [_gpus(run)], _gpus(run))
     counts, scored = iter(whole.counts), {}
     for name, each in sets.items():
         own = replace(whole, counts=[next(counts) for _ in each.sources])

@@ -19,15 +19,6 @@ Texts = Sequence[str]
 Counts = list[list[float]]  # a row for each sentence
 
 USUAL = ("bleu", "chrf", "chrfpp", "ter")
-TITLES = {
-    "bleu": "BLEU",
-    "chrf": "chrF",
-    "chrfpp": "chrF++",
-    "ter": "TER",
-    "paper_bleu": "Paper's BLEU",
-    "tokenized_bleu": "Tokenized BLEU",
-    "comet": "COMET",
-}
 ON_MOSES_TOKENS = {
     "paper_bleu": (paper_tokenizer, "case:mixed|eff:no|tok:moses-compounds-{}"),
     "tokenized_bleu": (lowercasing_tokenizer, "case:lc|eff:no|tok:moses-{}"),

@@ -10,7 +10,7 @@ from ...infra.home import Home
 from ...model import scoring
 from ...model.scoring import Measurements, Scores, signature_key
 from ...model.scoring.comet import comet
-from ...model.scoring.metrics import TITLES
+from ..reports.presentation import TITLES
 from ..terminal import Terminal, plural
 from .models import _lines
 

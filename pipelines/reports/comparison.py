@@ -8,10 +8,9 @@ from typing import Any
 from ... import InputError, RunError
 from ...infra.home import Home
 from ...model.scoring import summary
-from ...model.scoring.metrics import TITLES
 from ..recipe.schema import Recipe
 from ..runs.record import Record
-from .presentation import parameters
+from .presentation import TITLES, parameters
 from .scored import ScoredSet
 
 Json = dict[str, Any]

@@ -6,10 +6,18 @@ from typing import Any
 from ...data.sources.address import shown
 from ...infra.home import Home
 from ...infra.servers import mlflow_address
-from ...model.scoring.metrics import TITLES
 from ..recipe.schema import Recipe
 from ..runs.record import Record
 
+TITLES = {
+    "bleu": "BLEU",
+    "chrf": "chrF",
+    "chrfpp": "chrF++",
+    "ter": "TER",
+    "paper_bleu": "Paper's BLEU",
+    "tokenized_bleu": "Tokenized BLEU",
+    "comet": "COMET",
+}
 TRAINING_VIEW = "workflowType=machine_learning"  # or MLflow opens the one for generative AI
 
 

@@ -10,12 +10,12 @@ from ...data.cleaning.rules import SETTINGS
 from ...infra.tracking.tracker import Point
 from ...model.attention_maps import AttentionMaps
 from ...model.scoring import Scores, signature_key
-from ...model.scoring.metrics import TITLES
 from ..runs.record import Record
 from . import attention
 from .data import DataReport
 from .pages import render
 from .plots import Dot, curves, dots
+from .presentation import TITLES
 from .samples import Samples, histories
 from .scored import ScoredSet, Sentence
 

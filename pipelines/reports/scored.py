@@ -7,7 +7,8 @@ from typing import NamedTuple, Self
 
 from ...data.source import Languages
 from ...model.scoring import Measurement, Measurements, Scores, measure, signature_key
-from ...model.scoring.metrics import TITLES, Counts
+from ...model.scoring.metrics import Counts
+from .presentation import TITLES
 
 LENGTH_GROUPS = 5
 

@@ -6,13 +6,12 @@ from typing import Any
 
 from ... import InputError, RunError, Stopped
 from ...infra.home import Home
-from ...model.scoring.metrics import TITLES
 from ..api import Result
 from ..recipe.layers import parse_override
 from ..recipe.loading import Overrides, load_recipe
 from ..recipe.preflight import check_compute, check_services, preflight
 from ..recipe.schema import Recipe
-from ..reports.presentation import link_of
+from ..reports.presentation import TITLES, link_of
 from ..terminal import Terminal, near
 from .naming import as_typed, label_of
 from .record import STAGES, STOPPED, WRONG_INPUT, Record, find_record

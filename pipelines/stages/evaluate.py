@@ -48,10 +48,8 @@ def evaluate(
         _log(run, name, scored, scores[name])
         run.record.scores[name] = {**scores[name], "leaks": corpus.leaks[name]}
         run.record.samples = list(zip(scored.sources[:SAMPLES], scored.translations, strict=False))
-    if found["long"]:
-        run.warn(
-            f"{found['long']} sentences exceed model.max_length, and were translated in parts."
-        )
+    if long := found["long"]:
+        run.warn(f"{long} sentences exceed model.max_length, and were translated in parts.")
 
     data = corpus.report.after_tokenizing(**tokens.json("report.json")) if tokens else corpus.report
     report = RunReport(run.record, sets, found["by_length"], data)

@@ -1,9 +1,14 @@
 import gzip
+import os
+import subprocess
 
 import pytest
 
 from attnflow import InputError
 from attnflow.model.scoring import measure, paper_tokenizer, score, tokenized_bleu
+from attnflow.model.scoring.comet import comet
+
+COMET_MODEL = os.environ.get("ATTNFLOW_TEST_COMET")
 
 
 def test_references_nested_the_wrong_way_round_are_refused():
@@ -58,3 +63,21 @@ def test_a_system_does_not_differ_from_itself():
     outputs, references = ["a b c d e", "f g h i"], [["a b c d x", "f g h y"]]
     first, second = (measure(["bleu"], outputs, references)["bleu"] for _ in range(2))
     assert second.p_value(first) == 1
+
+
+def test_comet_without_its_command_says_how_to_get_it(monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    with pytest.raises(InputError, match="pipx install unbabel-comet"):
+        comet("Unbabel/wmt22-comet-da", ["a"], ["b"], ["c"])
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not COMET_MODEL, reason="needs comet-score, and a model in ATTNFLOW_TEST_COMET")
+def test_comet_is_its_commands_system_score_times_100(tmp_path):
+    texts = {"-s": ["A dog.", "A cat."], "-t": ["Ein Hund.", "Nein"], "-r": ["Ein Hund.", "Katze"]}
+    command = ["comet-score", "--model", COMET_MODEL, "--gpus", "0", "--only_system"]
+    for flag, lines in texts.items():
+        (tmp_path / flag).write_text("\n".join(lines))
+        command += [flag, tmp_path / flag]
+    theirs = float(subprocess.check_output(command).split()[-1])
+    assert comet(COMET_MODEL, *texts.values()).score == pytest.approx(100 * theirs, abs=0.01)

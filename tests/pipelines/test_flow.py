@@ -26,8 +26,11 @@ from attnflow.infra.processes import Process
 from attnflow.infra.servers import PrefectServer
 from attnflow.infra.storage.artifact import Slot
 from attnflow.infra.storage.folder import Folder
+from attnflow.model.scoring import measure
+from attnflow.pipelines.cli import main
 from attnflow.pipelines.recipe.cron import Cron
 from attnflow.pipelines.recipe.loading import load_recipe
+from attnflow.pipelines.reports.comparison import compare
 from attnflow.pipelines.runs import garbage
 from attnflow.pipelines.runs.dry_run import dry_run
 from attnflow.pipelines.runs.record import STAGES, Record
@@ -191,6 +194,61 @@ def test_another_beam_runs_only_the_evaluation_and_a_dry_run_says_why(engines, f
     assert [entry["state"] for entry in plan.values()] == ["cached"] * 7 + ["would run", "may run"]
     assert plan["evaluate"]["reason"] == "decode.beam went from 2 to 1"
     assert ran(engines.run("decode.beam=1")) == ["evaluate"]
+
+
+def artifact(engines, record, name, folder):
+    return Path(engines.mlflow.download_artifacts(record.run_id, name, folder)).read_text()
+
+
+def test_a_run_explains_itself_and_links_to_prefect_and_back(engines, first, tmp_path):
+    from prefect import get_client
+
+    run, test = engines.mlflow.get_run(first.run_id), first.scores["test"]
+    note = run.data.tags["mlflow.note.content"]
+    assert f"{test['ter']:.2f} ± {test['ter_ci']:.2f}" in note and "    attnflow run " in note
+    assert f"{os.environ['PREFECT_API_URL'][:-4]}/runs/flow-run/{first.flow_run_id})" in note
+    assert run.data.params["data.test.test"] == "synthetic://demo/test.{lang}"
+    assert run.data.metrics["scores/test/chrfpp_ci"] == test["chrfpp_ci"] > 0
+    with get_client(sync_client=True) as client:
+        links = [a.data for a in client.read_artifacts() if str(a.flow_run_id) == first.flow_run_id]
+    assert f"/runs/{first.run_id}?workflowType=machine_learning" in links[0]
+
+    page = artifact(engines, first, "report.html", tmp_path)
+    assert page == Path(first.stages["evaluate"].facts["report"]).read_text()
+    for words in ("step 15", "the last checkpoint, step 20", "Decoder self-attention, layer 1"):
+        assert words in page
+    assert artifact(engines, first, "samples.txt", tmp_path).count("step 20") == 4
+
+
+def test_the_gain_of_averaging_is_over_a_run_that_keeps_only_the_last_checkpoint(engines, first):
+    last = engines.run("average.last=1", until="evaluate")
+    gain = first.scores["valid"]["bleu"] - last.scores["valid"]["bleu"]
+    assert engines.mlflow.get_run(first.run_id).data.metrics["averaging/valid_bleu_gain"] == gain
+    assert "Nothing was averaged" in Path(last.stages["evaluate"].facts["report"]).read_text()
+
+    result = compare([first, last])
+    assert result["differences"] == {"average.last": [3, 1]}
+    outputs = [
+        Path(each.stages["evaluate"].path, "test.de").read_text().splitlines()
+        for each in (first, last)
+    ]
+    before, after = (measure(["chrf"], each, [tiny.text("test", "de")])["chrf"] for each in outputs)
+    ours = result["sets"]["test"]["systems"][1]
+    assert (ours["chrf"], ours["chrf_p"]) == (after.score, after.p_value(before))
+    most = ours["changed_most"][0]
+    assert [most["before"], most["after"]] == [each[most["line"] - 1] for each in outputs]
+
+
+def test_further_references_count_and_other_text_is_not_compared(engines, first, tmp_path, capsys):
+    own = Path(first.stages["evaluate"].path, "test.de")
+    source = f"{{path: 'synthetic://demo/test.{{lang}}', references: '{own}'}}"
+    both = engines.run(f"data.test={source}", until="evaluate")
+    assert ran(both) == ["download", "ingest", "evaluate"]
+    assert both.scores["test"]["ter"] < 1 and both.scores["test"]["signature"][:7] == "nrefs:2"
+    with pytest.raises(attnflow.InputError, match="on test: it was different text"):
+        compare([first, both])
+    main(["compare", first.name, both.name, "--set", "valid"])
+    assert "+0.00 p=1.0000" in capsys.readouterr().out
 
 
 def test_compute_settings_and_rerun_leave_later_stages_cached(engines, first):

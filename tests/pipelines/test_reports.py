@@ -1,0 +1,171 @@
+"""Pages, plots and descriptions, made without any engine."""
+
+import json
+import math
+import shlex
+from dataclasses import replace
+
+import lxml.etree
+import lxml.html
+import numpy as np
+import pytest
+import tiny
+from markdown_it import MarkdownIt
+from safetensors.torch import save
+
+from attnflow import InputError
+from attnflow.data.source import Languages
+from attnflow.infra.home import Home
+from attnflow.infra.tracking.tracker import Point
+from attnflow.model.attention_maps import AttentionMaps
+from attnflow.model.folder import ModelFolder
+from attnflow.model.scoring import bleu, measure, metric_keys, summary
+from attnflow.pipelines.cli import main
+from attnflow.pipelines.recipe.loading import load_recipe
+from attnflow.pipelines.reports.attention import draw, labels
+from attnflow.pipelines.reports.comparison import compare_set
+from attnflow.pipelines.reports.data import DataReport
+from attnflow.pipelines.reports.plots import Dot, curves, dots
+from attnflow.pipelines.reports.presentation import description
+from attnflow.pipelines.reports.run import RunReport
+from attnflow.pipelines.reports.scored import ScoredSet, bleu_by_length
+from attnflow.pipelines.runs.launch import new_record
+from attnflow.pipelines.runs.record import Record
+
+AWKWARD = [
+    "<script>alert(1)</script> <img src=x> &amp;",
+    "**bold** _it_ [link](x) `code` | # ~~no~~ \\*",
+    "$5 or $x^2$ {{ 1 + 1 }}",
+    "=SUM(A1:A2) ]]> \"'",
+]
+
+
+def scored(translations, references=AWKWARD, language="de"):
+    measurements = measure(metric_keys(), translations, [references], language)
+    return ScoredSet(AWKWARD, [references], translations, measurements)
+
+
+def maps_of(pieces):
+    weights = [np.full((2, len(pieces), len(pieces)), 1 / len(pieces), np.float32)]
+    return AttentionMaps(pieces, pieces, "", weights, weights, weights)
+
+
+def texts_in(svg):
+    return [each.text for each in lxml.etree.fromstring(svg).findall(".//{*}text")]
+
+
+@pytest.mark.parametrize("text", AWKWARD)
+def test_a_users_text_stays_text_everywhere_in_the_report(tmp_path, text):
+    valid = scored([text] * 4)
+    record = Record.new(Home(tmp_path), load_recipe("demo", {"description": text}), command=[text])
+    record.scores = {"valid": summary(valid.measurements)}
+    example = {"source": text, "target": text, "line": 1}
+    data = DataReport([text], [{"part": 0, "rule": "copy", "count": 1, "examples": [example]}])
+    report = RunReport(record, {"valid": valid}, {}, data, [Point("train/loss", math.nan, 1)])
+    report.samples, report.attention = [{"step": 1, "sentences": [[text] * 3]}], maps_of([text])
+
+    page = lxml.html.fromstring(report.page())
+    assert not page.xpath("//script | //img | //a | //link | //*[@src or @href]")
+    for place in ("p", "h3", "td//bdi", "dd/bdi", "dd/b/bdi", "svg/text"):
+        assert text in [each.text for each in page.xpath(f"//{place}")], place
+
+    note = lxml.html.fromstring(MarkdownIt("js-default").render(description(record, None)))
+    assert note.find("p").text.endswith(text)
+    assert shlex.split(note.find("pre").text_content()) == ["attnflow", "run", text]
+
+
+def test_a_users_text_stays_text_in_every_plot():
+    pieces = [f"▁{text}" for text in [*AWKWARD, "كلب", "कुत्ता", "犬"]]
+    plots = [
+        dots("", [Dot(text, 1.0, 0.5, [0.5, 1.5]) for text in AWKWARD]),
+        curves("", {text: [(1, 2.0)] for text in AWKWARD}),
+        *(draw(maps_of(pieces), style=style) for style in ("heatmap", "lines")),
+    ]
+    assert all(set(AWKWARD) <= set(texts_in(plot)) for plot in plots)
+    assert {"كلب", "कुत्ता", "犬"} <= set(texts_in(plots[-1]))
+    assert "a\ufffd" in texts_in(dots("a\x01", [Dot("", 0.0)]))
+
+
+def test_pieces_are_labelled_as_they_read():
+    pieces = ["▁Hunde", "hütte", ".", "▁", "<0xE7>", "<0x8A>", "<0xAC>", "猫", "</s>"]
+    assert labels(pieces) == ["Hunde", "·hütte", ".", "␣", "犬", "…", "…", "猫", "</s>"]
+
+
+def test_a_heat_map_has_the_chosen_heads_weight_at_each_query_and_key():
+    maps = maps_of(["▁a", "▁b"])
+    maps.cross[0][1] = [[0, 1], [0.25, 0.75]]
+    cells = lxml.etree.fromstring(draw(maps, heads=[2])).xpath("//*[@fill-opacity]")
+    assert [float(cell.get("fill-opacity")) for cell in cells] == [1, 0.25, 0.75]
+    first, second, third = ((float(cell.get("x")), float(cell.get("y"))) for cell in cells)
+    assert second[0] < first[0] == third[0] and first[1] < second[1] == third[1]
+    with pytest.raises(InputError, match="no head 3"):
+        draw(maps, heads=[3])
+
+
+def test_the_attention_command_writes_a_picture_a_page_or_the_weights(tmp_path, capsys):
+    model = tiny.model(400, max_length=16)
+    folder = ModelFolder(model.settings, "en", "de", save(model.state_dict()), tiny.pieces())
+    for name, content in folder.files().items():
+        (tmp_path / name).write_bytes(content)
+    command = ["attention", str(tmp_path), "The 犬", "--translation", "Der 犬", "--kind=decoder"]
+    for name in ("a.svg", "a.html", "a.json"):
+        main([*command, "-o", str(tmp_path / name)])
+    assert capsys.readouterr().out == "Der 犬\n" * 3
+    assert {"犬", "Decoder self-attention, layer 2"} <= {
+        *texts_in((tmp_path / "a.svg").read_text())
+    }
+    assert (tmp_path / "a.html").read_text().count("<svg") == 4
+    assert len(json.loads((tmp_path / "a.json").read_text())["cross"]) == 2
+
+
+def test_bleu_by_length_is_the_bleu_of_each_groups_sentences():
+    references = ["a b c d e"] * 3 + ["a b c d e f g h"] * 2
+    outputs = ["a b c d x"] * 3 + ["a b c d e f g h", "a b c d e f x"]
+    groups = bleu_by_length(measure(["bleu"], outputs, [references])["bleu"])
+    assert [group[:2] for group in groups] == [
+        ("5 (n=3)", bleu(outputs[:3], [references[:3]])),
+        ("6–8 (n=2)", bleu(outputs[3:], [references[3:]])),
+    ]
+
+
+def test_scores_on_other_text_or_with_other_signatures_are_not_compared():
+    one = scored(AWKWARD)
+    others = {
+        "other source sentences": replace(one, sources=AWKWARD[::-1]),
+        "other references": scored(AWKWARD, AWKWARD[::-1]),
+        r"BLEU has different signatures, .*tok:13a.*tok:zh": scored(AWKWARD, language="zh"),
+    }
+    for message, other in others.items():
+        with pytest.raises(InputError, match=message):
+            compare_set("test", [("a", one), ("b", other)], 3)
+
+
+def test_a_run_without_stored_counts_is_counted_again():
+    one, languages = scored(AWKWARD[::-1]), Languages("en", "de")
+    files = one.files("test", languages)
+    del files["test.counts.json"]
+
+    def read(name):
+        if name not in files:
+            raise FileNotFoundError(name)
+        return files[name].encode()
+
+    assert ScoredSet.read(read, "test", languages, summary(one.measurements)) == one
+
+
+def test_a_runs_name_tells_its_changes_and_its_command_gives_its_recipe_again():
+    overrides = {"decode.beam": 1, "model.norm": "pre", "compute.threads": 1, "description": "a: b"}
+    record = new_record("demo", overrides, None, [])
+    assert record.name.startswith("demo-beam1-norm-pre-")
+    _, _, recipe, *words = shlex.split(record.repeat())
+    assert load_recipe(recipe, words).document() == record.recipe
+
+
+def test_a_further_reference_of_another_length_is_refused_at_once(tmp_path):
+    for name, text in {"a.en": "x\ny\n", "a.de": "x\ny\n", "b.de": "x\n"}.items():
+        (tmp_path / name).write_text(text)
+    source = {"path": f"{tmp_path}/a.{{lang}}", "references": [f"{tmp_path}/b.de"]}
+    with pytest.raises(InputError, match=r"a.en has 2 lines but .*b.de has 1"):
+        new_record("demo", {"data.test": source}, None, [])
+    with pytest.raises(InputError, match="train cannot have `references`"):
+        new_record("demo", {"data.train": source}, None, [])
