@@ -2,10 +2,10 @@
 
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from itertools import chain
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from ..model.attention_maps import AttentionMaps
 from ..model.folder import ModelFolder
@@ -15,40 +15,28 @@ from ..model.settings import DecodeSettings
 from .reports.scored import ScoredSet
 from .runs.context import Run
 
-if TYPE_CHECKING:
-    from ..model.decoding.translator import Translator
-
 SENTENCES_FOR_A_TASK = 512
-DRAWN_TOKENS = 16  # about the length of the sentence whose attention is kept
+DRAWN_TOKENS = 16
+
+# From a device and texts to their translations, and how many of them were made in parts.
+Translate = Callable[[str, list[str]], tuple[list[str], int]]
 
 
 class Part(NamedTuple):
     set: str
     sources: list[str]
     references: list[list[str]]
-    watched: bool = False
-
-
-@dataclass(frozen=True)
-class Evaluation:
-    sets: dict[str, ScoredSet]
-    long: int  # how many sentences were translated in parts
-    attention: AttentionMaps | None
 
 
 def translate_and_count(
-    run: Run, model: Callable[[], ModelFolder], sets: Sequence[Part], metrics: Sequence[str]
-) -> Evaluation:
-    """`model` is called by the workers."""
-    parts = [part for whole in sets for part in _parts(whole)]
-    device = "cuda" if _gpus(run) else "cpu"
-    work = partial(_evaluate, model, run.recipe.decode, device, metrics)
-    done = run.map(work, parts, _gpus(run))
-    return Evaluation(
-        {w.set: _joined([d.sets[w.set] for d in done if w.set in d.sets], w) for w in sets},
-        sum(each.long for each in done),
-        next((each.attention for each in done if each.attention), None),
-    )
+    run: Run, translate: Translate, sets: Sequence[Part], metrics: Sequence[str]
+) -> tuple[dict[str, ScoredSet], int]:
+    parts, gpus = [part for whole in sets for part in _parts(whole)], _gpus(run)
+    work = partial(_count, translate, "cuda" if gpus else "cpu", metrics, run.recipe.data.target)
+    pieces, long = zip(*run.map(work, parts, gpus), strict=True)
+    done = list(zip(parts, pieces, strict=True))
+    scored = {w.set: _joined([s for part, s in done if part.set == w.set], w) for w in sets}
+    return scored, sum(long)
 
 
 def with_comet(run: Run, model: str, sets: dict[str, ScoredSet]) -> dict[str, ScoredSet]:
@@ -73,12 +61,7 @@ def _gpus(run: Run) -> int:
 def _parts(whole: Part) -> list[Part]:
     starts = range(0, len(whole.sources), SENTENCES_FOR_A_TASK)
     return [
-        Part(
-            whole.set,
-            whole.sources[cut],
-            [reference[cut] for reference in whole.references],
-            whole.watched and cut.start == 0,
-        )
+        Part(whole.set, whole.sources[cut], [each[cut] for each in whole.references])
         for cut in (slice(start, start + SENTENCES_FOR_A_TASK) for start in starts)
     ]
 
@@ -92,31 +75,34 @@ def _joined(parts: list[ScoredSet], whole: Part) -> ScoredSet:
     return ScoredSet(whole.sources, whole.references, translations, measurements)
 
 
-def _evaluate(
-    model: Callable[[], ModelFolder],
-    decode: DecodeSettings,
-    device: str,
-    metrics: Sequence[str],
-    part: Part,
-) -> Evaluation:
+def _count(
+    translate: Translate, device: str, metrics: Sequence[str], language: str, part: Part
+) -> tuple[ScoredSet, int]:
+    translations, long = translate(device, part.sources)
+    measurements = measure(metrics, translations, part.references, language)
+    return ScoredSet([], [], translations, measurements), long
+
+
+def translate_with(
+    model: Callable[[], ModelFolder], decode: DecodeSettings, device: str, texts: list[str]
+) -> tuple[list[str], int]:
     from ..model.decoding.translator import LongInputWarning, Translator
 
-    folder = model()
-    translator = Translator.of(folder, decode, device)
+    translator = Translator.of(model(), decode, device)
     with warnings.catch_warnings(record=True, action="always", category=LongInputWarning) as caught:
-        translations = translator.translate(part.sources)
-    measurements = measure(metrics, translations, part.references, folder.target)
-    return Evaluation(
-        {part.set: ScoredSet([], [], translations, measurements)},
-        sum(each.category is LongInputWarning for each in caught),
-        _attention(translator, part.sources) if part.watched else None,
-    )
+        translations = translator.translate(texts)
+    return translations, sum(each.category is LongInputWarning for each in caught)
 
 
-def _attention(translator: "Translator", sources: list[str]) -> AttentionMaps | None:
-    """Of a sentence that makes a picture of a good size."""
+def attention_for_one(
+    model: Callable[[], ModelFolder], decode: DecodeSettings, sources: list[str]
+) -> AttentionMaps | None:
+    """For the sentence that makes the picture of the best size."""
+    from ..model.decoding.translator import Translator
+
+    translator = Translator.of(model(), decode, "cpu")
     lengths = dict(zip(sources, map(len, translator.vocabulary.encode(sources)), strict=True))
-    longest = min(4 * DRAWN_TOKENS, translator.model.settings.max_length)
+    longest = min(4 * DRAWN_TOKENS, translator.max_length)
     fitting = [text for text, length in lengths.items() if 1 < length <= longest]
     chosen = min(fitting, key=lambda text: abs(lengths[text] - DRAWN_TOKENS), default=None)
     return translator.attention(chosen) if chosen else None

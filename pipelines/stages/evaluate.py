@@ -1,17 +1,16 @@
 """evaluate: a model folder -> translations of the held-out sets, their scores, and the report."""
 
-from dataclasses import replace
+from collections.abc import Callable
 from functools import partial
 
 from ...infra.storage.artifact import Artifact, Attempt, Spec, digest_of
-from ...infra.storage.folder import Folder
 from ...infra.tracking.tracker import Point
-from ...model.attention_maps import AttentionMaps
 from ...model.folder import ModelFolder
 from ...model.scoring import Scores, metric_keys, summary, tokenizer_for
-from ..evaluation import Part, translate_and_count, with_comet
+from ...model.settings import DecodeSettings
+from ..evaluation import Part, translate_and_count, translate_with, with_comet
 from ..recipe.schema import chosen
-from ..reports.run import REPORT, Averaging, RunReport
+from ..reports.run import REPORT
 from ..reports.scored import (
     ScoredSet,
     bleu_by_length,
@@ -22,11 +21,12 @@ from ..reports.scored import (
 )
 from ..runs.context import Run, stage
 from .clean import Corpus
-from .train import SAMPLES as SAMPLES_FILE
-from .train import weights_at
+from .exports import score_exports
+from .parent import score_parent
+from .review import write_report
 
 SAMPLES = 3
-ATTENTION = "attention.json"
+Translate = Callable[[Artifact, DecodeSettings, str, list[str]], tuple[list[str], int]]
 
 
 @stage(version=3)
@@ -39,8 +39,7 @@ def evaluate(
 ) -> dict[str, Scores]:
     """The last two only add to the report."""
     names = list(corpus.sizes)
-    spec = evaluation_spec(run, model.digest(), corpus, names)
-    results = run.build(spec, partial(translate_and_score, run, model, corpus, names))
+    results = _evaluated(run, corpus, model)
     found = results.json("scores.json")
     scores: dict[str, Scores] = found["scores"]
     sets = {name: _stored(run, results, corpus, name, scores[name]) for name in names}
@@ -50,25 +49,23 @@ def evaluate(
         run.record.samples = list(zip(scored.sources[:SAMPLES], scored.translations, strict=False))
     if long := found["long"]:
         run.warn(f"{long} sentences exceed model.max_length, and were translated in parts.")
+    score_parent(run, partial(_evaluated, run, corpus))
+    score_exports(run, model, partial(_evaluated, run, corpus))
 
     data = corpus.report.after_tokenizing(**tokens.json("report.json")) if tokens else corpus.report
-    report = RunReport(run.record, sets, found["by_length"], data)
-    if ATTENTION in results.files:
-        report.attention = AttentionMaps.from_json(results.read(ATTENTION))
-    if checkpoints:
-        report.points = [Point(*point) for point in checkpoints.json("curves.json")]
-        report.samples = checkpoints.json(SAMPLES_FILE) if SAMPLES_FILE in checkpoints.files else []
-        report.averaging = _averaging(run, model, checkpoints, corpus, sets["valid"])
-    page = report.page()
-    run.tracker.text(REPORT, page)
-    run.report(
-        ", ".join(f"{name} BLEU {scores[name]['bleu']:.1f}" for name in names),
-        results,
-        report=str(run.record.folder / REPORT),
-    )
-    if run.tracker.run_id:  # a dry run has no folder
-        Folder.at(run.record.folder).write(REPORT, page.encode())
+    spec = evaluation_spec(run, model.digest(), corpus, ["valid"]) | {"evaluate": {}}
+    write_report(run, model, checkpoints, spec, sets, found["by_length"], data)
+    bleus = ", ".join(f"{name} BLEU {scores[name]['bleu']:.1f}" for name in names)
+    run.report(bleus, results, report=str(run.record.folder / REPORT))
     return scores
+
+
+def _evaluated(
+    run: Run, corpus: Corpus, model: Artifact, translate: Translate | None = None
+) -> Artifact:
+    names = list(corpus.sizes)
+    make = partial(translate_and_score, run, model, corpus, names, translate=translate)
+    return run.build(evaluation_spec(run, model.digest(), corpus, names), make)
 
 
 def evaluation_spec(run: Run, model_digest: str, corpus: Corpus, names: list[str]) -> Spec:
@@ -91,25 +88,30 @@ def translate_and_score(
     corpus: Corpus,
     names: list[str],
     attempt: Attempt,
+    translate: Translate | None = None,
     *,
     only_bleu: bool = False,
 ) -> None:
     settings = run.recipe.evaluate
     metrics = ["bleu"] if only_bleu else metric_keys(settings.paper_bleu, settings.tokenized_bleu)
-    parts = [Part(n, *corpus.with_references(n), n == "valid" and not only_bleu) for n in names]
-    done = translate_and_count(run, partial(ModelFolder.read, model.read), parts, metrics)
-    sets = done.sets
+    parts = [Part(name, *corpus.with_references(name)) for name in names]
+    work = partial(translate or _translate, model, run.recipe.decode)
+    sets, long = translate_and_count(run, work, parts, metrics)
     if settings.comet and not only_bleu:
         sets = with_comet(run, settings.comet, sets)
 
     for name, scored in sets.items():
         attempt.write(f"{name}.{run.recipe.data.target}", lines(scored.translations).encode())
         attempt.write(f"counts/{name}.json", counts_as_json(scored.measurements).encode())
-    if done.attention:
-        attempt.write(ATTENTION, done.attention.to_json().encode())
     scores = {name: summary(each.measurements) for name, each in sets.items()}
     by_length = {name: bleu_by_length(each.measurements["bleu"]) for name, each in sets.items()}
-    attempt.write_json("scores.json", {"scores": scores, "by_length": by_length, "long": done.long})
+    attempt.write_json("scores.json", {"scores": scores, "by_length": by_length, "long": long})
+
+
+def _translate(
+    model: Artifact, decode: DecodeSettings, device: str, texts: list[str]
+) -> tuple[list[str], int]:
+    return translate_with(partial(ModelFolder.read, model.read), decode, device, texts)
 
 
 def _stored(run: Run, results: Artifact, corpus: Corpus, name: str, scores: Scores) -> ScoredSet:
@@ -127,29 +129,3 @@ def _log(run: Run, name: str, scored: ScoredSet, scores: Scores) -> None:
         for key, value in scores.items()
         if isinstance(value, float) and not key.endswith("_mean")
     )
-
-
-def _averaging(
-    run: Run, model: Artifact, checkpoints: Artifact, corpus: Corpus, averaged: ScoredSet
-) -> Averaging | None:
-    """The model beside its last checkpoint. On validation text, since one may choose by it."""
-    step = checkpoints.json("result.json")["steps"]
-    name, made = weights_at(step), run.record.stages["average"]
-    is_another = name in checkpoints.files and made.facts.get("steps") != [step]
-    if not (run.recipe.evaluate.last_checkpoint and is_another):
-        return None
-
-    def last() -> ModelFolder:
-        return replace(ModelFolder.read(model.read), weights=checkpoints.read(name))
-
-    def make(attempt: Attempt) -> None:
-        part = Part("valid", averaged.sources, averaged.references)
-        alone = translate_and_count(run, last, [part], ["bleu", "chrf"]).sets["valid"].measurements
-        together = {key: averaged.measurements[key] for key in alone}
-        attempt.write_json("scores.json", [summary(alone), summary(together, alone)])
-
-    spec = evaluation_spec(run, model.digest(), corpus, ["valid"])
-    spec |= {"evaluate": {}, "last checkpoint": checkpoints.files[name].sha256}
-    before, after = run.build(spec, make).json("scores.json")
-    run.tracker.points([Point("averaging/valid_bleu_gain", after["bleu"] - before["bleu"])])
-    return Averaging(step, made.summary, before, after)
