@@ -40,9 +40,9 @@ def peak_flops(device: torch.device, dtype: torch.dtype) -> float:
     rated = [tera for name, tera in RATED.items() if name in describe(device)]
     if rated and dtype != torch.float32:
         return rated[0] * 1e12
-    size = 8192 if device.type == "cuda" else 1024 if dtype != torch.float16 else 128
+    size = 8192 if device.type == "cuda" else 512 if dtype != torch.float16 else 128
     matrix, seconds = torch.ones(size, size, dtype=dtype, device=device), []
-    for _ in range(5):
+    for _ in range(30):  # brief and many, so that one gets through undisturbed
         started = time.perf_counter()
         (matrix @ matrix)[0, 0].item()
         seconds.append(time.perf_counter() - started)
