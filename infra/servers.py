@@ -20,6 +20,7 @@ from .storage.folder import Folder
 
 START_SECONDS = 180
 MLFLOW_PORT = 5000
+UNHURRIED = ("CLEANUP_RECONCILER", "FOREMAN", "LATE_RUNS", "PAUSE_EXPIRATIONS")
 
 
 class PrefectServer:
@@ -86,6 +87,8 @@ class PrefectServer:
             "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(self.folder / "ui"),
             "PREFECT_SERVER_CORS_ALLOWED_ORIGINS": f"http://localhost:{port}",
             "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_FLUSH_INTERVAL": "1",
+            # By default these query the database every few seconds, on the trainer's cores.
+            **{f"PREFECT_SERVER_SERVICES_{name}_LOOP_SECONDS": "60" for name in UNHURRIED},
         }
         # What `prefect server start` runs, without the seconds that its command line costs.
         command = ["uvicorn", "--factory", f"{__name__}:prefect_app"]

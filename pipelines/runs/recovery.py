@@ -9,6 +9,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from uuid import UUID
 
+import psutil
+
 from ...infra.home import Home
 from ...infra.processes import Process, end, repeating
 from ...infra.servers import PrefectServer
@@ -30,10 +32,12 @@ def leaving_a_trail(record: Record) -> Iterator[Path]:
     """Keep a list of this process and all that it starts, and give them a scratch folder."""
     # Not under TMPDIR, which may be long: Ray's sockets have 107 bytes for their whole path.
     scratch = Path(tempfile.mkdtemp(prefix="attnflow-", dir="/tmp"))
-    me, known = Process.current(), set[Process]()
+    me, known, pids = Process.current(), set[Process](), list[int]()
 
     def write() -> None:
-        nonlocal known
+        nonlocal known, pids
+        if pids == (pids := psutil.pids()):  # far cheaper than tracing everyone's parents
+            return
         now = {me, *me.descendants(), *filter(Process.alive, known)}
         if now != known:
             trail = {"scratch": str(scratch), "processes": list(now)}
