@@ -47,6 +47,12 @@ class DataSettings:
                 raise ValueError("train cannot have `references`: only scores use them")
             if len({len(source.references) for source in sources}) > 1:
                 raise ValueError(f"all sources of the {name} set need equally many `references`")
+        if any(s.model for name, sources in self.sets.items() if name != "train" for s in sources):
+            raise ValueError("only a training source can have `model`: scores need real text")
+        if self.split_off and all(source.model for source in self.train):
+            raise ValueError(
+                f"{self.split_off[0]} must be given, as no set is split off from what a model made"
+            )
         if self.split_size < 1:
             raise ValueError(f"split_size must be at least 1, not {self.split_size}")
 

@@ -1,6 +1,6 @@
 """One entry of `data.train`, `data.valid` or `data.test`: where text is and how to read it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import NamedTuple
 
 
@@ -27,10 +27,28 @@ class ReadOptions:
     """The sheet to read, where a workbook has several."""
     encoding: str = "utf-8"
     """The text encoding. A byte order mark overrides it."""
+    lines: tuple[int, int] | None = None
+    """Only `[first, last]` of each file's lines or entries, counted from 1."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class Source(ReadOptions):
+class Synthesis:
+    """How text of one language gets its other side."""
+
+    model: str | None = None
+    """A `MODEL` that supplies the other side. The source is then lines in the language it reads."""
+    beam: int = 4
+    """That model's beam."""
+    temperature: float = 0.0
+    """Above 0, that model samples instead of searching. 1 is its own odds."""
+    top_k: int = 0
+    """It samples among this many of the likeliest tokens. 0 is all."""
+    tag: str | None = None
+    """Put before the source side of each pair so made, such as `<bt>`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Source(Synthesis, ReadOptions):
     path: str | tuple[str, str]
     """A file, glob or address. Two line-aligned files are a pair of paths, or one with `{lang}`."""
     weight: float = 1.0
@@ -41,6 +59,20 @@ class Source(ReadOptions):
     def __post_init__(self) -> None:
         if not 0 < self.weight <= 100:
             raise ValueError(f"weight must be above 0 and at most 100, not {self.weight}")
+        if self.lines and not 1 <= self.lines[0] <= self.lines[1]:
+            raise ValueError(f"lines must be [first, last], from 1, not {list(self.lines)}")
+        if self.beam < 1 or self.temperature < 0 or self.top_k < 0:
+            raise ValueError("beam must be at least 1, and temperature and top_k at least 0")
+        if not self.model and self.synthesis != Synthesis():
+            raise ValueError("beam, temperature, top_k and tag need `model`")
+        if self.model and (isinstance(self.path, tuple) or "{lang}" in self.path):
+            raise ValueError("path must name text of one language, as `model` supplies the other")
+        if self.model and (self.format or self.member or self.columns or self.sheet):
+            raise ValueError("a source with `model` is plain lines: no format, member or columns")
+
+    @property
+    def synthesis(self) -> Synthesis:
+        return Synthesis(**{key.name: getattr(self, key.name) for key in fields(Synthesis)})
 
     def further_reference(self, index: int) -> "Source":
         """A source whose target side is that reference.
@@ -51,4 +83,4 @@ class Source(ReadOptions):
         if isinstance(sides, str) and "{lang}" in sides:
             sides = (sides, sides)
         beside = reference if isinstance(sides, str) or self.member else sides[0]
-        return Source(path=(beside, reference), encoding=self.encoding)
+        return Source(path=(beside, reference), encoding=self.encoding, lines=self.lines)

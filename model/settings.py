@@ -172,6 +172,8 @@ class DecodeSettings:
     """Divide scores by a power of `(5 + length) / 6`, as the paper does, or of `length`."""
     max_extra_tokens: int = 50
     """How many tokens longer than its input a translation may be."""
+    stop_early: bool = False
+    """End a search once `beam` hypotheses have finished, as fairseq and CTranslate2 do."""
     temperature: float = 0.0
     """Above 0, draw translations at random instead of searching. 1 is the model's own odds."""
     top_k: int = 0

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import reduce
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from .. import InputError
 from ..infra.home import Home
 from ..model.exchange.exported import ExportedTranslator
 from ..model.folder import ModelFolder
@@ -47,20 +49,23 @@ def run(
 
 
 def load(
-    model: str | Path | Result, *, device: str | None = None
+    model: str | Path | Result | list[str | Path | Result], *, device: str | None = None
 ) -> "Translator | ExportedTranslator":
     """A model to `translate` a list of texts with.
 
     `model` is a folder, a run, `models:/name@champion`, a Marian model's folder or hub name, or a
-    CTranslate2 export.
+    CTranslate2 export. A list of models is an ensemble, which decodes as its first one does.
     """
-    reference = model.name if isinstance(model, Result) else str(model)
-    if is_export(reference):
-        return ExportedTranslator(Path(reference).expanduser(), device=device)
-    folder, decode = find_model(reference)
+    models = model if isinstance(model, list) else [model]
+    references = [each.name if isinstance(each, Result) else str(each) for each in models]
+    if not references:
+        raise InputError("Give at least one model.")
+    if len(references) == 1 and is_export(references[0]):
+        return ExportedTranslator(Path(references[0]).expanduser(), device=device)
+    found = list(map(find_model, references))
     from ..model.decoding.translator import Translator
 
-    return Translator.of(folder, decode, device)
+    return reduce(Translator.ensemble, (Translator.of(*each, device) for each in found))
 
 
 def find_model(reference: str) -> tuple[ModelFolder, DecodeSettings]:

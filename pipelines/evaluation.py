@@ -31,7 +31,7 @@ class Part(NamedTuple):
 def translate_and_count(
     run: Run, translate: Translate, sets: Sequence[Part], metrics: Sequence[str]
 ) -> tuple[dict[str, ScoredSet], int]:
-    parts, gpus = [part for whole in sets for part in _parts(whole)], _gpus(run)
+    parts, gpus = [part for whole in sets for part in _parts(whole)], run.gpus_for_a_task()
     work = partial(_count, translate, "cuda" if gpus else "cpu", metrics, run.recipe.data.target)
     pieces, long = zip(*run.map(work, parts, gpus), strict=True)
     done = list(zip(parts, pieces, strict=True))
@@ -44,18 +44,12 @@ def with_comet(run: Run, model: str, sets: dict[str, ScoredSet]) -> dict[str, Sc
     rows = [(each.sources, each.translations, each.references[0]) for each in sets.values()]
     sources, outputs, reference = (list(chain(*column)) for column in zip(*rows, strict=True))
     work = partial(comet, model, sources, outputs, reference)
-    (whole,) = run.map(work, [_gpus(run)], _gpus(run))
+    (whole,) = run.map(work, [gpus := run.gpus_for_a_task()], gpus)
     counts, scored = iter(whole.counts), {}
     for name, each in sets.items():
         own = replace(whole, counts=[next(counts) for _ in each.sources])
         scored[name] = replace(each, measurements={**each.measurements, "comet": own})
     return scored
-
-
-def _gpus(run: Run) -> int:
-    """For each task."""
-    present = any(node["Resources"].get("GPU") for node in run.cluster.nodes())
-    return int(present and run.recipe.compute.device != "cpu")
 
 
 def _parts(whole: Part) -> list[Part]:

@@ -9,6 +9,7 @@ from prefect.states import Cancelled
 from .. import Stopped
 from ..infra.home import Home
 from ..infra.storage.artifact import Damaged
+from .runs.context import Run
 from .runs.session import open_run
 from .stages import all_stages
 
@@ -20,11 +21,15 @@ def text_to_model(
     """Raw text to a trained, averaged, scored and registered Transformer."""
     try:
         with open_run(recipe, Home(Path(home)) if home else Home.find(), run_name) as run:
-            try:
-                all_stages(run)
-            except Damaged as damage:  # found only on reading; a second pass makes it again
-                run.warn(f"{damage}, and will be made again.")
-                all_stages(run)
+            run_stages(run)
     except Stopped as stop:
         return Cancelled(message=str(stop))
     return None
+
+
+def run_stages(run: Run) -> None:
+    try:
+        all_stages(run)
+    except Damaged as damage:  # found only on reading; a second pass makes it again
+        run.warn(f"{damage}, and will be made again.")
+        all_stages(run)

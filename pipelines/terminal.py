@@ -32,7 +32,7 @@ class Terminal:
 
     def stage(self, name: str, state: str, seconds: float, summary: str) -> None:
         style = {"ran": "green", "cached": "dim"}.get(state, "yellow")
-        self.say(f"  {name:<9}", (f"{state:<8}", style), f"{duration(seconds):>7}  {summary}")
+        self.say(f"  {name:<8} ", (f"{state:<8}", style), f"{duration(seconds):>7}  {summary}")
 
     @contextmanager
     def progress(self, name: str) -> Iterator[Advance]:
@@ -70,7 +70,7 @@ class Terminal:
             elif now - last[0] >= PLAIN_PROGRESS_SECONDS and total and done > last[1]:
                 left = (total - done) * (now - last[0]) / (done - last[1])
                 self.say(
-                    (f"  {name:<9}{done / total:<8.0%}{duration(left):>7} left  {text}", "dim")
+                    (f"  {name:<8} {done / total:<8.0%}{duration(left):>7} left  {text}", "dim")
                 )
                 last = now, done
 

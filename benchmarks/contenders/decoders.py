@@ -12,7 +12,10 @@ from attnflow.model.settings import DecodeSettings
 from attnflow.model.vocabulary import Vocabulary
 
 Translate = Callable[[list[str]], list[str]]
-DECODE = DecodeSettings(beam=4, length_penalty=1.0, penalty_form="fairseq")  # as CTranslate2's is
+# CTranslate2's penalty and rule for stopping, and each line as it is.
+DECODE = DecodeSettings(
+    beam=4, length_penalty=1.0, penalty_form="fairseq", stop_early=True, split_sentences=False
+)
 WARM_SENTENCES = 64
 
 

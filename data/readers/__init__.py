@@ -1,7 +1,15 @@
 """Read sentence pairs from the files that people have. docs/formats.md is the manual."""
 
-from .formats import read_lines, read_pairs
+from .formats import read_lines, read_one_side, read_pairs
 from .records import InputFile, Pair, Skipped
 from .text import decode_lines
 
-__all__ = ["InputFile", "Pair", "Skipped", "decode_lines", "read_lines", "read_pairs"]
+__all__ = [
+    "InputFile",
+    "Pair",
+    "Skipped",
+    "decode_lines",
+    "read_lines",
+    "read_one_side",
+    "read_pairs",
+]

@@ -52,6 +52,12 @@ def read_lines(file: InputFile, encoding: str = "utf-8") -> Iterator[str]:
     return document_lines(document, encoding)
 
 
+def read_one_side(file: InputFile, encoding: str = "utf-8") -> Iterator[Pair | Skipped]:
+    """Text of one language, as pairs that have yet to get their target."""
+    for number, line in enumerate(read_lines(file, encoding), start=1):
+        yield Pair(line, "", number) if line.strip() else Skipped("empty", number)
+
+
 def _documents(
     files: list[Document], options: ReadOptions, languages: Languages
 ) -> list[tuple[Document, ...]]:

@@ -53,7 +53,8 @@ def check_address() -> None:
 
 
 class Cluster:
-    def __init__(self, scratch: Path, store: Folder, compute: ComputeSettings) -> None:
+    def __init__(self, scratch: Path, store: Folder | None, compute: ComputeSettings) -> None:
+        """Without a store, the cluster only maps functions, and is not checked for a run."""
         self.scratch, self.store, self.compute = scratch, store, compute
         self.is_local = cluster_address() is None
         self._connected = False
@@ -69,7 +70,7 @@ class Cluster:
             for number, handler in handlers.items():  # Ray installs its own, which exit at once
                 signal.signal(number, handler)
         self._connected = True
-        if not self.is_local:
+        if self.store and not self.is_local:
             from .checks import check_size, check_store
 
             check_store(self.store)

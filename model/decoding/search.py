@@ -57,6 +57,8 @@ class _Sentence:
         self.finished.sort(key=lambda hypothesis: -hypothesis.score)
         if len(self.finished) < n_best:
             return leader == -math.inf
+        if settings.stop_early and len(self.finished) >= settings.beam:
+            return True
         # With a full beam of results, stop once the leader is behind. Until then, stop only when
         # it could not catch up even by running to the limit at no cost.
         horizon = length if len(self.finished) >= settings.beam else self.limit

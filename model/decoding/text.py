@@ -64,6 +64,10 @@ class TextTranslator(ABC):
     ) -> list[list[Hypothesis]]:
         """Up to n hypotheses for each source, best first."""
 
+    def on(self, device: str) -> Self:
+        """The same model on another device."""
+        return self
+
     def using(self, decode: DecodeSettings) -> Self:
         """The same model with other decoding settings."""
         other = copy(self)

@@ -1,6 +1,6 @@
 """A trained model with its vocabulary: text in, text out."""
 
-from copy import copy
+from copy import copy, deepcopy
 from pathlib import Path
 from typing import Self
 
@@ -49,6 +49,17 @@ class Translator(TextTranslator):
     @classmethod
     def load(cls, path: Path, decode: DecodeSettings, device: str | None = None) -> Self:
         return cls.of(ModelFolder.open(path), decode, device)
+
+    def on(self, device: str) -> Self:
+        moved = copy(self)
+        moved.model, *moved.partners = (
+            each if each.device == torch.device(device) else deepcopy(each).to(device)
+            for each in (self.model, *self.partners)
+        )
+        moved.rules = Rules(
+            self.rules.end, self.rules.reserved.to(device), self.rules.blank.to(device)
+        )
+        return moved
 
     def ensemble(self, other: "Translator") -> Self:
         """Both models as one, which takes the mean of their probabilities."""

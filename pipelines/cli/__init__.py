@@ -28,5 +28,5 @@ def main(argv: list[str] | None = None) -> None:
         message = str(error) or "Stopped."
         print(message if status == 75 else f"error: {message}", file=sys.stderr)
         if getattr(arguments, "json", False):
-            print(json.dumps({"error": message}))
+            print(json.dumps({"error": message, **getattr(error, "partial", {})}))
         sys.exit(status)

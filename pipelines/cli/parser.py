@@ -47,6 +47,13 @@ def build() -> argparse.ArgumentParser:
     add("--rerun", metavar="STAGE", action="append", default=[], help="run it though it is cached")
     add("--dry-run", action="store_true", help="show what would run, and why")
 
+    add = command("sweeps.sweep", "run variants of a recipe, and rank them", json=True)
+    _recipe(add)
+    add("--grid", metavar="key=a,b", action="append", default=[], help="values to try; repeatable")
+    add("--seeds", metavar="N", type=int, nargs="+", help="run each variant once with each")
+    add("--jobs", metavar="N", type=_positive, help="runs at a time (default: all that fit)")
+    add("--dry-run", action="store_true", help="list the runs")
+
     add = command("files.recipes", "list the built-in recipes, or print a recipe in full")
     add("recipe", metavar="NAME", nargs="?", help="a built-in name or a YAML file")
     add("overrides", metavar="key=value", nargs="*")
@@ -68,6 +75,16 @@ def build() -> argparse.ArgumentParser:
     add("-i", "--input", metavar="FILE", help="default: standard input")
     add("-o", "--output", metavar="FILE", help="default: standard output")
     add("--beam", metavar="N", type=_positive, help="default: the run's, or 4 for a folder")
+    add("--length-penalty", metavar="X", type=float, help="default: the run's, or 0.6")
+    add("--n-best", metavar="N", type=_positive, help="print N rows a line: number, score, text")
+    add("--sample", action="store_true", help="draw translations at random")
+    add("--temperature", metavar="X", type=float, help="of the draws (default: 1)")
+    add("--top-k", metavar="N", type=_positive, help="draw among the N likeliest tokens")
+    add("--seed", type=int, help="of the draws")
+    add("--ensemble", metavar="MODEL", action="append", default=[], help="one more model to ask")
+    whole = {"dest": "split_sentences", "action": "store_false", "default": None}
+    add("--no-split", **whole, help="do not split a paragraph into sentences")
+    add("--ray", action="store_true", help="share out the lines on Ray, at RAY_ADDRESS or here")
     add("--encoding", default="utf-8", help="of the input")
 
     add = command("exports.export", "write a model for CTranslate2 or for transformers")

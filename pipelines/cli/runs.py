@@ -12,6 +12,7 @@ from ..runs.launch import new_record, record_to_retry, result_of, start
 from ..runs.record import STAGES, Record, all_records, find_record
 from ..runs.recovery import recover
 from ..terminal import Terminal, near, size
+from . import sweeps
 
 MARKS = {"ran": ("+", "green"), "cached": ("=", "dim"), "running": (">", "cyan")}
 STYLES = {"finished": "green", "running": "cyan", "stopped": "yellow", "abandoned": "dim"}
@@ -26,7 +27,8 @@ def run(arguments: Namespace) -> None:
 
 
 def retry(arguments: Namespace) -> None:
-    _start(record_to_retry(arguments.run, arguments.overrides), arguments.json)
+    record = record_to_retry(arguments.run, arguments.overrides)
+    (sweeps.start if record.is_sweep else _start)(record, arguments.json)
 
 
 def _start(record: Record, as_json: bool) -> None:
@@ -43,7 +45,7 @@ def _dry_run(record: Record, as_json: bool) -> None:
         print(json.dumps({"stages": plan}))
     else:
         for name, entry in plan.items():
-            print(f"{name:<10}{entry['state']:<11}{entry['reason']}".rstrip())
+            print(f"{name:<9} {entry['state']:<11}{entry['reason']}".rstrip())
 
 
 def status(arguments: Namespace) -> None:
@@ -73,7 +75,7 @@ def _list(record: Record, width: int, out: Terminal) -> None:
         MARKS.get(record.stages[name].state, ("!", "red"))
         if name in record.stages
         else (".", "dim")
-        for name in STAGES
+        for name in (() if record.is_sweep else record.stage_names)
     ]
     scores = "".join(f"  {name} {scores['bleu']:.1f}" for name, scores in record.scores.items())
     state = (f"{record.state:<10}", STYLES.get(record.state, "red"))

@@ -61,6 +61,8 @@ def schedule(arguments: Namespace) -> None:
         Cron.of(arguments.cron, arguments.timezone),
         load_recipe(arguments.recipe, arguments.overrides),
     )
+    if recipe.sweep:
+        raise InputError(f"{recipe.name} has a `sweep` block, and a sweep cannot be scheduled.")
     if not arguments.pool:  # a pool's workers may see other files and machines than this one
         preflight(recipe)
         home.create()

@@ -66,7 +66,7 @@ def document_layers(
     if isinstance(data := values.get("data"), dict) and "train" in data:
         # Other training text is not to be judged on the validation and test sets of the old.
         values["data"] = {"valid": None, "test": None, **data}
-    layer = Layer(values, folder, places, {("average",), ("data", "test")})
+    layer = Layer(values, folder, places, {("average",), ("data", "test"), ("sweep",)})
     return [*(layers_of(parent, folder, seen) if parent is not None else []), layer]
 
 
@@ -76,6 +76,7 @@ def override_layer(key: str, value: object) -> Layer:
     for part in reversed(path):
         nested = {part: nested}
     replaces: set[Key] = {("average",), ("data", "test")} if len(path) <= 2 else set()
+    replaces |= {path} if path[0] == "sweep" else set()
     return Layer(nested, Path.cwd(), {path[:end]: "" for end in range(1, len(path) + 1)}, replaces)
 
 

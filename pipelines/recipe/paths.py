@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from ...data.source import Languages
+from .layers import override_layer
 
 PATH_KEYS = (("data", "mirror"), ("vocab", "model"), ("clean", "filter"), ("compute", "storage"))
 
@@ -23,7 +24,34 @@ def spell_out(values: dict[str, Any], folder: Path) -> dict[str, Any]:
         if (test := data.get("test")) is not None:
             named = test if isinstance(test, dict) and "path" not in test else {"test": test}
             data["test"] = {str(name): _sources(each, folder) for name, each in named.items()}
+    if isinstance(sweep := values.get("sweep"), dict):
+        _spell_out_sweep(sweep, folder)
     return values
+
+
+def _spell_out_sweep(sweep: dict[str, Any], folder: Path) -> None:
+    """A variant's paths start from its file too."""
+    if isinstance(variants := sweep.get("variants"), dict):
+        sweep["variants"] = {
+            str(name): {key: _changed(str(key), new, folder) for key, new in changes.items()}
+            if isinstance(changes, dict)
+            else changes
+            for name, changes in variants.items()
+        }
+    if isinstance(grid := sweep.get("grid"), dict):
+        sweep["grid"] = {
+            key: [_changed(str(key), each, folder) for each in values]
+            if isinstance(values, list)
+            else values
+            for key, values in grid.items()
+        }
+
+
+def _changed(key: str, value: object, folder: Path) -> object:
+    spelled: Any = spell_out(override_layer(key, value).values, folder)
+    for part in key.split("."):
+        spelled = spelled[part]
+    return spelled
 
 
 def model_reference(value: object, folder: Path) -> object:
@@ -62,6 +90,8 @@ def _sources(value: object, folder: Path) -> object:
 def _source(entry: dict[str, object], folder: Path) -> dict[str, object]:
     if isinstance(entry.get("references"), str):
         entry = entry | {"references": [entry["references"]]}
+    if "model" in entry:
+        entry = entry | {"model": model_reference(entry["model"], folder)}
     return entry | {k: _absolute(entry[k], folder) for k in ("path", "references") if k in entry}
 
 

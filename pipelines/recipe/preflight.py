@@ -44,6 +44,9 @@ def preflight(recipe: Recipe) -> None:
         from ...model.scoring.comet import require_comet
 
         require_comet()
+    for source in recipe.data.train:
+        if source.model and not (source.model.startswith("models:/") or is_hub_name(source.model)):
+            find(source.model, Home.find())
     check_compute(recipe)
 
 
@@ -85,8 +88,9 @@ def _check_text(data: DataSettings) -> None:
         raise InputError(f"data.mirror: {data.mirror} is not a folder.")
     budget = READ_BYTES
     for name, sources in reversed(data.to_read.items()):  # the small ones first
-        pairs, whole = 0, all(map(_is_local, sources))
-        for part in (part for s in sources if _is_local(s) for part in locate(s, data.languages)):
+        local = [source for source in sources if _is_local(source) and not source.model]
+        pairs, whole = 0, len(local) == len(sources)
+        for part in (part for source in local for part in locate(source, data.languages)):
             size = sum(Path(location).stat().st_size for location in part.locations)
             if size <= budget:
                 budget, pairs = budget - size, pairs + _usable_pairs(part, data)

@@ -16,6 +16,7 @@ from ...model.settings import (
     ModelSettings,
     TrainSettings,
 )
+from ..sweeps.settings import SweepSettings
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,6 +56,7 @@ class Recipe(BaseModel):
     export: ExportSettings = ExportSettings()
     registry: RegistrySettings = RegistrySettings()
     compute: ComputeSettings = ComputeSettings()
+    sweep: SweepSettings = SweepSettings()
 
     _left_to_parent: frozenset[str] = frozenset()  # keys of `model`
 

@@ -23,10 +23,11 @@ def main(folder: Path) -> None:
         from ...infra.prefect_api import send_logs
         from ...infra.tracking.client import warm_up
         from ..flow import text_to_model
+        from ..sweeps.flow import sweep
 
         warm_up(Home(record.home))  # while the Prefect server starts
         PrefectServer(Home(record.home)).wait(os.environ["PREFECT_API_URL"])
-        flow = text_to_model.with_options(flow_run_name=record.name)
+        flow = (sweep if record.is_sweep else text_to_model).with_options(flow_run_name=record.name)
         flow(record.recipe, str(record.home), record.name, return_state=True)
         send_logs()
     os._exit(0)  # the engines' exit handlers take seconds, and the supervisor does their work

@@ -3,7 +3,7 @@
 import logging
 import signal
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import wraps
@@ -25,6 +25,7 @@ R = TypeVar("R")
 P = ParamSpec("P")
 StageFunction = Callable[Concatenate["Run", P], R]
 Make = Callable[[Attempt], None]
+Each = Callable[..., Iterable[Artifact]]  # like `map`
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,7 @@ class Run:
         self.log: logging.Logger | logging.LoggerAdapter[logging.Logger] = logging.getLogger("run")
         self.stage = Stage("", 0)
         self.parent: Artifact | None = None  # the model to fine-tune, once `vocab` has found it
+        self.sweep: Run | None = None  # the run of the sweep that this is a part of
         self.tasks = 0  # how many Prefect has been told of
         minutes = self.recipe.compute.time_limit_minutes
         self._deadline = time.monotonic() + 60 * minutes if minutes else float("inf")
@@ -89,7 +91,12 @@ class Run:
         return self.build_all([(spec, make)], afresh=afresh)[0]
 
     def build_all(
-        self, jobs: Sequence[tuple[Spec, Make]], *, on_cluster: bool = False, afresh: bool = False
+        self,
+        jobs: Sequence[tuple[Spec, Make]],
+        *,
+        on_cluster: bool = False,
+        on_gpu: bool = False,
+        afresh: bool = False,
     ) -> list[Artifact]:
         keyed = [({"version": self.stage.version, **spec}, make) for spec, make in jobs]
         names = [f"{self.stage.name}/{digest_of(spec)}" for spec, _ in keyed]
@@ -99,11 +106,12 @@ class Run:
         if missing := {
             name: job for name, job in zip(names, keyed, strict=True) if not found[name]
         }:
-            found |= self._make(missing, on_cluster, afresh)
+            each = self.map_on_gpus if on_gpu else self.map if on_cluster else map
+            found |= self._make(missing, each, afresh)
         return [artifact for name in names if (artifact := found[name])]
 
     def _make(
-        self, jobs: dict[str, tuple[Spec, Make]], on_cluster: bool, afresh: bool
+        self, jobs: dict[str, tuple[Spec, Make]], each: Each, afresh: bool
     ) -> dict[str, Artifact]:
         with self.alone(digest_of(list(jobs))):
             slots = {name: Slot(self.store / name) for name in jobs}
@@ -112,7 +120,6 @@ class Run:
             todo = {name: (slots[name], *job) for name, job in jobs.items() if name not in done}
             if todo:
                 self.did_work()
-                each = self.map if on_cluster else map
                 done |= zip(todo, each(_publish, list(todo.values())), strict=True)
         return done
 
@@ -130,6 +137,14 @@ class Run:
                 advance(done, len(items), "")
 
             return self.cluster.map(function, items, poll, gpus)
+
+    def map_on_gpus(self, function: Callable[[T], R], items: Sequence[T]) -> list[R]:
+        return self.map(function, items, self.gpus_for_a_task())
+
+    def gpus_for_a_task(self) -> int:
+        """One, if there are any and the recipe allows them."""
+        present = any(node["Resources"].get("GPU") for node in self.cluster.nodes())
+        return int(present and self.recipe.compute.device != "cpu")
 
     def map_into(self, attempt: Attempt, function: Callable[[T], R], items: Sequence[T]) -> list[R]:
         """The same, for a function that writes files of `attempt` from where it runs."""
@@ -173,7 +188,7 @@ class Run:
 
     def note(self, message: str) -> None:
         self.log.info("%s: %s", self.stage.name, message)
-        self.terminal.say((f"  {self.stage.name:<9}{message}", "dim"))
+        self.terminal.say((f"  {self.stage.name:<8} {message}", "dim"))
 
     def warn(self, message: str) -> None:
         self.log.warning("%s", message)
@@ -185,6 +200,8 @@ class Run:
 
     @property
     def stop_cause(self) -> str | None:
+        if self.sweep and self.sweep.stop_cause:
+            return self.sweep.stop_cause
         if self._signal:
             return f"Stopped by {signal.Signals(self._signal).name}."
         return "Stopped at the time limit." if time.monotonic() > self._deadline else None

@@ -10,8 +10,8 @@ from ...infra.storage.artifact import MANIFEST, Artifact, Slot, Spec
 from ...infra.tracking.tracker import Tracker
 from ..stages import all_stages
 from ..terminal import Terminal
-from .context import Finished, Make, Run, Stage, WouldRun
-from .record import STAGES, Record, StageRecord
+from .context import Each, Finished, Make, Run, Stage, WouldRun
+from .record import Record, StageRecord
 
 R = TypeVar("R")
 
@@ -21,7 +21,8 @@ def dry_run(record: Record, terminal: Terminal) -> dict[str, dict[str, str]]:
     run = _DryRun(record, record.cluster(Path()), Tracker(), terminal)
     with suppress(WouldRun, Finished):
         all_stages(run)
-    for name in STAGES[len(run.plan) : STAGES.index(record.until or STAGES[-1]) + 1]:
+    stages = record.stage_names
+    for name in stages[len(run.plan) : stages.index(record.until or stages[-1]) + 1]:
         forced = {"state": "would run", "reason": "asked for with --rerun"}
         depends = {"state": "may run", "reason": f"if the output of {run.stage.name} is new"}
         run.plan[name] = forced if name in record.rerun else depends
@@ -47,7 +48,7 @@ class _DryRun(Run):
     def needs(self, *folders: str) -> None:
         pass
 
-    def _make(self, jobs: dict[str, tuple[Spec, Make]], on_cluster: bool, afresh: bool) -> NoReturn:
+    def _make(self, jobs: dict[str, tuple[Spec, Make]], each: Each, afresh: bool) -> NoReturn:
         name, (spec, _) = next(iter(jobs.items()))
         self.plan[self.stage.name] = {"state": "would run", "reason": self._reason(name, spec)}
         raise WouldRun

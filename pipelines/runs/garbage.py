@@ -12,7 +12,7 @@ from ... import InputError
 from ...infra.home import Home
 from ...infra.storage.artifact import MANIFEST, Slot
 from ...infra.storage.folder import Folder
-from .record import STAGES, Record, all_records
+from .record import ALL_STAGES, Record, all_records
 
 
 def find(home: Home, abandoned: Collection[str] = ()) -> dict[Folder, int]:
@@ -44,7 +44,7 @@ def abandon(records: list[Record]) -> None:
 
 def _unneeded(store: Folder, abandoned: Collection[str]) -> Iterator[Folder]:
     # Listed before the records are read: a run says what it needs before it writes there.
-    kinds = (*STAGES, "trajectories")
+    kinds = (*ALL_STAGES, "trajectories")
     names = [f"{kind}/{key}" for kind in kinds for key in (store / kind).children()]
     records = [record for record in _records(store) if record.name not in abandoned]
     busy = {name for record in records if record.state == "running" for name in record.uses}
@@ -59,7 +59,7 @@ def _unneeded(store: Folder, abandoned: Collection[str]) -> Iterator[Folder]:
 def _needed(records: list[Record]) -> set[str]:
     finished = [record for record in records if record.state == "finished"]
     # By `until` as well, so that a run of a few stages does not displace a whole one.
-    newest = {(record.home, record.recipe["name"], record.until): record for record in finished}
+    newest = {(r.home, r.recipe["name"], r.until, r.trial): r for r in finished}
     unfinished = [r for r in records if r.state not in ("finished", "abandoned")]
     models = {record.model for record in records if record.registered and record.model}
     return models | {name for record in (*unfinished, *newest.values()) for name in record.uses}

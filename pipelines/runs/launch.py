@@ -14,7 +14,7 @@ from ..recipe.schema import Recipe
 from ..reports.presentation import TITLES, link_of
 from ..terminal import Terminal, near
 from .naming import as_typed, label_of
-from .record import STAGES, STOPPED, WRONG_INPUT, Record, find_record
+from .record import STOPPED, WRONG_INPUT, Record, find_record
 from .recovery import recover
 from .supervisor import supervise
 
@@ -26,18 +26,23 @@ def new_record(
     rerun: Iterable[str],
 ) -> Record:
     rerun = [rerun] if isinstance(rerun, str) else list(rerun)
-    for name in filter(None, [until, *rerun]):
-        if name not in STAGES:
-            raise InputError(f"There is no stage {name}. The stages are {', '.join(STAGES)}.")
     if not isinstance(overrides, Mapping):
         overrides = [overrides] if isinstance(overrides, str) else list(overrides)
     loaded = load_recipe(recipe, overrides)
-    preflight(loaded)
+    if loaded.sweep:
+        raise InputError(
+            f"{loaded.name} has a `sweep` block. Use `attnflow sweep`, or add 'sweep={{}}'."
+        )
     words = as_typed(overrides)
     command = [] if isinstance(recipe, Mapping) else [str(recipe), *words]
-    return Record.new(
+    record = Record.new(
         Home.find(), loaded, label=label_of(words), command=command, until=until, rerun=rerun
     )
+    for name in filter(None, [until, *rerun]):
+        if name not in (stages := record.stage_names):
+            raise InputError(f"There is no stage {name}. The stages are {', '.join(stages)}.")
+    preflight(loaded)
+    return record
 
 
 def record_to_retry(reference: str, overrides: list[str]) -> Record:
@@ -63,17 +68,21 @@ def record_to_retry(reference: str, overrides: list[str]) -> Record:
 
 
 def start(record: Record) -> Result:
+    record = run_to_its_end(record)
+    if record.state != "finished":
+        raise failure_of(record)
+    _summarize(record, Terminal())
+    return result_of(record)
+
+
+def run_to_its_end(record: Record) -> Record:
     home, terminal = Home(record.home), Terminal()
     home.create()
     check_services(record.store())
     recover(home, terminal)
     record.save()
     terminal.say((record.name, "bold"), (f"  {record.recipe['description']}".rstrip(), "dim"))
-    record = supervise(record, terminal)
-    if record.state != "finished":
-        raise _failure(record)
-    _summarize(record, terminal)
-    return result_of(record)
+    return supervise(record, terminal)
 
 
 def result_of(record: Record) -> Result:
@@ -95,7 +104,7 @@ def result_of(record: Record) -> Result:
     )
 
 
-def _failure(record: Record) -> BaseException:
+def failure_of(record: Record) -> BaseException:
     again = f"attnflow retry {record.name}"
     if record.exit_status == WRONG_INPUT:
         return InputError(record.cause)

@@ -10,13 +10,14 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, Field, ValidationError
 
 from ... import InputError
-from ...data.source import ReadOptions
+from ...data.source import ReadOptions, Synthesis
 from ...infra.cluster.connection import Cluster
 from ...infra.home import Home
 from ...infra.processes import Process
 from ...infra.storage.artifact import Artifact, Slot, check_format
 from ...infra.storage.folder import Folder
 from ..recipe.schema import Recipe
+from ..sweeps.settings import SweepSettings
 
 FORMAT = 1
 STAGES = (
@@ -30,6 +31,7 @@ STAGES = (
     "evaluate",
     "register",
 )
+ALL_STAGES = (*STAGES[:2], "synthesize", *STAGES[2:])  # a recipe has it if a source has a model
 DONE, FAILED, WRONG_INPUT, STOPPED = 0, 1, 2, 75  # exit statuses
 
 
@@ -48,6 +50,7 @@ class Input(BaseModel, frozen=True):
     origins: tuple[Origin, ...]
     options: ReadOptions
     weight: float
+    synthesis: Synthesis | None = None
 
 
 class Parent(BaseModel, frozen=True):
@@ -74,6 +77,8 @@ class Record(BaseModel):
     home: Path
     recipe: dict[str, Any]
     command: list[str] = []  # the recipe and the overrides, as they were given
+    sweep: str | None = None  # the name of the sweep that it is a run of,
+    trial: str | None = None  # and its variant and seed
     until: str | None = None
     rerun: list[str] = []  # stages that have yet to be run again though they are cached
     started: float = Field(default_factory=time.time)
@@ -88,6 +93,7 @@ class Record(BaseModel):
     flow_run_id: str | None = None  # Prefect's
     inputs: list[Input] | None = None
     parent: Parent | None = None
+    teachers: dict[str, tuple[str, str]] = {}  # the lasting name and digest of each source's model
     uses: list[str] = []  # the folders of the store that it needs
     stages: dict[str, StageRecord] = {}
     model: str | None = None  # the slot of its model folder
@@ -95,6 +101,7 @@ class Record(BaseModel):
     exports: dict[str, dict[str, Any]] = {}
     samples: list[tuple[str, str]] = []
     registered: str | None = None
+    variants: list[dict[str, Any]] = []  # the table of a sweep
 
     @classmethod
     def new(cls, home: Home, recipe: Recipe, *, label: str = "", **fields: Any) -> Self:
@@ -121,10 +128,20 @@ class Record(BaseModel):
     def log(self) -> Path:
         return self.folder / "log.txt"
 
+    @property
+    def is_sweep(self) -> bool:
+        return bool(SweepSettings(**self.recipe.get("sweep", {})))
+
+    @property
+    def stage_names(self) -> tuple[str, ...]:
+        has_model = any(source.get("model") for source in self.recipe["data"]["train"])
+        return ALL_STAGES if has_model else STAGES
+
     def repeat(self) -> str:
         """The command that runs this again. MLflow keeps each run's `recipe.yaml`."""
         until = ["--until", self.until] if self.until else []
-        return shlex.join(["attnflow", "run", *(self.command or ["recipe.yaml"]), *until])
+        verb = "sweep" if self.is_sweep else "run"
+        return shlex.join(["attnflow", verb, *(self.command or ["recipe.yaml"]), *until])
 
     def store(self) -> Folder:
         return Home(self.home).store(self.recipe["compute"]["storage"])

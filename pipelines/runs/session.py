@@ -4,6 +4,7 @@ import errno
 import logging
 import platform
 import time
+import traceback
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from importlib.metadata import version
@@ -47,13 +48,40 @@ def open_run(recipe: dict[str, Any], home: Home, name: str | None) -> Iterator[R
         run.log = get_run_logger()
         stack.enter_context(catching_signals(run.ask_to_stop))
         stack.enter_context(_warnings_shown(run))
+        with _tracked(run):
+            yield run
+
+
+@contextmanager
+def open_trial(record: Record, sweep: Run) -> Iterator[Run]:
+    """A run within a sweep, whose cluster it shares and with which it stops."""
+    record.flow_run_id = flow_run.id
+    record.save()
+    with record.log.open("a", encoding="utf-8", errors="replace") as log:
+        run = Run(record, sweep.cluster, Tracker(), Terminal(log))
+        run.log, run.sweep = get_run_logger(), sweep
+        try:
+            with _tracked(run):
+                yield run
+        except Exception:
+            traceback.print_exc(file=log)
+            raise
+        finally:
+            record.settled = True  # it has no processes of its own
+            record.save()
+
+
+@contextmanager
+def _tracked(run: Run) -> Iterator[None]:
+    record = run.record
+    with ExitStack() as stack:
         stack.callback(_close, run)
         try:
             record.save()
             stack.enter_context(_room_to_end(record))
             _start_tracking(run)
             with suppress(Finished):
-                yield run
+                yield
             record.state, record.exit_status = "finished", DONE
         except BaseException as error:
             _record_failure(run, error)
@@ -119,6 +147,8 @@ def _start_tracking(run: Run) -> None:
             "hardware.memory_gb": round(psutil.virtual_memory().total / 1e9),
         }
     )
+    if run.sweep:
+        tracker.tags({"mlflow.parentRunId": run.sweep.record.run_id, "sweep.trial": record.trial})
     _describe(run)
     run.log.info("In MLflow: %s", link := link_of(record))
     add_link(link, "This run in MLflow")
@@ -158,7 +188,8 @@ def _close(run: Run) -> None:
     record.save()
     with suppress(OSError):
         record.share()
-    run.cluster.close()
+    if run.sweep is None:
+        run.cluster.close()
     with suppress(Exception):
         wait_for_history(UUID(record.flow_run_id), run.tasks)
 

@@ -1,4 +1,4 @@
-"""The nine stages. Each finds its result in the store or makes it, and then reports it."""
+"""The stages. Each finds its result in the store or makes it, and then reports it."""
 
 from ..runs.context import Run
 from .average import average
@@ -7,6 +7,7 @@ from .download import download
 from .evaluate import evaluate
 from .ingest import ingest
 from .register import register
+from .synthesize import synthesize
 from .tokenize import tokenize
 from .train import train
 from .vocab import vocab
@@ -15,6 +16,8 @@ from .vocab import vocab
 def all_stages(run: Run) -> None:
     downloads = download(run)
     texts = ingest(run, downloads)
+    if any(text.synthesis for text in texts):
+        texts = synthesize(run, texts)
     corpus = clean(run, texts)
     vocabulary = vocab(run, corpus)
     tokens = tokenize(run, corpus, vocabulary)

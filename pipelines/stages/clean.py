@@ -147,7 +147,8 @@ def _sift(
     rules = Rules(recipe.clean, recipe.data.languages, user_filter)
     sifted, tally = passes.sift(from_parquet(text.shards.read(name)), part, text.name, rules)
     scratch.write(output, passes.deal(sifted, buckets), durable=False)
-    return tally, {n: lowest(sifted, n, recipe.data.split_size) for n in recipe.data.split_off}
+    real = sifted.slice(0, 0) if text.synthesis else sifted  # no score is taken on a model's text
+    return tally, {n: lowest(real, n, recipe.data.split_size) for n in recipe.data.split_off}
 
 
 def _settle(
@@ -179,4 +180,8 @@ def _log(run: Run, corpus: Corpus, texts: list[Text]) -> None:
     if warning := corpus.report.warning():
         run.warn(warning)
     held = ", ".join(f"{size:,} {name}" for name, size in corpus.sizes.items())
-    run.report(f"{plural(kept, 'pair')} kept, {dropped.total():,} dropped; {held}", corpus.shards)
+    run.report(
+        f"{plural(kept, 'pair')} kept, {dropped.total():,} dropped; {held}",
+        corpus.shards,
+        valid_text=corpus.digest("valid"),
+    )

@@ -69,7 +69,13 @@ def _inputs(run: Run) -> Iterator[Input]:
                 origins = tuple(
                     _origin(run, each, part.checksum, remote) for each in part.locations
                 )
-                yield Input(set=name, origins=origins, options=part.options, weight=source.weight)
+                yield Input(
+                    set=name,
+                    origins=origins,
+                    options=part.options,
+                    weight=source.weight,
+                    synthesis=source.synthesis if source.model else None,
+                )
 
 
 def _origin(run: Run, location: str, published: str | None, remote: bool) -> Origin:

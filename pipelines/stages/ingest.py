@@ -1,13 +1,13 @@
 """ingest: files in any format -> Parquet shards of pairs, each with its line number."""
 
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import PurePosixPath
 
-from ...data.readers import read_pairs
+from ...data.readers import read_one_side, read_pairs
 from ...data.shards import Tally, cut_into_shards, to_parquet
-from ...data.source import Languages
+from ...data.source import Languages, Synthesis
 from ...infra.storage.artifact import Artifact, Attempt, Spec
 from ..recipe.schema import chosen
 from ..runs.context import Run, stage
@@ -23,6 +23,8 @@ class Text:
     shards: Artifact
     pairs: int
     skipped: list[dict[str, object]]
+    rows: dict[str, int] = field(default_factory=dict)  # by shard, for text of one language
+    synthesis: Synthesis | None = None  # and how that gets its other side
 
 
 @stage(version=1)
@@ -31,11 +33,20 @@ def ingest(run: Run, downloads: list[Download]) -> list[Text]:
     jobs = [(_spec(each, languages), partial(_read, each, languages)) for each in downloads]
     artifacts = run.build_all(jobs, on_cluster=True)
     texts = [
-        Text(each.input.set, each.name, each.input.weight, shards, **shards.json("report.json"))
+        Text(
+            each.input.set,
+            each.name,
+            each.input.weight,
+            shards,
+            **shards.json("report.json"),
+            synthesis=each.input.synthesis,
+        )
         for each, shards in zip(downloads, artifacts, strict=True)
     ]
-    pairs = sum(text.pairs for text in texts)
-    run.report(f"{plural(pairs, 'pair')} from {plural(len(texts), 'source')}", artifacts[0])
+    read = plural(sum(text.pairs for text in texts if not text.synthesis), "pair")
+    if lines := sum(text.pairs for text in texts if text.synthesis):
+        read += f" and {plural(lines, 'line')}"
+    run.report(f"{read} from {plural(len(texts), 'source')}", artifacts[0])
     return texts
 
 
@@ -44,15 +55,21 @@ def _spec(download: Download, languages: Languages) -> Spec:
         "text": [file.sha256 for file in download.files],
         "names": [PurePosixPath(file.name).name for file in download.files],  # they tell the format
         "data": chosen(download.input.options) | languages._asdict(),
-    }
+    } | ({"one language": True} if download.input.synthesis else {})
 
 
 def _read(download: Download, languages: Languages, attempt: Attempt) -> None:
-    pairs, skipped = 0, Tally()
+    options, rows, skipped = download.input.options, dict[str, int](), Tally()
     with ExitStack() as stack:
         files = [stack.enter_context(file.opened()) for file in download.files]
-        items = read_pairs(files, download.input.options, languages)
+        if download.input.synthesis:
+            items = read_one_side(files[0], options.encoding)
+        else:
+            items = read_pairs(files, options, languages)
+        if lines := options.lines:
+            items = (item for item in items if lines[0] <= item.line <= lines[1])
         for number, shard in enumerate(cut_into_shards(items, skipped)):
-            attempt.write(f"pairs/{number:05}.parquet", to_parquet(shard))
-            pairs += len(shard)
-    attempt.write_json("report.json", {"pairs": pairs, "skipped": skipped.rows()})
+            attempt.write(name := f"pairs/{number:05}.parquet", to_parquet(shard))
+            rows[name] = len(shard)
+    report = {"pairs": sum(rows.values()), "skipped": skipped.rows()}
+    attempt.write_json("report.json", report | ({"rows": rows} if download.input.synthesis else {}))

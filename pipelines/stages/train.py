@@ -180,4 +180,6 @@ def _log(run: Run, checkpoints: Artifact, vocab_size: int) -> None:
         checkpoints,
         steps=result["steps"],
         tokens_per_second=rate,
+        parameters=parameters,
+        valid_loss=next((p.value for p in reversed(points) if p.name == "valid/loss"), None),
     )

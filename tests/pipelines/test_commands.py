@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -10,6 +11,7 @@ from pathlib import Path
 import pytest
 import tiny
 import torch
+from commands import Workplace
 from safetensors.torch import save
 
 import attnflow
@@ -132,6 +134,46 @@ def test_translate_gives_a_line_for_each_line_and_warns_of_a_long_one(command, m
     ]
     assert "standard input:4: 101 tokens" in output.err
     assert output.out.split("\n")[0] == attnflow.load(model).translate(["Hello"], beam=1)[0]
+
+
+def test_translate_lists_samples_and_takes_an_ensemble(command, model):
+    def output(*flags, status=0):
+        return command("translate", model, *flags, stdin=b"Hello\n\nNow\n", status=status)
+
+    rows = [row.split("\t") for row in output("--n-best", 2).out.splitlines()]
+    assert [row[0] for row in rows] == ["1", "1", "2", "3", "3"]
+    assert float(rows[0][1]) >= float(rows[1][1]) and rows[2][2] == ""
+    assert output("--ensemble", model).out == output().out == f"{rows[0][2]}\n\n{rows[3][2]}\n"
+    assert output("--sample").out == output("--sample").out != output("--sample", "--seed", 2).out
+    assert "temperature must be" in output("--temperature", -1, status=2).err
+
+
+def test_translate_answers_a_pipe_that_stays_open_and_ends_cleanly_at_ctrl_c(model):
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen(
+        [sys.executable, "-Pm", "attnflow", "translate", model], **pipes
+    ) as process:
+        for text in ("Hello", "Now"):
+            process.stdin.write(f"{text}\n".encode())
+            process.stdin.flush()
+            assert (
+                process.stdout.readline().decode()
+                == attnflow.load(model).translate([text])[0] + "\n"
+            )
+        process.send_signal(signal.SIGINT)
+        assert (process.wait(60), process.stderr.read()) == (75, b"Stopped.\n")
+
+
+@pytest.mark.slow
+def test_translate_on_ray_gives_the_same_lines_and_leaves_no_process(model, tmp_path):
+    texts = tiny.text("train", "en")[:4100]
+    (tmp_path / "in.txt").write_text("\n".join(texts))
+    with Workplace(tmp_path) as place:
+        process = place.start("translate", model, "-i", "in.txt", "--ray", "--beam", 1)
+        assert process.communicate()[0].splitlines() == attnflow.load(model).translate(
+            texts, beam=1
+        )
+        assert (process.returncode, place.processes()) == (0, []), place.errors
 
 
 def test_translate_may_overwrite_its_input_but_not_with_half_a_result(command, model):

@@ -8,10 +8,12 @@ import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from importlib import import_module
 from pathlib import Path
 
 import marian
 import psutil
+import pyarrow.parquet as pq
 import pytest
 import tiny
 from commands import ENVIRONMENT, SMALL, curve, mlflow_client, wait_until
@@ -46,11 +48,11 @@ class Engines:
         # As its owner, this process would end the shared engines when the run ends.
         return Record.new(self.home, recipe, owner=Process.of(os.getppid()), **fields)
 
-    def start(self, record):
+    def start(self, record, flow=None):
         from attnflow.pipelines.flow import text_to_model
 
         record.save()
-        text_to_model(record.recipe, str(self.home.path), record.name, return_state=True)
+        (flow or text_to_model)(record.recipe, str(self.home.path), record.name, return_state=True)
         shutil.rmtree(json.loads((record.folder / "processes.json").read_text())["scratch"])
         return Record.load(record.folder)
 
@@ -59,11 +61,11 @@ class Engines:
         assert record.state == state, record.cause
         return record
 
-    def retry(self, record):
+    def retry(self, record, flow=None):
         owner = record.owner
         record.begin_again()
         record.owner = owner
-        return self.start(record)
+        return self.start(record, flow)
 
     @property
     def mlflow(self):
@@ -520,6 +522,67 @@ def test_a_schedule_can_go_to_a_work_pool_and_be_listed_and_removed(engines):
     assert schedules.listing() == ['demo  "0 2 * * *" (Europe/Berlin)  on the pool training']
     schedules.remove("demo")
     assert schedules.listing() == []
+
+
+def test_a_sweep_shares_its_stages_outlives_a_failure_and_then_finishes(engines, first, tmp_path):
+    from attnflow.pipelines.sweeps.flow import sweep
+
+    for code in ("en", "de"):
+        (tmp_path / f"later.{code}").write_text("")
+    variants = {
+        "=<b>greedy</b>": {"decode.beam": 1, "decode.max_extra_tokens": 2},
+        "broken": {"data.test": f"{tmp_path}/later.{{lang}}"},
+        "base": {},
+    }
+    record = engines.record(f"sweep={json.dumps({'variants': variants})}")
+    record = engines.start(record, sweep)
+    assert (record.state, record.cause) == ("failed", "1 of 3 runs failed.")
+    runs = {row["name"]: row["runs"][0] for row in record.variants}
+    assert list(runs)[-1] == "broken" and "no pairs" in runs["broken"]["cause"]
+    records = {name: Record.load(engines.home.runs / run["name"]) for name, run in runs.items()}
+    assert (ran(records["base"]), ran(records["=<b>greedy</b>"])) == ([], ["evaluate"])
+    page = (record.folder / "report.html").read_text()
+    assert "=&lt;b&gt;greedy" in page and "<b>greedy" not in page
+
+    again = engines.retry(record, sweep)
+    assert [row["runs"][0]["run_id"] for row in again.variants] == [
+        r["run_id"] for r in runs.values()
+    ]
+    assert [Record.load(each.folder).attempt for each in records.values()] == [1, 1, 2]
+    query = f"tags.mlflow.parentRunId = '{record.run_id}'"
+    nested = engines.mlflow.search_runs([record.experiment_id], query)
+    assert sorted(run.info.status for run in nested) == ["FAILED", "FINISHED", "FINISHED"]
+
+
+@pytest.mark.parametrize("backwards", [True, False])
+def test_a_model_supplies_the_other_side_and_a_lost_piece_alone_is_made_again(
+    engines, first, tmp_path, monkeypatch, backwards
+):
+    monkeypatch.setattr(
+        import_module("attnflow.pipelines.stages.synthesize"), "LINES_IN_A_PIECE", 20
+    )
+    lines = tiny.text("train", "en")[:31]
+    (tmp_path / "lines.txt").write_text("\n".join(["skipped", "", *lines]))
+    source = {"path": f"{tmp_path}/lines.txt", "lines": [2, 32], "model": first.name, "tag": "<bt>"}
+    overrides = [f"data.train={json.dumps([source | {'beam': 1}])}"]
+    overrides += ["data.source=de", "data.target=en"] * backwards
+
+    def pieces():
+        record = engines.run(*overrides, until="synthesize")
+        return sorted(Path(record.stages["synthesize"].path).glob("pairs/*")), record
+
+    files, record = pieces()
+    made = attnflow.load(first.stages["average"].path).translate(lines[:30], beam=1)
+    sources, targets = (made, lines[:30]) if backwards else (lines[:30], made)
+    assert pq.read_table(files).to_pydict() == {
+        "source": [f"<bt> {text}" for text in sources],
+        "target": targets,
+        "line": list(range(3, 33)),
+    }
+    kept, lost = (engines.home.store() / name for name in record.uses[-3:-1])
+    before = Slot(kept).find().folder
+    Slot(lost).delete()
+    assert ran(pieces()[1]) == ["synthesize"] and Slot(kept).find().folder == before
 
 
 def test_a_time_limit_stops_a_run(engines):

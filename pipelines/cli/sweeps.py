@@ -1,0 +1,80 @@
+"""sweep."""
+
+import json
+import sys
+from argparse import Namespace
+
+from rich.table import Table
+from rich.text import Text
+
+from ... import InputError
+from ...infra.home import Home
+from ..recipe.layers import parse_override
+from ..recipe.loading import load_recipe
+from ..recipe.preflight import check_compute, preflight
+from ..reports.presentation import link_of
+from ..runs.launch import failure_of, run_to_its_end
+from ..runs.record import Record
+from ..sweeps.plan import trials_of
+from ..sweeps.table import caveat, cells
+from ..terminal import Terminal, near
+
+
+def sweep(arguments: Namespace) -> None:
+    words = [*arguments.overrides, *_as_overrides(arguments)]
+    recipe = load_recipe(arguments.recipe, words)
+    if not recipe.sweep:
+        raise InputError(
+            f"{arguments.recipe} has no `sweep` block, so there is nothing to vary. Add one, or "
+            "give --grid model.dropout=0.1,0.3 or --seeds 1 2 3."
+        )
+    preflight(recipe)
+    trials = trials_of(recipe)
+    for trial in trials:
+        check_compute(trial.recipe)
+    if not arguments.dry_run:
+        record = Record.new(Home.find(), recipe, label="sweep", command=[arguments.recipe, *words])
+        start(record, arguments.json)
+    elif arguments.json:
+        print(json.dumps({"runs": [trial.title for trial in trials]}))
+    else:
+        print("\n".join(trial.title for trial in trials))
+
+
+def _as_overrides(arguments: Namespace) -> list[str]:
+    grid = {}
+    for axis in arguments.grid:
+        key, _, values = axis.partition("=")
+        listed = parse_override(f"{key}={values if values.startswith('[') else f'[{values}]'}")[1]
+        grid[key] = listed if isinstance(listed, list) else values.split(",")
+    given = {"grid": grid, "seeds": arguments.seeds, "jobs": arguments.jobs}
+    return [f"sweep.{key}={json.dumps(value)}" for key, value in given.items() if value]
+
+
+def start(record: Record, as_json: bool) -> None:
+    record, terminal = run_to_its_end(record), Terminal()
+    if record.variants:
+        _show(record, Terminal(sys.stderr if as_json else sys.stdout))
+        terminal.say("Report:     ", (near(record.folder / "report.html"), "cyan"))
+        terminal.say("Review:     ", ("attnflow ui", "cyan"), ", then ", (link_of(record), "cyan"))
+    result = {"name": record.name, "run_id": record.run_id, "variants": record.variants}
+    if record.state != "finished":
+        failure = failure_of(record)
+        failure.__dict__["partial"] = result  # for `--json`
+        raise failure
+    if as_json:
+        print(json.dumps(result))
+
+
+def _show(record: Record, out: Terminal) -> None:
+    heading, *rows = cells(record.variants)
+    table = Table(box=None, pad_edge=False)
+    for number, title in enumerate(heading):
+        table.add_column(Text(title), justify="right" if number else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*map(Text, row))
+    out.say()
+    out.console.print(table, width=None if out.console.is_terminal else 400, crop=False)
+    out.say()
+    if warning := caveat(record.variants):
+        Terminal().warn(warning)

@@ -1,0 +1,80 @@
+"""The work of `translate`: lines in batches, here or on Ray, and always in order."""
+
+import queue
+import threading
+import warnings
+from collections.abc import Iterator
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
+
+from ...model.decoding.text import TextTranslator, TextWarning, Translation
+
+LINES_AT_ONCE = 1000
+LINES_FOR_A_TASK = 2000
+
+
+class Translated(NamedTuple):
+    n_best: list[list[Translation]]
+    remarks: list[tuple[int, str]]  # each with its line within the batch, from 1
+
+
+def translate_batch(translator: TextTranslator, n: int, lines: list[str]) -> Translated:
+    with warnings.catch_warnings(record=True, action="always", category=TextWarning) as caught:
+        n_best = translator.n_best(lines, n)
+    remarks = (each.message for each in caught if isinstance(each.message, TextWarning))
+    return Translated(n_best, sorted({(each.number, each.cause) for each in remarks}))
+
+
+def here(translator: TextTranslator, n: int, lines: Iterator[str]) -> Iterator[Translated]:
+    return map(partial(translate_batch, translator, n), as_they_come(lines))
+
+
+def as_they_come(lines: Iterator[str]) -> Iterator[list[str]]:
+    """Batches of whatever has been read, so a person or a program that waits gets an answer."""
+    waiting: queue.Queue[str | Exception | None] = queue.Queue(2 * LINES_AT_ONCE)
+
+    def read() -> None:
+        try:
+            for line in lines:
+                waiting.put(line)
+            waiting.put(None)
+        except Exception as error:
+            waiting.put(error)
+
+    threading.Thread(target=read, daemon=True).start()
+    most = 1  # at first, so that output begins at once
+    while True:
+        items = [waiting.get(), *(waiting.get() for _ in range(min(most - 1, waiting.qsize())))]
+        if batch := [item for item in items if isinstance(item, str)]:
+            yield batch
+        if isinstance(items[-1], Exception):
+            raise items[-1]
+        if items[-1] is None:
+            return
+        most = min(32 * most, LINES_AT_ONCE)
+
+
+def on_ray(translator: TextTranslator, n: int, lines: Iterator[str]) -> Iterator[Translated]:
+    """A window of batches at a time, so that memory stays bounded. The model goes with them."""
+    from ...infra.cluster.connection import Cluster
+    from ...infra.cluster.workers import ComputeSettings
+
+    batches = iter(lambda: list(islice(lines, LINES_FOR_A_TASK)), [])
+    with TemporaryDirectory(prefix="attnflow-", dir="/tmp") as scratch:
+        cluster = Cluster(Path(scratch), None, ComputeSettings())
+        try:
+            nodes = [node["Resources"] for node in cluster.nodes()]
+            gpus = int(any(node.get("GPU") for node in nodes))
+            places = int(sum(node.get("GPU" if gpus else "CPU", 0) for node in nodes))
+            work = partial(_on_a_worker, translator, "cuda" if gpus else "cpu", n)
+            while window := list(islice(batches, 8 * max(1, places))):
+                yield from cluster.map(work, window, lambda done: None, gpus)
+        finally:
+            cluster.close()
+
+
+def _on_a_worker(translator: TextTranslator, device: str, n: int, lines: list[str]) -> Translated:
+    return translate_batch(translator.on(device), n, lines)

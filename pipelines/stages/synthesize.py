@@ -1,0 +1,111 @@
+"""synthesize: text of one language -> pairs, whose other side a model supplies.
+
+A model into the recipe's source language gives back-translation, and one into its target language
+gives distillation. Each piece of the text is an artifact of its own, so a new try resumes there.
+"""
+
+from dataclasses import replace
+from functools import partial
+
+from ... import InputError
+from ...data.readers import Pair
+from ...data.shards import from_parquet, table_of, to_parquet
+from ...data.source import Languages, Synthesis
+from ...infra.storage.artifact import Artifact, Attempt, digest_of
+from ...infra.tracking.tracker import Point
+from ...model.folder import CONFIG, ModelFolder
+from ...model.settings import DecodeSettings
+from ..recipe.schema import chosen
+from ..references import find
+from ..runs.context import Run, stage
+from ..terminal import plural
+from .ingest import Text
+
+LINES_IN_A_PIECE = 5000
+PAIRS = "pairs.parquet"
+
+
+@stage(version=1)
+def synthesize(run: Run, texts: list[Text]) -> list[Text]:
+    paired = [_paired(run, text, text.synthesis) if text.synthesis else text for text in texts]
+    made = [text for text in paired if text.synthesis]
+    pairs, models = sum(text.pairs for text in made), run.record.teachers.values()
+    names = ", ".join(reference for reference, _ in models)
+    run.tracker.points([Point("data/synthetic_pairs", pairs)])
+    run.tracker.tags({"synthesize.models": names})
+    run.report(f"{plural(pairs, 'pair')} by {names}", made[0].shards)
+    return paired
+
+
+def _paired(run: Run, text: Text, synthesis: Synthesis) -> Text:
+    model = _model(run, str(synthesis.model))
+    backwards = _is_backwards(model, run.recipe.data.languages, synthesis)
+    how = {"model": model.digest(), "backwards": backwards}
+    how["synthesis"] = chosen(synthesis, besides=("model",))
+    jobs = [
+        (
+            {**how, "text": text.shards.files[name].sha256, "from": first},
+            partial(_translate, model, synthesis, backwards, text.shards, name, first),
+        )
+        for name in text.shards.names("pairs/")
+        for first in range(0, text.rows[name], LINES_IN_A_PIECE)
+    ]
+    pieces = run.build_all(jobs, on_cluster=True, on_gpu=True)
+
+    def gather(attempt: Attempt) -> None:
+        for number, piece in enumerate(pieces):
+            attempt.adopt(f"pairs/{number:06}.parquet", piece, PAIRS)
+
+    shards = run.build({"pieces": digest_of([piece.digest() for piece in pieces])}, gather)
+    return replace(text, shards=shards)
+
+
+def _model(run: Run, name: str) -> Artifact:
+    """A copy in the store, where workers can read it. A retry keeps the one that it began with."""
+    if name not in run.record.teachers:
+        found = find(name, run.home)
+        run.record.teachers[name] = found.reference, found.digest
+    reference, digest = run.record.teachers[name]
+
+    def copy(attempt: Attempt) -> None:
+        if (found := find(reference, run.home)).digest != digest:
+            raise InputError(f"{reference} has changed since this run began. Start a new run.")
+        for file, content in found.read()[0].files().items():
+            attempt.write(file, content)
+
+    return run.build({"model": digest}, copy)
+
+
+def _is_backwards(model: Artifact, languages: Languages, synthesis: Synthesis) -> bool:
+    config = model.json(CONFIG)
+    direction = config["source"], config["target"]
+    if direction not in (languages, languages[::-1]):
+        raise InputError(
+            f"data.train: {synthesis.model} translates {' to '.join(direction)}. To supply a side, "
+            f"it must translate {' to '.join(languages)}, or the other way."
+        )
+    return direction != languages
+
+
+def _translate(
+    model: Artifact,
+    synthesis: Synthesis,
+    backwards: bool,
+    shards: Artifact,
+    name: str,
+    first: int,
+    attempt: Attempt,
+) -> None:
+    import ray
+
+    from ...model.decoding.translator import Translator
+
+    decode = DecodeSettings(**chosen(synthesis, besides=("model", "tag")))
+    device = "cuda" if ray.get_gpu_ids() else "cpu"
+    translator = Translator.of(ModelFolder.read(model.read), decode, device)
+    rows = from_parquet(shards.read(name)).slice(first, LINES_IN_A_PIECE).to_pydict()
+    given, made = rows["source"], translator.translate(rows["source"])
+    sources, targets = (made, given) if backwards else (given, made)
+    tag = f"{synthesis.tag} " if synthesis.tag else ""
+    pairs = map(Pair, (tag + source for source in sources), targets, rows["line"])
+    attempt.write(PAIRS, to_parquet(table_of(pairs)))

@@ -1,0 +1,1 @@
+"""Sweeps: variants of one recipe, run side by side and ranked on validation."""

@@ -1,0 +1,113 @@
+"""The one table and the one plot with which a sweep ends."""
+
+import json
+import math
+import statistics
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from ...infra.tracking.tracker import Point
+from ..recipe.schema import Recipe
+from ..runs.record import Record
+from .plan import Trial
+
+if TYPE_CHECKING:
+    from ..runs.context import Run
+
+Row = dict[str, Any]  # a variant, as `attnflow sweep --json` gives it
+
+
+def table_of(recipe: Recipe, trials: Sequence[Trial], records: Sequence[Record]) -> list[Row]:
+    """The variants, best first by their mean validation BLEU."""
+    rows = []
+    for variant, changes in recipe.sweep.expanded().items():
+        runs = [(t, r) for t, r in zip(trials, records, strict=True) if t.variant == variant]
+        done = [record for _, record in runs if record.state == "finished"]
+        scores = {
+            name: {key: _spread([r.scores[name][key] for r in done]) for key in ("bleu", "chrf")}
+            for name in (done[0].scores if done else ())
+        }
+        facts = [record.stages["train"].facts for record in done]
+        rows.append(
+            {
+                "name": variant,
+                "changes": changes,
+                "scores": scores,
+                "perplexity": _spread([math.exp(min(each["valid_loss"], 700)) for each in facts]),
+                "parameters": facts[0]["parameters"] if facts else None,
+                "valid_text": done[0].stages["clean"].facts["valid_text"] if done else None,
+                "signature": done[0].scores["valid"]["signature"] if done else None,
+                "published": recipe.sweep.published.get(variant, {}),
+                "runs": [_described(trial, record) for trial, record in runs],
+            }
+        )
+    return sorted(
+        rows, key=lambda row: -row["scores"]["valid"]["bleu"]["mean"] if row["scores"] else 1
+    )
+
+
+def _spread(values: list[float]) -> dict[str, Any] | None:
+    """Over the seeds. One seed has no standard deviation."""
+    deviation = statistics.stdev(values) if len(values) > 1 else None
+    return {"mean": statistics.mean(values), "sd": deviation, "values": values} if values else None
+
+
+def _described(trial: Trial, record: Record) -> dict[str, Any]:
+    state = "not begun" if record.state == "running" else record.state
+    facts = {"name": record.name, "run_id": record.run_id, "state": state, "cause": record.cause}
+    return {"seed": trial.recipe.train.seed, **facts}
+
+
+def cells(rows: Sequence[Row]) -> list[list[str]]:
+    """The table as text, with its heading first."""
+    sets = list(dict.fromkeys(name for row in rows for name in row["scores"]))
+    theirs = list(dict.fromkeys(name for row in rows for name in row["published"]))
+    table = [
+        ["Variant", "Runs", *(f"{name} BLEU" for name in sets), "Perplexity", "Parameters", *theirs]
+    ]
+    for row in rows:
+        done = sum(run["state"] == "finished" for run in row["runs"])
+        table.append(
+            [
+                row["name"],
+                str(done) if done == len(row["runs"]) else f"{done} of {len(row['runs'])}",
+                *(_figure(row["scores"].get(name, {}).get("bleu")) for name in sets),
+                _figure(row["perplexity"]),
+                f"{row['parameters'] / 1e6:.3g}M" if done else "",
+                *(str(row["published"].get(name, "")) for name in theirs),
+            ]
+        )
+    return table
+
+
+def _figure(spread: dict[str, Any] | None) -> str:
+    if spread is None:
+        return ""
+    return f"{spread['mean']:.2f}" + ("" if spread["sd"] is None else f" ± {spread['sd']:.2f}")
+
+
+def caveat(rows: Sequence[Row]) -> str | None:
+    if len({(row["valid_text"], row["signature"]) for row in rows if row["scores"]}) > 1:
+        return "The variants were scored on different text, or in different ways: do not rank them."
+    return None
+
+
+def log_table(run: "Run", rows: list[Row]) -> None:
+    from ..reports.pages import render
+    from ..reports.plots import Dot, dots
+
+    run.record.variants = rows
+    bleus = {row["name"]: row["scores"]["valid"]["bleu"] for row in rows if row["scores"]}
+    points = [Dot(name, b["mean"], b["sd"] or 0, b["values"]) for name, b in bleus.items()]
+    plot = dots("Validation BLEU: mean, deviation, and each seed", points)
+    page = render(
+        "sweep.html", record=run.record, table=cells(rows), plot=plot, caveat=caveat(rows)
+    )
+    (run.record.folder / "report.html").write_text(page, encoding="utf-8")
+    run.tracker.text("report.html", page)
+    run.tracker.text("sweep.json", json.dumps(rows, indent=1, ensure_ascii=False))
+    if points:
+        run.tracker.tags({"sweep.best": points[0].label})
+        run.tracker.points(
+            [Point("sweep/best_valid_bleu", points[0].value, run.record.attempt - 1)]
+        )

@@ -1,0 +1,157 @@
+"""Paragraphs, placeholders, sampling and ensembles."""
+
+import warnings
+from collections import Counter
+from dataclasses import replace
+
+import pytest
+import tiny
+import torch
+from torch.testing import assert_close
+
+from attnflow import InputError
+from attnflow.model.decoding.placeholders import PLACEHOLDER
+from attnflow.model.decoding.text import Hypothesis, PlaceholderWarning, TextTranslator
+from attnflow.model.decoding.translator import Translator
+from attnflow.model.kernels import library
+from attnflow.model.network.packing import Packed
+from attnflow.model.settings import DecodeSettings
+from attnflow.model.vocabulary import Vocabulary
+
+TEXTS = ["The dog sees the cat.", "Now.", "Although the aunt needs the new shirts, we wait."]
+
+
+class Scripted(TextTranslator):
+    """A search that applies a function to each sentence."""
+
+    def __init__(self, function, target="de", **decode):
+        self.vocabulary, self.max_length = Vocabulary(tiny.pieces()), 256
+        self.decode, self.function = DecodeSettings(**decode), function
+        self.source, self.target = "en-GB", target
+
+    def _search(self, sources, decode, n):
+        texts = [self.function(self.vocabulary.decode(each.tolist())) for each in sources]
+        return [[Hypothesis(each[:-1].tolist(), -1.0)] for each in self.vocabulary.encode(texts)]
+
+
+def translator(seed=0, **decode):
+    vocabulary = Vocabulary(tiny.pieces())
+    model = tiny.model(vocabulary.size).eval()
+    torch.manual_seed(seed)
+    model.embedding.weight.data.normal_()  # sharp enough for a few tokens to matter
+    return Translator(model, vocabulary, DecodeSettings(**{"max_extra_tokens": 4} | decode))
+
+
+def test_a_paragraph_goes_sentence_by_sentence_unless_told_not_to():
+    text, mark = 'Dr. Smith paid 3.50 today. Why? "No," he said.', "[{}]".format
+    assert Scripted(mark).translate([text, " "]) == [
+        '[Dr. Smith paid 3.50 today.] [Why?] ["No," he said.]',
+        "",
+    ]
+    assert Scripted(mark, "zh").translate(["Yes. Not now."]) == ["[Yes.][Not now.]"]
+    assert Scripted(mark, split_sentences=False).translate([text]) == [f"[{text}]"]
+
+
+@pytest.mark.parametrize(
+    "span",
+    [
+        "https://a.example/b?c=1&d=%20",
+        "www.example.org/x",
+        "me@example.org",
+        "{name}",
+        "{0}",
+        "{}",
+        "${HOME}",
+        "%{n}",
+        "{{count}}",
+        "%s",
+        "%d",
+        "%1$s",
+        "%(user)s",
+        "%.2f",
+        "%@",
+        "<b>",
+        "</b>",
+        "<br/>",
+        '<a href="x y">',
+        "{{ user.name }}",
+    ],
+)
+def test_a_placeholder_is_found_whole(span):
+    assert PLACEHOLDER.findall(f"See ({span}), and {span}.") == [span, span]
+
+
+@pytest.mark.parametrize("text", ["5% of 10%discount", "a < b and c > d", "50 % off", "{ a b }"])
+def test_ordinary_text_holds_none(text):
+    assert not PLACEHOLDER.findall(text)
+
+
+def test_placeholders_come_through_a_model_that_spoils_them():
+    texts = ["Hello {name} 12 times at https://a.example/x today", "%s: %d", "Plain words"]
+    with warnings.catch_warnings(action="error"):
+        assert Scripted(str.upper).translate(texts) == [
+            "HELLO {name} 12 TIMES AT https://a.example/x TODAY",
+            "%s: %d",
+            "PLAIN WORDS",
+        ]
+
+
+def test_or_else_the_text_is_reported():
+    with pytest.warns(PlaceholderWarning, match="text 2: the translation lacks %s") as caught:
+        assert Scripted(lambda text: "Nein").translate(["Yes", "Yes %s"]) == ["Nein", "Nein"]
+    assert len(caught) == 1
+
+
+def test_draws_follow_the_models_odds_at_their_temperature():
+    model = translator(temperature=2.0, top_k=4, max_extra_tokens=1)
+    (source,) = model.vocabulary.encode(["Now"])
+    (drawn,) = model._search([source], model.decode, 2000)
+    with torch.no_grad():
+        packed = [Packed.of([side], model.model.device) for side in (source, source[-1:])]
+        logits = model.model.logits(model.model(*packed))[0]
+    logits[[*model.vocabulary.reserved(), model.vocabulary.end]] = -torch.inf
+    best, counts = logits.topk(4), Counter(each.tokens[0] for each in drawn)
+    shares = [counts[token] / 2000 for token in best.indices.tolist()]
+    assert sum(shares) == pytest.approx(1)
+    assert shares == pytest.approx((best.values / 2).softmax(0).tolist(), abs=0.04)
+
+
+def test_a_draw_depends_on_the_seed_and_not_on_the_batch():
+    model = translator(temperature=3.0)
+    together = model.translate(TEXTS)
+    assert together == [model.translate([text])[0] for text in TEXTS]
+    assert together != model.using(replace(model.decode, seed=2)).translate(TEXTS)
+
+
+def test_drawing_among_one_token_is_greedy_search():
+    assert_close(
+        *(
+            [best.score for (best,) in translator(**decode).n_best(TEXTS, 1)]
+            for decode in ({"temperature": 1.0, "top_k": 1}, {"beam": 1})
+        )
+    )
+
+
+@torch.no_grad()
+def test_an_ensemble_scores_by_the_mean_of_its_members_probabilities():
+    members = translator(0, length_penalty=0), translator(1)
+    both = members[0].ensemble(members[1])
+    (source,) = both.vocabulary.encode(TEXTS[:1])
+    ((best,),) = both._search([source], both.decode, 1)
+    gold = [*best.tokens, both.vocabulary.end]
+    packed = [Packed.of([side], both.model.device) for side in (source, gold)]
+    mean = sum(each.model.logits(each.model(*packed)).softmax(1) for each in members) / 2
+    assert best.score == pytest.approx(float(mean[range(len(gold)), gold].log().sum()), rel=1e-4)
+    members[1].target = "fr"
+    with pytest.raises(InputError, match="same direction"):
+        members[0].ensemble(members[1])
+
+
+@pytest.mark.parametrize("beam", [1, 5])
+def test_the_search_finds_the_same_with_and_without_kernels(beam, monkeypatch):
+    found = []
+    for enabled in (True, False):
+        monkeypatch.setattr(library, "enabled", enabled)
+        model = translator(beam=beam, max_extra_tokens=30)
+        found.append(model._search(model.vocabulary.encode(TEXTS), model.decode, beam))
+    assert_close(*found, rtol=1e-4, atol=1e-4)
