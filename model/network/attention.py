@@ -7,7 +7,6 @@ from typing import Protocol, cast
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torch.nn.attention.varlen import varlen_attn
 
 from ..kernels import training as kernels
 from ..settings import ModelSettings
@@ -44,6 +43,8 @@ def attend(
             starts = [queries.starts, keys.starts]
             return cast(Tensor, kernels.Attention.apply(q, k, v, starts, heads, causal))  # type: ignore[no-untyped-call]
         if queries.gridless:
+            from torch.nn.attention.varlen import varlen_attn  # takes seconds to import
+
             q, k, v = (each.unflatten(1, (heads, -1)) for each in (q, k, v))
             sizes = queries.starts, keys.starts, queries.longest, keys.longest
             flash = varlen_attn(q, k, v, *sizes, window_size=(-1, 0 if causal else -1))

@@ -3,6 +3,7 @@
 import os
 import shutil
 from contextlib import AbstractContextManager, nullcontext
+from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
@@ -48,6 +49,8 @@ def compile_layers(model: Transformer, fixed: bool = False, **options: Any) -> N
     from torch.fx.experimental import _config
 
     _config.use_duck_shape = False  # sizes equal by chance are not tied
+    if fixed:  # not first while tracing
+        import_module("torch.nn.attention.varlen")
     model.layout = "fixed" if fixed else "uniform"
     for layer in (*model.encoder.layers, *model.decoder.layers):
         layer.compile(dynamic=True, **options)

@@ -136,6 +136,13 @@ def test_translate_gives_a_line_for_each_line_and_warns_of_a_long_one(command, m
     assert output.out.split("\n")[0] == attnflow.load(model).translate(["Hello"], beam=1)[0]
 
 
+def test_translate_starts_without_the_engines_or_pytorchs_compiler(model):
+    command = [sys.executable, "-PX", "importtime", "-m", "attnflow", "translate", model]
+    imports = subprocess.run(command, input="Hi", text=True, capture_output=True, check=True).stderr
+    modules = {line.split()[-1] for line in imports.splitlines()}
+    assert "torch" in modules and not modules & {"torch._dynamo", "ray", "prefect", "mlflow"}
+
+
 def test_translate_lists_samples_and_takes_an_ensemble(command, model):
     def output(*flags, status=0):
         return command("translate", model, *flags, stdin=b"Hello\n\nNow\n", status=status)
