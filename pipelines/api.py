@@ -71,6 +71,3 @@ def load(
 def find_model(reference: str) -> tuple[ModelFolder, DecodeSettings]:
     """Any MODEL but a CTranslate2 export, and the decoding settings that go with it."""
     return find(reference, Home.find()).read()
-
-
-_find_model = find_model

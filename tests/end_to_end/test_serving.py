@@ -10,16 +10,23 @@ import sysconfig
 import venv
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from importlib.metadata import distribution
 from pathlib import Path
 
 import httpx
 import pytest
 import tiny
-from commands import ENVIRONMENT, SMALL, Workplace, wait_until
+import torch
+from commands import ENVIRONMENT, Workplace, wait_until
 from packaging.requirements import Requirement
+from safetensors.torch import save
 
 import attnflow.infra
+from attnflow.infra.home import Home
+from attnflow.model.folder import ModelFolder
+from attnflow.model.settings import DecodeSettings
+from attnflow.model.vocabulary import Vocabulary
 
 pytestmark = pytest.mark.slow
 MODEL = "models:/demo@champion"
@@ -49,11 +56,34 @@ def environment_with(requirements, folder):
     return folder / "bin"
 
 
+def briefly_trained():
+    model, encode = tiny.model(400, d_model=32, norm="pre"), Vocabulary(tiny.pieces()).encode
+    pairs = list(
+        zip(*(encode(tiny.text("train", code)[:2400]) for code in ("en", "de")), strict=True)
+    )
+    optimizer = torch.optim.Adam(model.parameters(), 0.01)
+    for start in range(0, len(pairs), 16):
+        optimizer.zero_grad()
+        model.loss(pairs[start : start + 16], 0.0).backward()
+        optimizer.step()
+    return ModelFolder(model.settings, "en", "de", save(model.state_dict()), tiny.pieces())
+
+
 @pytest.fixture(scope="module")
 def place(tmp_path_factory):
-    with Workplace(tmp_path_factory.mktemp("serving")) as place:
-        place.run("run", "demo", *SMALL, "train.steps=150", "train.checkpoint_every=50")
-        yield place
+    """A user's folder, with a model registered as the `register` stage does it."""
+    from attnflow.infra.tracking.client import connect, experiment_id, pointing_at
+    from attnflow.infra.tracking.registry import Registry
+    from attnflow.pipelines.serving import save_pyfunc
+
+    place = Workplace(tmp_path_factory.mktemp("serving"))
+    (home := Home(place.home)).create()
+    with pointing_at(home):
+        registry = Registry(client := connect(home), "demo")
+        run = client.create_run(experiment_id(client, home, "demo"))
+        write = partial(save_pyfunc, briefly_trained(), DecodeSettings())
+        registry.promote(registry.add("digest", run.info.run_id, write))
+    return place
 
 
 @pytest.fixture(scope="module")
@@ -125,8 +155,6 @@ def test_concurrent_requests_get_what_the_command_gives(place, post):
 
 def test_the_example_is_a_request_and_every_decoding_option_is_a_parameter(logged, post):
     from mlflow.models import Model
-
-    from attnflow.model.settings import DecodeSettings
 
     model = Model.load(logged)
     answer = post((logged / "serving_input_example.json").read_bytes())
