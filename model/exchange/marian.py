@@ -39,7 +39,7 @@ def layer_names(settings: ModelSettings) -> dict[str, str]:
         ("encoder", settings.encoder_layers, own),
         ("decoder", settings.decoder_layers, own | {"cross_attention": "encoder_attn"}),
     )
-    names = {}
+    names: dict[str, str] = {}
     for stack, count, attentions in stacks:
         layer = {"feed_forward.norm": "final_layer_norm"}
         layer |= {f"feed_forward.sublayer.w_{n}": f"fc{n}" for n in "12"}
