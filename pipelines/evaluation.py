@@ -91,12 +91,12 @@ def translate_with(
 def attention_for_one(
     model: Callable[[], ModelFolder], decode: DecodeSettings, sources: list[str]
 ) -> AttentionMaps | None:
-    """For the sentence that makes the picture of the best size."""
+    """For the sentence that makes the best picture: of a good size, and in whole words."""
     from ..model.decoding.translator import Translator
 
     translator = Translator.of(model(), decode, "cpu")
     lengths = dict(zip(sources, map(len, translator.vocabulary.encode(sources)), strict=True))
     longest = min(4 * DRAWN_TOKENS, translator.max_length)
     fitting = [text for text, length in lengths.items() if 1 < length <= longest]
-    chosen = min(fitting, key=lambda text: abs(lengths[text] - DRAWN_TOKENS), default=None)
-    return translator.attention(chosen) if chosen else None
+    fitting.sort(key=lambda text: (abs(lengths[text] - DRAWN_TOKENS), -text.count(" ")))
+    return translator.attention(fitting[0]) if fitting else None

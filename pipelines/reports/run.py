@@ -22,7 +22,7 @@ from .scored import ScoredSet, Sentence
 REPORT = "report.html"
 EXTREMES = 5  # sentences at either end
 PLOTS = {
-    "Loss": {"validation": "valid/loss", "training, smoothed": "train/loss"},
+    "Loss": {"validation": "valid/loss", "training (label-smoothed)": "train/loss"},
     "Validation BLEU, greedy": {"BLEU": "valid/bleu"},
     "Learning rate": {"rate": "train/learning_rate"},
     "Gradient norm": {"norm": "train/gradient_norm"},
@@ -74,6 +74,11 @@ class RunReport:
 
     def length_plots(self) -> list[Markup]:
         return [dots(name, [Dot(*row) for row in rows]) for name, rows in self.by_length.items()]
+
+    def sharpest_head(self, maps: AttentionMaps) -> Markup:
+        """Of the encoder's last layer. The lines of all heads together are a tangle."""
+        head = int(maps.encoder[-1].max(axis=2).mean(axis=1).argmax())
+        return attention.draw(maps, "encoder", heads=[head + 1], style="lines")
 
     def extremes(self, name: str) -> dict[str, list[Sentence]]:
         """Of equally good translations, the longer ones say more."""
