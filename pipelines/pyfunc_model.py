@@ -20,6 +20,13 @@ LIMITS = {
 }
 
 
+class Refusal(MlflowException):
+    """The server answers it with status 400. It would put the whole request before the reason."""
+
+    def serialize_as_json(self) -> str:
+        return json.dumps({"error_code": self.error_code, "message": str(self)})
+
+
 class Translate(PythonModel):
     def load_context(self, context: PythonModelContext) -> None:
         # By its full name: MLflow runs this file on its own, beside a copy of the package.
@@ -38,21 +45,19 @@ class Translate(PythonModel):
         try:
             texts = self._texts(model_input)
             decode = self._decode(params or {})
-        except ValueError as error:  # as this kind, the server answers 400 with the message
-            raise MlflowException.invalid_parameter_value(str(error)) from None
+        except ValueError as error:
+            raise Refusal.invalid_parameter_value(str(error)) from None
         with self.turn:
             return self.translator.using(decode).translate(texts)
 
     def _texts(self, table: Any) -> list[str]:
         if not len(table):
             raise ValueError('The request holds no text. Send {"inputs": ["A sentence."]}.')
-        if len(table.columns) != 1:
-            raise ValueError(f"Send one column of texts, not {len(table.columns)}.")
         self._limit("The number of texts", len(table), "ATTNFLOW_MAX_TEXTS")
         texts: list[str] = table.iloc[:, 0].fillna("").tolist()
         for number, text in enumerate(texts, start=1):
-            if not isinstance(text, str) or any("\ud800" <= c <= "\udfff" for c in set(text)):
-                raise ValueError(f"Text {number} is not a string of valid Unicode.")
+            if not isinstance(text, str):
+                raise ValueError(f"Text {number} is not a string.")
             self._limit(f"The length of text {number}", len(text), "ATTNFLOW_MAX_TEXT_CHARACTERS")
         total = sum(map(len, texts))
         self._limit("The length of all texts", total, "ATTNFLOW_MAX_REQUEST_CHARACTERS")
