@@ -1,9 +1,9 @@
 extends: multi30k
-description: One decoder layer, taught by multi30k-best's translations. Run multi30k-best first.
+description: One decoder layer, taught by multi30k's translations. Run multi30k first.
 data:
   train:
     path: https://raw.githubusercontent.com/multi30k/dataset/a3d2e0d26b56f3846f66a952536ffed4e401d05a/data/task1/raw/train.en.gz
-    model: multi30k-best
+    model: multi30k
     beam: 1
   valid: https://raw.githubusercontent.com/multi30k/dataset/a3d2e0d26b56f3846f66a952536ffed4e401d05a/data/task1/raw/val.{lang}.gz
   test: https://raw.githubusercontent.com/multi30k/dataset/a3d2e0d26b56f3846f66a952536ffed4e401d05a/data/task1/raw/test_2016_flickr.{lang}.gz
