@@ -31,7 +31,9 @@ def test_a_runs_model_translates_as_it_did_and_is_written_the_same(record):
     assert attnflow.load(record.name).translate(sources) == list(translations)
     assert record.stage_names == STAGES and not record.is_sweep
     model = record.model_artifact()
-    assert ModelFolder.read(model.read).files() == {name: model.read(name) for name in model.names()}
+    assert ModelFolder.read(model.read).files() == {
+        name: model.read(name) for name in model.names()
+    }
 
 
 def test_training_goes_on_from_a_checkpoint(record):

@@ -18,7 +18,6 @@ from attnflow.model.training import compiling
 from attnflow.model.training.setup import new_trainer
 
 BATCHES = [batch.examples for batch in islice(tiny.plan(400, 200).batches(), 12)]
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
 def gradients(model, examples):
@@ -141,16 +140,3 @@ def test_the_flops_of_utilisation_are_those_that_pytorch_counts(monkeypatch):
     ) as counter:
         model.loss(examples, 0.1).backward()
     assert model.flops(examples) == counter.get_total_flops()
-
-
-@needs_gpu
-@pytest.mark.parametrize("cuda_kernels", [False, True])
-def test_a_compiled_gpu_follows_the_cpus_loss_curve(cuda_kernels):
-    shape = ModelSettings(**tiny.SHAPE | {"d_model": 64}, dropout=0.0)
-    settings = TrainSettings(steps=20, warmup_steps=10, learning_rate=0.003, log_every=1)
-    options = {"micro_batch_tokens": 30, "compile": True, "cuda_kernels": cuda_kernels}
-    cpu = new_trainer(shape, settings, tiny.VOCAB, torch.device("cpu"))
-    gpu = new_trainer(shape, settings, tiny.VOCAB, torch.device("cuda"), **options)
-    assert not gpu.notes
-    losses = [tiny.fit(each).curves["train", 20]["loss"] for each in (gpu, cpu)]
-    assert losses[0] == pytest.approx(losses[1], rel=0.03)

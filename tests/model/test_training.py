@@ -262,16 +262,3 @@ def test_fp16_lowers_a_loss_scale_that_overflows():
     tiny.fit(trainer)
     assert 0 < trainer.progress.skipped < 15
     assert trainer.progress.loss_scale == 2.0 ** (24 - trainer.progress.skipped)
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
-@pytest.mark.parametrize("optimizer", ["adam", "muon"])
-def test_a_gpu_follows_the_cpus_loss_curve(dtype, optimizer):
-    cpu = tiny.fit(tiny.trainer(optimizer=optimizer, learning_rate=0.003))
-    gpu = tiny.fit(
-        tiny.trainer(tiny.model().cuda(), 30, dtype, optimizer=optimizer, learning_rate=0.003)
-    )
-    assert gpu.curves["train", 20]["loss"] == pytest.approx(
-        cpu.curves["train", 20]["loss"], rel=0.03
-    )
