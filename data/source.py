@@ -1,7 +1,7 @@
 """One entry of `data.train`, `data.valid` or `data.test`: where text is and how to read it."""
 
 from dataclasses import dataclass, fields
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 
 class Languages(NamedTuple):
@@ -37,6 +37,8 @@ class Synthesis:
 
     model: str | None = None
     """A `MODEL` that supplies the other side. The source is then lines in the language it reads."""
+    supplies: Literal["source", "target"] | None = None
+    """Which side that is: `source` or `target`. Left out: told by the model's languages."""
     beam: int = 4
     """That model's beam."""
     temperature: float = 0.0
@@ -64,7 +66,7 @@ class Source(Synthesis, ReadOptions):
         if self.beam < 1 or self.temperature < 0 or self.top_k < 0:
             raise ValueError("beam must be at least 1, and temperature and top_k at least 0")
         if not self.model and self.synthesis != Synthesis():
-            raise ValueError("beam, temperature, top_k and tag need `model`")
+            raise ValueError("supplies, beam, temperature, top_k and tag need `model`")
         if self.model and (isinstance(self.path, tuple) or "{lang}" in self.path):
             raise ValueError("path must name text of one language, as `model` supplies the other")
         if self.model and (self.format or self.member or self.columns or self.sheet):

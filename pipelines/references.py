@@ -98,7 +98,7 @@ def _of_run(reference: str, home: Home) -> Found:
     from .runs.record import all_records, find_record
 
     # A recipe's name stands for its newest run that has a model.
-    made = [each for each in all_records(home) if each.recipe["name"] == reference and each.model]
+    made = [each for each in all_records(home) if each.goes_by(reference) and each.model]
     try:
         record = made[-1] if made else find_record(home, reference)
     except InputError as error:

@@ -25,9 +25,14 @@ HASHES = [(name, pa.uint64()) for name in ("hash", "source_print", "target_print
 SIFTED = pa.schema([*PAIRS, ("part", pa.int32()), *HASHES])
 
 
-def sift(shard: pa.Table, part: int, name: str, rules: Rules) -> tuple[pa.Table, Tally]:
-    """Normalise the pairs of one shard of the file `name`, and drop those that break a rule."""
-    rows, tally = [], Tally()
+def sift(
+    shard: pa.Table, part: int, name: str, rules: Rules, tag: str | None = None
+) -> tuple[pa.Table, Tally]:
+    """Normalise the pairs of one shard of the file `name`, and drop those that break a rule.
+
+    The tag goes before each source last of all, so that it hides no copy and no leak.
+    """
+    rows, tally, opening = [], Tally(), f"{normalize(tag)} " if tag else ""
     for raw_source, raw_target, line in zip(*sides(shard), shard["line"].to_pylist(), strict=True):
         source, target = normalize(raw_source), normalize(raw_target)
         prints = fingerprint(source), fingerprint(target)
@@ -38,7 +43,8 @@ def sift(shard: pa.Table, part: int, name: str, rules: Rules) -> tuple[pa.Table,
         if rule:
             tally.add(part, rule, Pair(source, target, line))
         else:
-            rows.append((source, target, line, part, digest(f"{source}\n{target}"), *prints))
+            pair = opening + source, target, line
+            rows.append((*pair, part, digest(f"{source}\n{target}"), *prints))
     columns = list(zip(*rows, strict=True)) or [[]] * len(SIFTED)
     return pa.table(columns, schema=SIFTED), tally
 

@@ -4,10 +4,11 @@
 # PyTorch's Linux wheels bring their own CUDA libraries, so the host needs only NVIDIA's driver.
 FROM python:3.11-slim-bookworm
 
-# KubeRay's health probes call wget. Debian withdraws old versions, so a pin would break the build.
+# KubeRay's health probes call wget, and the fast paths need a compiler.
+# Debian withdraws old versions, so a pin would break the build.
 # hadolint ignore=DL3008
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends wget \
+    && apt-get install --yes --no-install-recommends g++ wget \
     && rm -rf /var/lib/apt/lists/*
 
 # ray[default] adds the job server that KubeRay submits to. constraints.txt holds the versions.

@@ -18,7 +18,7 @@ from . import placeholders
 
 Tokens = NDArray[np.integer]
 SENTENCE_ENDS = tuple(".!?;。！？।؟")
-UNSPACED = ("zh", "ja")  # languages with no space between sentences
+UNSPACED = ("zh", "zho", "cmn", "ja", "jpn")  # languages with no space between sentences
 _LANGUAGE_CODE = re.compile(r">>\S*?<<\s*")  # asks an imported model for one of its languages
 
 
@@ -103,7 +103,7 @@ class TextTranslator(ABC):
 
         code = found[0] if (found := _LANGUAGE_CODE.match(text)) else ""
         sentences = segment(_base(self.source), text.removeprefix(code))
-        return [code + sentence for sentence in sentences]
+        return [code + sentence for sentence in placeholders.rejoined(sentences)]
 
     def _sentence_by_sentence(
         self, numbered: list[tuple[int, str]], decode: DecodeSettings, n: int

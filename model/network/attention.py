@@ -45,7 +45,7 @@ def attend(
         if queries.gridless:
             from torch.nn.attention.varlen import varlen_attn  # takes seconds to import
 
-            q, k, v = (each.unflatten(1, (heads, -1)) for each in (q, k, v))
+            q, k, v = (each.view(len(each), heads, -1) for each in (q, k, v))
             sizes = queries.starts, keys.starts, queries.longest, keys.longest
             flash = varlen_attn(q, k, v, *sizes, window_size=(-1, 0 if causal else -1))
             return cast(Tensor, flash).flatten(1)

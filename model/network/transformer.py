@@ -128,8 +128,8 @@ class Transformer(nn.Module):
         states, gold = self(inputs.source, inputs.target), inputs.target.tokens
         if inputs.predictions < len(gold):
             states, gold = states[: inputs.predictions], gold[: inputs.predictions]
-        weight, bias = self.embedding.weight, self.embedding.bias
-        if bias is not None:  # as the weight of one more input, which is always 1
+        weight: Tensor = self.embedding.weight
+        if (bias := self.embedding.bias) is not None:  # the weight of an input that is always 1
             weight = torch.cat([weight, F.pad(bias[:, None], (0, 7))], dim=1)  # 8, for alignment
             states = F.pad(states, (0, 8), value=1)
         return smoothed_cross_entropy(states, weight, gold, smoothing, self.chunk_loss)

@@ -1,10 +1,7 @@
 """Compiling: our C kernels on a CPU, and `torch.compile` on a GPU."""
 
-import os
-import shutil
 from contextlib import AbstractContextManager, nullcontext
 from importlib import import_module
-from importlib.util import find_spec
 from typing import Any
 
 import torch
@@ -64,13 +61,12 @@ def uncompiled(model: Transformer) -> AbstractContextManager[object]:
 
 
 def _obstacle_to_triton(device: torch.device) -> str | None:
-    if not find_spec("triton"):
-        return "Triton is not installed"
-    if not any(map(shutil.which, (os.environ.get("CC") or "gcc", "clang"))):
-        return "Triton needs a C compiler, and there is none"
-    return (
-        "the card is older than Volta" if torch.cuda.get_device_capability(device)[0] < 7 else None
-    )
+    """Only a trial tells: it needs a recent card, a C compiler and Python's headers."""
+    try:
+        torch.compile(lambda x: x.sin() + 1)(torch.ones(8, device=device))
+    except Exception as error:
+        return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
+    return None
 
 
 def _obstacle_to_flash(model: Transformer, dtype: torch.dtype) -> str | None:

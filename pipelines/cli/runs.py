@@ -107,6 +107,8 @@ def gc(arguments: Namespace) -> None:
     recover(home, terminal)
     abandoned = [garbage.abandonable(find_record(home, name)) for name in arguments.abandon]
     names = {record.name for record in abandoned}
+    abandoned += [r for r in all_records(home) if r.sweep in names and r.state != "finished"]
+    names = {record.name for record in abandoned}
     found = garbage.find(home, names)
     total = sum(found.values())
     for folder, count in found.items():

@@ -1,9 +1,11 @@
 """The work of `translate`: lines in batches, here or on Ray, and always in order."""
 
 import queue
+import sys
 import threading
 import warnings
 from collections.abc import Iterator
+from contextlib import redirect_stdout
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -63,7 +65,8 @@ def on_ray(translator: TextTranslator, n: int, lines: Iterator[str]) -> Iterator
     from ...infra.cluster.workers import ComputeSettings
 
     batches = iter(lambda: list(islice(lines, LINES_FOR_A_TASK)), [])
-    with TemporaryDirectory(prefix="attnflow-", dir="/tmp") as scratch:
+    # Ray prints its news on standard output, which would put lines among the translations.
+    with TemporaryDirectory(prefix="attnflow-", dir="/tmp") as scratch, redirect_stdout(sys.stderr):
         cluster = Cluster(Path(scratch), None, ComputeSettings())
         try:
             nodes = [node["Resources"] for node in cluster.nodes()]

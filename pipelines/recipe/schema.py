@@ -1,7 +1,7 @@
 """The recipe. Each package owns the settings of its own part, and this only puts them together."""
 
 import re
-from dataclasses import MISSING, dataclass, fields
+from dataclasses import MISSING, dataclass, fields, replace
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, ModelWrapValidatorHandler, model_validator
@@ -87,6 +87,12 @@ class Recipe(BaseModel):
         if self.finetune.model and self.vocab.model:
             raise ValueError("vocab.model cannot be set, as fine-tuning keeps the vocabulary")
         return self
+
+    @property
+    def scoring_decode(self) -> DecodeSettings:
+        """For the paper's BLEU, a test set's lines go to the model as they are, as its did."""
+        as_they_are = replace(self.decode, split_sentences=False, keep_placeholders=False)
+        return as_they_are if self.evaluate.paper_bleu else self.decode
 
     def document(self) -> dict[str, Any]:
         """Every setting, as plain data that gives this recipe again."""

@@ -57,7 +57,7 @@ def _unneeded(store: Folder, abandoned: Collection[str]) -> Iterator[Folder]:
 
 
 def _needed(records: list[Record]) -> set[str]:
-    finished = [record for record in records if record.state == "finished"]
+    finished = [record for record in records if record.state == "finished" and not record.is_sweep]
     # By `until` as well, so that a run of a few stages does not displace a whole one.
     newest = {(r.home, r.recipe["name"], r.until, r.trial): r for r in finished}
     unfinished = [r for r in records if r.state not in ("finished", "abandoned")]

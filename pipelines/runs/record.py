@@ -137,6 +137,10 @@ class Record(BaseModel):
         has_model = any(source.get("model") for source in self.recipe["data"]["train"])
         return ALL_STAGES if has_model else STAGES
 
+    def goes_by(self, recipe: str) -> bool:
+        """Whether a recipe's name may stand for it. A sweep's run must first have been chosen."""
+        return self.recipe["name"] == recipe and (self.sweep is None or bool(self.registered))
+
     def repeat(self) -> str:
         """The command that runs this again. MLflow keeps each run's `recipe.yaml`."""
         until = ["--until", self.until] if self.until else []
@@ -193,7 +197,7 @@ def find_record(home: Home, reference: str) -> Record:
     """By its name, by the start of its MLflow id, or by a recipe's name for its newest run."""
     records = all_records(home)
     for record in reversed(records):
-        if reference in (record.name, record.recipe["name"], record.flow_run_id):
+        if reference in (record.name, record.flow_run_id) or record.goes_by(reference):
             return record
     matches = [
         record for record in records if reference and (record.run_id or "").startswith(reference)

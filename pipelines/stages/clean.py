@@ -12,7 +12,7 @@ from ...data.cleaning import passes
 from ...data.cleaning.held_out import FEWEST_TO_SPLIT, HeldOut, lowest, plain, too_small_to_split
 from ...data.cleaning.rules import Rules, UserFilter
 from ...data.shards import PAIRS, SHARD_ROWS, Tally, from_parquet, sides, to_parquet
-from ...infra.storage.artifact import Artifact, Attempt, digest_of
+from ...infra.storage.artifact import Artifact, Attempt, Spec, digest_of
 from ...infra.storage.folder import Folder
 from ...infra.tracking.tracker import Point
 from ..recipe.schema import Recipe, chosen
@@ -47,7 +47,7 @@ class Corpus:
 def clean(run: Run, texts: list[Text]) -> Corpus:
     data, settings = run.recipe.data, run.recipe.clean
     user_filter = UserFilter.read(settings.filter) if settings.filter else None
-    spec = {
+    spec: Spec = {
         "text": {
             name: digest_of([text.shards.digest("pairs/") for text in texts if text.set == name])
             for name in data.sets
@@ -57,6 +57,8 @@ def clean(run: Run, texts: list[Text]) -> Corpus:
         "clean": chosen(settings, besides=("filter",)),
         "filter": user_filter and digest_of([user_filter.name, user_filter.code.hex()]),
     }
+    if made := {str(n): t.synthesis.tag for n, t in enumerate(texts) if t.synthesis}:
+        spec["synthetic"] = made
     shards = run.build(spec, partial(_make, run, texts, user_filter))
 
     summary, training = shards.json("report.json"), _training(texts)
@@ -145,7 +147,8 @@ def _sift(
 ) -> tuple[Tally, dict[str, pa.Table]]:
     output, part, text, name = shard
     rules = Rules(recipe.clean, recipe.data.languages, user_filter)
-    sifted, tally = passes.sift(from_parquet(text.shards.read(name)), part, text.name, rules)
+    tag = text.synthesis.tag if text.synthesis else None
+    sifted, tally = passes.sift(from_parquet(text.shards.read(name)), part, text.name, rules, tag)
     scratch.write(output, passes.deal(sifted, buckets), durable=False)
     real = sifted.slice(0, 0) if text.synthesis else sifted  # no score is taken on a model's text
     return tally, {n: lowest(real, n, recipe.data.split_size) for n in recipe.data.split_off}

@@ -53,7 +53,7 @@ def evaluate(
     score_exports(run, model, partial(_evaluated, run, corpus))
 
     data = corpus.report.after_tokenizing(**tokens.json("report.json")) if tokens else corpus.report
-    spec = evaluation_spec(run, model.digest(), corpus, ["valid"]) | {"evaluate": {}}
+    spec: Spec = evaluation_spec(run, model.digest(), corpus, ["valid"]) | {"evaluate": {}}
     write_report(run, model, checkpoints, spec, sets, found["by_length"], data)
     bleus = ", ".join(f"{name} BLEU {scores[name]['bleu']:.1f}" for name in names)
     run.report(bleus, results, report=str(run.record.folder / REPORT))
@@ -76,7 +76,7 @@ def evaluation_spec(run: Run, model_digest: str, corpus: Corpus, names: list[str
     return {
         "model": model_digest,
         "text": {name: text(name) for name in names},
-        "decode": chosen(run.recipe.decode),
+        "decode": chosen(run.recipe.scoring_decode),
         "evaluate": chosen(run.recipe.evaluate, besides=("last_checkpoint",)),
         "tokenizer": tokenizer_for(run.recipe.data.target),
     }
@@ -95,7 +95,7 @@ def translate_and_score(
     settings = run.recipe.evaluate
     metrics = ["bleu"] if only_bleu else metric_keys(settings.paper_bleu, settings.tokenized_bleu)
     parts = [Part(name, *corpus.with_references(name)) for name in names]
-    work = partial(translate or _translate, model, run.recipe.decode)
+    work = partial(translate or _translate, model, run.recipe.scoring_decode)
     sets, long = translate_and_count(run, work, parts, metrics)
     if settings.comet and not only_bleu:
         sets = with_comet(run, settings.comet, sets)

@@ -44,7 +44,9 @@ def write_report(
 
 def _attention(run: Run, model: Artifact, spec: Spec, sources: list[str]) -> AttentionMaps | None:
     def make(attempt: Attempt) -> None:
-        work = partial(attention_for_one, partial(ModelFolder.read, model.read), run.recipe.decode)
+        work = partial(
+            attention_for_one, partial(ModelFolder.read, model.read), run.recipe.scoring_decode
+        )
         (maps,) = run.map(work, [sources])
         attempt.write(ATTENTION, (maps.to_json() if maps else "").encode())
 
@@ -66,7 +68,7 @@ def _averaging(
         return replace(ModelFolder.read(model.read), weights=checkpoints.read(name))
 
     def make(attempt: Attempt) -> None:
-        translate = partial(translate_with, last, run.recipe.decode)
+        translate = partial(translate_with, last, run.recipe.scoring_decode)
         part = Part("valid", averaged.sources, averaged.references)
         sets, _ = translate_and_count(run, translate, [part], ["bleu", "chrf"])
         alone = sets["valid"].measurements

@@ -9,6 +9,7 @@ from functools import partial
 
 from ... import InputError
 from ...data.readers import Pair
+from ...data.readers.languages import side_of
 from ...data.shards import from_parquet, table_of, to_parquet
 from ...data.source import Languages, Synthesis
 from ...infra.storage.artifact import Artifact, Attempt, digest_of
@@ -40,12 +41,14 @@ def synthesize(run: Run, texts: list[Text]) -> list[Text]:
 def _paired(run: Run, text: Text, synthesis: Synthesis) -> Text:
     model = _model(run, str(synthesis.model))
     backwards = _is_backwards(model, run.recipe.data.languages, synthesis)
-    how = {"model": model.digest(), "backwards": backwards}
-    how["synthesis"] = chosen(synthesis, besides=("model",))
+    decode = DecodeSettings(
+        beam=synthesis.beam, temperature=synthesis.temperature, top_k=synthesis.top_k
+    )
+    how = {"model": model.digest(), "backwards": backwards, "decode": chosen(decode)}
     jobs = [
         (
             {**how, "text": text.shards.files[name].sha256, "from": first},
-            partial(_translate, model, synthesis, backwards, text.shards, name, first),
+            partial(_translate, model, decode, backwards, text.shards, name, first),
         )
         for name in text.shards.names("pairs/")
         for first in range(0, text.rows[name], LINES_IN_A_PIECE)
@@ -77,19 +80,22 @@ def _model(run: Run, name: str) -> Artifact:
 
 
 def _is_backwards(model: Artifact, languages: Languages, synthesis: Synthesis) -> bool:
+    if synthesis.supplies:
+        return synthesis.supplies == "source"
     config = model.json(CONFIG)
     direction = config["source"], config["target"]
-    if direction not in (languages, languages[::-1]):
+    sides = [side_of(code, languages) for code in direction]
+    if sides not in ([0, 1], [1, 0]):
         raise InputError(
-            f"data.train: {synthesis.model} translates {' to '.join(direction)}. To supply a side, "
-            f"it must translate {' to '.join(languages)}, or the other way."
+            f"data.train: {synthesis.model} translates {' to '.join(direction)}. That is neither "
+            f"{' to '.join(languages)} nor the other way. To use it, set `supplies` on its source."
         )
-    return direction != languages
+    return sides == [1, 0]
 
 
 def _translate(
     model: Artifact,
-    synthesis: Synthesis,
+    decode: DecodeSettings,
     backwards: bool,
     shards: Artifact,
     name: str,
@@ -100,12 +106,9 @@ def _translate(
 
     from ...model.decoding.translator import Translator
 
-    decode = DecodeSettings(**chosen(synthesis, besides=("model", "tag")))
     device = "cuda" if ray.get_gpu_ids() else "cpu"
     translator = Translator.of(ModelFolder.read(model.read), decode, device)
     rows = from_parquet(shards.read(name)).slice(first, LINES_IN_A_PIECE).to_pydict()
     given, made = rows["source"], translator.translate(rows["source"])
     sources, targets = (made, given) if backwards else (given, made)
-    tag = f"{synthesis.tag} " if synthesis.tag else ""
-    pairs = map(Pair, (tag + source for source in sources), targets, rows["line"])
-    attempt.write(PAIRS, to_parquet(table_of(pairs)))
+    attempt.write(PAIRS, to_parquet(table_of(map(Pair, sources, targets, rows["line"]))))

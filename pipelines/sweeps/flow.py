@@ -67,15 +67,15 @@ def _run_one(run: Run, trial: Trial) -> Record:
     if record.state == "running":  # Prefect could not even start it
         record.end("failed", str(state.message), status=1)
         record.save()
-    seconds = sum(stage.seconds for stage in record.stages.values())
-    outcome = record.cause or f"valid BLEU {record.scores['valid']['bleu']:.1f}"
-    run.terminal.stage(
-        "",
-        "ran" if record.state == "finished" else record.state,
-        seconds,
-        f"{trial.title}: {outcome}",
-    )
+    _announce(run, record)
     return record
+
+
+def _announce(run: Run, record: Record) -> None:
+    seconds = sum(stage.seconds for stage in record.stages.values())
+    state = "ran" if record.state == "finished" else record.state
+    outcome = record.cause or f"valid BLEU {record.scores['valid']['bleu']:.1f}"
+    run.terminal.stage("sweep", state, seconds, f"{record.trial}: {outcome}")
 
 
 def _record_of(run: Run, trial: Trial) -> Record:

@@ -43,7 +43,7 @@ class Trial:
 
 def trials_of(recipe: Recipe) -> list[Trial]:
     """Seed by seed, so that a sweep that is stopped early has tried every variant."""
-    base, trials = recipe.document() | {"sweep": {}}, []
+    base, trials = recipe.document() | {"sweep": None}, list[Trial]()
     for seed in recipe.sweep.seeds or [None]:
         for variant, changes in recipe.sweep.expanded().items():
             try:

@@ -143,3 +143,11 @@ def test_a_growing_corpus_never_moves_a_trained_sentence_into_a_set():
         held = {text for name in ("valid", "test") for text in sides(lowest(sifted, name, 25))[0]}
         assert held and not held & trained
         trained |= set(sides(sifted)[0]) - held
+
+
+def test_a_tag_hides_no_copy_and_no_leak():
+    rules = Rules(CleanSettings(), Languages("en", "de"), None)
+    pairs = table([("The same", "The same"), ("A dog", "Ein Hund")])
+    sifted, tally = passes.sift(pairs, 0, "made", rules, "<bt>")
+    assert sides(sifted) == (["<bt> A dog"], ["Ein Hund"]) and counts(tally) == {(0, "copy"): 1}
+    assert HeldOut.of(table([("a dog", "Köter")])).repeated_in(sifted).all()

@@ -81,6 +81,20 @@ def test_a_placeholder_is_found_whole(span):
     assert PLACEHOLDER.findall(f"See ({span}), and {span}.") == [span, span]
 
 
+@pytest.mark.parametrize(
+    "text", ["www.a.org是我们的网站。", "请访问www.a.org。", "„www.a.org“", "«www.a.org»"]
+)
+def test_an_address_ends_where_other_text_begins(text):
+    assert PLACEHOLDER.findall(text) == ["www.a.org"]
+
+
+def test_no_sentence_ends_inside_a_placeholder():
+    first, second = "See https://a.example/f?Key=1.Two now.", "Hello {user.Name}!"
+    assert Scripted("[ {} ]".format).translate([f"{first} {second}"]) == [
+        f"[ {first} ] [ {second} ]"
+    ]
+
+
 @pytest.mark.parametrize("text", ["5% of 10%discount", "a < b and c > d", "50 % off", "{ a b }"])
 def test_ordinary_text_holds_none(text):
     assert not PLACEHOLDER.findall(text)

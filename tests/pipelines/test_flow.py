@@ -563,7 +563,7 @@ def test_a_model_supplies_the_other_side_and_a_lost_piece_alone_is_made_again(
     )
     lines = tiny.text("train", "en")[:31]
     (tmp_path / "lines.txt").write_text("\n".join(["skipped", "", *lines]))
-    source = {"path": f"{tmp_path}/lines.txt", "lines": [2, 32], "model": first.name, "tag": "<bt>"}
+    source = {"path": f"{tmp_path}/lines.txt", "lines": [2, 32], "model": first.name}
     overrides = [f"data.train={json.dumps([source | {'beam': 1}])}"]
     overrides += ["data.source=de", "data.target=en"] * backwards
 
@@ -575,7 +575,7 @@ def test_a_model_supplies_the_other_side_and_a_lost_piece_alone_is_made_again(
     made = attnflow.load(first.stages["average"].path).translate(lines[:30], beam=1)
     sources, targets = (made, lines[:30]) if backwards else (lines[:30], made)
     assert pq.read_table(files).to_pydict() == {
-        "source": [f"<bt> {text}" for text in sources],
+        "source": sources,
         "target": targets,
         "line": list(range(3, 33)),
     }

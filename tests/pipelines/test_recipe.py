@@ -119,3 +119,18 @@ def test_a_circle_of_recipes_and_a_misspelt_name_are_refused(write):
         load_recipe(write("extends: other.yaml"))
     with pytest.raises(InputError, match="Did you mean multi30k"):
         load_recipe("multi30")
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        ({"train": {"path": "a.{lang}", "model": "m"}}, "one language"),
+        ({"train": {"path": "a.de", "tag": "<bt>"}}, "need `model`"),
+        ({"valid": {"path": "a.de", "model": "m"}}, "only a training source"),
+        ({"train": {"path": "a.de", "model": "m"}, "valid": None}, "valid must be given"),
+        ({"train": {"path": "a.tsv", "lines": [5, 4]}}, r"\[first, last\]"),
+    ],
+)
+def test_a_wrong_source_for_a_model_is_refused(data, message):
+    with pytest.raises(InputError, match=message):
+        load_recipe("demo", {f"data.{key}": value for key, value in data.items()})

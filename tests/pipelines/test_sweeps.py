@@ -5,7 +5,8 @@ import pytest
 from attnflow import InputError
 from attnflow.infra.home import Home
 from attnflow.pipelines.recipe.loading import load_recipe
-from attnflow.pipelines.runs.record import Record, StageRecord
+from attnflow.pipelines.runs import garbage
+from attnflow.pipelines.runs.record import Record, StageRecord, find_record
 from attnflow.pipelines.sweeps.plan import room_for, trials_of
 from attnflow.pipelines.sweeps.table import caveat, cells, table_of
 
@@ -93,3 +94,17 @@ def test_table_3_has_the_papers_twenty_distinct_rows(name, base):
     assert trials.keys() == recipe.sweep.published.keys()
     assert trials["B, d_k 16"].model.head_widths == (base // 32, base // 8)
     assert trials["big"].model.d_model == 2 * base and not trials["base"].data.test
+
+
+def test_a_sweep_displaces_neither_a_recipes_run_nor_its_files(tmp_path):
+    home, done = Home(tmp_path), {"state": "finished"}
+    plain = Record.new(home, load_recipe("demo"), uses=["train/plain"], **done)
+    whole = Record.new(home, sweep(seeds=[1]), label="sweep", **done)
+    trial = Record.new(home, load_recipe("demo"), sweep=whole.name, trial="a", **done)
+    for record in (plain, whole, trial):
+        record.save()
+        record.share()
+    (home.store() / "train/plain/attempt").write("file", b"")
+    assert home.store() / "train/plain" not in garbage.find(home)
+    assert find_record(home, "demo").name == whole.name  # for `status` and `retry`
+    assert not trial.goes_by("demo") and plain.goes_by("demo")
