@@ -109,6 +109,8 @@ def _announce(run: Run, trajectory: Trajectory, checkpoint: Checkpoint | None) -
         run.note(f"carrying on from step {checkpoint.progress.step:,}")
     elif trajectory.steps():
         run.note("starting afresh: the stored checkpoints are damaged, or not those this run needs")
+    elif run.record.parent:
+        run.note(f"starting from the weights of {run.record.parent.reference}")
     elif settings.schedule != "inverse_sqrt" and not settings.decay_steps:
         run.note(
             f"starting afresh: the {settings.schedule} decay is as long as train.steps, "
