@@ -60,7 +60,8 @@ def test_a_run_its_curves_report_and_model_are_found_and_two_runs_compared(tmp_p
         shows(f"{first['scores']['test']['chrf']:.2f} ±")
         prefect = page.get_by_role("link", name="Prefect run").get_attribute("href")
 
-        page.get_by_role("link", name="Report", exact=True).click()
+        link = page.get_by_role("link", name="Report", exact=True)
+        page.goto(link.evaluate("link => link.href"))  # a click would open another tab
         report = page.frame_locator("iframe")
         for words in ("What averaging gained", "Encoder-decoder attention", "step 15", AWKWARD):
             shows(words, report)
