@@ -71,8 +71,7 @@ def test_a_run_its_curves_report_and_model_are_found_and_two_runs_compared(tmp_p
         expect(page.locator(".js-plotly-plot .scatterlayer path").first).to_be_attached()
 
         page.goto(prefect)
-        page.get_by_role("tab", name="Artifacts").click()
-        shows("This run in MLflow")
+        shows(run_link)
 
         page.goto(runs_link)
         for run in (first, second):
