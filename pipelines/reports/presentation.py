@@ -52,25 +52,25 @@ def description(record: Record, prefect_link: str | None) -> str:
     scores = record.scores
     headline = ", ".join(f"{name} BLEU {each['bleu']:.1f}" for name, each in scores.items())
     opening = ". ".join(filter(None, [headline or record.name, record.recipe["description"]]))
-    paragraphs = [as_markdown(opening)]
-    if scores:
-        keys = [key for key in TITLES if f"{key}_ci" in scores["valid"]]
-        rows = [["± 95%", *(TITLES[key] for key in keys)], ["---"] * (len(keys) + 1)]
-        rows += [
-            [as_markdown(name), *(f"{each[key]:.2f} ± {each[f'{key}_ci']:.2f}" for key in keys)]
-            for name, each in scores.items()
-        ]
-        paragraphs.append("\n".join(f"| {' | '.join(row)} |" for row in rows))
-    paragraphs.append("\n".join(f"    {line}" for line in record.repeat().splitlines()))
-
     files = f"#/experiments/{record.experiment_id}/runs/{record.run_id}/artifacts"
     links = {
         "Report": scores and f"{files}/report.html?{TRAINING_VIEW}",
         "The recipe in full": f"{files}/recipe.yaml?{TRAINING_VIEW}",
         "Prefect run": prefect_link,
     }
-    paragraphs.append(" · ".join(f"[{words}]({link})" for words, link in links.items() if link))
+    # MLflow folds all but the first lines away, and draws a table with no room between its cells.
+    paragraphs = [
+        as_markdown(opening),
+        " · ".join(f"[{words}]({link})" for words, link in links.items() if link),
+        "\n".join(f"    {line}" for line in record.repeat().splitlines()),
+        *(f"**{as_markdown(name)}**: {_figures(each)}" for name, each in scores.items()),
+    ]
     return "\n\n".join(paragraphs)
+
+
+def _figures(scores: dict[str, Any]) -> str:
+    keys = [key for key in TITLES if f"{key}_ci" in scores]
+    return " · ".join(f"{TITLES[k]} {scores[k]:.2f} ± {scores[f'{k}_ci']:.2f}" for k in keys)
 
 
 def as_markdown(text: str) -> str:
