@@ -118,4 +118,6 @@ class Vocabulary:
 
     def blank(self) -> list[int]:
         """The tokens that show nothing by themselves."""
-        return [token for token in range(self.size) if not self.decode([token])]
+        # A Marian model's <unk> is dropped from the text too, but it stands for a character.
+        shown = self.pieces.unk_id() if isinstance(self.pieces, PairedPieces) else None
+        return [token for token in range(self.size) if token != shown and not self.decode([token])]
