@@ -47,11 +47,11 @@ def _paired(run: Run, text: Text, synthesis: Synthesis) -> Text:
     how = {"model": model.digest(), "backwards": backwards, "decode": chosen(decode)}
     jobs = [
         (
-            {**how, "text": text.shards.files[name].sha256, "from": first},
-            partial(_translate, model, decode, backwards, text.shards, name, first),
+            {**how, "text": text.shards.files[name].sha256, "rows": [rows.start, rows.stop]},
+            partial(_translate, model, decode, backwards, text.shards, name, rows),
         )
         for name in text.shards.names("pairs/")
-        for first in range(0, text.rows[name], LINES_IN_A_PIECE)
+        for rows in _pieces(text.rows[name])
     ]
     pieces = run.build_all(jobs, on_cluster=True, on_gpu=True)
 
@@ -61,6 +61,10 @@ def _paired(run: Run, text: Text, synthesis: Synthesis) -> Text:
 
     shards = run.build({"pieces": digest_of([piece.digest() for piece in pieces])}, gather)
     return replace(text, shards=shards)
+
+
+def _pieces(rows: int) -> list[slice]:
+    return [slice(first, first + LINES_IN_A_PIECE) for first in range(0, rows, LINES_IN_A_PIECE)]
 
 
 def _model(run: Run, name: str) -> Artifact:
@@ -99,7 +103,7 @@ def _translate(
     backwards: bool,
     shards: Artifact,
     name: str,
-    first: int,
+    rows: slice,
     attempt: Attempt,
 ) -> None:
     import ray
@@ -108,7 +112,7 @@ def _translate(
 
     device = "cuda" if ray.get_gpu_ids() else "cpu"
     translator = Translator.of(ModelFolder.read(model.read), decode, device)
-    rows = from_parquet(shards.read(name)).slice(first, LINES_IN_A_PIECE).to_pydict()
-    given, made = rows["source"], translator.translate(rows["source"])
+    piece = from_parquet(shards.read(name))[rows].to_pydict()
+    given, made = piece["source"], translator.translate(piece["source"])
     sources, targets = (made, given) if backwards else (given, made)
-    attempt.write(PAIRS, to_parquet(table_of(map(Pair, sources, targets, rows["line"]))))
+    attempt.write(PAIRS, to_parquet(table_of(map(Pair, sources, targets, piece["line"]))))
