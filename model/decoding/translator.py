@@ -1,6 +1,7 @@
 """A trained model with its vocabulary: text in, text out."""
 
 from copy import copy, deepcopy
+from itertools import chain
 from pathlib import Path
 from typing import Self
 
@@ -18,6 +19,7 @@ from ..vocabulary import Vocabulary
 from .cache import CachedDecoder, Ensemble
 from .sampling import sample
 from .search import Rules, beam_search
+from .streams import side_by_side
 from .text import Hypothesis, LongInputWarning, TextTranslator, Translation
 
 __all__ = ["LongInputWarning", "Translation", "Translator"]
@@ -80,20 +82,24 @@ class Translator(TextTranslator):
 
         return attention_maps(self, text, translation)
 
-    @torch.inference_mode()
     def _search(
         self, sources: list[Tokens], decode: DecodeSettings, n: int
     ) -> list[list[Hypothesis]]:
         """Search in batches of like length, and answer in the order given."""
-        width, results = n if decode.temperature else decode.beam, dict[int, list[Hypothesis]]()
+        width, device = n if decode.temperature else decode.beam, self.model.device.type
         order = sorted(range(len(sources)), key=lambda index: -len(sources[index]))
+        groups = []
         while order:
-            room = BATCH_TOKENS[self.model.device.type] // (width * len(sources[order[0]])) or 1
-            chosen, order = order[:room], order[room:]
-            found = self._batch([sources[index] for index in chosen], decode, n)
-            results.update(zip(chosen, found, strict=True))
+            room = BATCH_TOKENS[device] // (width * len(sources[order[0]])) or 1
+            groups.append(order[:room])
+            order = order[room:]
+        found = (side_by_side if device == "cpu" else map)(
+            lambda group: self._batch([sources[index] for index in group], decode, n), groups
+        )
+        results = dict(zip(chain(*groups), chain(*found), strict=True))
         return [results[index] for index in range(len(sources))]
 
+    @torch.inference_mode()
     def _batch(self, batch: list[Tokens], decode: DecodeSettings, n: int) -> list[list[Hypothesis]]:
         packed = Packed.of(batch, self.model.device)
         members = [CachedDecoder(m, m.encode(packed)) for m in (self.model, *self.partners)]

@@ -12,7 +12,7 @@ from torch.testing import assert_close
 from attnflow import InputError
 from attnflow.model.decoding.placeholders import PLACEHOLDER
 from attnflow.model.decoding.text import Hypothesis, PlaceholderWarning, TextTranslator
-from attnflow.model.decoding.translator import Translator
+from attnflow.model.decoding.translator import BATCH_TOKENS, Translator
 from attnflow.model.kernels import library
 from attnflow.model.network.packing import Packed
 from attnflow.model.settings import DecodeSettings
@@ -169,3 +169,14 @@ def test_the_search_finds_the_same_with_and_without_kernels(beam, monkeypatch):
         model = translator(beam=beam, max_extra_tokens=30)
         found.append(model._search(model.vocabulary.encode(TEXTS), model.decode, beam))
     assert_close(*found, rtol=1e-4, atol=1e-4)
+
+
+def test_batches_side_by_side_give_the_same_and_leave_the_threads_as_they_were(monkeypatch):
+    model, before = translator(), torch.get_num_threads()
+    together = model.translate(TEXTS)
+    monkeypatch.setitem(BATCH_TOKENS, "cpu", 1)
+    torch.set_num_threads(2)
+    try:
+        assert (model.translate(TEXTS), torch.get_num_threads()) == (together, 2)
+    finally:
+        torch.set_num_threads(before)
