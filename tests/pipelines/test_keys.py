@@ -15,7 +15,7 @@ from attnflow.pipelines.recipe.schema import chosen
 PARTS = ("clean", "vocab", "model", "train", "decode", "evaluate")
 RECIPES = {
     "demo": "5ad08b2e",
-    "multi30k": "e4d406d9",
+    "multi30k": "2d329d98",
     "wmt14-en-de-base": "ffa8c02d",
     "wmt14-en-de-big": "edc5b04d",
     "wmt14-en-de-large-batch": "723f3f4b",
