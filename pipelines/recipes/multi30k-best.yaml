@@ -1,5 +1,5 @@
 extends: multi30k
-description: Multi30k for the best score from its 29,000 pairs alone. Under an hour on two cores.
+description: Multi30k for the best score from its 29,000 pairs alone. About an hour on two cores.
 vocab: {size: 6000}
 model: {encoder_layers: 4, decoder_layers: 3, dropout: 0.2}
 train:
