@@ -6,6 +6,7 @@ import json
 import signal
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -157,9 +158,9 @@ def test_translate_lists_samples_and_takes_an_ensemble(command, model):
 
 def test_translate_answers_a_pipe_that_stays_open_and_ends_cleanly_at_ctrl_c(model):
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-    with subprocess.Popen(
-        [sys.executable, "-Pm", "attnflow", "translate", model], **pipes
-    ) as process:
+    command = [sys.executable, "-Pm", "attnflow", "translate", model]
+    hearing = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a background job ignores it
+    with subprocess.Popen(command, preexec_fn=hearing, **pipes) as process:
         for text in ("Hello", "Now"):
             process.stdin.write(f"{text}\n".encode())
             process.stdin.flush()
