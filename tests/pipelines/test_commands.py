@@ -173,6 +173,7 @@ def test_translate_answers_a_pipe_that_stays_open_and_ends_cleanly_at_ctrl_c(mod
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:text .* translated in parts")
 def test_translate_on_ray_gives_the_same_lines_and_leaves_no_process(model, tmp_path):
     texts = tiny.text("train", "en")[:4100]
     (tmp_path / "in.txt").write_text("\n".join(texts))
