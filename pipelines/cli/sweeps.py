@@ -74,7 +74,9 @@ def _show(record: Record, out: Terminal) -> None:
     for row in rows:
         table.add_row(*map(Text, row))
     out.say()
-    out.console.print(table, width=None if out.console.is_terminal else 400, crop=False)
+    if not out.console.is_terminal:  # a file has no edge to wrap at
+        out.console.width = 1000
+    out.console.print(table)
     out.say()
     if warning := caveat(record.variants):
         Terminal().warn(warning)
