@@ -35,6 +35,8 @@ class ModelSettings:
     """Layers of the decoder."""
     dropout: float = 0.1
     """Dropout on each sub-layer's output, and on embeddings plus positions."""
+    word_dropout: float = 0.0
+    """The share of input tokens that training blanks out whole, leaving only their position."""
     positions: Literal["sinusoidal", "learned", "sinusoidal_halves"] = "sinusoidal"
     """How positions are encoded. `sinusoidal_halves` puts all sines first, as Marian does."""
     norm: Literal["post", "pre"] = "post"
@@ -50,7 +52,7 @@ class ModelSettings:
 
     def __post_init__(self) -> None:
         _require(self, "d_model heads d_k d_v d_ff encoder_layers decoder_layers", 1)
-        _require(self, "dropout", 0, 1)
+        _require(self, "dropout word_dropout", 0, 1)
         _require(self, "max_length", 8)
         if self.d_model % self.heads and not (self.d_k and self.d_v):
             raise ValueError(

@@ -21,8 +21,9 @@ class ComputeSettings:
     """`auto` takes GPUs if there are any. Each worker gets one."""
     threads: int | None = None
     """Threads for each worker. Left out: its share of the cores."""
-    precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
-    """`auto` takes bf16 where the hardware is fast at it, fp16 on older GPUs, and else fp32."""
+    precision: Literal["auto", "fp32", "bf32", "bf16", "fp16"] = "auto"
+    """`auto` takes bf16 where the hardware is fast at it, fp16 on older GPUs, and else fp32. `bf32`
+    is fp32 whose products a CPU makes in bf16, if it has the instructions."""
     micro_batch_tokens: int | None = None
     """Tokens a side that a worker takes at once. Left out: sized to the device."""
     activation_checkpointing: bool = False

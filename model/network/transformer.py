@@ -52,10 +52,12 @@ class Embedding(nn.Module):
             self.register_buffer("positions", table, persistent=False)
         self.bias = nn.Parameter(torch.zeros(vocab_size)) if settings.output_bias else None
         self.start = nn.Parameter(torch.zeros(shape[1])) if settings.start_vector else None
-        self.dropout = Dropout(settings.dropout)
+        self.dropout, self.word_dropout = Dropout(settings.dropout), settings.word_dropout
 
     def forward(self, tokens: Tensor, positions: Tensor, *, decoding: bool = False) -> Tensor:
         x = torch.embedding(self.weight, tokens)
+        if self.training and self.word_dropout:
+            x = x * (torch.rand(len(x), 1, device=x.device) >= self.word_dropout)
         if decoding and self.start is not None:
             x = torch.where(positions[:, None] == 0, self.start, x)
         output: Tensor = self.dropout(x * self.scale + torch.embedding(self.positions, positions))

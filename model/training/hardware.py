@@ -6,7 +6,12 @@ import torch
 
 from ..settings import ModelSettings
 
-DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+DTYPES = {
+    "fp32": torch.float32,
+    "bf32": torch.float32,
+    "bf16": torch.bfloat16,
+    "fp16": torch.float16,
+}
 # Dense half-precision TFLOP/s, by the first of these words that is in the card's name.
 RATED = {"H100 PCIe": 756, "H100 NVL": 835, "H100": 989, "H200": 989, "A100": 312, "V100": 125}
 
@@ -24,6 +29,15 @@ def choose_dtype(precision: str, device: torch.device, model: ModelSettings) -> 
     # repay the conversions.
     has_units = torch.cpu.get_capabilities().get("amx_bf16", False)
     return torch.bfloat16 if has_units and model.d_model >= 512 else torch.float32
+
+
+def round_products(wanted: bool) -> None:
+    """Let a CPU that has instructions for bf16 multiply fp32 matrices in it, in the whole process.
+
+    Unlike autocast, this leaves every tensor in fp32, where our C kernels can work on it.
+    """
+    able = any(torch.cpu.get_capabilities().get(name) for name in ("avx512_bf16", "amx_bf16"))
+    torch.backends.mkldnn.matmul.fp32_precision = "bf16" if wanted and able else "none"  # type: ignore[attr-defined]
 
 
 def choose_micro_batch(device: torch.device, model: ModelSettings) -> int:

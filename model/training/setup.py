@@ -32,6 +32,7 @@ def new_trainer(
     prepare(model)
     model.encoder.recompute = model.decoder.recompute = recompute
     dtype = hardware.choose_dtype(precision, device, model_settings)
+    hardware.round_products(precision == "bf32")
     fitting = min(team.gather(hardware.choose_micro_batch(device, model_settings)))
     trainer = Trainer(model, train_settings, micro_batch_tokens or fitting, dtype)
     trainer.peak_flops = sum(team.gather(hardware.peak_flops(device, dtype)))

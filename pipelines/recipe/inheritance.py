@@ -10,15 +10,17 @@ from ... import InputError
 from ...model.folder import ModelFolder
 from .schema import Recipe
 
+CHANGEABLE = ("dropout", "word_dropout")
+
 
 def inherit(recipe: Recipe, parent: ModelFolder) -> Recipe:
     """The recipe with its parent's shape. Raises InputError if it cannot go with this parent."""
     given = recipe.document()["model"]
     for key, value in given.items():
-        if key != "dropout" and value != (kept := getattr(parent.settings, key)):
+        if key not in CHANGEABLE and value != (kept := getattr(parent.settings, key)):
             raise InputError(
                 f"model.{key} is {value}, but {recipe.finetune.model} has {kept}. Fine-tuning "
-                "keeps the shape, so leave it out: only model.dropout may change."
+                "keeps the shape, so leave it out: only the dropouts may change."
             )
     names = [name for name, _ in deserialize(parent.weights)]  # type: ignore[no-untyped-call]
     for part in recipe.finetune.freeze:

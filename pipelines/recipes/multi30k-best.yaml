@@ -1,18 +1,19 @@
 extends: multi30k
 description: Multi30k for the best score from its 29,000 pairs alone. About an hour on two cores.
 vocab: {size: 6000}
-model: {encoder_layers: 4, decoder_layers: 3, dropout: 0.2}
+model: {encoder_layers: 4, decoder_layers: 3, dropout: 0.25, word_dropout: 0.1}
 train:
-  steps: 6000  # about 32 passes over the text
+  steps: 12000  # about 66 passes over the text
   batch_tokens: 2560
   learning_rate: 0.007
   warmup_steps: 150
   decay_steps: null
-  weight_decay: 0.15
-  label_smoothing: 0.15
-  ema_decay: 0.997
-  checkpoint_every: 500
+  weight_decay: 0.12
+  label_smoothing: 0.1
+  ema_decay: 0.999
+  checkpoint_every: 1000
   valid_sentences: 250
-  log_every: 50
+  log_every: 100
 decode: {beam: 5, length_penalty: 1.0, penalty_form: fairseq}
 evaluate: {tokenized_bleu: true}
+compute: {precision: bf32, micro_batch_tokens: 2560}

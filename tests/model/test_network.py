@@ -146,3 +146,12 @@ def test_recomputing_activations_changes_no_gradient_even_with_dropout():
         model.encoder.recompute = model.decoder.recompute = recompute
         gradients.append(torch.autograd.grad(model.loss(BATCH, 0.1), list(model.parameters())))
     assert_close(*gradients, rtol=0, atol=0)
+
+
+def test_word_dropout_blanks_whole_tokens_and_only_in_training():
+    embedding = tiny.model(word_dropout=0.25).embedding
+    tokens, positions = torch.full((4000,), 5), torch.zeros(4000, dtype=torch.int64)
+    whole, x = embedding.eval()(tokens, positions), embedding.train()(tokens, positions)
+    blanked = (x == embedding.positions[0]).all(1)
+    assert blanked.float().mean() == pytest.approx(0.25, abs=0.03)
+    assert x[~blanked].equal(whole[~blanked]) and (whole == whole[0]).all()

@@ -10,10 +10,11 @@ from torch.testing import assert_close
 
 from attnflow import RunError
 from attnflow.model.averaging import average
-from attnflow.model.settings import TrainSettings
+from attnflow.model.settings import ModelSettings, TrainSettings
 from attnflow.model.training import team
 from attnflow.model.training.optimizer import learning_rate, orthogonalize
 from attnflow.model.training.progress import Progress, Validation
+from attnflow.model.training.setup import new_trainer
 from attnflow.model.training.trainer import LONGEST_STREAK
 from attnflow.model.training.validation import Validator
 from attnflow.model.vocabulary import Vocabulary
@@ -262,3 +263,16 @@ def test_fp16_lowers_a_loss_scale_that_overflows():
     tiny.fit(trainer)
     assert 0 < trainer.progress.skipped < 15
     assert trainer.progress.loss_scale == 2.0 ** (24 - trainer.progress.skipped)
+
+
+def test_bf32_gives_nearly_the_fp32_gradient_and_the_next_trainer_is_exact_again():
+    def found(precision):
+        settings = ModelSettings(**tiny.SHAPE | {"d_model": 64, "dropout": 0})
+        trainer = new_trainer(
+            settings, TrainSettings(), 23, torch.device("cpu"), precision=precision
+        )
+        trainer.step(LOPSIDED)
+        return trainer.gradients.flat
+
+    before, rounded, after = map(found, ("fp32", "bf32", "fp32"))
+    assert (rounded - before).norm() < 0.15 * before.norm() and after.equal(before)
