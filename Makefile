@@ -4,7 +4,7 @@ DATA ?= multi30k
 WORK ?= .attnflow/benchmarks
 BIN := $(abspath $(VENV))/bin
 
-.PHONY: install demo cluster benchmark test test-slow lint types
+.PHONY: install demo cluster benchmark weights test test-slow lint types
 
 install: $(VENV)/.installed
 
@@ -22,6 +22,13 @@ cluster: install
 # DATA is a folder with Multi30k's files; see docs/performance.md.
 benchmark: install
 	$(BIN)/python benchmarks/run.py $(ROWS) --data "$(DATA)" --work "$(WORK)"
+
+# Two tests compare our models with GPT-2 and BERT, and skip without these (0.8 GB).
+weights: install
+	for name in distilbert/distilgpt2 google-bert/bert-base-uncased; do \
+		$(BIN)/hf download --quiet $$name --include config.json --include model.safetensors \
+			--include 'tokenizer*.json' || exit; \
+	done
 
 test: install
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder

@@ -2,6 +2,7 @@
 
 Each epoch visits the shards in a new order, a window of a few at a time, so memory does not grow
 with the corpus. A window's examples are grouped by length (section 5.1), and the groups shuffled.
+A language model's documents are shuffled, laid end to end, and cut into rows of one length.
 """
 
 import math
@@ -29,6 +30,7 @@ class BatchPlan:
     batch_tokens: int
     seed: int
     weights: Sequence[float] = (1.0,)  # for each value of the column `part`
+    context: int | None = None  # the tokens that a language model reads at once
 
     def batches(self, position: Sequence[int] = ()) -> Iterator[Batch]:
         """Every batch from `position` on, without end."""
@@ -52,6 +54,10 @@ class BatchPlan:
 
         copies = (weights + random.random(len(weights))).astype(np.int64)  # `weights` on average
         rows = random.permutation(np.repeat(np.arange(len(weights)), copies))
+        if self.context and len(rows):
+            sides = [_packed(*sides[0], rows, self.context, random)]
+            rows = random.permutation(len(sides[0][1]) - 1)
+            lengths = np.full((1, len(rows)), self.context)
         rows = rows[np.argsort(lengths.max(axis=0)[rows], kind="stable")]
         groups = np.split(rows, _cuts(lengths[:, rows], self.batch_tokens)) if len(rows) else []
         for index, group in list(enumerate(random.permutation(len(groups))))[first:]:
@@ -60,6 +66,24 @@ class BatchPlan:
                 for row in groups[group].tolist()
             ]
             yield Batch(examples, [epoch, number, index + 1])
+
+
+def _packed(
+    tokens: NDArray[np.int32],
+    offsets: NDArray[np.integer],
+    documents: NDArray[np.integer],
+    context: int,
+    random: np.random.Generator,
+) -> tuple[NDArray[np.int32], NDArray[np.integer]]:
+    """Tokens and offsets of rows that each begin with the last token of the row before.
+
+    The documents form a ring, so that each epoch can cut them in other places.
+    """
+    ring = np.concatenate([tokens[offsets[row] : offsets[row + 1]] for row in documents.tolist()])
+    count = max(1, len(ring) // context)
+    line = np.resize(np.roll(ring, random.integers(len(ring))), count * context + 1)
+    rows = np.lib.stride_tricks.sliding_window_view(line, context + 1)[::context]
+    return rows.flatten(), np.arange(count + 1) * (context + 1)
 
 
 def _cuts(lengths: NDArray[np.integer], batch_tokens: int) -> list[int]:

@@ -11,9 +11,9 @@ Sources = tuple[Source, ...]
 
 @dataclass(frozen=True, kw_only=True)
 class DataSettings:
-    source: str
-    """The language to translate from, as a code such as `en`."""
-    target: str
+    source: str | None = None
+    """The language to translate from, as a code such as `en`. Other tasks need none."""
+    target: str | None = None
     """The language to translate into."""
     train: Sources
     """One source of training text, or a list."""
@@ -29,8 +29,8 @@ class DataSettings:
     """SHA-256 by file name. A pinned download is checked, and never asked for again."""
 
     def __post_init__(self) -> None:
-        for side, code in self.languages._asdict().items():
-            if not re.fullmatch(r"[A-Za-z0-9]+([-_][A-Za-z0-9]+)*", code):
+        for side, code in (("source", self.source), ("target", self.target)):
+            if code is not None and not re.fullmatch(r"[A-Za-z0-9]+([-_][A-Za-z0-9]+)*", code):
                 raise ValueError(
                     f"{side} must be a language code such as en or pt-BR, not {code!r}"
                 )
@@ -58,7 +58,7 @@ class DataSettings:
 
     @property
     def languages(self) -> Languages:
-        return Languages(self.source, self.target)
+        return Languages(self.source or "und", self.target or "und")
 
     @property
     def sets(self) -> dict[str, Sources]:
@@ -113,9 +113,9 @@ class CleanSettings:
 @dataclass(frozen=True, kw_only=True)
 class VocabSettings:
     size: int = 37_000
-    """Pieces, for both languages. It shrinks, with a warning, if the text cannot fill it."""
-    type: Literal["bpe", "unigram"] = "bpe"
-    """SentencePiece's algorithm."""
+    """Pieces, for both sides. It shrinks, with a warning, if the text cannot fill it."""
+    type: Literal["bpe", "unigram", "char"] = "bpe"
+    """SentencePiece's algorithm. `char` makes a piece of each character."""
     sample_pairs: int = 1_000_000
     """Most training pairs to learn from."""
     model: str | None = None

@@ -8,6 +8,23 @@ class Languages(NamedTuple):
     source: str
     target: str
 
+    @property
+    def unit(self) -> str:
+        """What one entry of a corpus is called."""
+        return "pair"
+
+
+class Roles(Languages):
+    """What the two sides are, where they are not languages. A document has only the first."""
+
+    @property
+    def unit(self) -> str:
+        return "document" if self == DOCUMENTS else "text"
+
+
+DOCUMENTS, LABELS, SUMMARIES = (Roles("text", side) for side in ("output", "label", "summary"))
+ROLES = {"documents": DOCUMENTS, "labels": LABELS, "summaries": SUMMARIES}
+
 
 @dataclass(frozen=True, kw_only=True)
 class ReadOptions:
@@ -17,8 +34,8 @@ class ReadOptions:
     """What to read inside an archive: a name or a glob, with `{lang}` or one for each side."""
     format: str | None = None
     """The file's format, where its name does not tell."""
-    columns: tuple[str | int, str | int] | None = None
-    """The source and target columns of a table, by name or counted from 1."""
+    columns: tuple[str | int, ...] | None = None
+    """A table's two columns, or its one column of documents, by name or counted from 1."""
     separator: str | None = None
     """What stands between a table's columns, where the rows do not tell."""
     quoted: bool | None = None
@@ -29,6 +46,10 @@ class ReadOptions:
     """The text encoding. A byte order mark overrides it."""
     lines: tuple[int, int] | None = None
     """Only `[first, last]` of each file's lines or entries, counted from 1."""
+    documents: Literal["passages", "lines", "paragraphs", "file"] = "passages"
+    """What counts as a document in plain text. A passage is some hundreds of characters."""
+    label_until: str | None = None
+    """Keep only what stands before this in each label: `:` makes `NUM` of `NUM:date`."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,6 +84,8 @@ class Source(Synthesis, ReadOptions):
             raise ValueError(f"weight must be above 0 and at most 100, not {self.weight}")
         if self.lines and not 1 <= self.lines[0] <= self.lines[1]:
             raise ValueError(f"lines must be [first, last], from 1, not {list(self.lines)}")
+        if self.columns is not None and len(self.columns) not in (1, 2):
+            raise ValueError(f"columns must name one or two, not {list(self.columns)}")
         if self.beam < 1 or self.temperature < 0 or self.top_k < 0:
             raise ValueError("beam must be at least 1, and temperature and top_k at least 0")
         if not self.model and self.synthesis != Synthesis():

@@ -20,11 +20,15 @@ class Survey:
     characters: float = 0.0  # on the longer side, estimated
     alphabet: Counter[str] = field(default_factory=Counter)
 
-    def add(self, name: str, items: Iterable[Pair | Skipped]) -> int:
+    def add(self, name: str, items: Iterable[Pair | Skipped], one_sided: bool = False) -> int:
         """Take in one source, and return how many usable pairs it has."""
         pairs, lengths = 0, []
         for item in items:
-            if isinstance(item, Pair) and item.source.strip() and item.target.strip():
+            if (
+                isinstance(item, Pair)
+                and item.source.strip()
+                and (one_sided or item.target.strip())
+            ):
                 pairs += 1
                 if len(self.sample) < SAMPLE:
                     self.sample.append((item.source, item.target))

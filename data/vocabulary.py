@@ -3,9 +3,10 @@
 import io
 import re
 from collections import Counter
-from collections.abc import Iterable, Sized
+from collections.abc import Callable, Iterable, Sequence, Sized
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -15,23 +16,26 @@ from .. import InputError
 from .readers import Pair
 from .settings import VocabSettings
 from .shards import Tally, sides
+from .source import DOCUMENTS, LABELS, Roles
 
+Row = tuple[Sized, ...]
 FIXED_PIECES = 256 + 3  # the bytes, and the unknown, start and end tokens
 LEAST_COVERAGE = 0.98  # SentencePiece accepts no less
+_PART = re.compile(r".{1,300}[^ \n]{0,100}")
 
 
-def learn(shards: Iterable[pa.Table], settings: VocabSettings) -> bytes:
+def learn(shards: Iterable[pa.Table], settings: VocabSettings, roles: Roles | None = None) -> bytes:
     """A SentencePiece model that gives any text back unchanged: what it lacks, it spells in bytes.
 
     Training shards are in hash order, so their first pairs are a fair and repeatable sample.
     """
-    sample: list[str] = []
-    for shard in shards:
-        for side in sides(shard.slice(0, settings.sample_pairs - len(sample) // 2)):
-            sample += side
-        if len(sample) == 2 * settings.sample_pairs:
-            break
-    model = io.BytesIO()
+    sample, model = _sample(shards, settings.sample_pairs, roles), io.BytesIO()
+    # A space before each text makes its first word like any other, but is not in a document.
+    as_it_is: dict[str, Any] = {}  # only where needed, as whatever is given is in the model's bytes
+    if roles == DOCUMENTS or settings.type == "char":
+        as_it_is["add_dummy_prefix"] = False
+    if roles == DOCUMENTS:
+        as_it_is["allow_whitespace_only_pieces"] = True  # for indentation
     try:
         SentencePieceTrainer.train(
             sentence_iterator=iter(sample),
@@ -46,6 +50,7 @@ def learn(shards: Iterable[pa.Table], settings: VocabSettings) -> bytes:
             max_sentence_length=1 << 16,
             num_threads=4,  # fixed, because a unigram model depends on it
             minloglevel=2,
+            **as_it_is,
         )
     except RuntimeError as error:
         if needed := re.search(r"smaller than required_chars\. \d+ vs (\d+)", str(error)):
@@ -55,6 +60,18 @@ def learn(shards: Iterable[pa.Table], settings: VocabSettings) -> bytes:
             ) from None
         raise
     return model.getvalue()
+
+
+def _sample(shards: Iterable[pa.Table], pairs: int, roles: Roles | None) -> list[str]:
+    sample: list[str] = []
+    for shard in shards:
+        sources, targets = sides(shard.slice(0, pairs - len(sample) // 2))
+        texts = sources if roles in (DOCUMENTS, LABELS) else sources + targets
+        # SentencePiece skips a long text, so it gets lines of a sentence's size.
+        sample += [part for text in texts for part in _PART.findall(text)] if roles else texts
+        if len(sample) >= 2 * pairs:
+            break
+    return sample[: 2 * pairs]
 
 
 def _coverage(sample: list[str], size: int) -> float:
@@ -91,6 +108,7 @@ class Tokenized:
     rows: pa.Table  # source, target, their lengths, part
     tally: Tally
     histograms: np.ndarray  # (2, max_length + 1): how many sources and targets have each length
+    tokens: int = 0  # where the histograms do not tell
 
 
 def tokenize(shard: pa.Table, model: bytes, max_length: int) -> Tokenized:
@@ -111,3 +129,20 @@ def keep_fitting(shard: pa.Table, encoded: Iterable[Sized], max_length: int) -> 
     rows = pa.table([*tokens, *lengths, shard["part"]], names=names).filter(fits)
     histograms = [np.bincount(side[fits], minlength=max_length + 1) for side in lengths]
     return Tokenized(rows, tally, np.stack(histograms))
+
+
+def in_rows(
+    shard: pa.Table, rows_of: Callable[[str, str], Sequence[Row]], longest: int
+) -> Tokenized:
+    """For a task that makes any number of rows of a text, with one side or two, and drops none.
+
+    The last bar of a histogram counts all rows that are at least so long.
+    """
+    made = list(map(rows_of, *sides(shard)))
+    columns = zip(*(row for rows in made for row in rows), strict=True)
+    tokens = [pa.array(side, pa.list_(pa.int32())) for side in columns]
+    parts = np.repeat(shard["part"].to_numpy(), list(map(len, made)))
+    lengths = [side.value_lengths().to_numpy() for side in tokens]
+    histograms = [np.bincount(side.clip(max=longest), minlength=longest + 1) for side in lengths]
+    table = pa.table([*tokens, parts], names=[*["source", "target"][: len(tokens)], "part"])
+    return Tokenized(table, Tally(), np.stack(histograms), int(np.sum(lengths)))

@@ -1,4 +1,4 @@
-"""Where a model looked while it translated one sentence."""
+"""Where a model looked while it answered one text."""
 
 import json
 from dataclasses import dataclass
@@ -19,13 +19,18 @@ class AttentionMaps:
 
     source: list[str]  # pieces, closed by the end token
     target: list[str]
-    translation: str
+    translation: str  # or any other answer
     encoder: list[Weights]
     decoder: list[Weights]
     cross: list[Weights]
 
     def layers(self, kind: str) -> list[Weights]:
         return {"encoder": self.encoder, "decoder": self.decoder, "cross": self.cross}[kind]
+
+    @property
+    def kinds(self) -> list[str]:
+        """Those that the model has, the most telling first."""
+        return [kind for kind in ("cross", "encoder", "decoder") if self.layers(kind)]
 
     def queries(self, kind: str) -> list[str]:
         """A query of the decoder is named by the piece that it goes on to write."""

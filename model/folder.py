@@ -9,9 +9,10 @@ from typing import Self
 
 from .. import InputError
 from .settings import ModelSettings
+from .tasks import TRANSLATE, Task
 from .vocabulary import FILE, PAIRED_FILES, pack, unpack
 
-FORMAT = 2
+FORMAT = 3  # which names a task. A translation model needs no more than 2
 CONFIG, WEIGHTS, VOCABULARY = "config.json", "model.safetensors", FILE
 
 # Format 1 is these settings, with these choices, and one SentencePiece model. A model that needs no
@@ -30,6 +31,7 @@ class ModelFolder:
     target: str
     weights: bytes
     vocabulary: bytes
+    task: Task = TRANSLATE
 
     def files(self) -> dict[str, bytes]:
         files = {WEIGHTS: self.weights, **unpack(self.vocabulary)}
@@ -44,7 +46,8 @@ class ModelFolder:
             VOCABULARY in files and settings.keys() == FIRST_SETTINGS and choices <= FIRST_CHOICES
         )
         config = {
-            "format": 1 if plain else FORMAT,
+            "format": FORMAT if self.task != TRANSLATE else 1 if plain else 2,
+            **self.task.described(),
             "source": self.source,
             "target": self.target,
             "model": settings,
@@ -72,8 +75,8 @@ class ModelFolder:
                 "Upgrade attnflow."
             )
         try:
-            settings = ModelSettings(**config["model"])
-        except (KeyError, TypeError, ValueError):  # format 2 gains settings as attnflow does
+            settings, task = ModelSettings(**config["model"]), Task.of(config)
+        except (KeyError, TypeError, ValueError):  # a format gains settings as attnflow does
             raise InputError(
                 f"{CONFIG} has format {config['format']}, but not with settings that this attnflow "
                 "knows. Upgrade attnflow, if a newer one wrote it."
@@ -83,4 +86,4 @@ class ModelFolder:
         for name, data in files.items():
             if hashlib.sha256(data).hexdigest() != config["sha256"][name]:
                 raise InputError(f"{name} is damaged: its hash is not the one in {CONFIG}.")
-        return cls(settings, config["source"], config["target"], files[WEIGHTS], pack(files))
+        return cls(settings, config["source"], config["target"], files[WEIGHTS], pack(files), task)

@@ -30,9 +30,9 @@ class ModelSettings:
     d_ff: int = 2048
     """Inner width of the feed-forward networks."""
     encoder_layers: int = 6
-    """Layers of the encoder."""
+    """Layers of the encoder. A language model has none."""
     decoder_layers: int = 6
-    """Layers of the decoder."""
+    """Layers of the decoder. A classifier or a masked model has none."""
     dropout: float = 0.1
     """Dropout on each sub-layer's output, and on embeddings plus positions."""
     word_dropout: float = 0.0
@@ -41,17 +41,27 @@ class ModelSettings:
     """How positions are encoded. `sinusoidal_halves` puts all sines first, as Marian does."""
     norm: Literal["post", "pre"] = "post"
     """Normalise after each residual sum, or before each sub-layer and after each stack."""
-    activation: Literal["relu", "gelu", "swish"] = "relu"
-    """The feed-forward networks' activation."""
+    activation: Literal["relu", "gelu", "gelu_tanh", "swish"] = "relu"
+    """The feed-forward networks' activation. `gelu_tanh` is GPT-2's approximation."""
     max_length: int = 256
-    """Most tokens in a sentence. Longer pairs are not trained on; longer input is split."""
+    """Most tokens read at once. Translation drops longer pairs, and splits longer input."""
     output_bias: bool = False
     """Give the output layer a bias, as Marian does."""
     start_vector: bool = False
     """Start the decoder from a vector of its own, as Marian does, and not from the end token."""
+    scale_embeddings: bool = True
+    """Multiply the embeddings by the root of `d_model`. GPT-2 and BERT do not."""
+    embedding_norm: bool = False
+    """Normalise embeddings plus positions, as BERT does."""
+    output_transform: bool = False
+    """Put a projection, the activation and a norm before the output layer, as BERT does."""
+    norm_epsilon: float = 1e-5
+    """What every norm adds to the variance."""
 
     def __post_init__(self) -> None:
-        _require(self, "d_model heads d_k d_v d_ff encoder_layers decoder_layers", 1)
+        _require(self, "d_model heads d_k d_v d_ff", 1)
+        _require(self, "encoder_layers", 0 if self.decoder_layers else 1)
+        _require(self, "decoder_layers norm_epsilon", 0)
         _require(self, "dropout word_dropout", 0, 1)
         _require(self, "max_length", 8)
         if self.d_model % self.heads and not (self.d_k and self.d_v):
@@ -65,18 +75,21 @@ class ModelSettings:
         """d_k and d_v, given or not."""
         return self.d_k or self.d_model // self.heads, self.d_v or self.d_model // self.heads
 
-    def parameters(self, vocab_size: int) -> int:
+    def parameters(self, vocab_size: int, labels: int = 0) -> int:
         """How many weights the model has, known without building it."""
         d, d_ff = self.d_model, self.d_ff
         keys, values = (self.heads * width for width in self.head_widths)
         attention = (d + 1) * (2 * keys + values) + (values + 1) * d + 2 * d
         feed_forward = (d + 1) * d_ff + (d_ff + 1) * d + 2 * d
         rows = vocab_size + self.max_length * (self.positions == "learned")
+        stacks = bool(self.encoder_layers) + bool(self.decoder_layers)
         return (
             rows * d
             + self.encoder_layers * (attention + feed_forward)
-            + self.decoder_layers * (2 * attention + feed_forward)
-            + 4 * d * (self.norm == "pre")
+            + self.decoder_layers * (stacks * attention + feed_forward)
+            + 2 * d * (stacks * (self.norm == "pre") + self.embedding_norm)
+            + (d + 3) * d * self.output_transform
+            + (d + 1) * labels
             + vocab_size * self.output_bias
             + d * self.start_vector
         )
@@ -90,8 +103,9 @@ class ModelSettings:
         # Multiplications for one token: its queries and output, its keys and values, and so on.
         asking, answering, feed_forward = (d + length) * heads, d * heads, 2 * d * self.d_ff
         source = self.encoder_layers * (asking + answering + feed_forward)
-        source += self.decoder_layers * answering
-        target = self.decoder_layers * (2 * asking + answering + feed_forward) + d * vocab_size
+        source += self.decoder_layers * answering * bool(self.encoder_layers)
+        asked = 2 * asking if self.encoder_layers else asking
+        target = self.decoder_layers * (asked + answering + feed_forward) + d * vocab_size
         # Each has an addition, and the backward pass does twice the work of the forward one.
         return 6 * (source * source_tokens + target * target_tokens)
 
@@ -117,7 +131,7 @@ class TrainSettings:
     weight_decay: float = 0.0
     """Decoupled weight decay of the matrices."""
     label_smoothing: float = 0.1
-    """Probability spread evenly over the vocabulary."""
+    """Probability spread evenly over all answers. Left out: 0, but to translate or summarize."""
     clip_norm: float | None = None
     """Largest gradient norm. Left out: no clipping."""
     ema_decay: float | None = None
@@ -129,9 +143,9 @@ class TrainSettings:
     keep_best: int = 5
     """How many of the best checkpoints to keep for `average.best`."""
     valid_sentences: int = 1000
-    """How many validation sentences are translated, greedily, for BLEU during training."""
-    valid_metric: Literal["loss", "bleu"] = "loss"
-    """What makes a checkpoint the best."""
+    """How many validation texts are answered, greedily, for the task's score during training."""
+    valid_metric: Literal["loss", "bleu", "accuracy", "rouge1"] = "loss"
+    """What makes a checkpoint the best: the loss, or the task's own score."""
     patience: int | None = None
     """Stop after this many validations without a new best. Left out: never stop early."""
     log_every: int = 100
@@ -144,6 +158,38 @@ class TrainSettings:
         _require(self, "seed", 0, 2**63)
         _require(self, "learning_rate clip_norm", 1e-12)
         _require(self, "label_smoothing ema_decay", 0, 1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class NoiseSettings:
+    rate: float | None = None
+    """The share of tokens that are hidden. Left out: 0.3 for `infilling`, and otherwise 0.15."""
+    kind: Literal["infilling", "spans"] = "infilling"
+    """What a denoiser writes: the whole text as BART does, or the hidden spans as T5 does."""
+    span: float = 3.0
+    """The mean length of the spans that are hidden from a denoiser."""
+
+    def __post_init__(self) -> None:
+        _require(self, "rate", 0.001, 1)
+        _require(self, "span", 1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PretrainSettings:
+    steps: int = 0
+    """Updates on the texts alone, before a classifier or a summarizer sees their answers."""
+    batch_tokens: int = 4096
+    """Most tokens in one of them. Seed, optimiser, weight decay and clipping are `train`'s."""
+    learning_rate: float = 0.002
+    """The peak rate. It climbs for a twentieth of the steps, and then falls in a line."""
+    dropout: float = 0.1
+    """In place of `model.dropout`."""
+
+    def __post_init__(self) -> None:
+        _require(self, "steps", 0)
+        _require(self, "batch_tokens", 1)
+        _require(self, "learning_rate", 1e-12)
+        _require(self, "dropout", 0, 1)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -177,11 +223,17 @@ class DecodeSettings:
     stop_early: bool = False
     """End a search once `beam` hypotheses have finished, as fairseq and CTranslate2 do."""
     temperature: float = 0.0
-    """Above 0, draw translations at random instead of searching. 1 is the model's own odds."""
+    """Above 0, draw at random instead of searching. 1 is the model's own odds. A language
+    model's default is 0.8."""
     top_k: int = 0
     """Draw only among this many of the likeliest tokens. 0 is all."""
+    top_p: float = 1.0
+    """Draw only among the fewest tokens that together have this much probability."""
+    max_tokens: int = 0
+    """Most tokens in a summary or a continuation. 0 is `model.max_length`. A language model's
+    default is 200."""
     seed: int = 1
-    """Decides the draws. The same sentence and seed give the same translation."""
+    """Decides the draws. The same text and seed give the same result."""
     split_sentences: bool = True
     """Translate a paragraph sentence by sentence."""
     keep_placeholders: bool = True
@@ -191,7 +243,9 @@ class DecodeSettings:
         _require(self, "beam", 1, 4096)
         _require(self, "length_penalty", 0, 10)
         _require(self, "max_extra_tokens", 1)
-        _require(self, "temperature top_k seed", 0)
+        _require(self, "temperature top_k max_tokens seed", 0)
+        if not 0 < self.top_p <= 1:
+            raise ValueError(f"top_p must be above 0 and at most 1, not {self.top_p}")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -203,4 +257,4 @@ class EvaluateSettings:
     comet: str | None = None
     """Also report COMET, with the model of this name, such as `Unbabel/wmt22-comet-da`."""
     last_checkpoint: bool = True
-    """Translate the validation set with the last checkpoint too, to show what averaging gained."""
+    """Score the last checkpoint too, on the validation set, to show what averaging gained."""

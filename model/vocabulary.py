@@ -25,6 +25,11 @@ def tidy(text: str) -> str:
     return _GAPS.sub(" ", unicodedata.normalize("NFC", text)).strip()
 
 
+def base_code(language: str | None) -> str:
+    """`pt` for `pt-BR`."""
+    return re.split("[-_]", (language or "").lower())[0]
+
+
 def pack(files: Mapping[str, bytes]) -> bytes:
     """The vocabulary among these files, as the one string of bytes that is passed around."""
     if FILE in files:
@@ -95,6 +100,7 @@ class Vocabulary:
         )
         self.size: int = len(self.pieces)
         self.end: int = self.pieces.eos_id()
+        self.mask: int = self.pieces.unk_id()  # which text never needs, as it can be spelt in bytes
 
     def encode(
         self, texts: Sequence[str], limit: int | None = None, *, target: bool = False
@@ -108,6 +114,18 @@ class Vocabulary:
 
     def decode(self, tokens: Sequence[int]) -> str:
         return tidy(self.pieces.decode(list(tokens)))
+
+    def encode_exactly(self, text: str) -> list[int]:
+        """With its spaces and line breaks as they are, and no end token."""
+        if isinstance(self.pieces, PairedPieces):
+            return self.pieces.encode(text, target=False)
+        return list(self.pieces.encode(text))
+
+    def spelling(self, token: int) -> bytes:
+        """What a token adds to a text. It may be a part of a character."""
+        (piece,) = self.pieces.id_to_piece([token])
+        byte = re.fullmatch("<0x([0-9A-F]{2})>", piece)
+        return bytes.fromhex(byte[1]) if byte else str(piece).replace("▁", " ").encode()
 
     def reserved(self) -> list[int]:
         """The tokens that a translation never holds, such as the one for unknown text."""

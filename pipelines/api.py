@@ -11,10 +11,14 @@ from ..infra.home import Home
 from ..model.exchange.exported import ExportedTranslator
 from ..model.folder import ModelFolder
 from ..model.settings import DecodeSettings
+from ..model.tasks import TRANSLATE
 from .references import find, is_export
 
 if TYPE_CHECKING:
     from ..model.decoding.translator import Translator
+    from ..model.tasks.answering import TextModel
+
+    Model = Translator | ExportedTranslator | TextModel
 
 
 @dataclass(frozen=True)
@@ -50,8 +54,8 @@ def run(
 
 def load(
     model: str | Path | Result | list[str | Path | Result], *, device: str | None = None
-) -> "Translator | ExportedTranslator":
-    """A model to `translate` a list of texts with.
+) -> Any:
+    """A model with its task's method: `translate`, `generate`, `classify`, `fill` or `summarize`.
 
     `model` is a folder, a run, `models:/name@champion`, a Marian model's folder or hub name, or a
     CTranslate2 export. A list of models is an ensemble, which decodes as its first one does.
@@ -60,11 +64,23 @@ def load(
     references = [each.name if isinstance(each, Result) else str(each) for each in models]
     if not references:
         raise InputError("Give at least one model.")
+    return load_for(None, references, device)
+
+
+def load_for(command: str | None, references: list[str], device: str | None = None) -> "Model":
+    """The same, but a model that the command has no use for is refused."""
     if len(references) == 1 and is_export(references[0]):
+        TRANSLATE.require(command or "translate", references[0])
         return ExportedTranslator(Path(references[0]).expanduser(), device=device)
     found = list(map(find_model, references))
+    if command := command or ("translate" if len(found) > 1 else None):
+        for reference, (folder, _) in zip(references, found, strict=True):
+            folder.task.require(command, reference)
     from ..model.decoding.translator import Translator
+    from ..model.tasks.opening import open_model
 
+    if len(found) == 1:
+        return open_model(*found[0], device)
     return reduce(Translator.ensemble, (Translator.of(*each, device) for each in found))
 
 

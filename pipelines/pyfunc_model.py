@@ -17,6 +17,7 @@ LIMITS = {
     "ATTNFLOW_MAX_TEXT_CHARACTERS": 10_000,
     "ATTNFLOW_MAX_REQUEST_CHARACTERS": 200_000,
     "ATTNFLOW_MAX_BEAM": 16,
+    "ATTNFLOW_MAX_NEW_TOKENS": 20_000,
 }
 
 
@@ -28,14 +29,18 @@ class Refusal(MlflowException):
 
 
 class Translate(PythonModel):
+    """Texts in, and the model's answers out, whatever its task."""
+
     def load_context(self, context: PythonModelContext) -> None:
         # By its full name: MLflow runs this file on its own, beside a copy of the package.
-        from attnflow.model.decoding.translator import Translator
+        from attnflow.model.folder import ModelFolder
         from attnflow.model.settings import DecodeSettings
+        from attnflow.model.tasks.opening import open_model
 
         folder = Path(context.artifacts["model"])
         decode = DecodeSettings(**json.loads((folder / "decode.json").read_text()))
-        self.translator = Translator.load(folder, decode)
+        stored = ModelFolder.open(folder)
+        self.model, self.task = open_model(stored, decode), stored.task
         limits = LIMITS | {"ATTNFLOW_MAX_BEAM": max(LIMITS["ATTNFLOW_MAX_BEAM"], decode.beam)}
         self.limits = {name: int(os.environ.get(name, most)) for name, most in limits.items()}
         self.turn = threading.Lock()  # each request has a thread, and one search uses every core
@@ -45,10 +50,13 @@ class Translate(PythonModel):
         try:
             texts = self._texts(model_input)
             decode = self._decode(params or {})
+            if self.task.traits.command == "generate":  # whose work no input's length bounds
+                tokens = len(texts) * (decode.max_tokens or self.model.max_length)
+                self._limit("The texts times max_tokens", tokens, "ATTNFLOW_MAX_NEW_TOKENS")
+            with self.turn:
+                return self.model.using(decode).predict(texts)
         except ValueError as error:
             raise Refusal.invalid_parameter_value(str(error)) from None
-        with self.turn:
-            return self.translator.using(decode).translate(texts)
 
     def _texts(self, table: Any) -> list[str]:
         if not len(table):
@@ -64,7 +72,7 @@ class Translate(PythonModel):
         return texts
 
     def _decode(self, params: dict[str, Any]) -> Any:
-        decode = replace(self.translator.decode, **params)
+        decode = replace(self.model.decode, **params)
         for field in fields(decode):
             choices, value = get_args(field.type), getattr(decode, field.name)
             if get_origin(field.type) is Literal and value not in choices:

@@ -45,7 +45,7 @@ def find(reference: str, home: Home) -> Found:
     if (path / CONFIG).exists():
         folder = ModelFolder.open(path)
         digest = _digest({CONFIG: (path / CONFIG).read_bytes()})  # it has the other files' hashes
-        return Found(reference, digest, lambda: (folder, DecodeSettings()))
+        return Found(reference, digest, lambda: (folder, folder.task.default_decode))
     if is_hub_name(reference):
         return _marian(reference, _from_hub(reference))
     return _of_run(reference, home)

@@ -47,11 +47,11 @@ def lowest(sifted: pa.Table, name: str, size: int) -> pa.Table:
     return rows.take(first[: np.clip(np.count_nonzero(prints < CEILING), 1, size)])
 
 
-def too_small_to_split(pairs: int, names: list[str]) -> InputError:
+def too_small_to_split(pairs: int, names: list[str], unit: str = "pair") -> InputError:
     keys = " and ".join(f"data.{name}" for name in names)
     return InputError(
-        f"The training text has {pairs} usable pairs, with too few distinct sentences to split "
-        f"a set off (it takes at least {FEWEST_TO_SPLIT}). Add text, or give {keys}."
+        f"The training text has {pairs} usable {unit}s, with too few distinct ones to split a set "
+        f"off (it takes at least {FEWEST_TO_SPLIT}). Add text, or give {keys}."
     )
 
 

@@ -17,6 +17,7 @@ from ... import InputError
 from ..readers import Pair
 from ..settings import CleanSettings
 from ..shards import PAIRS, Reason, Tally, sides
+from ..source import DOCUMENTS, Roles
 from .held_out import HeldOut
 from .rules import Rules
 from .text import digest, fingerprint, normalize
@@ -33,9 +34,11 @@ def sift(
     The tag goes before each source last of all, so that it hides no copy and no leak.
     """
     rows, tally, opening = [], Tally(), f"{normalize(tag)} " if tag else ""
+    keeps_layout, target_can_leak = rules.sides == DOCUMENTS, not isinstance(rules.sides, Roles)
     for raw_source, raw_target, line in zip(*sides(shard), shard["line"].to_pylist(), strict=True):
-        source, target = normalize(raw_source), normalize(raw_target)
-        prints = fingerprint(source), fingerprint(target)
+        source = raw_source if keeps_layout else normalize(raw_source)
+        target = normalize(raw_target.partition("\n")[0])  # of several summaries, the first
+        prints = fingerprint(source), fingerprint(target) if target_can_leak else 0
         try:
             rule = rules.broken_by(source, target, same=prints[0] == prints[1])
         except InputError as error:

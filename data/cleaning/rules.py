@@ -10,7 +10,7 @@ from typing import Self
 
 from ... import InputError
 from ..settings import CleanSettings
-from ..source import Languages
+from ..source import DOCUMENTS, Languages, Roles
 from .text import length
 
 SLACK = 10  # characters, so that "Go." may stand beside "Gehen Sie bitte!"
@@ -82,14 +82,24 @@ class Rules:
     def __init__(
         self, settings: CleanSettings, languages: Languages, user_filter: UserFilter | None
     ) -> None:
-        self.settings = settings
+        self.settings, self.sides = settings, languages
         self.right_languages = LanguageCheck(languages) if settings.language_id else None
         self.wanted = user_filter.load() if user_filter else None
 
     def broken_by(self, source: str, target: str, same: bool) -> str | None:
         """The first rule that the pair breaks. `same` says whether its fingerprints are equal."""
-        if not source or not target:
+        if not source.strip() or not (target or self.sides == DOCUMENTS):
             return "empty"
+        if not isinstance(self.sides, Roles) and (
+            rule := self._as_translation(source, target, same)
+        ):
+            return rule
+        try:
+            return "filter" if self.wanted and not self.wanted(source, target) else None
+        except Exception as error:
+            raise InputError(f"clean.filter raised {error!r}") from None
+
+    def _as_translation(self, source: str, target: str, same: bool) -> str | None:
         shorter, longer = sorted((length(source), length(target)))
         if longer > self.settings.max_characters:
             return "too_long"
@@ -99,7 +109,4 @@ class Rules:
             return "copy"
         if self.right_languages and not self.right_languages(source, target):
             return "language"
-        try:
-            return "filter" if self.wanted and not self.wanted(source, target) else None
-        except Exception as error:
-            raise InputError(f"clean.filter raised {error!r}") from None
+        return None

@@ -29,8 +29,15 @@ class Columns:
     """The two columns that are wanted from one file."""
 
     name: str
-    given: tuple[str | int, str | int] | None
+    given: tuple[str | int, ...] | None
     languages: Languages
+
+    @property
+    def wanted(self) -> tuple[str, ...]:
+        return "source", "target"
+
+    def entry(self, source: str, target: str, line: int) -> Pair | Skipped:
+        return entry(source, target, line)
 
     def find(self, labels: Sequence[str]) -> tuple[int, int] | None:
         """The positions of the source and the target, if these labels name both."""
@@ -67,14 +74,17 @@ class Columns:
         return texts[0], texts[1]
 
     def missing(self, labels: Iterable[str], line: int | None = None) -> InputError:
-        source, target = self.given or self.languages
-        return self.unclear(f"cannot find the columns {source} and {target}", labels, line)
+        names = " and ".join(map(str, self.given or self.languages[: len(self.wanted)]))
+        return self.unclear(
+            f"cannot find the column{'s' * (' and ' in names)} {names}", labels, line
+        )
 
     def unclear(self, cause: str, labels: Iterable[str], line: int | None = None) -> InputError:
         shown = ", ".join(repr(label[:40]) for label in islice(labels, 20))
         return InputError(
-            f"{self.name}{f':{line}' if line else ''}: {cause}. It has {shown or 'none'}. Set the "
-            "source's `columns` to the source and the target, by name or counted from 1."
+            f"{self.name}{f':{line}' if line else ''}: {cause}.{shown and f' It has {shown}.'} Set "
+            f"the source's `columns` to the {' and the '.join(self.wanted)}, by name or counted "
+            "from 1."
         )
 
     @property
@@ -83,7 +93,7 @@ class Columns:
 
     def _candidates(self, labels: Sequence[str], side: int) -> list[int]:
         if self.given:
-            return _given(self.given[side], labels)
+            return self.named(self.given[side], labels)
         tags = [label_language(label, self.languages) for label in labels]
         if found := best_matches(tags, self.languages, side):
             return found
@@ -91,6 +101,16 @@ class Columns:
         if any(tag and side_of(tag, self.languages) is None for tag in tags):
             return []
         return [i for i, label in enumerate(labels) if not tags[i] and label_role(label) == side]
+
+    @staticmethod
+    def named(column: str | int, labels: Sequence[str]) -> list[int]:
+        if isinstance(column, int):
+            return [column - 1] if 1 <= column <= len(labels) else []
+        if column in labels:
+            return [index for index, label in enumerate(labels) if label == column]
+        wanted = column.strip().casefold()
+        names = [label.strip().casefold() for label in labels]
+        return [at for at, name in enumerate(names) if wanted in (name, name.rpartition(".")[2])]
 
     def _looks_like_header(self, cells: Sequence[str]) -> bool:
         tags = [tag for cell in cells if (tag := label_language(cell, self.languages))]
@@ -103,16 +123,6 @@ class Columns:
 def _holds_sentences(cells: Sequence[str]) -> bool:
     filled = [cell for cell in cells if cell.strip()]
     return sum(not _NOT_A_SENTENCE.match(cell) for cell in filled) > len(filled) / 5
-
-
-def _given(column: str | int, labels: Sequence[str]) -> list[int]:
-    if isinstance(column, int):
-        return [column - 1] if 1 <= column <= len(labels) else []
-    if column in labels:
-        return [index for index, label in enumerate(labels) if label == column]
-    wanted = column.strip().casefold()
-    names = [label.strip().casefold() for label in labels]
-    return [index for index, name in enumerate(names) if wanted in (name, name.rpartition(".")[2])]
 
 
 def usual_width(rows: Iterable[Row]) -> int:
@@ -155,7 +165,7 @@ def table_pairs(
             yield Skipped("wrong_column_count", line)
         else:
             yield (
-                entry(cells[source], cells[target], line)
+                columns.entry(cells[source], cells[target], line)
                 if whole
                 else Skipped("untranslated", line)
             )

@@ -10,6 +10,7 @@ from ... import InputError
 from ..source import Languages, ReadOptions
 from .columns import SAMPLE_ROWS, Columns, Row, table_pairs, usual_width
 from .records import Pair, Skipped
+from .roles import columns_of
 from .text import document_text, split_lines
 from .unpack import Document
 
@@ -21,7 +22,7 @@ _QUOTING_SAMPLE_LINES = 200_000
 def read_delimited(
     document: Document, options: ReadOptions, languages: Languages
 ) -> Iterator[Pair | Skipped]:
-    columns = Columns(document.name, options.columns, languages)
+    columns = columns_of(document.name, options, languages)
     lines = _lines(document, options.encoding)
     start = list(islice(lines, SAMPLE_ROWS))
     separator = options.separator
@@ -87,6 +88,10 @@ def _find_separator(
     lines: Sequence[str], document: Document, options: ReadOptions, columns: Columns
 ) -> str:
     """The one that reveals a header, or else the one that splits most rows alike."""
+    if len(columns.wanted) == 1 and (options.format or document.suffix[1:]) == "csv":
+        first = next(filter(None, lines), "")  # a single column shows no separator
+        if not any(separator in first for separator in SEPARATORS):
+            return ","
     shares = {}
     for separator in SEPARATORS:
         rows = _sample(lines, separator)

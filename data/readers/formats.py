@@ -3,8 +3,9 @@
 from collections.abc import Callable, Iterator, Sequence
 
 from ... import InputError
-from ..source import Languages, ReadOptions
+from ..source import DOCUMENTS, LABELS, Languages, ReadOptions, Roles
 from .aligned import read_aligned_lines, read_sgml
+from .plain import has_tabs, read_documents, read_labelled
 from .records import InputFile, Pair, Skipped
 from .text import document_lines
 from .unpack import Document
@@ -13,6 +14,7 @@ Reader = Callable[[Document, ReadOptions, Languages], Iterator[Pair | Skipped]]
 
 FORMATS = {
     "lines": (),
+    "labelled": (),
     "sgml": (".sgm", ".sgml"),
     "tsv": (".tsv", ".tab"),
     "csv": (".csv",),
@@ -36,10 +38,15 @@ def read_pairs(
         for document in documents:
             if document.is_named_archive:
                 raise InputError(f"{document.name}: it is an archive in an archive. Unpack it.")
+        items: Iterator[Pair | Skipped]
         if len(documents) == 1:
-            yield from _reader(documents[0], options)(documents[0], options, languages)
+            items = _reader(documents[0], options, languages)(documents[0], options, languages)
         else:
-            yield from _read_sides(documents, options, languages)
+            items = _read_sides(documents, options, languages)
+        for item in items:
+            if options.label_until and isinstance(item, Pair) and languages == LABELS:
+                item = item._replace(target=item.target.partition(options.label_until)[0])
+            yield item
 
 
 def read_lines(file: InputFile, encoding: str = "utf-8") -> Iterator[str]:
@@ -101,8 +108,22 @@ def _format(document: Document, options: ReadOptions) -> str | None:
     return options.format or next(by_name, None)
 
 
-def _reader(document: Document, options: ReadOptions) -> Reader:
+def _reader(document: Document, options: ReadOptions, languages: Languages) -> Reader:
+    is_table = options.columns or options.separator
     match _format(document, options):
+        case "lines" | None if languages == DOCUMENTS and not is_table:
+            return read_documents
+        case None if languages == LABELS and not (is_table or has_tabs(document, options.encoding)):
+            return read_labelled
+        case "labelled" if languages == LABELS:
+            return read_labelled
+        case "labelled":
+            raise InputError(f"{document.name}: the `format` labelled is for `task: classify`.")
+        case "tmx" | "xliff" | "xml" | "po" | "sgml" if isinstance(languages, Roles):
+            raise InputError(
+                f"{document.name}: this format is read only for translation. Give a table or plain "
+                "text, or set the source's `format`."
+            )
         case "lines" | "sgml":
             raise InputError(
                 f"{document.name}: it holds one side only. Give both files, as a pair of paths "
@@ -132,6 +153,11 @@ def _read_sides(
     from .members import named_side
 
     source, target = documents
+    if languages == DOCUMENTS:
+        raise InputError(
+            f"{source.name} and {target.name}: documents have one side. List each file as a "
+            "source of its own, without {lang}."
+        )
     if [named_side(document, languages) for document in documents] == [1, 0]:
         source, target = target, source  # a shell expands train.* to train.de, train.en
     formats = {_format(document, options) or "lines" for document in documents}

@@ -13,7 +13,8 @@ from typing import Any
 from ... import InputError
 from ..source import Languages, ReadOptions
 from .columns import HEADER_ROWS, Columns, Row, table_pairs
-from .records import Pair, Skipped, entry
+from .records import Pair, Skipped
+from .roles import RoleColumns, columns_of
 from .text import document_lines, document_text
 from .unpack import Document
 
@@ -27,7 +28,7 @@ def read_xlsx(
 ) -> Iterator[Pair | Skipped]:
     import openpyxl
 
-    columns = Columns(document.name, options.columns, languages)
+    columns = columns_of(document.name, options, languages)
     with document.open_seekable() as stream:
         try:
             with zipfile.ZipFile(stream) as package:
@@ -90,7 +91,7 @@ def read_parquet(
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    columns = Columns(document.name, options.columns, languages)
+    columns = columns_of(document.name, options, languages)
     with document.open_seekable() as stream:
         try:
             file = pq.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)
@@ -101,14 +102,16 @@ def read_parquet(
             if (positions := columns.find(labels)) is None:
                 raise columns.missing(labels)
             wanted = [labels[position] for position in positions]
-            batches = file.iter_batches(4096, columns=wanted, use_threads=False)
+            batches = file.iter_batches(
+                4096, columns=list(dict.fromkeys(wanted)), use_threads=False
+            )
             tables = (pa.table(batch).flatten() for batch in batches)
             rows = chain.from_iterable(
                 zip(*(table[label].to_pylist() for label in wanted), strict=True)
                 for table in tables
             )
             for number, (source, target) in enumerate(rows, 1):
-                yield _typed_entry(source, target, number)
+                yield _typed_entry(source, target, number, columns)
         except (pa.ArrowException, UnicodeDecodeError) as error:
             raise InputError(
                 f"{document.name}: this is not Parquet, or it is cut short or damaged ({error})."
@@ -119,7 +122,7 @@ def read_json(
     document: Document, options: ReadOptions, languages: Languages
 ) -> Iterator[Pair | Skipped]:
     """Either suffix is put on either layout, so the first line tells which this is."""
-    columns = Columns(document.name, options.columns, languages)
+    columns = columns_of(document.name, options, languages)
     if _TWO_JSON_LINES.match(next(document_text(document, options.encoding), "")):
         records = _json_lines(document, options.encoding)
     else:
@@ -157,8 +160,10 @@ def _json_document(
     events = ijson.basic_parse(ijson.from_iter(texts), multiple_values=True)
     number = 0
     try:
-        for value in _values(events, document.name):
-            for record in _unwrap(value, columns):
+        for value, is_item in _values(events, document.name):
+            # In an item, a list of sentences and a list of summaries are not two columns.
+            is_record = is_item and isinstance(columns, RoleColumns)
+            for record in [value] if is_record else _unwrap(value, columns):
                 number += 1
                 yield number, record
     except (ijson.JSONError, UnicodeDecodeError) as error:  # the latter: half an escaped emoji
@@ -168,8 +173,8 @@ def _json_document(
         ) from error
 
 
-def _values(events: Iterable[tuple[str, Any]], name: str) -> Iterator[Any]:
-    """The items of a top-level array, one at a time, or else the top-level values."""
+def _values(events: Iterable[tuple[str, Any]], name: str) -> Iterator[tuple[Any, bool]]:
+    """The items of a top-level array one at a time, or else the top-level values; and which."""
     from ijson import ObjectBuilder
 
     builder, depth, floor = ObjectBuilder(), 0, 0
@@ -182,7 +187,7 @@ def _values(events: Iterable[tuple[str, Any]], name: str) -> Iterator[Any]:
             continue
         builder.event(event, value)
         if depth == floor:
-            yield builder.value
+            yield builder.value, bool(floor)
             builder = ObjectBuilder()
 
 
@@ -201,13 +206,13 @@ def _unwrap(value: Any, columns: Columns) -> Iterable[Any]:
 
 def _transpose(sides: dict[str, Any], name: str) -> list[dict[str, Any]]:
     """Records from two whole columns: arrays, or pandas' objects keyed by row number."""
-    source, target = sides.values()
+    source, target = (list(sides.values())[at] for at in (0, -1))  # documents have one side
     if isinstance(source, list) and isinstance(target, list):
         if len(source) != len(target):
             raise InputError(
                 f"{name}: the source has {len(source):,} entries, the target {len(target):,}."
             )
-        return [dict(zip(sides, row, strict=True)) for row in zip(source, target, strict=True)]
+        return [dict(zip(sides, row, strict=False)) for row in zip(source, target, strict=True)]
     if isinstance(source, dict) and isinstance(target, dict) and all(map(str.isdigit, source)):
         return [{key: side.get(row) for key, side in sides.items()} for row in source | target]
     return []
@@ -222,9 +227,12 @@ def _record_pairs(records: Iterable[tuple[int, Any]], columns: Columns) -> Itera
         first_labels = first_labels or labels
         if positions := find(labels):
             found = True
-            yield _typed_entry(fields[labels[positions[0]]], fields[labels[positions[1]]], number)
+            source, target = (fields[labels[position]] for position in positions)
+            yield _typed_entry(source, target, number, columns)
         else:
-            yield Skipped("missing_language", number)
+            yield Skipped(
+                f"missing_{'column' if isinstance(columns, RoleColumns) else 'language'}", number
+            )
     if first_labels is not None and not found:
         raise columns.missing(first_labels)
 
@@ -246,11 +254,14 @@ def _array_row(record: Any, number: int) -> Row | Skipped:
     return Row([cell or "" for cell in cells], number)
 
 
-def _typed_entry(source: object, target: object, number: int) -> Pair | Skipped:
+def _typed_entry(source: object, target: object, number: int, columns: Columns) -> Pair | Skipped:
     left, right = _text(source), _text(target)
-    if left is None or right is None:
-        return Skipped("not_text", number)
-    return entry(left, right, number)
+    if left is not None and right is not None:
+        return columns.entry(left, right, number)
+    texts, answers = (list(map(_text, v if isinstance(v, list) else [v])) for v in (source, target))
+    if isinstance(columns, RoleColumns) and None not in texts + answers:
+        return columns.listed_entry(list(map(str, texts)), list(map(str, answers)), number)
+    return Skipped("not_text", number)
 
 
 def _text(value: object) -> str | None:

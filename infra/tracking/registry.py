@@ -57,7 +57,12 @@ class Registry:
             self.client.log_outputs(run_id, [LoggedModelOutput(model_id, step=0)])
 
     def champion(self) -> ModelVersion | None:
-        number = self.client.get_registered_model(self.name).aliases.get(CHAMPION)
+        try:
+            number = self.client.get_registered_model(self.name).aliases.get(CHAMPION)
+        except MlflowException as error:
+            if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+                raise
+            return None
         return None if number is None else self.client.get_model_version(self.name, str(number))
 
     def promote(self, version: ModelVersion) -> None:

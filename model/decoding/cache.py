@@ -23,6 +23,7 @@ class _Cached:
 
     queries: Packing
     visible: Tensor | None = None
+    causal = False
 
     def __init__(self) -> None:
         self.cache: dict[MultiHeadAttention, KeysAndValues] = {}
@@ -33,8 +34,7 @@ class _Cached:
     def attend(self, attention: MultiHeadAttention, x: Tensor) -> Tensor:
         q = self.queries.to_heads(attention.w_q(x), attention.heads)
         k, v = self.keys_and_values(attention, x)
-        # Nothing lies to the right: the only query is the newest position.
-        heads = scaled_dot_product_attention(q, k, v, self.visible, causal=False)
+        heads = scaled_dot_product_attention(q, k, v, self.visible, self.causal)
         return self.queries.from_heads(heads)
 
     def keys_and_values(self, attention: MultiHeadAttention, x: Tensor) -> KeysAndValues:
@@ -47,8 +47,12 @@ class _Cached:
             self.visible = self.visible[rows]
 
 
-class _Prefix(_Cached):
+class Prefix(_Cached):
     """Self-attention. Each hypothesis is a row, which grows by one key a step."""
+
+    def begin(self, queries: Packing) -> None:
+        # Only a first step brings several positions. Nothing lies to the right of the newest.
+        self.queries, self.causal = queries, queries.longest > 1
 
     def keys_and_values(self, attention: MultiHeadAttention, x: Tensor) -> KeysAndValues:
         k, v = attention.project(x, self.queries)
@@ -77,7 +81,7 @@ class CachedDecoder:
     def __init__(self, model: Transformer, memory: Memory) -> None:
         by_table = can_use_tables(model)
         self.model, self.shape = model, (0, 0)
-        self.prefix = PrefixByTable() if by_table else _Prefix()
+        self.prefix = PrefixByTable() if by_table else Prefix()
         self.source = SourceByTable(memory) if by_table else _Source(memory)
 
     def step(self, tokens: Tensor, position: int) -> Tensor:

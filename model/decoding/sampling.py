@@ -1,14 +1,30 @@
-"""Drawing translations at random, token by token."""
+"""Drawing text at random, token by token."""
 
 import math
 from collections.abc import Sequence
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
+from torch import Tensor
 
 from ..settings import DecodeSettings
 from .search import Decoder, Rules, length_penalty
 from .text import Hypothesis
+
+
+def draw(log_p: Tensor, settings: DecodeSettings, dice: NDArray[np.float64]) -> Tensor:
+    """A token (..., 1) for each row of log_p (..., V), by dice (..., 1) that fell in [0, 1)."""
+    tempered = (log_p - log_p.amax(-1, keepdim=True)) / max(settings.temperature, 1e-30)
+    if 0 < settings.top_k < log_p.shape[-1]:
+        least = tempered.topk(settings.top_k).values[..., -1:]
+        tempered.masked_fill_(tempered < least, -math.inf)
+    p = tempered.softmax(-1)
+    if settings.top_p < 1:
+        ranked, order = p.sort(descending=True)
+        p = p.scatter(-1, order, ranked * (ranked.cumsum(-1) - ranked < settings.top_p))
+    bounds = p.cumsum(-1)
+    return torch.searchsorted(bounds, bounds.new_tensor(1 - dice) * bounds[..., -1:])
 
 
 def sample(
@@ -30,13 +46,7 @@ def sample(
         rules.apply(
             log_p, prefixes, torch.tensor([limits[i] == length for i in live], device=device)
         )
-        tempered = log_p / settings.temperature
-        if 0 < settings.top_k < log_p.shape[2]:
-            least = tempered.topk(settings.top_k).values[:, :, -1:]
-            tempered.masked_fill_(tempered < least, -math.inf)
-        bounds = tempered.softmax(2).cumsum(2)
-        draws = bounds.new_tensor(1 - np.stack([generators[i].random(n) for i in live]))  # (0, 1]
-        tokens = torch.searchsorted(bounds, draws[:, :, None] * bounds[:, :, -1:])
+        tokens = draw(log_p, settings, np.stack([generators[i].random((n, 1)) for i in live]))
         scores += log_p.gather(2, tokens)[:, :, 0].masked_fill(ended, 0)
         prefixes = torch.cat([prefixes, tokens], dim=2)
         ended |= tokens[:, :, 0] == rules.end

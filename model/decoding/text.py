@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from ... import InputError
 from ..settings import DecodeSettings
-from ..vocabulary import Vocabulary, tidy
+from ..vocabulary import Vocabulary, base_code, tidy
 from . import placeholders
 
 Tokens = NDArray[np.integer]
@@ -78,6 +78,10 @@ class TextTranslator(ABC):
         """One translation for each text, in order. A blank text gives an empty one."""
         return [best.text for best, *_ in self.n_best(texts, 1, beam=beam)]
 
+    def predict(self, texts: Iterable[str]) -> list[str]:
+        """The same, under the name that the models of all tasks share."""
+        return self.translate(texts)
+
     def n_best(
         self, texts: Iterable[str], n: int, *, beam: int | None = None
     ) -> list[list[Translation]]:
@@ -102,7 +106,7 @@ class TextTranslator(ABC):
         from sentencex import segment
 
         code = found[0] if (found := _LANGUAGE_CODE.match(text)) else ""
-        sentences = segment(_base(self.source), text.removeprefix(code))
+        sentences = segment(base_code(self.source), text.removeprefix(code))
         return [code + sentence for sentence in placeholders.rejoined(sentences)]
 
     def _sentence_by_sentence(
@@ -163,14 +167,10 @@ class TextTranslator(ABC):
 
     def _join(self, parts: list[list[Translation]]) -> list[Translation]:
         """The best parts together, then the second best, and so on. Scores add up."""
-        space = "" if _base(self.target) in UNSPACED else " "
+        space = "" if base_code(self.target) in UNSPACED else " "
         ranks = range(max(map(len, parts), default=1))
         rows = ([part[min(rank, len(part) - 1)] for part in parts] for rank in ranks)
         return [
             Translation(space.join(t.text for t in row if t.text), sum((t.score for t in row), 0.0))
             for row in rows
         ]
-
-
-def _base(language: str) -> str:
-    return re.split("[-_]", language.lower())[0]

@@ -7,11 +7,11 @@ from typing import Self
 
 import numpy as np
 import torch
-from safetensors.torch import load
 
 from ... import InputError
 from ..attention_maps import AttentionMaps
 from ..folder import ModelFolder
+from ..network.families import stored_network
 from ..network.packing import Packed, Tokens
 from ..network.transformer import Transformer
 from ..settings import DecodeSettings
@@ -39,12 +39,8 @@ class Translator(TextTranslator):
 
     @classmethod
     def of(cls, folder: ModelFolder, decode: DecodeSettings, device: str | None = None) -> Self:
-        vocabulary = Vocabulary(folder.vocabulary)
-        with torch.random.fork_rng(devices=[]):  # the caller's random numbers are not ours to spend
-            model = Transformer(folder.settings, vocabulary.size)
-        model.load_state_dict(load(folder.weights))
-        device = device or ("cuda" if torch.cuda.is_available() else "cpu")
-        translator = cls(model.to(device).eval(), vocabulary, decode)
+        folder.task.require("translate")
+        translator = cls(stored_network(folder, device), Vocabulary(folder.vocabulary), decode)
         translator.source, translator.target = folder.source, folder.target
         return translator
 
@@ -104,7 +100,8 @@ class Translator(TextTranslator):
         packed = Packed.of(batch, self.model.device)
         members = [CachedDecoder(m, m.encode(packed)) for m in (self.model, *self.partners)]
         decoder = Ensemble(members) if self.partners else members[0]
-        limits = [min(len(source) + decode.max_extra_tokens, self.max_length) for source in batch]
+        most = min(self.max_length, decode.max_tokens + 1 if decode.max_tokens else self.max_length)
+        limits = [min(len(source) + decode.max_extra_tokens, most) for source in batch]
         if not decode.temperature:
             return beam_search(decoder, limits, self.rules, decode, n)
         generators = [np.random.default_rng([decode.seed, *source.tolist()]) for source in batch]

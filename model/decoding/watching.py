@@ -11,7 +11,7 @@ from torch import Tensor
 from ... import InputError
 from ..attention_maps import END, KINDS, AttentionMaps, Weights
 from ..network.attention import MultiHeadAttention
-from ..network.packing import Packed, Tokens
+from ..network.packing import Tokens
 from ..network.transformer import Transformer
 
 if TYPE_CHECKING:
@@ -35,9 +35,9 @@ def attention_maps(translator: "Translator", text: str, translation: str | None)
 
 @torch.inference_mode()
 def watch(model: Transformer, source: Tokens, target: Tokens) -> dict[str, list[Weights]]:
-    """The weights of every layer, by kind, for one pair."""
-    sides = [Packed.of([side], model.device) for side in (source, target)]
-    memory = model.encode(sides[0]).states
+    """The weights of every layer, by kind, for one example."""
+    sides = model.pack([(source, target)])
+    memory = model.encode(sides.source).states
     found: dict[str, list[Weights]] = {kind: [] for kind in KINDS}
 
     def note(kind: str, attention: MultiHeadAttention, inputs: tuple[Any, ...]) -> None:
@@ -52,7 +52,7 @@ def watch(model: Transformer, source: Tokens, target: Tokens) -> dict[str, list[
         if isinstance(module, MultiHeadAttention)
     ]
     try:
-        model(*sides)
+        model(sides.source, sides.target)
     finally:
         for hook in hooks:
             hook.remove()

@@ -9,6 +9,7 @@ from ..settings import DecodeSettings, ModelSettings
 
 Precision = Literal["fp32", "fp16", "int8"]
 LIBRARIES = {"ctranslate2": "ctranslate2", "huggingface": "transformers"}  # which read each
+PAPERS_FORM = ("scale_embeddings", "embedding_norm", "output_transform", "norm_epsilon")
 
 
 class Export(NamedTuple):
@@ -23,19 +24,22 @@ class Export(NamedTuple):
         """Refuse what this format would change. The model's settings may not be known yet."""
         if self == ("huggingface", "int8"):
             raise InputError("The huggingface format cannot express precision int8.")
-        if decode.temperature:
-            raise InputError(f"The {self.format} format cannot express decode.temperature.")
+        for name in ("temperature", "max_tokens"):
+            if getattr(decode, name):
+                raise InputError(f"The {self.format} format cannot express decode.{name}.")
         if model is None:
             return
         even = (None, model.d_model / model.heads)
-        uneven = [name for name in ("d_k", "d_v") if getattr(model, name) not in even]
-        refused = list(uneven)
+        in_neither = [name for name in ("d_k", "d_v") if getattr(model, name) not in even]
+        in_neither += [n for n in PAPERS_FORM if getattr(model, n) != getattr(ModelSettings, n)]
+        in_neither += ["activation"] * (model.activation == "gelu_tanh")
+        refused = list(in_neither)
         if self.format == "huggingface":
             refused += ["norm"] * (model.norm == "pre")
             refused += ["positions"] * (model.positions == "learned")
         if refused:
             settings = " or ".join(f"model.{name}={getattr(model, name)}" for name in refused)
-            advice = "" if uneven else " The ctranslate2 format can."
+            advice = "" if in_neither else " The ctranslate2 format can."
             raise InputError(f"The {self.format} format cannot express {settings}.{advice}")
 
 

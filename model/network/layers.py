@@ -1,6 +1,7 @@
 """The encoder's and the decoder's layers (sections 3.1 and 3.3)."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import cast
 
 import torch
@@ -15,8 +16,13 @@ from .attention import MultiHeadAttention, Scope
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "relu": torch.relu_,
     "gelu": F.gelu,
+    "gelu_tanh": partial(F.gelu, approximate="tanh"),
     "swish": F.silu,
 }
+
+
+def layer_norm(settings: ModelSettings, wanted: bool = True) -> nn.Module:
+    return nn.LayerNorm(settings.d_model, settings.norm_epsilon) if wanted else nn.Identity()
 
 
 class Dropout(nn.Dropout):
@@ -57,7 +63,7 @@ class Residual(nn.Module):
     def __init__(self, sublayer: nn.Module, settings: ModelSettings) -> None:
         super().__init__()
         self.sublayer = sublayer
-        self.norm = nn.LayerNorm(settings.d_model)
+        self.norm = layer_norm(settings)
         self.dropout = Dropout(settings.dropout)
         self.pre_norm = settings.norm == "pre"
 
@@ -67,7 +73,22 @@ class Residual(nn.Module):
         return cast(Tensor, self.norm(self.dropout(self.sublayer(x, *scope), onto=x)))
 
 
+class OutputTransform(nn.Module):
+    """What BERT has between its last layer and the output layer. The paper has nothing there."""
+
+    def __init__(self, settings: ModelSettings) -> None:
+        super().__init__()
+        self.w = nn.Linear(settings.d_model, settings.d_model)
+        self.activation, self.norm = ACTIVATIONS[settings.activation], layer_norm(settings)
+
+    def forward(self, x: Tensor) -> Tensor:
+        output: Tensor = self.norm(self.activation(self.w(x)))
+        return output
+
+
 class EncoderLayer(nn.Module):
+    """Also the layer of a decoder that has no encoder to attend to."""
+
     def __init__(self, settings: ModelSettings) -> None:
         super().__init__()
         self.self_attention = Residual(MultiHeadAttention(settings), settings)

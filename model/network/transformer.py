@@ -10,11 +10,11 @@ from torch.utils.checkpoint import checkpoint
 
 from ..settings import ModelSettings
 from .attention import Memory, OwnSentence, Scope, SourceSentence
-from .layers import DecoderLayer, Dropout, EncoderLayer
+from .layers import DecoderLayer, Dropout, EncoderLayer, OutputTransform, layer_norm
 from .loss import ChunkLoss, loss_and_gradient, smoothed_cross_entropy
 from .packing import Layout, Packed, Tokens, filled_up
 
-Example = tuple[Tokens, ...]  # here (source, target), each closed by the end token
+Example = tuple[Tokens, ...]  # what is given, and what is predicted: here a source and its target
 
 
 @dataclass(frozen=True)
@@ -41,10 +41,11 @@ class Embedding(nn.Module):
     def __init__(self, settings: ModelSettings, vocab_size: int) -> None:
         super().__init__()
         shape = settings.max_length, settings.d_model
-        self.scale = settings.d_model**0.5
-        self.weight = nn.Parameter(torch.randn(vocab_size, settings.d_model) / self.scale)
-        if settings.positions == "learned":
-            self.positions = nn.Parameter(torch.randn(shape) * 0.5**0.5)  # as loud as a sinusoid
+        root = settings.d_model**0.5
+        self.scale = root if settings.scale_embeddings else 1.0
+        self.weight = nn.Parameter(torch.randn(vocab_size, settings.d_model) / root)
+        if settings.positions == "learned":  # as loud beside the tokens as a sinusoid
+            self.positions = nn.Parameter(torch.randn(shape) * (0.5**0.5 * (self.scale / root)))
         else:
             table = sinusoids(*shape)
             if settings.positions == "sinusoidal_halves":
@@ -52,6 +53,7 @@ class Embedding(nn.Module):
             self.register_buffer("positions", table, persistent=False)
         self.bias = nn.Parameter(torch.zeros(vocab_size)) if settings.output_bias else None
         self.start = nn.Parameter(torch.zeros(shape[1])) if settings.start_vector else None
+        self.norm = layer_norm(settings, settings.embedding_norm)
         self.dropout, self.word_dropout = Dropout(settings.dropout), settings.word_dropout
 
     def forward(self, tokens: Tensor, positions: Tensor, *, decoding: bool = False) -> Tensor:
@@ -60,7 +62,8 @@ class Embedding(nn.Module):
             x = x * (torch.rand(len(x), 1, device=x.device) >= self.word_dropout)
         if decoding and self.start is not None:
             x = torch.where(positions[:, None] == 0, self.start, x)
-        output: Tensor = self.dropout(x * self.scale + torch.embedding(self.positions, positions))
+        x = self.norm(x * self.scale + torch.embedding(self.positions, positions))
+        output: Tensor = self.dropout(x)
         return output
 
 
@@ -70,7 +73,7 @@ class Stack(nn.Module):
     def __init__(self, layer: type[nn.Module], count: int, settings: ModelSettings) -> None:
         super().__init__()
         self.layers = nn.ModuleList(layer(settings) for _ in range(count))
-        self.norm = nn.LayerNorm(settings.d_model) if settings.norm == "pre" else nn.Identity()
+        self.norm = layer_norm(settings, settings.norm == "pre" and count > 0)
         self.recompute = False  # keep only each layer's input, and redo the rest when going back
 
     def forward(self, x: Tensor, *scopes: Scope) -> Tensor:
@@ -84,12 +87,17 @@ class Stack(nn.Module):
 
 
 class Transformer(nn.Module):
+    """The encoder-decoder. `families.py` has the models with one stack."""
+
+    decoder_layer: type[nn.Module] = DecoderLayer
+
     def __init__(self, settings: ModelSettings, vocab_size: int) -> None:
         super().__init__()
         self.settings = settings
         self.embedding = Embedding(settings, vocab_size)
         self.encoder = Stack(EncoderLayer, settings.encoder_layers, settings)
-        self.decoder = Stack(DecoderLayer, settings.decoder_layers, settings)
+        self.decoder = Stack(self.decoder_layer, settings.decoder_layers, settings)
+        self.transform = OutputTransform(settings) if settings.output_transform else nn.Identity()
         self.layout: Layout = "tight"  # compiling for a GPU replaces these two
         self.chunk_loss: ChunkLoss = loss_and_gradient
         for module in self.modules():
@@ -114,24 +122,30 @@ class Transformer(nn.Module):
         states: Tensor = self.decoder(x, own, SourceSentence(target.packing, self.encode(source)))
         return states
 
+    def output_layer(self) -> tuple[Tensor, Tensor | None]:
+        """Its weight and bias."""
+        return self.embedding.weight, self.embedding.bias
+
     def logits(self, states: Tensor) -> Tensor:
-        return F.linear(states, self.embedding.weight, self.embedding.bias)
+        return F.linear(self.transform(states), *self.output_layer())
 
     def pack(self, examples: Sequence[Example]) -> Inputs:
-        layout: Layout = self.layout if self.training else "tight"
-        sides: Sequence[Sequence[Tokens]] = list(zip(*examples, strict=True))
-        sides = filled_up(sides) if layout == "fixed" else sides
-        source, target = (Packed.of(side, self.device, layout) for side in sides)
+        source, target = self._packed(*zip(*examples, strict=True))
         return Inputs(source, target, self.predictions(examples))
+
+    def _packed(self, *sides: Sequence[Tokens]) -> list[Packed]:
+        layout: Layout = self.layout if self.training else "tight"
+        filled = filled_up(sides) if layout == "fixed" else sides
+        return [Packed.of(side, self.device, layout) for side in filled]
 
     def loss(self, examples: Sequence[Example] | Inputs, smoothing: float) -> Tensor:
         """The loss, summed over the tokens that `predictions` counts."""
         inputs = examples if isinstance(examples, Inputs) else self.pack(examples)
-        states, gold = self(inputs.source, inputs.target), inputs.target.tokens
+        states, gold = self.transform(self(inputs.source, inputs.target)), inputs.target.tokens
         if inputs.predictions < len(gold):
             states, gold = states[: inputs.predictions], gold[: inputs.predictions]
-        weight: Tensor = self.embedding.weight
-        if (bias := self.embedding.bias) is not None:  # the weight of an input that is always 1
+        weight, bias = self.output_layer()
+        if bias is not None:  # the weight of an input that is always 1
             weight = torch.cat([weight, F.pad(bias[:, None], (0, 7))], dim=1)  # 8, for alignment
             states = F.pad(states, (0, 8), value=1)
         return smoothed_cross_entropy(states, weight, gold, smoothing, self.chunk_loss)
@@ -142,5 +156,6 @@ class Transformer(nn.Module):
     def flops(self, examples: Sequence[Example]) -> float:
         """The useful arithmetic of training on these examples."""
         source, target = (sum(map(len, side)) for side in zip(*examples, strict=True))
-        length = (source + target) / (2 * len(examples))
-        return self.settings.flops(len(self.embedding.weight), source, target, length)
+        read = [n for n, stack in ((source, self.encoder), (target, self.decoder)) if stack.layers]
+        length = sum(read) / (len(read) * len(examples))
+        return self.settings.flops(len(self.output_layer()[0]), source, target, length)

@@ -1,4 +1,4 @@
-"""Scores of translations. They are sacreBLEU's; ours is only the preparation of the text."""
+"""Scores with their intervals. Those of translations are sacreBLEU's, and ROUGE is Google's."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sacrebleu.significance import estimate_ci
 
+from .formulas import FORMULAS
 from .metrics import Counts, scores_of
 
 RESAMPLES, SEED = 1000, 12345
@@ -24,10 +25,14 @@ class Measurement:
 
     @cached_property
     def score(self) -> float:
+        if formula := FORMULAS.get(self.key):
+            return formula(np.array(self.counts, dtype=np.float64))
         totals = [sum(column) for column in zip(*self.counts, strict=True)]
         return float(scores_of(self.key, [totals])[0])
 
     def by_sentence(self) -> list[float]:
+        if formula := FORMULAS.get(self.key):
+            return [formula(np.array([row], dtype=np.float64)) for row in self.counts]
         return list(map(float, scores_of(self.key, self.counts)))
 
     @property
@@ -46,6 +51,9 @@ class Measurement:
 
     @cached_property
     def _resampled(self) -> NDArray[np.floating]:
-        counts, random = np.array(self.counts, dtype=np.float32), np.random.default_rng(SEED)
+        counts, random = np.array(self.counts, dtype=np.float64), np.random.default_rng(SEED)
         draws = (random.choice(len(counts), len(counts)) for _ in range(RESAMPLES))
+        if formula := FORMULAS.get(self.key):
+            return np.array([formula(counts[drawn]) for drawn in draws])
+        counts = counts.astype(np.float32)
         return np.array(scores_of(self.key, (counts[drawn].sum(0) for drawn in draws)))

@@ -13,7 +13,9 @@ from sacrebleu.metrics.chrf import CHRF
 from sacrebleu.metrics.ter import TER
 
 from ... import InputError
-from .tokenizers import base_code, lowercasing_tokenizer, paper_tokenizer, tokenizer_for
+from ..vocabulary import base_code
+from . import formulas
+from .tokenizers import lowercasing_tokenizer, paper_tokenizer, tokenizer_for
 
 Texts = Sequence[str]
 Counts = list[list[float]]  # a row for each sentence
@@ -32,6 +34,8 @@ def count(
     # Given references nested the wrong way round, sacreBLEU scores one sentence and says nothing.
     if any(isinstance(each, str) or len(each) != len(hypotheses) for each in references):
         raise InputError(f"Each reference must be a list of {len(hypotheses)} sentences.")
+    if key in formulas.FORMULAS:
+        return formulas.count(key, hypotheses, references)
     metric, preparation = _metric(key, language), None
     if key in ON_MOSES_TOKENS:
         tokenizer, preparation = ON_MOSES_TOKENS[key]
@@ -47,8 +51,6 @@ def count(
 
 def scores_of(key: str, totals: Any) -> list[Any]:
     """The score of each row of summed counts."""
-    if key == "comet":  # a sentence counts its score, and 1
-        return [total / sentences for total, sentences in totals]
     metric = _metric(key, None)
     return [metric._compute_score_from_stats(row).score for row in totals]
 

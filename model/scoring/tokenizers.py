@@ -4,7 +4,12 @@ import re
 from collections.abc import Callable
 from importlib.util import find_spec
 
+import regex
+
+from ..vocabulary import base_code
+
 Split = Callable[[str], str]
+_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"  # a word a letter
 
 
 def tokenizer_for(language: str | None) -> str:
@@ -48,5 +53,17 @@ def lowercasing_tokenizer(language: str) -> Split:
     return split
 
 
-def base_code(language: str | None) -> str:
-    return re.split("[-_]", (language or "").lower())[0]
+class RougeWords:
+    """rouge-score's words. Its own tokenizer drops all letters but a to z, and would score 0."""
+
+    def __init__(self) -> None:
+        from rouge_score.tokenizers import DefaultTokenizer
+
+        self.english = DefaultTokenizer(use_stemmer=True).tokenize
+
+    def tokenize(self, text: str) -> list[str]:
+        words = regex.findall(
+            rf"[{_UNSPACED}]|[[\p{{L}}\p{{M}}\p{{N}}]--[{_UNSPACED}]]+", text, regex.V1
+        )
+        stems = (self.english(word) if word.isascii() else [word.lower()] for word in words)
+        return [stem for each in stems for stem in each]

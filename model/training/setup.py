@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import torch
 
+from ..network.families import new_network
 from ..network.transformer import Transformer
 from ..settings import ModelSettings, TrainSettings
 from . import hardware
@@ -18,6 +19,7 @@ def new_trainer(
     vocab_size: int,
     device: torch.device,
     *,
+    labels: int = 0,
     precision: str = "auto",
     micro_batch_tokens: int | None = None,
     recompute: bool = False,
@@ -28,7 +30,7 @@ def new_trainer(
     """Every worker calls it alike. `prepare` may load weights into the model, and freeze some."""
     torch.set_flush_denormal(True)  # tiny probabilities would slow some CPUs a hundredfold
     torch.manual_seed(train_settings.seed)
-    model, team = Transformer(model_settings, vocab_size).to(device), Team()
+    model, team = new_network(model_settings, vocab_size, labels).to(device), Team()
     prepare(model)
     model.encoder.recompute = model.decoder.recompute = recompute
     dtype = hardware.choose_dtype(precision, device, model_settings)

@@ -1,22 +1,28 @@
-"""Loss and BLEU on the validation set, shared out among the workers."""
+"""The loss and the task's own score on the validation set, shared out among the workers."""
 
 import math
+import warnings
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from itertools import chain
 
 import torch
 
 from ... import RunError
-from ..decoding.translator import Translator
-from ..scoring import bleu
+from ..decoding.text import TextWarning
+from ..scoring import measure
 from ..settings import DecodeSettings
+from ..tasks import TRANSLATE, Task
+from ..tasks.examples import examples_for
+from ..tasks.opening import answerer
 from ..vocabulary import Vocabulary
 from .compiling import uncompiled
 from .trainer import Trainer, micro_batches
 
 GREEDY = DecodeSettings(beam=1, split_sentences=False, keep_placeholders=False)
 SAMPLES = 5
-Show = Callable[[int, list[list[str]]], None]  # the step; some sources, references, translations
+SAMPLE_TOKENS = 100  # of a language model's continuation
+Show = Callable[[int, list[list[str]]], None]  # the step; some texts, right answers, and answers
 
 
 class Validator:
@@ -27,9 +33,13 @@ class Validator:
         targets: Sequence[str],
         language: str,
         show: Show = lambda step, samples: None,
+        task: Task = TRANSLATE,
     ) -> None:
-        self.vocabulary, self.language, self.show = vocabulary, language, show
+        self.vocabulary, self.language, self.show, self.task = vocabulary, language, show, task
         self.sources, self.targets = sources, targets
+        temperature = task.default_decode.temperature  # where greedy text would go round in circles
+        drawn = replace(GREEDY, temperature=temperature, max_tokens=SAMPLE_TOKENS)
+        self.decode = drawn if temperature else GREEDY
 
     @torch.no_grad()
     def __call__(self, trainer: Trainer) -> dict[str, float]:
@@ -41,30 +51,35 @@ class Validator:
                     f"Training diverged: the validation loss at step {trainer.progress.step} is "
                     f"{loss}. The checkpoints from before are kept. Lower train.learning_rate."
                 )
-            scores = {"loss": loss, "bleu": self._bleu(trainer)}
+            scores = {"loss": loss} | self._trial(trainer)
         trainer.model.train()
         return scores
 
     def _loss(self, trainer: Trainer) -> float:
-        """Per token and without smoothing: the logarithm of the perplexity."""
+        """Per prediction and without smoothing: the logarithm of the perplexity."""
         model = trainer.model
-        sides = (
-            self.vocabulary.encode(self.sources, model.settings.max_length),
-            self.vocabulary.encode(self.targets, model.settings.max_length, target=True),
-        )
-        examples = sorted(zip(*sides, strict=True), key=lambda pair: max(map(len, pair)))
+        maker = examples_for(self.task, self.vocabulary, model.settings.max_length)
+        examples, _ = maker.held_out(self.sources, self.targets)
+        examples.sort(key=lambda example: max(map(len, example)))
         total = torch.zeros(1, dtype=torch.float64, device=model.device)
         for part in micro_batches(trainer.team.share(examples), trainer.micro_batch_tokens):
             total += model.loss(part, smoothing=0.0)
-        return trainer.team.sum(total)[0] / model.predictions(examples)
+        return trainer.team.sum(total)[0] / (model.predictions(examples) or 1)
 
-    def _bleu(self, trainer: Trainer) -> float:
-        count, team = min(trainer.settings.valid_sentences, len(self.sources)), trainer.team
-        mine = team.share([index * len(self.sources) // count for index in range(count)])
-        translator = Translator(trainer.model, self.vocabulary, GREEDY)
-        outputs = translator.translate([self.sources[index] for index in mine])
-        done = sorted(chain(*team.gather(list(zip(mine, outputs, strict=True)))))
-        rows = [[self.sources[index], self.targets[index], output] for index, output in done]
+    def _trial(self, trainer: Trainer) -> dict[str, float]:
+        """Answer some of the texts, show a few, and score them if the task scores answers."""
+        model, team, metric = trainer.model, trainer.team, self.task.traits.metrics[:1]
+        count = min(trainer.settings.valid_sentences if metric else SAMPLES, len(self.sources))
+        ask = examples_for(self.task, self.vocabulary, model.settings.max_length).question
+        picked = (index * len(self.sources) // count for index in range(count))
+        questions = [ask(self.sources[index], self.targets[index]) for index in picked]
+        mine = team.share(range(count))
+        with warnings.catch_warnings(action="ignore", category=TextWarning):
+            asked = answerer(model, self.vocabulary, self.decode, self.task)
+            answers = asked.predict([questions[index][0] for index in mine])
+        done = sorted(chain(*team.gather(list(zip(mine, answers, strict=True)))))
+        rows = [[*questions[index], answer] for index, answer in done]
         self.show(trainer.progress.step, rows[:: math.ceil(count / SAMPLES)])
-        _, references, hypotheses = zip(*rows, strict=True)
-        return bleu(hypotheses, [references], self.language)
+        _, references, outputs = zip(*rows, strict=True)
+        found = measure(metric, outputs, [references], self.language)
+        return {key: each.score for key, each in found.items()}

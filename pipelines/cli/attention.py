@@ -21,23 +21,25 @@ def attention(arguments: Namespace) -> None:
             "A browser shows the first two, and can print them or save them as an image."
         )
     folder, decode = find_model(arguments.model)
-    from ...model.decoding.translator import Translator
+    from ...model.tasks.opening import open_model
 
-    maps = Translator.of(folder, decode).attention(arguments.sentence, arguments.translation)
+    maps = open_model(folder, decode).attention(arguments.sentence, arguments.translation)
     try:
         output.write_text(_written(maps, output.suffix.lower(), arguments), encoding="utf-8")
     except OSError as error:
         raise InputError(f"Cannot write {output}: {error.strerror}.") from None
-    print(maps.translation)
+    if maps.translation:
+        print(maps.translation)
     Terminal().say((f"Wrote {output}.", "dim"))
 
 
 def _written(maps: AttentionMaps, form: str, arguments: Namespace) -> str:
     if form == ".json":
         return maps.to_json()
-    kind, heads, style = arguments.kind, arguments.head, arguments.style
+    kind, heads, style = arguments.kind or maps.kinds[0], arguments.head, arguments.style
+    picture = draw(maps, kind, arguments.layer, heads, style)  # which checks what is asked for
     if form == ".svg":
-        return draw(maps, kind, arguments.layer, heads, style)
+        return picture
     layers = [arguments.layer] if arguments.layer else range(1, len(maps.layers(kind)) + 1)
     heads = heads or range(1, len(maps.layers(kind)[0]) + 1)
     rows = [[draw(maps, kind, layer, [head], style) for head in heads] for layer in layers]

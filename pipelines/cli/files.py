@@ -13,10 +13,11 @@ from typing import Any
 
 from ... import InputError
 from ...data.readers import InputFile, read_pairs
-from ...data.source import Languages, Source
+from ...data.source import DOCUMENTS, ROLES, Languages, Source
 from ...data.sources import fetch, is_address, locate
 from ...data.sources.address import shown
 from ...data.survey import Survey
+from ...model.tasks import TRAITS
 from ..recipe.layers import built_in_names, to_yaml
 from ..recipe.loading import load_recipe
 from ..recipe.paths import pair_up
@@ -39,15 +40,16 @@ def inspect(arguments: Namespace) -> None:
         result = {"pairs": survey.pairs, "skipped": survey.skipped, "sample": survey.sample}
         print(json.dumps(result | {"files": counts}))
         return
-    out = Terminal(sys.stdout)
+    out, sides = Terminal(sys.stdout), _sides(arguments)
     for name, pairs in counts.items():
         out.say(f"{pairs:>11,}  {name}")
-    out.say((plural(survey.pairs, "usable pair"), "bold"))
+    out.say((plural(survey.pairs, f"usable {sides.unit}"), "bold"))
     for reason, count in survey.skipped.most_common():
         out.say(f"{count:,} skipped as {reason}, the first at {survey.first_skipped[reason]}")
     for source, target in survey.sample:
-        out.say((f"\n{arguments.source}  ", "dim"), source[:300])
-        out.say((f"{arguments.target}  ", "dim"), target[:300])
+        out.say((f"\n{sides.source}  ", "dim"), source[:300])
+        if target:
+            out.say((f"{sides.target}  ", "dim"), target[:300])
 
 
 def init(arguments: Namespace) -> None:
@@ -57,18 +59,23 @@ def init(arguments: Namespace) -> None:
     given = {"train": arguments.train, "valid": arguments.valid, "test": arguments.test}
     sets = {name: _sources(files, arguments) for name, files in given.items() if files}
     survey, _ = _survey(sets["train"], arguments, None)
+    sides, task = _sides(arguments), arguments.task
     if not survey.pairs:
-        raise InputError("The training text has no pairs. `attnflow inspect` shows what is read.")
+        raise InputError(
+            f"The training text has no {sides.unit}s. `attnflow inspect` shows what is read."
+        )
 
     import torch
 
     folder = output.parent if output else Path()
-    data: dict[str, Any] = {"source": arguments.source, "target": arguments.target}
+    data: dict[str, Any] = sides._asdict() if task == "translate" else {}
     data |= {name: [_entry(source, folder) for source in each] for name, each in sets.items()}
     stem = re.match(r"\w*", PurePosixPath(arguments.train[0]).name)
-    name = f"{(stem and stem[0]) or 'corpus'}-{arguments.source}-{arguments.target}"
-    load_recipe({"name": name, "data": data})  # to refuse a wrong language code now
-    text = sized_recipe(name, data, survey, torch.get_num_threads(), torch.cuda.device_count())
+    name = f"{(stem and stem[0]) or 'corpus'}-{'-'.join(sides) if task == 'translate' else task}"
+    load_recipe({"name": name, "task": task, "data": data})  # to refuse a wrong language code now
+    text = sized_recipe(
+        name, data, survey, torch.get_num_threads(), torch.cuda.device_count(), task
+    )
     if output is None:
         print(text, end="")
         return
@@ -77,19 +84,28 @@ def init(arguments: Namespace) -> None:
     except OSError as error:
         raise InputError(f"Cannot write {output}: {error.strerror}.") from None
     Terminal().say(
-        f"Wrote {output}, for {plural(survey.pairs, 'pair')}. Next: attnflow run {output}"
+        f"Wrote {output}, for {plural(survey.pairs, sides.unit)}. Next: attnflow run {output}"
     )
 
 
+def _sides(arguments: Namespace) -> Languages:
+    if roles := ROLES.get(TRAITS[arguments.task].reads):
+        return roles
+    if not arguments.source or not arguments.target:
+        raise InputError("Give --source and --target, such as en and de, or another --task.")
+    return Languages(arguments.source, arguments.target)
+
+
 def _sources(names: list[str], arguments: Namespace) -> list[Source]:
-    keys = ("encoding", "format", "separator", "sheet", "member")
+    keys = ("encoding", "format", "separator", "sheet", "member", "documents", "label_until")
     options = {key: getattr(arguments, key) for key in keys}
-    if arguments.columns:
-        options["columns"] = tuple(int(c) if c.isdecimal() else c for c in arguments.columns)
+    if columns := [arguments.column] if arguments.column else arguments.columns:
+        options["columns"] = tuple(int(c) if c.isdecimal() else c for c in columns)
     if arguments.quoted:
         options["quoted"] = arguments.quoted == "true"
-    paths = pair_up(names, Languages(arguments.source, arguments.target))
-    if arguments.format in ("lines", "sgml") and len(paths) == len(names) == 2:
+    paths = pair_up(names, sides := _sides(arguments))
+    two_sided = arguments.format in ("lines", "sgml") and sides != DOCUMENTS
+    if two_sided and len(paths) == len(names) == 2:
         paths = [(names[0], names[1])]
     return [Source(path=path, **options) for path in paths]
 
@@ -97,13 +113,13 @@ def _sources(names: list[str], arguments: Namespace) -> list[Source]:
 def _survey(
     sources: list[Source], arguments: Namespace, limit: int | None
 ) -> tuple[Survey, dict[str, int]]:
-    languages, survey, counts = Languages(arguments.source, arguments.target), Survey(), {}
+    languages, survey, counts = _sides(arguments), Survey(), {}
     for part in [part for source in sources for part in locate(source, languages)]:
         with ExitStack() as stack:
             files = [_obtain(location, part.checksum, stack) for location in part.locations]
             name = " + ".join(file.name for file in files)
             items = islice(read_pairs(files, part.options, languages), limit)
-            counts[name] = survey.add(name, items)
+            counts[name] = survey.add(name, items, languages == DOCUMENTS)
     return survey, counts
 
 

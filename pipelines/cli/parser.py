@@ -9,14 +9,20 @@ from ... import __version__
 STAGES = "download, ingest, clean, vocab, tokenize, train, average, evaluate, register"
 METRICS = ("bleu", "chrf", "chrfpp", "ter")
 MODEL = "a model folder, a run, models:/name@champion, or a Marian folder or hub name"
+OUR_MODEL = "a model folder, a run, or models:/name@champion"
+TASKS = ("translate", "language_model", "masked_lm", "classify", "denoise", "summarize")
 
 
 def parse(argv: list[str] | None) -> argparse.Namespace:
     parser = build()
     arguments, rest = parser.parse_known_args(argv)
-    # argparse stops collecting overrides at the first flag.
-    if rest and hasattr(arguments, "overrides") and not any(word[:1] == "-" for word in rest):
-        arguments.overrides += rest
+    # argparse stops collecting words that are optional at the first flag.
+    words = getattr(arguments, "overrides", getattr(arguments, "texts", None))
+    flagged = any(word[:1] == "-" and word != "-" for word in rest)
+    if words is not None and not flagged:
+        words += rest
+    elif len(rest) == 1 and not flagged and getattr(arguments, "prompt", None) == "":
+        (arguments.prompt,) = rest
     elif rest:
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
     if "handler" not in arguments:
@@ -34,9 +40,10 @@ def build() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"attnflow {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
 
-    def command(handler: str, summary: str, *, json: bool = False) -> Any:
-        sub = commands.add_parser(handler.split(".")[1], help=summary, description=summary)
-        sub.set_defaults(handler=handler)
+    def command(handler: str, summary: str, *, json: bool = False, name: str = "") -> Any:
+        name = name or handler.split(".")[1]
+        sub = commands.add_parser(name, help=summary, description=summary)
+        sub.set_defaults(handler=handler, command=name)
         if json:
             sub.add_argument("--json", action="store_true", help="print the result as one object")
         return sub.add_argument
@@ -70,22 +77,28 @@ def build() -> argparse.ArgumentParser:
     add("--limit", metavar="N", type=_positive, help="read only the first N entries of each")
     _reading(add)
 
-    add = command("models.translate", "translate lines of text")
-    add("model", metavar="MODEL", help=MODEL)
-    add("-i", "--input", metavar="FILE", help="default: standard input")
-    add("-o", "--output", metavar="FILE", help="default: standard output")
-    add("--beam", metavar="N", type=_positive, help="default: the run's, or 4 for a folder")
-    add("--length-penalty", metavar="X", type=float, help="default: the run's, or 0.6")
-    add("--n-best", metavar="N", type=_positive, help="print N rows a line: number, score, text")
+    add = command("models.answer", "translate lines of text", name="translate")
+    _answering(add, MODEL)
+    _searching(add)
     add("--sample", action="store_true", help="draw translations at random")
-    add("--temperature", metavar="X", type=float, help="of the draws (default: 1)")
-    add("--top-k", metavar="N", type=_positive, help="draw among the N likeliest tokens")
-    add("--seed", type=int, help="of the draws")
+    _drawing(add, "1")
     add("--ensemble", metavar="MODEL", action="append", default=[], help="one more model to ask")
     whole = {"dest": "split_sentences", "action": "store_false", "default": None}
     add("--no-split", **whole, help="do not split a paragraph into sentences")
     add("--ray", action="store_true", help="share out the lines on Ray, at RAY_ADDRESS or here")
-    add("--encoding", default="utf-8", help="of the input")
+
+    add = command("models.generate", "continue a text with a language model")
+    add("model", metavar="MODEL", help=OUR_MODEL)
+    add("prompt", metavar="PROMPT", nargs="?", default="", help="- reads standard input")
+    add("--max-tokens", metavar="N", type=_positive, help="default: the run's, or 200")
+    _drawing(add, "the run's, or 0.8; 0 takes the likeliest token")
+
+    _answering(command("models.answer", "label lines of text", name="classify"))
+    _answering(command("models.answer", "fill in each <mask> in lines of text", name="fill"))
+    add = command("models.answer", "summarize lines of text", name="summarize")
+    _answering(add)
+    _searching(add)
+    add("--max-tokens", metavar="N", type=_positive, help="in a summary")
 
     add = command("exports.export", "write a model for CTranslate2 or for transformers")
     add("model", metavar="MODEL", help=MODEL)
@@ -110,11 +123,11 @@ def build() -> argparse.ArgumentParser:
     add("--set", metavar="NAME", action="append", default=[], help="default: all that they share")
     add("--sentences", metavar="N", type=_positive, default=3, help="how many changes to show")
 
-    add = command("attention.attention", "draw where a model looks while it translates")
-    add("model", metavar="MODEL", help="a model folder, a run, or models:/name@champion")
+    add = command("attention.attention", "draw where a model looks while it reads a text")
+    add("model", metavar="MODEL", help=OUR_MODEL)
     add("sentence", metavar="SENTENCE")
     add("--translation", metavar="TEXT", help="default: the model's own")
-    add("--kind", choices=["cross", "encoder", "decoder"], default="cross", help="default: cross")
+    add("--kind", choices=["cross", "encoder", "decoder"], help="default: the first it has")
     add("--layer", metavar="N", type=_positive, help="from 1 (default: the last)")
     add("--head", metavar="N", type=_positive, action="append", default=[], help="default: all")
     add("--style", choices=["heatmap", "lines"], default="heatmap", help="default: heatmap")
@@ -149,12 +162,38 @@ def _recipe(add: Any, **options: str) -> None:
     add("overrides", metavar="key=value", nargs="*", help="such as train.steps=2000")
 
 
+def _answering(add: Any, model: str = OUR_MODEL) -> None:
+    add("model", metavar="MODEL", help=model)
+    add("texts", metavar="TEXT", nargs="*", help="default: the lines of the input")
+    add("-i", "--input", metavar="FILE", help="default: standard input")
+    add("-o", "--output", metavar="FILE", help="default: standard output")
+    add("--encoding", default="utf-8", help="of the input")
+    add("--n-best", metavar="N", type=_positive, help="print N rows a line: number, score, answer")
+
+
+def _searching(add: Any) -> None:
+    add("--beam", metavar="N", type=_positive, help="default: the run's, or 4 for a folder")
+    add("--length-penalty", metavar="X", type=float, help="default: the run's, or 0.6")
+
+
+def _drawing(add: Any, temperature: str) -> None:
+    add("--temperature", metavar="X", type=float, help=f"of the draws (default: {temperature})")
+    add("--top-k", metavar="N", type=_positive, help="draw among the N likeliest tokens")
+    add("--top-p", metavar="X", type=float, help="draw among the likeliest that add up to X")
+    add("--seed", type=int, help="of the draws; the same seed gives the same text")
+
+
 def _reading(add: Any) -> None:
-    add("--source", metavar="LANG", required=True, help="the language to translate from")
-    add("--target", metavar="LANG", required=True, help="the language to translate into")
+    add("--task", choices=TASKS, default="translate", help="default: translate")
+    add("--source", metavar="LANG", help="the language to translate from")
+    add("--target", metavar="LANG", help="the language to translate into")
     add("--encoding", default="utf-8", help="unless a byte order mark says otherwise")
     add("--format", help="where a file's name does not tell")
     add("--columns", metavar=("SOURCE", "TARGET"), nargs=2, help="by name, or counted from 1")
+    add("--column", metavar="TEXT", help="a table's one column of documents")
+    documents = ["passages", "lines", "paragraphs", "file"]
+    add("--documents", choices=documents, default="passages", help="what one is, in plain text")
+    add("--label-until", metavar="TEXT", help="keep only what stands before this in a label")
     add("--separator", help="of a table's columns")
     add("--quoted", choices=["true", "false"], help="whether a table's fields may be in quotes")
     add("--sheet", help="of a workbook")

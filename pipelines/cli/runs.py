@@ -7,6 +7,7 @@ from argparse import Namespace
 from dataclasses import asdict
 
 from ...infra.home import Home
+from ...model.tasks.figures import brief
 from ..runs import garbage
 from ..runs.launch import new_record, record_to_retry, result_of, start
 from ..runs.record import STAGES, Record, all_records, find_record
@@ -77,9 +78,9 @@ def _list(record: Record, width: int, out: Terminal) -> None:
         else (".", "dim")
         for name in (() if record.is_sweep else record.stage_names)
     ]
-    scores = "".join(f"  {name} {scores['bleu']:.1f}" for name, scores in record.scores.items())
+    scores = "".join(f"  {name} {brief(scores)}" for name, scores in record.scores.items())
     state = (f"{record.state:<10}", STYLES.get(record.state, "red"))
-    out.say(f"{record.name:<{width}}  ", state, *marks, scores and f"  BLEU:{scores[1:]}")
+    out.say(f"{record.name:<{width}}  ", state, *marks, scores)
     if record.cause and record.state != "abandoned":
         out.say(f"    in {[*record.stages, 'start'][len(record.stages) - 1]}: {record.cause}")
         out.say((f"    log: {near(record.log)}", "dim"))

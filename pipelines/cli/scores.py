@@ -10,9 +10,10 @@ from ...infra.home import Home
 from ...model import scoring
 from ...model.scoring import Measurements, Scores, signature_key
 from ...model.scoring.comet import comet
+from ...model.tasks.figures import FIGURES, with_interval
 from ..reports.presentation import TITLES
 from ..terminal import Terminal, plural
-from .models import _lines
+from .lines import lines_of
 
 SIGNIFICANT = 0.05
 COLOURS = {True: "green", False: "red"}  # by whether it got better
@@ -60,7 +61,8 @@ def compare(arguments: Namespace) -> None:
         out.say((f"{number}  ", "dim"), (name, "bold"))
     _show_differences(out, result["differences"])
     for name, found in result["sets"].items():
-        out.say((f"\n{name}", "bold"), f", {plural(found['sentences'], 'sentence')}")
+        unit = "sentence" if "bleu" in found["systems"][0] else "text"
+        out.say((f"\n{name}", "bold"), f", {plural(found['sentences'], unit)}")
         numbered = [(f"run {number}", each) for number, each in enumerate(found["systems"], 1)]
         _show_scores(out, numbered)
         for run, system in numbered[1:]:
@@ -72,7 +74,7 @@ def compare(arguments: Namespace) -> None:
 
 
 def _aligned(names: list[str], encoding: str) -> Mapping[str, list[str]]:
-    texts = {n: list(_lines(None if n == "-" else n, encoding)) for n in dict.fromkeys(names)}
+    texts = {n: list(lines_of(None if n == "-" else n, encoding)) for n in dict.fromkeys(names)}
     expected = len(texts[names[0]])
     for name, lines in texts.items():
         if not lines:
@@ -88,16 +90,16 @@ def _show_scores(out: Terminal, systems: Sequence[tuple[str, Scores]]) -> None:
     keys = [key for key in TITLES if key in first]
     rows: list[list[Cell]] = [["", *(TITLES[key] for key in keys)]]
     for number, (name, scores) in enumerate(systems):
-        rows.append([(name, "bold"), *(f"{scores[k]:.2f} ± {scores[f'{k}_ci']:.2f}" for k in keys)])
+        rows.append([(name, "bold"), *(with_interval(scores, key) for key in keys)])
         if number:
-            rows.append(["", *(_tested(scores[k] - first[k], scores[f"{k}_p"]) for k in keys)])
+            rows.append(["", *(_tested(k, scores[k] - first[k], scores[f"{k}_p"]) for k in keys)])
     _show_table(out, rows)
     for key in keys:
         out.say((f"  {TITLES[key]}: {first[signature_key(key)]}", "dim"))
 
 
-def _tested(change: float, p: float) -> Cell:
-    text = f"{change:+.2f} p={p:.4f}"
+def _tested(key: str, change: float, p: float) -> Cell:
+    text = f"{FIGURES[key].written(change, form='+')} p={p:.4f}"
     return (f"{text}*", "cyan") if p < SIGNIFICANT else (text, "dim")
 
 
@@ -117,12 +119,16 @@ def _show_differences(out: Terminal, differences: Mapping[str, list[object]]) ->
 
 
 def _show_changes(out: Terminal, run: str, system: Scores) -> None:
-    out.say(f"\n  {run.capitalize()} changed {plural(system['changed'], 'translation')}.")
+    what = "translation" if "bleu" in system else "result"
+    out.say(f"\n  {run.capitalize()} changed {plural(system['changed'], what)}.")
     for each in system["changed_most"]:
-        change = each["chrf_change"]
-        out.say(f"\n  line {each['line']}, ", (f"chrF {change:+.1f}", COLOURS[change > 0]))
+        key = next(name for name in each if name.endswith("_change"))
+        figure, change = FIGURES[key.removesuffix("_change")], each[key]
+        words = f"{figure.title} {figure.written(change, 1, '+')}"
+        out.say(f"\n  line {each['line']}, ", (words, COLOURS[figure.sign * change > 0]))
         labels = {"source": "source", "reference": "reference", "before": "run 1", "after": run}
-        _show_table(out, [[(label, "dim"), each[key]] for key, label in labels.items()])
+        shown = {label: each[k] for k, label in labels.items() if each[k] or k == "source"}
+        _show_table(out, [[(label, "dim"), text] for label, text in shown.items()])
 
 
 def _show_table(out: Terminal, rows: list[list[Cell]]) -> None:

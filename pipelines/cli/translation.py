@@ -1,4 +1,4 @@
-"""The work of `translate`: lines in batches, here or on Ray, and always in order."""
+"""The work of `translate` and its like: lines in batches, here or on Ray, and always in order."""
 
 import queue
 import sys

@@ -15,6 +15,11 @@ CHANGEABLE = ("dropout", "word_dropout")
 
 def inherit(recipe: Recipe, parent: ModelFolder) -> Recipe:
     """The recipe with its parent's shape. Raises InputError if it cannot go with this parent."""
+    if (family := parent.task.traits.family) != recipe.traits.family:
+        raise InputError(
+            f"finetune.model: {recipe.finetune.model} is {parent.task.traits.noun}, which is "
+            f"{family}. The task {recipe.task} needs one that is {recipe.traits.family}."
+        )
     given = recipe.document()["model"]
     for key, value in given.items():
         if key not in CHANGEABLE and value != (kept := getattr(parent.settings, key)):
@@ -29,7 +34,7 @@ def inherit(recipe: Recipe, parent: ModelFolder) -> Recipe:
                 f"finetune.freeze: the model has no part {part}. It has such parts as embedding, "
                 "encoder, encoder.layers.0 and decoder.layers.*.cross_attention."
             )
-    if len(frozen(names, recipe.finetune.freeze)) == len(names):
+    if len(frozen(names, recipe.finetune.freeze)) == len(names) and recipe.task != "classify":
         raise InputError("finetune.freeze leaves nothing to train.")
     settings = replace(parent.settings, **given)
     for export in recipe.export.each():

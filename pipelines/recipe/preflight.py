@@ -9,11 +9,12 @@ import httpx
 from ... import InputError, RunError
 from ...data.cleaning.held_out import FEWEST_TO_SPLIT, too_small_to_split
 from ...data.cleaning.rules import Rules, UserFilter
-from ...data.readers import InputFile, Pair, read_pairs
+from ...data.readers import InputFile, read_pairs
 from ...data.settings import DataSettings
-from ...data.source import Source
+from ...data.source import DOCUMENTS, Languages, Source
 from ...data.sources import Part, is_address, locate
 from ...data.sources.address import shown
+from ...data.survey import Survey
 from ...data.vocabulary import read_model
 from ...infra.cluster.connection import check_address, cluster_address
 from ...infra.cluster.workers import plan_workers
@@ -29,9 +30,9 @@ READ_BYTES = 4 << 20  # of local files, in all; larger ones are first read by `i
 
 
 def preflight(recipe: Recipe) -> None:
-    _check_text(recipe.data)
+    _check_text(recipe.data, recipe.sides)
     user_filter = UserFilter.read(recipe.clean.filter) if recipe.clean.filter else None
-    Rules(recipe.clean, recipe.data.languages, user_filter)
+    Rules(recipe.clean, recipe.sides, user_filter)
     if recipe.vocab.model:
         read_model(recipe.vocab.model)
     for export in recipe.export.each():
@@ -83,32 +84,32 @@ def _check_parent(recipe: Recipe, parent: str) -> None:
         inherit(recipe, find(parent, Home.find()).read()[0])
 
 
-def _check_text(data: DataSettings) -> None:
+def _check_text(data: DataSettings, sides: Languages) -> None:
     if data.mirror and not Path(data.mirror).is_dir():
         raise InputError(f"data.mirror: {data.mirror} is not a folder.")
     budget = READ_BYTES
     for name, sources in reversed(data.to_read.items()):  # the small ones first
         local = [source for source in sources if _is_local(source) and not source.model]
         pairs, whole = 0, len(local) == len(sources)
-        for part in (part for source in local for part in locate(source, data.languages)):
+        for part in (part for source in local for part in locate(source, sides)):
             size = sum(Path(location).stat().st_size for location in part.locations)
             if size <= budget:
-                budget, pairs = budget - size, pairs + _usable_pairs(part, data)
+                budget, pairs = budget - size, pairs + _usable_pairs(part, sides)
             else:
                 whole = False
         if whole and not pairs:
+            what = "pair of sentences" if sides.unit == "pair" else sides.unit
             raise InputError(
-                f"The {name} set has no pair of sentences. `attnflow inspect` shows what is read."
+                f"The {name} set has no {what}. `attnflow inspect` shows what is read."
             )
         if whole and name == "train" and data.split_off and pairs < FEWEST_TO_SPLIT:
-            raise too_small_to_split(pairs, data.split_off)
+            raise too_small_to_split(pairs, data.split_off, sides.unit)
 
 
 def _is_local(source: Source) -> bool:
     return not any(map(is_address, [source.path] if isinstance(source.path, str) else source.path))
 
 
-def _usable_pairs(part: Part, data: DataSettings) -> int:
+def _usable_pairs(part: Part, sides: Languages) -> int:
     files = [InputFile(Path(location), location) for location in part.locations]
-    items = read_pairs(files, part.options, data.languages)
-    return sum(isinstance(i, Pair) and bool(i.source.strip() and i.target.strip()) for i in items)
+    return Survey().add("", read_pairs(files, part.options, sides), sides == DOCUMENTS)

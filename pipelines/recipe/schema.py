@@ -1,12 +1,14 @@
 """The recipe. Each package owns the settings of its own part, and this only puts them together."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import MISSING, dataclass, fields, replace
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, ModelWrapValidatorHandler, model_validator
 
 from ...data.settings import CleanSettings, DataSettings, VocabSettings
+from ...data.source import ROLES, Languages
 from ...infra.cluster.workers import ComputeSettings
 from ...model.exchange.formats import ExportSettings
 from ...model.settings import (
@@ -14,21 +16,26 @@ from ...model.settings import (
     DecodeSettings,
     EvaluateSettings,
     ModelSettings,
+    NoiseSettings,
+    PretrainSettings,
     TrainSettings,
 )
+from ...model.tasks import ABSENT_STACK, TRAITS, Name, Task, Traits
 from ..sweeps.settings import SweepSettings
+
+SHARED_WITH_PRETRAINING = ("seed", "optimizer", "weight_decay", "clip_norm", "log_every")
 
 
 @dataclass(frozen=True, kw_only=True)
 class RegistrySettings:
     margin: float = 0.0
-    """A model becomes `champion` only if its validation BLEU is higher by more than this."""
+    """A model becomes `champion` only if its main validation score is better by more than this."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class FinetuneSettings:
     model: str | None = None
-    """Any `MODEL` to start from. Its vocabulary and shape are kept; `model.dropout` may change."""
+    """Any `MODEL` to start from. Its vocabulary and shape are kept; the dropouts may change."""
     freeze: tuple[str, ...] = ()
     """Parts that stay as they are, such as `[embedding, encoder.layers.0]`. `*` matches any."""
 
@@ -44,11 +51,15 @@ class Recipe(BaseModel):
     """Names the MLflow experiment and the registered model. Left out: the file's name."""
     description: str = ""
     """Shown by `attnflow recipes`, at the start of a run, and in MLflow."""
+    task: Name = "translate"
+    """What the model learns. It decides which stacks it has, and how it is scored."""
     data: DataSettings
     finetune: FinetuneSettings = FinetuneSettings()
     clean: CleanSettings = CleanSettings()
     vocab: VocabSettings = VocabSettings()
     model: ModelSettings = ModelSettings()
+    noise: NoiseSettings = NoiseSettings()
+    pretrain: PretrainSettings = PretrainSettings()
     train: TrainSettings = TrainSettings()
     average: AverageSettings = AverageSettings()
     decode: DecodeSettings = DecodeSettings()
@@ -64,6 +75,7 @@ class Recipe(BaseModel):
     @classmethod
     def _note_what_is_left_out(cls, values: Any, build: ModelWrapValidatorHandler[Self]) -> Self:
         """In fine-tuning, a key of `model` that is left out is the parent's, not the default."""
+        values = _with_the_tasks_defaults(values)
         recipe = build(values)
         if recipe.finetune.model and isinstance(values, dict):
             recipe._left_to_parent = frozenset(vars(recipe.model).keys() - values.get("model", {}))
@@ -87,6 +99,64 @@ class Recipe(BaseModel):
         if self.finetune.model and self.vocab.model:
             raise ValueError("vocab.model cannot be set, as fine-tuning keeps the vocabulary")
         return self
+
+    @model_validator(mode="after")
+    def _check_against_the_task(self) -> Self:
+        traits, model = self.traits, self.model
+        if traits.family == "encoder-decoder" and not model.encoder_layers * model.decoder_layers:
+            raise ValueError(f"model needs encoder_layers and decoder_layers to {traits.command}")
+        if self.train.valid_metric not in (known := ("loss", *traits.metrics[:1])):
+            raise ValueError(f"train.valid_metric must be {' or '.join(known)} for {self.task}")
+        if self.pretrain.steps and not traits.pretraining:
+            raise ValueError(f"pretrain is for classify and summarize, not for {self.task}")
+        if self.task == "translate":
+            if missing := [side for side in Languages._fields if not getattr(self.data, side)]:
+                raise ValueError(f"data.{missing[0]} is missing")
+            return self
+        sources = [source for each in self.data.sets.values() for source in each]
+        for key, used in {
+            "export": self.export.each(),
+            "clean.language_id": self.clean.language_id,
+            "a source's `model`": any(source.model for source in sources),
+            "a source's `references`": self.task != "summarize"
+            and any(s.references for s in sources),
+            "evaluate.comet": self.evaluate.comet,
+            "evaluate.paper_bleu": self.evaluate.paper_bleu,
+            "evaluate.tokenized_bleu": self.evaluate.tokenized_bleu,
+        }.items():
+            if used:
+                raise ValueError(f"{key} is for translation, not for {self.task}")
+        return self
+
+    @property
+    def traits(self) -> Traits:
+        return TRAITS[self.task]
+
+    @property
+    def sides(self) -> Languages:
+        """The two languages, or what stands in their place, such as text and label."""
+        return ROLES.get(self.traits.reads) or self.data.languages
+
+    def as_task(self, labels: Iterable[str] = ()) -> Task:
+        noise = {"masked_lm": NoiseSettings(rate=self.noise.rate), "denoise": self.noise}
+        return Task(self.task, tuple(labels), noise.get(self.task))
+
+    def for_pretraining(self) -> Self:
+        """The recipe of the `pretrain` stage: this one's model and texts, on another task."""
+        given = self.pretrain
+        train = TrainSettings(
+            **{key: getattr(self.train, key) for key in SHARED_WITH_PRETRAINING},
+            **{key: getattr(given, key) for key in ("steps", "batch_tokens", "learning_rate")},
+            warmup_steps=given.steps // 20 or 1,
+            schedule="linear",
+            label_smoothing=0.0,
+            checkpoint_every=min(-(-given.steps // 4), TrainSettings.checkpoint_every),
+            keep_last=1,
+            keep_best=0,
+        )
+        model = replace(self.model, dropout=given.dropout, word_dropout=0.0)
+        changes = {"model": model, "train": train, "average": AverageSettings(last=1)}
+        return self.model_copy(update={"task": self.traits.pretraining, **changes})
 
     @property
     def scoring_decode(self) -> DecodeSettings:
@@ -112,6 +182,19 @@ class Recipe(BaseModel):
             inner = value.items() if isinstance(value, dict) else [("", value)]
             flat |= {f"{key}.{name}".rstrip("."): each for name, each in inner}
         return flat
+
+
+def _with_the_tasks_defaults(values: Any) -> Any:
+    """Also with no layers in the stack that the task lacks, whatever the recipe extends."""
+    if not isinstance(values, dict) or not (traits := TRAITS.get(str(values.get("task")))):
+        return values
+    values, absent = dict(values), ABSENT_STACK.get(traits.family)
+    for block, defaults in traits.defaults.items():
+        if isinstance(given := values.get(block, {}), dict):
+            values[block] = {**defaults, **given}
+    if absent and isinstance(given := values.get("model", {}), dict):
+        values["model"] = given | {absent: 0}
+    return values
 
 
 def chosen(settings: Any, *, besides: tuple[str, ...] = ()) -> dict[str, Any]:

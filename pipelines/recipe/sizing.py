@@ -4,11 +4,14 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
+from ...data.source import ROLES
 from ...data.survey import Survey
 from ...data.vocabulary import FIXED_PIECES
 from ...model.settings import ModelSettings
+from ...model.tasks import ABSENT_STACK, TRAITS
 
 CHARACTERS_IN_A_TOKEN = 3.6
+SENTENCE = 100  # characters of a document that count as one pair
 CORE_FLOPS, GPU_FLOPS = 35e9, 20e12  # what training gets out of each, roughly
 MOST_EPOCHS = 40
 
@@ -39,15 +42,22 @@ ON_GPU = (
 )
 
 
-def sized_recipe(name: str, data: dict[str, Any], survey: Survey, cores: int, gpus: int) -> str:
+def sized_recipe(
+    name: str, data: dict[str, Any], survey: Survey, cores: int, gpus: int, task: str = "translate"
+) -> str:
     """The recipe as commented YAML."""
-    size = next(size for size in (ON_GPU if gpus else ON_CPU) if survey.pairs <= size.most_pairs)
+    traits, absent = TRAITS[task], ABSENT_STACK.get(TRAITS[task].family)
+    unit = ROLES[traits.reads].unit if traits.reads in ROLES else "pair"
+    sentences = survey.characters / SENTENCE if unit == "document" else survey.pairs
+    size = next(size for size in (ON_GPU if gpus else ON_CPU) if sentences <= size.most_pairs)
     alphabet = sum(count > 1 for count in survey.alphabet.values())
     vocab = max(size.vocab, round(FIXED_PIECES + 2 * alphabet + 500, -3))
-    encoder, decoder = size.layers
-    model = ModelSettings(
-        d_model=size.d_model, d_ff=size.d_ff, encoder_layers=encoder, decoder_layers=decoder
-    )
+    layers: dict[str, Any] = dict(zip(ABSENT_STACK.values(), size.layers, strict=True))
+    if absent:
+        layers = dict.fromkeys(layers, max(size.layers)) | {absent: 0}
+    model = ModelSettings(d_model=size.d_model, d_ff=size.d_ff, **layers)
+    stacks = "\n".join(f"  {key}: {count}" for key, count in layers.items() if count)
+    search = "\ndecode:\n  beam: 4\n  length_penalty: 1.0\n" * (not absent)
     flops = gpus * GPU_FLOPS or min(cores, 8) * CORE_FLOPS
     step_seconds = 6 * model.parameters(vocab) * size.batch_tokens / flops
     epoch_steps = (survey.characters / CHARACTERS_IN_A_TOKEN + survey.pairs) / size.batch_tokens
@@ -60,22 +70,22 @@ def sized_recipe(name: str, data: dict[str, Any], survey: Survey, cores: int, gp
         f"  {key}: {json.dumps(value, ensure_ascii=False)}" for key, value in data.items()
     )
     return f"""\
-# Sized for {survey.pairs:,} pairs on {machine}. `attnflow recipes THIS_FILE` shows every setting.
+# Sized for {survey.pairs:,} {unit}s on {machine}. `attnflow recipes THIS_FILE` shows every setting.
 name: {json.dumps(name, ensure_ascii=False)}
+task: {task}
 
 # Paths are relative to this file. Without `valid` or `test`, that set is split off from `train`.
 data:
 {sets}
 
 vocab:
-  size: {vocab}  # pieces for both languages, which use {alphabet:,} characters
+  size: {vocab}  # pieces for a text that uses {alphabet:,} characters
 
 model:  # {model.parameters(vocab) / 1e6:.2g}M parameters
   d_model: {size.d_model}
   heads: {max(4, size.d_model // 64)}
   d_ff: {size.d_ff}
-  encoder_layers: {encoder}
-  decoder_layers: {decoder}
+{stacks}
   norm: pre  # trains safely at a high rate
   dropout: {dropout}  # the more often the text is seen, the more it needs
 
@@ -94,8 +104,4 @@ train:
 
 average:
   ema: true
-
-decode:
-  beam: 4
-  length_penalty: 1.0
-"""
+{search}"""

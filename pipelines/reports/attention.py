@@ -24,7 +24,7 @@ _BYTE = re.compile("<0x([0-9A-F]{2})>")
 
 def draw(
     maps: AttentionMaps,
-    kind: str = "cross",
+    kind: str | None = None,
     layer: int | None = None,
     heads: Sequence[int] = (),
     style: str = "heatmap",
@@ -33,7 +33,9 @@ def draw(
 
     A heat map shows the mean of the heads, and lines show each in its own colour.
     """
-    layers = maps.layers(kind)
+    kind = kind or maps.kinds[0]
+    if not (layers := maps.layers(kind)):
+        raise InputError(f"This model has no {kind} attention, only {' and '.join(maps.kinds)}.")
     layer = layer or len(layers)
     _check("layer", [layer], len(layers))
     _check("head", heads, len(layers[0]))
@@ -58,7 +60,7 @@ def labels(pieces: Sequence[str]) -> list[str]:
     return [
         "·" + piece
         if _is_letter(before[-1:]) and _is_letter(piece[:1])
-        else piece.replace("▁", " ").strip() or "␣"
+        else piece.replace("▁", " ").replace("\n", "↵").strip() or "␣"
         for before, piece in zip(["", *spelled], spelled, strict=False)
     ]
 

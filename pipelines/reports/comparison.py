@@ -8,6 +8,7 @@ from typing import Any
 from ... import InputError, RunError
 from ...infra.home import Home
 from ...model.scoring import summary
+from ...model.tasks.figures import PER_TOKEN, for_one_text
 from ..recipe.schema import Recipe
 from ..runs.record import Record
 from .presentation import TITLES, parameters
@@ -37,6 +38,9 @@ def differences(records: Sequence[Record]) -> dict[str, list[object]]:
 def compare_set(name: str, runs: Sequence[tuple[str, ScoredSet]], sentences: int) -> Json:
     (first, baseline), *others = runs
     keys = [key for key in TITLES if all(key in scored.measurements for _, scored in runs)]
+    for key in set(keys) & set(PER_TOKEN):  # with other tokens, the other scores still compare
+        if len({scored.measurements[key].signature for _, scored in runs}) > 1:
+            keys.remove(key)
     for run, scored in others:
         _check(f"{first} and {run} cannot be compared on {name}", baseline, scored, keys)
     shared = [{key: scored.measurements[key] for key in keys} for _, scored in runs]
@@ -63,11 +67,12 @@ def _check(refusal: str, baseline: ScoredSet, other: ScoredSet, keys: list[str])
         if signatures[0] != signatures[1]:
             raise InputError(
                 f"{refusal}: {TITLES[key]} has different signatures, {' and '.join(signatures)}. "
-                "`attnflow score` scores their translations alike."
+                + "`attnflow score` scores their translations alike." * ("bleu" in keys)
             )
 
 
 def _changes(baseline: ScoredSet, other: ScoredSet, count: int) -> Json:
+    change = f"{for_one_text(baseline.measurements)}_change"
     changed: list[Json] = [
         {
             "line": old.line,
@@ -75,17 +80,22 @@ def _changes(baseline: ScoredSet, other: ScoredSet, count: int) -> Json:
             "reference": old.references[0],
             "before": old.translation,
             "after": new.translation,
-            "chrf_change": new.chrf - old.chrf,
+            change: new.score - old.score,
         }
         for old, new in zip(baseline.sentences(), other.sentences(), strict=True)
-        if old.translation != new.translation
+        if old.translation != new.translation or (not old.translation and old.score != new.score)
     ]
-    ranked = sorted(changed, key=lambda each: -abs(each["chrf_change"]))
+    ranked = sorted(changed, key=lambda each: -abs(each[change]))
     return {"changed": len(changed), "changed_most": ranked[:count]}
 
 
 def _shared_sets(records: Sequence[Record], wanted: Sequence[str]) -> list[str]:
     for record in records:
+        if len(tasks := {r.recipe.get("task", "translate") for r in (records[0], record)}) > 1:
+            raise InputError(
+                f"{records[0].name} and {record.name} cannot be compared: they are of different "
+                f"tasks, {' and '.join(sorted(tasks))}."
+            )
         if not record.scores:
             raise InputError(f"{record.name} has no scores. Try `attnflow retry {record.name}`.")
         if missing := [name for name in wanted if name not in record.scores]:
@@ -99,7 +109,7 @@ def _scored_sets(record: Record, names: Sequence[str]) -> dict[str, ScoredSet]:
 
     from ...infra.tracking.client import connect
 
-    languages = Recipe.model_validate(record.recipe).data.languages
+    languages = Recipe.model_validate(record.recipe).sides
     with TemporaryDirectory() as copy:
         try:
             client = connect(Home(record.home))

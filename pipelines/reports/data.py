@@ -22,13 +22,16 @@ class DataReport:
     sources: list[str]
     rows: list[Row]
     histograms: dict[str, list[int]] = field(default_factory=dict)  # pairs by length in tokens
+    unit: str = "pair"
 
     @classmethod
-    def of(cls, training: Sequence["Text"], cleaned: list[Row]) -> Self:
+    def of(cls, training: Sequence["Text"], cleaned: list[Row], unit: str = "pair") -> Self:
         skipped = [row | {"part": n} for n, text in enumerate(training) for row in text.skipped]
-        return cls([text.name for text in training], skipped + cleaned)
+        return cls([text.name for text in training], skipped + cleaned, unit=unit)
 
-    def after_tokenizing(self, dropped: list[Row], histograms: dict[str, list[int]]) -> Self:
+    def after_tokenizing(
+        self, dropped: list[Row], histograms: dict[str, list[int]], **_: object
+    ) -> Self:
         lost = {row["part"]: row["count"] for row in dropped}
         rows = [
             row | {"count": row["count"] - lost.get(row["part"], 0)}
@@ -54,11 +57,11 @@ class DataReport:
         lost = self.dropped.total()
         if lost <= self.kept:
             return None
-        share = f"{lost:,} of {lost + self.kept:,} pairs"
+        share = f"{lost:,} of {lost + self.kept:,} {self.unit}s"
         return f"MOST OF THE TRAINING TEXT WAS DROPPED: {share}. {self._main_cause()}"
 
     def nothing_left(self) -> InputError:
-        return InputError(f"No training pair is left. {self._main_cause()}".strip())
+        return InputError(f"No training {self.unit} is left. {self._main_cause()}".strip())
 
     def _main_cause(self) -> str:
         if not self.dropped:

@@ -70,7 +70,7 @@ def curves(title: str, series: Mapping[str, Curve], x_title: str = "step") -> Ma
     return picture(width, height, parts, title)
 
 
-def dots(title: str, rows: Sequence[Dot]) -> Markup:
+def dots(title: str, rows: Sequence[Dot], decimals: int = 1) -> Markup:
     """A row for each dot, with its label on the left and its value on the right."""
     left, top, pitch = width_of(row.label for row in rows) + 20, 24, 22
     bottom = top + pitch * len(rows)
@@ -87,7 +87,7 @@ def dots(title: str, rows: Sequence[Dot]) -> Markup:
             line(across(low), y, across(high), y, COLOURS[0], stroke_width=6, stroke_opacity=0.3),
             *(line(across(each), y - 5, across(each), y + 5, INK) for each in row.members),
             element("circle", cx=across(row.value), cy=y, r=4, fill=COLOURS[0]),
-            text(across.end + 12, y, f"{row.value:.1f}"),
+            text(across.end + 12, y, f"{row.value:.{decimals}f}"),
         ]
     return picture(max(across.end + 52, width_of([title])), bottom + 22, parts, title)
 

@@ -6,18 +6,11 @@ from typing import Any
 from ...data.sources.address import shown
 from ...infra.home import Home
 from ...infra.servers import mlflow_address
+from ...model.tasks.figures import FIGURES, brief, with_interval
 from ..recipe.schema import Recipe
 from ..runs.record import Record
 
-TITLES = {
-    "bleu": "BLEU",
-    "chrf": "chrF",
-    "chrfpp": "chrF++",
-    "ter": "TER",
-    "paper_bleu": "Paper's BLEU",
-    "tokenized_bleu": "Tokenized BLEU",
-    "comet": "COMET",
-}
+TITLES = {key: figure.title for key, figure in FIGURES.items()}
 TRAINING_VIEW = "workflowType=machine_learning"  # or MLflow opens the one for generative AI
 
 
@@ -50,7 +43,7 @@ def parameters(recipe: Recipe) -> dict[str, Any]:
 def description(record: Record, prefect_link: str | None) -> str:
     """Markdown. Its first line is plain, since the table of runs shows that as it is."""
     scores = record.scores
-    headline = ", ".join(f"{name} BLEU {each['bleu']:.1f}" for name, each in scores.items())
+    headline = ", ".join(f"{name} {brief(each)}" for name, each in scores.items())
     opening = ". ".join(filter(None, [headline or record.name, record.recipe["description"]]))
     files = f"#/experiments/{record.experiment_id}/runs/{record.run_id}/artifacts"
     links = {
@@ -70,7 +63,7 @@ def description(record: Record, prefect_link: str | None) -> str:
 
 def _figures(scores: dict[str, Any]) -> str:
     keys = [key for key in TITLES if f"{key}_ci" in scores]
-    return " · ".join(f"{TITLES[k]} {scores[k]:.2f} ± {scores[f'{k}_ci']:.2f}" for k in keys)
+    return " · ".join(f"{TITLES[k]} {with_interval(scores, k)}" for k in keys)
 
 
 def as_markdown(text: str) -> str:

@@ -1,6 +1,6 @@
 """The report of a run. It is put together from what the stages stored, and computes little."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -10,6 +10,8 @@ from ...data.cleaning.rules import SETTINGS
 from ...infra.tracking.tracker import Point
 from ...model.attention_maps import AttentionMaps
 from ...model.scoring import Scores, signature_key
+from ...model.tasks.figures import FIGURES, for_one_text, headline, leading
+from ...model.vocabulary import tidy
 from ..runs.record import Record
 from . import attention
 from .data import DataReport
@@ -21,9 +23,12 @@ from .scored import ScoredSet, Sentence
 
 REPORT = "report.html"
 EXTREMES = 5  # sentences at either end
+MOST_LABELS = 30  # in a confusion matrix
 PLOTS = {
-    "Loss": {"validation": "valid/loss", "training (label-smoothed)": "train/loss"},
+    "Loss": {"validation": "valid/loss", "training": "train/loss"},
     "Validation BLEU, greedy": {"BLEU": "valid/bleu"},
+    "Validation ROUGE-1, greedy": {"ROUGE-1": "valid/rouge1"},
+    "Validation accuracy": {"accuracy": "valid/accuracy"},
     "Learning rate": {"rate": "train/learning_rate"},
     "Gradient norm": {"norm": "train/gradient_norm"},
 }
@@ -54,6 +59,10 @@ class RunReport:
             run=self,
             scores=scores,
             metrics={key: title for key, title in TITLES.items() if key in scores["valid"]},
+            figures=FIGURES,
+            main=headline(scores["valid"]),
+            single=FIGURES[for_one_text(scores["valid"])],
+            leading=leading(scores["valid"]),
             signature_key=signature_key,
             histories=histories(self.samples),
             draw=attention.draw,
@@ -73,15 +82,29 @@ class RunReport:
         ]
 
     def length_plots(self) -> list[Markup]:
-        return [dots(name, [Dot(*row) for row in rows]) for name, rows in self.by_length.items()]
+        decimals = FIGURES[headline(self.record.scores["valid"])].decimals - 1
+        return [
+            dots(name, [Dot(*r) for r in rows], decimals) for name, rows in self.by_length.items()
+        ]
+
+    def confused_labels(self, name: str) -> list[str]:
+        """The rows and columns of a set's confusion matrix: the commonest labels."""
+        scored = self.sets[name]
+        counts = Counter(filter(None, map(tidy, [*scored.references[0], *scored.translations])))
+        return sorted(label for label, _ in counts.most_common(MOST_LABELS))
 
     def sharpest_head(self, maps: AttentionMaps) -> Markup:
-        """Of the encoder's last layer. The lines of all heads together are a tangle."""
-        head = int(maps.encoder[-1].max(axis=2).mean(axis=1).argmax())
-        return attention.draw(maps, "encoder", heads=[head + 1], style="lines")
+        """Of the first stack's last layer. The lines of all heads together are a tangle."""
+        kind = "encoder" if maps.encoder else "decoder"
+        head = int(maps.layers(kind)[-1].max(axis=2).mean(axis=1).argmax())
+        return attention.draw(maps, kind, heads=[head + 1], style="lines")
 
     def extremes(self, name: str) -> dict[str, list[Sentence]]:
-        """Of equally good translations, the longer ones say more."""
-        sentences = [each for each in self.sets[name].sentences() if each.references[0].strip()]
-        ranked = sorted(sentences, key=lambda each: (each.chrf, len(each.source)))
+        """Of equally good answers, the longer ones say more."""
+        scored = self.sets[name]
+        sign, answered = FIGURES[for_one_text(scored.measurements)].sign, any(scored.references[0])
+        sentences = [
+            s for s in scored.sentences() if (s.references[0] if answered else s.source).strip()
+        ]
+        ranked = sorted(sentences, key=lambda each: (sign * each.score, len(each.source)))
         return {"worst": ranked[:EXTREMES], "best": ranked[::-1][:EXTREMES]}

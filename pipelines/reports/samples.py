@@ -1,4 +1,4 @@
-"""A few validation sentences, translated at each validation, which show the model learning."""
+"""A few validation texts, answered at each validation, which show the model learning."""
 
 from collections.abc import Sequence
 from typing import NamedTuple, TypedDict
@@ -31,11 +31,11 @@ def histories(samples: Sequence[Samples], most: int | None = MOST_STEPS) -> list
     return [History(*pair, translations) for pair, translations in found.items()]
 
 
-def log_samples(tracker: Tracker, samples: Sequence[Samples]) -> None:
+def log_samples(tracker: Tracker, samples: Sequence[Samples], file: str = "samples.txt") -> None:
     lines = []
     for source, reference, translations in histories(samples, None):
         steps = {f"step {step:,}": text for step, text in translations.items()}
         rows = {"source": source, **steps, "reference": reference}
         lines += [*(f"{label:<14}{text}" for label, text in rows.items()), ""]
     if lines:
-        tracker.text("samples.txt", "\n".join(lines))
+        tracker.text(file, "\n".join(lines))

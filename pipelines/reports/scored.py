@@ -1,6 +1,7 @@
-"""A translated set with its counts: all that a report or a comparison needs of it."""
+"""A set with its answers and counts: all that a report or a comparison needs of it."""
 
 import json
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
@@ -8,6 +9,8 @@ from typing import NamedTuple, Self
 from ...data.source import Languages
 from ...model.scoring import Measurement, Measurements, Scores, measure, signature_key
 from ...model.scoring.metrics import Counts
+from ...model.tasks.figures import for_one_text, headline
+from ...model.vocabulary import tidy
 from .presentation import TITLES
 
 LENGTH_GROUPS = 5
@@ -18,7 +21,7 @@ class Sentence(NamedTuple):
     source: str
     references: list[str]
     translation: str
-    chrf: float
+    score: float
 
 
 @dataclass(frozen=True)
@@ -29,11 +32,25 @@ class ScoredSet:
     measurements: Measurements
 
     def sentences(self) -> list[Sentence]:
-        """Each with its chrF, which unlike BLEU means something for one sentence."""
         references = map(list, zip(*self.references, strict=True))
-        scores = self.measurements["chrf"].by_sentence()
+        scores = self.measurements[for_one_text(self.measurements)].by_sentence()
         rows = zip(self.sources, references, self.translations, scores, strict=True)
         return [Sentence(line, *row) for line, row in enumerate(rows, start=1)]
+
+    def by_length(self) -> list[tuple[str, float, float]]:
+        """BLEU by the reference's tokens, or another headline by the text's characters."""
+        main = self.measurements[headline(self.measurements)]
+        if main.key == "bleu":
+            return bleu_by_length(main)
+        return _by_length(main, list(map(len, self.sources)))
+
+    def confusion(self) -> dict[str, dict[str, int]]:
+        """For each right label, how often each label was given."""
+        matrix: dict[str, dict[str, int]] = {}
+        pairs = Counter(zip(map(tidy, self.references[0]), self.translations, strict=True))
+        for (right, given), count in sorted(pairs.items()):
+            matrix.setdefault(right, {})[given] = count
+        return matrix
 
     def files(self, name: str, languages: Languages) -> dict[str, str]:
         """As MLflow keeps it. It outlasts the store's copy, which `gc` may free."""
@@ -70,14 +87,17 @@ def measurements_of(counts: dict[str, Counts], scores: Scores) -> dict[str, Meas
 
 
 def bleu_by_length(bleu: Measurement) -> list[tuple[str, float, float]]:
-    """Groups of about equal size, by the reference's tokens: their name, BLEU and interval."""
-    lengths = [int(row[1]) for row in bleu.counts]
+    return _by_length(bleu, [int(row[1]) for row in bleu.counts])
+
+
+def _by_length(whole: Measurement, lengths: list[int]) -> list[tuple[str, float, float]]:
+    """Groups of about equal size: their name, score and interval."""
     ordered = sorted(lengths)
     ends = {ordered[(len(ordered) - 1) * (n + 1) // LENGTH_GROUPS] for n in range(LENGTH_GROUPS)}
     groups, first = [], ordered[0]
     for last in sorted(ends):
-        rows = [row for row, n in zip(bleu.counts, lengths, strict=True) if first <= n <= last]
-        part, span = replace(bleu, counts=rows), f"{first}–{last}" if first < last else last
+        rows = [row for row, n in zip(whole.counts, lengths, strict=True) if first <= n <= last]
+        part, span = replace(whole, counts=rows), f"{first}–{last}" if first < last else last
         groups.append((f"{span} (n={len(rows):,})", part.score, part.interval[1]))
         first = last + 1
     return groups

@@ -50,6 +50,7 @@ class Run:
         self.log: logging.Logger | logging.LoggerAdapter[logging.Logger] = logging.getLogger("run")
         self.stage = Stage("", 0)
         self.parent: Artifact | None = None  # the model to fine-tune, once `vocab` has found it
+        self.task = self.recipe.as_task()  # `tokenize` adds a classifier's labels
         self.sweep: Run | None = None  # the run of the sweep that this is a part of
         self.tasks = 0  # how many Prefect has been told of
         minutes = self.recipe.compute.time_limit_minutes

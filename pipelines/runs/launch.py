@@ -6,12 +6,14 @@ from typing import Any
 
 from ... import InputError, RunError, Stopped
 from ...infra.home import Home
+from ...model.tasks.figures import FIGURES, headline, with_interval
+from ...model.vocabulary import tidy
 from ..api import Result
 from ..recipe.layers import parse_override
 from ..recipe.loading import Overrides, load_recipe
 from ..recipe.preflight import check_compute, check_services, preflight
 from ..recipe.schema import Recipe
-from ..reports.presentation import TITLES, link_of
+from ..reports.presentation import link_of
 from ..terminal import Terminal, near
 from .naming import as_typed, label_of
 from .record import STOPPED, WRONG_INPUT, Record, find_record
@@ -118,25 +120,30 @@ def _summarize(record: Record, terminal: Terminal) -> None:
     width = max(map(len, ["download", *record.scores]))
     terminal.say()
     for name, scores in record.scores.items():
+        main = headline(scores)
         figures = "  ".join(
-            f"{title} {scores[key]:.2f}" + f" ± {scores.get(f'{key}_ci', 0):.2f}" * ("bleu" in key)
-            for key, title in TITLES.items()
+            f"{each.title} "
+            + (with_interval(scores, key) if main in key else each.written(scores[key]))
+            for key, each in FIGURES.items()
             if key in scores
         )
-        if "parent_bleu" in scores:
-            figures += f"  before fine-tuning: BLEU {scores['parent_bleu']:.2f}"
+        if (before := scores.get(f"parent_{main}")) is not None:
+            figures += (
+                f"  before fine-tuning: {FIGURES[main].title} {FIGURES[main].written(before)}"
+            )
         removed = recipe.clean.drop_leaks or name in recipe.data.split_off
         fate = "removed" if removed else "KEPT IN THE TRAINING TEXT"
-        leaks = f"  training pairs that repeat it: {scores['leaks']:,}, {fate}"
+        leaks = f"  training {recipe.sides.unit}s that repeat it: {scores['leaks']:,}, {fate}"
         terminal.say(
             f"  {name:<{width}} ", (figures, "bold"), (leaks if scores["leaks"] else "", "dim")
         )
     if record.scores:
         terminal.say((f"  {'':<{width}} {record.scores['valid']['signature']}\n", "dim"))
-    for source, translation in record.samples:
-        terminal.say((f"  {source[:300]}\n", "dim"), f"  {translation[:300]}\n")
+    for question, answer in record.samples:
+        terminal.say((f"  {tidy(question)[:300]}\n", "dim"), f"  {tidy(answer)[:300]}\n")
     if record.model:
-        terminal.say("Translate:  ", (f"attnflow translate {record.name}", "cyan"))
+        command = recipe.traits.command
+        terminal.say(f"{command.title() + ':':<12}", (f"attnflow {command} {record.name}", "cyan"))
     for name, export in record.exports.items():
         terminal.say("Exported:   ", (near(export["path"]), "cyan"), (f"  {name}", "dim"))
     if not record.registered:

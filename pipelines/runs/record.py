@@ -31,7 +31,7 @@ STAGES = (
     "evaluate",
     "register",
 )
-ALL_STAGES = (*STAGES[:2], "synthesize", *STAGES[2:])  # a recipe has it if a source has a model
+ALL_STAGES = (*STAGES[:2], "synthesize", *STAGES[2:5], "pretrain", *STAGES[5:])
 DONE, FAILED, WRONG_INPUT, STOPPED = 0, 1, 2, 75  # exit statuses
 
 
@@ -134,8 +134,11 @@ class Record(BaseModel):
 
     @property
     def stage_names(self) -> tuple[str, ...]:
-        has_model = any(source.get("model") for source in self.recipe["data"]["train"])
-        return ALL_STAGES if has_model else STAGES
+        wanted = {
+            "synthesize": any(source.get("model") for source in self.recipe["data"]["train"]),
+            "pretrain": self.recipe.get("pretrain", {}).get("steps"),
+        }
+        return tuple(name for name in ALL_STAGES if wanted.get(name, True))
 
     def goes_by(self, recipe: str) -> bool:
         """Whether a recipe's name may stand for it. A sweep's run must first have been chosen."""

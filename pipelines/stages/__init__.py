@@ -6,6 +6,7 @@ from .clean import clean
 from .download import download
 from .evaluate import evaluate
 from .ingest import ingest
+from .pretrain import pretrain
 from .register import register
 from .synthesize import synthesize
 from .tokenize import tokenize
@@ -21,7 +22,8 @@ def all_stages(run: Run) -> None:
     corpus = clean(run, texts)
     vocabulary = vocab(run, corpus)
     tokens = tokenize(run, corpus, vocabulary)
-    checkpoints = train(run, tokens, corpus, vocabulary)
+    start = pretrain(run, corpus, vocabulary) if run.recipe.pretrain.steps else run.parent
+    checkpoints = train(run, tokens, corpus, vocabulary, start)
     model = average(run, checkpoints, vocabulary)
     scores = evaluate(run, model, corpus, tokens, checkpoints)
     register(run, model, scores, corpus)

@@ -12,6 +12,7 @@ from ...data.cleaning import passes
 from ...data.cleaning.held_out import FEWEST_TO_SPLIT, HeldOut, lowest, plain, too_small_to_split
 from ...data.cleaning.rules import Rules, UserFilter
 from ...data.shards import PAIRS, SHARD_ROWS, Tally, from_parquet, sides, to_parquet
+from ...data.source import Roles
 from ...infra.storage.artifact import Artifact, Attempt, Spec, digest_of
 from ...infra.storage.folder import Folder
 from ...infra.tracking.tracker import Point
@@ -39,8 +40,11 @@ class Corpus:
         return sides(from_parquet(self.shards.read(f"{name}/pairs.parquet")))
 
     def with_references(self, name: str) -> tuple[list[str], list[list[str]]]:
-        sources, first = self.held_out(name)
-        return sources, [first, *self.further_references.get(name, [])]
+        """Where a text has fewer summaries than others, its first stands in for the rest."""
+        sources, targets = self.held_out(name)
+        own = [target.split("\n") for target in targets]
+        given = [[(each[n:] or each)[0] for each in own] for n in range(max(map(len, own)))]
+        return sources, [*given, *self.further_references.get(name, [])]
 
 
 @stage(version=1)
@@ -52,7 +56,7 @@ def clean(run: Run, texts: list[Text]) -> Corpus:
             name: digest_of([text.shards.digest("pairs/") for text in texts if text.set == name])
             for name in data.sets
         },
-        "data": {"languages": list(data.languages), "split_off": data.split_off}
+        "data": {"languages": list(run.recipe.sides), "split_off": data.split_off}
         | ({"split_size": data.split_size} if data.split_off else {}),
         "clean": chosen(settings, besides=("filter",)),
         "filter": user_filter and digest_of([user_filter.name, user_filter.code.hex()]),
@@ -62,7 +66,7 @@ def clean(run: Run, texts: list[Text]) -> Corpus:
     shards = run.build(spec, partial(_make, run, texts, user_filter))
 
     summary, training = shards.json("report.json"), _training(texts)
-    report = DataReport.of(training, summary["tally"])
+    report = DataReport.of(training, summary["tally"], run.recipe.sides.unit)
     weights = [text.weight for text in training]
     further = {
         name: [_reference(each, size, texts) for each in data.further_references(name)]
@@ -87,18 +91,21 @@ def _make(run: Run, texts: list[Text], user_filter: UserFilter | None, attempt: 
         for number, name in enumerate(text.shards.names("pairs/"))
     ]
 
-    tally, leaks = Tally(), Counter[str]()
+    if isinstance(recipe.sides, Roles):  # whose texts may be long: about a shard for each read
+        buckets = range(max(len(buckets), len(shards) - len(training) + 1))
+
+    tally, leaks, unit = Tally(), Counter[str](), recipe.sides.unit
     sifted = run.map(partial(_sift, recipe, user_filter, scratch, len(buckets)), shards)
     for dropped, _ in sifted:
         tally.merge(dropped)
     usable = sum(text.pairs for text in training) - tally.counts.total()
     if not usable:
-        raise DataReport.of(training, tally.rows()).nothing_left()
+        raise DataReport.of(training, tally.rows(), unit).nothing_left()
     for name in recipe.data.split_off:
         candidates = pa.concat_tables(lowest_of_shard[name] for _, lowest_of_shard in sifted)
         sets[name] = lowest(candidates, name, recipe.data.split_size)
         if usable < FEWEST_TO_SPLIT or not len(sets[name]):
-            raise too_small_to_split(usable, recipe.data.split_off)
+            raise too_small_to_split(usable, recipe.data.split_off, unit)
 
     held_out = {name: HeldOut.of(pairs) for name, pairs in sets.items()}
     settle = partial(_settle, recipe, held_out, scratch, [shard[0] for shard in shards], attempt)
@@ -106,7 +113,7 @@ def _make(run: Run, texts: list[Text], user_filter: UserFilter | None, attempt: 
         tally.merge(outcome)
         leaks.update(repeats)
     if not attempt.files:
-        raise DataReport.of(training, tally.rows()).nothing_left()
+        raise DataReport.of(training, tally.rows(), unit).nothing_left()
     scratch.delete()
 
     sizes = {name: len(sets[name]) for name in sorted(sets, key=lambda name: name != "valid")}
@@ -123,7 +130,7 @@ def _given(name: str, texts: list[Text]) -> pa.Table:
         for shard in text.shards.names("pairs/")
     ]
     if not shards:
-        raise InputError(f"The {name} set has no pairs. `attnflow inspect` shows what is read.")
+        raise InputError(f"The {name} set is empty. `attnflow inspect` shows what is read.")
     return pa.concat_tables([PAIRS.empty_table(), *shards])
 
 
@@ -146,7 +153,7 @@ def _sift(
     shard: tuple[str, int, Text, str],
 ) -> tuple[Tally, dict[str, pa.Table]]:
     output, part, text, name = shard
-    rules = Rules(recipe.clean, recipe.data.languages, user_filter)
+    rules = Rules(recipe.clean, recipe.sides, user_filter)
     tag = text.synthesis.tag if text.synthesis else None
     sifted, tally = passes.sift(from_parquet(text.shards.read(name)), part, text.name, rules, tag)
     scratch.write(output, passes.deal(sifted, buckets), durable=False)
@@ -184,7 +191,7 @@ def _log(run: Run, corpus: Corpus, texts: list[Text]) -> None:
         run.warn(warning)
     held = ", ".join(f"{size:,} {name}" for name, size in corpus.sizes.items())
     run.report(
-        f"{plural(kept, 'pair')} kept, {dropped.total():,} dropped; {held}",
+        f"{plural(kept, corpus.report.unit)} kept, {dropped.total():,} dropped; {held}",
         corpus.shards,
         valid_text=corpus.digest("valid"),
     )

@@ -65,7 +65,7 @@ def _inputs(run: Run) -> Iterator[Input]:
     for name, sources in data.to_read.items():
         for source in sources:
             remote = "://" in str(source.path)
-            for part in locate(source, data.languages, mirror):
+            for part in locate(source, run.recipe.sides, mirror):
                 origins = tuple(
                     _origin(run, each, part.checksum, remote) for each in part.locations
                 )

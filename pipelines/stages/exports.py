@@ -38,7 +38,7 @@ def score_exports(run: Run, model: Artifact, evaluated: Callable[..., Artifact])
         run.tracker.call(partial(_upload, folder, run.tracker.run_id, prefix))
         run.tracker.points([Point(f"{prefix}/bytes", total)])
         for name, figures in scores.items():
-            file = f"{name}.{run.recipe.data.target}"
+            file = f"{name}.{run.recipe.sides.target}"
             run.tracker.text(f"translations/{how.name}/{file}.txt", results.read(file).decode())
             numbers = {key: value for key, value in figures.items() if isinstance(value, float)}
             run.tracker.points(Point(f"{prefix}/{name}/{k}", v) for k, v in numbers.items())

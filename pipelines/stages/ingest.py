@@ -29,7 +29,7 @@ class Text:
 
 @stage(version=1)
 def ingest(run: Run, downloads: list[Download]) -> list[Text]:
-    languages = run.recipe.data.languages
+    languages = run.recipe.sides
     jobs = [(_spec(each, languages), partial(_read, each, languages)) for each in downloads]
     artifacts = run.build_all(jobs, on_cluster=True)
     texts = [
@@ -43,7 +43,7 @@ def ingest(run: Run, downloads: list[Download]) -> list[Text]:
         )
         for each, shards in zip(downloads, artifacts, strict=True)
     ]
-    read = plural(sum(text.pairs for text in texts if not text.synthesis), "pair")
+    read = plural(sum(text.pairs for text in texts if not text.synthesis), languages.unit)
     if lines := sum(text.pairs for text in texts if text.synthesis):
         read += f" and {plural(lines, 'line')}"
     run.report(f"{read} from {plural(len(texts), 'source')}", artifacts[0])

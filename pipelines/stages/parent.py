@@ -6,11 +6,14 @@ from functools import partial
 from ... import InputError
 from ...infra.storage.artifact import Artifact, Attempt
 from ...infra.tracking.tracker import Point
-from ...model.folder import ModelFolder
+from ...model.folder import CONFIG, ModelFolder
+from ...model.tasks import TRANSLATE, Task
+from ...model.tasks.figures import leading
 from ..recipe.inheritance import inherit
 from ..references import Found, find
 from ..runs.context import Run
 from ..runs.record import Parent
+from .average import write_model
 from .clean import Corpus
 
 
@@ -26,7 +29,7 @@ def adopt_parent(run: Run, corpus: Corpus) -> bytes:
     run.recipe = inherit(run.recipe, folder)
     run.record.recipe = run.recipe.document()
 
-    if (folder.source, folder.target) != run.recipe.data.languages:
+    if folder.task == run.task == TRANSLATE and (folder.source, folder.target) != run.recipe.sides:
         run.warn(f"{parent.reference} was made to translate {folder.source} to {folder.target}.")
     shape = {key: value for key, value in run.recipe.flat().items() if key.startswith("model.")}
     run.tracker.parameters(shape, run.record.attempt)
@@ -64,18 +67,17 @@ def _copy(run: Run, parent: Parent, found: Found | None, attempt: Attempt) -> No
             f"finetune.model: {parent.reference} has changed since it was chosen, and the store "
             "has no copy of what it was. Name the model to start from in a new run."
         )
-    for name, content in found.read()[0].files().items():
-        attempt.write(name, content)
+    write_model(found.read()[0], attempt)
 
 
 def score_parent(run: Run, evaluated: Callable[[Artifact], Artifact]) -> None:
     """Its scores on this run's sets, decoded in this run's way: the scores before fine-tuning."""
-    if run.parent is None:
+    if run.parent is None or Task.of(run.parent.json(CONFIG)) != run.task:
         return
     results = evaluated(run.parent)
     for name, scores in results.json("scores.json")["scores"].items():
-        before = {key: scores[key] for key in ("bleu", "chrf")}
+        before = {key: scores[key] for key in leading(scores)}
         run.record.scores[name] |= {f"parent_{key}": value for key, value in before.items()}
         run.tracker.points(Point(f"parent/{name}/{key}", value) for key, value in before.items())
-        file = f"{name}.{run.recipe.data.target}"
+        file = f"{name}.{run.recipe.sides.target}"
         run.tracker.text(f"parent/{file}.txt", results.read(file).decode())

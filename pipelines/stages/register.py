@@ -4,12 +4,15 @@ import time
 from functools import partial
 from typing import TYPE_CHECKING
 
+from ... import InputError
 from ...infra.storage.artifact import Artifact, Attempt
 from ...infra.tracking.tracker import Point
 from ...model.folder import ModelFolder
 from ...model.scoring import Scores
+from ...model.tasks.figures import FIGURES, headline
 from ..references import PARENT
 from ..runs.context import Run, stage
+from .average import write_model
 from .clean import Corpus
 from .evaluate import evaluation_spec, translate_and_score
 
@@ -31,13 +34,14 @@ def register(run: Run, model: Artifact, scores: dict[str, Scores], corpus: Corpu
     name, run_id = run.recipe.name, run.tracker.run_id
     with run.alone(f"registry-{name}"), outages_as_connection_errors():
         registry = Registry(connect(run.home), name)
+        _check_task(run, registry)
         if (version := registry.find(model.digest())) is None:
             run.did_work()
             save = partial(save_pyfunc, ModelFolder.read(model.read), run.recipe.decode)
             tags = {PARENT: parent.model_dump_json()} if (parent := run.record.parent) else {}
-            version = registry.add(model.digest(), run_id, save, **tags)
+            version = registry.add(model.digest(), run_id, save, **tags, task=run.task.name)
         registry.link(version, run_id)
-        promoted, decision = _contest(run, registry, version, scores["valid"]["bleu"], corpus)
+        promoted, decision = _contest(run, registry, version, scores["valid"], corpus)
     run.record.registered = f"models:/{name}/{version.version}"
     run.tracker.tags({"registered": run.record.registered, "champion.decision": decision})
     run.report(
@@ -55,8 +59,17 @@ def _wait_for_mlflow(run: Run) -> None:
         run.sleep(0.1)
 
 
+def _check_task(run: Run, registry: "Registry") -> None:
+    champion = registry.champion()
+    if champion and (task := champion.tags.get("task", "translate")) != run.task.name:
+        raise InputError(
+            f"name: {registry.name} is registered for the task {task}, and this model's is "
+            f"{run.task.name}. Run it again with name=ANOTHER; its training is kept."
+        )
+
+
 def _contest(
-    run: Run, registry: "Registry", version: "ModelVersion", bleu: float, corpus: Corpus
+    run: Run, registry: "Registry", version: "ModelVersion", scores: Scores, corpus: Corpus
 ) -> tuple[bool, str]:
     """Move the alias if this model beats the champion. Returns whether it has it now, and why."""
     champion, margin = registry.champion(), run.recipe.registry.margin
@@ -65,32 +78,31 @@ def _contest(
         return True, "the first champion"
     if str(champion.version) == str(version.version):
         return True, "already the champion"
-    rival = _rescore(run, champion, corpus)
-    numbers = {"challenger_bleu": bleu, "holder_bleu": rival, "margin": margin}
+    figure = FIGURES[main := headline(scores)]
+    ours, rival = scores[main], _rescore(run, champion, corpus)[main]
+    numbers = {f"challenger_{main}": ours, f"holder_{main}": rival, "margin": margin}
     run.tracker.points(Point(f"champion/{key}", value) for key, value in numbers.items())
-    figures = f"valid BLEU {bleu:.2f} against {rival:.2f} for version {champion.version}"
+    figures = f"valid {figure.title} {figure.written(ours)} against {figure.written(rival)}"
+    figures += f" for version {champion.version}"
     figures += f", margin {margin:g}" if margin else ""
-    if bleu > rival + margin:
+    if figure.sign * (ours - rival) > margin:
         registry.promote(version)
         return True, f"the new champion: {figures}"
     return False, f"not the champion: {figures}"
 
 
-def _rescore(run: Run, champion: "ModelVersion", corpus: Corpus) -> float:
-    """Its BLEU on today's validation text, decoded in today's way."""
+def _rescore(run: Run, champion: "ModelVersion", corpus: Corpus) -> Scores:
+    """Its scores on today's validation text, decoded in today's way."""
     from ...infra.tracking.registry import DIGEST
     from ..serving import registered_model
 
     uri = f"models:/{champion.name}/{champion.version}"
 
     def make(attempt: Attempt) -> None:
-        def copy(into: Attempt) -> None:  # the workers have no way to MLflow
-            for name, content in registered_model(uri)[0].files().items():
-                into.write(name, content)
-
-        model = run.build({"model": digest}, copy)
+        # A copy in the store, since the workers have no way to MLflow.
+        model = run.build({"model": digest}, lambda to: write_model(registered_model(uri)[0], to))
         translate_and_score(run, model, corpus, ["valid"], attempt, only_bleu=True)
 
     digest = champion.tags.get(DIGEST, str(champion.source))
     results = run.build(evaluation_spec(run, digest, corpus, ["valid"]), make)
-    return float(results.json("scores.json")["scores"]["valid"]["bleu"])
+    return dict(results.json("scores.json")["scores"]["valid"])

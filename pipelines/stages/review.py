@@ -10,7 +10,8 @@ from ...infra.tracking.tracker import Point
 from ...model.attention_maps import AttentionMaps
 from ...model.folder import ModelFolder
 from ...model.scoring import summary
-from ..evaluation import Part, attention_for_one, translate_and_count, translate_with
+from ...model.tasks.figures import headline, leading
+from ..evaluation import Part, attention_for_one, score_model
 from ..reports.data import DataReport
 from ..reports.run import REPORT, Averaging, RunReport
 from ..reports.scored import ScoredSet
@@ -28,6 +29,7 @@ def write_report(
     sets: dict[str, ScoredSet],
     by_length: dict[str, list[Any]],
     data: DataReport,
+    valid: Part,
 ) -> None:
     """`spec` stands for the model, the validation text, and how it is decoded and scored."""
     report = RunReport(run.record, sets, by_length, data)
@@ -35,7 +37,7 @@ def write_report(
     if checkpoints:
         report.points = [Point(*point) for point in checkpoints.json("curves.json")]
         report.samples = checkpoints.json(SAMPLES) if SAMPLES in checkpoints.files else []
-        report.averaging = _averaging(run, model, checkpoints, spec, sets["valid"])
+        report.averaging = _averaging(run, model, checkpoints, spec, valid, sets["valid"])
     page = report.page()
     run.tracker.text(REPORT, page)
     if run.tracker.run_id:  # a dry run has no folder
@@ -55,7 +57,7 @@ def _attention(run: Run, model: Artifact, spec: Spec, sources: list[str]) -> Att
 
 
 def _averaging(
-    run: Run, model: Artifact, checkpoints: Artifact, spec: Spec, averaged: ScoredSet
+    run: Run, model: Artifact, checkpoints: Artifact, spec: Spec, valid: Part, averaged: ScoredSet
 ) -> Averaging | None:
     """The model beside its last checkpoint. On validation text, since one may choose by it."""
     step = checkpoints.json("result.json")["steps"]
@@ -68,14 +70,13 @@ def _averaging(
         return replace(ModelFolder.read(model.read), weights=checkpoints.read(name))
 
     def make(attempt: Attempt) -> None:
-        translate = partial(translate_with, last, run.recipe.scoring_decode)
-        part = Part("valid", averaged.sources, averaged.references)
-        sets, _ = translate_and_count(run, translate, [part], ["bleu", "chrf"])
+        sets, _ = score_model(run, last, [valid], leading(averaged.measurements))
         alone = sets["valid"].measurements
         together = {key: averaged.measurements[key] for key in alone}
         attempt.write_json("scores.json", [summary(alone), summary(together, alone)])
 
     compared = run.build(spec | {"last checkpoint": checkpoints.files[name].sha256}, make)
     before, after = compared.json("scores.json")
-    run.tracker.points([Point("averaging/valid_bleu_gain", after["bleu"] - before["bleu"])])
+    key = headline(after)
+    run.tracker.points([Point(f"averaging/valid_{key}_gain", after[key] - before[key])])
     return Averaging(step, made.summary, before, after)

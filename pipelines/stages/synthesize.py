@@ -20,6 +20,7 @@ from ..recipe.schema import chosen
 from ..references import find
 from ..runs.context import Run, stage
 from ..terminal import plural
+from .average import write_model
 from .ingest import Text
 
 LINES_IN_A_PIECE = 5000
@@ -77,8 +78,9 @@ def _model(run: Run, name: str) -> Artifact:
     def copy(attempt: Attempt) -> None:
         if (found := find(reference, run.home)).digest != digest:
             raise InputError(f"{reference} has changed since this run began. Start a new run.")
-        for file, content in found.read()[0].files().items():
-            attempt.write(file, content)
+        folder, _ = found.read()
+        folder.task.require("translate", name)
+        write_model(folder, attempt)
 
     return run.build({"model": digest}, copy)
 

@@ -10,6 +10,7 @@ from prefect.states import Cancelled
 
 from ... import RunError, Stopped
 from ...infra.home import Home
+from ...model.tasks.figures import brief
 from ..flow import run_stages
 from ..runs.context import Run
 from ..runs.record import Record, all_records
@@ -74,7 +75,7 @@ def _run_one(run: Run, trial: Trial) -> Record:
 def _announce(run: Run, record: Record) -> None:
     seconds = sum(stage.seconds for stage in record.stages.values())
     state = "ran" if record.state == "finished" else record.state
-    outcome = record.cause or f"valid BLEU {record.scores['valid']['bleu']:.1f}"
+    outcome = record.cause or f"valid {brief(record.scores['valid'])}"
     run.terminal.stage("sweep", state, seconds, f"{record.trial}: {outcome}")
 
 

@@ -51,8 +51,9 @@ def trials_of(recipe: Recipe) -> list[Trial]:
                 trials.append(Trial(variant, load_recipe(base, seeded)))
             except InputError as error:
                 raise InputError(f"In the variant {variant}: {error}") from None
-            if trials[-1].recipe.name != recipe.name or trials[-1].recipe.sweep:
-                raise InputError(f"The variant {variant} cannot change `name` or `sweep`.")
+            made = trials[-1].recipe
+            if (made.name, made.task) != (recipe.name, recipe.task) or made.sweep:
+                raise InputError(f"The variant {variant} cannot change `task`, `name` or `sweep`.")
     return trials
 
 

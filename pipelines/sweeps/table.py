@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from ...infra.tracking.tracker import Point
+from ...model.tasks.figures import FIGURES, Figure, headline, leading
 from ..recipe.schema import Recipe
 from ..runs.record import Record
 from .plan import Trial
@@ -18,14 +19,14 @@ Row = dict[str, Any]  # a variant, as `attnflow sweep --json` gives it
 
 
 def table_of(recipe: Recipe, trials: Sequence[Trial], records: Sequence[Record]) -> list[Row]:
-    """The variants, best first by their mean validation BLEU."""
-    rows = []
+    """The variants, best first by the mean of their main validation score."""
+    rows: list[Row] = []
     for variant, changes in recipe.sweep.expanded().items():
         runs = [(t, r) for t, r in zip(trials, records, strict=True) if t.variant == variant]
         done = [record for _, record in runs if record.state == "finished"]
         scores = {
-            name: {key: _spread([r.scores[name][key] for r in done]) for key in ("bleu", "chrf")}
-            for name in (done[0].scores if done else ())
+            name: {key: _spread([r.scores[name][key] for r in done]) for key in leading(first)}
+            for name, first in (done[0].scores.items() if done else ())
         }
         facts = [record.stages["train"].facts for record in done]
         rows.append(
@@ -41,9 +42,14 @@ def table_of(recipe: Recipe, trials: Sequence[Trial], records: Sequence[Record])
                 "runs": [_described(trial, record) for trial, record in runs],
             }
         )
-    return sorted(
-        rows, key=lambda row: -row["scores"]["valid"]["bleu"]["mean"] if row["scores"] else 1
-    )
+    main = _main(rows)
+    scored = [row for row in rows if row["scores"]]
+    scored.sort(key=lambda row: -FIGURES[main].sign * row["scores"]["valid"][main]["mean"])
+    return scored + [row for row in rows if not row["scores"]]
+
+
+def _main(rows: Sequence[Row]) -> str:
+    return next((headline(row["scores"]["valid"]) for row in rows if row["scores"]), "bleu")
 
 
 def _spread(values: list[float]) -> dict[str, Any] | None:
@@ -62,17 +68,17 @@ def cells(rows: Sequence[Row]) -> list[list[str]]:
     """The table as text, with its heading first."""
     sets = list(dict.fromkeys(name for row in rows for name in row["scores"]))
     theirs = list(dict.fromkeys(name for row in rows for name in row["published"]))
-    table = [
-        ["Variant", "Runs", *(f"{name} BLEU" for name in sets), "Perplexity", "Parameters", *theirs]
-    ]
+    figure = FIGURES[main := _main(rows)]
+    ours = [f"{name} {figure.title}" for name in sets]
+    table = [["Variant", "Runs", *ours, "Perplexity", "Parameters", *theirs]]
     for row in rows:
         done = sum(run["state"] == "finished" for run in row["runs"])
         table.append(
             [
                 row["name"],
                 str(done) if done == len(row["runs"]) else f"{done} of {len(row['runs'])}",
-                *(_figure(row["scores"].get(name, {}).get("bleu")) for name in sets),
-                _figure(row["perplexity"]),
+                *(_figure(row["scores"].get(name, {}).get(main), figure) for name in sets),
+                _figure(row["perplexity"], FIGURES["perplexity"]),
                 f"{row['parameters'] / 1e6:.3g}M" if done else "",
                 *(str(row["published"].get(name, "")) for name in theirs),
             ]
@@ -80,10 +86,10 @@ def cells(rows: Sequence[Row]) -> list[list[str]]:
     return table
 
 
-def _figure(spread: dict[str, Any] | None) -> str:
+def _figure(spread: dict[str, Any] | None, figure: Figure) -> str:
     if spread is None:
         return ""
-    return f"{spread['mean']:.2f}" + ("" if spread["sd"] is None else f" ± {spread['sd']:.2f}")
+    return " ± ".join(figure.written(spread[k]) for k in ("mean", "sd") if spread[k] is not None)
 
 
 def caveat(rows: Sequence[Row]) -> str | None:
@@ -97,17 +103,17 @@ def log_table(run: "Run", rows: list[Row]) -> None:
     from ..reports.plots import Dot, dots
 
     run.record.variants = rows
-    bleus = {row["name"]: row["scores"]["valid"]["bleu"] for row in rows if row["scores"]}
-    points = [Dot(name, b["mean"], b["sd"] or 0, b["values"]) for name, b in bleus.items()]
-    plot = dots("Validation BLEU: mean, deviation, and each seed", points)
-    page = render(
-        "sweep.html", record=run.record, table=cells(rows), plot=plot, caveat=caveat(rows)
-    )
+    title, decimals, _ = FIGURES[main := _main(rows)]
+    valid = {row["name"]: row["scores"]["valid"][main] for row in rows if row["scores"]}
+    points = [Dot(name, s["mean"], s["sd"] or 0, s["values"]) for name, s in valid.items()]
+    plot = dots(f"Validation {title}: mean, deviation, and each seed", points, decimals - 1)
+    parts = {"title": title, "table": cells(rows), "plot": plot, "caveat": caveat(rows)}
+    page = render("sweep.html", record=run.record, **parts)
     (run.record.folder / "report.html").write_text(page, encoding="utf-8")
     run.tracker.text("report.html", page)
     run.tracker.text("sweep.json", json.dumps(rows, indent=1, ensure_ascii=False))
     if points:
         run.tracker.tags({"sweep.best": points[0].label})
         run.tracker.points(
-            [Point("sweep/best_valid_bleu", points[0].value, run.record.attempt - 1)]
+            [Point(f"sweep/best_valid_{main}", points[0].value, run.record.attempt - 1)]
         )

@@ -5,20 +5,29 @@ import time
 from typing import Any
 
 from ... import RunError
+from ...infra.tracking.tracker import Point
 from ..reports.samples import Samples, log_samples
 from ..runs.context import Run
 from ..terminal import Advance, plural
-from .trajectory import Trajectory
+from .job import Job
 
 POLL_SECONDS = 1
 STOP_GRACE_SECONDS = 45  # for workers that have not begun, and so have nothing to save
 
 
+def forward(run: Run, points: list[Point], samples: list[Samples]) -> None:
+    """To MLflow, where those of pre-training stand apart."""
+    folder = "" if run.stage.name == "train" else f"{run.stage.name}/"
+    run.tracker.points(point._replace(name=folder + point.name) for point in points)
+    log_samples(run.tracker, samples, f"{folder}samples.txt")
+
+
 class Monitor:
     """Forwards the curves to MLflow, moves the progress bar, and passes on a request to stop."""
 
-    def __init__(self, run: Run, trajectory: Trajectory, advance: Advance) -> None:
-        self.run, self.trajectory, self.advance = run, trajectory, advance
+    def __init__(self, run: Run, job: Job, advance: Advance) -> None:
+        self.run, self.advance = run, advance
+        self.trajectory, self.settings = job.trajectory, job.recipe.train
         self.seen: set[str] = set()
         self.latest: dict[str, float] = {}
         self.samples: list[Samples] = []
@@ -45,7 +54,7 @@ class Monitor:
             )
 
     def read(self) -> None:
-        status, settings = self.trajectory.status(), self.run.recipe.train
+        status, settings = self.trajectory.status(), self.settings
         if status and status != self.status:
             if self.status and status["workers"] != self.status["workers"]:
                 self.run.note(f"going on with {plural(status['workers'], 'worker')}")
@@ -55,11 +64,12 @@ class Monitor:
             self.status, self.heard = status, time.monotonic()
         step = self.status.get("step", 0)
         points = list(self.trajectory.points(settings, step, self.seen))
-        self.run.tracker.points(points)
-        if any(point.name == "valid/bleu" for point in points):  # its samples are written before
+        if validated := any(
+            p.name == "valid/loss" for p in points
+        ):  # after its samples are written
             newest = self.samples[-1]["step"] if self.samples else 0
             self.samples += self.trajectory.samples(settings, step, after=newest)
-            log_samples(self.run.tracker, self.samples)
+        forward(self.run, points, self.samples if validated else [])
         self.latest |= {point.name: point.value for point in points}
         self.advance(step, settings.steps if self.status else None, self._words(step))
 
@@ -67,6 +77,8 @@ class Monitor:
         forms = {
             "train/loss": "loss {:.2f}",
             "valid/bleu": "BLEU {:.1f}",
+            "valid/rouge1": "ROUGE-1 {:.1f}",
+            "valid/accuracy": "accuracy {:.3f}",
             "train/tokens_per_second": "{:,.0f} tokens/s",
         }
         known = [form.format(self.latest[key]) for key, form in forms.items() if key in self.latest]

@@ -20,6 +20,7 @@ from ...infra.storage.artifact import Damaged
 from ...infra.storage.folder import is_lasting
 from ...model.folder import ModelFolder
 from ...model.network.transformer import Transformer
+from ...model.tasks.examples import examples_for
 from ...model.training import hardware
 from ...model.training.loop import train
 from ...model.training.setup import new_trainer
@@ -39,20 +40,23 @@ def work(job: Job, device: torch.device) -> Exception | None:
     """
     recipe, vocabulary = job.recipe, Vocabulary(job.vocabulary)
     shards = job.tokens.names("train/")
+    examples = examples_for(job.task, vocabulary, recipe.model.max_length)
     plan = BatchPlan(
         lambda index: from_parquet(job.tokens.read(shards[index])),
         len(shards),
         recipe.train.batch_tokens,
         recipe.train.seed,
         job.weights,
+        examples.window,
     )
     try:
         trainer = _new_trainer(job, vocabulary, device)
         hooks = TrajectoryHooks(job, trainer, earlier=_resume(job, trainer))
-        validate = Validator(vocabulary, *job.valid, recipe.data.target, hooks.show)
+        validate = Validator(vocabulary, *job.valid, recipe.sides.target, hooks.show, job.task)
+        batches = examples.batches(plan.batches(trainer.progress.position), recipe.train.seed)
         try:
             with repeating(hooks.heartbeat, HEARTBEAT_SECONDS):
-                train(trainer, plan.batches(trainer.progress.position), validate, hooks)
+                train(trainer, batches, validate, hooks)
         finally:
             hooks.close()
     except torch.OutOfMemoryError:
@@ -71,6 +75,7 @@ def _new_trainer(job: Job, vocabulary: Vocabulary, device: torch.device) -> Trai
         recipe.train,
         vocabulary.size,
         device,
+        labels=len(job.task.labels),
         precision=compute.precision,
         micro_batch_tokens=compute.micro_batch_tokens,
         recompute=compute.activation_checkpointing,
@@ -83,7 +88,11 @@ def _new_trainer(job: Job, vocabulary: Vocabulary, device: torch.device) -> Trai
 def _start_from_parent(job: Job, model: Transformer) -> None:
     """Only the weights are the parent's: the step count, the optimiser and the schedule are new."""
     if job.parent:
-        model.load_state_dict(load(ModelFolder.read(job.parent.read).weights))
+        parent, weights = ModelFolder.read(job.parent.read), model.state_dict()
+        for name, weight in load(parent.weights).items():
+            if not name.startswith("head.") or parent.task.labels == job.task.labels:
+                weights[name] = weight
+        model.load_state_dict(weights)
         parameters = dict(model.named_parameters())
         for name in frozen(parameters, job.recipe.finetune.freeze):
             parameters[name].requires_grad_(False)

@@ -1,0 +1,58 @@
+"""Plain text that is not a translation: documents, and lines that begin with their label."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+from ..source import Languages, ReadOptions
+from .records import Pair, Skipped
+from .text import document_lines
+from .unpack import Document
+
+LONGEST = 4_000_000  # characters; a longer document is cut at a line's end
+# From how many characters on a document ends at a blank line, and at any line's end.
+ENDS = {
+    "lines": (0, 0),
+    "paragraphs": (0, LONGEST),
+    "passages": (300, 1000),
+    "file": (LONGEST, LONGEST),
+}
+FASTTEXT = "__label__"
+
+
+def read_documents(document: Document, options: ReadOptions, _: Languages) -> Iterator[Pair]:
+    """Each keeps its own spaces, line breaks and blank lines."""
+    at_a_blank, anywhere = ENDS[options.documents]
+    first, last = options.lines or (1, None)
+    numbered = islice(enumerate(document_lines(document, options.encoding), 1), first - 1, last)
+    lines, start, size = list[str](), 0, 0
+    for number, line in numbered:
+        if line.strip() or (lines and size < at_a_blank):
+            start, size = start if lines else number, size + len(line) + 1
+            lines.append(line)
+            if size < anywhere:
+                continue
+        if lines:
+            yield Pair("\n".join(lines).rstrip("\n"), "", start)
+        lines, size = [], 0
+    if lines:
+        yield Pair("\n".join(lines).rstrip("\n"), "", start)
+
+
+def read_labelled(
+    document: Document, options: ReadOptions, _: Languages
+) -> Iterator[Pair | Skipped]:
+    """`label text`, or fastText's `__label__name text`."""
+    for number, line in enumerate(document_lines(document, options.encoding), 1):
+        match line.split(maxsplit=1):
+            case [_label, text] if text.startswith(FASTTEXT):
+                yield Skipped("several_labels", number)
+            case [label, text]:
+                yield Pair(text, label.removeprefix(FASTTEXT), number)
+            case [_label]:
+                yield Skipped("empty", number)
+
+
+def has_tabs(document: Document, encoding: str) -> bool:
+    """Whether most of its first lines do, so that it is a table."""
+    lines = list(islice(filter(str.strip, document_lines(document, encoding)), 20))
+    return sum("\t" in line.strip() for line in lines) > len(lines) / 2
