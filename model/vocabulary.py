@@ -14,9 +14,9 @@ from sentencepiece import SentencePieceProcessor
 FILE = "sentencepiece.model"
 PAIRED_FILES = ("source.spm", "target.spm", "vocab.json")  # of a Marian model
 PAD = "<pad>"
+LANGUAGE_CODE = re.compile(r">>\S*?<<")  # asks an imported model for one of its languages
 
 _ZIP = b"PK\x03\x04"  # no SentencePiece model begins so
-_LANGUAGE_CODE = re.compile(">>.*?<<")
 _GAPS = re.compile("[\x00-\x20\x7f-\x9f\u2028\u2029\ufeff]+")
 
 
@@ -80,7 +80,7 @@ class PairedPieces:
 
     def encode(self, text: str, target: bool) -> list[int]:
         """A text may open with a code such as >>fra<<, which asks for that language."""
-        code = [found[0]] if (found := _LANGUAGE_CODE.match(text)) else []
+        code = [found[0]] if (found := LANGUAGE_CODE.match(text)) else []
         rest = text.removeprefix("".join(code))
         return self.piece_to_id(code + self.sides[target].encode(rest, out_type=str))
 

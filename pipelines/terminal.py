@@ -11,6 +11,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 from rich.text import Text
 
+NAME_WIDTH = len("synthesize")
 PLAIN_PROGRESS_SECONDS = 30  # between lines, where there is no terminal to draw a bar on
 Advance = Callable[[float, float | None, str], None]  # done, total, a few words
 
@@ -32,7 +33,9 @@ class Terminal:
 
     def stage(self, name: str, state: str, seconds: float, summary: str) -> None:
         style = {"ran": "green", "cached": "dim"}.get(state, "yellow")
-        self.say(f"  {name:<8} ", (f"{state:<8}", style), f"{duration(seconds):>7}  {summary}")
+        self.say(
+            f"  {name:<{NAME_WIDTH}} ", (f"{state:<8}", style), f"{duration(seconds):>7}  {summary}"
+        )
 
     @contextmanager
     def progress(self, name: str) -> Iterator[Advance]:
@@ -40,7 +43,7 @@ class Terminal:
             yield self._plain_progress(name)
             return
         columns = (
-            TextColumn(f"  {name:<8}", markup=False),
+            TextColumn(f"  {name:<{NAME_WIDTH}}", markup=False),
             BarColumn(bar_width=20),
             TaskProgressColumn(),
             TimeRemainingColumn(compact=True),
@@ -69,9 +72,8 @@ class Terminal:
                 last = now, done
             elif now - last[0] >= PLAIN_PROGRESS_SECONDS and total and done > last[1]:
                 left = (total - done) * (now - last[0]) / (done - last[1])
-                self.say(
-                    (f"  {name:<8} {done / total:<8.0%}{duration(left):>7} left  {text}", "dim")
-                )
+                state = f"{done / total:<8.0%}{duration(left):>7} left"
+                self.say((f"  {name:<{NAME_WIDTH}} {state}  {text}", "dim"))
                 last = now, done
 
         return advance

@@ -1,4 +1,6 @@
+import io
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -18,8 +20,38 @@ def corpora():
     return folder
 
 
+@pytest.fixture(scope="module")
+def engines(tmp_path_factory):
+    from engines import started
+
+    with started(tmp_path_factory.mktemp("flow") / "a home") as running:
+        yield running
+
+
 def pytest_collection_modifyitems(items):
     """The longest files first, so that parallel workers finish together."""
-    longest = ("test_faults.py", "test_flow.py", "test_installed.py")
+    longest = ("test_flow.py", "test_faults.py", "test_docs_commands.py", "test_installed.py")
     order = {name: place for place, name in enumerate(longest)}
     items.sort(key=lambda item: order.get(item.path.name, len(order)))
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch, capsys):
+    """Runs the command line in this process, in an empty folder."""
+    from attnflow.pipelines.cli import main
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("ATTNFLOW_HOME", raising=False)
+
+    def command(*words, status=0, stdin=b""):
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin)))
+        try:
+            main(list(map(str, words)))
+            code = 0
+        except SystemExit as stop:
+            code = stop.code
+        output = capsys.readouterr()
+        assert code == status, output.err
+        return output
+
+    return command

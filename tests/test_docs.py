@@ -1,10 +1,14 @@
+import json
 import re
 import runpy
 from pathlib import Path
 
+import jsonschema
 import pytest
+from ruamel.yaml import YAML
 
 from attnflow.pipelines.recipe.loading import load_recipe
+from attnflow.pipelines.recipe.reference import json_schema
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -25,3 +29,15 @@ def test_the_example_recipe_loads(tmp_path):
     example = re.search(r"```yaml\n(.*?)```", (ROOT / "docs/recipes.md").read_text(), re.S)[1]
     (tmp_path / "example.yaml").write_text(example)
     assert load_recipe(tmp_path / "example.yaml").name == "manuals-en-de"
+
+
+def test_the_schema_takes_every_recipe_that_we_show_and_finds_mistakes():
+    validator = jsonschema.Draft202012Validator(json_schema())
+    validator.check_schema(validator.schema)
+    texts = [path.read_text() for path in ROOT.glob("pipelines/recipes/*.yaml")]
+    texts += [t for page in PAGES for t in re.findall(r"```yaml\n(.*?)```", page.read_text(), re.S)]
+    for recipe in [*map(YAML(typ="safe").load, texts), load_recipe("trec").document()]:
+        validator.validate(json.loads(json.dumps(recipe)))
+    mistakes = {"train": {"step": 1}}, {"task": "gpt"}, {"data": {"train": [{"paths": "a"}]}}
+    assert not any(map(validator.is_valid, mistakes))
+    assert "Attention heads" in json.dumps(validator.schema)

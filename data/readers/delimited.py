@@ -7,11 +7,11 @@ from copy import copy
 from itertools import chain, islice, takewhile, tee
 
 from ... import InputError
-from ..source import Languages, ReadOptions
+from ..source import Languages, ReadOptions, Roles
 from .columns import SAMPLE_ROWS, Columns, Row, table_pairs, usual_width
 from .records import Pair, Skipped
 from .roles import columns_of
-from .text import document_text, split_lines
+from .text import MAX_LINE_CHARACTERS, document_text, split_lines
 from .unpack import Document
 
 SEPARATORS = ("\t", " ||| ", ";", "|", ",")  # the rarer in prose, the earlier
@@ -23,7 +23,7 @@ def read_delimited(
     document: Document, options: ReadOptions, languages: Languages
 ) -> Iterator[Pair | Skipped]:
     columns = columns_of(document.name, options, languages)
-    lines = _lines(document, options.encoding)
+    lines, whole_texts = _lines(document, options.encoding), isinstance(languages, Roles)
     start = list(islice(lines, SAMPLE_ROWS))
     separator = options.separator
     if start and (declared := re.fullmatch(r'"?sep=(.)"?', start[0])):  # Excel's own hint
@@ -32,7 +32,7 @@ def read_delimited(
     quoted = options.quoted
     if quoted is None and separator == "\t":
         quoted = _tabs_are_quoted(_lines(document, options.encoding))
-    rows = _rows(chain(start, lines), separator, quoted=quoted is not False)
+    rows = _rows(chain(start, lines), separator, quoted=quoted is not False, long=whole_texts)
     if separator == "\t":
         rows = _without_trailing_tabs(rows, usual_width(_sample(start, separator)))
     return table_pairs(rows, columns, cells_can_shift=True)
@@ -47,23 +47,35 @@ def _lines(document: Document, encoding: str) -> Iterator[str]:
     return chain.from_iterable(split_lines(texts, document.name))
 
 
-def _rows(lines: Iterable[str], separator: str, *, quoted: bool) -> Iterator[Row | Skipped]:
-    """A quote that is never closed costs its own line, and reading goes on at the next."""
+def _rows(
+    lines: Iterable[str], separator: str, *, quoted: bool, long: bool = False
+) -> Iterator[Row | Skipped]:
+    """A quote that is never closed costs its own line, and reading goes on at the next.
+
+    A cell may be `long` where it holds a whole text, and not a sentence.
+    """
+    most_lines, most_characters = (
+        (100_000, MAX_LINE_CHARACTERS) if long else (MAX_ROW_LINES, 1 << 17)
+    )
     (numbered,) = tee(enumerate(lines, 1), 1)  # a copy of a tee can look ahead
     for number, line in numbered:
         if not quoted or '"' not in line or len(separator) > 1:
             yield Row(line.split(separator), number)
             continue
-        ahead = (text for _, text in islice(copy(numbered), MAX_ROW_LINES - 1))
+        ahead = (text for _, text in islice(copy(numbered), most_lines - 1))
         reader = csv.reader(
             (text + "\n" for text in chain([line], ahead)),
             delimiter=separator,
             skipinitialspace=f'{separator} "' in line and separator != "\t",
             strict=True,
         )
+        before = csv.field_size_limit(most_characters)  # of the whole process
         try:
             cells = next(reader)
         except csv.Error:
+            cells = []
+        csv.field_size_limit(before)
+        if not cells:
             yield Skipped("bad_quoting", number)
             continue
         for _ in range(reader.line_num - 1):
@@ -91,7 +103,7 @@ def _find_separator(
     if len(columns.wanted) == 1 and (options.format or document.suffix[1:]) == "csv":
         first = next(filter(None, lines), "")  # a single column shows no separator
         if not any(separator in first for separator in SEPARATORS):
-            return ","
+            return "\x1f"  # which no text holds
     shares = {}
     for separator in SEPARATORS:
         rows = _sample(lines, separator)

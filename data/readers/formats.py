@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from ... import InputError
 from ..source import DOCUMENTS, LABELS, Languages, ReadOptions, Roles
 from .aligned import read_aligned_lines, read_sgml
-from .plain import has_tabs, read_documents, read_labelled
+from .plain import has_columns, read_documents, read_labelled
 from .records import InputFile, Pair, Skipped
 from .text import document_lines
 from .unpack import Document
@@ -113,7 +113,9 @@ def _reader(document: Document, options: ReadOptions, languages: Languages) -> R
     match _format(document, options):
         case "lines" | None if languages == DOCUMENTS and not is_table:
             return read_documents
-        case None if languages == LABELS and not (is_table or has_tabs(document, options.encoding)):
+        case None if languages == LABELS and not (
+            is_table or has_columns(document, options.encoding)
+        ):
             return read_labelled
         case "labelled" if languages == LABELS:
             return read_labelled

@@ -135,10 +135,14 @@ def _xliff_entry(
 
 
 def _wmt(doc: Element, languages: Languages, stated: set[str]) -> Outcomes:
-    """The source against its first reference. Systems' outputs (`hyp`) are not translations."""
+    """The source against reference A, or else its first. Systems' outputs (`hyp`) are not read."""
     source, references = doc.find("src"), doc.findall("ref")
     if source is None:
         return
+    if doc.get("testsuite"):  # which sacreBLEU leaves out too
+        yield from ("test_suite" for _ in source.iter("seg"))
+        return
+    references.sort(key=lambda reference: reference.get("translator") not in ("A", "refA"))
     stated.update(text.get("lang", "") for text in [source, *references])
     side = side_of(source.get("lang", ""), languages)
     tags = [reference.get("lang", "") for reference in references]

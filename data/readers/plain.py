@@ -1,5 +1,6 @@
 """Plain text that is not a translation: documents, and lines that begin with their label."""
 
+import re
 from collections.abc import Iterator
 from itertools import islice
 
@@ -16,7 +17,8 @@ ENDS = {
     "passages": (300, 1000),
     "file": (LONGEST, LONGEST),
 }
-FASTTEXT = "__label__"
+_FASTTEXT = re.compile(r"__label__(\S+)")
+_LABEL_CELL = re.compile(r'^"?(\w[\w.-]*)"?[;,|](?! )|[;,|]"?(\w[\w.-]*)"?\s*$')  # first or last
 
 
 def read_documents(document: Document, options: ReadOptions, _: Languages) -> Iterator[Pair]:
@@ -43,16 +45,18 @@ def read_labelled(
 ) -> Iterator[Pair | Skipped]:
     """`label text`, or fastText's `__label__name text`."""
     for number, line in enumerate(document_lines(document, options.encoding), 1):
-        match line.split(maxsplit=1):
-            case [_label, text] if text.startswith(FASTTEXT):
-                yield Skipped("several_labels", number)
-            case [label, text]:
-                yield Pair(text, label.removeprefix(FASTTEXT), number)
-            case [_label]:
-                yield Skipped("empty", number)
+        labels, text = _FASTTEXT.findall(line), _FASTTEXT.sub("", line).strip()
+        if text and not labels:
+            first, *rest = text.split(maxsplit=1)
+            labels, text = [first], "".join(rest)
+        if len(labels) > 1:
+            yield Skipped("several_labels", number)
+        elif labels:
+            yield Pair(text, labels[0], number) if text else Skipped("empty", number)
 
 
-def has_tabs(document: Document, encoding: str) -> bool:
-    """Whether most of its first lines do, so that it is a table."""
-    lines = list(islice(filter(str.strip, document_lines(document, encoding)), 20))
-    return sum("\t" in line.strip() for line in lines) > len(lines) / 2
+def has_columns(document: Document, encoding: str) -> bool:
+    """Whether most of its first lines have a tab, or a label that a separator sets apart."""
+    lines = list(islice(filter(str.strip, document_lines(document, encoding)), 50))
+    split = [line for line in lines if "\t" in line.strip() or _LABEL_CELL.search(line)]
+    return len(split) > len(lines) / 2 and not _FASTTEXT.search(lines[0])

@@ -2,14 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 
-from ..source import DOCUMENTS, LABELS, Languages, ReadOptions, Roles
+from ..source import DOCUMENTS, LABELS, SUMMARIES, Languages, ReadOptions, Roles
 from .columns import HEADER_ROWS, Columns, Row, usual_width
 from .records import Pair, Skipped, one_line
 
 NAMES = {  # the likeliest first
     "text": "text sentence document article content body review question message comment tweet "
-    "utterance dialogue abstract description source input",
+    "utterance dialogue *_text abstract description headline title input source",
     "label": "label labels class category sentiment intent topic tag target output",
     "summary": "summary summaries highlights tldr abstract target headline title output",
 }
@@ -33,12 +34,19 @@ class RoleColumns(Columns):
     def find(self, labels: Sequence[str]) -> tuple[int, int] | None:
         found: list[int] = []
         for side, role in enumerate(self.wanted):
-            names = [self.given[side]] if self.given else NAMES[role].split()
-            places = (at for name in names for at in self.named(name, labels) if at not in found)
-            if (place := next(places, None)) is None:
+            places = (
+                self.named(self.given[side], labels) if self.given else self._usual(role, labels)
+            )
+            if (place := next((at for at in places if at not in found), None)) is None:
                 return None
             found.append(place)
         return found[0], found[-1]
+
+    def _usual(self, role: str, labels: Sequence[str]) -> list[int]:
+        names, plain = NAMES[role].split(), [label.strip().casefold() for label in labels]
+        if role == "text" and self.languages == SUMMARIES:
+            names = [name for name in names if name not in ("headline", "title")]
+        return [at for name in names for at, label in enumerate(plain) if fnmatchcase(label, name)]
 
     def header(self, rows: Sequence[Row]) -> tuple[Row, tuple[int, int]] | None:
         for row in () if self._numbered else rows[:HEADER_ROWS]:

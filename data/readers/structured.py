@@ -5,6 +5,7 @@ import re
 import warnings
 import zipfile
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from datetime import datetime, time
 from functools import lru_cache
 from itertools import chain, islice
@@ -12,7 +13,7 @@ from typing import Any
 
 from ... import InputError
 from ..source import Languages, ReadOptions
-from .columns import HEADER_ROWS, Columns, Row, table_pairs
+from .columns import HEADER_ROWS, SAMPLE_ROWS, Columns, Row, table_pairs
 from .records import Pair, Skipped
 from .roles import RoleColumns, columns_of
 from .text import document_lines, document_text
@@ -219,6 +220,12 @@ def _transpose(sides: dict[str, Any], name: str) -> list[dict[str, Any]]:
 
 
 def _record_pairs(records: Iterable[tuple[int, Any]], columns: Columns) -> Iterator[Pair | Skipped]:
+    if isinstance(columns, RoleColumns):  # or a record with no summary would give its title
+        start = list(islice(records := iter(records), SAMPLE_ROWS))
+        records = chain(start, records)
+        known = list({key: 0 for _, r in start if isinstance(r, dict) for key in _flatten(r)})
+        if chosen := columns.find(known):
+            columns = replace(columns, given=tuple(known[at] for at in chosen))
     find = lru_cache(maxsize=256)(columns.find)
     first_labels, found = None, False
     for number, record in records:

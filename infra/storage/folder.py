@@ -4,6 +4,7 @@ import errno
 import hashlib
 import io
 import os
+import re
 import shutil
 import uuid
 from collections.abc import Iterator
@@ -20,7 +21,10 @@ BLOCK = 1 << 22
 
 def is_lasting(error: OSError) -> bool:
     """Whether waiting will not help: the storage is full, or not ours to write to."""
-    return error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EACCES, errno.EROFS, errno.ENOTDIR)
+    # Arrow gives S3's errors no number.
+    denied = re.search("AWS Error (ACCESS_DENIED|INVALID_ACCESS_KEY_ID|NO_SUCH_BUCKET)", str(error))
+    numbers = errno.ENOSPC, errno.EDQUOT, errno.EACCES, errno.EROFS, errno.ENOTDIR
+    return error.errno in numbers or bool(denied)
 
 
 class Entry(NamedTuple):
@@ -82,7 +86,11 @@ class Folder:
             return _copy(file, None)
 
     def write(self, name: str, content: bytes | BinaryIO, *, durable: bool = True) -> Entry:
-        """A reader sees the old file or the whole new one. If `durable`, a power cut does too."""
+        """A reader sees the old file or the whole new one. If `durable`, a power cut does too.
+
+        The exception is an upload whose source fails: Arrow completes it with what it has. So only
+        a manifest, which does not parse when it is cut short, says that a file is whole.
+        """
         with self._writing(name, durable) as file:
             return _copy(io.BytesIO(content) if isinstance(content, bytes) else content, file)
 

@@ -59,8 +59,11 @@ def is_outage(error: BaseException) -> bool:
     """Whether the same call may succeed later."""
     if isinstance(error, MlflowException):
         status: int = error.get_http_status_code()  # type: ignore[no-untyped-call]
-        return status >= 500 or status == 429
-    return isinstance(error, OSError)  # those of `requests` are among them
+    elif (response := getattr(error, "response", None)) is not None:  # an upload's, from `requests`
+        status = getattr(response, "status_code", 0)
+    else:
+        return isinstance(error, OSError)
+    return status >= 500 or status in (408, 429)
 
 
 @contextmanager

@@ -1,6 +1,5 @@
 """All that lies between a user's text and a search over tokens. It needs no PyTorch."""
 
-import re
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
@@ -13,13 +12,12 @@ from numpy.typing import NDArray
 
 from ... import InputError
 from ..settings import DecodeSettings
-from ..vocabulary import Vocabulary, base_code, tidy
+from ..vocabulary import LANGUAGE_CODE, Vocabulary, base_code, tidy
 from . import placeholders
 
 Tokens = NDArray[np.integer]
 SENTENCE_ENDS = tuple(".!?;。！？।؟")
 UNSPACED = ("zh", "zho", "cmn", "ja", "jpn")  # languages with no space between sentences
-_LANGUAGE_CODE = re.compile(r">>\S*?<<\s*")  # asks an imported model for one of its languages
 
 
 class Hypothesis(NamedTuple):
@@ -105,8 +103,8 @@ class TextTranslator(ABC):
             return [text]
         from sentencex import segment
 
-        code = found[0] if (found := _LANGUAGE_CODE.match(text)) else ""
-        sentences = segment(base_code(self.source), text.removeprefix(code))
+        code = f"{found[0]} " if (found := LANGUAGE_CODE.match(text)) else ""
+        sentences = segment(base_code(self.source), text.removeprefix(code.strip()).lstrip())
         return [code + sentence for sentence in placeholders.rejoined(sentences)]
 
     def _sentence_by_sentence(

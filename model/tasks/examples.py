@@ -141,7 +141,10 @@ class Masked(Pairs):
         return list(map(tidy, sources))
 
     def question(self, source: str, target: str) -> tuple[str, str]:
-        text = tidy(source.replace(MASK, " "))[: min(80, self.max_length // 2)]
+        (tokens,) = self.vocabulary.encode(
+            [source.replace(MASK, " ")], min(30, self.max_length // 2)
+        )
+        text = self.vocabulary.decode(tokens[:-1].tolist()).rstrip("\ufffd")  # half a character
         words = text.split(" ")
         return " ".join([*words[: len(words) // 2], MASK, *words[len(words) // 2 + 1 :]]), text
 

@@ -21,17 +21,21 @@ from ...model.tasks import TRAITS
 from ..recipe.layers import built_in_names, to_yaml
 from ..recipe.loading import load_recipe
 from ..recipe.paths import pair_up
+from ..recipe.reference import json_schema
 from ..recipe.schema import chosen
 from ..recipe.sizing import sized_recipe
 from ..terminal import Terminal, plural
 
 
 def recipes(arguments: Namespace) -> None:
-    if arguments.recipe:
+    if arguments.schema:
+        print(json.dumps(json_schema(), indent=1))
+    elif arguments.recipe:
         print(to_yaml(load_recipe(arguments.recipe, arguments.overrides).document()), end="")
-        return
-    for name in built_in_names():
-        print(f"{name:<24}{load_recipe(name).description}")
+    else:
+        width = max(map(len, built_in_names()))
+        for name in built_in_names():
+            print(f"{name:<{width}}  {load_recipe(name).description}")
 
 
 def inspect(arguments: Namespace) -> None:

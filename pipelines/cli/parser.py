@@ -64,6 +64,7 @@ def build() -> argparse.ArgumentParser:
     add = command("files.recipes", "list the built-in recipes, or print a recipe in full")
     add("recipe", metavar="NAME", nargs="?", help="a built-in name or a YAML file")
     add("overrides", metavar="key=value", nargs="*")
+    add("--schema", action="store_true", help="print the JSON Schema of recipes, for an editor")
 
     add = command("files.init", "write a recipe that fits your corpus and this machine")
     add("--train", metavar="FILE", nargs="+", required=True, help="the training text")

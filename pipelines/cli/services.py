@@ -63,6 +63,8 @@ def schedule(arguments: Namespace) -> None:
     )
     if recipe.sweep:
         raise InputError(f"{recipe.name} has a `sweep` block, and a sweep cannot be scheduled.")
+    if recipe.name.endswith(".py"):
+        raise InputError(f"name: Prefect would cut .py off {recipe.name}. Give it another name.")
     if not arguments.pool:  # a pool's workers may see other files and machines than this one
         preflight(recipe)
         home.create()

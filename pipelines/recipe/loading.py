@@ -1,7 +1,7 @@
 """From a name, a file or a mapping, and overrides, to a recipe or to one plain message."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import fields, is_dataclass
+from dataclasses import fields
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ from pydantic_core import ErrorDetails
 
 from ... import InputError
 from ...data.source import Languages, Source
+from . import reference
 from .layers import Key, Layer, document_layers, layers_of, override_layer, parse_override
 from .paths import pair_up, spell_out
 from .schema import Recipe
@@ -98,11 +99,7 @@ def _explain(problem: ErrorDetails, places: dict[Key, str]) -> str:
 
 
 def _nearest(key: Key) -> str:
-    blocks = {
-        name: [field.name for field in fields(info.annotation)]
-        for name, info in Recipe.model_fields.items()
-        if is_dataclass(info.annotation)
-    }
+    blocks = {name: [f.name for f in fields(kind)] for name, kind in reference.blocks().items()}
     top = [*Recipe.model_fields, "extends"]
     siblings = [top, blocks.get(key[0], []), [f.name for f in fields(Source)]][min(len(key), 3) - 1]
     # Later entries win: a name in its own block comes before the same name in another.

@@ -52,7 +52,7 @@ class Recipe(BaseModel):
     description: str = ""
     """Shown by `attnflow recipes`, at the start of a run, and in MLflow."""
     task: Name = "translate"
-    """What the model learns. It decides which stacks it has, and how it is scored."""
+    """What the model learns, and so which stacks it has. Left out: `translate`."""
     data: DataSettings
     finetune: FinetuneSettings = FinetuneSettings()
     clean: CleanSettings = CleanSettings()

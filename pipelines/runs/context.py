@@ -17,7 +17,7 @@ from ...infra.storage.artifact import Artifact, Attempt, Slot, Spec, digest_of
 from ...infra.storage.lease import lease
 from ...infra.tracking.tracker import Point, Tracker
 from ..recipe.schema import Recipe
-from ..terminal import Terminal
+from ..terminal import NAME_WIDTH, Terminal
 from .record import Record, StageRecord
 
 T = TypeVar("T")
@@ -189,7 +189,7 @@ class Run:
 
     def note(self, message: str) -> None:
         self.log.info("%s: %s", self.stage.name, message)
-        self.terminal.say((f"  {self.stage.name:<8} {message}", "dim"))
+        self.terminal.say((f"  {self.stage.name:<{NAME_WIDTH}} {message}", "dim"))
 
     def warn(self, message: str) -> None:
         self.log.warning("%s", message)

@@ -14,7 +14,7 @@ from ..recipe.loading import Overrides, load_recipe
 from ..recipe.preflight import check_compute, check_services, preflight
 from ..recipe.schema import Recipe
 from ..reports.presentation import link_of
-from ..terminal import Terminal, near
+from ..terminal import NAME_WIDTH, Terminal, near
 from .naming import as_typed, label_of
 from .record import STOPPED, WRONG_INPUT, Record, find_record
 from .recovery import recover
@@ -117,7 +117,7 @@ def failure_of(record: Record) -> BaseException:
 
 def _summarize(record: Record, terminal: Terminal) -> None:
     recipe = Recipe.model_validate(record.recipe)
-    width = max(map(len, ["download", *record.scores]))
+    width = max([NAME_WIDTH, *map(len, record.scores)])
     terminal.say()
     for name, scores in record.scores.items():
         main = headline(scores)

@@ -79,7 +79,13 @@ def _contest(
     if str(champion.version) == str(version.version):
         return True, "already the champion"
     figure = FIGURES[main := headline(scores)]
-    ours, rival = scores[main], _rescore(run, champion, corpus)[main]
+    theirs = _rescore(run, champion, corpus)
+    if theirs["signature"] != scores["signature"]:  # as with masks of other tokens
+        return (
+            False,
+            f"not the champion: version {champion.version} has another vocabulary or noise",
+        )
+    ours, rival = scores[main], theirs[main]
     numbers = {f"challenger_{main}": ours, f"holder_{main}": rival, "margin": margin}
     run.tracker.points(Point(f"champion/{key}", value) for key, value in numbers.items())
     figures = f"valid {figure.title} {figure.written(ours)} against {figure.written(rival)}"

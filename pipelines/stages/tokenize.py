@@ -13,7 +13,7 @@ from ...infra.storage.artifact import Artifact, Attempt, Spec
 from ...infra.tracking.tracker import Point
 from ...model.tasks import TRANSLATE, Task
 from ...model.tasks.examples import examples_for
-from ...model.vocabulary import Vocabulary, is_paired
+from ...model.vocabulary import Vocabulary, is_paired, tidy
 from ..runs.context import Run, stage
 from .clean import Corpus
 
@@ -25,6 +25,8 @@ def tokenize(run: Run, corpus: Corpus, vocabulary: bytes) -> Artifact:
     tokens = tokenized(run, run.task, corpus, vocabulary)
     found = tokens.json("report.json")
     run.task = run.recipe.as_task(found.get("labels", ()))
+    if run.task.labels:
+        _check_held_out_labels(run, corpus)
 
     report = corpus.report.after_tokenizing(**found)
     report.log(run.tracker)
@@ -93,6 +95,22 @@ def _labels(corpus: Corpus) -> tuple[str, ...]:
             "`attnflow inspect --task classify` shows what is read."
         )
     return tuple(sorted(counts))
+
+
+def _check_held_out_labels(run: Run, corpus: Corpus) -> None:
+    for name, size in corpus.sizes.items():
+        unseen = Counter(map(tidy, corpus.held_out(name)[1]))
+        for label in run.task.labels:
+            del unseen[label]
+        if unseen:
+            message = (
+                f"{unseen.total():,} of the {size:,} {name} texts have a label that no training "
+                f"text has, such as {next(iter(unseen))[:30]!r}, and cannot be right. The "
+                f"training text has such labels as {run.task.labels[0][:30]!r}."
+            )
+            if unseen.total() == size:
+                raise InputError(message)
+            run.warn(message)
 
 
 def _shard(

@@ -42,16 +42,19 @@ def _run_all(run: Run, trials: list[Trial]) -> list[Record]:
     trials = [trial.sharing(nodes, min(jobs or len(trials), len(trials))) for trial in trials]
     jobs = min(jobs or len(trials), room_for(trials, nodes))
     run.terminal.say((f"  {plural(len(trials), 'run')}, {jobs} at a time", "dim"))
+    begun = {r.trial: r for r in all_records(run.home) if r.sweep == run.record.name}
     with ThreadPoolExecutor(jobs) as pool, run.terminal.progress("sweep") as advance:
         # With a copy of the context, Prefect knows each one for a subflow of this.
-        futures = [pool.submit(copy_context().run, _run_one, run, trial) for trial in trials]
+        futures = [
+            pool.submit(copy_context().run, _run_one, run, t, begun.get(t.title)) for t in trials
+        ]
         while waiting := wait(futures, timeout=0.25).not_done:
             advance(len(futures) - len(waiting), len(futures), "")
     return [future.result() for future in futures]
 
 
-def _run_one(run: Run, trial: Trial) -> Record:
-    record = _record_of(run, trial)
+def _run_one(run: Run, trial: Trial, begun: Record | None) -> Record:
+    record = _record_of(run, trial, begun)
     if record.state == "finished" or run.stop_cause:
         return record
 
@@ -79,17 +82,14 @@ def _announce(run: Run, record: Record) -> None:
     run.terminal.stage("sweep", state, seconds, f"{record.trial}: {outcome}")
 
 
-def _record_of(run: Run, trial: Trial) -> Record:
+def _record_of(run: Run, trial: Trial, begun: Record | None) -> Record:
     """A retry of the sweep goes on with the runs that it had begun."""
-    for record in all_records(run.home):
-        if (record.sweep, record.trial) == (run.record.name, trial.title):
-            if record.state != "finished":
-                record.begin_again()
-                record.owner, record.recipe["compute"] = (
-                    run.record.owner,
-                    trial.recipe.document()["compute"],
-                )
-            return record
+    if begun:
+        if begun.state != "finished":
+            begun.begin_again()
+            begun.owner = run.record.owner
+            begun.recipe["compute"] = trial.recipe.document()["compute"]
+        return begun
     place = {"sweep": run.record.name, "trial": trial.title, "owner": run.record.owner}
     # Not registered: the winner is for the user to choose, with `attnflow retry`.
     return Record.new(run.home, trial.recipe, label=trial.label, until="evaluate", **place)

@@ -1,7 +1,6 @@
 """The commands that start no engine."""
 
 import csv
-import io
 import json
 import signal
 import subprocess
@@ -17,27 +16,7 @@ from safetensors.torch import save
 
 import attnflow
 from attnflow.model.folder import ModelFolder
-from attnflow.pipelines.cli import main
 from attnflow.pipelines.recipe.loading import load_recipe
-
-
-@pytest.fixture
-def command(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.delenv("ATTNFLOW_HOME", raising=False)
-
-    def command(*words, status=0, stdin=b""):
-        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin)))
-        try:
-            main(list(map(str, words)))
-            code = 0
-        except SystemExit as stop:
-            code = stop.code
-        output = capsys.readouterr()
-        assert code == status, output.err
-        return output
-
-    return command
 
 
 def corpus(pairs, stem="mine"):

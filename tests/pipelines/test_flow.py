@@ -5,27 +5,24 @@ import os
 import shutil
 import subprocess
 import sys
-import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from importlib import import_module
 from pathlib import Path
 
+import lxml.html
 import marian
 import psutil
 import pyarrow.parquet as pq
 import pytest
+import tasks
 import tiny
-from commands import ENVIRONMENT, SMALL, curve, mlflow_client, wait_until
+from commands import ENVIRONMENT, SMALL, curve, wait_until
 from file_server import Cut, FileServer, Reply
 from safetensors.torch import load_file
 from torch.testing import assert_close
 
 import attnflow
-from attnflow.infra.cluster.connection import Cluster
-from attnflow.infra.home import Home
-from attnflow.infra.processes import Process
-from attnflow.infra.servers import PrefectServer
 from attnflow.infra.storage.artifact import Slot
 from attnflow.infra.storage.folder import Folder
 from attnflow.model.scoring import measure
@@ -37,67 +34,6 @@ from attnflow.pipelines.runs import garbage
 from attnflow.pipelines.runs.dry_run import dry_run
 from attnflow.pipelines.runs.record import STAGES, Record
 from attnflow.pipelines.terminal import Terminal
-
-
-class Engines:
-    def __init__(self, home, cluster):
-        self.home, self.cluster = home, cluster
-
-    def record(self, *overrides, **fields):
-        recipe = load_recipe("demo", [*SMALL, "compute.threads=1", *overrides])
-        # As its owner, this process would end the shared engines when the run ends.
-        return Record.new(self.home, recipe, owner=Process.of(os.getppid()), **fields)
-
-    def start(self, record, flow=None):
-        from attnflow.pipelines.flow import text_to_model
-
-        record.save()
-        (flow or text_to_model)(record.recipe, str(self.home.path), record.name, return_state=True)
-        shutil.rmtree(json.loads((record.folder / "processes.json").read_text())["scratch"])
-        return Record.load(record.folder)
-
-    def run(self, *overrides, state="finished", **fields):
-        record = self.start(self.record(*overrides, **fields))
-        assert record.state == state, record.cause
-        return record
-
-    def retry(self, record, flow=None):
-        owner = record.owner
-        record.begin_again()
-        record.owner = owner
-        return self.start(record, flow)
-
-    @property
-    def mlflow(self):
-        return mlflow_client(self.home.path)
-
-
-@pytest.fixture(scope="module")
-def engines(tmp_path_factory):
-    home, before = Home(tmp_path_factory.mktemp("flow") / "a home"), dict(os.environ)
-    home.create()
-    server = PrefectServer(home)
-    with (
-        server.use() as environment,
-        tempfile.TemporaryDirectory(dir="/tmp") as scratch,
-        pytest.MonkeyPatch.context() as patch,
-    ):
-        os.environ.update(environment, ATTNFLOW_HOME=str(home.path))
-        cluster = Cluster(Path(scratch), home.store(), load_recipe("demo").compute)
-        cluster.connect()
-        from prefect.settings import PREFECT_API_URL, temporary_settings
-
-        from attnflow.infra.prefect_api import send_logs
-
-        server.wait(environment["PREFECT_API_URL"])
-        patch.setattr(Record, "cluster", lambda *_: cluster)
-        patch.setattr(cluster, "close", lambda: None)
-        with temporary_settings({PREFECT_API_URL: environment["PREFECT_API_URL"]}):
-            yield Engines(home, cluster)
-            send_logs()
-        Cluster.close(cluster)
-    os.environ.clear()
-    os.environ.update(before)
 
 
 @pytest.fixture(scope="module")
@@ -605,3 +541,87 @@ def test_gc_keeps_the_newest_run_unfinished_runs_and_registered_models(engines, 
     assert first.model_artifact() and not garbage.find(engines.home)
     assert ran(engines.run("train.steps=150")) == []
     assert list(garbage.find(engines.home, {stopped.name})) == [store / "trajectories/needed"]
+
+
+def for_task(folder, name, task=None):
+    """Overrides for a run on a small table, which has texts, labels and summaries."""
+    texts, labels = tasks.corpus(tasks.TASKS["classify"], "train")
+    rows = [
+        {"text": text, "label": f"<b>{label}", "summary": [text[:12], "A text."][: 1 + n % 2]}
+        for n, (text, label) in enumerate(zip(texts[:300], labels, strict=False))
+    ]
+    for file, part in (("train", rows[:270]), ("valid", rows[270:])):
+        (folder / f"{file}.jsonl").write_text("\n".join(map(json.dumps, part)))
+    data = [f"data.{file}={folder}/{file}.jsonl" for file in ("train", "valid")]
+    return f"name={name}", f"task={task or name}", *data, "data.test={}", "model.max_length=32"
+
+
+def served(engines, record, texts):
+    import mlflow
+
+    from attnflow.infra.tracking.client import pointing_at
+
+    with pointing_at(engines.home):
+        return mlflow.pyfunc.load_model(record.registered).predict(texts)
+
+
+def test_a_language_model_is_compared_across_vocabularies_and_its_champion_has_fewer_bits(
+    engines, tmp_path
+):
+    overrides = for_task(tmp_path, "language_model")
+    worse = engines.run(*overrides, "vocab.type=char")
+    better = engines.run(*overrides, "train.learning_rate=0.03")
+    bits = [each.scores["valid"]["bits_per_byte"] for each in (worse, better)]
+    assert bits[1] < bits[0] and better.stages["register"].facts["champion"]
+    _, tested = compare([worse, better])["sets"]["valid"]["systems"]
+    assert tested["bits_per_byte_p"] < 0.05 and "loss" not in tested and tested["changed"] == 30
+    assert served(engines, better, ["The"]) == attnflow.load(better.name).generate(["The"])
+    assert "Decoder self-attention" in Path(better.stages["evaluate"].facts["report"]).read_text()
+
+
+def test_a_classifier_starts_from_a_masked_model_and_shows_its_confusion(engines, tmp_path):
+    masked = engines.run(*for_task(tmp_path, "masked_lm"))
+    assert 0 <= masked.scores["valid"]["accuracy"] < 1 < masked.scores["valid"]["loss"]
+    start = f"finetune={{model: {masked.name}, freeze: [embedding]}}"
+    record = engines.run(*for_task(tmp_path, "classify"), start, "train.valid_metric=accuracy")
+    kept = (load_file(weights(each))["embedding.weight"] for each in (masked, record))
+    assert_close(*kept)
+
+    scores, page = (
+        record.scores["valid"],
+        lxml.html.parse(record.stages["evaluate"].facts["report"]),
+    )
+    right = sum(row.get(label, 0) for label, row in scores["confusion"].items())
+    assert scores["accuracy"] == pytest.approx(right / 30)
+    assert page.xpath("//th/bdi/text()") == ["<b>clauses", "<b>plain"] * 2
+    assert served(engines, record, ["A dog."]) == attnflow.load(record.name).classify(["A dog."])
+
+    easier = engines.run(*for_task(tmp_path, "masked_lm"), "vocab.type=char")
+    assert easier.stages["register"].summary.endswith("has another vocabulary or noise")
+    (tmp_path / "floats.txt").write_text("1.0 A dog.\n")
+    unseen = engines.run(
+        *for_task(tmp_path, "classify"), f"data.valid={tmp_path}/floats.txt", state="failed"
+    )
+    assert "no training text has, such as '1.0'" in unseen.cause
+    other = engines.run(*for_task(tmp_path, "classify", "masked_lm"), state="failed")
+    assert "is registered for the task classify" in other.cause
+    with pytest.raises(attnflow.InputError, match="different tasks"):
+        compare([masked, record])
+
+
+def test_a_summarizer_is_pretrained_once_for_all_the_runs_of_a_sweep(engines, tmp_path):
+    from attnflow.pipelines.sweeps.flow import sweep
+
+    overrides = *for_task(tmp_path, "summarize"), "pretrain={steps: 8, batch_tokens: 256}"
+    record = engines.run(*overrides)
+    assert list(record.stages)[4:7] == ["tokenize", "pretrain", "train"]
+    assert record.scores["valid"]["signature"].startswith("nrefs:2|")
+    assert len(curve(engines.mlflow, record.run_id, "pretrain/train/loss")) == 8
+    assert len(curve(engines.mlflow, record.run_id, "train/loss")) == 20
+    assert attnflow.load(record.stages["pretrain"].path).fill(["A <mask>."])[0]
+
+    swept = engines.start(engines.record(*overrides, "sweep.grid={decode.beam: [1, 2]}"), sweep)
+    rouges = [row["scores"]["valid"]["rouge1"]["mean"] for row in swept.variants]
+    assert rouges == sorted(rouges, reverse=True) and record.scores["valid"]["rouge1"] in rouges
+    runs = [Record.load(engines.home.runs / row["runs"][0]["name"]) for row in swept.variants]
+    assert {stage for run in runs for stage in ran(run)} == {"evaluate"}

@@ -151,6 +151,8 @@ def _length(response: httpx.Response) -> int | None:
 
 
 def _retry_after_seconds(response: httpx.Response) -> float:
+    if spent := re.search(r"r=0\s*;\s*t=(\d+)", response.headers.get("RateLimit", "")):  # the Hub's
+        return float(spent[1])
     value = response.headers.get("Retry-After", "")
     if value.isdecimal():
         return float(value)

@@ -15,6 +15,7 @@ def read(tmp_path_factory):
             path = folder / str(index)
             path.write_bytes(content.encode() if isinstance(content, str) else content)
             files.append(InputFile(path, name))
-        return list(read_pairs(files, ReadOptions(**options), Languages(*languages)))
+        sides = languages if isinstance(languages, Languages) else Languages(*languages)
+        return list(read_pairs(files, ReadOptions(**options), sides))
 
     return read

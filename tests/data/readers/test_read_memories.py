@@ -100,3 +100,13 @@ def test_po_plurals_follow_the_catalogues_own_rule(read):
 def test_broken_po_is_reported_by_line(read):
     with pytest.raises(InputError, match=r"a\.po:5: "):
         read({"a.po": po('msgid "a"\nmessage "b"')})
+
+
+def test_wmt_xml_gives_reference_a_wherever_it_stands_and_no_test_suite(read):
+    def doc(attributes):
+        refs = (f'<ref lang="de" translator="{t}"><seg id="1">{t}</seg></ref>' for t in "BA")
+        return f'<doc {attributes}><src lang="en"><seg id="1">x</seg></src>{"".join(refs)}</doc>'
+
+    suite = doc('testsuite="t"')
+    items = read({"a.xml": f"<dataset>{doc('')}{suite}</dataset>"})
+    assert items == [("x", "A", 1), ("test_suite", 2)]

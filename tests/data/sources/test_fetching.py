@@ -140,11 +140,12 @@ def test_a_lasting_wrong_checksum_is_refused_and_nothing_is_kept(server, target)
     assert not list(target.parent.iterdir())
 
 
-def test_a_busy_server_is_tried_again_and_no_sooner_than_it_asks(server, target):
-    faults = [Reply(500), Reply(429, {"Retry-After": "1"}), Reply(503, {"Retry-After": "soon"})]
+@pytest.mark.parametrize("wait", [{"Retry-After": "2"}, {"RateLimit": '"api";r=0;t=2'}])
+def test_a_busy_server_is_tried_again_and_no_sooner_than_it_asks(server, target, wait):
+    faults = [Reply(500), Reply(429, wait), Reply(503, {"Retry-After": "soon"})]
     start = time.monotonic()
     fetch(server.add("a", BODY, faults=faults), target, SHA256)
-    assert time.monotonic() - start >= 1
+    assert time.monotonic() - start >= 2
 
 
 @pytest.mark.parametrize("wait", ["86400", "Fri, 01 Jan 2100 00:00:00 GMT"])

@@ -91,7 +91,9 @@ def test_filling_changes_the_masks_alone(name):
 
 
 def test_a_model_of_another_task_names_its_command():
-    with pytest.raises(InputError, match=r"is a classifier, and cannot translate. Use: attnflow cl"):
+    with pytest.raises(
+        InputError, match=r"is a classifier, and cannot translate. Use: attnflow cl"
+    ):
         Translator.of(tasks.trained("classify"), DecodeSettings())
 
 

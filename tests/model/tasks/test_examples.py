@@ -75,3 +75,9 @@ def test_a_documents_tokens_spell_it_exactly(kind):
     (((tokens,),)) = examples_for(TASKS["language_model"], vocabulary, 8).rows(text, "")
     assert b"".join(map(vocabulary.spelling, tokens[:-1].tolist())).decode() == text
     assert (len(vocabulary.encode_exactly("The dog")) == 7) == (kind == "char")
+
+
+def test_a_question_fits_the_model_in_a_script_that_is_spelt_in_bytes():
+    examples = examples_for(TASKS["masked_lm"], tasks.vocabulary(), 48)
+    question, whole = examples.question("कुत्ता सोता है " * 20, "")
+    assert "<mask>" in question and whole.startswith("कुत्ता") and len(whole.encode()) < 24
