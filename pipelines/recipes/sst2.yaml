@@ -8,3 +8,7 @@ data:
     stsa.binary.train: 71c04bcc41291fa47454dd670df701b14ee9249156babeaac404cfe2c8d74338
     stsa.binary.dev: 02fedc82855dbdcabe82c65ed1af6c6570788eaac51073cdb35ee8c7784426d1
     stsa.binary.test: 6a80dc9b9a0db2d3b37f2f809304febad31c90ab67a5b4157b7d9f881c53ef5b
+vocab: {size: 12000}
+model: {d_model: 64, d_ff: 128, encoder_layers: 1, word_dropout: 0.3}
+pretrain: {steps: 0, batch_tokens: 2048}
+train: {steps: 300, batch_tokens: 2048}

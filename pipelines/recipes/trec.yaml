@@ -12,17 +12,19 @@ data:
   checksums:
     TREC.train: 9e4c8bdcaffb96ed61041bd64b564183d52793a8e91d84fc3a8646885f466ec3
     TREC.test: 033f22c028c2bbba9ca682f68ffe204dc1aa6e1cf35dd6207f2d4ca67f0d0e8e
-vocab: {size: 4000}
+vocab: {size: 2000}
 model:
   d_model: 128
   heads: 4
   d_ff: 256
-  encoder_layers: 2
+  encoder_layers: 3
   dropout: 0.2
-  word_dropout: 0.15
+  word_dropout: 0.1
   norm: pre
+noise: {rate: 0.3}
+pretrain: {steps: 3000, batch_tokens: 1024, learning_rate: 0.005}
 train:
-  steps: 1000
+  steps: 400
   batch_tokens: 1024
   optimizer: muon
   learning_rate: 0.003
@@ -31,6 +33,7 @@ train:
   weight_decay: 0.1
   label_smoothing: 0.1
   ema_decay: 0.99
-  checkpoint_every: 250
+  checkpoint_every: 100
   log_every: 25
 average: {ema: true}
+compute: {precision: bf32}

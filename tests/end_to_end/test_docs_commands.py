@@ -1,0 +1,95 @@
+"""The commands in the docs, page by page, on real engines, with small models and corpora."""
+
+import csv
+import os
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+import tasks
+import tiny
+from commands import SMALL
+
+from attnflow.infra.processes import Process
+from attnflow.pipelines.cli.parser import parse
+from attnflow.pipelines.recipe import layers
+from attnflow.pipelines.runs import launch
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+QUICK = ("README.md", "tasks.md", "attention.md", "translating.md", "scores.md", "recovery.md")
+# These serve until they are stopped, or need the network. Each has a test of its own.
+ONLY_PARSED = r"attnflow (ui|schedule)|Helsinki-NLP/|Unbabel/|wmt14-"
+
+
+def commands_in(page):
+    """Each with its standard input."""
+    for block in re.findall(r"```sh\n(.*?)```", page.read_text(), re.S):
+        for line in block.splitlines():
+            if found := re.match(r'(?:echo "(.*)" \| )?(attnflow .*)', line):
+                yield found[2].replace(" RUN", " multi30k"), (found[1] or "").encode()
+
+
+def test_every_command_in_the_docs_is_understood():
+    lines = [line for page in PAGES for line, _ in commands_in(page)]
+    assert len([parse(shlex.split(line, comments=True)[1:]) for line in lines]) > 40
+
+
+@pytest.fixture
+def typed(command, engines, tmp_path, monkeypatch):
+    from attnflow.pipelines.sweeps.flow import sweep
+
+    def on_the_running_engines(record, terminal):
+        record.owner = Process.of(os.getppid())
+        return engines.start(record, sweep if record.is_sweep else None)
+
+    (recipes := tmp_path / "built-in").mkdir()
+    names = {"train": "train", "val": "valid", "test_2016_flickr": "test"}
+    for path in layers.BUILT_IN.glob("*.yaml"):
+        address, text = r"https://\S+/task1/raw/(\w+)\.(\S+?)\.gz", path.read_text()
+        text = re.sub(address, lambda at: f"synthetic://demo/{names[at[1]]}.{at[2]}", text)
+        (recipes / path.name).write_text(text)
+    monkeypatch.setattr(layers, "BUILT_IN", recipes)
+    monkeypatch.setattr(launch, "supervise", on_the_running_engines)
+    monkeypatch.setenv("ATTNFLOW_HOME", str(engines.home.path))
+    write_the_files_that_the_docs_name()
+
+    def typed(line, stdin=b""):
+        words = shlex.split(line, comments=True)[1:]
+        small = [*SMALL, "compute.threads=1", "evaluate.last_checkpoint=false"]
+        return command(*words, *small * (words[0] in ("run", "sweep")), stdin=stdin)
+
+    for name in ("demo", "multi30k"):  # which the README has made before any other page is read
+        if not list(engines.home.runs.glob(f"{name}-*")):
+            typed(f"attnflow run {name}")
+    return typed
+
+
+def write_the_files_that_the_docs_name():
+    english, german = (tiny.text("train", code)[:400] for code in ("en", "de"))
+    unit = '<tu><tuv xml:lang="en"><seg>{}</seg></tuv><tuv xml:lang="de"><seg>{}</seg></tuv></tu>'
+    Path("memory.tmx").write_text(
+        f"<tmx><body>{''.join(map(unit.format, english, german))}</body></tmx>"
+    )
+    Path("memory.yaml").write_text("data: {source: en, target: de, train: memory.tmx}")
+    Path("in.txt").write_text("\n".join(english[:3]))
+    for name in ("baseline.de", "new.de", "ref.A.de", "ref.B.de"):
+        Path(name).write_text("\n".join(german[:3]))
+    with Path("reviews.csv").open("w") as file:
+        csv.writer(file).writerows(zip(*tasks.corpus(tasks.TASKS["classify"]), strict=True))
+
+
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(page, id=page.name, marks=() if page.name in QUICK else pytest.mark.slow)
+        for page in PAGES
+        if any(not re.search(ONLY_PARSED, line) for line, _ in commands_in(page))
+    ],
+)
+def test_the_commands_of_a_page_work_in_their_order(page, typed):
+    for line, stdin in commands_in(page):
+        if not re.search(ONLY_PARSED, line):
+            output = typed(line, stdin)
+            assert output.out or output.err or " -o " in line, line
