@@ -3,7 +3,7 @@ description: Multi30k for the best score from its 29,000 pairs alone. About an h
 vocab: {size: 6000}
 model: {encoder_layers: 4, decoder_layers: 3, dropout: 0.25, word_dropout: 0.1}
 train:
-  steps: 12000  # about 66 passes over the text
+  steps: 11000  # about 60 passes over the text
   batch_tokens: 2560
   learning_rate: 0.007
   warmup_steps: 150

@@ -9,6 +9,6 @@ data:
     stsa.binary.dev: 02fedc82855dbdcabe82c65ed1af6c6570788eaac51073cdb35ee8c7784426d1
     stsa.binary.test: 6a80dc9b9a0db2d3b37f2f809304febad31c90ab67a5b4157b7d9f881c53ef5b
 vocab: {size: 12000}
-model: {d_model: 64, d_ff: 128, encoder_layers: 1, word_dropout: 0.3}
+model: {d_model: 64, d_ff: 128, encoder_layers: 1, dropout: 0.3, word_dropout: 0.5}
 pretrain: {steps: 0, batch_tokens: 2048}
-train: {steps: 300, batch_tokens: 2048}
+train: {steps: 600, batch_tokens: 2048, learning_rate: 0.003, checkpoint_every: 100}

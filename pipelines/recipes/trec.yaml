@@ -22,18 +22,18 @@ model:
   word_dropout: 0.1
   norm: pre
 noise: {rate: 0.3}
-pretrain: {steps: 3000, batch_tokens: 1024, learning_rate: 0.005}
+pretrain: {steps: 4500, batch_tokens: 1024, learning_rate: 0.005}
 train:
-  steps: 400
+  steps: 1000
   batch_tokens: 1024
   optimizer: muon
-  learning_rate: 0.003
+  learning_rate: 0.002
   warmup_steps: 50
   schedule: linear
   weight_decay: 0.1
   label_smoothing: 0.1
   ema_decay: 0.99
-  checkpoint_every: 100
+  checkpoint_every: 250
   log_every: 25
 average: {ema: true}
 compute: {precision: bf32}
