@@ -37,7 +37,8 @@ class Corpus:
         import pyarrow as pa
 
         from attnflow.data.shards import to_parquet
-        from attnflow.data.vocabulary import learn, tokenize
+        from attnflow.data.tokens import tokenize
+        from attnflow.data.vocabulary import learn
         from attnflow.model.vocabulary import tidy
 
         key = hashlib.sha256(repr((data, settings)).encode()).hexdigest()[:12]

@@ -84,13 +84,16 @@ class Source(Synthesis, ReadOptions):
             raise ValueError(f"weight must be above 0 and at most 100, not {self.weight}")
         if self.lines and not 1 <= self.lines[0] <= self.lines[1]:
             raise ValueError(f"lines must be [first, last], from 1, not {list(self.lines)}")
+        line_aligned = isinstance(self.path, tuple) or "{lang}" in self.path
+        if self.lines and self.references and not (line_aligned or self.member):
+            raise ValueError("lines and references go together only for two line-aligned files")
         if self.columns is not None and len(self.columns) not in (1, 2):
             raise ValueError(f"columns must name one or two, not {list(self.columns)}")
         if self.beam < 1 or self.temperature < 0 or self.top_k < 0:
             raise ValueError("beam must be at least 1, and temperature and top_k at least 0")
         if not self.model and self.synthesis != Synthesis():
             raise ValueError("supplies, beam, temperature, top_k and tag need `model`")
-        if self.model and (isinstance(self.path, tuple) or "{lang}" in self.path):
+        if self.model and line_aligned:
             raise ValueError("path must name text of one language, as `model` supplies the other")
         if self.model and (self.format or self.member or self.columns or self.sheet):
             raise ValueError("a source with `model` is plain lines: no format, member or columns")

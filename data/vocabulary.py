@@ -1,26 +1,23 @@
-"""Learning the joint vocabulary, and applying it to a shard."""
+"""Learning the joint vocabulary."""
 
 import io
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence, Sized
-from dataclasses import dataclass
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 from sentencepiece import SentencePieceProcessor, SentencePieceTrainer
 
 from .. import InputError
-from .readers import Pair
 from .settings import VocabSettings
-from .shards import Tally, sides
+from .shards import sides
 from .source import DOCUMENTS, LABELS, Roles
 
-Row = tuple[Sized, ...]
 FIXED_PIECES = 256 + 3  # the bytes, and the unknown, start and end tokens
 LEAST_COVERAGE = 0.98  # SentencePiece accepts no less
+_HARD_TO_KEEP = "a\n  \U0001f9a4"
 _PART = re.compile(r".{1,300}[^ \n]{0,100}")
 
 
@@ -85,8 +82,11 @@ def _coverage(sample: list[str], size: int) -> float:
     return max(LEAST_COVERAGE, min(covered, 1.0 if len(sample) < 200_000 else 0.99999))
 
 
-def read_model(path: str) -> bytes:
-    """A SentencePiece model of the user's own."""
+def read_model(path: str, *, lossless: bool = False) -> bytes:
+    """A SentencePiece model of the user's own.
+
+    It must be `lossless` where the unknown piece serves as a mask, or a score counts bytes.
+    """
     try:
         model = Path(path).read_bytes()
         has_end = bool(model) and SentencePieceProcessor(model_proto=model).eos_id() >= 0
@@ -96,53 +96,15 @@ def read_model(path: str) -> bytes:
         raise InputError(f"vocab.model: {path} is not a SentencePiece model.") from None
     if not has_end:
         raise InputError(f"vocab.model: {path} has no end-of-sentence piece (eos_id).")
+    pieces = SentencePieceProcessor(model_proto=model)
+    if lossless and pieces.decode(pieces.encode(_HARD_TO_KEEP)) != _HARD_TO_KEEP:
+        raise InputError(
+            f"vocab.model: {path} loses spaces or rare characters, and this task needs them all. "
+            "Leave vocab.model out, or train it with byte_fallback, the identity normalization "
+            "and remove_extra_whitespaces off."
+        )
     return model
 
 
 def size_of(model: bytes) -> int:
     return len(SentencePieceProcessor(model_proto=model))
-
-
-@dataclass(frozen=True)
-class Tokenized:
-    rows: pa.Table  # source, target, their lengths, part
-    tally: Tally
-    histograms: np.ndarray  # (2, max_length + 1): how many sources and targets have each length
-    tokens: int = 0  # where the histograms do not tell
-
-
-def tokenize(shard: pa.Table, model: bytes, max_length: int) -> Tokenized:
-    """Turn each side into tokens, closed by the end token, and drop the pairs that do not fit."""
-    pieces = SentencePieceProcessor(model_proto=model, add_eos=True, num_threads=1)
-    return keep_fitting(shard, [pieces.encode(side) for side in sides(shard)], max_length)
-
-
-def keep_fitting(shard: pa.Table, encoded: Iterable[Sized], max_length: int) -> Tokenized:
-    """The same, for sides that are tokens already."""
-    tokens = [pa.array(side, pa.list_(pa.int32())) for side in encoded]
-    lengths = [side.value_lengths().to_numpy() for side in tokens]
-    fits = np.maximum(*lengths) <= max_length
-    tally = Tally()
-    for row in shard.filter(~fits).to_pylist():
-        tally.add(row["part"], "too_many_tokens", Pair(row["source"], row["target"], row["line"]))
-    names = ["source", "target", "source_length", "target_length", "part"]
-    rows = pa.table([*tokens, *lengths, shard["part"]], names=names).filter(fits)
-    histograms = [np.bincount(side[fits], minlength=max_length + 1) for side in lengths]
-    return Tokenized(rows, tally, np.stack(histograms))
-
-
-def in_rows(
-    shard: pa.Table, rows_of: Callable[[str, str], Sequence[Row]], longest: int
-) -> Tokenized:
-    """For a task that makes any number of rows of a text, with one side or two, and drops none.
-
-    The last bar of a histogram counts all rows that are at least so long.
-    """
-    made = list(map(rows_of, *sides(shard)))
-    columns = zip(*(row for rows in made for row in rows), strict=True)
-    tokens = [pa.array(side, pa.list_(pa.int32())) for side in columns]
-    parts = np.repeat(shard["part"].to_numpy(), list(map(len, made)))
-    lengths = [side.value_lengths().to_numpy() for side in tokens]
-    histograms = [np.bincount(side.clip(max=longest), minlength=longest + 1) for side in lengths]
-    table = pa.table([*tokens, parts], names=[*["source", "target"][: len(tokens)], "part"])
-    return Tokenized(table, Tally(), np.stack(histograms), int(np.sum(lengths)))

@@ -7,7 +7,7 @@ import subprocess
 import sys
 import time
 import urllib.request
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -68,11 +68,11 @@ class PrefectServer:
             with suppress(OSError):  # on a full disk; the dead drop off the list by themselves
                 self._write(server, port, users)
 
-    def wait(self, url: str, check: Callable[[], None] = lambda: None) -> None:
+    def wait(self, url: str) -> None:
         """Return once the server at `url` answers, if it is ours."""
         server, port, _ = self._read()
         if server and url == self._environment(port)["PREFECT_API_URL"]:
-            wait_for(f"{url}/health", server, self.log, check)
+            wait_for(f"{url}/health", server, self.log)
 
     def _environment(self, port: int) -> dict[str, str]:
         return {
@@ -184,13 +184,10 @@ def start(module: list[str], port: int, environment: dict[str, str], log: Path) 
     return Process.of(server.pid)
 
 
-def wait_for(
-    url: str, server: Process, log: Path, check: Callable[[], None] = lambda: None
-) -> None:
+def wait_for(url: str, server: Process, log: Path) -> None:
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     deadline = time.monotonic() + START_SECONDS
     while server.alive() and time.monotonic() < deadline:
-        check()
         with suppress(OSError), direct.open(url, timeout=2):
             return
         time.sleep(0.1)

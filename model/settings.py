@@ -173,6 +173,10 @@ class NoiseSettings:
         _require(self, "rate", 0.001, 1)
         _require(self, "span", 1)
 
+    @property
+    def share(self) -> float:
+        return self.rate or {"infilling": 0.3, "spans": 0.15}[self.kind]
+
 
 @dataclass(frozen=True, kw_only=True)
 class PretrainSettings:

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sentencepiece import SentencePieceProcessor
 
+Tokens = NDArray[np.integer]
 FILE = "sentencepiece.model"
 PAIRED_FILES = ("source.spm", "target.spm", "vocab.json")  # of a Marian model
 PAD = "<pad>"
@@ -26,8 +27,13 @@ def tidy(text: str) -> str:
 
 
 def base_code(language: str | None) -> str:
-    """`pt` for `pt-BR`."""
-    return re.split("[-_]", (language or "").lower())[0]
+    """`pt` for `pt-BR`, and for `por`."""
+    code = re.split("[-_]", (language or "").lower())[0]
+    if len(code) == 3:
+        from babel.core import get_global
+
+        return str(get_global("language_aliases").get(code, code)).partition("_")[0]
+    return code
 
 
 def pack(files: Mapping[str, bytes]) -> bytes:

@@ -28,7 +28,7 @@ class Refusal(MlflowException):
         return json.dumps({"error_code": self.error_code, "message": str(self)})
 
 
-class Translate(PythonModel):
+class Served(PythonModel):
     """Texts in, and the model's answers out, whatever its task."""
 
     def load_context(self, context: PythonModelContext) -> None:
@@ -87,4 +87,4 @@ class Translate(PythonModel):
             )
 
 
-set_model(Translate())
+set_model(Served())

@@ -95,12 +95,10 @@ def _from_hub(name: str) -> Path:
 
 
 def _of_run(reference: str, home: Home) -> Found:
-    from .runs.record import all_records, find_record
+    from .runs.record import find_record
 
-    # A recipe's name stands for its newest run that has a model.
-    made = [each for each in all_records(home) if each.goes_by(reference) and each.model]
     try:
-        record = made[-1] if made else find_record(home, reference)
+        record = find_record(home, reference, useful=lambda each: each.model)
     except InputError as error:
         raise InputError(
             f"{reference} is not a model folder, with a config.json. {error}"

@@ -21,7 +21,7 @@ from ..model.settings import DecodeSettings
 DECODE = "decode.json"
 TYPES = {bool: "boolean", int: "long", float: "double", str: "string"}
 EXAMPLE = ["A dog runs across the meadow.", "Two children are playing."]
-REQUIREMENTS = ("mlflow", "numpy", "safetensors", "sentencepiece", "sentencex", "torch")
+REQUIREMENTS = ("babel", "mlflow", "numpy", "safetensors", "sentencepiece", "sentencex", "torch")
 
 
 def save_pyfunc(folder: ModelFolder, decode: DecodeSettings, path: Path, about: Model) -> None:

@@ -8,7 +8,7 @@ import tiny
 import torch
 
 from attnflow.data.batches import BatchPlan
-from attnflow.data.vocabulary import in_rows
+from attnflow.data.tokens import in_rows
 from attnflow.model.folder import ModelFolder
 from attnflow.model.network.families import new_network
 from attnflow.model.settings import ModelSettings, NoiseSettings
@@ -21,7 +21,7 @@ from attnflow.model.vocabulary import Vocabulary
 TASKS = {
     "translate": Task(),
     "language_model": Task("language_model"),
-    "masked_lm": Task("masked_lm", noise=NoiseSettings()),
+    "masked_lm": Task("masked_lm", noise=NoiseSettings(rate=0.15)),
     "classify": Task("classify", ("clauses", "plain")),
     "infilling": Task("denoise", noise=NoiseSettings()),
     "spans": Task("denoise", noise=NoiseSettings(kind="spans")),

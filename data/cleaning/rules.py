@@ -9,6 +9,7 @@ from types import ModuleType
 from typing import Self
 
 from ... import InputError
+from ..readers.languages import base_language
 from ..settings import CleanSettings
 from ..source import DOCUMENTS, Languages, Roles
 from .text import length
@@ -65,7 +66,8 @@ class LanguageCheck:
         except ImportError:
             raise InputError("clean.language_id needs py3langid: pip install py3langid") from None
         self.identifier = LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)
-        self.codes = [re.split("[-_]", code.lower())[0] for code in languages]
+        given = (re.split("[-_]", code.lower())[0] for code in languages)
+        self.codes = [c if c in self.identifier.nb_classes else base_language(c) for c in given]
         for code in self.codes:
             if code not in self.identifier.nb_classes:
                 raise InputError(f"clean.language_id: py3langid does not know the language {code}.")

@@ -68,7 +68,7 @@ class Columns:
         if width == 2:
             return 0, 1
         by_column = zip(*(row.cells for row in full), strict=False)
-        texts = [index for index, cells in enumerate(by_column) if _holds_sentences(cells)]
+        texts = [index for index, cells in enumerate(by_column) if holds_sentences(cells)]
         if len(texts) != 2:
             raise self.missing(first.cells, first.line)
         return texts[0], texts[1]
@@ -120,7 +120,7 @@ class Columns:
         return len(tags) == 1 and side_of(tags[0], self.languages) is not None
 
 
-def _holds_sentences(cells: Sequence[str]) -> bool:
+def holds_sentences(cells: Sequence[str]) -> bool:
     filled = [cell for cell in cells if cell.strip()]
     return sum(not _NOT_A_SENTENCE.match(cell) for cell in filled) > len(filled) / 5
 

@@ -43,7 +43,7 @@ def read_pairs(
             items = _reader(documents[0], options, languages)(documents[0], options, languages)
         else:
             items = _read_sides(documents, options, languages)
-        for item in items:
+        for item in _in_range(items, options):
             if options.label_until and isinstance(item, Pair) and languages == LABELS:
                 item = item._replace(target=item.target.partition(options.label_until)[0])
             yield item
@@ -59,10 +59,18 @@ def read_lines(file: InputFile, encoding: str = "utf-8") -> Iterator[str]:
     return document_lines(document, encoding)
 
 
-def read_one_side(file: InputFile, encoding: str = "utf-8") -> Iterator[Pair | Skipped]:
+def read_one_side(file: InputFile, options: ReadOptions) -> Iterator[Pair | Skipped]:
     """Text of one language, as pairs that have yet to get their target."""
-    for number, line in enumerate(read_lines(file, encoding), start=1):
-        yield Pair(line, "", number) if line.strip() else Skipped("empty", number)
+    lines = enumerate(read_lines(file, options.encoding), start=1)
+    items = (Pair(line, "", at) if line.strip() else Skipped("empty", at) for at, line in lines)
+    return _in_range(items, options)
+
+
+def _in_range(items: Iterator[Pair | Skipped], options: ReadOptions) -> Iterator[Pair | Skipped]:
+    if options.lines is None:
+        return items
+    first, last = options.lines
+    return (item for item in items if first <= item.line <= last)
 
 
 def _documents(
@@ -139,10 +147,18 @@ def _reader(document: Document, options: ReadOptions, languages: Languages) -> R
             from .po import read_po
 
             return read_po
-        case "xlsx" | "parquet" | "json" | "jsonl" as name:
-            from .structured import read_json, read_parquet, read_xlsx
+        case "xlsx":
+            from .workbook import read_xlsx
 
-            return {"xlsx": read_xlsx, "parquet": read_parquet}.get(name, read_json)
+            return read_xlsx
+        case "parquet":
+            from .parquet import read_parquet
+
+            return read_parquet
+        case "json" | "jsonl":
+            from .json_records import read_json
+
+            return read_json
         case _:
             from .delimited import read_delimited
 

@@ -25,6 +25,11 @@ def _subtags(tag: str) -> tuple[str, frozenset[str]]:
     return str(get_global("language_aliases").get(language, language)), frozenset(rest)
 
 
+def base_language(tag: str) -> str:
+    """`pt` for `pt-BR`, and for `por`."""
+    return _subtags(tag)[0]
+
+
 def matches(tag: str, language: str) -> bool:
     """en-US, en_us and eng match en. Two regions or scripts, as in zh-CN and zh-TW, do not."""
     (one, one_rest), (other, other_rest) = _subtags(tag), _subtags(language)

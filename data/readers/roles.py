@@ -1,16 +1,16 @@
 """Find a table's text, and its label or summary, by what such columns are usually called."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 
 from ..source import DOCUMENTS, LABELS, SUMMARIES, Languages, ReadOptions, Roles
-from .columns import HEADER_ROWS, Columns, Row, usual_width
+from .columns import HEADER_ROWS, Columns, Row, holds_sentences, usual_width
 from .records import Pair, Skipped, one_line
 
 NAMES = {  # the likeliest first
     "text": "text sentence document article content body review question message comment tweet "
-    "utterance dialogue *_text abstract description headline title input source",
+    r"utterance dialogue [\w.]+_text abstract description headline title input source",
     "label": "label labels class category sentiment intent topic tag target output",
     "summary": "summary summaries highlights tldr abstract target headline title output",
 }
@@ -46,7 +46,7 @@ class RoleColumns(Columns):
         names, plain = NAMES[role].split(), [label.strip().casefold() for label in labels]
         if role == "text" and self.languages == SUMMARIES:
             names = [name for name in names if name not in ("headline", "title")]
-        return [at for name in names for at, label in enumerate(plain) if fnmatchcase(label, name)]
+        return [at for name in names for at, label in enumerate(plain) if re.fullmatch(name, label)]
 
     def header(self, rows: Sequence[Row]) -> tuple[Row, tuple[int, int]] | None:
         for row in () if self._numbered else rows[:HEADER_ROWS]:
@@ -81,7 +81,11 @@ class RoleColumns(Columns):
         full = [row.cells for row in rows if len(row.cells) == width]
         sizes = [sum(map(len, column)) for column in zip(*full, strict=True)]
         order = sorted(range(len(sizes)), key=lambda column: -sizes[column])
-        return (order[0], order[-1]) if width == 2 else None
+        if width != 2:
+            return None
+        shorter = [cells[order[1]] for cells in full[1:] or full]  # the first may be a header
+        is_an_id = self.languages == SUMMARIES and not holds_sentences(shorter)
+        return None if is_an_id else (order[0], order[1])
 
     def entry(self, source: str, target: str, line: int) -> Pair | Skipped:
         return self.listed_entry([source], [target], line)

@@ -8,16 +8,14 @@ from dataclasses import replace
 from typing import NamedTuple, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ... import InputError
 from ..settings import DecodeSettings
-from ..vocabulary import LANGUAGE_CODE, Vocabulary, base_code, tidy
+from ..vocabulary import LANGUAGE_CODE, Tokens, Vocabulary, base_code, tidy
 from . import placeholders
 
-Tokens = NDArray[np.integer]
 SENTENCE_ENDS = tuple(".!?;。！？।؟")
-UNSPACED = ("zh", "zho", "cmn", "ja", "jpn")  # languages with no space between sentences
+UNSPACED = ("zh", "ja")  # languages with no space between sentences
 
 
 class Hypothesis(NamedTuple):

@@ -12,10 +12,10 @@ from ... import InputError
 from ..attention_maps import AttentionMaps
 from ..folder import ModelFolder
 from ..network.families import stored_network
-from ..network.packing import Packed, Tokens
+from ..network.packing import Packed
 from ..network.transformer import Transformer
 from ..settings import DecodeSettings
-from ..vocabulary import Vocabulary
+from ..vocabulary import Tokens, Vocabulary
 from .cache import CachedDecoder, Ensemble
 from .sampling import sample
 from .search import Rules, beam_search

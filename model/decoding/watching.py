@@ -11,8 +11,8 @@ from torch import Tensor
 from ... import InputError
 from ..attention_maps import END, KINDS, AttentionMaps, Weights
 from ..network.attention import MultiHeadAttention
-from ..network.packing import Tokens
 from ..network.transformer import Transformer
+from ..vocabulary import Tokens
 
 if TYPE_CHECKING:
     from .translator import Translator

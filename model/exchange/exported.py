@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from ... import InputError
-from ..decoding.text import Hypothesis, TextTranslator, Tokens
+from ..decoding.text import Hypothesis, TextTranslator
 from ..settings import DecodeSettings
-from ..vocabulary import FILE, PAIRED_FILES, Vocabulary, pack
+from ..vocabulary import FILE, PAIRED_FILES, Tokens, Vocabulary, pack
 from .formats import require
 
 FORMAT = 1

@@ -9,10 +9,11 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from ..settings import ModelSettings
+from ..vocabulary import Tokens
 from .attention import Memory, OwnSentence, Scope, SourceSentence
 from .layers import DecoderLayer, Dropout, EncoderLayer, OutputTransform, layer_norm
 from .loss import ChunkLoss, loss_and_gradient, smoothed_cross_entropy
-from .packing import Layout, Packed, Tokens, filled_up
+from .packing import Layout, Packed, filled_up
 
 Example = tuple[Tokens, ...]  # what is given, and what is predicted: here a source and its target
 

@@ -40,27 +40,3 @@ def summary(measurements: Measurements, baseline: Measurements | None = None) ->
 
 def signature_key(key: str) -> str:
     return "signature" if key == "bleu" else f"{key}_signature"
-
-
-def score(
-    hypotheses: Texts,
-    references: Sequence[Texts],
-    language: str | None = None,
-    paper: bool = False,
-    tokenized: bool = False,
-) -> Scores:
-    keys = metric_keys(paper, tokenized) if language else USUAL
-    return summary(measure(keys, hypotheses, references, language))
-
-
-def bleu(hypotheses: Texts, references: Sequence[Texts], language: str | None = None) -> float:
-    return measure(["bleu"], hypotheses, references, language)["bleu"].score
-
-
-def paper_bleu(hypotheses: Texts, references: Sequence[Texts], language: str) -> float:
-    """It runs higher than sacreBLEU on the same text, and compares only with its own kind."""
-    return measure(["paper_bleu"], hypotheses, references, language)["paper_bleu"].score
-
-
-def tokenized_bleu(hypotheses: Texts, references: Sequence[Texts], language: str) -> float:
-    return measure(["tokenized_bleu"], hypotheses, references, language)["tokenized_bleu"].score

@@ -68,7 +68,7 @@ class Task:
             )
 
     def described(self) -> dict[str, Any]:
-        """For a key or a model's config. Translation's is empty, as it was the only task once."""
+        """For a key or a model's config. Translation's is empty: that is the default."""
         noise = self.noise and asdict(self.noise)
         task = {"name": self.name, "labels": list(self.labels), "noise": noise}
         return {} if self == TRANSLATE else {"task": task}

@@ -15,10 +15,9 @@ from ..attention_maps import END, AttentionMaps
 from ..decoding.text import TextWarning
 from ..decoding.text import Translation as Answer
 from ..decoding.watching import watch
-from ..network.packing import Tokens
 from ..network.transformer import Example, Transformer
 from ..settings import DecodeSettings
-from ..vocabulary import Vocabulary, tidy
+from ..vocabulary import Tokens, Vocabulary, tidy
 from . import Task
 from .examples import examples_for
 

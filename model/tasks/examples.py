@@ -13,9 +13,9 @@ import numpy as np
 from numpy.random import Generator
 
 from ..settings import NoiseSettings
-from ..vocabulary import Vocabulary, tidy
+from ..vocabulary import Tokens, Vocabulary, tidy
 from . import Task
-from .noise import Tokens, masked, without_spans
+from .noise import masked, without_spans
 
 Row = tuple[Tokens, ...]
 AnyBatch = TypeVar("AnyBatch", bound=Any)
@@ -134,7 +134,7 @@ class Masked(Pairs):
         return [(np.append(part, self.vocabulary.end),) for part in parts]
 
     def example(self, row: Row, random: Generator) -> Row:
-        return masked(row[0], self.noise.rate or 0.15, self.vocabulary, random)
+        return masked(row[0], self.noise.share, self.vocabulary, random)
 
     @staticmethod
     def items(sources: Sequence[str]) -> list[str]:
@@ -154,8 +154,7 @@ class Noised(Masked):
 
     def example(self, row: Row, random: Generator) -> Row:
         (tokens,), noise = row, self.noise
-        rate = noise.rate or {"infilling": 0.3, "spans": 0.15}[noise.kind]
-        shown, spans = without_spans(tokens, rate, noise.span, self.vocabulary.mask, random)
+        shown, spans = without_spans(tokens, noise.share, noise.span, self.vocabulary.mask, random)
         if noise.kind == "infilling":
             return shown, tokens
         return shown, np.append(spans[:-1][: self.max_length - 1], spans[-1])

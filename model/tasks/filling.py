@@ -11,9 +11,8 @@ import torch
 from ... import InputError
 from ..attention_maps import AttentionMaps
 from ..decoding.translator import Translator
-from ..network.packing import Tokens
 from ..network.transformer import Example
-from ..vocabulary import tidy
+from ..vocabulary import Tokens, tidy
 from .answering import Answer, TextModel
 from .examples import MASK
 from .rewriting import Rewriter

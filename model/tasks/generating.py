@@ -12,8 +12,9 @@ from ... import InputError
 from ..attention_maps import AttentionMaps
 from ..decoding.cache import Prefix
 from ..decoding.sampling import draw
-from ..network.packing import Packing, Tokens
+from ..network.packing import Packing
 from ..network.transformer import Transformer
+from ..vocabulary import Tokens
 from .answering import Answer, TextModel, listed
 from .examples import Windows
 

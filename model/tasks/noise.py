@@ -2,11 +2,8 @@
 
 import numpy as np
 from numpy.random import Generator
-from numpy.typing import NDArray
 
-from ..vocabulary import Vocabulary
-
-Tokens = NDArray[np.integer]
+from ..vocabulary import Tokens, Vocabulary
 
 
 def masked(

@@ -21,6 +21,8 @@ def attention(arguments: Namespace) -> None:
             "A browser shows the first two, and can print them or save them as an image."
         )
     folder, decode = find_model(arguments.model)
+    if arguments.translation and not folder.settings.decoder_layers:
+        raise InputError(f"--translation is for a decoder, and {arguments.model} has none.")
     from ...model.tasks.opening import open_model
 
     maps = open_model(folder, decode).attention(arguments.sentence, arguments.translation)

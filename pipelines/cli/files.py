@@ -103,6 +103,8 @@ def _sides(arguments: Namespace) -> Languages:
 def _sources(names: list[str], arguments: Namespace) -> list[Source]:
     keys = ("encoding", "format", "separator", "sheet", "member", "documents", "label_until")
     options = {key: getattr(arguments, key) for key in keys}
+    if arguments.column and arguments.columns:
+        raise InputError("Give --column or --columns, not both.")
     if columns := [arguments.column] if arguments.column else arguments.columns:
         options["columns"] = tuple(int(c) if c.isdecimal() else c for c in columns)
     if arguments.quoted:

@@ -6,7 +6,6 @@ from typing import Any
 
 from ... import __version__
 
-STAGES = "download, ingest, clean, vocab, tokenize, train, average, evaluate, register"
 METRICS = ("bleu", "chrf", "chrfpp", "ter")
 MODEL = "a model folder, a run, models:/name@champion, or a Marian folder or hub name"
 OUR_MODEL = "a model folder, a run, or models:/name@champion"
@@ -50,7 +49,7 @@ def build() -> argparse.ArgumentParser:
 
     add = command("runs.run", "take a recipe through every stage that is not cached", json=True)
     _recipe(add)
-    add("--until", metavar="STAGE", help=f"stop after this stage: {STAGES}")
+    add("--until", metavar="STAGE", help="stop after this stage, such as clean or train")
     add("--rerun", metavar="STAGE", action="append", default=[], help="run it though it is cached")
     add("--dry-run", action="store_true", help="show what would run, and why")
 

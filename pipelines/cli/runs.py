@@ -10,7 +10,7 @@ from ...infra.home import Home
 from ...model.tasks.figures import brief
 from ..runs import garbage
 from ..runs.launch import new_record, record_to_retry, result_of, start
-from ..runs.record import STAGES, Record, all_records, find_record
+from ..runs.record import ALL_STAGES, Record, all_records, find_record
 from ..runs.recovery import recover
 from ..terminal import Terminal, near, size
 from . import sweeps
@@ -61,9 +61,10 @@ def status(arguments: Namespace) -> None:
         out.say(f"No runs in {home.path} yet. Try: attnflow run demo")
     else:
         width = max(len(record.name) for record in records)
+        stages = [name for name in ALL_STAGES if any(name in r.stage_names for r in records)]
         for record in records:
-            _list(record, width, out)
-        out.say((f"\n+ ran  = cached  > running  ! failed or stopped: {' '.join(STAGES)}", "dim"))
+            _list(record, width, stages, out)
+        out.say((f"\n+ ran  = cached  > running  ! failed or stopped: {' '.join(stages)}", "dim"))
 
 
 def _described(record: Record) -> dict[str, object]:
@@ -71,12 +72,12 @@ def _described(record: Record) -> dict[str, object]:
     return asdict(result_of(record)) | facts | {"log": str(record.log)}
 
 
-def _list(record: Record, width: int, out: Terminal) -> None:
+def _list(record: Record, width: int, stages: list[str], out: Terminal) -> None:
     marks = [
         MARKS.get(record.stages[name].state, ("!", "red"))
         if name in record.stages
-        else (".", "dim")
-        for name in (() if record.is_sweep else record.stage_names)
+        else ("." if name in record.stage_names else " ", "dim")
+        for name in (() if record.is_sweep else stages)
     ]
     scores = "".join(f"  {name} {brief(scores)}" for name, scores in record.scores.items())
     state = (f"{record.state:<10}", STYLES.get(record.state, "red"))

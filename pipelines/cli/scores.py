@@ -51,7 +51,8 @@ def compare(arguments: Namespace) -> None:
     from ..reports import comparison
     from ..runs.record import find_record
 
-    records = [find_record(Home.find(), name) for name in (arguments.baseline, *arguments.runs)]
+    names = arguments.baseline, *arguments.runs
+    records = [find_record(Home.find(), name, useful=lambda each: each.scores) for name in names]
     result = comparison.compare(records, arguments.set, arguments.sentences)
     if arguments.json:
         print(json.dumps(result))

@@ -8,6 +8,7 @@ from safetensors import deserialize
 
 from ... import InputError
 from ...model.folder import ModelFolder
+from ...model.vocabulary import is_paired
 from .schema import Recipe
 
 CHANGEABLE = ("dropout", "word_dropout")
@@ -34,7 +35,10 @@ def inherit(recipe: Recipe, parent: ModelFolder) -> Recipe:
                 f"finetune.freeze: the model has no part {part}. It has such parts as embedding, "
                 "encoder, encoder.layers.0 and decoder.layers.*.cross_attention."
             )
-    if len(frozen(names, recipe.finetune.freeze)) == len(names) and recipe.task != "classify":
+    if recipe.learns_from_text_alone and is_paired(parent.vocabulary):
+        raise InputError(f"{recipe.finetune.model} has Marian's vocabulary, which has no mask.")
+    has_head = recipe.task == "classify" and not recipe.pretrain.steps
+    if len(frozen(names, recipe.finetune.freeze)) == len(names) and not has_head:
         raise InputError("finetune.freeze leaves nothing to train.")
     settings = replace(parent.settings, **given)
     for export in recipe.export.each():

@@ -34,7 +34,7 @@ def preflight(recipe: Recipe) -> None:
     user_filter = UserFilter.read(recipe.clean.filter) if recipe.clean.filter else None
     Rules(recipe.clean, recipe.sides, user_filter)
     if recipe.vocab.model:
-        read_model(recipe.vocab.model)
+        read_model(recipe.vocab.model, lossless=recipe.learns_from_text_alone)
     for export in recipe.export.each():
         export.check(None if recipe.finetune.model else recipe.model, recipe.decode)
         if cluster_address() is None:  # it is the workers that need it

@@ -39,8 +39,8 @@ def json_schema() -> Json:
         part = schema if kind is Recipe else definitions[kind.__name__]
         part |= {"additionalProperties": False, "required": ["path"] if kind is Source else []}
         part.pop("description", None)
-        for name, text in meanings(kind).items():
-            part["properties"][name]["description"] = text
+        for name, meaning in meanings(kind).items():
+            part["properties"][name]["description"] = meaning
     text, nothing = {"type": "string"}, {"type": "null"}
     source = _any_of(text, {"$ref": "#/$defs/Source"})
     definitions["Sources"] = _any_of(source, {"type": "array", "items": source})

@@ -137,8 +137,15 @@ class Recipe(BaseModel):
         """The two languages, or what stands in their place, such as text and label."""
         return ROLES.get(self.traits.reads) or self.data.languages
 
+    @property
+    def learns_from_text_alone(self) -> bool:
+        return self.traits.reads == "documents" or bool(self.pretrain.steps)
+
     def as_task(self, labels: Iterable[str] = ()) -> Task:
-        noise = {"masked_lm": NoiseSettings(rate=self.noise.rate), "denoise": self.noise}
+        noise = {  # with their rates written out, so that saying the default changes no key
+            "masked_lm": NoiseSettings(rate=self.noise.rate or 0.15),
+            "denoise": replace(self.noise, rate=self.noise.share),
+        }
         return Task(self.task, tuple(labels), noise.get(self.task))
 
     def for_pretraining(self) -> Self:

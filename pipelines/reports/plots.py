@@ -44,14 +44,14 @@ class Axis:
         return self.start + share * (self.end - self.start)
 
 
-def curves(title: str, series: Mapping[str, Curve], x_title: str = "step") -> Markup:
+def curves(title: str, series: Mapping[str, Curve]) -> Markup:
     width, height = 340, 210
     shown = {name: _thinned(curve) for name, curve in series.items()}
     points = [point for curve in shown.values() for point in curve]
     across = Axis.over([0, *(x for x, _ in points)], 50, width - 18)
     up = Axis.over((y for _, y in points), height - 36, 28)
     parts = [text(0, 9, title, font_weight=600)]
-    parts.append(text((across.start + across.end) / 2, height - 8, x_title, "middle", fill=QUIET))
+    parts.append(text((across.start + across.end) / 2, height - 8, "step", "middle", fill=QUIET))
     for tick in up.ticks:
         parts.append(line(across.start, up(tick), across.end, up(tick), GRID))
         parts.append(text(across.start - 6, up(tick), _short(tick), "end", fill=QUIET))
@@ -62,7 +62,7 @@ def curves(title: str, series: Mapping[str, Curve], x_title: str = "step") -> Ma
         path = " ".join(f"{across(x):.1f},{up(y):.1f}" for x, y in curve)
         parts.append(element("polyline", points=path, fill="none", stroke=colour, stroke_width=1.6))
         for x, y in curve if len(curve) <= 25 else ():
-            hint = element("title", f"{name}: {y:.4g} at {x_title} {x:,}")
+            hint = element("title", f"{name}: {y:.4g} at step {x:,}")
             parts.append(element("circle", hint, cx=across(x), cy=up(y), r=2.8, fill=colour))
         if len(shown) > 1:
             parts.append(text(legend, 9, name, "end", fill=colour))

@@ -102,9 +102,13 @@ class RunReport:
     def extremes(self, name: str) -> dict[str, list[Sentence]]:
         """Of equally good answers, the longer ones say more."""
         scored = self.sets[name]
-        sign, answered = FIGURES[for_one_text(scored.measurements)].sign, any(scored.references[0])
+        key, answered = for_one_text(scored.measurements), any(scored.references[0])
         sentences = [
             s for s in scored.sentences() if (s.references[0] if answered else s.source).strip()
         ]
-        ranked = sorted(sentences, key=lambda each: (sign * each.score, len(each.source)))
+        if key == "loss":  # 0 means that nothing was predicted, as for a label that is unknown
+            sentences = [each for each in sentences if each.score]
+        ranked = sorted(
+            sentences, key=lambda each: (FIGURES[key].sign * each.score, len(each.source))
+        )
         return {"worst": ranked[:EXTREMES], "best": ranked[::-1][:EXTREMES]}

@@ -1,8 +1,9 @@
 """What in the store no run needs any more.
 
 Kept are: all that an unfinished run uses, so that it can be retried; all that the newest finished
-run of each recipe name uses, so that it stays cached and can train on; and every registered model.
-The runs of all who share the store count, since each leaves its record there.
+run and the newest sweep of each recipe name use, so that they stay cached and can train on; and
+every registered model. The runs of all who share the store count, since each leaves its record
+there.
 """
 
 from collections.abc import Collection, Iterator
@@ -58,9 +59,12 @@ def _unneeded(store: Folder, abandoned: Collection[str]) -> Iterator[Folder]:
 
 def _needed(records: list[Record]) -> set[str]:
     finished = [record for record in records if record.state == "finished" and not record.is_sweep]
+    sweeps = {(r.home, r.recipe["name"]): r.sweep for r in records if r.sweep}  # the newest of each
+    unfinished = [r for r in records if r.state not in ("finished", "abandoned")]
+    current = {None, *sweeps.values(), *(record.sweep for record in unfinished)}
+    finished = [record for record in finished if record.sweep in current or record.registered]
     # By `until` as well, so that a run of a few stages does not displace a whole one.
     newest = {(r.home, r.recipe["name"], r.until, r.trial): r for r in finished}
-    unfinished = [r for r in records if r.state not in ("finished", "abandoned")]
     models = {record.model for record in records if record.registered and record.model}
     return models | {name for record in (*unfinished, *newest.values()) for name in record.uses}
 

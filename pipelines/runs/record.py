@@ -3,6 +3,7 @@
 import secrets
 import shlex
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -196,10 +197,15 @@ def all_records(home: Home) -> list[Record]:
     return sorted(records, key=lambda record: record.started)
 
 
-def find_record(home: Home, reference: str) -> Record:
-    """By its name, by the start of its MLflow id, or by a recipe's name for its newest run."""
+def find_record(
+    home: Home, reference: str, useful: Callable[[Record], object] = lambda _: True
+) -> Record:
+    """By its name, by the start of its MLflow id, or by a recipe's name for its newest run.
+
+    Of a recipe's runs, a `useful` one comes before a newer one that is not.
+    """
     records = all_records(home)
-    for record in reversed(records):
+    for record in sorted(records[::-1], key=lambda each: not useful(each)):
         if reference in (record.name, record.flow_run_id) or record.goes_by(reference):
             return record
     matches = [

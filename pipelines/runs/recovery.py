@@ -50,12 +50,12 @@ def leaving_a_trail(record: Record) -> Iterator[Path]:
             yield scratch
     finally:
         if record.owner == me:  # a deployed run has no supervisor to do this
-            sweep(record)
+            end_leftovers(record)
             record.settled = True
             record.save()
 
 
-def sweep(record: Record) -> None:
+def end_leftovers(record: Record) -> None:
     """End the processes that a run started, and delete their scratch files."""
     (record.folder / RESERVE).unlink(missing_ok=True)
     with suppress(FileNotFoundError, json.JSONDecodeError):
@@ -71,7 +71,7 @@ def recover(home: Home, terminal: Terminal) -> None:
     for record in all_records(home):
         if not record.settled and record.owner.is_here and not record.owner.alive():
             terminal.say((f"Cleaning up after {record.name}, which was killed.", "dim"))
-            sweep(record)
+            end_leftovers(record)
             settle(Record.load(record.folder), "Its process was killed.", terminal)
     PrefectServer(home).release()
 

@@ -29,7 +29,7 @@ from ..reports.presentation import description, link_of, parameters
 from ..terminal import Terminal
 from .context import Finished, Run
 from .record import DONE, FAILED, STOPPED, WRONG_INPUT, Record, all_records
-from .recovery import MLFLOW_STATUS, RESERVE, leaving_a_trail, recover, sweep
+from .recovery import MLFLOW_STATUS, RESERVE, end_leftovers, leaving_a_trail, recover
 from .supervisor import divert_output, terminal_of_child
 
 LIBRARIES = ("torch", "ray", "prefect", "mlflow", "pyarrow", "sentencepiece", "sacrebleu")
@@ -93,7 +93,7 @@ def _record_of_deployed_run(recipe: dict[str, Any], home: Home) -> Record:
     home.create()
     record = next((r for r in all_records(home) if r.flow_run_id == flow_run.id), None)
     if record:
-        sweep(record)
+        end_leftovers(record)
         record.begin_again()
     else:
         record = Record.new(home, load_recipe(recipe))

@@ -16,7 +16,7 @@ from ...infra.processes import catching_signals
 from ...infra.servers import PrefectServer
 from ..terminal import Terminal
 from .record import STOPPED, Record
-from .recovery import settle, sweep
+from .recovery import end_leftovers, settle
 
 TERMINAL_FD = "ATTNFLOW_TERMINAL_FD"
 FLOW_ENVIRONMENT = {
@@ -56,7 +56,7 @@ def supervise(record: Record, terminal: Terminal) -> Record:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(child.pid, signal.SIGKILL)  # its own group, with what it did not yet list
             status = child.wait()
-            sweep(record)
+            end_leftovers(record)
         record = Record.load(record.folder)
         if record.state == "running" and signals:
             record.end("stopped", "Stopped by a signal.", STOPPED)

@@ -10,8 +10,10 @@ from ..recipe.schema import Recipe, chosen
 from ..runs.context import Run, stage
 from .train import EMA, weights_at
 
+VERSION = 1
 
-@stage(version=1)
+
+@stage(version=VERSION)
 def average(run: Run, checkpoints: Artifact, vocabulary: bytes) -> Artifact:
     model, steps = averaged(run, run.recipe, run.task, checkpoints, vocabulary)
     run.record.model = f"average/{model.slot.folder.name}"

@@ -21,17 +21,14 @@ from .parent import score_parent
 from .review import write_report
 from .train import SAMPLES as VALIDATED
 
+VERSION = 4
 SAMPLES = 3
 Translate = Callable[[Artifact, DecodeSettings, str, list[str]], tuple[list[str], int]]
 
 
-@stage(version=3)
+@stage(version=VERSION)
 def evaluate(
-    run: Run,
-    model: Artifact,
-    corpus: Corpus,
-    tokens: Artifact | None = None,
-    checkpoints: Artifact | None = None,
+    run: Run, model: Artifact, corpus: Corpus, tokens: Artifact, checkpoints: Artifact
 ) -> dict[str, Scores]:
     """The last two only add to the report."""
     names = list(corpus.sizes)
@@ -51,7 +48,7 @@ def evaluate(
     score_parent(run, partial(_evaluated, run, corpus))
     score_exports(run, model, partial(_evaluated, run, corpus))
 
-    data = corpus.report.after_tokenizing(**tokens.json("report.json")) if tokens else corpus.report
+    data = corpus.report.after_tokenizing(**tokens.json("report.json"))
     spec: Spec = evaluation_spec(run, model.digest(), corpus, ["valid"]) | {"evaluate": {}}
     valid = Part("valid", *corpus.with_references("valid"))
     write_report(run, model, checkpoints, spec, sets, found["by_length"], data, valid)
@@ -60,8 +57,8 @@ def evaluate(
     return scores
 
 
-def _last_samples(checkpoints: Artifact | None) -> list[tuple[str, str]]:
-    shown = checkpoints.json(VALIDATED)[-1:] if checkpoints else []
+def _last_samples(checkpoints: Artifact) -> list[tuple[str, str]]:
+    shown = checkpoints.json(VALIDATED)[-1:]
     return [(asked, answer) for each in shown for asked, _, answer in each["sentences"][:SAMPLES]]
 
 
@@ -95,17 +92,17 @@ def translate_and_score(
     attempt: Attempt,
     translate: Translate | None = None,
     *,
-    only_bleu: bool = False,
+    only_main: bool = False,
 ) -> None:
     settings = run.recipe.evaluate
-    metrics = ["bleu"] if only_bleu else metric_keys(settings.paper_bleu, settings.tokenized_bleu)
+    metrics = ["bleu"] if only_main else metric_keys(settings.paper_bleu, settings.tokenized_bleu)
     parts = [Part(name, *corpus.with_references(name)) for name in names]
     if translate:  # an export's own way
         work = partial(translate, model, run.recipe.scoring_decode)
         sets, long = translate_and_count(run, work, parts, metrics)
     else:
         sets, long = score_model(run, partial(ModelFolder.read, model.read), parts, metrics)
-    if settings.comet and not only_bleu:
+    if settings.comet and not only_main:
         sets = with_comet(run, settings.comet, sets)
 
     for name, scored in sets.items():

@@ -63,11 +63,9 @@ def _read(download: Download, languages: Languages, attempt: Attempt) -> None:
     with ExitStack() as stack:
         files = [stack.enter_context(file.opened()) for file in download.files]
         if download.input.synthesis:
-            items = read_one_side(files[0], options.encoding)
+            items = read_one_side(files[0], options)
         else:
             items = read_pairs(files, options, languages)
-        if lines := options.lines:
-            items = (item for item in items if lines[0] <= item.line <= lines[1])
         for number, shard in enumerate(cut_into_shards(items, skipped)):
             attempt.write(name := f"pairs/{number:05}.parquet", to_parquet(shard))
             rows[name] = len(shard)

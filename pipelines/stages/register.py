@@ -14,6 +14,7 @@ from ..references import PARENT
 from ..runs.context import Run, stage
 from .average import write_model
 from .clean import Corpus
+from .evaluate import VERSION as SCORING
 from .evaluate import evaluation_spec, translate_and_score
 
 if TYPE_CHECKING:
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
 OUTAGE_SECONDS = 600
 
 
-@stage(version=1)
+@stage(version=SCORING)  # what it stores is the champion's scores
 def register(run: Run, model: Artifact, scores: dict[str, Scores], corpus: Corpus) -> None:
     from ...infra.tracking.client import connect, outages_as_connection_errors
     from ...infra.tracking.registry import Registry
@@ -80,11 +81,9 @@ def _contest(
         return True, "already the champion"
     figure = FIGURES[main := headline(scores)]
     theirs = _rescore(run, champion, corpus)
-    if theirs["signature"] != scores["signature"]:  # as with masks of other tokens
-        return (
-            False,
-            f"not the champion: version {champion.version} has another vocabulary or noise",
-        )
+    if run.task.noise and theirs["signature"] != scores["signature"]:  # other tokens were hidden
+        other = "another vocabulary, noise or model.max_length"
+        return False, f"not the champion: version {champion.version} has {other}"
     ours, rival = scores[main], theirs[main]
     numbers = {f"challenger_{main}": ours, f"holder_{main}": rival, "margin": margin}
     run.tracker.points(Point(f"champion/{key}", value) for key, value in numbers.items())
@@ -107,7 +106,7 @@ def _rescore(run: Run, champion: "ModelVersion", corpus: Corpus) -> Scores:
     def make(attempt: Attempt) -> None:
         # A copy in the store, since the workers have no way to MLflow.
         model = run.build({"model": digest}, lambda to: write_model(registered_model(uri)[0], to))
-        translate_and_score(run, model, corpus, ["valid"], attempt, only_bleu=True)
+        translate_and_score(run, model, corpus, ["valid"], attempt, only_main=True)
 
     digest = champion.tags.get(DIGEST, str(champion.source))
     results = run.build(evaluation_spec(run, digest, corpus, ["valid"]), make)

@@ -24,7 +24,7 @@ ATTENTION = "attention.json"
 def write_report(
     run: Run,
     model: Artifact,
-    checkpoints: Artifact | None,
+    checkpoints: Artifact,
     spec: Spec,
     sets: dict[str, ScoredSet],
     by_length: dict[str, list[Any]],
@@ -34,10 +34,9 @@ def write_report(
     """`spec` stands for the model, the validation text, and how it is decoded and scored."""
     report = RunReport(run.record, sets, by_length, data)
     report.attention = _attention(run, model, spec, sets["valid"].sources)
-    if checkpoints:
-        report.points = [Point(*point) for point in checkpoints.json("curves.json")]
-        report.samples = checkpoints.json(SAMPLES) if SAMPLES in checkpoints.files else []
-        report.averaging = _averaging(run, model, checkpoints, spec, valid, sets["valid"])
+    report.points = [Point(*point) for point in checkpoints.json("curves.json")]
+    report.samples = checkpoints.json(SAMPLES) if SAMPLES in checkpoints.files else []
+    report.averaging = _averaging(run, model, checkpoints, spec, valid, sets["valid"])
     page = report.page()
     run.tracker.text(REPORT, page)
     if run.tracker.run_id:  # a dry run has no folder

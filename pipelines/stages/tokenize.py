@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from ... import InputError
-from ...data import vocabulary as pieces
+from ...data import tokens as pieces
 from ...data.shards import Tally, from_parquet, sides, to_parquet
 from ...infra.storage.artifact import Artifact, Attempt, Spec
 from ...infra.tracking.tracker import Point
@@ -17,10 +17,11 @@ from ...model.vocabulary import Vocabulary, is_paired, tidy
 from ..runs.context import Run, stage
 from .clean import Corpus
 
+VERSION = 1
 MOST_LABELS = 1000
 
 
-@stage(version=1)
+@stage(version=VERSION)
 def tokenize(run: Run, corpus: Corpus, vocabulary: bytes) -> Artifact:
     tokens = tokenized(run, run.task, corpus, vocabulary)
     found = tokens.json("report.json")

@@ -24,6 +24,7 @@ from ..training.monitor import Monitor, forward
 from ..training.trajectory import RESUMABLE, WEIGHTS, Checkpoint, Trajectory
 from .clean import Corpus
 
+VERSION = 1
 # These choose where to stop and what to keep. They never change the weights of a given step.
 STOPPING = ("steps", "patience", "valid_metric", "keep_last", "keep_best")
 FEWEST_TOKENS_FOR_A_WORKER = {True: 2000, False: 256}  # by whether it has a GPU
@@ -35,12 +36,12 @@ def weights_at(step: int) -> str:
     return f"step-{step:09}.safetensors"
 
 
-@stage(version=1)
+@stage(version=VERSION)
 def train(
-    run: Run, tokens: Artifact, corpus: Corpus, vocabulary: bytes, start: Artifact | None = None
+    run: Run, tokens: Artifact, corpus: Corpus, vocabulary: bytes, start: Artifact | None
 ) -> Artifact:
     """`start` is the model folder whose weights it begins with, if any."""
-    return trained(run, run.recipe, run.task, tokens, corpus, vocabulary, start or run.parent)
+    return trained(run, run.recipe, run.task, tokens, corpus, vocabulary, start)
 
 
 def trained(

@@ -26,7 +26,7 @@ def vocab(run: Run, corpus: Corpus) -> bytes:
 
     settings = run.recipe.vocab
     if settings.model:
-        own = read_model(settings.model)
+        own = read_model(settings.model, lossless=run.recipe.learns_from_text_alone)
         spec = {"own model": hashlib.sha256(own).hexdigest()}
         artifact = run.build(spec, lambda attempt: attempt.write(VOCABULARY, own))
     else:

@@ -29,12 +29,13 @@ def table_of(recipe: Recipe, trials: Sequence[Trial], records: Sequence[Record])
             for name, first in (done[0].scores.items() if done else ())
         }
         facts = [record.stages["train"].facts for record in done]
+        losses = [each["valid_loss"] for each in facts if recipe.task != "classify"]  # per token
         rows.append(
             {
                 "name": variant,
                 "changes": changes,
                 "scores": scores,
-                "perplexity": _spread([math.exp(min(each["valid_loss"], 700)) for each in facts]),
+                "perplexity": _spread([math.exp(min(loss, 700)) for loss in losses]),
                 "parameters": facts[0]["parameters"] if facts else None,
                 "valid_text": done[0].stages["clean"].facts["valid_text"] if done else None,
                 "signature": done[0].scores["valid"]["signature"] if done else None,
@@ -83,6 +84,8 @@ def cells(rows: Sequence[Row]) -> list[list[str]]:
                 *(str(row["published"].get(name, "")) for name in theirs),
             ]
         )
+    if not any(row["perplexity"] for row in rows):
+        return [[*line[: 2 + len(sets)], *line[3 + len(sets) :]] for line in table]
     return table
 
 

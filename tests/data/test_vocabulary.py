@@ -2,10 +2,12 @@ import numpy as np
 import pyarrow as pa
 import pytest
 import tiny
+from sentencepiece import SentencePieceTrainer
 
 from attnflow import InputError
 from attnflow.data.settings import VocabSettings
-from attnflow.data.vocabulary import learn, read_model, size_of, tokenize
+from attnflow.data.tokens import tokenize
+from attnflow.data.vocabulary import learn, read_model, size_of
 from attnflow.model.vocabulary import Vocabulary
 
 
@@ -72,3 +74,13 @@ def test_a_file_that_is_no_sentencepiece_model_is_refused(tmp_path, content):
     (tmp_path / "mine.model").write_bytes(content)
     with pytest.raises(InputError, match=r"vocab\.model: .*mine\.model"):
         read_model(str(tmp_path / "mine.model"))
+
+
+def test_a_model_that_loses_text_is_refused_only_where_that_matters(tmp_path):
+    text, usual = iter(tiny.text("valid", "en")), str(tmp_path / "usual")
+    SentencePieceTrainer.train(sentence_iterator=text, model_prefix=usual, vocab_size=100)
+    assert size_of(read_model(f"{usual}.model")) == 100
+    with pytest.raises(InputError, match="loses spaces or rare characters"):
+        read_model(f"{usual}.model", lossless=True)
+    (tmp_path / "ours").write_bytes(tiny.pieces())
+    assert read_model(str(tmp_path / "ours"), lossless=True) == tiny.pieces()

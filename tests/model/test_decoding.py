@@ -1,5 +1,4 @@
 import itertools
-import json
 
 import numpy as np
 import pytest
@@ -166,10 +165,4 @@ def test_a_damaged_model_is_refused(folder):
     weights = folder / "model.safetensors"
     weights.write_bytes(weights.read_bytes()[:-1] + b"!")
     with pytest.raises(InputError, match=r"model\.safetensors is damaged"):
-        ModelFolder.open(folder)
-
-
-def test_a_model_of_a_newer_format_is_refused(folder):
-    (folder / "config.json").write_text(json.dumps({"format": 2}))
-    with pytest.raises(InputError, match=r"format 2.*Upgrade"):
         ModelFolder.open(folder)

@@ -231,5 +231,5 @@ def test_only_a_model_that_needs_it_gets_the_second_format(tmp_path):
     plain, new = (json.loads(folder_of(**each).files()["config.json"]) for each in ({}, MARIAN))
     assert (plain["format"], len(plain["model"]), new["format"]) == (1, 12, 2)
     (tmp_path / "config.json").write_text(json.dumps(new | {"format": FORMAT + 1}))
-    with pytest.raises(InputError, match="reads up to 2"):
+    with pytest.raises(InputError, match=f"reads up to {FORMAT}"):
         ModelFolder.open(tmp_path)

@@ -5,10 +5,14 @@ import subprocess
 import pytest
 
 from attnflow import InputError
-from attnflow.model.scoring import measure, paper_tokenizer, score, tokenized_bleu
+from attnflow.model.scoring import measure, metric_keys, paper_tokenizer, summary
 from attnflow.model.scoring.comet import comet
 
 COMET_MODEL = os.environ.get("ATTNFLOW_TEST_COMET")
+
+
+def score(hypotheses, references, language=None, paper=False, tokenized=False):
+    return summary(measure(metric_keys(paper, tokenized), hypotheses, references, language))
 
 
 def test_references_nested_the_wrong_way_round_are_refused():
@@ -17,7 +21,16 @@ def test_references_nested_the_wrong_way_round_are_refused():
 
 
 @pytest.mark.parametrize(
-    ("language", "tokenizer"), [("de", "13a"), (None, "13a"), ("zh-CN", "zh"), ("th", "char")]
+    ("language", "tokenizer"),
+    [
+        ("de", "13a"),
+        (None, "13a"),
+        ("zh-CN", "zh"),
+        ("th", "char"),
+        ("zho_Hans", "zh"),
+        ("cmn", "zh"),
+        ("tha", "char"),
+    ],
 )
 def test_the_tokenizer_goes_by_the_target_language(language, tokenizer):
     assert f"|tok:{tokenizer}|" in score(["a"], [["a"]], language)["signature"]
@@ -27,19 +40,13 @@ def test_the_papers_bleu_splits_german_compounds_without_overlap():
     tokens = paper_tokenizer("de")("Ein Rich-Text, a-b-c”.")
     assert tokens == 'Ein Rich ##AT##-##AT## Text , a ##AT##-##AT## b-c " .'
     assert paper_tokenizer("fr")("peut-être") == "peut-être"
+    assert paper_tokenizer("deu")("a-b") == "a ##AT##-##AT## b"
 
 
 def test_the_papers_bleu_gives_credit_for_part_of_a_compound():
     output, reference = "Das ist ein alter Rich-Text-Editor.", "Das ist ein alter Rich-Text-Modus."
     scores = score([output], [[reference]], "de", paper=True)
     assert scores["paper_bleu"] > scores["bleu"] + 10
-
-
-def test_moses_tokens_of_the_multi30k_reference_number_as_published(corpora):
-    with gzip.open(corpora / "multi30k/test_2016_flickr.de.gz", "rt") as lines:
-        split = paper_tokenizer("de")
-        joined = [split(line.lower()).replace(" ##AT##-##AT## ", "-") for line in lines]
-    assert sum(len(line.split()) for line in joined) == pytest.approx(12_103, abs=5)
 
 
 def test_the_tokenized_multi30k_reference_has_the_published_12103_tokens(corpora):
@@ -56,7 +63,8 @@ def test_tokenized_bleu_ignores_case_and_the_style_of_quotes_but_keeps_compounds
     )
     assert same["tokenized_bleu"] == pytest.approx(100)
     assert "|case:lc|eff:no|tok:moses-de|" in same["tokenized_bleu_signature"]
-    assert tokenized_bleu([reference.replace("-", " - ")], [[reference]], "de") < 70
+    apart = score([reference.replace("-", " - ")], [[reference]], "de", tokenized=True)
+    assert apart["tokenized_bleu"] < 70
 
 
 def test_a_system_does_not_differ_from_itself():

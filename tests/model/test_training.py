@@ -276,3 +276,5 @@ def test_bf32_gives_nearly_the_fp32_gradient_and_the_next_trainer_is_exact_again
 
     before, rounded, after = map(found, ("fp32", "bf32", "fp32"))
     assert (rounded - before).norm() < 0.15 * before.norm() and after.equal(before)
+    if torch.cpu._is_avx512_bf16_supported():  # other CPUs stay exact
+        assert not rounded.equal(before)

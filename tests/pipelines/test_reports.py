@@ -19,7 +19,7 @@ from attnflow.infra.home import Home
 from attnflow.infra.tracking.tracker import Point
 from attnflow.model.attention_maps import AttentionMaps
 from attnflow.model.folder import ModelFolder
-from attnflow.model.scoring import bleu, measure, metric_keys, summary
+from attnflow.model.scoring import measure, metric_keys, summary
 from attnflow.pipelines.cli import main
 from attnflow.pipelines.recipe.loading import load_recipe
 from attnflow.pipelines.reports.attention import draw, labels
@@ -123,8 +123,8 @@ def test_bleu_by_length_is_the_bleu_of_each_groups_sentences():
     outputs = ["a b c d x"] * 3 + ["a b c d e f g h", "a b c d e f x"]
     groups = bleu_by_length(measure(["bleu"], outputs, [references])["bleu"])
     assert [group[:2] for group in groups] == [
-        ("5 (n=3)", bleu(outputs[:3], [references[:3]])),
-        ("6–8 (n=2)", bleu(outputs[3:], [references[3:]])),
+        ("5 (n=3)", measure(["bleu"], outputs[:3], [references[:3]])["bleu"].score),
+        ("6–8 (n=2)", measure(["bleu"], outputs[3:], [references[3:]])["bleu"].score),
     ]
 
 

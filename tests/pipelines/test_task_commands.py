@@ -94,3 +94,18 @@ def test_a_setting_that_does_not_fit_the_task_is_refused(recipe, override, messa
 def test_a_parent_of_another_family_is_refused(command):
     parent = f"finetune.model={saved('language_model')}"
     assert "which is decoder-only" in command("run", "trec", parent, status=2).err
+
+
+@pytest.mark.parametrize(("task", "rate"), [("masked_lm", 0.15), ("denoise", 0.3)])
+def test_writing_out_the_default_noise_is_the_same_task(task, rate):
+    given = [f"task={task}", "model.encoder_layers=1"]
+    left_out, written = (load_recipe("mini-gpt", given + e) for e in ([], [f"noise.rate={rate}"]))
+    assert left_out.as_task() == written.as_task()
+
+
+def test_lines_past_a_files_end_are_refused_at_once(command):
+    Path("a.tsv").write_text("A dog runs.\tEin Hund rennt.\n" * 5)
+    refused = command("run", "demo", "data.train={path: a.tsv, lines: [9, 12]}", status=2)
+    assert "The train set has no pair" in refused.err
+    shifted = "data.valid={path: a.tsv, lines: [2, 3], references: [a.tsv]}"
+    assert "two line-aligned files" in command("run", "demo", shifted, status=2).err

@@ -94,6 +94,7 @@ def test_passages_are_of_a_middling_size_and_lose_no_text(read):
     ("files", "options"),
     [
         ({"a.csv": 'id,text\n1,"One,\ntwo"\n2,Three\n'}, {}),
+        ({"a.csv": 'id,tweet_text\n1,"One,\ntwo"\n2,Three\n'}, {}),
         ({"a.csv": 'text\n"One,\ntwo"\nThree\n'}, {}),
         ({"a.csv": 'id,Inhalt\n1,"One,\ntwo"\n2,Three\n'}, {"columns": ("Inhalt",)}),
         ({"a.jsonl": '{"text": "One,\\ntwo"}\n{"text": "Three"}'}, {}),
@@ -123,6 +124,7 @@ def test_a_tables_documents_keep_their_line_breaks(read, files, options):
         ({"a.csv": "en,de\n"}, ("en", "de"), {"columns": ("en",)}, "must name source and target"),
         ({"a.en": "x", "a.de": "y"}, DOCUMENTS, {}, "documents have one side"),
         ({"a.txt": "so good,joy\nso bad,anger\n"}, LABELS, {}, "set the source's `separator`"),
+        ({"a.csv": "id,text\n1,A long text.\n2,And one more.\n"}, SUMMARIES, {}, "summary"),
         ({"a.tmx": "<tmx/>"}, SUMMARIES, {}, "only for translation"),
     ],
 )

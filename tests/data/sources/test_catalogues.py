@@ -212,6 +212,7 @@ def test_a_test_set_that_cannot_be_read_is_refused_by_name(name, message):
 
 
 def test_every_entry_of_the_catalogue_is_located_or_refused():
+    located = set()
     for name, dataset in DATASETS.items():
         for pair in dataset.langpairs:
             try:
@@ -220,3 +221,5 @@ def test_every_entry_of_the_catalogue_is_located_or_refused():
                 assert "cannot be read by name" in str(refusal)
             else:
                 assert part.options.member and part.checksum
+                located.add(name)
+    assert {f"wmt{year}" for year in range(13, 24)} <= located

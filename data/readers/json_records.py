@@ -1,19 +1,17 @@
-"""Formats whose cells have types: xlsx, Parquet, JSON and JSON Lines."""
+"""JSON and JSON Lines."""
 
 import json
 import re
-import warnings
-import zipfile
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from datetime import datetime, time
 from functools import lru_cache
 from itertools import chain, islice
 from typing import Any
 
 from ... import InputError
 from ..source import Languages, ReadOptions
-from .columns import HEADER_ROWS, SAMPLE_ROWS, Columns, Row, table_pairs
+from .cells import text_of, typed_entry
+from .columns import SAMPLE_ROWS, Columns, Row, table_pairs
 from .records import Pair, Skipped
 from .roles import RoleColumns, columns_of
 from .text import document_lines, document_text
@@ -21,102 +19,6 @@ from .unpack import Document
 
 MAX_JSON_DEPTH = 100
 _TWO_JSON_LINES = re.compile(r"\s*[{\[].*[}\]][ \t\r]*\n\s*[{\[]")
-_SURROGATE = re.compile("[\ud800-\udfff]")
-
-
-def read_xlsx(
-    document: Document, options: ReadOptions, languages: Languages
-) -> Iterator[Pair | Skipped]:
-    import openpyxl
-
-    columns = columns_of(document.name, options, languages)
-    with document.open_seekable() as stream:
-        try:
-            with zipfile.ZipFile(stream) as package:
-                unpacked = sum(part.file_size for part in package.infolist())
-            document.check_unpacked_size(unpacked, document.file.path.stat().st_size)
-            with warnings.catch_warnings(action="ignore"):  # about styles, which we do not read
-                book = openpyxl.load_workbook(stream, read_only=True, data_only=True)
-            sheet = _choose_sheet(book.worksheets, options.sheet, columns)
-            yield from table_pairs(_sheet_rows(sheet), columns, cells_can_shift=False)
-        except InputError:
-            raise
-        except (zipfile.BadZipFile, LookupError, SyntaxError, TypeError, ValueError) as error:
-            raise InputError(
-                f"{document.name}: this is not an xlsx workbook, or it is damaged or has a "
-                f"password ({error}). Save it again as xlsx, or set the source's `format`."
-            ) from error
-
-
-def _choose_sheet(sheets: list[Any], wanted: str | None, columns: Columns) -> Any:
-    if wanted is not None:
-        found = [sheet for sheet in sheets if sheet.title.casefold() == wanted.casefold()]
-    else:
-        tops = {sheet: list(islice(_sheet_rows(sheet), HEADER_ROWS)) for sheet in sheets}
-        tables = [s for s in sheets if any(sum(map(bool, row.cells)) > 1 for row in tops[s])]
-        found = [sheet for sheet in tables if columns.header(tops[sheet])] or tables or sheets[:1]
-    if len(found) != 1:
-        titles = ", ".join(repr(sheet.title) for sheet in found or sheets)
-        raise InputError(f"{columns.name}: set the source's `sheet` to one of {titles}.")
-    return found[0]
-
-
-def _sheet_rows(sheet: Any) -> Iterator[Row]:
-    sheet.reset_dimensions()  # some writers state a wrong size, which would cut rows off
-    for number, row in enumerate(sheet.iter_rows(), 1):
-        cells = [_cell_text(cell) for cell in row]
-        while cells and not cells[-1]:
-            cells.pop()
-        if cells:
-            yield Row(cells, number)
-
-
-def _cell_text(cell: Any) -> str:
-    from openpyxl.utils.escape import unescape
-
-    value = cell.value
-    if value is None or cell.data_type == "e":  # #N/A and other failed formulas
-        return ""
-    if isinstance(value, bool):
-        return str(value).upper()
-    if isinstance(value, int) and re.fullmatch("0+", cell.number_format):
-        return str(value).zfill(len(cell.number_format))
-    if isinstance(value, datetime) and value.time() == time():
-        return value.date().isoformat()
-    return unescape(str(value))
-
-
-def read_parquet(
-    document: Document, options: ReadOptions, languages: Languages
-) -> Iterator[Pair | Skipped]:
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
-    columns = columns_of(document.name, options, languages)
-    with document.open_seekable() as stream:
-        try:
-            file = pq.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)
-            groups = map(file.metadata.row_group, range(file.num_row_groups))
-            unpacked = sum(group.total_byte_size for group in groups)
-            document.check_unpacked_size(unpacked, document.file.path.stat().st_size)
-            labels = file.schema_arrow.empty_table().flatten().column_names
-            if (positions := columns.find(labels)) is None:
-                raise columns.missing(labels)
-            wanted = [labels[position] for position in positions]
-            batches = file.iter_batches(
-                4096, columns=list(dict.fromkeys(wanted)), use_threads=False
-            )
-            tables = (pa.table(batch).flatten() for batch in batches)
-            rows = chain.from_iterable(
-                zip(*(table[label].to_pylist() for label in wanted), strict=True)
-                for table in tables
-            )
-            for number, (source, target) in enumerate(rows, 1):
-                yield _typed_entry(source, target, number, columns)
-        except (pa.ArrowException, UnicodeDecodeError) as error:
-            raise InputError(
-                f"{document.name}: this is not Parquet, or it is cut short or damaged ({error})."
-            ) from error
 
 
 def read_json(
@@ -235,7 +137,7 @@ def _record_pairs(records: Iterable[tuple[int, Any]], columns: Columns) -> Itera
         if positions := find(labels):
             found = True
             source, target = (fields[labels[position]] for position in positions)
-            yield _typed_entry(source, target, number, columns)
+            yield typed_entry(source, target, number, columns)
         else:
             yield Skipped(
                 f"missing_{'column' if isinstance(columns, RoleColumns) else 'language'}", number
@@ -255,31 +157,10 @@ def _flatten(record: dict[str, Any], prefix: str = "", depth: int = 3) -> dict[s
 
 
 def _array_row(record: Any, number: int) -> Row | Skipped:
-    cells = [_text(value) for value in record] if isinstance(record, list) else [None]
+    cells = [text_of(value) for value in record] if isinstance(record, list) else [None]
     if None in cells:
         return Skipped("not_text", number)
     return Row([cell or "" for cell in cells], number)
-
-
-def _typed_entry(source: object, target: object, number: int, columns: Columns) -> Pair | Skipped:
-    left, right = _text(source), _text(target)
-    if left is not None and right is not None:
-        return columns.entry(left, right, number)
-    texts, answers = (list(map(_text, v if isinstance(v, list) else [v])) for v in (source, target))
-    if isinstance(columns, RoleColumns) and None not in texts + answers:
-        return columns.listed_entry(list(map(str, texts)), list(map(str, answers)), number)
-    return Skipped("not_text", number)
-
-
-def _text(value: object) -> str | None:
-    """None for what cannot be a sentence: a list, or half of an escaped emoji."""
-    if isinstance(value, str):
-        return value if value.isprintable() or not _SURROGATE.search(value) else None
-    if value is None or value != value:  # pandas writes NaN for an empty cell
-        return ""
-    if isinstance(value, bytes):
-        return value.decode()
-    return None if isinstance(value, list | dict) else str(value)
 
 
 def _too_deep(place: str) -> InputError:

@@ -1,0 +1,78 @@
+"""Excel workbooks."""
+
+import re
+import warnings
+import zipfile
+from collections.abc import Iterator
+from datetime import datetime, time
+from itertools import islice
+from typing import Any
+
+from ... import InputError
+from ..source import Languages, ReadOptions
+from .columns import HEADER_ROWS, Columns, Row, table_pairs
+from .records import Pair, Skipped
+from .roles import columns_of
+from .unpack import Document
+
+
+def read_xlsx(
+    document: Document, options: ReadOptions, languages: Languages
+) -> Iterator[Pair | Skipped]:
+    import openpyxl
+
+    columns = columns_of(document.name, options, languages)
+    with document.open_seekable() as stream:
+        try:
+            with zipfile.ZipFile(stream) as package:
+                unpacked = sum(part.file_size for part in package.infolist())
+            document.check_unpacked_size(unpacked, document.file.path.stat().st_size)
+            with warnings.catch_warnings(action="ignore"):  # about styles, which we do not read
+                book = openpyxl.load_workbook(stream, read_only=True, data_only=True)
+            sheet = _choose_sheet(book.worksheets, options.sheet, columns)
+            yield from table_pairs(_sheet_rows(sheet), columns, cells_can_shift=False)
+        except InputError:
+            raise
+        except (zipfile.BadZipFile, LookupError, SyntaxError, TypeError, ValueError) as error:
+            raise InputError(
+                f"{document.name}: this is not an xlsx workbook, or it is damaged or has a "
+                f"password ({error}). Save it again as xlsx, or set the source's `format`."
+            ) from error
+
+
+def _choose_sheet(sheets: list[Any], wanted: str | None, columns: Columns) -> Any:
+    if wanted is not None:
+        found = [sheet for sheet in sheets if sheet.title.casefold() == wanted.casefold()]
+    else:
+        tops = {sheet: list(islice(_sheet_rows(sheet), HEADER_ROWS)) for sheet in sheets}
+        tables = [s for s in sheets if any(sum(map(bool, row.cells)) > 1 for row in tops[s])]
+        found = [sheet for sheet in tables if columns.header(tops[sheet])] or tables or sheets[:1]
+    if len(found) != 1:
+        titles = ", ".join(repr(sheet.title) for sheet in found or sheets)
+        raise InputError(f"{columns.name}: set the source's `sheet` to one of {titles}.")
+    return found[0]
+
+
+def _sheet_rows(sheet: Any) -> Iterator[Row]:
+    sheet.reset_dimensions()  # some writers state a wrong size, which would cut rows off
+    for number, row in enumerate(sheet.iter_rows(), 1):
+        cells = [_cell_text(cell) for cell in row]
+        while cells and not cells[-1]:
+            cells.pop()
+        if cells:
+            yield Row(cells, number)
+
+
+def _cell_text(cell: Any) -> str:
+    from openpyxl.utils.escape import unescape
+
+    value = cell.value
+    if value is None or cell.data_type == "e":  # #N/A and other failed formulas
+        return ""
+    if isinstance(value, bool):
+        return str(value).upper()
+    if isinstance(value, int) and re.fullmatch("0+", cell.number_format):
+        return str(value).zfill(len(cell.number_format))
+    if isinstance(value, datetime) and value.time() == time():
+        return value.date().isoformat()
+    return unescape(str(value))
