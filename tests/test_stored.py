@@ -1,5 +1,6 @@
 """What earlier releases stored still opens. Each archive in stored/ was written by one of them."""
 
+import json
 import zipfile
 from pathlib import Path
 
@@ -8,6 +9,8 @@ import tiny
 import torch
 
 import attnflow
+from attnflow.data.batches import BatchPlan
+from attnflow.data.shards import from_parquet
 from attnflow.infra.home import Home
 from attnflow.infra.storage.artifact import Slot
 from attnflow.infra.storage.folder import Folder
@@ -17,10 +20,14 @@ from attnflow.pipelines.recipe.loading import load_recipe
 from attnflow.pipelines.runs.record import STAGES, all_records
 
 
+def unpack(name, folder):
+    with zipfile.ZipFile(Path(__file__).with_name("stored") / name) as archive:
+        archive.extractall(folder)
+
+
 @pytest.fixture
 def record(tmp_path, monkeypatch):
-    with zipfile.ZipFile(Path(__file__).with_name("stored") / "format-1.zip") as archive:
-        archive.extractall(tmp_path)
+    unpack("format-1.zip", tmp_path)
     monkeypatch.setenv("ATTNFLOW_HOME", str(tmp_path))
     (record,) = all_records(Home(tmp_path))
     return record
@@ -48,3 +55,32 @@ def test_training_goes_on_from_a_checkpoint(record):
     assert trainer.state() == files
     trainer.step(tiny.examples((5, 6)))
     assert (trainer.progress.step, trainer.progress.skipped) == (61, 0)
+
+
+@pytest.mark.parametrize("name", ["pairs", "documents"])
+def test_every_stage_of_a_stored_run_is_still_cached(name, command, tmp_path):
+    unpack("format-3.zip", tmp_path)
+    plan = command("run", f"{name}.yaml", "--dry-run", "--until", "average", "--json")
+    states = {stage: each["state"] for stage, each in json.loads(plan.out)["stages"].items()}
+    assert states == dict.fromkeys(STAGES[:7], "cached")
+
+
+def test_a_stored_dataset_gives_the_batches_that_it_gave(tmp_path):
+    unpack("format-3.zip", tmp_path)
+    for then in json.loads((tmp_path / "then.json").read_text())["datasets"].values():
+        tokens = Slot(Folder.at(tmp_path / then["slot"])).find()
+        shard = from_parquet(tokens.read(*tokens.names("train/")))
+        plan = BatchPlan(lambda _, shard=shard: shard, 1, 64, seed=1, context=then["window"])
+        first = next(plan.batches(())).examples
+        assert len(shard) == then["rows"]
+        assert [[side.tolist() for side in example] for example in first] == then["first batch"]
+
+
+def test_a_model_of_each_task_answers_as_it_did_and_is_written_the_same(tmp_path):
+    unpack("format-3.zip", tmp_path)
+    then = json.loads((tmp_path / "then.json").read_text())["answers"]
+    assert len(then) == 6
+    for name, (text, answer) in then.items():
+        files = {path.name: path.read_bytes() for path in (tmp_path / "models" / name).iterdir()}
+        assert attnflow.load(tmp_path / "models" / name).predict([text]) == [answer]
+        assert ModelFolder.read(files.__getitem__).files() == files

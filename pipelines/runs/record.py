@@ -205,7 +205,7 @@ def find_record(
     Of a recipe's runs, a `useful` one comes before a newer one that is not.
     """
     records = all_records(home)
-    for record in sorted(records[::-1], key=lambda each: not useful(each)):
+    for record in sorted(records, key=lambda each: (not useful(each), -each.started)):
         if reference in (record.name, record.flow_run_id) or record.goes_by(reference):
             return record
     matches = [
