@@ -11,7 +11,6 @@ import numpy as np
 from numpy.typing import NDArray
 from sentencepiece import SentencePieceProcessor
 
-Tokens = NDArray[np.integer]
 FILE = "sentencepiece.model"
 PAIRED_FILES = ("source.spm", "target.spm", "vocab.json")  # of a Marian model
 PAD = "<pad>"

@@ -31,6 +31,8 @@ class Refusal(MlflowException):
 class Served(PythonModel):
     """Texts in, and the model's answers out, whatever its task."""
 
+    _skip_type_hint_validation = True  # or whoever loads it is told to add hints to `predict`
+
     def load_context(self, context: PythonModelContext) -> None:
         # By its full name: MLflow runs this file on its own, beside a copy of the package.
         from attnflow.model.folder import ModelFolder

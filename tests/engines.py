@@ -63,6 +63,9 @@ def started(folder):
     ):
         os.environ.update(environment, ATTNFLOW_HOME=str(home.path))
         cluster = Cluster(Path(scratch), home.store(), load_recipe("demo").compute)
+        from ray._raylet import AuthenticationTokenLoader
+
+        AuthenticationTokenLoader.instance().reset_cache()  # it may hold an earlier cluster's token
         cluster.connect()
         from prefect.settings import PREFECT_API_URL, temporary_settings
 

@@ -36,7 +36,7 @@ def test_the_schema_takes_every_recipe_that_we_show_and_finds_mistakes():
     validator.check_schema(validator.schema)
     texts = [path.read_text() for path in ROOT.glob("pipelines/recipes/*.yaml")]
     texts += [t for page in PAGES for t in re.findall(r"```yaml\n(.*?)```", page.read_text(), re.S)]
-    for recipe in [*map(YAML(typ="safe").load, texts), load_recipe("trec").document()]:
+    for recipe in [*map(YAML(typ="safe", pure=True).load, texts), load_recipe("trec").document()]:
         validator.validate(json.loads(json.dumps(recipe)))
     mistakes = {"train": {"step": 1}}, {"task": "gpt"}, {"data": {"train": [{"paths": "a"}]}}
     assert not any(map(validator.is_valid, mistakes))

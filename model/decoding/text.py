@@ -11,7 +11,8 @@ import numpy as np
 
 from ... import InputError
 from ..settings import DecodeSettings
-from ..vocabulary import LANGUAGE_CODE, Tokens, Vocabulary, base_code, tidy
+from ..tokens import Tokens
+from ..vocabulary import LANGUAGE_CODE, Vocabulary, base_code, tidy
 from . import placeholders
 
 SENTENCE_ENDS = tuple(".!?;。！？।؟")

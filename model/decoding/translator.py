@@ -15,7 +15,8 @@ from ..network.families import stored_network
 from ..network.packing import Packed
 from ..network.transformer import Transformer
 from ..settings import DecodeSettings
-from ..vocabulary import Tokens, Vocabulary
+from ..tokens import Tokens
+from ..vocabulary import Vocabulary
 from .cache import CachedDecoder, Ensemble
 from .sampling import sample
 from .search import Rules, beam_search

@@ -12,7 +12,7 @@ from ... import InputError
 from ..attention_maps import END, KINDS, AttentionMaps, Weights
 from ..network.attention import MultiHeadAttention
 from ..network.transformer import Transformer
-from ..vocabulary import Tokens
+from ..tokens import Tokens
 
 if TYPE_CHECKING:
     from .translator import Translator

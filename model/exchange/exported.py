@@ -8,7 +8,8 @@ from typing import Any
 from ... import InputError
 from ..decoding.text import Hypothesis, TextTranslator
 from ..settings import DecodeSettings
-from ..vocabulary import FILE, PAIRED_FILES, Tokens, Vocabulary, pack
+from ..tokens import Tokens
+from ..vocabulary import FILE, PAIRED_FILES, Vocabulary, pack
 from .formats import require
 
 FORMAT = 1

@@ -16,7 +16,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ..vocabulary import Tokens
+from ..tokens import Tokens
 
 # tight    the grid is as small as can be, and has no mask where it is full
 # uniform  always a mask, and a width that is a multiple of 8, so that one compiled graph fits all

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from ..settings import ModelSettings
-from ..vocabulary import Tokens
+from ..tokens import Tokens
 from .attention import Memory, OwnSentence, Scope, SourceSentence
 from .layers import DecoderLayer, Dropout, EncoderLayer, OutputTransform, layer_norm
 from .loss import ChunkLoss, loss_and_gradient, smoothed_cross_entropy

@@ -17,7 +17,8 @@ from ..decoding.text import Translation as Answer
 from ..decoding.watching import watch
 from ..network.transformer import Example, Transformer
 from ..settings import DecodeSettings
-from ..vocabulary import Tokens, Vocabulary, tidy
+from ..tokens import Tokens
+from ..vocabulary import Vocabulary, tidy
 from . import Task
 from .examples import examples_for
 

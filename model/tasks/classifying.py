@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from ..attention_maps import AttentionMaps
-from ..vocabulary import Tokens
+from ..tokens import Tokens
 from .answering import Answer, TextModel
 
 ANY_LABEL = np.zeros(1, np.int64)

@@ -13,7 +13,8 @@ import numpy as np
 from numpy.random import Generator
 
 from ..settings import NoiseSettings
-from ..vocabulary import Tokens, Vocabulary, tidy
+from ..tokens import Tokens
+from ..vocabulary import Vocabulary, tidy
 from . import Task
 from .noise import masked, without_spans
 

@@ -12,7 +12,8 @@ from ... import InputError
 from ..attention_maps import AttentionMaps
 from ..decoding.translator import Translator
 from ..network.transformer import Example
-from ..vocabulary import Tokens, tidy
+from ..tokens import Tokens
+from ..vocabulary import tidy
 from .answering import Answer, TextModel
 from .examples import MASK
 from .rewriting import Rewriter

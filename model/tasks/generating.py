@@ -14,7 +14,7 @@ from ..decoding.cache import Prefix
 from ..decoding.sampling import draw
 from ..network.packing import Packing
 from ..network.transformer import Transformer
-from ..vocabulary import Tokens
+from ..tokens import Tokens
 from .answering import Answer, TextModel, listed
 from .examples import Windows
 

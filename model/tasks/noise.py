@@ -3,7 +3,8 @@
 import numpy as np
 from numpy.random import Generator
 
-from ..vocabulary import Tokens, Vocabulary
+from ..tokens import Tokens
+from ..vocabulary import Vocabulary
 
 
 def masked(

@@ -9,7 +9,7 @@ import numpy as np
 from ..attention_maps import AttentionMaps
 from ..decoding.text import Hypothesis
 from ..decoding.translator import Translator
-from ..vocabulary import Tokens
+from ..tokens import Tokens
 from .answering import Answer, TextModel
 
 

@@ -102,8 +102,9 @@ def _nearest(key: Key) -> str:
     blocks = {name: [f.name for f in fields(kind)] for name, kind in reference.blocks().items()}
     top = [*Recipe.model_fields, "extends"]
     siblings = [top, blocks.get(key[0], []), [f.name for f in fields(Source)]][min(len(key), 3) - 1]
-    # Later entries win: a name in its own block comes before the same name in another.
-    candidates = {name: f"{block}.{name}" for block, names in blocks.items() for name in names}
+    # Later entries win: a name in its own block, and else in any other than `pretrain`.
+    others = sorted(blocks, key=lambda block: block != "pretrain")
+    candidates = {name: f"{block}.{name}" for block in others for name in blocks[block]}
     candidates |= {name: ".".join((*key[:-1], name)) for name in siblings}
     if close := get_close_matches(key[-1], candidates, n=1):
         return f"Did you mean {candidates[close[0]]}?"

@@ -474,7 +474,7 @@ def test_a_sweep_shares_its_stages_outlives_a_failure_and_then_finishes(engines,
     record = engines.start(record, sweep)
     assert (record.state, record.cause) == ("failed", "1 of 3 runs failed.")
     runs = {row["name"]: row["runs"][0] for row in record.variants}
-    assert list(runs)[-1] == "broken" and "no pairs" in runs["broken"]["cause"]
+    assert list(runs)[-1] == "broken" and "set is empty" in runs["broken"]["cause"]
     records = {name: Record.load(engines.home.runs / run["name"]) for name, run in runs.items()}
     assert (ran(records["base"]), ran(records["=<b>greedy</b>"])) == ([], ["evaluate"])
     page = (record.folder / "report.html").read_text()
@@ -597,7 +597,9 @@ def test_a_classifier_starts_from_a_masked_model_and_shows_its_confusion(engines
     assert served(engines, record, ["A dog."]) == attnflow.load(record.name).classify(["A dog."])
 
     easier = engines.run(*for_task(tmp_path, "masked_lm"), "vocab.type=char")
-    assert easier.stages["register"].summary.endswith("has another vocabulary or noise")
+    assert easier.stages["register"].summary.endswith(
+        "has another vocabulary, noise or model.max_length"
+    )
     (tmp_path / "floats.txt").write_text("1.0 A dog.\n")
     unseen = engines.run(
         *for_task(tmp_path, "classify"), f"data.valid={tmp_path}/floats.txt", state="failed"
