@@ -2,18 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 from safetensors.torch import load
 from torch import Tensor, nn
 
-from ..folder import ModelFolder
 from ..settings import ModelSettings
 from .attention import OwnSentence
 from .layers import EncoderLayer
 from .packing import Packed
 from .transformer import Example, Inputs, Transformer
+
+if TYPE_CHECKING:  # training needs no SentencePiece
+    from ..folder import ModelFolder
 
 
 class DecoderOnly(Transformer):
@@ -78,7 +81,7 @@ def new_network(settings: ModelSettings, vocab_size: int, labels: int = 0) -> Tr
     return (Transformer if settings.encoder_layers else DecoderOnly)(settings, vocab_size)
 
 
-def stored_network(folder: ModelFolder, device: str | None = None) -> Transformer:
+def stored_network(folder: "ModelFolder", device: str | None = None) -> Transformer:
     """Ready to use, and on a GPU if there is one and no device is named."""
     weights = load(folder.weights)
     with torch.random.fork_rng(devices=[]):  # the caller's random numbers are not ours to spend

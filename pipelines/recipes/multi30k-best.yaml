@@ -1,5 +1,5 @@
 extends: multi30k
-description: Multi30k for the best score from its 29,000 pairs alone. About an hour on two cores.
+description: Multi30k for the best score from its 29,000 pairs alone. An hour and a half on one core.
 vocab: {size: 6000}
 model: {encoder_layers: 4, decoder_layers: 3, dropout: 0.25, word_dropout: 0.1}
 train:
@@ -14,6 +14,6 @@ train:
   checkpoint_every: 1000
   valid_sentences: 250
   log_every: 100
-decode: {beam: 5, length_penalty: 1.0, penalty_form: fairseq}
+decode: {beam: 5, length_penalty: 1.8, penalty_form: fairseq}
 evaluate: {tokenized_bleu: true}
 compute: {precision: bf32, micro_batch_tokens: 2560}

@@ -57,8 +57,9 @@ def typed(command, engines, tmp_path, monkeypatch):
 
     def typed(line, stdin=b""):
         words = shlex.split(line, comments=True)[1:]
-        small = [*SMALL, "compute.threads=1", "evaluate.last_checkpoint=false"]
-        return command(*words, *small * (words[0] in ("run", "sweep")), stdin=stdin)
+        if words[0] in ("run", "sweep"):
+            words[2:2] = [*SMALL, "compute.threads=1", "evaluate.last_checkpoint=false"]
+        return command(*words, stdin=stdin)
 
     for name in ("demo", "multi30k"):  # which the README has made before any other page is read
         if not list(engines.home.runs.glob(f"{name}-*")):
