@@ -9,6 +9,7 @@ from ...data.survey import Survey
 from ...data.vocabulary import FIXED_PIECES
 from ...model.settings import ModelSettings
 from ...model.tasks import ABSENT_STACK, TRAITS
+from ..terminal import plural
 
 CHARACTERS_IN_A_TOKEN = 3.6
 SENTENCE = 100  # characters of a document that count as one pair
@@ -65,7 +66,7 @@ def sized_recipe(
     steps = max(200, int(round(steps, -2)))
     epochs = steps / epoch_steps
     dropout = 0.0 if epochs < 5 else 0.1 if epochs < 20 else 0.3
-    machine = f"{gpus} GPUs" if gpus else f"{cores} CPU cores"
+    machine = plural(gpus, "GPU") if gpus else plural(cores, "CPU core")
     sets = "\n".join(
         f"  {key}: {json.dumps(value, ensure_ascii=False)}" for key, value in data.items()
     )

@@ -65,6 +65,14 @@ def test_the_demo_learns_beside_a_users_own_modules_and_leaves_no_process(demo):
     }
 
 
+def test_the_readmes_first_sentence_is_one_that_the_demo_knows(demo):
+    sentence = re.search(
+        r'echo "(.*)" \| attnflow translate demo', (ROOT / "README.md").read_text()
+    )
+    output, _ = demo[0].start("translate", "demo", sentence[1]).communicate()
+    assert output == "Das Kind sieht den Freund.\n"
+
+
 def test_it_calls_no_outside_address_and_listens_on_none(demo):
     calls = demo[0].folder / "calls.txt"
     if not calls.exists():
