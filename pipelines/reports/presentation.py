@@ -44,10 +44,13 @@ def description(record: Record, prefect_link: str | None) -> str:
     """Markdown. Its first line is plain, since the table of runs shows that as it is."""
     scores = record.scores
     headline = ", ".join(f"{name} {brief(each)}" for name, each in scores.items())
+    if ranked := [row for row in record.variants if row["scores"]]:
+        means = {key: each["mean"] for key, each in ranked[0]["scores"]["valid"].items()}
+        headline = f"Best of {len(ranked)} variants: {ranked[0]['name']}, valid {brief(means)}"
     opening = ". ".join(filter(None, [headline or record.name, record.recipe["description"]]))
     files = f"#/experiments/{record.experiment_id}/runs/{record.run_id}/artifacts"
     links = {
-        "Report": scores and f"{files}/report.html?{TRAINING_VIEW}",
+        "Report": (scores or record.variants) and f"{files}/report.html?{TRAINING_VIEW}",
         "The recipe in full": f"{files}/recipe.yaml?{TRAINING_VIEW}",
         "Prefect run": prefect_link,
     }

@@ -479,6 +479,8 @@ def test_a_sweep_shares_its_stages_outlives_a_failure_and_then_finishes(engines,
     assert (ran(records["base"]), ran(records["=<b>greedy</b>"])) == ([], ["evaluate"])
     page = (record.folder / "report.html").read_text()
     assert "=&lt;b&gt;greedy" in page and "<b>greedy" not in page
+    note = engines.mlflow.get_run(record.run_id).data.tags["mlflow.note.content"]
+    assert note.startswith("Best of 2 variants: ") and "[Report](" in note and "<b>" not in note
 
     again = engines.retry(record, sweep)
     assert [row["runs"][0]["run_id"] for row in again.variants] == [
