@@ -119,10 +119,10 @@ def prefect_app() -> object:
 
 def mlflow_address(home: Home) -> str:
     """Where this home's MLflow UI is, or will be once it is started."""
-    return home.tracking_uri.rstrip("/") if _is_served(home) else f"http://127.0.0.1:{_port(home)}"
+    return home.tracking_uri.rstrip("/") if is_served(home) else f"http://127.0.0.1:{_port(home)}"
 
 
-def _is_served(home: Home) -> bool:
+def is_served(home: Home) -> bool:
     return home.tracking_uri.startswith(("http://", "https://"))
 
 
@@ -143,7 +143,7 @@ def _keep_port(home: Home, preferred: int) -> int:
 @contextmanager
 def mlflow_ui(home: Home, port: int | None = None) -> Iterator[str]:
     """The address of an MLflow UI that shows this home's runs."""
-    if _is_served(home):
+    if is_served(home):
         yield mlflow_address(home)
         return
     port = _keep_port(home, _port(home) if port is None else port)

@@ -99,7 +99,7 @@ class Rules:
         try:
             return "filter" if self.wanted and not self.wanted(source, target) else None
         except Exception as error:
-            raise InputError(f"clean.filter raised {error!r}") from None
+            raise InputError(f"clean.filter raised {type(error).__name__}: {error}") from None
 
     def _as_translation(self, source: str, target: str, same: bool) -> str | None:
         shorter, longer = sorted((length(source), length(target)))

@@ -12,7 +12,7 @@ from ...infra.home import Home
 from ..recipe.layers import parse_override
 from ..recipe.loading import load_recipe
 from ..recipe.preflight import check_compute, preflight
-from ..reports.presentation import link_of
+from ..reports.presentation import how_to_review
 from ..runs.launch import failure_of, run_to_its_end
 from ..runs.record import Record
 from ..sweeps.plan import trials_of
@@ -56,7 +56,7 @@ def start(record: Record, as_json: bool) -> None:
     if record.variants:
         _show(record, Terminal(sys.stderr if as_json else sys.stdout))
         terminal.say("Report:     ", (near(record.folder / "report.html"), "cyan"))
-        terminal.say("Review:     ", ("attnflow ui", "cyan"), ", then ", (link_of(record), "cyan"))
+        terminal.say("Review:     ", *how_to_review(record))
     result = {"name": record.name, "run_id": record.run_id, "variants": record.variants}
     if record.state != "finished":
         failure = failure_of(record)

@@ -5,7 +5,7 @@ from typing import Any
 
 from ...data.sources.address import shown
 from ...infra.home import Home
-from ...infra.servers import mlflow_address
+from ...infra.servers import is_served, mlflow_address
 from ...model.tasks.figures import FIGURES, brief, with_interval
 from ..recipe.schema import Recipe
 from ..runs.record import Record
@@ -22,6 +22,12 @@ def mlflow_link(address: str, experiment_id: str | None = None, run_id: str | No
 def link_of(record: Record) -> str:
     """With no server named, it works while `attnflow ui` runs."""
     return mlflow_link(mlflow_address(Home(record.home)), record.experiment_id, record.run_id)
+
+
+def how_to_review(record: Record) -> list[str | tuple[str, str]]:
+    """For the terminal."""
+    link = link_of(record), "cyan"
+    return [link] if is_served(Home(record.home)) else [("attnflow ui", "cyan"), ", then ", link]
 
 
 def parameters(recipe: Recipe) -> dict[str, Any]:

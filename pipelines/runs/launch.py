@@ -13,7 +13,7 @@ from ..recipe.layers import parse_override
 from ..recipe.loading import Overrides, load_recipe
 from ..recipe.preflight import check_compute, check_services, preflight
 from ..recipe.schema import Recipe
-from ..reports.presentation import link_of
+from ..reports.presentation import how_to_review
 from ..terminal import NAME_WIDTH, Terminal, near
 from .naming import as_typed, label_of
 from .record import STOPPED, WRONG_INPUT, Record, find_record
@@ -150,4 +150,4 @@ def _summarize(record: Record, terminal: Terminal) -> None:
         terminal.say("Finish:     ", (f"attnflow retry {record.name}", "cyan"))
     if "evaluate" in record.stages:
         terminal.say("Report:     ", (near(record.stages["evaluate"].facts["report"]), "cyan"))
-    terminal.say("Review:     ", ("attnflow ui", "cyan"), ", then ", (link_of(record), "cyan"))
+    terminal.say("Review:     ", *how_to_review(record))

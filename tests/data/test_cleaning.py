@@ -100,7 +100,9 @@ def test_a_users_filter_decides_and_its_error_names_the_line():
     code = b"def keep(source, target):\n    return 10 / (len(source) - 1) > 6\n"
     user_filter = UserFilter("mine.py", "keep", code)
     assert sides(sift([("ab", "x"), ("abc", "y")], user_filter=user_filter)[0])[0] == ["ab"]
-    with pytest.raises(InputError, match=r"corpus\.tsv:2: clean\.filter raised ZeroDivisionError"):
+    with pytest.raises(
+        InputError, match=r"corpus\.tsv:2: clean\.filter raised ZeroDivisionError: \w"
+    ):
         sift([("ab", "x"), ("a", "y")], user_filter=user_filter)
 
 
