@@ -18,6 +18,7 @@ from sklearn.pipeline import make_pipeline
 
 from attnflow.data.cleaning.text import fingerprint
 from attnflow.data.readers import InputFile, Pair, read_pairs
+from attnflow.data.shards import as_references
 from attnflow.data.source import Source
 from attnflow.data.sources import fetch, is_address, locate
 from attnflow.model.scoring import measure, summary
@@ -53,10 +54,7 @@ def main(name: str, *overrides: str) -> None:
     sets = {name: read(recipe, sources) for name, sources in recipe.data.sets.items()}
     training = sets.pop("train")
     for name, pairs in sets.items():
-        texts, right = [p.source for p in pairs], [p.target.split("\n") for p in pairs]
-        references = [
-            [(each[n:] or each)[0] for each in right] for n in range(max(map(len, right)))
-        ]
+        texts, references = [p.source for p in pairs], as_references(p.target for p in pairs)
         if recipe.task == "classify":
             answers = bag_of_words(training, texts)
         else:

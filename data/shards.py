@@ -31,6 +31,12 @@ def sides(table: pa.Table) -> tuple[list[str], list[str]]:
     return table["source"].to_pylist(), table["target"].to_pylist()
 
 
+def as_references(targets: Iterable[str]) -> list[list[str]]:
+    """One list for each reference. A text's first summary stands in for those that it lacks."""
+    own = [target.split("\n") for target in targets]
+    return [[(each[n:] or each)[0] for each in own] for n in range(max(map(len, own)))]
+
+
 def table_of(pairs: Iterable[Pair]) -> pa.Table:
     columns = list(zip(*pairs, strict=True)) or [(), (), ()]
     return pa.table(columns, schema=PAIRS)

@@ -11,7 +11,7 @@ from ... import InputError
 from ...data.cleaning import passes
 from ...data.cleaning.held_out import FEWEST_TO_SPLIT, HeldOut, lowest, plain, too_small_to_split
 from ...data.cleaning.rules import Rules, UserFilter
-from ...data.shards import PAIRS, SHARD_ROWS, Tally, from_parquet, sides, to_parquet
+from ...data.shards import PAIRS, SHARD_ROWS, Tally, as_references, from_parquet, sides, to_parquet
 from ...data.source import Roles
 from ...infra.storage.artifact import Artifact, Attempt, Spec, digest_of
 from ...infra.storage.folder import Folder
@@ -40,11 +40,8 @@ class Corpus:
         return sides(from_parquet(self.shards.read(f"{name}/pairs.parquet")))
 
     def with_references(self, name: str) -> tuple[list[str], list[list[str]]]:
-        """Where a text has fewer summaries than others, its first stands in for the rest."""
         sources, targets = self.held_out(name)
-        own = [target.split("\n") for target in targets]
-        given = [[(each[n:] or each)[0] for each in own] for n in range(max(map(len, own)))]
-        return sources, [*given, *self.further_references.get(name, [])]
+        return sources, [*as_references(targets), *self.further_references.get(name, [])]
 
 
 @stage(version=1)
