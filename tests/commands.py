@@ -38,9 +38,16 @@ class Workplace:
         self.folder.mkdir(parents=True, exist_ok=True)
 
     def start(self, *words, before=()):
-        with (self.folder / "stderr.txt").open("w") as errors:
+        return self.spawn([*before, Path(sys.executable).with_name("attnflow"), *map(str, words)])
+
+    def python(self, code):
+        (self.folder / "script.py").write_text(code)
+        return self.spawn([sys.executable, "script.py"])
+
+    def spawn(self, command, log="stderr.txt"):
+        with (self.folder / log).open("w") as errors:
             return subprocess.Popen(
-                [*before, Path(sys.executable).with_name("attnflow"), *map(str, words)],
+                command,
                 cwd=self.folder,
                 env=self.environment,
                 stdin=subprocess.DEVNULL,

@@ -1,15 +1,19 @@
 """A key that changes by accident makes every user's store stale. One that fails to change when a
 default does gives them wrong results from the cache."""
 
-from dataclasses import asdict
+import json
+from dataclasses import MISSING, fields
+from fnmatch import fnmatch
+from pathlib import Path
+from typing import Literal, get_args, get_origin
 
 import pytest
+import released
 
-from attnflow.data.settings import CleanSettings, VocabSettings
-from attnflow.data.source import ReadOptions
+from attnflow.data.source import Source
 from attnflow.infra.storage.artifact import digest_of
-from attnflow.model.settings import DecodeSettings, ModelSettings, TrainSettings
 from attnflow.pipelines.recipe.loading import load_recipe
+from attnflow.pipelines.recipe.reference import blocks
 from attnflow.pipelines.recipe.schema import chosen
 
 PARTS = ("clean", "vocab", "model", "train", "decode", "evaluate")
@@ -22,51 +26,35 @@ RECIPES = {
     "wmt14-en-fr-base": "a0aece63",
     "wmt14-en-fr-big": "27561931",
 }
-DEFAULTS = {
-    ReadOptions: {"encoding": "utf-8"},
-    CleanSettings: {
-        "max_characters": 2000,
-        "max_length_ratio": 3.0,
-        "drop_copies": True,
-        "drop_duplicates": True,
-        "drop_leaks": True,
-        "language_id": False,
-    },
-    VocabSettings: {"size": 37000, "type": "bpe", "sample_pairs": 1000000},
-    ModelSettings: {
-        "d_model": 512,
-        "heads": 8,
-        "d_ff": 2048,
-        "encoder_layers": 6,
-        "decoder_layers": 6,
-        "dropout": 0.1,
-        "positions": "sinusoidal",
-        "norm": "post",
-        "activation": "relu",
-        "max_length": 256,
-    },
-    TrainSettings: {
-        "steps": 100000,
-        "batch_tokens": 25000,
-        "seed": 1,
-        "optimizer": "adam",
-        "warmup_steps": 4000,
-        "schedule": "inverse_sqrt",
-        "weight_decay": 0.0,
-        "label_smoothing": 0.1,
-        "checkpoint_every": 1500,
-        "keep_last": 10,
-        "keep_best": 5,
-        "valid_sentences": 1000,
-        "valid_metric": "loss",
-        "log_every": 100,
-    },
-    DecodeSettings: {
-        "beam": 4,
-        "length_penalty": 0.6,
-        "penalty_form": "gnmt",
-        "max_extra_tokens": 50,
-    },
+DEFAULTS = json.loads((Path(__file__).parents[1] / "stored/defaults.json").read_text())
+# These leave every stage of a translation recipe cached, and for a reason.
+EXEMPT = {
+    "compute.*": "says where, not what",
+    "sweep.*": "makes other recipes",
+    "registry.margin": "the registry is always asked",
+    "noise.*": "is for other tasks",
+    "pretrain.*": "is for other tasks",
+    "train.log_every": "only chooses the points on the curves",
+    "train.decay_steps": "the inverse square root has no end",
+    "evaluate.last_checkpoint": "only leaves out a comparison that has its own key",
+    "data.mirror": "holds the same bytes",
+}
+# A run with one of these cannot be planned without a file, a model or a library.
+NEED_MORE = ("source.*", "finetune.*", "clean.filter", "vocab.model", "evaluate.comet", "export.h*")
+OTHER_VALUES = {
+    "data.source": "de",
+    "data.target": "en",
+    "data.valid": "synthetic://demo/valid.{lang}",
+    "data.test": "synthetic://demo/test.{lang}",
+    "model.dropout": 0.2,
+    "train.clip_norm": 1.0,
+    "train.patience": 3,
+    "train.keep_last": 9,
+    "average.last": 1,
+    "average.best": 1,
+    "model.d_k": 4,
+    "model.d_v": 4,
+    "export.ctranslate2": "int8",
 }
 
 
@@ -76,7 +64,37 @@ def test_what_the_built_in_recipes_put_into_keys_stays(name):
     assert digest_of([chosen(getattr(recipe, part)) for part in PARTS])[:8] == RECIPES[name]
 
 
-@pytest.mark.parametrize("settings", DEFAULTS)
-def test_no_default_changes_without_its_stages_version(settings):
-    """If this fails, raise the version of the stage that reads the setting, and then mend it."""
-    assert DEFAULTS[settings].items() <= asdict(settings()).items()
+def test_no_default_changes_without_its_stages_version():
+    """If one changes, raise the version of the stage that reads it. Add a new one to the file."""
+    defaults = {
+        f"{block}.{field.name}": field.default
+        for block, settings in {**blocks(), "source": Source}.items()
+        for field in fields(settings)
+        if field.default is not MISSING
+    }
+    assert json.loads(json.dumps(defaults)) == DEFAULTS
+
+
+def another_value(key, value):
+    block, name = key.split(".")
+    kind = {field.name: field.type for field in fields(blocks()[block])}[name]
+    if key in OTHER_VALUES:
+        return OTHER_VALUES[key]
+    if get_origin(kind) is Literal:
+        return next(each for each in get_args(kind) if each != value)
+    if isinstance(value, bool):
+        return not value
+    return value * 2 or 1 if isinstance(value, int) else value * 0.9 or 0.5
+
+
+def test_every_setting_changes_a_key_or_is_exempt(command, tmp_path):
+    released.unpack(tmp_path)
+    values, unchanged = load_recipe("small.yaml").flat(), set()
+    for key in DEFAULTS:
+        if any(fnmatch(key, pattern) for pattern in (*EXEMPT, *NEED_MORE)):
+            continue
+        change = f"{key}={json.dumps(another_value(key, values[key]))}"
+        plan = json.loads(command("run", "small.yaml", change, "--dry-run", "--json").out)
+        if all(stage["state"] != "would run" for stage in plan["stages"].values()):
+            unchanged.add(key)
+    assert unchanged == set()
