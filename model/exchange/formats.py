@@ -1,6 +1,7 @@
 """The formats that a model can be exported in, and what each cannot express."""
 
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, fields
 from importlib.util import find_spec
 from typing import Literal, NamedTuple
 
@@ -9,7 +10,21 @@ from ..settings import DecodeSettings, ModelSettings
 
 Precision = Literal["fp32", "fp16", "int8"]
 LIBRARIES = {"ctranslate2": "ctranslate2", "huggingface": "transformers"}  # which read each
-PAPERS_FORM = ("scale_embeddings", "embedding_norm", "output_transform", "norm_epsilon")
+
+# What each format can express. Any setting that is not named here must be at its default.
+_ANY_VALUE = (
+    *("d_model", "heads", "d_ff", "encoder_layers", "decoder_layers", "max_length"),
+    *("dropout", "word_dropout", "output_bias", "start_vector"),
+)
+_ACTIVATIONS, _SINUSOIDS = ("relu", "gelu", "swish"), ("sinusoidal", "sinusoidal_halves")
+_CHOICES: dict[str, dict[str, tuple[str, ...]]] = {
+    "ctranslate2": {
+        "activation": _ACTIVATIONS,
+        "norm": ("post", "pre"),
+        "positions": (*_SINUSOIDS, "learned"),
+    },
+    "huggingface": {"activation": _ACTIVATIONS, "positions": _SINUSOIDS},
+}
 
 
 class Export(NamedTuple):
@@ -29,18 +44,28 @@ class Export(NamedTuple):
                 raise InputError(f"The {self.format} format cannot express decode.{name}.")
         if model is None:
             return
-        even = (None, model.d_model / model.heads)
-        in_neither = [name for name in ("d_k", "d_v") if getattr(model, name) not in even]
-        in_neither += [n for n in PAPERS_FORM if getattr(model, n) != getattr(ModelSettings, n)]
-        in_neither += ["activation"] * (model.activation == "gelu_tanh")
-        refused = list(in_neither)
-        if self.format == "huggingface":
-            refused += ["norm"] * (model.norm == "pre")
-            refused += ["positions"] * (model.positions == "learned")
-        if refused:
+        if refused := _inexpressible(model, self.format):
             settings = " or ".join(f"model.{name}={getattr(model, name)}" for name in refused)
-            advice = "" if in_neither else " The ctranslate2 format can."
+            able = (other for other in LIBRARIES if not _inexpressible(model, other))
+            advice = "".join(f" The {other} format can." for other in able)
             raise InputError(f"The {self.format} format cannot express {settings}.{advice}")
+
+
+def _inexpressible(model: ModelSettings, format: str) -> list[str]:
+    allowed = _CHOICES[format] | dict.fromkeys(("d_k", "d_v"), (None, model.d_model / model.heads))
+    return [
+        field.name
+        for field in fields(model)
+        if field.name not in _ANY_VALUE
+        and getattr(model, field.name) not in allowed.get(field.name, (field.default,))
+    ]
+
+
+def refuse_unused(weights: Collection[str], format: str) -> None:
+    """A writer takes out each weight that it uses. Without the rest, the model would be another."""
+    if weights:
+        names = ", ".join(sorted(weights)[:3]) + ", ..." * (len(weights) > 3)
+        raise InputError(f"The {format} format has no place for the weights {names}.")
 
 
 @dataclass(frozen=True, kw_only=True)

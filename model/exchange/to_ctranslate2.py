@@ -16,6 +16,7 @@ from ..network.transformer import Transformer
 from ..settings import DecodeSettings
 from ..vocabulary import Vocabulary, unpack
 from .exported import ABOUT, FORMAT
+from .formats import refuse_unused
 
 Weights = dict[str, NDArray[Any]]
 # A CPU without VNNI adds two products of 8 bits in 16, and CTranslate2's own range of 127 overflows
@@ -58,21 +59,21 @@ def _spec(folder: ModelFolder, vocab_size: int) -> Any:
         pre_norm=settings.norm == "pre",
         activation=Activation[settings.activation.upper()],
     )
-    embedding = weights["embedding.weight"]
+    embedding = weights.pop("embedding.weight")
     spec.encoder.embeddings[0].weight = spec.decoder.embeddings.weight = embedding
     spec.decoder.projection.weight = embedding
     if "embedding.bias" in weights:
-        spec.decoder.projection.bias = weights["embedding.bias"]
+        spec.decoder.projection.bias = weights.pop("embedding.bias")
 
     # Always as a table, since CTranslate2's own sinusoids are not the paper's.
-    positions = weights.get("embedding.positions")
+    positions = weights.pop("embedding.positions", None)
     if positions is None:
         positions = Transformer(settings, vocab_size).embedding.positions.numpy()
     spec.encoder.position_encodings.encodings = positions
     spec.decoder.position_encodings.encodings = positions = positions.copy()
     if "embedding.start" in weights:  # it is only ever added to the first position
         spec.decoder.start_from_zero_embedding = True
-        positions[0] += weights["embedding.start"] * settings.d_model**0.5
+        positions[0] += weights.pop("embedding.start") * settings.d_model**0.5
 
     for name, stack in (("encoder", spec.encoder), ("decoder", spec.decoder)):
         if settings.norm == "pre":
@@ -86,6 +87,7 @@ def _spec(folder: ModelFolder, vocab_size: int) -> Any:
                 _residual(cross, cross.linear, weights, f"{at}.cross_attention", "q", "kv", "o")
             inner = layer.ffn.linear_0, layer.ffn.linear_1
             _residual(layer.ffn, inner, weights, f"{at}.feed_forward", "1", "2")
+    refuse_unused(weights, "ctranslate2")
     return spec
 
 
@@ -94,13 +96,13 @@ def _residual(spec: Any, linears: Any, weights: Weights, at: str, *groups: str) 
     _norm(spec.layer_norm, weights, f"{at}.norm")
     for linear, group in zip(linears, groups, strict=True):
         linear.weight, linear.bias = (
-            np.concatenate([weights[f"{at}.sublayer.w_{letter}.{kind}"] for letter in group])
+            np.concatenate([weights.pop(f"{at}.sublayer.w_{letter}.{kind}") for letter in group])
             for kind in ("weight", "bias")
         )
 
 
 def _norm(spec: Any, weights: Weights, at: str) -> None:
-    spec.gamma, spec.beta = weights[f"{at}.weight"], weights[f"{at}.bias"]
+    spec.gamma, spec.beta = weights.pop(f"{at}.weight"), weights.pop(f"{at}.bias")
 
 
 def _quantize(spec: Any, name: str, weight: Any) -> None:

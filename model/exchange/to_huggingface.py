@@ -11,6 +11,7 @@ from safetensors.numpy import load, save
 from ..folder import CONFIG, WEIGHTS, ModelFolder
 from ..settings import DecodeSettings, ModelSettings
 from ..vocabulary import FILE, PAD, Vocabulary, unpack
+from .formats import refuse_unused
 from .marian import GENERATION, NEEDED, SHAPE, TOKENIZER, layer_names
 
 Weights = dict[str, NDArray[Any]]
@@ -110,14 +111,16 @@ def write(folder: ModelFolder, decode: DecodeSettings, precision: str, path: Pat
 def _weights(ours: Weights, settings: ModelSettings) -> Weights:
     if settings.positions == "sinusoidal":
         ours = _sines_first(ours, settings.d_model)
-    embedding = ours["embedding.weight"]
-    start = ours.get("embedding.start", np.zeros(settings.d_model))
-    bias = ours.get("embedding.bias", np.zeros(len(embedding)))
-    return {
+    embedding = ours.pop("embedding.weight")
+    start = ours.pop("embedding.start", np.zeros(settings.d_model))
+    bias = ours.pop("embedding.bias", np.zeros(len(embedding)))
+    weights = {
         "model.shared.weight": np.vstack([embedding, start]),
         "final_logits_bias": np.append(bias, NEVER)[None],
-        **{theirs: ours[name] for name, theirs in layer_names(settings).items()},
+        **{theirs: ours.pop(name) for name, theirs in layer_names(settings).items()},
     }
+    refuse_unused(ours, "huggingface")
+    return weights
 
 
 def _sines_first(weights: Weights, d_model: int) -> Weights:

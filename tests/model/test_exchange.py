@@ -5,23 +5,24 @@ import os
 import shutil
 import subprocess
 import sys
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import marian
 import pytest
 import tiny
 import torch
-from safetensors.torch import load_file, save
+from safetensors.torch import load, load_file, save
 from torch.testing import assert_close
 
 import attnflow
 from attnflow import InputError
 from attnflow.model.decoding.translator import Translator
 from attnflow.model.exchange.export import export
-from attnflow.model.exchange.formats import Export
+from attnflow.model.exchange.formats import LIBRARIES, Export
 from attnflow.model.folder import FORMAT, ModelFolder
 from attnflow.model.network.packing import Packed
-from attnflow.model.settings import DecodeSettings
+from attnflow.model.settings import DecodeSettings, ModelSettings
 from attnflow.model.vocabulary import Vocabulary
 from attnflow.pipelines.api import find_model
 from attnflow.pipelines.cli import main
@@ -141,6 +142,26 @@ def test_transformers_searches_as_we_do_and_has_a_model_card(tmp_path):
 def test_what_a_format_cannot_express_is_refused_by_name(how, changes, named, tmp_path):
     with pytest.raises(InputError, match=f"cannot express {named}"):
         export(folder_of(**changes), DecodeSettings(), how, tmp_path / "out")
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("format", LIBRARIES)
+def test_a_setting_that_a_format_does_not_list_is_refused(format):
+    @dataclass(frozen=True, kw_only=True)
+    class Later(ModelSettings):
+        rotary: bool = False
+
+    Export(format).check(Later(), DecodeSettings())
+    with pytest.raises(InputError, match=r"cannot express model\.rotary=True\.$"):
+        Export(format).check(Later(rotary=True), DecodeSettings())
+
+
+@pytest.mark.parametrize("format", LIBRARIES)
+def test_a_weight_that_a_format_would_leave_out_is_refused(format, tmp_path):
+    folder = folder_of()
+    weights = save(load(folder.weights) | {"encoder.layers.0.gate.weight": torch.ones(16, 16)})
+    with pytest.raises(InputError, match=r"no place for the weights encoder\.layers\.0\.gate"):
+        export(replace(folder, weights=weights), DecodeSettings(), Export(format), tmp_path / "out")
     assert not list(tmp_path.iterdir())
 
 
