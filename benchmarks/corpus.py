@@ -37,7 +37,7 @@ class Corpus:
         import pyarrow as pa
 
         from attnflow.data.shards import to_parquet
-        from attnflow.data.tokens import tokenize
+        from attnflow.data.tokens import bulk_encoder, drop_too_long, pair_rows
         from attnflow.data.vocabulary import learn
         from attnflow.model.vocabulary import tidy
 
@@ -57,7 +57,8 @@ class Corpus:
             rows = corpus.vocabulary.encode(corpus.text(name))
             corpus._write(f"{name}.words", [" ".join(map(str, row[:-1])) for row in rows])
         corpus._write("words", [str(token) for token in range(corpus.vocabulary.size)])
-        shard.write_bytes(to_parquet(tokenize(table, corpus.pieces, LONGEST).rows))
+        rows, _ = drop_too_long(pair_rows(table, bulk_encoder(corpus.pieces)(table), LONGEST))
+        shard.write_bytes(to_parquet(rows))
         return corpus
 
     def _write(self, name: str, lines: list[str]) -> None:

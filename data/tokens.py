@@ -1,7 +1,6 @@
 """A shard of text, as a shard of tokens."""
 
 from collections.abc import Callable, Iterable, Sequence, Sized
-from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -13,46 +12,41 @@ from .shards import Tally, sides
 Row = tuple[Sized, ...]
 
 
-@dataclass(frozen=True)
-class Tokenized:
-    rows: pa.Table  # source, target, their lengths, part
-    tally: Tally
-    histograms: np.ndarray  # (2, max_length + 1): how many sources and targets have each length
-    tokens: int = 0  # where the histograms do not tell
-
-
-def tokenize(shard: pa.Table, model: bytes, max_length: int) -> Tokenized:
-    """Turn each side into tokens, closed by the end token, and drop the pairs that do not fit."""
+def bulk_encoder(model: bytes) -> Callable[[pa.Table], list[Sized]]:
+    """From a shard to the tokens of both its sides, each closed by the end token."""
     pieces = SentencePieceProcessor(model_proto=model, add_eos=True, num_threads=1)
-    return keep_fitting(shard, [pieces.encode(side) for side in sides(shard)], max_length)
+    return lambda shard: [pieces.encode(side) for side in sides(shard)]
 
 
-def keep_fitting(shard: pa.Table, encoded: Iterable[Sized], max_length: int) -> Tokenized:
-    """The same, for sides that are tokens already."""
+def pair_rows(shard: pa.Table, encoded: Iterable[Sized], max_length: int) -> pa.Table:
+    """Each pair's tokens, their lengths and its part. `too_long` keeps a pair that does not fit."""
     tokens = [pa.array(side, pa.list_(pa.int32())) for side in encoded]
     lengths = [side.value_lengths().to_numpy() for side in tokens]
-    fits = np.maximum(*lengths) <= max_length
-    tally = Tally()
-    for row in shard.filter(~fits).to_pylist():
-        tally.add(row["part"], "too_many_tokens", Pair(row["source"], row["target"], row["line"]))
-    names = ["source", "target", "source_length", "target_length", "part"]
-    rows = pa.table([*tokens, *lengths, shard["part"]], names=names).filter(fits)
-    histograms = [np.bincount(side[fits], minlength=max_length + 1) for side in lengths]
-    return Tokenized(rows, tally, np.stack(histograms))
+    unfit = pa.array(np.arange(len(shard)), mask=np.maximum(*lengths) <= max_length)
+    too_long = shard.select(Pair._fields).to_struct_array().take(unfit)
+    names = ["source", "target", "source_length", "target_length", "part", "too_long"]
+    return pa.table([*tokens, *lengths, shard["part"], too_long], names=names)
 
 
-def in_rows(
-    shard: pa.Table, rows_of: Callable[[str, str], Sequence[Row]], longest: int
-) -> Tokenized:
-    """For a task that makes any number of rows of a text, with one side or two, and drops none.
-
-    The last bar of a histogram counts all rows that are at least so long.
-    """
+def text_rows(shard: pa.Table, rows_of: Callable[[str, str], Sequence[Row]]) -> pa.Table:
+    """For a task that makes any number of rows of a text, with one side or two, and drops none."""
     made = list(map(rows_of, *sides(shard)))
     columns = zip(*(row for rows in made for row in rows), strict=True)
     tokens = [pa.array(side, pa.list_(pa.int32())) for side in columns]
     parts = np.repeat(shard["part"].to_numpy(), list(map(len, made)))
-    lengths = [side.value_lengths().to_numpy() for side in tokens]
-    histograms = [np.bincount(side.clip(max=longest), minlength=longest + 1) for side in lengths]
-    table = pa.table([*tokens, parts], names=[*["source", "target"][: len(tokens)], "part"])
-    return Tokenized(table, Tally(), np.stack(histograms), int(np.sum(lengths)))
+    return pa.table([*tokens, parts], names=[*["source", "target"][: len(tokens)], "part"])
+
+
+def drop_too_long(rows: pa.Table) -> tuple[pa.Table, Tally]:
+    tally = Tally()
+    if "too_long" not in rows.column_names:
+        return rows, tally
+    for row in rows.filter(rows["too_long"].is_valid()).to_pylist():
+        tally.add(row["part"], "too_many_tokens", Pair(**row["too_long"]))
+    return rows.filter(rows["too_long"].is_null()).drop_columns("too_long"), tally
+
+
+def lengths_of(rows: pa.Table) -> np.ndarray:
+    """(sides, rows): the number of tokens in each."""
+    columns = [rows[side] for side in ("source", "target") if side in rows.column_names]
+    return np.stack([column.combine_chunks().value_lengths().to_numpy() for column in columns])

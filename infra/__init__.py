@@ -1,10 +1,9 @@
 """The store, and the connections to Ray, MLflow and Prefect.
 
-All three engines call home unless told not to, and read their switches when first imported.
-Importing this package sets them, and every module that imports an engine imports this first.
+All three engines call home unless told not to, and read their switches when first imported. So the
+command, the flow and whatever else leads to an engine import `offline` first, and a child process
+is given `SWITCHES`. `attnflow.run` starts none in its caller's process, and sets nothing there.
 """
-
-import os
 
 SWITCHES = {
     "DO_NOT_TRACK": "true",
@@ -16,6 +15,3 @@ SWITCHES = {
     "RAY_USAGE_STATS_REPORT_URL": "off",  # a head posts once even when disabled
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # under `uv run`, Ray would build a new environment
 }
-
-for _name, _value in SWITCHES.items():
-    os.environ.setdefault(_name, _value)

@@ -1,9 +1,12 @@
 """The home: the folder that holds whatever the environment does not send elsewhere."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
+
+from filelock import FileLock
 
 from .. import InputError
 from .storage.folder import Folder
@@ -27,6 +30,14 @@ class Home:
                     f"Cannot create {self.path}: {error.strerror}. Set ATTNFLOW_HOME to a folder."
                 ) from None
 
+    def once(self, name: str, make: Callable[[], str]) -> str:
+        """A text that is made at first use, and kept in a file that only its owner can read."""
+        path = self.path / name
+        with FileLock(f"{path}.lock"):
+            if not path.exists():
+                Folder.at(path.parent).write(path.name, make().encode(), private=True)
+        return path.read_text().strip()
+
     def store(self, storage: str | None = None) -> Folder:
         try:
             return Folder.at(storage or self.path / "store")
@@ -40,6 +51,10 @@ class Home:
     @property
     def runs(self) -> Path:
         return self.path / "runs"
+
+    @property
+    def schedules(self) -> Path:
+        return self.path / "schedules"
 
     @property
     def downloads(self) -> Path:

@@ -1,62 +1,92 @@
 """What we ask of the Prefect server beside running the flow."""
 
+import logging
 import time
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import suppress
+from contextvars import copy_context
+from datetime import UTC, datetime
+from functools import partial
+from typing import Any
 from uuid import UUID
 
-from prefect import get_client
-from prefect.artifacts import create_link_artifact
-from prefect.client.orchestration import SyncPrefectClient
+from . import offline  # noqa: F401
+
+# isort: split
+from prefect import State, get_client
+from prefect.artifacts import create_progress_artifact, update_progress_artifact
+from prefect.client.schemas.actions import LogCreate
 from prefect.client.schemas.filters import FlowRunFilter, FlowRunFilterId
-from prefect.client.schemas.objects import TaskRun
-from prefect.logging.handlers import APILogWorker
-from prefect.settings import PREFECT_API_URL, PREFECT_UI_URL, temporary_settings
-from prefect.states import Crashed
+from prefect.client.schemas.objects import FlowRun, TaskRun
+from prefect.exceptions import ObjectNotFound
 
 
-def _task_runs(client: SyncPrefectClient, flow_run_id: UUID) -> list[TaskRun]:
-    of_this_run = FlowRunFilter(id=FlowRunFilterId(any_=[flow_run_id]))
-    return client.read_task_runs(flow_run_filter=of_this_run)
+def read_flow_run(flow_run_id: str | None) -> FlowRun | None:
+    """None if it has been deleted, or is of another server."""
+    with get_client(sync_client=True) as client, suppress(ObjectNotFound):
+        return client.read_flow_run(UUID(flow_run_id)) if flow_run_id else None
+    return None
+
+
+def _task_runs(flow_run_id: UUID) -> list[TaskRun]:
+    with get_client(sync_client=True) as client:
+        of_this_run = FlowRunFilter(id=FlowRunFilterId(any_=[flow_run_id]))
+        return client.read_task_runs(flow_run_filter=of_this_run)
 
 
 def _is_final(task: TaskRun) -> bool:
     return bool(task.state and task.state.is_final())
 
 
-def wait_for_history(flow_run_id: UUID, tasks: int, seconds: float = 8) -> None:
+def wait_for_task(flow_run_id: UUID, task_run_id: UUID, seconds: float = 8) -> None:
     """Tasks report in the background, and a server stopped too early never hears of them."""
     deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        if any(task.id == task_run_id and _is_final(task) for task in _task_runs(flow_run_id)):
+            return
+        time.sleep(0.2)
+
+
+def end_flow_run(flow_run_id: UUID, state: State[Any]) -> None:
+    """End a run whose flow cannot: Prefect would show it as running for ever."""
     with get_client(sync_client=True) as client:
-        while time.monotonic() < deadline:
-            if sum(map(_is_final, _task_runs(client, flow_run_id))) >= tasks:
-                return
-            time.sleep(0.2)
-
-
-def send_logs() -> None:
-    APILogWorker.drain_all(timeout=5)
-
-
-def mark_crashed(url: str, flow_run_id: UUID, cause: str) -> None:
-    """Prefect shows a run that was killed as running for ever."""
-    with temporary_settings({PREFECT_API_URL: url}), get_client(sync_client=True) as client:
-        for task in _task_runs(client, flow_run_id):
+        for task in _task_runs(flow_run_id):
             if not _is_final(task):
-                client.set_task_run_state(task.id, Crashed(message=cause), force=True)
-        state = client.read_flow_run(flow_run_id).state
-        if state and (state.is_running() or state.is_pending() or state.is_cancelling()):
-            client.set_flow_run_state(flow_run_id, Crashed(message=cause), force=True)
+                client.set_task_run_state(task.id, state.fresh_copy(), force=True)
+        now = client.read_flow_run(flow_run_id).state
+        if now and (now.is_running() or now.is_pending() or now.is_cancelling()):
+            client.set_flow_run_state(flow_run_id, state, force=True)
 
 
-def rename(flow_run_id: UUID, name: str) -> None:
+def log_to(flow_run_id: UUID, message: str) -> None:
+    """Add to the log of a run that is not running."""
+    entry: dict[str, Any] = {"name": "attnflow", "level": logging.WARNING, "message": message}
     with get_client(sync_client=True) as client:
-        client.update_flow_run(flow_run_id, name=name)
+        now: Any = datetime.now(UTC)
+        client.create_logs([LogCreate(**entry, timestamp=now, flow_run_id=flow_run_id)])
 
 
-def page_of(flow_run_id: str) -> str:
-    """A flow run's address in Prefect's UI."""
-    return f"{str(PREFECT_UI_URL.value()).rstrip('/')}/runs/flow-run/{flow_run_id}"
+class Artifacts:
+    """A run's artifacts. They are sent in the background, so that an outage holds no stage up."""
 
+    def __init__(self) -> None:
+        self._sender, self._last = ThreadPoolExecutor(1), list[Future[Any]]()
+        self._bars: dict[str, Any] = {}
 
-def add_link(link: str, words: str) -> None:
-    """Among the artifacts of the flow run that calls this."""
-    create_link_artifact(link, words, description=words)
+    def send(self, create: Callable[..., object], *given: object, **named: object) -> None:
+        """It belongs to the flow run or the task run that calls this."""
+        self._last = [self._sender.submit(copy_context().run, partial(create, *given, **named))]
+
+    def progress(self, name: str, percent: float, description: str) -> None:
+        def move() -> None:
+            if name in self._bars:
+                update_progress_artifact(self._bars[name], percent, description)
+            else:
+                self._bars[name] = create_progress_artifact(percent, description=description)
+
+        self.send(move)
+
+    def close(self, seconds: float = 5) -> None:
+        wait(self._last, seconds)
+        self._sender.shutdown(wait=False, cancel_futures=True)

@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import os
 import signal
 import socket
 import threading
@@ -48,6 +49,19 @@ class Process(NamedTuple):
                     found.append(Process.of(child.pid))
         return found
 
+    def session(self, variable: str, value: str) -> list["Process"]:
+        """This session leader, and all that it started, even if it is gone.
+
+        A dead leader's id may be used again, so each must also have inherited this variable.
+        """
+        found = []
+        for pid in psutil.pids() if self.is_here else []:
+            with suppress(OSError, psutil.Error):
+                ours = os.getsid(pid) == self.pid and pid != os.getpid()
+                if ours and psutil.Process(pid).environ().get(variable) == value:
+                    found.append(Process.of(pid))
+        return found
+
     def send(self, number: int) -> None:
         with suppress(psutil.NoSuchProcess, psutil.AccessDenied):
             if self.alive():
@@ -69,13 +83,13 @@ def end(processes: Iterable[Process]) -> None:
 
 
 @contextmanager
-def shielded() -> Iterator[None]:
-    """Processes started in this block, and theirs, do not hear SIGTERM.
+def shielded(signals: Iterable[int] = (signal.SIGTERM,)) -> Iterator[None]:
+    """Processes started in this block, and theirs, begin with these signals blocked.
 
     A batch system signals every process of a job at once. The engines must outlive that for long
     enough to save a checkpoint; we end them ourselves afterwards.
     """
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, signals)
     try:
         yield
     finally:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import secrets
 import signal
 import subprocess
 import sys
@@ -14,6 +15,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from .. import RunError
+from . import SWITCHES
 from .home import Home
 from .processes import Process, collect_rarely, end, free_port, shielded
 from .storage.folder import Folder
@@ -27,30 +29,39 @@ class PrefectServer:
     """One server for a home, started by its first user and stopped by its last.
 
     Prefect's temporary server will not do: it dies with Ctrl-C, loses history and runs no schedule.
+    Whoever can use this one can have code run, so it asks for a password.
     """
 
     def __init__(self, home: Home) -> None:
-        self.folder = home.path / "prefect"
+        self.home, self.folder = home, home.path / "prefect"
         self.lock = FileLock(self.folder / "server.lock")
-        self.log = self.folder / "server.log"
+        self.log, self.password_file = self.folder / "server.log", self.folder / "password"
+
+    def is_at(self, url: str | None) -> bool:
+        """Whether this is the server that is meant. It is, if PREFECT_API_URL names no other."""
+        return not url or url == _api_url(self._read()[1])
 
     @contextmanager
-    def use(self) -> Iterator[dict[str, str]]:
+    def use(self, url: str | None) -> Iterator[dict[str, str]]:
         """The environment for a Prefect client. The server may still be starting: see `wait`."""
-        if url := os.environ.get("PREFECT_API_URL"):
-            yield {"PREFECT_API_URL": url}
+        if not self.is_at(url):
+            yield {"PREFECT_API_URL": str(url)}
             return
-        me = Process.current()
+        port = self.add_user(me := Process.current())
+        try:
+            yield self._environment(port)
+        finally:
+            self.release(me)
+
+    def add_user(self, user: Process) -> int:
+        """Have the server run for as long as this process does, and return its port."""
         with self.lock:
             server, port, users = self._read()
             if not (server and server.alive()):
                 port = free_port(port)  # the same as before, so that links keep working
                 server = self._start(port)
-            self._write(server, port, [*users, me])
-        try:
-            yield self._environment(port)
-        finally:
-            self.release(me)
+            self._write(server, port, [*users, user])
+        return port
 
     def release(self, user: Process | None = None) -> None:
         """Take a user off the list, and stop the server if no living one is left."""
@@ -71,18 +82,22 @@ class PrefectServer:
     def wait(self, url: str) -> None:
         """Return once the server at `url` answers, if it is ours."""
         server, port, _ = self._read()
-        if server and url == self._environment(port)["PREFECT_API_URL"]:
+        if server and url == _api_url(port):
             wait_for(f"{url}/health", server, self.log)
 
     def _environment(self, port: int) -> dict[str, str]:
+        password = self.home.once("prefect/password", lambda: f"attnflow:{secrets.token_hex(16)}")
         return {
-            "PREFECT_API_URL": f"http://127.0.0.1:{port}/api",
+            "PREFECT_API_URL": _api_url(port),
+            "PREFECT_API_AUTH_STRING": password,
             "PREFECT_HOME": str(self.folder),
             **without_proxy(),
         }
 
     def _start(self, port: int) -> Process:
-        environment = self._environment(port) | {
+        environment = self._environment(port)
+        environment |= {
+            "PREFECT_SERVER_API_AUTH_STRING": environment["PREFECT_API_AUTH_STRING"],
             "PREFECT__SERVER_FINAL": "1",
             "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(self.folder / "ui"),
             "PREFECT_SERVER_CORS_ALLOWED_ORIGINS": f"http://localhost:{port}",
@@ -108,6 +123,10 @@ class PrefectServer:
     def _write(self, server: Process | None, port: int, users: list[Process]) -> None:
         state = {"server": server, "port": port, "users": users}
         Folder.at(self.folder).write("server.json", json.dumps(state).encode())
+
+
+def _api_url(port: int) -> str:
+    return f"http://127.0.0.1:{port}/api"
 
 
 def prefect_app() -> object:
@@ -174,7 +193,7 @@ def start(module: list[str], port: int, environment: dict[str, str], log: Path) 
     with log.open("ab") as output:
         server = subprocess.Popen(
             [sys.executable, "-P", "-m", *module, "--host", "127.0.0.1", "--port", str(port)],
-            env=os.environ | environment,
+            env={**SWITCHES, **os.environ, **environment},
             cwd=log.parent,
             stdin=subprocess.DEVNULL,
             stdout=output,

@@ -1,7 +1,6 @@
 """`attnflow.run` and `attnflow.load`, on which the command line is built too."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
 from functools import reduce
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,6 +11,9 @@ from ..model.exchange.exported import ExportedTranslator
 from ..model.folder import ModelFolder
 from ..model.settings import DecodeSettings
 from ..model.tasks import TRANSLATE
+from .records.record import Record
+from .records.result import Result as Result
+from .records.result import failure_of, result_of
 from .references import find, is_export
 
 if TYPE_CHECKING:
@@ -19,20 +21,6 @@ if TYPE_CHECKING:
     from ..model.tasks.answering import TextModel
 
     Model = Translator | ExportedTranslator | TextModel
-
-
-@dataclass(frozen=True)
-class Result:
-    """What a run made. The fields are the keys of `attnflow run --json`."""
-
-    name: str
-    run_id: str | None
-    model: str | None
-    registered: str | None
-    stages: dict[str, dict[str, Any]]
-    scores: dict[str, dict[str, Any]]
-    parent: str | None = None
-    exports: dict[str, dict[str, Any]] = field(default_factory=dict)
 
 
 def run(
@@ -46,10 +34,24 @@ def run(
 
     `overrides` is `{"train.steps": 2000}` or `["train.steps=2000"]`. Raises InputError if something
     given is wrong, Stopped after a signal or a time limit, and RunError for any other failure.
+    Within a Prefect flow, the run is a subflow of it.
     """
-    from .runs.launch import new_record, start
+    from .runs.requests import new_run
 
-    return start(new_record(recipe, overrides, until, rerun))
+    return finish(new_run(recipe, overrides, until, rerun))
+
+
+def finish(record: Record) -> Result:
+    """Start an attempt at a run, wait for its end, and say on the terminal what came of it."""
+    from .reports.summary import summarize  # here, so that `load` starts sooner
+    from .runs.launcher import launch
+    from .terminal import Terminal
+
+    record = launch(record)
+    if record.state != "finished":
+        raise failure_of(record)
+    summarize(record, Terminal())
+    return result_of(record)
 
 
 def load(

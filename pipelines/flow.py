@@ -1,35 +1,107 @@
-"""The Prefect flow. Its diagram is `stages.all_stages`."""
+"""The Prefect flow. Every run takes it, whoever starts it."""
 
+from contextlib import suppress
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
+from ..infra import offline  # noqa: F401
+
+# isort: split
 from prefect import State, flow
+from prefect.exceptions import Abort, Pause
+from prefect.flow_engine import run_flow
 from prefect.states import Cancelled
 
-from .. import Stopped
 from ..infra.home import Home
+from ..infra.prefect_api import end_flow_run
 from ..infra.storage.artifact import Damaged
-from .runs.context import Run
-from .runs.session import open_run
-from .stages import all_stages
+from . import deployments
+from .context.dry_run import stage_names
+from .context.runner import Finished, StageRunner
+from .context.stage import RUNNER, setting
+from .recipe.schema import Recipe
+from .records.record import STOPPED
+from .runs.dispatcher import host
+from .runs.requests import check_stage_names
+from .runs.session import final_state, session, within_flow_run
+from .stages.average import average
+from .stages.clean import clean
+from .stages.download import download
+from .stages.evaluate import evaluate
+from .stages.ingest import ingest
+from .stages.pretrain import pretrain
+from .stages.register import register
+from .stages.synthesize import synthesize
+from .stages.tokenize import tokenize
+from .stages.train import train
+from .stages.vocab import vocab
+from .sweeps.running import run_sweep
+
+OWN_RUN: ContextVar[StageRunner] = ContextVar("the run that this process was launched for")
 
 
-@flow(name="attnflow", persist_result=False)
+def pipeline(recipe: Recipe) -> None:
+    """Prefect draws an edge wherever a stage's result is another's argument."""
+    files = download(recipe.data, recipe.sides)
+    texts = ingest(files, recipe.sides)
+    texts = synthesize(texts, recipe.sides) if recipe.synthesizes else texts
+    corpus = clean(texts, recipe.data, recipe.sides, recipe.clean)
+    pieces = vocab(corpus, recipe)
+    tokens = tokenize(corpus, pieces, recipe.as_task())
+    pretrained = pretrain(corpus, pieces, recipe) if recipe.pretrain.steps else None
+    checkpoints = train(tokens, corpus, pieces, recipe.train, recipe.finetune.freeze, pretrained)
+    model = average(checkpoints, pieces, recipe.sides, recipe.average)
+    scores = evaluate(
+        model, corpus, recipe.decode, recipe.evaluate, recipe.export, tokens, checkpoints
+    )
+    register(model, scores, recipe.name, recipe.decode, recipe.registry)
+
+
+@flow(name=deployments.FLOW, persist_result=False)
 def text_to_model(
-    recipe: dict[str, Any], home: str | None = None, run_name: str | None = None
-) -> State[None] | None:
+    recipe: dict[str, Any] | str,
+    home: str | None = None,
+    run_name: str | None = None,  # has no effect; stored flow runs pass it
+    overrides: str | None = None,
+    until: str | None = None,
+    rerun: str | None = None,
+) -> State[Any]:
     """Raw text to a trained, averaged, scored and registered Transformer."""
-    try:
-        with open_run(recipe, Home(Path(home)) if home else Home.find(), run_name) as run:
-            run_stages(run)
-    except Stopped as stop:
-        return Cancelled(message=str(stop))
+    if runner := OWN_RUN.get(None):  # its record holds what the parameters asked for
+        _carry_out(runner)
+        return final_state(runner.record)
+    # This is a worker's process, or a user's. Prefect may kill it while a checkpoint is written.
+    return host(Home(Path(home)) if home else Home.find())
+
+
+def execute(runner: StageRunner) -> None:
+    """Make an attempt at a run in this process, as its flow run."""
+    record = runner.record
+    flow_run = deployments.flow_run_of(record)
+    if record.starter == "engine":  # which is already running it, and keeps its state
+        with within_flow_run(text_to_model, flow_run), suppress(Pause):
+            return _carry_out(runner)
+    with setting(OWN_RUN, runner), suppress(Pause, Abort):
+        run_flow(text_to_model, flow_run, return_type="state")
+    if record.state == "running":
+        state = flow_run.state
+        record.end("stopped", f"Prefect did not start it: {state and state.message}", STOPPED)
+        record.save()
+        end_flow_run(flow_run.id, Cancelled(message=record.cause))
     return None
 
 
-def run_stages(run: Run) -> None:
-    try:
-        all_stages(run)
-    except Damaged as damage:  # found only on reading; a second pass makes it again
-        run.warn(f"{damage}, and will be made again.")
-        all_stages(run)
+def _carry_out(runner: StageRunner) -> None:
+    record, recipe = runner.record, Recipe.model_validate(runner.record.recipe)
+    record.plan = [] if recipe.sweep else stage_names(pipeline, recipe)
+    with session(runner), setting(RUNNER, runner), suppress(Finished):
+        check_stage_names(record.plan, record.until, record.rerun)
+        if recipe.sweep:
+            return run_sweep(runner, recipe, execute)
+        try:
+            pipeline(recipe)
+        except Damaged as damage:  # found only on reading; a second pass makes it again
+            runner.terminal.warn(f"{damage}, and will be made again.")
+            pipeline(recipe)
+    return None

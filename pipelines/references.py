@@ -17,7 +17,7 @@ from ..model.folder import CONFIG, WEIGHTS, ModelFolder
 from ..model.settings import DecodeSettings
 
 if TYPE_CHECKING:
-    from .runs.record import Parent
+    from .records.pins import Parent
 
 Model = tuple[ModelFolder, DecodeSettings]
 PARENT = "parent"  # a registered version's tag
@@ -95,7 +95,7 @@ def _from_hub(name: str) -> Path:
 
 
 def _of_run(reference: str, home: Home) -> Found:
-    from .runs.record import find_record
+    from .records.record import find_record
 
     try:
         record = find_record(home, reference, useful=lambda each: each.model)
@@ -116,7 +116,7 @@ def _registered(uri: str, home: Home) -> Found:
         raise InputError(f"{uri}: nothing is registered here, as {home.path} does not exist.")
     from ..infra.tracking.client import pointing_at
     from ..infra.tracking.registry import DIGEST, version_at
-    from .runs.record import Parent
+    from .records.pins import Parent
     from .serving import registered_model
 
     def read() -> Model:

@@ -1,88 +1,119 @@
-"""Schedules: Prefect deployments of the flow, one for each recipe name."""
+"""Schedules: a deployment for each recipe name, and who serves it."""
 
-import logging
-import signal
+import json
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
-import prefect
-from prefect.client.schemas.filters import FlowFilter, FlowFilterName
-from prefect.client.schemas.objects import ConcurrencyLimitConfig, ConcurrencyLimitStrategy
+from ..infra import offline  # noqa: F401
+
+# isort: split
+from prefect import get_client
+from prefect.client.schemas.actions import DeploymentScheduleCreate
+from prefect.client.schemas.objects import ConcurrencyLimitStrategy, ConcurrencyOptions
 from prefect.client.schemas.responses import DeploymentResponse
 from prefect.client.schemas.schedules import CronSchedule
-from prefect.deployments.runner import RunnerDeployment
 from prefect.exceptions import ObjectNotFound
-from prefect.schedules import Cron as PrefectCron
-from prefect.types.entrypoint import EntrypointType
 
 from .. import InputError
 from ..infra.home import Home
-from .flow import text_to_model
+from ..infra.processes import Process
+from ..infra.storage.folder import Folder
+from . import deployments
 from .recipe.cron import Cron
-from .recipe.schema import Recipe
+from .reports.presentation import as_markdown
+
+SERVER = "server.json"  # names the process that serves: `ui` for a home, `schedule` for a schedule
 
 
-def serve(recipe: Recipe, cron: Cron, home: Home) -> None:
-    """Start each run from this process, until it is stopped."""
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's `&` leaves it ignored
-    logging.getLogger("prefect").setLevel(logging.WARNING)
-    deployment = _deployment(recipe, cron, {"home": str(home.path)})
-    prefect.serve(deployment, print_starting_message=False)
+def deploy(recipe: dict[str, Any], cron: Cron, home: Home, pool: str | None = None) -> None:
+    """With a pool, each run is left to its workers, which use their own ATTNFLOW_HOME."""
+    with get_client(sync_client=True) as client:
+        if pool and pool not in [each.name for each in client.read_work_pools()]:
+            raise InputError(f"There is no work pool {pool}. `prefect work-pool create` makes one.")
+    when = CronSchedule(cron=cron.expression, timezone=cron.timezone)
+    _deploy(recipe, [DeploymentScheduleCreate(schedule=when, active=True)], False, home, pool)
 
 
-def deploy(recipe: Recipe, cron: Cron, pool: str) -> None:
-    """Leave each run to a pool's workers, which use their own ATTNFLOW_HOME."""
-    with prefect.get_client(sync_client=True) as client:
-        try:
-            client.read_work_pool(pool)
-        except ObjectNotFound:
-            raise InputError(
-                f"There is no work pool {pool}. `prefect work-pool create` makes one."
-            ) from None
-    _deployment(recipe, cron, {}).apply(work_pool_name=pool, _sync=True)  # type: ignore[call-arg]
+def _deploy(
+    recipe: dict[str, Any],
+    schedules: list[DeploymentScheduleCreate],
+    paused: bool,
+    home: Home,
+    pool: str | None,
+) -> None:
+    # One run at a time. Our dispatcher skips those that the clock starts meanwhile, and a pool's
+    # worker cannot tell them from others.
+    strategy = ConcurrencyLimitStrategy("CANCEL_NEW" if pool else "ENQUEUE")
+    deployments.deploy(
+        recipe["name"],
+        recipe,
+        description=as_markdown(recipe["description"]) or None,
+        schedules=schedules,
+        paused=paused,
+        tags=[] if pool else [deployments.tag_of(home)],
+        work_pool_name=pool,
+        concurrency_limit=1,
+        concurrency_options=ConcurrencyOptions(collision_strategy=strategy),
+    )
 
 
-def listing() -> list[str]:
-    lines = []
-    for deployment in _deployments():
-        crons = [s.schedule for s in deployment.schedules if isinstance(s.schedule, CronSchedule)]
-        when = ", ".join(str(Cron(each.cron, each.timezone or "UTC")) for each in crons)
-        active = not deployment.paused and any(each.active for each in deployment.schedules)
-        where = (
-            f"on the pool {deployment.work_pool_name}" if deployment.work_pool_name else "served"
-        )
-        lines.append(f"{deployment.name}  {when}  {where if active else 'paused'}")
-    return lines
+def adopt_old(home: Home, server_is_own: bool) -> None:
+    """Migrate the deployments that name their home in a parameter, as the first release's do."""
+    for old in deployments.all_deployments():
+        if "home" in old.parameters and (server_is_own or old.parameters["home"] == str(home.path)):
+            kept = [
+                DeploymentScheduleCreate(schedule=s.schedule, active=s.active)
+                for s in old.schedules
+            ]
+            _deploy(old.parameters["recipe"], kept, old.paused, home, None)
+
+
+def find(name: str) -> DeploymentResponse | None:
+    with get_client(sync_client=True) as client, suppress(ObjectNotFound):
+        found = client.read_deployment_by_name(f"{deployments.FLOW}/{name}")
+        return found if "recipe" in found.parameters else None
+    return None
+
+
+def pause(name: str) -> None:
+    with get_client(sync_client=True) as client, suppress(ObjectNotFound):
+        client.pause_deployment(client.read_deployment_by_name(f"{deployments.FLOW}/{name}").id)
 
 
 def remove(name: str) -> None:
-    deployment = next((each for each in _deployments() if each.name == name), None)
-    if deployment is None:
+    if (deployment := find(name)) is None:
         raise InputError(f"There is no schedule {name}. `attnflow schedule --list` shows them.")
-    with prefect.get_client(sync_client=True) as client:
-        client.delete_deployment(deployment.id)
+    deployments.delete(deployment)
 
 
-def _deployments() -> list[DeploymentResponse]:
-    ours = FlowFilter(name=FlowFilterName(any_=[text_to_model.name]))
-    found: list[DeploymentResponse] = []
-    with prefect.get_client(sync_client=True) as client:
-        while page := client.read_deployments(flow_filter=ours, offset=len(found)):
-            found += page
-    return found
+def begin_serving(folder: Path) -> None:
+    Folder.at(folder).write(SERVER, json.dumps(Process.current()).encode())
 
 
-def _deployment(recipe: Recipe, cron: Cron, parameters: dict[str, Any]) -> RunnerDeployment:
-    # A run that is due while the last one still trains is dropped: the next will see its data.
-    one_at_a_time = ConcurrencyLimitConfig(
-        limit=1, collision_strategy=ConcurrencyLimitStrategy.CANCEL_NEW
-    )
-    return RunnerDeployment.from_flow(
-        text_to_model,
-        name=recipe.name,
-        description=recipe.description or None,
-        schedule=PrefectCron(cron.expression, timezone=cron.timezone),
-        parameters={"recipe": recipe.document(), **parameters},
-        concurrency_limit=one_at_a_time,
-        paused=False,
-        entrypoint_type=EntrypointType.MODULE_PATH,  # our files' paths differ from place to place
-    )
+def is_served(folder: Path) -> bool:
+    with suppress(FileNotFoundError):
+        return Process(*json.loads((folder / SERVER).read_bytes())).alive()
+    return False
+
+
+def is_on(deployment: DeploymentResponse) -> bool:
+    return not deployment.paused and any(each.active for each in deployment.schedules)
+
+
+def crons_of(deployment: DeploymentResponse) -> list[Cron]:
+    crons = [s.schedule for s in deployment.schedules if isinstance(s.schedule, CronSchedule)]
+    return [Cron(each.cron, each.timezone or "UTC") for each in crons]
+
+
+def listing(home: Home) -> list[str]:
+    lines = []
+    for each in filter(lambda one: "recipe" in one.parameters, deployments.all_deployments()):
+        served = each.status == "READY"  # Prefect's word lags by minutes, so we prefer our own
+        if deployments.tag_of(home) in each.tags:
+            served = is_served(home.schedules / each.name) or is_served(home.path)
+        where = "served" if served else "not running: start `attnflow schedule` again"
+        where = f"on the pool {each.work_pool_name}" if each.work_pool_name else where
+        when = ", ".join(map(str, crons_of(each)))
+        lines.append(f"{each.name}  {when}  {where if is_on(each) else 'paused'}")
+    return lines

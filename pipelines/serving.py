@@ -6,6 +6,9 @@ from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from ..infra import offline  # noqa: F401
+
+# isort: split
 import mlflow.pyfunc
 from mlflow.exceptions import MlflowException
 from mlflow.models import Model, ModelSignature

@@ -15,7 +15,7 @@ import psutil
 ENVIRONMENT = {
     name: value
     for name, value in os.environ.items()
-    if not name.startswith(("ATTNFLOW_", "MLFLOW_", "PREFECT_", "RAY_"))
+    if not name.startswith(("ATTNFLOW_", "MLFLOW_", "PREFECT_", "RAY_", "DO_NOT_TRACK"))
 }
 # Overrides that make `demo` take seconds.
 SMALL = [
@@ -98,7 +98,7 @@ def wait_until(condition, seconds=300, every=0.05):
 
 
 def mlflow_client(home):
-    import attnflow.infra  # noqa: F401, I001 (it switches MLflow's call-outs off)
+    import attnflow.infra.offline  # noqa: F401, I001
     from mlflow import MlflowClient
 
     return MlflowClient(f"sqlite:///{home / 'mlflow.db'}")

@@ -1,21 +1,20 @@
 """Real Ray, Prefect and MLflow, started once for many runs of the flow in this process."""
 
-import json
 import os
-import shutil
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
-import pytest
 from commands import SMALL, mlflow_client
 
 from attnflow.infra.cluster.connection import Cluster
 from attnflow.infra.home import Home
-from attnflow.infra.processes import Process
 from attnflow.infra.servers import PrefectServer
 from attnflow.pipelines.recipe.loading import load_recipe
-from attnflow.pipelines.runs.record import Record
+from attnflow.pipelines.records.record import Record
+from attnflow.pipelines.terminal import Terminal
+
+STAGES = tuple("download ingest clean vocab tokenize train average evaluate register".split())  # noqa: SIM905
 
 
 class Engines:
@@ -24,15 +23,18 @@ class Engines:
 
     def record(self, *overrides, base="demo", **fields):
         recipe = load_recipe(base, [*SMALL, "compute.threads=1", *overrides])
-        # As its owner, this process would end the shared engines when the run ends.
-        return Record.new(self.home, recipe, owner=Process.of(os.getppid()), **fields)
+        return Record.new(self.home, recipe, **fields)
 
-    def start(self, record, flow=None):
-        from attnflow.pipelines.flow import text_to_model
+    def start(self, record):
+        """What the launcher's child does, on the running engines."""
+        from attnflow.pipelines.context.runner import StageRunner
+        from attnflow.pipelines.context.stop import StopRequest
+        from attnflow.pipelines.flow import execute
 
         record.save()
-        (flow or text_to_model)(record.recipe, str(self.home.path), record.name, return_state=True)
-        shutil.rmtree(json.loads((record.folder / "processes.json").read_text())["scratch"])
+        execute(StageRunner(record, self.cluster, Terminal(), StopRequest()))
+        record.settled = True
+        record.save()
         return Record.load(record.folder)
 
     def run(self, *overrides, state="finished", **fields):
@@ -40,11 +42,9 @@ class Engines:
         assert record.state == state, record.cause
         return record
 
-    def retry(self, record, flow=None):
-        owner = record.owner
-        record.begin_again()
-        record.owner = owner
-        return self.start(record, flow)
+    def retry(self, record):
+        """Up to the same stage, even if it has finished."""
+        return self.start(record.next_attempt().model_copy(update={"until": record.until}))
 
     @property
     def mlflow(self):
@@ -56,27 +56,21 @@ def started(folder):
     home, before = Home(folder), dict(os.environ)
     home.create()
     server = PrefectServer(home)
-    with (
-        server.use() as environment,
-        tempfile.TemporaryDirectory(dir="/tmp") as scratch,
-        pytest.MonkeyPatch.context() as patch,
-    ):
+    with server.use(None) as environment, tempfile.TemporaryDirectory(dir="/tmp") as scratch:
         os.environ.update(environment, ATTNFLOW_HOME=str(home.path))
         cluster = Cluster(Path(scratch), home.store(), load_recipe("demo").compute)
         from ray._raylet import AuthenticationTokenLoader
 
         AuthenticationTokenLoader.instance().reset_cache()  # it may hold an earlier cluster's token
         cluster.connect()
-        from prefect.settings import PREFECT_API_URL, temporary_settings
-
-        from attnflow.infra.prefect_api import send_logs
+        from prefect.logging.handlers import APILogWorker
+        from prefect.settings import PREFECT_API_AUTH_STRING, PREFECT_API_URL, temporary_settings
 
         server.wait(environment["PREFECT_API_URL"])
-        patch.setattr(Record, "cluster", lambda *_: cluster)
-        patch.setattr(cluster, "close", lambda: None)
-        with temporary_settings({PREFECT_API_URL: environment["PREFECT_API_URL"]}):
+        settings = {it: environment[it.name] for it in (PREFECT_API_URL, PREFECT_API_AUTH_STRING)}
+        with temporary_settings(settings):
             yield Engines(home, cluster)
-            send_logs()
-        Cluster.close(cluster)
+            APILogWorker.drain_all(timeout=5)
+        cluster.close()
     os.environ.clear()
     os.environ.update(before)

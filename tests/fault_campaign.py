@@ -26,8 +26,8 @@ MOMENTS += ["average", "evaluate", "register"]
 # Processes by a part of their command line. Before Ray has started, the flow stands in for them.
 VICTIMS = {
     "worker": ["ray::RayTrainWorker", "ray::Map"],
-    "flow": ["runs.child"],
-    "command and flow": ["bin/attnflow", "runs.child"],
+    "flow": ["pipelines.child"],
+    "command and flow": ["bin/attnflow", "pipelines.child"],
     "raylet": ["raylet/raylet"],
     "gcs": ["gcs_server"],
 }
@@ -92,7 +92,9 @@ class Campaign:
 
     def _targets(self, place, victim):
         found = [(name, p) for name in VICTIMS[victim] for p in place.processes(name)[:1]]
-        return found or [("runs.child", process) for process in place.processes("runs.child")]
+        return found or [
+            ("pipelines.child", process) for process in place.processes("pipelines.child")
+        ]
 
 
 def _kill(target):

@@ -8,7 +8,7 @@ import tiny
 import torch
 
 from attnflow.data.batches import BatchPlan
-from attnflow.data.tokens import in_rows
+from attnflow.data.tokens import text_rows
 from attnflow.model.folder import ModelFolder
 from attnflow.model.network.families import new_network
 from attnflow.model.settings import ModelSettings, NoiseSettings
@@ -58,7 +58,7 @@ def batches(task, position=(), batch_tokens=250):
     sources, targets = corpus(task)
     examples = examples_for(task, vocabulary(), 48)
     shard = pa.table({"source": sources, "target": targets, "part": [0] * len(sources)})
-    rows = in_rows(shard, examples.rows, 48).rows
+    rows = text_rows(shard, examples.rows)
     plan = BatchPlan(lambda _: rows, 1, batch_tokens, seed=1, context=examples.window)
     return examples.batches(plan.batches(position), seed=1)
 

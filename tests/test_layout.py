@@ -3,6 +3,7 @@
 import ast
 import subprocess
 import sys
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -17,8 +18,13 @@ FORBIDDEN = {
 }
 
 
-def imported_by(path):
-    """The outside libraries, and the top-level packages of ours, that a module imports."""
+# Each part of `pipelines` may import only those before it.
+LAYERS = """terminal recipe records serving references reports preflight passes context training
+stages tracking deployments runs sweeps flow schedules child api cli""".split()  # noqa: SIM905
+
+
+def imports_of(path):
+    """Every dotted name that a module imports, also inside its functions, as a list of parts."""
     here = path.relative_to(ROOT).parent.parts
     for node in ast.walk(ast.parse(path.read_text())):
         if isinstance(node, ast.Import):
@@ -29,7 +35,52 @@ def imported_by(path):
             names = [[*base, *module, alias.name] for alias in node.names]
         else:
             continue
-        yield from (name[name[0] == "attnflow" and len(name) > 1] for name in names)
+        yield from (name[name[0] == "attnflow" and len(name) > 1 :] for name in names)
+
+
+def imported_by(path):
+    """The outside libraries, and the top-level packages of ours."""
+    return (name[0] for name in imports_of(path))
+
+
+def test_no_module_is_in_an_import_cycle():
+    files = [path for package in PACKAGES for path in (ROOT / package).rglob("*.py")]
+    modules = {tuple(p.relative_to(ROOT).with_suffix("").parts): p for p in files}
+    modules = {name[:-1] if name[-1] == "__init__" else name: p for name, p in modules.items()}
+
+    def module_of(name):
+        return next((n for end in range(len(name), 0, -1) if (n := (*name[:end],)) in modules), ())
+
+    graph = {name: set(map(module_of, imports_of(path))) - {name} for name, path in modules.items()}
+    assert len(list(TopologicalSorter(graph).static_order())) > len(files)  # it raises at a cycle
+
+
+def test_the_imports_within_pipelines_go_one_way():
+    for path in (ROOT / "pipelines").rglob("*.py"):
+        own = path.relative_to(ROOT / "pipelines").with_suffix("").parts[0]
+        allowed = LAYERS[: LAYERS.index(own) + 1] if own in LAYERS else []
+        assert {name[1] for name in imports_of(path) if name[0] == "pipelines"} <= {*allowed}, path
+
+
+def test_each_file_among_the_stages_is_a_prefect_task_of_the_flow():
+    from prefect import Task
+
+    from attnflow.pipelines import flow
+    from attnflow.pipelines.runs.requests import STAGES
+
+    assert {name for name, each in vars(flow).items() if isinstance(each, Task)} == set(STAGES)
+
+
+def test_starting_a_run_imports_no_engine_and_sets_no_variable():
+    code = f"""
+import os, sys
+before = dict(os.environ)
+import attnflow.pipelines.api, attnflow.pipelines.reports.summary
+from attnflow.pipelines.runs import launcher, requests
+requests.new_run("demo", ["compute.threads=1"], "train", [])
+assert dict(os.environ).keys() == before.keys() and not {ENGINES} & sys.modules.keys()
+"""
+    subprocess.run([sys.executable, "-Pc", code], env={}, check=True)
 
 
 @pytest.mark.parametrize("package", FORBIDDEN)
@@ -38,7 +89,7 @@ def test_a_package_imports_no_sibling_and_no_engine_that_is_not_its_own(package)
         assert not set(imported_by(path)) & FORBIDDEN[package] - {package}, path
 
 
-@pytest.mark.parametrize("module", ["flow", "schedules", "serving"])
+@pytest.mark.parametrize("module", ["flow", "schedules", "serving", "stages.train", "cli.services"])
 def test_the_engines_call_outs_are_off_before_any_engine_is_imported(module):
     code = f"""
 import os, sys
@@ -48,5 +99,6 @@ def watch(event, details):
         os._exit(0)
 sys.addaudithook(watch)
 import attnflow.pipelines.{module}
+import prefect
 """
     assert subprocess.check_output([sys.executable, "-Pc", code], env={}) == b"true true\n"

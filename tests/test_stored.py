@@ -7,17 +7,18 @@ from pathlib import Path
 import pytest
 import tiny
 import torch
+from engines import STAGES
 
 import attnflow
 from attnflow.data.batches import BatchPlan
 from attnflow.data.shards import from_parquet
 from attnflow.infra.home import Home
-from attnflow.infra.storage.artifact import Slot
+from attnflow.infra.storage.artifact import CacheEntry
 from attnflow.infra.storage.folder import Folder
 from attnflow.model.folder import ModelFolder
 from attnflow.model.training.setup import new_trainer
 from attnflow.pipelines.recipe.loading import load_recipe
-from attnflow.pipelines.runs.record import STAGES, all_records
+from attnflow.pipelines.records.record import all_records
 
 
 def unpack(name, folder):
@@ -36,7 +37,7 @@ def record(tmp_path, monkeypatch):
 def test_a_runs_model_translates_as_it_did_and_is_written_the_same(record):
     sources, translations = zip(*record.samples, strict=True)
     assert attnflow.load(record.name).translate(sources) == list(translations)
-    assert record.stage_names == STAGES and not record.is_sweep
+    assert tuple(record.stages) == STAGES and not record.is_sweep
     model = record.model_artifact()
     assert ModelFolder.read(model.read).files() == {
         name: model.read(name) for name in model.names()
@@ -46,7 +47,7 @@ def test_a_runs_model_translates_as_it_did_and_is_written_the_same(record):
 def test_training_goes_on_from_a_checkpoint(record):
     recipe = load_recipe(record.recipe)
     weights, state = (
-        Slot(Folder.at(next(record.home.glob(f"store/trajectories/*/{kind}/*")))).find()
+        CacheEntry(Folder.at(next(record.home.glob(f"store/trajectories/*/{kind}/*")))).find()
         for kind in ("weights", "states")
     )
     files = {name: state.read(name) for name in state.names()}
@@ -68,7 +69,7 @@ def test_every_stage_of_a_stored_run_is_still_cached(name, command, tmp_path):
 def test_a_stored_dataset_gives_the_batches_that_it_gave(tmp_path):
     unpack("format-3.zip", tmp_path)
     for then in json.loads((tmp_path / "then.json").read_text())["datasets"].values():
-        tokens = Slot(Folder.at(tmp_path / then["slot"])).find()
+        tokens = CacheEntry(Folder.at(tmp_path / then["slot"])).find()
         shard = from_parquet(tokens.read(*tokens.names("train/")))
         plan = BatchPlan(lambda _, shard=shard: shard, 1, 64, seed=1, context=then["window"])
         first = next(plan.batches(())).examples

@@ -16,7 +16,7 @@ from attnflow.pipelines.cli.parser import build
 from attnflow.pipelines.recipe.layers import built_in_names
 from attnflow.pipelines.recipe.loading import load_recipe
 from attnflow.pipelines.recipe.reference import json_schema
-from attnflow.pipelines.runs.record import ALL_STAGES
+from attnflow.pipelines.runs.requests import STAGES
 
 PINNED = Path(__file__).with_name("stored") / "surface.txt"
 METHODS = "translate generate stream classify fill summarize predict n_best attention".split()  # noqa: SIM905
@@ -57,7 +57,7 @@ def python():
 
 def results():
     yield from (f"result {field.name}" for field in fields(Result))
-    yield from (f"result stages.{name}" for name in ALL_STAGES)
+    yield from (f"result stages.{name}" for name in STAGES)
     yield from (f"result scores.SET.{key}" for key in FIGURES)
 
 

@@ -34,14 +34,14 @@ class HeldOut:
         taken = pairs["hash"].to_pylist() if "hash" in pairs.column_names else []
         return cls(*(np.array(each, dtype=np.uint64) for each in (sources, targets, taken)))
 
-    def repeated_in(self, sifted: pa.Table) -> NDArray[np.bool_]:
-        in_sources = np.isin(sifted["source_print"].to_numpy(), self.sources)
-        return in_sources | np.isin(sifted["target_print"].to_numpy(), self.targets)
+    def repeated_in(self, filtered: pa.Table) -> NDArray[np.bool_]:
+        in_sources = np.isin(filtered["source_print"].to_numpy(), self.sources)
+        return in_sources | np.isin(filtered["target_print"].to_numpy(), self.targets)
 
 
-def lowest(sifted: pa.Table, name: str, size: int) -> pa.Table:
+def lowest(filtered: pa.Table, name: str, size: int) -> pa.Table:
     """The set `name` of these pairs. Taking it of each shard's set gives the whole corpus's."""
-    rows = sifted.filter(sifted["source_print"].to_numpy() % 2 == PARITY[name])
+    rows = filtered.filter(filtered["source_print"].to_numpy() % 2 == PARITY[name])
     rows = rows.sort_by([(key, "ascending") for key in ("source_print", "part", "line")])
     prints, first = np.unique(rows["source_print"].to_numpy(), return_index=True)
     return rows.take(first[: np.clip(np.count_nonzero(prints < CEILING), 1, size)])

@@ -1,14 +1,14 @@
 """The two passes over a corpus. Each call sees one shard's worth, whatever the corpus's size.
 
-    sift:    one ingested shard -> its good pairs, dealt into buckets by their hash
-    settle:  one bucket, gathered from all shards -> one training shard
+    filter_pairs:  an ingested shard -> its pairs with their hashes, to be partitioned by hash
+    deduplicate:   one partition, gathered from all shards -> the rows of one training shard
 
-Equal pairs meet in one bucket, which is how duplicates are found. Hash order is also a shuffle,
+Both mark a pair that is to be dropped with its `rule`, and `drop_marked` counts those.
+Equal pairs meet in one partition, which is how duplicates are found. Hash order is also a shuffle,
 so every training shard is an even sample of all sources.
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -16,24 +16,24 @@ import pyarrow as pa
 from ... import InputError
 from ..readers import Pair
 from ..settings import CleanSettings
-from ..shards import PAIRS, Reason, Tally, sides
+from ..shards import PAIRS, Tally, sides
 from ..source import DOCUMENTS, Roles
 from .held_out import HeldOut
 from .rules import Rules
 from .text import digest, fingerprint, normalize
 
 HASHES = [(name, pa.uint64()) for name in ("hash", "source_print", "target_print")]
-SIFTED = pa.schema([*PAIRS, ("part", pa.int32()), *HASHES])
+FILTERED = pa.schema([*PAIRS, ("part", pa.int32()), *HASHES, ("rule", pa.string())])
 
 
-def sift(
+def filter_pairs(
     shard: pa.Table, part: int, name: str, rules: Rules, tag: str | None = None
-) -> tuple[pa.Table, Tally]:
-    """Normalise the pairs of one shard of the file `name`, and drop those that break a rule.
+) -> pa.Table:
+    """Normalise the pairs of one shard of the file `name`, and mark those that break a rule.
 
     The tag goes before each source last of all, so that it hides no copy and no leak.
     """
-    rows, tally, opening = [], Tally(), f"{normalize(tag)} " if tag else ""
+    rows, opening = [], f"{normalize(tag)} " if tag else ""
     keeps_layout, target_can_leak = rules.sides == DOCUMENTS, not isinstance(rules.sides, Roles)
     for raw_source, raw_target, line in zip(*sides(shard), shard["line"].to_pylist(), strict=True):
         source = raw_source if keeps_layout else normalize(raw_source)
@@ -43,50 +43,49 @@ def sift(
             rule = rules.broken_by(source, target, same=prints[0] == prints[1])
         except InputError as error:
             raise InputError(f"{name}:{line}: {error}") from None
-        if rule:
-            tally.add(part, rule, Pair(source, target, line))
-        else:
-            pair = opening + source, target, line
-            rows.append((*pair, part, digest(f"{source}\n{target}"), *prints))
-    columns = list(zip(*rows, strict=True)) or [[]] * len(SIFTED)
-    return pa.table(columns, schema=SIFTED), tally
+        pair = source if rule else opening + source, target, line
+        rows.append((*pair, part, digest(f"{source}\n{target}"), *prints, rule))
+    return pa.table(list(zip(*rows, strict=True)) or [[]] * len(FILTERED), schema=FILTERED)
 
 
-def deal(sifted: pa.Table, buckets: int) -> bytes:
-    """An Arrow file with one batch for each bucket, so that a bucket can be read alone."""
-    bucket = sifted["hash"].to_numpy() % np.uint64(buckets)
-    rows = pa.record_batch([column.combine_chunks() for column in sifted.columns], schema=SIFTED)
-    sink = pa.BufferOutputStream()
-    with pa.ipc.new_file(sink, SIFTED, options=pa.ipc.IpcWriteOptions(compression="lz4")) as file:
-        for index in range(buckets):
-            file.write_batch(rows.take(np.flatnonzero(bucket == index)))
+def drop_marked(rows: pa.Table) -> tuple[pa.Table, Tally]:
+    """The rows that break no rule, and a tally of the others."""
+    tally, marked = Tally(), rows["rule"].is_valid()
+    for row in rows.filter(marked).to_pylist():
+        tally.add(row["part"], row["rule"], Pair(row["source"], row["target"], row["line"]))
+    return rows.filter(rows["rule"].is_null()).drop_columns("rule"), tally
+
+
+def partition(rows: pa.Table, partitions: int) -> bytes:
+    """An Arrow file with one batch for each partition, so that a partition can be read alone."""
+    place = rows["hash"].to_numpy() % np.uint64(partitions)
+    batch = pa.record_batch([column.combine_chunks() for column in rows.columns], rows.schema.names)
+    sink, options = pa.BufferOutputStream(), pa.ipc.IpcWriteOptions(compression="lz4")
+    with pa.ipc.new_file(sink, batch.schema, options=options) as file:
+        for index in range(partitions):
+            file.write_batch(batch.take(np.flatnonzero(place == index)))
     return bytes(sink.getvalue())
 
 
-def collect(files: Iterable[pa.NativeFile], bucket: int) -> pa.Table:
+def gather(files: Iterable[pa.NativeFile], partition: int) -> pa.Table:
     batches = []
     for file in files:
         with file:
-            batches.append(pa.ipc.open_file(file).get_batch(bucket))
-    return pa.Table.from_batches(batches, SIFTED)
+            batches.append(pa.ipc.open_file(file).get_batch(partition))
+    return pa.Table.from_batches(batches)
 
 
-@dataclass(frozen=True)
-class Settled:
-    pairs: pa.Table  # source, target, line, part
-    tally: Tally  # with the rule "kept" for those pairs
-    leaks: dict[str, int]  # training pairs that repeat a sentence of each held-out set
+def deduplicate(rows: pa.Table, held_out: dict[str, HeldOut], settings: CleanSettings) -> pa.Table:
+    """Mark a partition's duplicates, and what must not be trained on.
 
-
-def settle(bucket: pa.Table, held_out: dict[str, HeldOut], settings: CleanSettings) -> Settled:
-    """Drop a bucket's duplicates, and what must not be trained on."""
-    rows = bucket.sort_by([(key, "ascending") for key in ("hash", "part", "line")])
-    hashes, tally = rows["hash"].to_numpy(), Tally()
+    The column `repeats NAME` tells the pairs that repeat a sentence of each held-out set.
+    """
+    rows = rows.sort_by([(key, "ascending") for key in ("hash", "part", "line")])
+    hashes, rules = rows["hash"].to_numpy(), np.full(len(rows), None)
     kept = np.ones(len(rows), dtype=bool)
 
     def drop(which: np.ndarray, rule: str) -> None:
-        for row in rows.filter(which & kept).to_pylist():
-            tally.add(row["part"], rule, Pair(row["source"], row["target"], row["line"]))
+        rules[which & kept] = rule
         kept[which] = False
 
     if settings.drop_duplicates:
@@ -95,10 +94,7 @@ def settle(bucket: pa.Table, held_out: dict[str, HeldOut], settings: CleanSettin
         drop(np.isin(hashes, each.taken), "split_off")
     repeats = {name: each.repeated_in(rows) & kept for name, each in held_out.items()}
     for name, which in repeats.items():
+        rows = rows.append_column(f"repeats {name}", pa.array(which))
         if settings.drop_leaks or len(held_out[name].taken):
             drop(which, "leak")
-
-    pairs = rows.filter(kept).select([*PAIRS.names, "part"])
-    for part, count in zip(*np.unique(pairs["part"].to_numpy(), return_counts=True), strict=True):
-        tally.counts[Reason(int(part), "kept")] = int(count)
-    return Settled(pairs, tally, {name: int(which.sum()) for name, which in repeats.items()})
+    return rows.append_column("rule", pa.array(rules, pa.string()))

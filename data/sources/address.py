@@ -1,15 +1,17 @@
 """Locations: what kind they are, and how to name them in a message."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from difflib import get_close_matches
+from typing import Any
 from urllib.parse import unquote
 
 from ..source import ReadOptions
 
 WEB = ("http", "https")
 SCHEMES = (*WEB, "s3", "hf", "opus", "sacrebleu", "synthetic")
+WITHIN_TEXT = re.compile(r"""\w+://(?:(?!,\s*\w+://|, )[^\s"])+""")
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,17 @@ def shown(location: str) -> str:
         return location
     # The secret in `s3://key:secret@bucket` may hold a slash.
     return re.sub(r"(?<=://)[^/:]*:[^@]*@", "", location, count=1)
+
+
+def without_secrets(value: Any, show: Callable[[str], str] = shown) -> Any:
+    """Plain data, such as a recipe or a command, with `show` applied to every address in it."""
+    if isinstance(value, dict):
+        return {k: v if k == "description" else without_secrets(v, show) for k, v in value.items()}
+    if isinstance(value, list | tuple):
+        return [without_secrets(each, show) for each in value]
+    if not isinstance(value, str):
+        return value
+    return show(value) if scheme_of(value) else WITHIN_TEXT.sub(lambda at: show(at[0]), value)
 
 
 def path_of(address: str) -> str:

@@ -11,7 +11,7 @@ from typing import cast
 from ... import InputError
 from . import checksums
 from .address import scheme_of, shown
-from .retries import Setback, patiently
+from .retries import TransientError, with_retries
 from .transfer import Bookmark, Remote, Transfer
 
 Progress = Callable[[int, int | None], None]
@@ -23,7 +23,7 @@ REMOTES = {"http": "web", "https": "web", "s3": "s3", "hf": "huggingface", "synt
 def version_of(address: str) -> str | None:
     """A cheap token that changes with the content, or None if the server gives none."""
     remote = _remote(address)
-    return patiently(address, lambda: remote.version(address))
+    return with_retries(address, lambda: remote.version(address))
 
 
 def fetch(
@@ -88,7 +88,7 @@ class PartialFile:
             file.flush()
             os.fsync(file.fileno())
         if transfer.size not in (None, held):
-            raise Setback(f"the server sent {held:,} of {transfer.size:,} bytes")
+            raise TransientError(f"the server sent {held:,} of {transfer.size:,} bytes")
 
     def publish(self) -> None:
         self.path.replace(self.target)
@@ -110,7 +110,7 @@ def _complete(partial: PartialFile, progress: Progress | None) -> None:
     while True:
         before = partial.resumable_bytes()
         try:
-            return patiently(partial.address, attempt)
+            return with_retries(partial.address, attempt)
         except ConnectionError:
             if partial.resumable_bytes() <= before:
                 raise

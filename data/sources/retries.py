@@ -19,7 +19,7 @@ UNREACHABLE_SECONDS = 7.0
 """No attempt follows one that could not connect and ended later than this."""
 
 
-class Setback(Exception):
+class TransientError(Exception):
     """A failure that may pass. Its text is the reason, without the address."""
 
     def __init__(self, reason: str, retry_after_seconds: float = 0) -> None:
@@ -27,39 +27,37 @@ class Setback(Exception):
         self.retry_after_seconds = retry_after_seconds
 
 
-class Unreachable(Setback):
+class Unreachable(TransientError):
     """No connection was made. Most often there is no network, so we give up sooner."""
 
 
-def patiently(address: str, attempt: Callable[[], T]) -> T:
-    """Repeat an attempt through setbacks, and raise ConnectionError if they last."""
+def with_retries(address: str, attempt: Callable[[], T]) -> T:
+    """Repeat an attempt through transient errors, and raise ConnectionError if they last."""
     from tenacity import Retrying, retry_if_exception_type
 
     retrying = Retrying(
-        retry=retry_if_exception_type(Setback), wait=_wait, stop=_give_up, reraise=True
+        retry=retry_if_exception_type(TransientError), wait=_wait, stop=_give_up, reraise=True
     )
     try:
         return retrying(attempt)
-    except Setback as setback:
+    except TransientError as error:
         raise ConnectionError(
-            f"Could not fetch {shown(address)}: {str(setback).rstrip('.')}. Try again later, or "
+            f"Could not fetch {shown(address)}: {str(error).rstrip('.')}. Try again later, or "
             "put a copy of the file in a folder and set data.mirror to that folder."
         ) from None
 
 
-def _setback(state: "RetryCallState") -> Setback:
+def _error(state: "RetryCallState") -> TransientError:
     error = state.outcome and state.outcome.exception()
-    assert isinstance(error, Setback)
+    assert isinstance(error, TransientError)
     return error
 
 
 def _wait(state: "RetryCallState") -> float:
     back_off = FIRST_WAIT_SECONDS * 2.0 ** (state.attempt_number - 1)
-    return min(max(back_off, _setback(state).retry_after_seconds), LONGEST_WAIT_SECONDS)
+    return min(max(back_off, _error(state).retry_after_seconds), LONGEST_WAIT_SECONDS)
 
 
 def _give_up(state: "RetryCallState") -> bool:
     overdue = (state.seconds_since_start or 0) > UNREACHABLE_SECONDS
-    return state.attempt_number >= ATTEMPTS or (
-        overdue and isinstance(_setback(state), Unreachable)
-    )
+    return state.attempt_number >= ATTEMPTS or (overdue and isinstance(_error(state), Unreachable))

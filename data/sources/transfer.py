@@ -23,7 +23,7 @@ class Transfer(NamedTuple):
 
 
 class Remote(Protocol):
-    """One attempt at each thing. Raises Setback if another might do better, else InputError."""
+    """One attempt at each thing. Raises TransientError if another may do better, or InputError."""
 
     def version(self, address: str) -> str | None: ...
 

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import pickle
 import secrets
 import signal
 import socket
@@ -13,7 +12,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
-from ... import InputError, RunError
+from ... import InputError, RunError, Stopped
+from .. import SWITCHES
 from ..processes import STOP_SIGNALS, Process, collect_rarely, end, shielded
 from ..shipping import stage_modules
 from ..storage.folder import Folder
@@ -21,6 +21,7 @@ from .workers import ComputeSettings
 
 T = TypeVar("T")
 R = TypeVar("R")
+Advance = Callable[[float, float | None, str], None]  # done, total, a few words; it may raise
 
 LOCAL_ENVIRONMENT = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too, this keeps every listener on loopback
@@ -63,6 +64,7 @@ class Cluster:
     def connect(self) -> None:
         if self._connected:
             return
+        os.environ.update(SWITCHES | dict(os.environ))
         handlers = {number: signal.getsignal(number) for number in STOP_SIGNALS}
         try:
             self._start_locally() if self.is_local else self._join()
@@ -76,66 +78,62 @@ class Cluster:
             check_store(self.store)
             check_size(self.compute)
 
-    def nodes(self) -> list[dict[str, Any]]:
+    def nodes(self) -> list[dict[str, float]]:
+        """The resources of each living node."""
         self.connect()
         import ray
 
-        return [node for node in ray.nodes() if node["Alive"]]  # type: ignore[no-untyped-call]
+        return [node["Resources"] for node in ray.nodes() if node["Alive"]]  # type: ignore[no-untyped-call]
+
+    def total(self, resource: str) -> int:
+        return int(sum(node.get(resource, 0) for node in self.nodes()))
 
     def map(
-        self,
-        function: Callable[[T], R],
-        items: Sequence[T],
-        poll: Callable[[int], None],
-        gpus: float = 0,
+        self, function: Callable[[T], R], items: Sequence[T], advance: Advance, gpus: float = 0
     ) -> list[R]:
-        """One Ray Data task for each item. `poll` hears how many are done, and may raise."""
+        """One Ray task for each item, for work that cannot be divided into rows."""
         self.connect()
-        import ray.data
+        import ray
 
-        context = ray.data.DataContext.get_current()
-        context.enable_progress_bars = False
-        logging.getLogger("ray.data").setLevel(logging.ERROR)
-        results: dict[int, R] = {}
+        remote = ray.remote(num_gpus=gpus, max_retries=self.compute.restarts)
+        task: Any = remote(lambda item: function(item))
+        results: list[Any] = [task.remote(item) for item in items]
 
-        def apply(row: dict[str, Any]) -> dict[str, Any]:
-            try:
-                outcome: object = function(pickle.loads(row["item"]))
-            except Exception as error:  # sent back whole: Ray would wrap it beyond recognition
-                logging.getLogger(__name__).exception("A task failed")
-                outcome = error
-            return {"index": row["index"], "outcome": pickle.dumps(outcome)}
+        def poll() -> None:
+            done, _ = ray.wait(results, num_returns=len(results), timeout=0)
+            advance(len(done), len(results), "")
 
-        def run() -> None:
-            # An item to a block: Ray's own readers would pack small files into a single task.
-            rows = [{"index": i, "item": pickle.dumps(item)} for i, item in enumerate(items)]
-            dataset = ray.data.from_items(rows, override_num_blocks=len(rows))
-            for batch in dataset.map(apply, num_gpus=gpus).iter_batches(batch_size=None):
-                for index, data in zip(batch["index"], batch["outcome"], strict=True):
-                    if isinstance(outcome := pickle.loads(data), Exception):
-                        raise outcome
-                    results[index] = outcome
+        try:
+            return self.attend(lambda: list(ray.get(results)), poll)
+        except (Exception, Stopped):
+            for result in results if self.is_alive else []:
+                ray.cancel(result)
+            raise
 
-        self.attend(run, lambda: poll(len(results)))
-        return [results[index] for index in range(len(items))]
+    @property
+    def is_alive(self) -> bool:
+        return all(process.alive() for process in self._ours)
 
     def attend(self, work: Callable[[], R], poll: Callable[[], None]) -> R:
         """Do blocking work in a helper thread, so that this one stays free to notice things."""
-        from ray.exceptions import RayError
+        from ray.exceptions import RayError, RayTaskError
 
         future: Future[R] = Future()
 
         def run() -> None:
             try:
                 future.set_result(work())
-            except RayError as error:
-                future.set_exception(ConnectionError(f"Ray lost a worker or a node: {error}"))
+            except RayTaskError as error:  # our own code raised it, on a worker
+                logging.getLogger(__name__).error("%s", error)
+                future.set_exception(error.cause)
+            except RayError as error:  # Ray has already restarted it as often as it may
+                future.set_exception(RunError(f"Ray kept losing a worker or a node: {error}"))
             except BaseException as error:
                 future.set_exception(error)
 
         threading.Thread(target=run, daemon=True).start()
-        while not wait([future], timeout=0.25).done:
-            if not all(process.alive() for process in self._ours):
+        while not wait([future], timeout=0.5).done:
+            if not self.is_alive:
                 raise RunError("Ray's own processes were killed, perhaps for lack of memory.")
             poll()
         return future.result()
@@ -158,7 +156,7 @@ class Cluster:
                 address="local",
                 num_cpus=joblib.cpu_count(),  # Ray would count the node's, not a batch job's
                 include_dashboard=False,
-                object_store_memory=256 << 20,  # text travels through our store, not through this
+                object_store_memory=256 << 20,  # only a few shards are in it at a time
                 runtime_env=workers,
             )
         children = psutil.Process().children()

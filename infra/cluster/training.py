@@ -6,6 +6,7 @@ deleted. Nor is the process group: PyTorch's usual rendezvous listens on every a
 
 import logging
 import os
+import pickle
 import socket
 import uuid
 from collections.abc import Callable, Iterator
@@ -14,7 +15,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from ipaddress import ip_address
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import ray
 import ray.train
@@ -23,6 +24,7 @@ from ray.train.collective import broadcast_from_rank_zero
 from ray.train.v2.api.config import FailureConfig, RunConfig, ScalingConfig
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
+from ... import RunError
 from ..storage.folder import Folder
 from .checks import check_resources
 from .connection import Cluster
@@ -30,8 +32,6 @@ from .workers import ComputeSettings, Workers
 
 if TYPE_CHECKING:
     import torch
-
-R = TypeVar("R")
 
 WORKER_ENVIRONMENT = {
     # OpenMP's threads would spin for so long that one busy neighbour makes a step 10 times slower.
@@ -45,19 +45,22 @@ WORKER_ENVIRONMENT = {
 
 def fit(
     cluster: Cluster,
-    function: Callable[["torch.device"], R],
+    function: Callable[["torch.device"], None],
     workers: Workers,
     settings: ComputeSettings,
     scratch: Folder,
     poll: Callable[[], None],
-) -> R:
-    """Run `function` on every worker, within a process group, and return the first one's result."""
+) -> None:
+    """Run `function` on every worker, within a process group.
+
+    Workers that are lost or stall are restarted. An error that one raises is raised here at once.
+    """
     elastic = workers.least < workers.most
     # Elastic training asks only for what is there, except just after the loss of a node: then it
     # waits this long for the old number, in vain.
     start_seconds = 20 if elastic else max(settings.wait_seconds, 120)
     os.environ.update(
-        RAY_TRAIN_HEALTH_CHECK_INTERVAL_S="0.5",
+        RAY_TRAIN_HEALTH_CHECK_INTERVAL_S="1",
         RAY_TRAIN_WORKER_HEALTH_CHECK_TIMEOUT_S=str(settings.stall_seconds),
         RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S=str(start_seconds),
         RAY_TRAIN_ENABLE_PREEMPTION_WATCHER="0",
@@ -65,11 +68,16 @@ def fit(
     )
     rendezvous = cluster.scratch if cluster.is_local else None
 
-    def in_worker() -> R:
-        with _process_group(workers, rendezvous, settings.stall_seconds) as device:
-            return function(device)
+    def in_worker() -> Exception | None:
+        with _process_group(workers, rendezvous, settings.stall_seconds) as (device, store):
+            try:
+                function(device)
+            except Exception as error:  # returned, since Ray Train restarts whatever raises
+                logging.getLogger(__name__).exception("A worker failed")
+                return _first_error(store, error.with_traceback(None))
+        return None
 
-    def run() -> R:
+    def run() -> None:
         if not cluster.is_local:
             check_resources(workers, settings.wait_seconds)
         trainer = DataParallelTrainer(
@@ -92,18 +100,28 @@ def fit(
             ),
         )
         try:
-            result: R = trainer.fit().return_value  # type: ignore[attr-defined]
+            failure = trainer.fit().return_value  # type: ignore[attr-defined]
         except ray.train.TrainingFailedError as error:
             logging.getLogger(__name__).exception("Ray Train gave up")
             cause = str(error).strip().splitlines()[-1]
-            raise ConnectionError(f"The workers kept failing: {cause}") from None
-        return result
+            raise RunError(f"The workers were lost again and again: {cause}") from None
+        if failure:
+            raise failure
 
     try:
-        return cluster.attend(run, poll)
+        cluster.attend(run, poll)
     finally:
         with suppress(OSError):
             scratch.delete()
+
+
+def _first_error(store: Any, error: Exception) -> Exception:
+    """Once a worker has left the group, the others fail for that reason alone."""
+    with suppress(Exception):  # there is no store with one worker, or once the first is gone
+        if store.add("failures", 1) == 1:
+            store.set("first error", pickle.dumps(error))
+        error = pickle.loads(store.get("first error"))
+    return error
 
 
 class _SharedGpusBackend(Backend):
@@ -120,7 +138,8 @@ class _SharedGpus(BackendConfig):
 @contextmanager
 def _process_group(
     workers: Workers, rendezvous: Path | None, seconds: float
-) -> Iterator["torch.device"]:
+) -> Iterator[tuple["torch.device", Any]]:
+    """This worker's device, and the group's key-value store."""
     import torch
     import torch.distributed as dist
 
@@ -132,17 +151,18 @@ def _process_group(
     torch.set_num_threads(workers.threads)
     context = ray.train.get_context()
     if context.get_world_size() == 1:
-        yield device
+        yield device, None
         return
     timeout = timedelta(seconds=max(seconds, 60))
+    store = _meet_in(rendezvous) if rendezvous else _meet_at_the_first_worker(timeout)
     dist.init_process_group(
         "nccl" if workers.on_gpu else "gloo",
-        store=_meet_in(rendezvous) if rendezvous else _meet_at_the_first_worker(timeout),
+        store=store,
         timeout=timeout,
         world_size=context.get_world_size(),
         rank=context.get_world_rank(),
     )
-    yield device
+    yield device, store
     dist.destroy_process_group()
 
 

@@ -1,7 +1,7 @@
 """How every stage and every checkpoint is published.
 
-    <slot>/<attempt>/...     files, written by one attempt and never changed
-    <slot>/manifest.json     names the attempt that counts, with each file's size and hash
+    <entry>/<attempt>/...    files, written by one attempt and never changed
+    <entry>/manifest.json    names the attempt that counts, with each file's size and hash
 
 Writing the manifest is the one step that publishes. Nothing is renamed, so object storage and a
 disk behave alike, and two attempts at once cannot mix their files.
@@ -11,7 +11,7 @@ import hashlib
 import json
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -47,7 +47,7 @@ def check_format(found: int, known: int, where: object) -> None:
 class Artifact:
     """A published folder. Whatever is read through it has been checked against its hash."""
 
-    slot: "Slot"
+    entry: "CacheEntry"
     folder: Folder
     files: dict[str, Entry]
     spec: Spec
@@ -92,7 +92,7 @@ class Artifact:
         Of a large artifact, only files touched since it was published are hashed again, so that a
         cached run takes seconds. Silent decay is still caught when the file is read.
         """
-        found, published = self.folder.files(), self.slot.folder.info(MANIFEST).mtime_ns or 0
+        found, published = self.folder.files(), self.entry.folder.info(MANIFEST).mtime_ns or 0
         small = sum(entry.size for entry in self.files.values()) <= ALWAYS_HASHED_BYTES
         for name, entry in self.files.items():
             if name not in found or found[name].size != entry.size:
@@ -102,16 +102,16 @@ class Artifact:
         return True
 
     def _withdraw(self, name: str) -> Damaged:
-        if (current := self.slot.published()) and current.folder == self.folder:
-            self.slot.folder.remove(MANIFEST)
+        if (current := self.entry.published()) and current.folder == self.folder:
+            self.entry.folder.remove(MANIFEST)
         return Damaged(f"{self.folder}/{name} is damaged or gone")
 
 
 @dataclass
-class Attempt:
+class ArtifactWriter:
     """Files on their way to becoming an artifact."""
 
-    slot: "Slot"
+    entry: "CacheEntry"
     folder: Folder
     files: dict[str, Entry] = field(default_factory=dict)
 
@@ -132,12 +132,12 @@ class Attempt:
             "spec": spec,
             "files": {name: entry._asdict() for name, entry in sorted(self.files.items())},
         }
-        self.slot.folder.write(MANIFEST, json.dumps(manifest, indent=1).encode())
-        return Artifact(self.slot, self.folder, self.files, spec)
+        self.entry.folder.write(MANIFEST, json.dumps(manifest, indent=1).encode())
+        return Artifact(self.entry, self.folder, self.files, spec)
 
 
 @dataclass(frozen=True)
-class Slot:
+class CacheEntry:
     """The place of one artifact."""
 
     folder: Folder
@@ -156,17 +156,35 @@ class Slot:
         artifact = self.published()
         return artifact if artifact and artifact.intact() else None
 
+    def require(self) -> Artifact:
+        if artifact := self.published():
+            return artifact
+        raise Damaged(f"{self.folder} is gone")
+
     @contextmanager
-    def attempt(self) -> Iterator[Attempt]:
-        """A fresh attempt, whose files are deleted if the block fails."""
-        attempt = Attempt(self, self.folder / uuid.uuid4().hex[:8])
+    def writer(self) -> Iterator[ArtifactWriter]:
+        """A writer to a fresh folder, which is deleted if the block fails."""
+        writer = ArtifactWriter(self, self.folder / uuid.uuid4().hex[:8])
         try:
-            yield attempt
+            yield writer
         except BaseException:
             with suppress(OSError):
-                attempt.folder.delete()
+                writer.folder.delete()
             raise
 
     def delete(self) -> None:
         self.folder.remove(MANIFEST)  # first, so that no one finds half of it
         self.folder.delete()
+
+
+@dataclass(frozen=True)
+class Miss:
+    """An artifact that is wanted and is not in the store. Any process can make it."""
+
+    entry: CacheEntry
+    spec: Spec
+
+    def publish(self, make: Callable[[ArtifactWriter], None]) -> None:
+        with self.entry.writer() as writer:
+            make(writer)
+            writer.publish(self.spec)

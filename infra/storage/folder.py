@@ -85,13 +85,15 @@ class Folder:
         with self.open(name) as file:
             return _copy(file, None)
 
-    def write(self, name: str, content: bytes | BinaryIO, *, durable: bool = True) -> Entry:
+    def write(
+        self, name: str, content: bytes | BinaryIO, *, durable: bool = True, private: bool = False
+    ) -> Entry:
         """A reader sees the old file or the whole new one. If `durable`, a power cut does too.
 
         The exception is an upload whose source fails: Arrow completes it with what it has. So only
         a manifest, which does not parse when it is cut short, says that a file is whole.
         """
-        with self._writing(name, durable) as file:
+        with self._writing(name, durable, 0o600 if private else 0o666) as file:
             return _copy(io.BytesIO(content) if isinstance(content, bytes) else content, file)
 
     def copy_in(self, name: str, origin: "Folder", origin_name: str) -> None:
@@ -120,7 +122,7 @@ class Folder:
         return [info for info in listing if not info.base_name.startswith(".")]
 
     @contextmanager
-    def _writing(self, name: str, durable: bool) -> Iterator[BinaryIO]:
+    def _writing(self, name: str, durable: bool, mode: int) -> Iterator[BinaryIO]:
         if not self.on_disk:  # an object appears only when its upload is complete
             with self.filesystem.open_output_stream(f"{self.path}/{name}", None) as stream:
                 yield stream
@@ -129,6 +131,7 @@ class Folder:
         aside = target.with_name(f".{uuid.uuid4().hex}")
         try:
             target.parent.mkdir(parents=True, exist_ok=True)
+            aside.touch(mode)
             with aside.open("wb") as file:
                 yield file
                 file.flush()

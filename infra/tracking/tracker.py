@@ -29,6 +29,7 @@ class Tracker:
         self.run_id = run_id
         self.refused: list[str] = []  # what MLflow would not take, and why
         self._queue: deque[Callable[[MlflowClient], object]] = deque(maxlen=None if client else 0)
+        self._filled = threading.Semaphore(0)
         self._steps: dict[str, set[int]] = {}  # those that MLflow has, for each metric
         if client:
             threading.Thread(target=self._deliver, args=[client], daemon=True).start()
@@ -36,6 +37,7 @@ class Tracker:
     def call(self, request: Callable[["MlflowClient"], object]) -> None:
         """Queue a request, which must be safe to repeat."""
         self._queue.append(request)
+        self._filled.release()
 
     def parameters(self, values: Mapping[str, object], attempt: int = 1) -> None:
         """A parameter can never change, so a later attempt's new value gets a key of its own."""
@@ -104,15 +106,14 @@ class Tracker:
     def _deliver(self, client: "MlflowClient") -> None:
         from .client import is_outage
 
-        while True:
-            while not self._queue:
-                time.sleep(0.05)
+        while self._filled.acquire():
             try:
                 self._queue[0](client)
             except Exception as error:
                 logging.getLogger(__name__).warning("MLflow: %s", error)
                 if is_outage(error):
                     time.sleep(RETRY_SECONDS)
+                    self._filled.release()
                     continue
                 self.refused.append(str(error))
             self._queue.popleft()

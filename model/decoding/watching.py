@@ -2,7 +2,7 @@
 
 import math
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,11 +14,8 @@ from ..network.attention import MultiHeadAttention
 from ..network.transformer import Transformer
 from ..tokens import Tokens
 
-if TYPE_CHECKING:
-    from .translator import Translator
 
-
-def attention_maps(translator: "Translator", text: str, translation: str | None) -> AttentionMaps:
+def attention_maps(translator: Any, text: str, translation: str | None) -> AttentionMaps:
     vocabulary = translator.vocabulary
     source = _tokens(translator, text, target=False)
     if translation is None:  # the tokens that it chose, which its text may not give again
@@ -69,11 +66,11 @@ def _weights(attention: MultiHeadAttention, x: Tensor, seen: Tensor, causal: boo
     return scores.softmax(dim=2)
 
 
-def _tokens(translator: "Translator", text: str, target: bool) -> Tokens:
+def _tokens(translator: Any, text: str, target: bool) -> Tokens:
     (tokens,) = translator.vocabulary.encode([text], target=target)
     what, limit = "translation" if target else "sentence", translator.model.settings.max_length
     if len(tokens) == 1:
         raise InputError(f"The {what} is blank.")
     if len(tokens) > limit:
         raise InputError(f"The {what} has {len(tokens)} tokens, but the model reads {limit}.")
-    return tokens
+    return np.asarray(tokens)

@@ -1,5 +1,7 @@
 """Translating with a Hugging Face export, as its users will: to score it."""
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +12,15 @@ from ..vocabulary import tidy
 SENTENCES_AT_ONCE = 32
 
 
-def translate(path: Path, texts: list[str], max_extra_tokens: int, device: str) -> list[str]:
-    """The search is the folder's own. Of a text that is too long, only the start is translated."""
+def load(path: Path, max_extra_tokens: int, device: str) -> Callable[[list[str]], list[str]]:
     library: Any = transformers
     tokenizer = library.AutoTokenizer.from_pretrained(path)
     model = library.AutoModelForSeq2SeqLM.from_pretrained(path).to(device)
+    return partial(_translate, model, tokenizer, max_extra_tokens)
+
+
+def _translate(model: Any, tokenizer: Any, max_extra_tokens: int, texts: list[str]) -> list[str]:
+    """The search is the folder's own. Of a text that is too long, only the start is translated."""
     texts, translations = list(map(tidy, texts)), dict[int, str]()
     order = sorted(filter(texts.__getitem__, range(len(texts))), key=lambda at: len(texts[at]))
     for start in range(0, len(order), SENTENCES_AT_ONCE):
@@ -23,7 +29,7 @@ def translate(path: Path, texts: list[str], max_extra_tokens: int, device: str) 
             [texts[at] for at in chosen], padding=True, truncation=True, return_tensors="pt"
         )
         longest = min(batch.input_ids.shape[1] + max_extra_tokens, tokenizer.model_max_length) + 1
-        tokens = model.generate(**batch.to(device), max_length=longest)
+        tokens = model.generate(**batch.to(model.device), max_length=longest)
         found = tokenizer.batch_decode(tokens, skip_special_tokens=True)
         translations.update(zip(chosen, map(tidy, found), strict=True))
     return [translations.get(at, "") for at in range(len(texts))]

@@ -8,6 +8,7 @@ import sys
 from importlib import import_module
 
 from ... import InputError, RunError, Stopped
+from ...infra import offline  # noqa: F401
 from .parser import parse
 
 STATUSES = {InputError: 2, Stopped: 75, KeyboardInterrupt: 75, RunError: 1, OSError: 1}

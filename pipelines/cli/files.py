@@ -22,7 +22,7 @@ from ..recipe.layers import built_in_names, to_yaml
 from ..recipe.loading import load_recipe
 from ..recipe.paths import pair_up
 from ..recipe.reference import json_schema
-from ..recipe.schema import chosen
+from ..recipe.schema import non_default
 from ..recipe.sizing import sized_recipe
 from ..terminal import Terminal, plural
 
@@ -146,7 +146,7 @@ def _entry(source: Source, folder: Path) -> object:
             path if is_address(path) or Path(path).is_absolute() else os.path.relpath(path, folder)
         )
 
-    settings = chosen(source, besides=("path",))
+    settings = non_default(source, besides=("path",))
     if isinstance(source.path, tuple):
         return {"path": list(map(relative, source.path)), **settings}
     return {"path": relative(source.path), **settings} if settings else relative(source.path)

@@ -144,7 +144,9 @@ def build() -> argparse.ArgumentParser:
     add("--yes", action="store_true", help="delete without asking")
     add("--abandon", metavar="RUN", action="append", default=[], help="give up this unfinished run")
 
-    add = command("services.ui", "open the MLflow and Prefect UIs, until Ctrl-C")
+    add = command(
+        "services.ui", "serve the MLflow and Prefect UIs, and run what is asked for there"
+    )
     add("--port", type=int, help="for MLflow, if it is free (default: its last, or 5000)")
 
     add = command("services.schedule", "run a recipe on a schedule, or list or remove schedules")

@@ -4,14 +4,18 @@ import json
 import sys
 import time
 from argparse import Namespace
+from collections.abc import Iterable
 from dataclasses import asdict
+from itertools import pairwise
 
 from ...infra.home import Home
 from ...model.tasks.figures import brief
-from ..runs import garbage
-from ..runs.launch import new_record, record_to_retry, result_of, start
-from ..runs.record import ALL_STAGES, Record, all_records, find_record
+from ..api import finish
+from ..records import garbage
+from ..records.record import Record, all_records, find_record
+from ..records.result import result_of
 from ..runs.recovery import recover
+from ..runs.requests import check_stage_names, new_run, record_to_retry
 from ..terminal import Terminal, near, size
 from . import sweeps
 
@@ -20,7 +24,7 @@ STYLES = {"finished": "green", "running": "cyan", "stopped": "yellow", "abandone
 
 
 def run(arguments: Namespace) -> None:
-    record = new_record(arguments.recipe, arguments.overrides, arguments.until, arguments.rerun)
+    record = new_run(arguments.recipe, arguments.overrides, arguments.until, arguments.rerun)
     if arguments.dry_run:
         _dry_run(record, arguments.json)
     else:
@@ -33,15 +37,17 @@ def retry(arguments: Namespace) -> None:
 
 
 def _start(record: Record, as_json: bool) -> None:
-    result = start(record)
+    result = finish(record)
     if as_json:
         print(json.dumps(asdict(result)))
 
 
 def _dry_run(record: Record, as_json: bool) -> None:
-    from ..runs.dry_run import dry_run
+    from ..context.dry_run import dry_run
+    from ..flow import pipeline
 
-    plan = dry_run(record, Terminal())
+    plan = dry_run(pipeline, record)
+    check_stage_names(list(plan), record.until, ())
     if as_json:
         print(json.dumps({"stages": plan}))
     else:
@@ -61,10 +67,20 @@ def status(arguments: Namespace) -> None:
         out.say(f"No runs in {home.path} yet. Try: attnflow run demo")
     else:
         width = max(len(record.name) for record in records)
-        stages = [name for name in ALL_STAGES if any(name in r.stage_names for r in records)]
+        stages = _in_order(record.plan or list(record.stages) for record in records)
         for record in records:
             _list(record, width, stages, out)
         out.say((f"\n+ ran  = cached  > running  ! failed or stopped: {' '.join(stages)}", "dim"))
+
+
+def _in_order(plans: Iterable[list[str]]) -> list[str]:
+    """The stages of all plans, each after the one that it follows in its own."""
+    names: list[str] = []
+    for plan in plans:
+        for before, name in pairwise(["", *plan]):
+            if name not in names:
+                names.insert(names.index(before) + 1 if before else 0, name)
+    return names
 
 
 def _described(record: Record) -> dict[str, object]:
@@ -76,7 +92,7 @@ def _list(record: Record, width: int, stages: list[str], out: Terminal) -> None:
     marks = [
         MARKS.get(record.stages[name].state, ("!", "red"))
         if name in record.stages
-        else ("." if name in record.stage_names else " ", "dim")
+        else ("." if name in record.plan else " ", "dim")
         for name in (() if record.is_sweep else stages)
     ]
     scores = "".join(f"  {name} {brief(scores)}" for name, scores in record.scores.items())

@@ -48,8 +48,8 @@ def score(arguments: Namespace) -> None:
 
 
 def compare(arguments: Namespace) -> None:
+    from ..records.record import find_record
     from ..reports import comparison
-    from ..runs.record import find_record
 
     names = arguments.baseline, *arguments.runs
     records = [find_record(Home.find(), name, useful=lambda each: each.scores) for name in names]

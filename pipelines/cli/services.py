@@ -1,42 +1,51 @@
-"""ui and schedule: commands that keep servers running."""
+"""ui and schedule: commands that keep servers running, and start the runs that Prefect asks for."""
 
 import os
-import threading
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
-from ... import InputError
+import httpx
+
+from ... import InputError, RunError
 from ...data.sources.address import shown
 from ...infra.home import Home
-from ...infra.processes import catching_signals
 from ...infra.servers import PrefectServer, mlflow_ui
+from ..preflight import check_servers, check_store, preflight
 from ..recipe.loading import load_recipe
-from ..recipe.preflight import check_services, preflight
+from ..records.record import all_records
+from ..records.services import save_services
 from ..reports.presentation import mlflow_link
-from ..runs.record import all_records
+from ..runs.launcher import FLOW_ENVIRONMENT, listening
 from ..runs.recovery import recover
-from ..runs.supervisor import FLOW_ENVIRONMENT
-from ..terminal import Terminal
+from ..terminal import Terminal, near
+
+if TYPE_CHECKING:
+    from prefect.client.schemas.responses import DeploymentResponse
 
 
 def ui(arguments: Namespace) -> None:
-    home, terminal, done = Home.find(), Terminal(), threading.Event()
-    home.create()
-    recover(home, terminal)
-    prefect = PrefectServer(home)
+    home, terminal = Home.find(), Terminal()
     terminal.say(("Starting the servers...", "dim"))
-    with (
-        catching_signals(lambda _: done.set()),
-        prefect.use() as environment,
-        mlflow_ui(home, arguments.port) as mlflow,
-    ):
-        prefect.wait(url := environment["PREFECT_API_URL"])
+    with listening() as signals, _prefect(home), mlflow_ui(home, arguments.port) as mlflow:
+        from .. import deployments, schedules
+        from ..runs.dispatcher import serve
+
+        def wanted() -> "list[DeploymentResponse]":
+            ours = (each for each in deployments.all_deployments() if tag in each.tags)
+            return [each for each in ours if not schedules.is_served(home.schedules / each.name)]
+
+        tag = deployments.tag_of(home)
+        deployments.deploy_for(home)
         newest = [record.experiment_id for record in all_records(home) if record.experiment_id][-1:]
         terminal.say("MLflow:   ", (mlflow_link(mlflow, *newest), "cyan"))
-        terminal.say("Prefect:  ", (shown(url).rstrip("/").removesuffix("/api"), "cyan"))
-        terminal.say(("Ctrl-C stops them.", "dim"))
-        done.wait()
+        _show_prefect(home, terminal)
+        schedules.begin_serving(home.path)
+        terminal.say(
+            ("Runs that you start, retry or resume there run here. Ctrl-C stops all.", "dim")
+        )
+        serve(home, wanted, signals)
 
 
 def schedule(arguments: Namespace) -> None:
@@ -49,7 +58,7 @@ def schedule(arguments: Namespace) -> None:
                 schedules.remove(arguments.remove)
                 terminal.say(f"Removed the schedule {arguments.remove}.")
             else:
-                print("\n".join(schedules.listing()) or "No schedules.")
+                print("\n".join(schedules.listing(home)) or "No schedules.")
         return
     if not arguments.recipe or not arguments.cron:
         raise InputError('Give a recipe and --cron, such as "0 2 * * *"; or --list or --remove.')
@@ -68,25 +77,80 @@ def schedule(arguments: Namespace) -> None:
     if not arguments.pool:  # a pool's workers may see other files and machines than this one
         preflight(recipe)
         home.create()
-        check_services(home.store(recipe.compute.storage))
-    with _prefect(home) as url:
+        check_servers()
+        check_store(home.store(recipe.compute.storage))
+        save_services(home.schedules / recipe.name, os.environ)
+    with _prefect(home):
         from .. import schedules
 
-        terminal.say(f"{recipe.name} runs at {cron}, next on {cron.next():%Y-%m-%d at %H:%M}.")
-        terminal.say("Prefect:  ", (shown(url).rstrip("/").removesuffix("/api"), "cyan"))
+        schedules.deploy(recipe.document(), cron, home, arguments.pool)
         if arguments.pool:
-            schedules.deploy(recipe, cron, arguments.pool)
-        else:
+            terminal.say(_outlook(recipe.name, schedules.find(recipe.name)))
+        _show_prefect(home, terminal)
+        if not arguments.pool:
             terminal.say(("It runs only while this command does. Ctrl-C pauses it.", "dim"))
-            schedules.serve(recipe, cron, home)
+            _serve(recipe.name, home, terminal)
+
+
+def _serve(name: str, home: Home, terminal: Terminal) -> None:
+    from .. import schedules
+    from ..runs.dispatcher import serve
+
+    said = ""
+
+    def wanted() -> "list[DeploymentResponse] | None":
+        nonlocal said
+        deployment = schedules.find(name)
+        if said != (said := _outlook(name, deployment)):
+            terminal.say(said)
+        return [deployment] if deployment else None
+
+    schedules.begin_serving(home.schedules / name)
+    with listening() as signals:
+        try:
+            serve(home, wanted, signals)
+        finally:
+            schedules.pause(name)
+
+
+def _outlook(name: str, deployment: "DeploymentResponse | None") -> str:
+    from .. import schedules
+
+    if deployment is None:
+        return f"The schedule {name} has been removed."
+    if not schedules.is_on(deployment):
+        return f"{name} is switched off in Prefect. No run is due until it is switched on there."
+    times = (
+        f"{cron}, next on {cron.next():%Y-%m-%d at %H:%M}"
+        for cron in schedules.crons_of(deployment)
+    )
+    return f"{name} runs at {' and '.join(times) or 'the times that Prefect shows'}."
+
+
+def _show_prefect(home: Home, terminal: Terminal) -> None:
+    server, url = PrefectServer(home), os.environ["PREFECT_API_URL"]
+    terminal.say("Prefect:  ", (shown(url).rstrip("/").removesuffix("/api"), "cyan"))
+    if server.is_at(url):
+        if httpx.get(f"{url}/admin/version", trust_env=False, timeout=60).is_success:
+            raise RunError(
+                "This home's Prefect server has no password, as an older attnflow started it. "
+                "Stop that attnflow's commands first."
+            )
+        terminal.say("Password: ", "in ", (near(server.password_file), "cyan"))
 
 
 @contextmanager
-def _prefect(home: Home) -> Iterator[str]:
+def _prefect(home: Home) -> Iterator[None]:
     """Prefect reads its environment when it is imported, so import it only within this block."""
     home.create()
-    server = PrefectServer(home)
-    with server.use() as environment:
+    recover(home, Terminal())
+    server, url = PrefectServer(home), os.environ.get("PREFECT_API_URL")
+    if not server.is_at(url):
+        check_servers({"PREFECT_API_URL": str(url)})
+    with server.use(url) as environment:
         os.environ.update({**FLOW_ENVIRONMENT, **os.environ, **environment})
+        from .. import schedules
+
         server.wait(environment["PREFECT_API_URL"])
-        yield environment["PREFECT_API_URL"]
+        schedules.adopt_old(home, server.is_at(url))
+        yield

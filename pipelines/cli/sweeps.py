@@ -9,12 +9,14 @@ from rich.text import Text
 
 from ... import InputError
 from ...infra.home import Home
+from ..preflight import check_compute, preflight
 from ..recipe.layers import parse_override
-from ..recipe.loading import load_recipe
-from ..recipe.preflight import check_compute, preflight
+from ..recipe.schema import Recipe
+from ..records.record import Record
+from ..records.result import failure_of
 from ..reports.presentation import how_to_review
-from ..runs.launch import failure_of, run_to_its_end
-from ..runs.record import Record
+from ..runs.launcher import launch
+from ..runs.requests import new_record
 from ..sweeps.plan import trials_of
 from ..sweeps.table import caveat, cells
 from ..terminal import Terminal, near
@@ -22,7 +24,8 @@ from ..terminal import Terminal, near
 
 def sweep(arguments: Namespace) -> None:
     words = [*arguments.overrides, *_as_overrides(arguments)]
-    recipe = load_recipe(arguments.recipe, words)
+    record = new_record(Home.find(), arguments.recipe, words)
+    recipe = Recipe.model_validate(record.recipe)
     if not recipe.sweep:
         raise InputError(
             f"{arguments.recipe} has no `sweep` block, so there is nothing to vary. Add one, or "
@@ -33,7 +36,6 @@ def sweep(arguments: Namespace) -> None:
     for trial in trials:
         check_compute(trial.recipe)
     if not arguments.dry_run:
-        record = Record.new(Home.find(), recipe, label="sweep", command=[arguments.recipe, *words])
         start(record, arguments.json)
     elif arguments.json:
         print(json.dumps({"runs": [trial.title for trial in trials]}))
@@ -52,7 +54,7 @@ def _as_overrides(arguments: Namespace) -> list[str]:
 
 
 def start(record: Record, as_json: bool) -> None:
-    record, terminal = run_to_its_end(record), Terminal()
+    record, terminal = launch(record), Terminal()
     if record.variants:
         _show(record, Terminal(sys.stderr if as_json else sys.stdout))
         terminal.say("Report:     ", (near(record.folder / "report.html"), "cyan"))

@@ -69,12 +69,11 @@ def on_ray(translator: TextTranslator, n: int, lines: Iterator[str]) -> Iterator
     with TemporaryDirectory(prefix="attnflow-", dir="/tmp") as scratch, redirect_stdout(sys.stderr):
         cluster = Cluster(Path(scratch), None, ComputeSettings())
         try:
-            nodes = [node["Resources"] for node in cluster.nodes()]
-            gpus = int(any(node.get("GPU") for node in nodes))
-            places = int(sum(node.get("GPU" if gpus else "CPU", 0) for node in nodes))
+            gpus = int(cluster.total("GPU") > 0)
+            places = max(1, cluster.total("GPU" if gpus else "CPU"))
             work = partial(_on_a_worker, translator, "cuda" if gpus else "cpu", n)
-            while window := list(islice(batches, 8 * max(1, places))):
-                yield from cluster.map(work, window, lambda done: None, gpus)
+            while window := list(islice(batches, 8 * places)):
+                yield from cluster.map(work, window, lambda *_: None, gpus)
         finally:
             cluster.close()
 

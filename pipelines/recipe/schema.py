@@ -21,7 +21,7 @@ from ...model.settings import (
     TrainSettings,
 )
 from ...model.tasks import ABSENT_STACK, TRAITS, Name, Task, Traits
-from ..sweeps.settings import SweepSettings
+from .sweep import SweepSettings
 
 SHARED_WITH_PRETRAINING = ("seed", "optimizer", "weight_decay", "clip_norm", "log_every")
 
@@ -148,6 +148,10 @@ class Recipe(BaseModel):
         }
         return Task(self.task, tuple(labels), noise.get(self.task))
 
+    @property
+    def synthesizes(self) -> bool:
+        return any(source.model for source in self.data.train)
+
     def for_pretraining(self) -> Self:
         """The recipe of the `pretrain` stage: this one's model and texts, on another task."""
         given = self.pretrain
@@ -164,12 +168,6 @@ class Recipe(BaseModel):
         model = replace(self.model, dropout=given.dropout, word_dropout=0.0)
         changes = {"model": model, "train": train, "average": AverageSettings(last=1)}
         return self.model_copy(update={"task": self.traits.pretraining, **changes})
-
-    @property
-    def scoring_decode(self) -> DecodeSettings:
-        """For the paper's BLEU, a test set's lines go to the model as they are, as its did."""
-        as_they_are = replace(self.decode, split_sentences=False, keep_placeholders=False)
-        return as_they_are if self.evaluate.paper_bleu else self.decode
 
     def document(self) -> dict[str, Any]:
         """Every setting, as plain data that gives this recipe again."""
@@ -204,7 +202,7 @@ def _with_the_tasks_defaults(values: Any) -> Any:
     return values
 
 
-def chosen(settings: Any, *, besides: tuple[str, ...] = ()) -> dict[str, Any]:
+def non_default(settings: Any, *, besides: tuple[str, ...] = ()) -> dict[str, Any]:
     """The settings that are not at their default. Only they enter a key, so that adding a setting
     to attnflow leaves every store valid."""
     return {
@@ -216,5 +214,5 @@ def chosen(settings: Any, *, besides: tuple[str, ...] = ()) -> dict[str, Any]:
 
 
 def _brief(source: object) -> dict[str, Any]:
-    settings = chosen(source)
+    settings = non_default(source)
     return {"path": settings.pop("path"), **settings}

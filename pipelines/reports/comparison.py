@@ -10,7 +10,7 @@ from ...infra.home import Home
 from ...model.scoring import summary
 from ...model.tasks.figures import PER_TOKEN, for_one_text
 from ..recipe.schema import Recipe
-from ..runs.record import Record
+from ..records.record import Record
 from .presentation import TITLES, parameters
 from .scored import ScoredSet
 

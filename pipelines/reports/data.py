@@ -2,17 +2,13 @@
 
 import json
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from ... import InputError
 from ...data.cleaning.rules import SETTINGS
 from ...infra.tracking.tracker import Tracker
 from .pages import render
-
-if TYPE_CHECKING:
-    from ..stages.ingest import Text
 
 Row = dict[str, Any]  # part, rule, count, examples
 
@@ -23,11 +19,6 @@ class DataReport:
     rows: list[Row]
     histograms: dict[str, list[int]] = field(default_factory=dict)  # pairs by length in tokens
     unit: str = "pair"
-
-    @classmethod
-    def of(cls, training: Sequence["Text"], cleaned: list[Row], unit: str = "pair") -> Self:
-        skipped = [row | {"part": n} for n, text in enumerate(training) for row in text.skipped]
-        return cls([text.name for text in training], skipped + cleaned, unit=unit)
 
     def after_tokenizing(
         self, dropped: list[Row], histograms: dict[str, list[int]], **_: object

@@ -3,12 +3,12 @@
 import re
 from typing import Any
 
-from ...data.sources.address import shown
+from ...data.sources.address import shown, without_secrets
 from ...infra.home import Home
 from ...infra.servers import is_served, mlflow_address
 from ...model.tasks.figures import FIGURES, brief, with_interval
 from ..recipe.schema import Recipe
-from ..runs.record import Record
+from ..records.record import Record
 
 TITLES = {key: figure.title for key, figure in FIGURES.items()}
 TRAINING_VIEW = "workflowType=machine_learning"  # or MLflow opens the one for generative AI
@@ -39,11 +39,11 @@ def parameters(recipe: Recipe) -> dict[str, Any]:
             return ", ".join(path if isinstance(path, str) else " + ".join(path) for path in paths)
         return sources
 
-    flat = recipe.flat()
+    flat = without_secrets(recipe.flat())
     tests = {f"data.test.{name}": each for name, each in (flat["data.test"] or {}).items()}
     sets = {key: flat[key] for key in ("data.train", "data.valid")} | tests
     names = {"data.test": ", ".join(flat["data.test"])} if tests else {}
-    return flat | names | {key: plain(sources) for key, sources in sets.items()}
+    return {**flat, **names, **{key: plain(sources) for key, sources in sets.items()}}
 
 
 def description(record: Record, prefect_link: str | None) -> str:

@@ -12,7 +12,7 @@ from ...model.attention_maps import AttentionMaps
 from ...model.scoring import Scores, signature_key
 from ...model.tasks.figures import FIGURES, for_one_text, headline, leading
 from ...model.vocabulary import tidy
-from ..runs.record import Record
+from ..records.record import Record
 from . import attention
 from .data import DataReport
 from .pages import render

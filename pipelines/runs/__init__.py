@@ -1,1 +1,1 @@
-"""A run: its record, its context, and how it is started, watched and cleaned up after."""
+"""What Prefect cannot do: give a run a process that may take its time to save, and tidy up."""

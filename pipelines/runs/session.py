@@ -1,106 +1,118 @@
-"""The opening and the closing of a run, inside the flow."""
+"""An attempt at a run, inside the flow: it heeds Prefect's buttons, and records how it ended."""
 
 import errno
-import logging
-import platform
-import time
-import traceback
+import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from importlib.metadata import version
+from contextlib import contextmanager, suppress
+from contextvars import copy_context
 from typing import Any
-from uuid import UUID
 
-import psutil
-from mlflow.exceptions import MlflowException
-from prefect import get_run_logger
-from prefect.runtime import flow_run
+from prefect import Flow, State, get_client, get_run_logger
+from prefect.artifacts import create_link_artifact
+from prefect.client.schemas.objects import FlowRun
+from prefect.context import FlowRunContext
+from prefect.exceptions import Pause
+from prefect.results import get_result_store
+from prefect.settings import PREFECT_API_URL, PREFECT_UI_URL
+from prefect.states import Cancelled, Completed, Failed
 
-from ... import InputError, RunError, __version__
+from ... import InputError, RunError
 from ...data.sources.address import shown
 from ...infra.home import Home
-from ...infra.prefect_api import add_link, page_of, rename, wait_for_history
-from ...infra.processes import catching_signals
-from ...infra.tracking.client import connect, experiment_id, outages_as_connection_errors
-from ...infra.tracking.tracker import Tracker
-from ..recipe.layers import to_yaml
-from ..recipe.loading import load_recipe
-from ..reports.presentation import description, link_of, parameters
-from ..terminal import Terminal
-from .context import Finished, Run
-from .record import DONE, FAILED, STOPPED, WRONG_INPUT, Record, all_records
-from .recovery import MLFLOW_STATUS, RESERVE, end_leftovers, leaving_a_trail, recover
-from .supervisor import divert_output, terminal_of_child
+from ...infra.prefect_api import read_flow_run
+from ...infra.servers import PrefectServer, is_served
+from ..context.runner import StageRunner
+from ..context.stop import StopRequest
+from ..preflight import check_servers, check_store, preflight
+from ..recipe.schema import Recipe
+from ..records.record import DONE, FAILED, STOPPED, WRONG_INPUT, Record
+from ..records.result import result_of
+from ..reports.presentation import link_of
+from ..terminal import near
+from ..tracking import finish_tracking, start_tracking
+from .recovery import RESERVE
 
-LIBRARIES = ("torch", "ray", "prefect", "mlflow", "pyarrow", "sentencepiece", "sacrebleu")
-RESERVE_BYTES = 4 << 20
-OUTAGE_SECONDS = 600  # how long a run that is done waits for MLflow to come back
+POLL_SECONDS = 2
 
 
 @contextmanager
-def open_run(recipe: dict[str, Any], home: Home, name: str | None) -> Iterator[Run]:
-    record = Record.load(home.runs / name) if name else _record_of_deployed_run(recipe, home)
-    record.flow_run_id = flow_run.id
-    terminal = terminal_of_child() if name else divert_output(record)
-    with ExitStack() as stack:
-        scratch = stack.enter_context(leaving_a_trail(record))
-        run = Run(record, record.cluster(scratch), Tracker(), terminal)
-        run.log = get_run_logger()
-        stack.enter_context(catching_signals(run.ask_to_stop))
-        stack.enter_context(_warnings_shown(run))
-        with _tracked(run):
-            yield run
-
-
-@contextmanager
-def open_trial(record: Record, sweep: Run) -> Iterator[Run]:
-    """A run within a sweep, whose cluster it shares and with which it stops."""
-    record.flow_run_id = flow_run.id
+def session(runner: StageRunner) -> Iterator[None]:
+    """Whatever the block raises ends up in the record, and goes no further."""
+    record, stop, recipe = runner.record, runner.stop, Recipe.model_validate(runner.record.recipe)
+    page = shown(f"{str(PREFECT_UI_URL.value()).rstrip('/')}/runs/flow-run/{record.flow_run_id}")
+    stop.make_after(recipe.compute.time_limit_minutes)
+    try:
+        with _room_to_end(record), _heeding_prefect(record, stop):
+            check_servers()
+            runner.tracker = start_tracking(record, page)
+            _show_links(runner, page)
+            check_store(record.store())
+            if record.starter != "command" and record.inputs is None:  # a command has checked
+                preflight(recipe)
+            yield
+        record.state, record.exit_status = "finished", DONE
+    except BaseException as error:
+        _record_failure(record, stop, error)
+    finish_tracking(runner.tracker, record, page, runner.terminal, stop)
     record.save()
-    with record.log.open("a", encoding="utf-8", errors="replace") as log:
-        run = Run(record, sweep.cluster, Tracker(), Terminal(log))
-        run.log, run.sweep = get_run_logger(), sweep
-        try:
-            with _tracked(run):
-                yield run
-        except Exception:
-            traceback.print_exc(file=log)
-            raise
-        finally:
-            record.settled = True  # it has no processes of its own
-            record.save()
+    with suppress(OSError):
+        record.share()
+    runner.close()
+
+
+def final_state(record: Record) -> State[Any]:
+    """The state that the flow is to end in. A run that was paused keeps the one that it has."""
+    flow_run = read_flow_run(record.flow_run_id)
+    now = flow_run.state if flow_run else None
+    if now and (now.is_paused() or now.is_scheduled() or now.is_pending()):
+        raise Pause(state=now)
+    if record.state == "stopped" or (now and now.is_cancelling()):
+        return Cancelled(message=record.cause)
+    if record.state == "finished":
+        return Completed(data=result_of(record))
+    return Failed(message=record.cause)
 
 
 @contextmanager
-def _tracked(run: Run) -> Iterator[None]:
-    record = run.record
-    with ExitStack() as stack:
-        stack.callback(_close, run)
-        try:
-            record.save()
-            stack.enter_context(_room_to_end(record))
-            _start_tracking(run)
-            with suppress(Finished):
-                yield
-            record.state, record.exit_status = "finished", DONE
-        except BaseException as error:
-            _record_failure(run, error)
-            raise
+def within_flow_run(flow: Flow[..., Any], flow_run: FlowRun) -> Iterator[None]:
+    """Tasks that are called in this block belong to a flow run of another process."""
+    parts: dict[str, Any] = {"task_runner": flow.task_runner, "result_store": get_result_store()}
+    with (
+        get_client(sync_client=True) as client,
+        FlowRunContext(flow=flow, flow_run=flow_run, client=client, detached=True, **parts),
+    ):
+        yield
 
 
-def _record_of_deployed_run(recipe: dict[str, Any], home: Home) -> Record:
-    """Prefect's Retry button starts the same flow run again, which finds its record."""
-    home.create()
-    record = next((r for r in all_records(home) if r.flow_run_id == flow_run.id), None)
-    if record:
-        end_leftovers(record)
-        record.begin_again()
-    else:
-        record = Record.new(home, load_recipe(recipe))
-        rename(UUID(flow_run.id), record.name)
-    record.save()
-    recover(home, Terminal())  # only now, or it would mark this very flow run as crashed
-    return record
+@contextmanager
+def _heeding_prefect(record: Record, stop: StopRequest) -> Iterator[None]:
+    """Prefect itself would notice Pause only between tasks, and answer Cancel with a kill."""
+    done = threading.Event()
+
+    def look() -> None:
+        with suppress(Exception):  # an outage stops nothing
+            own, *callers = map(read_flow_run, [record.flow_run_id, *record.callers])
+            if any(run and run.state_type in ("CANCELLING", "CANCELLED") for run in callers):
+                stop.make("Cancelled in Prefect, with the flow that called it.", overriding=True)
+            elif own and own.state_type in ("CANCELLING", "CANCELLED"):
+                stop.make("Cancelled in Prefect.", overriding=True)
+            elif own and own.state_type in ("PAUSED", "SCHEDULED", "PENDING"):  # or resumed already
+                stop.make("Paused in Prefect.", overriding=True)
+
+    def watch() -> None:
+        while not stop.made.wait(POLL_SECONDS) and not done.is_set():
+            look()
+        if not done.is_set():
+            look()  # a signal may be a worker's way to cancel
+
+    threading.Thread(target=copy_context().run, args=[watch], daemon=True).start()
+    try:
+        yield
+    except Pause:
+        stop.make("Paused in Prefect.")
+        raise
+    finally:
+        done.set()
 
 
 @contextmanager
@@ -108,63 +120,29 @@ def _room_to_end(record: Record) -> Iterator[None]:
     """Hold some space back, so that even on a full disk the run can record how it ended."""
     reserve = record.folder / RESERVE
     try:
-        reserve.write_bytes(bytes(RESERVE_BYTES))
+        reserve.write_bytes(bytes(4 << 20))
         yield
     finally:
         reserve.unlink(missing_ok=True)
 
 
-def _start_tracking(run: Run) -> None:
-    record, recipe = run.record, run.recipe
-    try:
-        with outages_as_connection_errors():
-            client = connect(run.home)
-            if record.run_id:
-                client.update_run(record.run_id, "RUNNING")
-            else:
-                record.experiment_id = experiment_id(client, run.home, recipe.name)
-                created = client.create_run(record.experiment_id, run_name=record.name)
-                record.run_id = created.info.run_id
-    except MlflowException as error:
-        raise RunError(
-            f"MLflow refused the run: {error.message} Check MLFLOW_TRACKING_URI."
-        ) from error
-    record.save()
-    run.tracker = tracker = Tracker(client, str(record.run_id))
-    tracker.parameters(parameters(recipe), record.attempt)
-    tracker.text("recipe.yaml", to_yaml(record.recipe))
-    tracker.tags(
-        {
-            "mlflow.source.name": "attnflow",
-            "prefect.flow_run_id": record.flow_run_id,
-            "attempts": record.attempt,
-            "cause": "",
-            "version.attnflow": __version__,
-            "version.python": platform.python_version(),
-            **{f"version.{library}": version(library) for library in LIBRARIES},
-            "hardware.platform": platform.platform(),
-            "hardware.cores": psutil.cpu_count(),
-            "hardware.memory_gb": round(psutil.virtual_memory().total / 1e9),
-        }
+def _show_links(runner: StageRunner, page: str) -> None:
+    home, link = Home(runner.record.home), link_of(runner.record)
+    words = "This run in MLflow" + ("" if is_served(home) else ", while `attnflow ui` runs")
+    get_run_logger().info("%s: %s", words, link)
+    runner.artifacts.send(create_link_artifact, link, words, description=words)
+    server = PrefectServer(home)
+    password = f"  (password in {near(server.password_file)})" * server.is_at(
+        PREFECT_API_URL.value()
     )
-    if run.sweep:
-        tracker.tags({"mlflow.parentRunId": run.sweep.record.run_id, "sweep.trial": record.trial})
-    _describe(run)
-    run.log.info("In MLflow: %s", link := link_of(record))
-    add_link(link, "This run in MLflow")
+    runner.terminal.say((f"  {page}{password}", "dim"))
 
 
-def _describe(run: Run) -> None:
-    prefect = shown(page_of(str(run.record.flow_run_id)))
-    run.tracker.tags({"mlflow.note.content": description(run.record, prefect)})
-
-
-def _record_failure(run: Run, error: BaseException) -> None:
-    record = run.record
+def _record_failure(record: Record, stop: StopRequest, error: BaseException) -> None:
     if isinstance(error, InputError):
         record.end("failed", str(error), WRONG_INPUT)
-    elif not isinstance(error, Exception) or run.stop_cause:
-        record.end("stopped", run.stop_cause or "Stopped by a signal.", STOPPED)
+    elif stop.cause:
+        record.end("stopped", f"{stop.cause} {stop.saved}".strip(), STOPPED)
     elif isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
         cause = (
             f"The disk is full: could not write {error.filename}. All that was saved before is "
@@ -174,47 +152,9 @@ def _record_failure(run: Run, error: BaseException) -> None:
     else:
         plain = isinstance(error, RunError | OSError)
         record.end("failed", str(error) if plain else f"{type(error).__name__}: {error}", FAILED)
-
-
-def _close(run: Run) -> None:
-    record, tracker = run.record, run.tracker
-    tracker.tags({"cause": record.cause or ""})
-    _describe(run)
-    tracker.finish(MLFLOW_STATUS[record.state])
-    if not _delivered(run):
-        run.terminal.warn(f"MLflow does not answer. `attnflow retry {record.name}` logs the rest.")
-    for refusal in tracker.refused:
-        run.terminal.warn(f"MLflow refused part of the record: {refusal}")
-    record.save()
-    with suppress(OSError):
-        record.share()
-    if run.sweep is None:
-        run.cluster.close()
-    with suppress(Exception):
-        wait_for_history(UUID(record.flow_run_id), run.tasks)
-
-
-def _delivered(run: Run) -> bool:
-    started = time.monotonic()
-    while run.tracker.pending:
-        patient = run.record.state == "finished" and not run.stop_cause
-        if time.monotonic() - started > (OUTAGE_SECONDS if patient else 10):
-            return False
-        time.sleep(0.05)
-    return True
-
-
-@contextmanager
-def _warnings_shown(run: Run) -> Iterator[None]:
-    """What the readers and sources warn of belongs on the terminal, not only in the log."""
-
-    class Shown(logging.Handler):
-        def emit(self, record: logging.LogRecord) -> None:
-            run.terminal.warn(record.getMessage())
-
-    logger, handler = logging.getLogger("attnflow.data"), Shown(logging.WARNING)
-    logger.addHandler(handler)
-    try:
-        yield
-    finally:
-        logger.removeHandler(handler)
+    logger = get_run_logger()
+    if record.exit_status == FAILED:
+        logger.error("%s", record.cause, exc_info=error)
+    else:
+        logger.warning("%s", record.cause)
+    logger.info("Retry and Resume need the run's pool, or `attnflow ui` for %s", record.home)

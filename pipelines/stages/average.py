@@ -1,50 +1,63 @@
 """average: checkpoints -> a model folder."""
 
-import hashlib
+from dataclasses import dataclass
 
-from ...infra.storage.artifact import Artifact, Attempt
+from ...data.source import Languages
+from ...infra.storage.artifact import Artifact, ArtifactWriter
 from ...model import averaging
 from ...model.folder import ModelFolder
+from ...model.settings import AverageSettings
 from ...model.tasks import Task
-from ..recipe.schema import Recipe, chosen
-from ..runs.context import Run, stage
-from .train import EMA, weights_at
+from ..context.stage import current_context, stage
+from ..passes.models import write_model
+from ..recipe.schema import non_default
+from .train import EMA, Checkpoints, weights_at
+from .vocab import Vocab
 
 VERSION = 1
 
 
+@dataclass(frozen=True)
+class Model:
+    folder: Artifact
+    task: Task
+    steps: list[int]  # that it is the mean of; none for the exponential average
+    parent: Artifact | None
+
+    @property
+    def how(self) -> str:
+        steps = f"step{'s' * (len(self.steps) > 1)} {', '.join(map(str, self.steps))}"
+        return f"the mean of {steps}" if self.steps else "the exponential average"
+
+
 @stage(version=VERSION)
-def average(run: Run, checkpoints: Artifact, vocabulary: bytes) -> Artifact:
-    model, steps = averaged(run, run.recipe, run.task, checkpoints, vocabulary)
-    run.record.model = f"average/{model.slot.folder.name}"
-    summary = f"the mean of step{'s' * (len(steps) > 1)} {', '.join(map(str, steps))}"
-    run.tracker.tags({"averaged": steps or "ema", "model_digest": model.digest()})
-    run.report(summary if steps else "the exponential average", model, steps=steps)
+def average(
+    checkpoints: Checkpoints, vocab: Vocab, sides: Languages, settings: AverageSettings
+) -> Model:
+    context, model = current_context(), averaged(checkpoints, vocab, sides, settings)
+    context.log.results["model"] = f"average/{model.folder.entry.folder.name}"
+    context.tracker.tags({"averaged": model.steps or "ema", "model_digest": model.folder.digest()})
+    context.log.report(model.how, model.folder, steps=model.steps)
     return model
 
 
 def averaged(
-    run: Run, recipe: Recipe, task: Task, checkpoints: Artifact, vocabulary: bytes
-) -> tuple[Artifact, list[int]]:
-    """The model folder, and the steps that it is the mean of."""
-    ranked = checkpoints.json("result.json")["ranked"]
-    last, best = recipe.average.last, recipe.average.best
-    steps = sorted(ranked)[-last:] if last else sorted(ranked[: best or 0])
+    checkpoints: Checkpoints, vocab: Vocab, sides: Languages, settings: AverageSettings
+) -> Model:
+    stored, task = checkpoints.files, checkpoints.task
+    ranked, last = stored.json("result.json")["ranked"], settings.last
+    steps = sorted(ranked)[-last:] if last else sorted(ranked[: settings.best or 0])
     names = list(map(weights_at, steps)) or [EMA]
 
-    def make(attempt: Attempt) -> None:
-        weights = averaging.average(map(checkpoints.read, names))
-        write_model(ModelFolder(recipe.model, *recipe.sides, weights, vocabulary, task), attempt)
+    def make(writer: ArtifactWriter) -> None:
+        weights = averaging.average(map(stored.read, names))
+        write_model(ModelFolder(vocab.model, *sides, weights, vocab.serialized, task), writer)
 
     spec = {
-        "checkpoints": [checkpoints.files[name].sha256 for name in names],
-        "vocabulary": hashlib.sha256(vocabulary).hexdigest(),
-        "languages": list(recipe.sides),
-        "model": chosen(recipe.model),
+        "checkpoints": [stored.files[name].sha256 for name in names],
+        "vocabulary": vocab.sha256,
+        "languages": list(sides),
+        "model": non_default(vocab.model),
     }
-    return run.build(spec | task.described(), make), steps
-
-
-def write_model(folder: ModelFolder, attempt: Attempt) -> None:
-    for name, content in folder.files().items():
-        attempt.write(name, content)
+    folder = current_context().cache.build(spec | task.described(), make)
+    return Model(folder, task, steps, vocab.parent)

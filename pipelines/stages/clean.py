@@ -8,17 +8,20 @@ from functools import partial
 import pyarrow as pa
 
 from ... import InputError
-from ...data.cleaning import passes
 from ...data.cleaning.held_out import FEWEST_TO_SPLIT, HeldOut, lowest, plain, too_small_to_split
-from ...data.cleaning.rules import Rules, UserFilter
-from ...data.shards import PAIRS, SHARD_ROWS, Tally, as_references, from_parquet, sides, to_parquet
-from ...data.source import Roles
-from ...infra.storage.artifact import Artifact, Attempt, Spec, digest_of
-from ...infra.storage.folder import Folder
+from ...data.cleaning.passes import deduplicate
+from ...data.cleaning.rules import UserFilter
+from ...data.settings import CleanSettings, DataSettings
+from ...data.shards import PAIRS, SHARD_ROWS, Tally, as_references, to_parquet
+from ...data.shards import sides as sides_of
+from ...data.source import Languages, Roles, Synthesis
+from ...infra.storage.artifact import Artifact, ArtifactWriter, Spec, digest_of
 from ...infra.tracking.tracker import Point
-from ..recipe.schema import Recipe, chosen
-from ..reports.data import DataReport
-from ..runs.context import Run, stage
+from ..context.stage import current_context, stage
+from ..passes.cleaning import Filter, Origin, Shuffle, read_part, write_training_shard
+from ..passes.reading import read_shard
+from ..recipe.schema import non_default
+from ..reports.data import DataReport, Row
 from ..terminal import plural
 from .ingest import Text
 
@@ -26,6 +29,7 @@ from .ingest import Text
 @dataclass(frozen=True)
 class Corpus:
     shards: Artifact
+    sides: Languages
     weights: list[float]  # of the training sources
     sizes: dict[str, int]  # of the held-out sets
     leaks: dict[str, int]
@@ -37,7 +41,7 @@ class Corpus:
 
     def held_out(self, name: str) -> tuple[list[str], list[str]]:
         """A validation or test set's sources and references, exactly as they were read."""
-        return sides(from_parquet(self.shards.read(f"{name}/pairs.parquet")))
+        return sides_of(read_shard(self.shards, f"{name}/pairs.parquet"))
 
     def with_references(self, name: str) -> tuple[list[str], list[list[str]]]:
         sources, targets = self.held_out(name)
@@ -45,83 +49,99 @@ class Corpus:
 
 
 @stage(version=1)
-def clean(run: Run, texts: list[Text]) -> Corpus:
-    data, settings = run.recipe.data, run.recipe.clean
+def clean(
+    texts: list[Text], data: DataSettings, sides: Languages, settings: CleanSettings
+) -> Corpus:
     user_filter = UserFilter.read(settings.filter) if settings.filter else None
     spec: Spec = {
         "text": {
             name: digest_of([text.shards.digest("pairs/") for text in texts if text.set == name])
             for name in data.sets
         },
-        "data": {"languages": list(run.recipe.sides), "split_off": data.split_off}
+        "data": {"languages": list(sides), "split_off": data.split_off}
         | ({"split_size": data.split_size} if data.split_off else {}),
-        "clean": chosen(settings, besides=("filter",)),
+        "clean": non_default(settings, besides=("filter",)),
         "filter": user_filter and digest_of([user_filter.name, user_filter.code.hex()]),
     }
     if made := {str(n): t.synthesis.tag for n, t in enumerate(texts) if t.synthesis}:
         spec["synthetic"] = made
-    shards = run.build(spec, partial(_make, run, texts, user_filter))
+    training = [text for text in texts if text.set == "train"]
+    origins = [
+        Origin(t.name, bool(t.synthesis), (t.synthesis or Synthesis()).tag) for t in training
+    ]
+    make = partial(_make, texts, training, data, Filter(settings, sides, user_filter, origins))
+    shards = current_context().cache.build(spec, make)
 
-    summary, training = shards.json("report.json"), _training(texts)
-    report = DataReport.of(training, summary["tally"], run.recipe.sides.unit)
-    weights = [text.weight for text in training]
+    summary, weights = shards.json("report.json"), [text.weight for text in training]
     further = {
         name: [_reference(each, size, texts) for each in data.further_references(name)]
         for name, size in summary["sizes"].items()
     }
-    corpus = Corpus(shards, weights, summary["sizes"], summary["leaks"], report, further)
-    _log(run, corpus, texts)
+    report = _report(training, summary["tally"], sides)
+    corpus = Corpus(shards, sides, weights, summary["sizes"], summary["leaks"], report, further)
+    _log(corpus, texts)
     return corpus
 
 
-def _training(texts: list[Text]) -> list[Text]:
-    return [text for text in texts if text.set == "train"]
-
-
-def _make(run: Run, texts: list[Text], user_filter: UserFilter | None, attempt: Attempt) -> None:
-    recipe, training, scratch = run.recipe, _training(texts), attempt.folder / "scratch"
-    sets = {name: _given(name, texts) for name in recipe.data.sets if name != "train"}
-    buckets = range(math.ceil(sum(text.pairs for text in training) / SHARD_ROWS))
-    shards = [
-        (f"{part}-{number}.arrow", part, text, name)
+def _make(
+    texts: list[Text],
+    training: list[Text],
+    data: DataSettings,
+    rules: Filter,
+    writer: ArtifactWriter,
+) -> None:
+    context, tally, leaks = current_context(), Tally(), Counter[str]()
+    sets = {name: _given(name, texts) for name in data.sets if name != "train"}
+    readers = [
+        partial(read_part, part, text.shards, name)
         for part, text in enumerate(training)
-        for number, name in enumerate(text.shards.names("pairs/"))
+        for name in text.shards.names("pairs/")
     ]
+    pairs = sum(text.pairs for text in training)
+    partitions = math.ceil(pairs / SHARD_ROWS)
+    if isinstance(rules.sides, Roles):  # whose texts may be long: about a shard for each read
+        partitions = max(partitions, len(readers) - len(training) + 1)
+    shuffle = Shuffle(writer.folder / "scratch", partitions, data, rules.origins)
 
-    if isinstance(recipe.sides, Roles):  # whose texts may be long: about a shard for each read
-        buckets = range(max(len(buckets), len(shards) - len(training) + 1))
-
-    tally, leaks, unit = Tally(), Counter[str](), recipe.sides.unit
-    sifted = run.map(partial(_sift, recipe, user_filter, scratch, len(buckets)), shards)
-    for dropped, _ in sifted:
+    filtered = context.read_shards(readers).map_batches(rules).write(shuffle.write)
+    for dropped, _ in filtered.values():
         tally.merge(dropped)
-    usable = sum(text.pairs for text in training) - tally.counts.total()
-    if not usable:
-        raise DataReport.of(training, tally.rows(), unit).nothing_left()
-    for name in recipe.data.split_off:
-        candidates = pa.concat_tables(lowest_of_shard[name] for _, lowest_of_shard in sifted)
-        sets[name] = lowest(candidates, name, recipe.data.split_size)
+    if not (usable := pairs - tally.counts.total()):
+        raise _report(training, tally.rows(), rules.sides).nothing_left()
+    for name in data.split_off:
+        candidates = pa.concat_tables(of_shard[name] for _, of_shard in filtered.values())
+        sets[name] = lowest(candidates, name, data.split_size)
         if usable < FEWEST_TO_SPLIT or not len(sets[name]):
-            raise too_small_to_split(usable, recipe.data.split_off, unit)
+            raise too_small_to_split(usable, data.split_off, rules.sides.unit)
 
-    held_out = {name: HeldOut.of(pairs) for name, pairs in sets.items()}
-    settle = partial(_settle, recipe, held_out, scratch, [shard[0] for shard in shards], attempt)
-    for outcome, repeats in run.map_into(attempt, settle, buckets):
+    held_out = {name: HeldOut.of(rows) for name, rows in sets.items()}
+    written = (
+        context.read_shards([partial(shuffle.read, list(filtered), n) for n in range(partitions)])
+        .map_batches(partial(deduplicate, held_out=held_out, settings=rules.settings))
+        .write(partial(write_training_shard, writer.folder, list(sets)))
+    )
+    for files, outcome, repeats in written.values():
+        writer.files |= files
         tally.merge(outcome)
         leaks.update(repeats)
-    if not attempt.files:
-        raise DataReport.of(training, tally.rows(), unit).nothing_left()
-    scratch.delete()
+    if not writer.files:
+        raise _report(training, tally.rows(), rules.sides).nothing_left()
+    shuffle.scratch.delete()
 
     sizes = {name: len(sets[name]) for name in sorted(sets, key=lambda name: name != "valid")}
-    for name, pairs in sets.items():
-        attempt.write(f"{name}/pairs.parquet", to_parquet(plain(pairs)))
-    attempt.write_json("report.json", {"tally": tally.rows(), "sizes": sizes, "leaks": leaks})
+    for name, rows in sets.items():
+        writer.write(f"{name}/pairs.parquet", to_parquet(plain(rows)))
+    writer.write_json("report.json", {"tally": tally.rows(), "sizes": sizes, "leaks": leaks})
+
+
+def _report(training: list[Text], cleaned: list[Row], sides: Languages) -> DataReport:
+    skipped = [row | {"part": n} for n, text in enumerate(training) for row in text.skipped]
+    return DataReport([text.name for text in training], skipped + cleaned, unit=sides.unit)
 
 
 def _given(name: str, texts: list[Text]) -> pa.Table:
     shards = [
-        from_parquet(text.shards.read(shard))
+        read_shard(text.shards, shard)
         for text in texts
         if text.set == name
         for shard in text.shards.names("pairs/")
@@ -132,7 +152,7 @@ def _given(name: str, texts: list[Text]) -> pa.Table:
 
 
 def _reference(name: str, size: int, texts: list[Text]) -> list[str]:
-    _, reference = sides(_given(name, texts))
+    _, reference = sides_of(_given(name, texts))
     if len(reference) != size:
         files = ", ".join(text.name.split(" + ")[-1] for text in texts if text.set == name)
         raise InputError(
@@ -142,52 +162,21 @@ def _reference(name: str, size: int, texts: list[Text]) -> list[str]:
     return reference
 
 
-def _sift(
-    recipe: Recipe,
-    user_filter: UserFilter | None,
-    scratch: Folder,
-    buckets: int,
-    shard: tuple[str, int, Text, str],
-) -> tuple[Tally, dict[str, pa.Table]]:
-    output, part, text, name = shard
-    rules = Rules(recipe.clean, recipe.sides, user_filter)
-    tag = text.synthesis.tag if text.synthesis else None
-    sifted, tally = passes.sift(from_parquet(text.shards.read(name)), part, text.name, rules, tag)
-    scratch.write(output, passes.deal(sifted, buckets), durable=False)
-    real = sifted.slice(0, 0) if text.synthesis else sifted  # no score is taken on a model's text
-    return tally, {n: lowest(real, n, recipe.data.split_size) for n in recipe.data.split_off}
-
-
-def _settle(
-    recipe: Recipe,
-    held_out: dict[str, HeldOut],
-    scratch: Folder,
-    files: list[str],
-    attempt: Attempt,
-    bucket: int,
-) -> tuple[Tally, dict[str, int]]:
-    settled = passes.settle(
-        passes.collect(map(scratch.open, files), bucket), held_out, recipe.clean
-    )
-    if len(settled.pairs):
-        attempt.write(f"train/{bucket:05}.parquet", to_parquet(settled.pairs))
-    return settled.tally, settled.leaks
-
-
-def _log(run: Run, corpus: Corpus, texts: list[Text]) -> None:
+def _log(corpus: Corpus, texts: list[Text]) -> None:
+    context = current_context()
     kept, dropped = corpus.report.kept, corpus.report.dropped
     for name, pairs in {"train": kept, **corpus.sizes}.items():
         origins = [text.name for text in texts if text.set == name]
         where = ", ".join(origins[:20]) or "split off from train"
-        run.tracker.dataset(name, corpus.digest(name), where, pairs)
+        context.tracker.dataset(name, corpus.digest(name), where, pairs)
     counts = {"kept": kept} | {f"dropped/{rule}": count for rule, count in dropped.items()}
     counts |= {f"leaks/{name}": count for name, count in corpus.leaks.items()}
-    run.tracker.points(Point(f"data/{name}", count) for name, count in counts.items())
-    corpus.report.log(run.tracker)
+    context.tracker.points(Point(f"data/{name}", count) for name, count in counts.items())
+    corpus.report.log(context.tracker)
     if warning := corpus.report.warning():
-        run.warn(warning)
+        context.log.warn(warning)
     held = ", ".join(f"{size:,} {name}" for name, size in corpus.sizes.items())
-    run.report(
+    context.log.report(
         f"{plural(kept, corpus.report.unit)} kept, {dropped.total():,} dropped; {held}",
         corpus.shards,
         valid_text=corpus.digest("valid"),

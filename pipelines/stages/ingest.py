@@ -1,18 +1,15 @@
 """ingest: files in any format -> Parquet shards of pairs, each with its line number."""
 
-from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import PurePosixPath
 
-from ...data.readers import read_one_side, read_pairs
-from ...data.shards import Tally, cut_into_shards, to_parquet
 from ...data.source import Languages, Synthesis
-from ...infra.storage.artifact import Artifact, Attempt, Spec
-from ..recipe.schema import chosen
-from ..runs.context import Run, stage
+from ...infra.storage.artifact import Artifact, Spec
+from ..context.stage import current_context, stage
+from ..passes.reading import Download, write_shards
+from ..recipe.schema import non_default
 from ..terminal import plural
-from .download import Download
 
 
 @dataclass(frozen=True)
@@ -28,10 +25,10 @@ class Text:
 
 
 @stage(version=1)
-def ingest(run: Run, downloads: list[Download]) -> list[Text]:
-    languages = run.recipe.sides
-    jobs = [(_spec(each, languages), partial(_read, each, languages)) for each in downloads]
-    artifacts = run.build_all(jobs, on_cluster=True)
+def ingest(downloads: list[Download], sides: Languages) -> list[Text]:
+    context = current_context()
+    jobs = [(_spec(each, sides), partial(write_shards, each, sides)) for each in downloads]
+    artifacts = context.build_on_cluster(jobs)
     texts = [
         Text(
             each.input.set,
@@ -43,10 +40,10 @@ def ingest(run: Run, downloads: list[Download]) -> list[Text]:
         )
         for each, shards in zip(downloads, artifacts, strict=True)
     ]
-    read = plural(sum(text.pairs for text in texts if not text.synthesis), languages.unit)
+    read = plural(sum(text.pairs for text in texts if not text.synthesis), sides.unit)
     if lines := sum(text.pairs for text in texts if text.synthesis):
         read += f" and {plural(lines, 'line')}"
-    run.report(f"{read} from {plural(len(texts), 'source')}", artifacts[0])
+    context.log.report(f"{read} from {plural(len(texts), 'source')}", artifacts[0])
     return texts
 
 
@@ -54,20 +51,5 @@ def _spec(download: Download, languages: Languages) -> Spec:
     return {
         "text": [file.sha256 for file in download.files],
         "names": [PurePosixPath(file.name).name for file in download.files],  # they tell the format
-        "data": chosen(download.input.options) | languages._asdict(),
+        "data": non_default(download.input.options) | languages._asdict(),
     } | ({"one language": True} if download.input.synthesis else {})
-
-
-def _read(download: Download, languages: Languages, attempt: Attempt) -> None:
-    options, rows, skipped = download.input.options, dict[str, int](), Tally()
-    with ExitStack() as stack:
-        files = [stack.enter_context(file.opened()) for file in download.files]
-        if download.input.synthesis:
-            items = read_one_side(files[0], options)
-        else:
-            items = read_pairs(files, options, languages)
-        for number, shard in enumerate(cut_into_shards(items, skipped)):
-            attempt.write(name := f"pairs/{number:05}.parquet", to_parquet(shard))
-            rows[name] = len(shard)
-    report = {"pairs": sum(rows.values()), "skipped": skipped.rows()}
-    attempt.write_json("report.json", report | ({"rows": rows} if download.input.synthesis else {}))

@@ -1,22 +1,21 @@
 """pretrain: the training texts without their answers -> the model that `train` starts from."""
 
+from dataclasses import replace
+
 from ...infra.storage.artifact import Artifact
-from ..runs.context import Run, stage
-from .average import VERSION as AVERAGING
-from .average import averaged
+from ..context.stage import current_context, stage
+from ..recipe.schema import Recipe
+from . import average, tokenize, train
 from .clean import Corpus
-from .tokenize import VERSION as TOKENIZING
-from .tokenize import tokenized
-from .train import VERSION as TRAINING
-from .train import trained
+from .vocab import Vocab
 
 
-@stage(version=TOKENIZING + TRAINING + AVERAGING)  # it does the work of all three
-def pretrain(run: Run, corpus: Corpus, vocabulary: bytes) -> Artifact:
-    recipe = run.recipe.for_pretraining()
-    task = recipe.as_task()
-    tokens = tokenized(run, task, corpus, vocabulary)
-    checkpoints = trained(run, recipe, task, tokens, corpus, vocabulary, run.parent)
-    model, _ = averaged(run, recipe, task, checkpoints, vocabulary)
-    run.record.stages["pretrain"].path = str(model.folder)  # a MODEL, like any other
+@stage(version=tokenize.VERSION + train.VERSION + average.VERSION)  # it does the work of all three
+def pretrain(corpus: Corpus, vocab: Vocab, recipe: Recipe) -> Artifact:
+    recipe = recipe.model_copy(update={"model": vocab.model}).for_pretraining()
+    vocab, freeze = replace(vocab, model=recipe.model), recipe.finetune.freeze
+    tokens = tokenize.tokenized(corpus, vocab, recipe.as_task())
+    checkpoints = train.trained(tokens, corpus, vocab, recipe.train, freeze, vocab.parent)
+    model = average.averaged(checkpoints, vocab, recipe.sides, recipe.average).folder
+    current_context().log.entry.path = str(model.folder)  # a MODEL, like any other
     return model

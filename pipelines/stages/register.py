@@ -5,17 +5,21 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from ... import InputError
-from ...infra.storage.artifact import Artifact, Attempt
+from ...infra.home import Home
+from ...infra.storage.artifact import ArtifactWriter
 from ...infra.tracking.tracker import Point
-from ...model.folder import ModelFolder
 from ...model.scoring import Scores
+from ...model.settings import DecodeSettings
+from ...model.tasks import Task
 from ...model.tasks.figures import FIGURES, headline
+from ..context.stage import current_context, stage
+from ..passes.models import read_model, write_model
+from ..recipe.schema import RegistrySettings
 from ..references import PARENT
-from ..runs.context import Run, stage
-from .average import write_model
-from .clean import Corpus
+from .average import Model
 from .evaluate import VERSION as SCORING
-from .evaluate import evaluation_spec, translate_and_score
+from .evaluate import Evaluation
+from .evaluate.scorer import Scorer, loader_of
 
 if TYPE_CHECKING:
     from mlflow.entities.model_registry import ModelVersion
@@ -25,68 +29,69 @@ if TYPE_CHECKING:
 OUTAGE_SECONDS = 600
 
 
-@stage(version=SCORING)  # what it stores is the champion's scores
-def register(run: Run, model: Artifact, scores: dict[str, Scores], corpus: Corpus) -> None:
+@stage(version=SCORING, always="it always asks the registry")  # it stores the champion's scores
+def register(
+    model: Model,
+    evaluation: Evaluation,
+    name: str,
+    decode: DecodeSettings,
+    settings: RegistrySettings,
+) -> None:
     from ...infra.tracking.client import connect, outages_as_connection_errors
     from ...infra.tracking.registry import Registry
     from ..serving import save_pyfunc
 
-    _wait_for_mlflow(run)
-    name, run_id = run.recipe.name, run.tracker.run_id
-    with run.alone(f"registry-{name}"), outages_as_connection_errors():
-        registry = Registry(connect(run.home), name)
-        _check_task(run, registry)
-        if (version := registry.find(model.digest())) is None:
-            run.did_work()
-            save = partial(save_pyfunc, ModelFolder.read(model.read), run.recipe.decode)
-            tags = {PARENT: parent.model_dump_json()} if (parent := run.record.parent) else {}
-            version = registry.add(model.digest(), run_id, save, **tags, task=run.task.name)
-        registry.link(version, run_id)
-        promoted, decision = _contest(run, registry, version, scores["valid"], corpus)
-    run.record.registered = f"models:/{name}/{version.version}"
-    run.tracker.tags({"registered": run.record.registered, "champion.decision": decision})
-    run.report(
-        f"{name} version {version.version}, {decision}",
-        version=int(version.version),
-        champion=promoted,
-    )
-    run.record.stages["register"].path = run.record.registered
+    context, digest = current_context(), model.folder.digest()
+    tracker, deadline = context.tracker, time.monotonic() + OUTAGE_SECONDS
+    while tracker.pending and time.monotonic() < deadline:  # it empties only when MLflow answers
+        context.stop.check()
+        time.sleep(0.1)
+    with context.cache.lock(f"registry-{name}"), outages_as_connection_errors():
+        registry = Registry(connect(Home(context.run.home)), name)
+        _check_task(model.task, registry)
+        if (version := registry.find(digest)) is None:
+            context.cache.made_something = True
+            save = partial(save_pyfunc, read_model(model.folder), decode)
+            tags = {PARENT: parent.model_dump_json()} if (parent := context.pins.parent) else {}
+            version = registry.add(digest, tracker.run_id, save, **tags, task=model.task.name)
+        registry.link(version, tracker.run_id)
+        promoted, decision = _contest(registry, version, evaluation, settings.margin)
+    uri = context.log.results["registered"] = f"models:/{name}/{version.version}"
+    tracker.tags({"registered": uri, "champion.decision": decision})
+    summary = f"{name} version {version.version}, {decision}"
+    context.log.report(summary, version=int(version.version), champion=promoted)
+    context.log.entry.path = uri
 
 
-def _wait_for_mlflow(run: Run) -> None:
-    """The tracker's queue empties only when MLflow answers."""
-    started = time.monotonic()
-    while run.tracker.pending and time.monotonic() - started < OUTAGE_SECONDS:
-        run.sleep(0.1)
-
-
-def _check_task(run: Run, registry: "Registry") -> None:
+def _check_task(task: Task, registry: "Registry") -> None:
     champion = registry.champion()
-    if champion and (task := champion.tags.get("task", "translate")) != run.task.name:
+    if champion and (theirs := champion.tags.get("task", "translate")) != task.name:
         raise InputError(
-            f"name: {registry.name} is registered for the task {task}, and this model's is "
-            f"{run.task.name}. Run it again with name=ANOTHER; its training is kept."
+            f"name: {registry.name} is registered for the task {theirs}, and this model's is "
+            f"{task.name}. Run it again with name=ANOTHER; its training is kept."
         )
 
 
 def _contest(
-    run: Run, registry: "Registry", version: "ModelVersion", scores: Scores, corpus: Corpus
+    registry: "Registry", version: "ModelVersion", evaluation: Evaluation, margin: float
 ) -> tuple[bool, str]:
     """Move the alias if this model beats the champion. Returns whether it has it now, and why."""
-    champion, margin = registry.champion(), run.recipe.registry.margin
+    champion, scores, scorer = registry.champion(), evaluation.valid, evaluation.scorer
     if champion is None:
         registry.promote(version)
         return True, "the first champion"
     if str(champion.version) == str(version.version):
         return True, "already the champion"
     figure = FIGURES[main := headline(scores)]
-    theirs = _rescore(run, champion, corpus)
-    if run.task.noise and theirs["signature"] != scores["signature"]:  # other tokens were hidden
+    theirs = _rescore(champion, scorer)
+    if scorer.task.noise and theirs["signature"] != scores["signature"]:  # other tokens were hidden
         other = "another vocabulary, noise or model.max_length"
         return False, f"not the champion: version {champion.version} has {other}"
     ours, rival = scores[main], theirs[main]
     numbers = {f"challenger_{main}": ours, f"holder_{main}": rival, "margin": margin}
-    run.tracker.points(Point(f"champion/{key}", value) for key, value in numbers.items())
+    current_context().tracker.points(
+        Point(f"champion/{key}", value) for key, value in numbers.items()
+    )
     figures = f"valid {figure.title} {figure.written(ours)} against {figure.written(rival)}"
     figures += f" for version {champion.version}"
     figures += f", margin {margin:g}" if margin else ""
@@ -96,18 +101,18 @@ def _contest(
     return False, f"not the champion: {figures}"
 
 
-def _rescore(run: Run, champion: "ModelVersion", corpus: Corpus) -> Scores:
+def _rescore(champion: "ModelVersion", scorer: Scorer) -> Scores:
     """Its scores on today's validation text, decoded in today's way."""
     from ...infra.tracking.registry import DIGEST
     from ..serving import registered_model
 
-    uri = f"models:/{champion.name}/{champion.version}"
+    cache, uri = current_context().cache, f"models:/{champion.name}/{champion.version}"
 
-    def make(attempt: Attempt) -> None:
+    def make(writer: ArtifactWriter) -> None:
         # A copy in the store, since the workers have no way to MLflow.
-        model = run.build({"model": digest}, lambda to: write_model(registered_model(uri)[0], to))
-        translate_and_score(run, model, corpus, ["valid"], attempt, only_main=True)
+        model = cache.build({"model": digest}, lambda to: write_model(registered_model(uri)[0], to))
+        scorer.write(loader_of(model), ["valid"], writer, only_main=True)
 
     digest = champion.tags.get(DIGEST, str(champion.source))
-    results = run.build(evaluation_spec(run, digest, corpus, ["valid"]), make)
+    results = cache.build(scorer.spec(digest, ["valid"]), make)
     return dict(results.json("scores.json")["scores"]["valid"])

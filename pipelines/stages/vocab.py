@@ -1,52 +1,117 @@
-"""vocab: the training split -> one SentencePiece model for both sides, or the parent's."""
+"""vocab: the training split -> one SentencePiece model for both sides, or else the parent's."""
 
 import hashlib
+from dataclasses import dataclass
 from functools import partial
 
-from ...data.settings import VocabSettings
-from ...data.shards import from_parquet
-from ...data.source import ROLES, Roles
-from ...data.vocabulary import learn, read_model, size_of
-from ...infra.storage.artifact import Artifact, Attempt, Spec
+from ... import InputError
+from ...data.source import ROLES
+from ...data.vocabulary import read_model as read_sentencepiece
+from ...data.vocabulary import size_of
+from ...infra.home import Home
+from ...infra.storage.artifact import Artifact, ArtifactWriter, Spec
 from ...model.folder import VOCABULARY
+from ...model.settings import ModelSettings
+from ...model.tasks import TRANSLATE
 from ...model.vocabulary import Vocabulary
-from ..recipe.schema import chosen
-from ..runs.context import Run, stage
+from ..context.stage import current_context, stage
+from ..passes.models import read_model, write_model
+from ..passes.tokenizing import learn_vocabulary
+from ..recipe.inheritance import inherit
+from ..recipe.schema import Recipe, non_default
+from ..records.pins import Parent
+from ..references import Found, find
 from ..terminal import plural
 from .clean import Corpus
-from .parent import adopt_parent
+
+
+@dataclass(frozen=True)
+class Vocab:
+    """The vocabulary, and the model that goes with it: in fine-tuning, both are the parent's."""
+
+    serialized: bytes
+    model: ModelSettings
+    parent: Artifact | None = None
+
+    @property
+    def sha256(self) -> str:
+        return hashlib.sha256(self.serialized).hexdigest()
 
 
 @stage(version=1)
-def vocab(run: Run, corpus: Corpus) -> bytes:
-    if run.recipe.finetune.model:
-        vocabulary = adopt_parent(run, corpus)
-        run.report(f"the parent's {plural(Vocabulary(vocabulary).size, 'piece')}", run.parent)
-        return vocabulary
-
-    settings = run.recipe.vocab
+def vocab(corpus: Corpus, recipe: Recipe) -> Vocab:
+    """It takes the whole recipe, since all of that has to suit a parent."""
+    if recipe.finetune.model:
+        return _of_parent(corpus, recipe)
+    context, settings = current_context(), recipe.vocab
     if settings.model:
-        own = read_model(settings.model, lossless=run.recipe.learns_from_text_alone)
-        spec = {"own model": hashlib.sha256(own).hexdigest()}
-        artifact = run.build(spec, lambda attempt: attempt.write(VOCABULARY, own))
+        own = read_sentencepiece(settings.model, lossless=recipe.learns_from_text_alone)
+        spec: Spec = {"own model": hashlib.sha256(own).hexdigest()}
+        artifact = context.cache.build(spec, lambda writer: writer.write(VOCABULARY, own))
     else:
-        job: Spec = {"training text": corpus.digest("train"), "vocab": chosen(settings)}
-        roles = ROLES.get(run.recipe.traits.reads)
-        job |= {"sides": list(roles)} if roles else {}
-        (artifact,) = run.build_all(
-            [(job, partial(_learn, corpus.shards, settings, roles))], on_cluster=True
-        )
+        roles = ROLES.get(recipe.traits.reads)
+        spec = {"training text": corpus.digest("train"), "vocab": non_default(settings)}
+        spec |= {"sides": list(roles)} if roles else {}
+        learn = partial(learn_vocabulary, corpus.shards, settings, roles)
+        (artifact,) = context.build_on_cluster([(spec, learn)])
 
-    vocabulary = artifact.read(VOCABULARY)
-    pieces = size_of(vocabulary)
+    pieces = size_of(serialized := artifact.read(VOCABULARY))
     if not settings.model and settings.type != "char" and pieces < settings.size:
-        run.warn(f"vocab.size is {settings.size:,}, but this text yields only {pieces:,} pieces.")
-    run.report(plural(pieces, "piece"), artifact)
-    return vocabulary
+        context.log.warn(
+            f"vocab.size is {settings.size:,}, but this text yields only {pieces:,} pieces."
+        )
+    context.log.report(plural(pieces, "piece"), artifact)
+    return Vocab(serialized, recipe.model)
 
 
-def _learn(
-    corpus: Artifact, settings: VocabSettings, roles: Roles | None, attempt: Attempt
-) -> None:
-    shards = (from_parquet(corpus.read(name)) for name in corpus.names("train/"))
-    attempt.write(VOCABULARY, learn(shards, settings, roles))
+def _of_parent(corpus: Corpus, recipe: Recipe) -> Vocab:
+    """Copy the parent to the store for the workers, and take on its shape."""
+    context, found = current_context(), None
+    if context.pins.parent is None:  # a retry goes on with the parent that the run began with
+        found = find(str(recipe.finetune.model), Home(context.run.home))
+        context.pins.parent = _choose(recipe, found, corpus.digest("train"))
+    parent = context.pins.parent
+    copy = context.cache.build({"parent": parent.digest}, partial(_copy, parent, found))
+    recipe = inherit(recipe, folder := read_model(copy))
+    context.log.results["recipe"] = recipe.document()
+
+    other_languages = (folder.source, folder.target) != recipe.sides
+    if folder.task == recipe.as_task() == TRANSLATE and other_languages:
+        context.log.warn(
+            f"{parent.reference} was made to translate {folder.source} to {folder.target}."
+        )
+    shape = {key: value for key, value in recipe.flat().items() if key.startswith("model.")}
+    context.tracker.parameters(shape, context.run.attempt)
+    tags = {"model": parent.reference, "run_id": parent.run_id or "", "model_digest": copy.digest()}
+    context.tracker.tags({f"parent.{key}": value for key, value in tags.items()})
+    context.log.report(f"the parent's {plural(Vocabulary(folder.vocabulary).size, 'piece')}", copy)
+    return Vocab(folder.vocabulary, recipe.model, copy)
+
+
+def _choose(recipe: Recipe, found: Found, text: str) -> Parent:
+    """A name such as `champion` may have moved to this recipe's own result on this very text.
+
+    Starting from that would train on every run of a schedule. Starting again from its parent finds
+    all the work in the store.
+    """
+    name, earlier = recipe.name, found.parent
+    moves = found.reference != recipe.finetune.model
+    if moves and earlier and (earlier.recipe, earlier.text) == (name, text):
+        current_context().log.note(
+            f"{found.reference} has learnt this text already, from {earlier.reference}"
+        )
+        return earlier
+    return Parent(
+        reference=found.reference, digest=found.digest, run_id=found.run_id, recipe=name, text=text
+    )
+
+
+def _copy(parent: Parent, found: Found | None, writer: ArtifactWriter) -> None:
+    if found is None or found.digest != parent.digest:
+        found = find(parent.reference, Home(current_context().run.home))
+    if found.digest != parent.digest:
+        raise InputError(
+            f"finetune.model: {parent.reference} has changed since it was chosen, and the store "
+            "has no copy of what it was. Name the model to start from in a new run."
+        )
+    write_model(found.read()[0], writer)

@@ -9,7 +9,7 @@ from ... import InputError
 from ...infra.cluster.workers import plan_workers
 from ..recipe.loading import load_recipe
 from ..recipe.schema import Recipe
-from ..runs.naming import LONGEST_LABEL, label_of
+from ..records.naming import LONGEST_LABEL, label_of
 
 
 @dataclass(frozen=True)

@@ -4,16 +4,14 @@ import json
 import math
 import statistics
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from ...infra.tracking.tracker import Point
+from ...data.sources.address import without_secrets
+from ...infra.tracking.tracker import Point, Tracker
 from ...model.tasks.figures import FIGURES, Figure, headline, leading
 from ..recipe.schema import Recipe
-from ..runs.record import Record
+from ..records.record import Record
 from .plan import Trial
-
-if TYPE_CHECKING:
-    from ..runs.context import Run
 
 Row = dict[str, Any]  # a variant, as `attnflow sweep --json` gives it
 
@@ -33,7 +31,7 @@ def table_of(recipe: Recipe, trials: Sequence[Trial], records: Sequence[Record])
         rows.append(
             {
                 "name": variant,
-                "changes": changes,
+                "changes": without_secrets(changes),
                 "scores": scores,
                 "perplexity": _spread([math.exp(min(loss, 700)) for loss in losses]),
                 "parameters": facts[0]["parameters"] if facts else None,
@@ -101,22 +99,20 @@ def caveat(rows: Sequence[Row]) -> str | None:
     return None
 
 
-def log_table(run: "Run", rows: list[Row]) -> None:
+def log_table(record: Record, tracker: Tracker, rows: list[Row]) -> None:
     from ..reports.pages import render
     from ..reports.plots import Dot, dots
 
-    run.record.variants = rows
+    record.variants = rows
     title, decimals, _ = FIGURES[main := _main(rows)]
     valid = {row["name"]: row["scores"]["valid"][main] for row in rows if row["scores"]}
     points = [Dot(name, s["mean"], s["sd"] or 0, s["values"]) for name, s in valid.items()]
     plot = dots(f"Validation {title}: mean, deviation, and each seed", points, decimals - 1)
     parts = {"title": title, "table": cells(rows), "plot": plot, "caveat": caveat(rows)}
-    page = render("sweep.html", record=run.record, **parts)
-    (run.record.folder / "report.html").write_text(page, encoding="utf-8")
-    run.tracker.text("report.html", page)
-    run.tracker.text("sweep.json", json.dumps(rows, indent=1, ensure_ascii=False))
+    page = render("sweep.html", record=record, **parts)
+    (record.folder / "report.html").write_text(page, encoding="utf-8")
+    tracker.text("report.html", page)
+    tracker.text("sweep.json", json.dumps(rows, indent=1, ensure_ascii=False))
     if points:
-        run.tracker.tags({"sweep.best": points[0].label})
-        run.tracker.points(
-            [Point(f"sweep/best_valid_{main}", points[0].value, run.record.attempt - 1)]
-        )
+        tracker.tags({"sweep.best": points[0].label})
+        tracker.points([Point(f"sweep/best_valid_{main}", points[0].value, record.attempt - 1)])

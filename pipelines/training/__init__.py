@@ -1,1 +1,1 @@
-"""The two ends of the `train` stage, and the trajectory through which they talk."""
+"""The two ends of the `train` stage, and the checkpoint folder through which they talk."""

@@ -1,34 +1,30 @@
 """What the flow hands to the training workers."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
+from ...infra.cluster.workers import ComputeSettings
 from ...infra.storage.artifact import Artifact
-from ...model.tasks import TRANSLATE, Task
+from ...model.settings import ModelSettings, TrainSettings
+from ...model.tasks import Task
 from ...model.vocabulary import Vocabulary
-from ..recipe.schema import Recipe
-from .trajectory import Trajectory
-
-if TYPE_CHECKING:
-    import torch
+from .checkpoints import CheckpointManager
 
 
 @dataclass(frozen=True)
 class Job:
-    recipe: Recipe
-    trajectory: Trajectory
+    model: ModelSettings
+    settings: TrainSettings
+    compute: ComputeSettings
+    task: Task
+    checkpoints: CheckpointManager
     tokens: Artifact
-    weights: list[float]
+    weights: list[float]  # of the sources
     vocabulary: bytes
     valid: tuple[list[str], list[str]]
-    parent: Artifact | None = None  # the model folder to start from
-    task: Task = TRANSLATE
+    language: str  # of the answers
+    parent: Artifact | None  # the model folder to start from,
+    freeze: tuple[str, ...]  # and its parts that stay as they are
 
     @property
     def parameters(self) -> int:
-        return self.recipe.model.parameters(Vocabulary(self.vocabulary).size, len(self.task.labels))
-
-    def __call__(self, device: "torch.device") -> Exception | None:
-        from .worker import work  # only workers import PyTorch
-
-        return work(self, device)
+        return self.model.parameters(Vocabulary(self.vocabulary).size, len(self.task.labels))

@@ -1,4 +1,4 @@
-"""The flow's view of a training in progress. All that it knows, it reads from the trajectory."""
+"""The flow's view of a training in progress. All that it knows, it reads from the store."""
 
 import logging
 import time
@@ -6,8 +6,8 @@ from typing import Any
 
 from ... import RunError
 from ...infra.tracking.tracker import Point
+from ..context.stage import Context
 from ..reports.samples import Samples, log_samples
-from ..runs.context import Run
 from ..terminal import Advance, plural
 from .job import Job
 
@@ -15,19 +15,19 @@ POLL_SECONDS = 1
 STOP_GRACE_SECONDS = 45  # for workers that have not begun, and so have nothing to save
 
 
-def forward(run: Run, points: list[Point], samples: list[Samples]) -> None:
+def forward(context: Context, points: list[Point], samples: list[Samples]) -> None:
     """To MLflow, where those of pre-training stand apart."""
-    folder = "" if run.stage.name == "train" else f"{run.stage.name}/"
-    run.tracker.points(point._replace(name=folder + point.name) for point in points)
-    log_samples(run.tracker, samples, f"{folder}samples.txt")
+    folder = "" if context.log.stage == "train" else f"{context.log.stage}/"
+    context.tracker.points(point._replace(name=folder + point.name) for point in points)
+    log_samples(context.tracker, samples, f"{folder}samples.txt")
 
 
 class Monitor:
     """Forwards the curves to MLflow, moves the progress bar, and passes on a request to stop."""
 
-    def __init__(self, run: Run, job: Job, advance: Advance) -> None:
-        self.run, self.advance = run, advance
-        self.trajectory, self.settings = job.trajectory, job.recipe.train
+    def __init__(self, context: Context, job: Job, advance: Advance) -> None:
+        self.context, self.advance = context, advance
+        self.checkpoints, self.settings = job.checkpoints, job.settings
         self.seen: set[str] = set()
         self.latest: dict[str, float] = {}
         self.samples: list[Samples] = []
@@ -37,39 +37,38 @@ class Monitor:
 
     def __call__(self) -> None:
         try:
-            if self.run.stop_cause and not self.asked_to_stop:
-                self.trajectory.ask_to_stop()
+            if self.context.stop.cause and not self.asked_to_stop:
+                self.checkpoints.ask_to_stop()
                 self.asked_to_stop = True
             if time.monotonic() - self.polled > POLL_SECONDS:
                 self.polled = time.monotonic()
                 self.read()
         except OSError as error:  # the workers may well be fine
             logging.getLogger(__name__).warning("Could not reach the store: %s", error)
-        silence = time.monotonic() - self.heard
-        if silence > STOP_GRACE_SECONDS:
-            self.run.check()
-        if silence > 2 * self.run.recipe.compute.stall_seconds + 300:
+        silence, stall = time.monotonic() - self.heard, self.context.compute.stall_seconds
+        if silence > (stall if self.status else STOP_GRACE_SECONDS):  # a checkpoint may take long
+            self.context.stop.check()
+        if silence > 2 * stall + 300:
             raise RunError(
                 f"No worker has trained for {silence:.0f} s. Has the cluster enough left?"
             )
 
     def read(self) -> None:
-        status, settings = self.trajectory.status(), self.settings
+        status, settings = self.checkpoints.status(), self.settings
         if status and status != self.status:
             if self.status and status["workers"] != self.status["workers"]:
-                self.run.note(f"going on with {plural(status['workers'], 'worker')}")
+                self.context.log.note(f"going on with {plural(status['workers'], 'worker')}")
             for note in status.get("notes", []):
                 if note not in self.status.get("notes", []):
-                    self.run.note(note)
+                    self.context.log.note(note)
             self.status, self.heard = status, time.monotonic()
         step = self.status.get("step", 0)
-        points = list(self.trajectory.points(settings, step, self.seen))
-        if validated := any(
-            p.name == "valid/loss" for p in points
-        ):  # after its samples are written
+        points = list(self.checkpoints.points(settings, step, self.seen))
+        validated = any(point.name == "valid/loss" for point in points)  # after its samples
+        if validated:
             newest = self.samples[-1]["step"] if self.samples else 0
-            self.samples += self.trajectory.samples(settings, step, after=newest)
-        forward(self.run, points, self.samples if validated else [])
+            self.samples += self.checkpoints.samples(settings, step, after=newest)
+        forward(self.context, points, self.samples if validated else [])
         self.latest |= {point.name: point.value for point in points}
         self.advance(step, settings.steps if self.status else None, self._words(step))
 

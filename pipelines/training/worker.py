@@ -1,4 +1,4 @@
-"""What each training worker runs: the loop of `model.training`, tied to a trajectory."""
+"""What each training worker runs: the loop of `model.training`, tied to its checkpoints."""
 
 import faulthandler
 import logging
@@ -16,8 +16,6 @@ from ... import RunError
 from ...data.batches import BatchPlan
 from ...data.shards import from_parquet
 from ...infra.processes import repeating
-from ...infra.storage.artifact import Damaged
-from ...infra.storage.folder import is_lasting
 from ...model.folder import ModelFolder
 from ...model.network.transformer import Transformer
 from ...model.tasks.examples import examples_for
@@ -33,46 +31,38 @@ from .job import Job
 HEARTBEAT_SECONDS = 0.5
 
 
-def work(job: Job, device: torch.device) -> Exception | None:
-    """Train until the end or until asked to stop.
-
-    A failure that a restart cannot mend is returned. Ray Train restarts whatever raises.
-    """
-    recipe, vocabulary = job.recipe, Vocabulary(job.vocabulary)
+def work(job: Job, device: torch.device) -> None:
+    """Train until the end or until asked to stop."""
+    settings, vocabulary = job.settings, Vocabulary(job.vocabulary)
     shards = job.tokens.names("train/")
-    examples = examples_for(job.task, vocabulary, recipe.model.max_length)
+    examples = examples_for(job.task, vocabulary, job.model.max_length)
     plan = BatchPlan(
         lambda index: from_parquet(job.tokens.read(shards[index])),
         len(shards),
-        recipe.train.batch_tokens,
-        recipe.train.seed,
+        settings.batch_tokens,
+        settings.seed,
         job.weights,
         examples.window,
     )
     try:
         trainer = _new_trainer(job, vocabulary, device)
-        hooks = TrajectoryHooks(job, trainer, earlier=_resume(job, trainer))
-        validate = Validator(vocabulary, *job.valid, recipe.sides.target, hooks.show, job.task)
-        batches = examples.batches(plan.batches(trainer.progress.position), recipe.train.seed)
+        hooks = CheckpointHooks(job, trainer, earlier=_resume(job, trainer))
+        validate = Validator(vocabulary, *job.valid, job.language, hooks.show, job.task)
+        batches = examples.batches(plan.batches(trainer.progress.position), settings.seed)
         try:
             with repeating(hooks.heartbeat, HEARTBEAT_SECONDS):
                 train(trainer, batches, validate, hooks)
         finally:
             hooks.close()
     except torch.OutOfMemoryError:
-        return RunError("The model, or its validation, does not fit in the GPU's memory.")
-    except (RunError, Damaged, OSError) as error:
-        if isinstance(error, OSError) and not is_lasting(error):
-            raise
-        return error
-    return None
+        raise RunError("The model, or its validation, does not fit in the GPU's memory.") from None
 
 
 def _new_trainer(job: Job, vocabulary: Vocabulary, device: torch.device) -> Trainer:
-    recipe, compute = job.recipe, job.recipe.compute
+    compute = job.compute
     return new_trainer(
-        recipe.model,
-        recipe.train,
+        job.model,
+        job.settings,
         vocabulary.size,
         device,
         labels=len(job.task.labels),
@@ -94,20 +84,20 @@ def _start_from_parent(job: Job, model: Transformer) -> None:
                 weights[name] = weight
         model.load_state_dict(weights)
         parameters = dict(model.named_parameters())
-        for name in frozen(parameters, job.recipe.finetune.freeze):
+        for name in frozen(parameters, job.freeze):
             parameters[name].requires_grad_(False)
 
 
 def _resume(job: Job, trainer: Trainer) -> dict[int, str]:
     """Restore the checkpoint that the first worker picks, and return the names of its weights."""
-    choice = job.trajectory.newest(job.recipe.train) if trainer.team.rank == 0 else None
+    choice = job.checkpoints.newest(job.settings) if trainer.team.rank == 0 else None
     if (checkpoint := trainer.team.gather(choice)[0]) is None:
         return {}
     trainer.restore(*checkpoint.files())
     return checkpoint.names()
 
 
-class TrajectoryHooks:
+class CheckpointHooks:
     """Only the first worker writes, and in the background, so that no step waits for storage."""
 
     def __init__(self, job: Job, trainer: Trainer, earlier: dict[int, str]) -> None:
@@ -120,17 +110,17 @@ class TrajectoryHooks:
 
     def before_step(self, trainer: Trainer) -> bool:
         # A stall may be deep in native code. This shows where, and exits so that Ray restarts us.
-        seconds = self.job.recipe.compute.stall_seconds
+        seconds = self.job.compute.stall_seconds
         faulthandler.dump_traceback_later(seconds, exit=True, file=sys.__stderr__ or 2)
         return self.stop or self.failure is not None
 
     def log(self, step: int, kind: str, values: dict[str, float]) -> None:
         if self.leads:
-            self._write(lambda: self.job.trajectory.log(step, kind, values))
+            self._write(lambda: self.job.checkpoints.log(step, kind, values))
 
     def show(self, step: int, samples: list[list[str]]) -> None:
         if self.leads:
-            self._write(lambda: self.job.trajectory.log_samples(step, samples))
+            self._write(lambda: self.job.checkpoints.log_samples(step, samples))
 
     def save(self, trainer: Trainer) -> None:
         if not self.leads:
@@ -140,16 +130,16 @@ class TrajectoryHooks:
         weights, state = trainer.weights(), trainer.state()
 
         def publish() -> None:
-            self.earlier = self.job.trajectory.save(weights, state, self.earlier, trainer.settings)
+            self.earlier = self.job.checkpoints.save(weights, state, self.earlier, trainer.settings)
 
         self.saving = self._write(publish)
 
     def heartbeat(self) -> None:
         if self.leads:
             trainer = self.trainer
-            self.stop = self.stop or self.job.trajectory.stop_asked()
+            self.stop = self.stop or self.job.checkpoints.stop_asked()
             with suppress(OSError):
-                self.job.trajectory.set_status(
+                self.job.checkpoints.set_status(
                     time=time.time(),
                     step=trainer.progress.step,
                     workers=trainer.team.size,

@@ -11,11 +11,11 @@ from pathlib import Path
 import httpx
 import psutil
 import pytest
+from engines import STAGES
 
 from attnflow.infra.deploy import engines
 from attnflow.infra.deploy.small_cluster import missing, small_cluster
 from attnflow.infra.storage.folder import Folder
-from attnflow.pipelines.runs.record import STAGES
 
 pytestmark = [
     pytest.mark.slow,

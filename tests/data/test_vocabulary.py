@@ -6,7 +6,7 @@ from sentencepiece import SentencePieceTrainer
 
 from attnflow import InputError
 from attnflow.data.settings import VocabSettings
-from attnflow.data.tokens import tokenize
+from attnflow.data.tokens import bulk_encoder, drop_too_long, lengths_of, pair_rows
 from attnflow.data.vocabulary import learn, read_model, size_of
 from attnflow.model.vocabulary import Vocabulary
 
@@ -61,12 +61,13 @@ def test_an_alphabet_that_cannot_fit_gets_a_size_that_would():
 
 def test_bulk_tokens_equal_the_models_and_long_pairs_are_counted():
     sources, targets = ["The dog.", "the " * 30, "A cat?"], ["Der Hund.", "x", "Eine Katze?"]
-    result = tokenize(shard(sources, targets), tiny.pieces(), max_length=20)
+    text = shard(sources, targets)
+    rows, dropped = drop_too_long(pair_rows(text, bulk_encoder(tiny.pieces())(text), max_length=20))
     expected = Vocabulary(tiny.pieces()).encode(targets[::2])
-    assert result.rows["target"].to_pylist() == [tokens.tolist() for tokens in expected]
-    assert result.rows["target_length"].to_pylist() == list(map(len, expected))
-    assert [pair.line for pair in result.tally.examples[0, "too_many_tokens"]] == [2]
-    assert result.histograms.sum(axis=1).tolist() == [2, 2]
+    assert rows["target"].to_pylist() == [tokens.tolist() for tokens in expected]
+    assert rows["target_length"].to_pylist() == list(map(len, expected))
+    assert [pair.line for pair in dropped.examples[0, "too_many_tokens"]] == [2]
+    assert lengths_of(rows)[1].tolist() == list(map(len, expected))
 
 
 @pytest.mark.parametrize("content", [b"", b"not a model"])

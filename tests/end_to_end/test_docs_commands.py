@@ -1,7 +1,6 @@
 """The commands in the docs, page by page, on real engines, with small models and corpora."""
 
 import csv
-import os
 import re
 import shlex
 from pathlib import Path
@@ -11,10 +10,10 @@ import tasks
 import tiny
 from commands import SMALL
 
-from attnflow.infra.processes import Process
+from attnflow.pipelines.cli import sweeps
 from attnflow.pipelines.cli.parser import parse
 from attnflow.pipelines.recipe import layers
-from attnflow.pipelines.runs import launch
+from attnflow.pipelines.runs import launcher
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -38,12 +37,6 @@ def test_every_command_in_the_docs_is_understood():
 
 @pytest.fixture
 def typed(command, engines, tmp_path, monkeypatch):
-    from attnflow.pipelines.sweeps.flow import sweep
-
-    def on_the_running_engines(record, terminal):
-        record.owner = Process.of(os.getppid())
-        return engines.start(record, sweep if record.is_sweep else None)
-
     (recipes := tmp_path / "built-in").mkdir()
     names = {"train": "train", "val": "valid", "test_2016_flickr": "test"}
     for path in layers.BUILT_IN.glob("*.yaml"):
@@ -51,7 +44,8 @@ def typed(command, engines, tmp_path, monkeypatch):
         text = re.sub(address, lambda at: f"synthetic://demo/{names[at[1]]}.{at[2]}", text)
         (recipes / path.name).write_text(text)
     monkeypatch.setattr(layers, "BUILT_IN", recipes)
-    monkeypatch.setattr(launch, "supervise", on_the_running_engines)
+    for module in (launcher, sweeps):
+        monkeypatch.setattr(module, "launch", engines.start)
     monkeypatch.setenv("ATTNFLOW_HOME", str(engines.home.path))
     write_the_files_that_the_docs_name()
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import httpx
 import pytest
 from commands import Workplace, wait_until
+from prefect_server import Prefect
 
 ROOT = Path(__file__).parents[2]
 PACKAGES = ("model", "data", "infra", "pipelines")
@@ -90,7 +91,8 @@ def test_ui_serves_the_run_in_mlflow_and_prefect_until_ctrl_c(demo):
         f"{mlflow}/api/2.0/mlflow/runs/get", params={"run_id": result["run_id"]}, timeout=60
     )
     assert run.json()["run"]["info"]["run_name"] == result["name"]
-    flow_runs = httpx.post(f"{prefect}/api/flow_runs/filter", json={}, timeout=60).json()
+    assert httpx.post(f"{prefect}/api/flow_runs/filter", json={}, timeout=60).status_code == 401
+    flow_runs = Prefect.of(place).post("flow_runs/filter")
     assert [(each["name"], each["state_type"]) for each in flow_runs] == [
         (result["name"], "COMPLETED")
     ]

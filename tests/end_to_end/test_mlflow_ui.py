@@ -7,6 +7,7 @@ import signal
 import pytest
 import tiny
 from commands import SMALL, Workplace, wait_until
+from prefect_server import log_in
 
 pytestmark = pytest.mark.slow
 
@@ -49,7 +50,7 @@ def test_a_run_its_curves_report_and_model_are_found_and_two_runs_compared(tmp_p
         write_validation_text(place)
         recipe = "demo", *SMALL, "data.valid=valid.{lang}", f"description={AWKWARD}"
         first = place.run("run", *recipe)
-        run_link = printed(place, r"http://\S+")
+        run_link = printed(place, r"http://\S+/experiments/\S+")
         second = place.run("run", *recipe, "decode.beam=1")
         server = place.start("ui")
         runs_link, _ = printed(place, r"http://\S+"), printed(place, "Ctrl-C")
@@ -71,6 +72,7 @@ def test_a_run_its_curves_report_and_model_are_found_and_two_runs_compared(tmp_p
         expect(page.locator(".js-plotly-plot .scatterlayer path").first).to_be_attached()
 
         page.goto(prefect)
+        log_in(page, (place.home / "prefect/password").read_text())
         shows(run_link)
 
         page.goto(runs_link)

@@ -1,15 +1,37 @@
-"""A real schedule, fired by the clock, and retried in a real browser."""
+"""Real schedules, fired by the clock."""
 
-import re
-import shutil
 import signal
+import sys
 
-import httpx
 import pytest
+import released
 import tiny
-from commands import SMALL, Workplace, wait_until
+from commands import Workplace, wait_until
+from prefect_server import Prefect
 
 pytestmark = pytest.mark.slow
+
+EVERY_MINUTE = "--cron", "* * * * *", "--timezone", "Asia/Tokyo"
+
+
+@pytest.fixture
+def place(tmp_path):
+    released.unpack(tmp_path)
+    with Workplace(tmp_path) as place:
+        yield place
+
+
+def serve(place, *words):
+    command = place.spawn([sys.executable, "-m", "attnflow", *words], "served.txt")
+    return command, Prefect.of(place, "served.txt")
+
+
+def said(place, words):
+    return wait_until(lambda: words in (place.folder / "served.txt").read_text(), every=0.5)
+
+
+def listing(place):
+    return place.start("schedule", "--list").communicate()[0]
 
 
 def write_corpus(place, pairs):
@@ -18,8 +40,10 @@ def write_corpus(place, pairs):
 
 
 def ended(place, count):
+    """The record of that new run. The home has three from before."""
+
     def enough():
-        records = [record for record in place.records() if record["settled"]]
+        records = [record for record in place.records()[3:] if record["settled"]]
         return records[count - 1] if len(records) >= count else None
 
     return wait_until(enough, 600, every=0.5)
@@ -29,65 +53,61 @@ def ran(record):
     return [name for name, stage in record["stages"].items() if stage["state"] == "ran"]
 
 
-def retry_in_browser(page_url):
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page = browser.new_page()
-        page.route(re.compile(r"^https?://(?!127\.0\.0\.1)"), lambda route: route.abort())
-        page.set_default_timeout(90_000)
-        page.goto(page_url)
-        page.locator("main [aria-haspopup=menu]").first.click()
-        page.get_by_role("menuitem", name="Retry").click()
-        with page.expect_response(re.compile("set_state")):
-            page.get_by_role("alertdialog").get_by_role("button", name="Retry").click()
-        browser.close()
+def test_a_schedule_that_an_earlier_release_stored_fires_once_it_is_switched_on(place):
+    _, prefect = serve(place, "ui")
+    assert listing(place) == 'small  "* * * * *" (UTC)  paused\n'
+    deployment = prefect.api.get("deployments/name/attnflow/small").json()
+    prefect.api.post(f"deployments/{deployment['id']}/resume_deployment").raise_for_status()
+    record = ended(place, 1)
+    assert (record["state"], ran(record)) == ("finished", [])
+    assert prefect.run(record["flow_run_id"])["name"] == record["name"]
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
-def test_a_schedule_trains_idles_retrains_and_a_failed_run_is_retried_from_the_ui(tmp_path):
-    with Workplace(tmp_path) as place:
-        write_corpus(place, 2000)
-        rule = tmp_path / "rule.py"
-        rule.write_text("def keep(source, target):\n    return True\n")
-        recipe = "demo", *SMALL, "data.train=memory.tsv", "clean.filter=rule.py:keep"
-        server = place.start("schedule", *recipe, "--cron", "* * * * *", "--timezone", "Asia/Tokyo")
+def test_a_schedule_trains_idles_tells_of_a_failure_and_the_command_retries_that_flow_run(place):
+    write_corpus(place, 500)
+    (rule := place.folder / "rule.py").write_text(code := "def keep(*_):\n    return True\n")
+    recipe = "small.yaml", "data.train=memory.tsv", "clean.filter=rule.py:keep"
+    server, prefect = serve(place, "schedule", *recipe, *EVERY_MINUTE)
+    assert "train" in ran(first := ended(place, 1)) and first["registered"] == "models:/small/2"
+    assert ran(ended(place, 2)) == []
+    assert listing(place) == 'small  "* * * * *" (Asia/Tokyo)  served\n'
 
-        assert "train" in ran(ended(place, 1)), place.errors
-        assert ran(ended(place, 2)) == []
-        write_corpus(place, 3000)
-        third = ended(place, 3)
-        assert "train" in ran(third) and third["registered"] == "models:/demo/2"
+    rule.unlink()
+    failed = wait_until(lambda: [r for r in place.records() if r["state"] == "failed"], every=1)[0]
+    said(place, f"{failed['name']} failed: clean.filter")
+    deployment = prefect.api.get("deployments/name/attnflow/small").json()
+    switch = f"deployments/{deployment['id']}/schedules/{deployment['schedules'][0]['id']}"
+    prefect.api.patch(switch, json={"active": False}).raise_for_status()
+    said(place, "small is switched off in Prefect")
+    rule.write_text(code)
+    assert place.run("retry", failed["name"])["run_id"] == failed["run_id"]
+    runs = prefect.post("flow_runs/filter", flow_runs={"name": {"any_": [failed["name"]]}})
+    assert [run["state_type"] for run in runs] == ["COMPLETED"]
 
-        code = rule.read_text()
-        rule.unlink()
-        failed = wait_until(
-            lambda: [r for r in place.records() if r["state"] == "failed"], every=0.5
-        )[0]
-        prefect = re.search(r"http://127\.0\.0\.1:\d+", place.errors)[0]
-        assert "rule.py" in failed["cause"]
-        deployment = httpx.post(f"{prefect}/api/deployments/filter", json={}).json()[0]
-        # No further run may fire, or it would take the schedule's one slot from the retry.
-        schedule = f"{prefect}/api/deployments/{deployment['id']}/schedules/"
-        schedule += deployment["schedules"][0]["id"]
-        httpx.patch(schedule, json={"active": False}).raise_for_status()
-        rule.write_text(code)
-        flow_run = f"{prefect}/api/flow_runs/{failed['flow_run_id']}"
-        wait_until(lambda: httpx.get(flow_run).json()["state_type"] == "FAILED", every=1)
-        retry_in_browser(f"{prefect}/v2/runs/flow-run/{failed['flow_run_id']}")
-        wait_until(lambda: httpx.get(flow_run).json()["state_type"] == "COMPLETED", every=1)
-        (retried,) = [r for r in place.records() if r["flow_run_id"] == failed["flow_run_id"]]
-        assert (retried["state"], retried["attempt"], retried["run_id"]) == (
-            "finished",
-            2,
-            failed["run_id"],
-        )
+    assert place.start("schedule", "--remove", "small").wait() == 0
+    assert server.wait(60) == 0 and said(place, "has been removed")
+    assert listing(place) == "No schedules.\n" and not place.processes()
 
-        listing = place.start("schedule", "--list").communicate()[0]
-        assert listing.startswith('demo  "* * * * *" (Asia/Tokyo)')
-        server.send_signal(signal.SIGINT)
-        server.wait(60)
-        assert place.start("schedule", "--remove", "demo").wait() == 0
-        assert place.start("schedule", "--list").communicate()[0] == "No schedules.\n"
-        assert not place.processes()
+
+def test_ctrl_c_saves_a_schedules_run_and_one_started_by_hand_has_waited_visibly(place):
+    recipe = "schedule", "small.yaml", "train.steps=100000", *EVERY_MINUTE
+    before = set(place.home.glob("store/trajectories/*/curves/*"))
+    server, prefect = serve(place, *recipe)
+    wait_until(lambda: set(place.home.glob("store/trajectories/*/curves/*")) - before, every=0.5)
+    deployment = prefect.api.get("deployments/name/attnflow/small").json()["id"]
+    by_hand = prefect.post(f"deployments/{deployment}/create_flow_run")["id"]
+    wait_until(lambda: "Waiting: the schedule's last run" in prefect.log(by_hand), every=1)
+    said(place, "Skipped: the schedule's last run")
+    prefect.set_state(by_hand, "CANCELLING")
+    server.send_signal(signal.SIGINT)
+    assert server.wait(120) == 0 and not place.processes()
+    stopped = ended(place, 1)
+    assert stopped["cause"].startswith("Stopped by Ctrl-C. Training is saved at step")
+
+    server, prefect = serve(place, *recipe)  # its slot is free again
+    assert prefect.run(stopped["flow_run_id"])["state_type"] == "CANCELLED"
+    said(place, "carrying on from step")
+    server.kill()
+    assert "the process that started it is gone" in ended(place, 2)["cause"]
+    assert "not running" in listing(place)
+    wait_until(lambda: not place.processes(), 30)

@@ -1,9 +1,8 @@
 """Which of the engines' errors are worth waiting out."""
 
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer  # noqa: I001
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from threading import Thread
 
-import attnflow.infra  # noqa: F401 (it switches MLflow's call-outs off)
 import pytest
 from mlflow.store.artifact.http_artifact_repo import HttpArtifactRepository
 

@@ -11,34 +11,34 @@ import pytest
 from attnflow import InputError
 from attnflow.infra.processes import Process, end
 from attnflow.infra.storage import artifact as artifacts
-from attnflow.infra.storage.artifact import Damaged, Slot
+from attnflow.infra.storage.artifact import CacheEntry, Damaged
 from attnflow.infra.storage.folder import Folder
 from attnflow.infra.storage.lease import EXPIRY_SECONDS, lease
 
 
 @pytest.fixture
 def slot(tmp_path):
-    return Slot(Folder.at(tmp_path / "stage" / "key"))
+    return CacheEntry(Folder.at(tmp_path / "stage" / "key"))
 
 
 def publish(slot, content=b"content"):
-    with slot.attempt() as attempt:
-        attempt.write("shards/0", content)
-        return attempt.publish({"size": 1})
+    with slot.writer() as writer:
+        writer.write("shards/0", content)
+        return writer.publish({"size": 1})
 
 
 def test_nothing_exists_until_it_is_published(slot):
-    with slot.attempt() as attempt:
-        attempt.write("file", b"content")
+    with slot.writer() as writer:
+        writer.write("file", b"content")
         assert slot.find() is None
-        attempt.publish({})
+        writer.publish({})
     assert slot.find().read("file") == b"content"
 
 
 def test_a_failed_attempt_leaves_the_earlier_artifact_and_no_files(slot):
     first = publish(slot)
-    with pytest.raises(OSError), slot.attempt() as attempt:
-        attempt.write("shards/0", b"other")
+    with pytest.raises(OSError), slot.writer() as writer:
+        writer.write("shards/0", b"other")
         raise OSError
     assert slot.find() == first
     assert slot.folder.children() == sorted([first.folder.name, "manifest.json"])

@@ -6,9 +6,9 @@ from safetensors.torch import save
 
 from attnflow import InputError
 from attnflow.model.folder import ModelFolder
+from attnflow.pipelines.preflight import preflight
 from attnflow.pipelines.recipe.inheritance import frozen, inherit
 from attnflow.pipelines.recipe.loading import load_recipe
-from attnflow.pipelines.recipe.preflight import preflight
 
 
 @pytest.fixture

@@ -5,35 +5,39 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 
 import lxml.html
 import marian
 import psutil
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import tasks
 import tiny
 from commands import ENVIRONMENT, SMALL, curve, wait_until
+from engines import STAGES
 from file_server import Cut, FileServer, Reply
 from safetensors.torch import load_file
 from torch.testing import assert_close
 
 import attnflow
-from attnflow.infra.storage.artifact import Slot
+from attnflow.infra.storage.artifact import CacheEntry
 from attnflow.infra.storage.folder import Folder
 from attnflow.model.scoring import measure
 from attnflow.pipelines.cli import main
+from attnflow.pipelines.context.dry_run import dry_run
+from attnflow.pipelines.flow import pipeline
 from attnflow.pipelines.recipe.cron import Cron
 from attnflow.pipelines.recipe.loading import load_recipe
+from attnflow.pipelines.records import garbage
+from attnflow.pipelines.records.record import Record
 from attnflow.pipelines.reports.comparison import compare
-from attnflow.pipelines.runs import garbage
-from attnflow.pipelines.runs.dry_run import dry_run
-from attnflow.pipelines.runs.record import STAGES, Record
-from attnflow.pipelines.terminal import Terminal
 
 
 @pytest.fixture(scope="module")
@@ -88,15 +92,126 @@ def test_a_cached_run_tells_the_same_whole_story_in_mlflow(engines, first):
         assert (record.registered, len(run.outputs.model_outputs)) == ("models:/demo/1", 1)
 
 
-def test_prefect_knows_the_nine_stages(first):
+def in_prefect(record, what):
     from prefect import get_client
+    from prefect.client.schemas.filters import FlowRunFilter, LogFilter
 
+    own = {"any_": [record.flow_run_id]}
     with get_client(sync_client=True) as client:
-        assert client.read_flow_run(first.flow_run_id).state.is_completed()
-        tasks = [
-            task for task in client.read_task_runs() if str(task.flow_run_id) == first.flow_run_id
-        ]
-    assert {task.name for task in tasks if task.state.is_completed()} == set(STAGES)
+        if what == "flow_run":
+            return client.read_flow_run(record.flow_run_id)
+        if what == "logs":
+            return client.read_logs(LogFilter(flow_run_id=own))
+        return getattr(client, f"read_{what}")(flow_run_filter=FlowRunFilter(id=own))
+
+
+def test_prefect_knows_the_stages_their_edges_and_what_each_said(first):
+    run, tasks = in_prefect(first, "flow_run"), in_prefect(first, "task_runs")
+    assert run.state.is_completed() and run.deployment_id
+    names = {task.id: task.name for task in tasks if task.state.is_completed()}
+    edges = {t.name: {names[e.id] for each in t.task_inputs.values() for e in each} for t in tasks}
+    assert edges == {
+        "download": set(),
+        "ingest": {"download"},
+        "clean": {"ingest"},
+        "vocab": {"clean"},
+        "tokenize": {"clean", "vocab"},
+        "train": {"clean", "vocab", "tokenize"},
+        "average": {"vocab", "train"},
+        "evaluate": {"clean", "tokenize", "train", "average"},
+        "register": {"clean", "average", "evaluate"},
+    }
+    artifacts = [(names.get(a.task_run_id), a.type, a.data) for a in in_prefect(first, "artifacts")]
+    assert {name for name, kind, _ in artifacts if kind == "markdown"} >= set(STAGES)
+    assert ("train", "progress", 100) in artifacts
+
+    def said():
+        return {(names.get(each.task_run_id), each.message) for each in in_prefect(first, "logs")}
+
+    wait_until(lambda: any("the first champion" in words for _, words in said()), 30, every=0.5)
+    for name, stage in first.stages.items():
+        assert any(task == name and stage.summary in words for task, words in said())
+
+
+def test_an_outage_is_tried_again_and_a_bug_is_not(engines, first, monkeypatch):
+    module, faults = import_module("attnflow.pipelines.stages.average"), []
+    averaged = module.averaged
+
+    def failing(*arguments):
+        if faults:
+            raise faults.pop()
+        return averaged(*arguments)
+
+    monkeypatch.setattr(module, "averaged", failing)
+    faults += [ConnectionError("the store is away")]
+    tasks = in_prefect(engines.run(until="average"), "task_runs")
+    assert {task.name: task.run_count for task in tasks}["average"] == 2
+    faults += [KeyError("never reached"), ZeroDivisionError("a bug")]
+    failed = engines.run(until="average", state="failed")
+    assert (failed.cause, len(faults)) == ("ZeroDivisionError: a bug", 1)
+    assert in_prefect(failed, "flow_run").state.message == failed.cause
+
+
+def test_a_bug_in_one_worker_fails_the_run_at_its_first_start(
+    engines, first, monkeypatch, tmp_path
+):
+    def buggy(job, device):
+        import torch
+        import torch.distributed as dist
+
+        (tmp_path / str(os.getpid())).touch()
+        if dist.get_rank() == 1:
+            raise ZeroDivisionError("a bug")
+        dist.all_reduce(torch.zeros(1))
+
+    monkeypatch.setattr(import_module("attnflow.pipelines.training.fitting"), "start_worker", buggy)
+    record = engines.run("train.seed=5", "compute.workers=2", state="failed")
+    assert (record.cause, len(list(tmp_path.iterdir()))) == ("ZeroDivisionError: a bug", 2)
+
+
+def test_actors_load_once_see_whole_shards_and_pass_an_error_on_as_it_is(engines, tmp_path):
+    from attnflow.infra.cluster.datasets import ShardDataset
+
+    def load():
+        tempfile.mkstemp(dir=tmp_path)
+        return lambda rows: rows.append_column("rows", pa.repeat(len(rows), len(rows)))
+
+    def refuse(rows):
+        raise attnflow.InputError("a.txt:3: no")
+
+    count = 2 * (workers := engines.cluster.total("CPU")) + 3
+    readers = [partial(pa.table, {"n": [n] * (n + 1)}) for n in range(count)]
+    shards = ShardDataset(engines.cluster, lambda: nullcontext(lambda *_: None), readers)
+    written = shards.map_on_actors(load).write(lambda shard, rows: rows.to_pylist())
+    assert written == {n: [{"n": n, "rows": n + 1}] * (n + 1) for n in range(count)}
+    assert 1 <= len(list(tmp_path.iterdir())) <= workers
+    with pytest.raises(attnflow.InputError) as caught:
+        shards.map_batches(refuse).collect()
+    assert str(caught.value) == "a.txt:3: no"
+
+
+def test_a_password_in_an_address_works_and_shows_nowhere(engines, tmp_path):
+    from attnflow.pipelines import deployments, schedules
+    from attnflow.pipelines.runs.requests import new_run
+
+    rows = zip(*(tiny.text("train", code)[:50] for code in ("en", "de")), strict=True)
+    with FileServer() as server:
+        url = server.add("a.tsv", "".join(f"{a}\t{b}\n" for a, b in rows).encode())
+        url = url.replace("://", "://me:hunter2@") + "?token=hunter3"
+        record = engines.start(new_run("demo", ["name=secret", f"data.train={url}"], "ingest", []))
+    assert record.state == "finished", record.cause
+    schedules.deploy(record.recipe, Cron.of("0 2 1 1 *", "UTC"), engines.home)
+    deployment = schedules.find("secret")
+    assert deployments.revealed(deployment.parameters["recipe"], deployment) == record.recipe
+    seen = [
+        deployment,
+        *(in_prefect(record, what) for what in ("flow_run", "task_runs", "logs", "artifacts")),
+        engines.mlflow.get_run(record.run_id).to_dictionary(),
+        artifact(engines, record, "recipe.yaml", tmp_path),
+        (engines.home.store() / "runs").read(f"{record.name}.json"),
+    ]
+    assert "a.tsv" in repr(seen) and "hunter" not in repr(seen)
+    schedules.remove("secret")
 
 
 def test_the_folder_the_run_and_the_registered_model_all_translate_as_scored(engines, first):
@@ -128,7 +243,7 @@ def test_the_sacrebleu_command_gives_the_same_score(first, tmp_path):
 
 
 def test_another_beam_runs_only_the_evaluation_and_a_dry_run_says_why(engines, first):
-    plan = dry_run(engines.record("decode.beam=1"), Terminal())
+    plan = dry_run(pipeline, engines.record("decode.beam=1"))
     assert [entry["state"] for entry in plan.values()] == ["cached"] * 7 + ["would run", "may run"]
     assert plan["evaluate"]["reason"] == "decode.beam went from 2 to 1"
     assert ran(engines.run("decode.beam=1")) == ["evaluate"]
@@ -149,7 +264,7 @@ def test_a_run_explains_itself_and_links_to_prefect_and_back(engines, first, tmp
     assert run.data.metrics["scores/test/chrfpp_ci"] == test["chrfpp_ci"] > 0
     with get_client(sync_client=True) as client:
         links = [a.data for a in client.read_artifacts() if str(a.flow_run_id) == first.flow_run_id]
-    assert f"/runs/{first.run_id}?workflowType=machine_learning" in links[0]
+    assert f"/runs/{first.run_id}?workflowType=machine_learning" in str(links)
 
     page = artifact(engines, first, "report.html", tmp_path)
     assert page == Path(first.stages["evaluate"].facts["report"]).read_text()
@@ -289,7 +404,7 @@ def test_a_marian_model_is_fine_tuned_exported_and_registered(engines, tmp_path)
 def test_a_deleted_shard_is_rebuilt_and_nothing_after_it(engines, first):
     (shard,) = Path(first.stages["tokenize"].path).glob("train/*.parquet")
     shard.unlink()
-    assert dry_run(engines.record(), Terminal())["tokenize"]["reason"] == "its files are damaged"
+    assert dry_run(pipeline, engines.record())["tokenize"]["reason"] == "its files are damaged"
     assert ran(engines.run(until="average")) == ["tokenize"]
 
 
@@ -434,7 +549,9 @@ def test_a_full_disk_is_foreseen_or_else_loses_nothing_and_says_so(engines, smal
     with meanwhile(fill):
         record = engines.run(storage, "train.steps=150", until="average", state="failed")
     assert "The disk is full" in record.cause and "trajectories" in record.cause
-    assert any(Slot(Folder.at(path)).find() for path in small_disk.glob("trajectories/*/states/*"))
+    assert any(
+        CacheEntry(Folder.at(path)).find() for path in small_disk.glob("trajectories/*/states/*")
+    )
     filler.unlink()
     unbroken = engines.run("train.steps=150", until="average")
     assert weights(engines.retry(record)).read_bytes() == weights(unbroken).read_bytes()
@@ -446,23 +563,23 @@ def test_a_schedule_can_go_to_a_work_pool_and_be_listed_and_removed(engines):
 
     from attnflow.pipelines import schedules
 
-    recipe, cron = load_recipe("demo"), Cron.of("0 2 * * *", "Europe/Berlin")
+    recipe, cron = load_recipe("demo").document(), Cron.of("0 2 * * *", "Europe/Berlin")
     with pytest.raises(attnflow.InputError, match="no work pool"):
-        schedules.deploy(recipe, cron, "training")
+        schedules.deploy(recipe, cron, engines.home, "training")
     with get_client(sync_client=True) as client:
         client.create_work_pool(WorkPoolCreate(name="training", type="process"))
-        schedules.deploy(recipe, cron, "training")
+        schedules.deploy(recipe, cron, engines.home, "training")
         deployment = client.read_deployment_by_name("attnflow/demo")
     assert deployment.entrypoint == "attnflow.pipelines.flow.text_to_model"
     assert deployment.global_concurrency_limit.limit == 1
-    assert schedules.listing() == ['demo  "0 2 * * *" (Europe/Berlin)  on the pool training']
+    assert schedules.listing(engines.home) == [
+        'demo  "0 2 * * *" (Europe/Berlin)  on the pool training'
+    ]
     schedules.remove("demo")
-    assert schedules.listing() == []
+    assert schedules.listing(engines.home) == []
 
 
 def test_a_sweep_shares_its_stages_outlives_a_failure_and_then_finishes(engines, first, tmp_path):
-    from attnflow.pipelines.sweeps.flow import sweep
-
     for code in ("en", "de"):
         (tmp_path / f"later.{code}").write_text("")
     variants = {
@@ -471,7 +588,7 @@ def test_a_sweep_shares_its_stages_outlives_a_failure_and_then_finishes(engines,
         "base": {},
     }
     record = engines.record(f"sweep={json.dumps({'variants': variants})}")
-    record = engines.start(record, sweep)
+    record = engines.start(record)
     assert (record.state, record.cause) == ("failed", "1 of 3 runs failed.")
     runs = {row["name"]: row["runs"][0] for row in record.variants}
     assert list(runs)[-1] == "broken" and "set is empty" in runs["broken"]["cause"]
@@ -482,12 +599,15 @@ def test_a_sweep_shares_its_stages_outlives_a_failure_and_then_finishes(engines,
     note = engines.mlflow.get_run(record.run_id).data.tags["mlflow.note.content"]
     assert note.startswith("Best of 2 variants: ") and "[Report](" in note and "<b>" not in note
 
-    again = engines.retry(record, sweep)
+    again = engines.retry(record)
     assert [row["runs"][0]["run_id"] for row in again.variants] == [
         r["run_id"] for r in runs.values()
     ]
     assert [Record.load(each.folder).attempt for each in records.values()] == [1, 1, 2]
     query = f"tags.mlflow.parentRunId = '{record.run_id}'"
+    subflows = [in_prefect(each, "flow_run") for each in records.values()]
+    assert all(each.deployment_id and each.parent_task_run_id for each in subflows)
+    assert [each.run_count for each in subflows] == [1, 1, 2]
     nested = engines.mlflow.search_runs([record.experiment_id], query)
     assert sorted(run.info.status for run in nested) == ["FAILED", "FINISHED", "FINISHED"]
 
@@ -518,9 +638,9 @@ def test_a_model_supplies_the_other_side_and_a_lost_piece_alone_is_made_again(
         "line": list(range(3, 33)),
     }
     kept, lost = (engines.home.store() / name for name in record.uses[-3:-1])
-    before = Slot(kept).find().folder
-    Slot(lost).delete()
-    assert ran(pieces()[1]) == ["synthesize"] and Slot(kept).find().folder == before
+    before = CacheEntry(kept).find().folder
+    CacheEntry(lost).delete()
+    assert ran(pieces()[1]) == ["synthesize"] and CacheEntry(kept).find().folder == before
 
 
 def test_a_time_limit_stops_a_run(engines):
@@ -614,8 +734,6 @@ def test_a_classifier_starts_from_a_masked_model_and_shows_its_confusion(engines
 
 
 def test_a_summarizer_is_pretrained_once_for_all_the_runs_of_a_sweep(engines, tmp_path):
-    from attnflow.pipelines.sweeps.flow import sweep
-
     overrides = *for_task(tmp_path, "summarize"), "pretrain={steps: 8, batch_tokens: 256}"
     record = engines.run(*overrides)
     assert list(record.stages)[4:7] == ["tokenize", "pretrain", "train"]
@@ -624,7 +742,7 @@ def test_a_summarizer_is_pretrained_once_for_all_the_runs_of_a_sweep(engines, tm
     assert len(curve(engines.mlflow, record.run_id, "train/loss")) == 20
     assert attnflow.load(record.stages["pretrain"].path).fill(["A <mask>."])[0]
 
-    swept = engines.start(engines.record(*overrides, "sweep.grid={decode.beam: [1, 2]}"), sweep)
+    swept = engines.start(engines.record(*overrides, "sweep.grid={decode.beam: [1, 2]}"))
     rouges = [row["scores"]["valid"]["rouge1"]["mean"] for row in swept.variants]
     assert rouges == sorted(rouges, reverse=True) and record.scores["valid"]["rouge1"] in rouges
     runs = [Record.load(engines.home.runs / row["runs"][0]["name"]) for row in swept.variants]

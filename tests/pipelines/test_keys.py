@@ -14,7 +14,7 @@ from attnflow.data.source import Source
 from attnflow.infra.storage.artifact import digest_of
 from attnflow.pipelines.recipe.loading import load_recipe
 from attnflow.pipelines.recipe.reference import blocks
-from attnflow.pipelines.recipe.schema import chosen
+from attnflow.pipelines.recipe.schema import non_default
 
 PARTS = ("clean", "vocab", "model", "train", "decode", "evaluate")
 RECIPES = {
@@ -61,7 +61,7 @@ OTHER_VALUES = {
 @pytest.mark.parametrize("name", RECIPES)
 def test_what_the_built_in_recipes_put_into_keys_stays(name):
     recipe = load_recipe(name)
-    assert digest_of([chosen(getattr(recipe, part)) for part in PARTS])[:8] == RECIPES[name]
+    assert digest_of([non_default(getattr(recipe, part)) for part in PARTS])[:8] == RECIPES[name]
 
 
 def test_no_default_changes_without_its_stages_version():

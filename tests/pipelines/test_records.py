@@ -3,9 +3,11 @@
 import pytest
 
 from attnflow.infra.home import Home
+from attnflow.pipelines.context.dry_run import stage_names
+from attnflow.pipelines.flow import pipeline
 from attnflow.pipelines.recipe.loading import load_recipe
-from attnflow.pipelines.runs import garbage
-from attnflow.pipelines.runs.record import Record, StageRecord, find_record
+from attnflow.pipelines.records import garbage
+from attnflow.pipelines.records.record import Record, StageRecord, find_record
 
 
 @pytest.fixture
@@ -32,7 +34,8 @@ def test_a_recipes_name_prefers_a_run_that_has_what_is_needed(home):
 
 def test_status_puts_each_stages_mark_under_its_place_in_the_legend(home, command):
     for recipe in ("demo", "trec"):
-        ended(home, recipe, stages={"train": StageRecord(state="ran")})
+        plan = stage_names(pipeline, load_recipe(recipe))
+        ended(home, recipe, plan=plan, stages={"train": StageRecord(state="ran")})
     translation, pretrained, _, legend = command("status").out.splitlines()
     assert legend.split(": ")[1].split()[5:7] == ["pretrain", "train"]
     assert translation.endswith("..... +...") and pretrained.endswith("......+...")

@@ -22,6 +22,7 @@ from attnflow.model.folder import ModelFolder
 from attnflow.model.scoring import measure, metric_keys, summary
 from attnflow.pipelines.cli import main
 from attnflow.pipelines.recipe.loading import load_recipe
+from attnflow.pipelines.records.record import Record
 from attnflow.pipelines.reports.attention import draw, labels
 from attnflow.pipelines.reports.comparison import compare_set
 from attnflow.pipelines.reports.data import DataReport
@@ -29,8 +30,7 @@ from attnflow.pipelines.reports.plots import Dot, curves, dots
 from attnflow.pipelines.reports.presentation import description
 from attnflow.pipelines.reports.run import RunReport
 from attnflow.pipelines.reports.scored import ScoredSet, bleu_by_length
-from attnflow.pipelines.runs.launch import new_record
-from attnflow.pipelines.runs.record import Record
+from attnflow.pipelines.runs.requests import new_run
 
 AWKWARD = [
     "<script>alert(1)</script> <img src=x> &amp;",
@@ -155,7 +155,7 @@ def test_a_run_without_stored_counts_is_counted_again():
 
 def test_a_runs_name_tells_its_changes_and_its_command_gives_its_recipe_again():
     overrides = {"decode.beam": 1, "model.norm": "pre", "compute.threads": 1, "description": "a: b"}
-    record = new_record("demo", overrides, None, [])
+    record = new_run("demo", overrides, None, [])
     assert record.name.startswith("demo-beam1-norm-pre-")
     _, _, recipe, *words = shlex.split(record.repeat())
     assert load_recipe(recipe, words).document() == record.recipe
@@ -166,6 +166,6 @@ def test_a_further_reference_of_another_length_is_refused_at_once(tmp_path):
         (tmp_path / name).write_text(text)
     source = {"path": f"{tmp_path}/a.{{lang}}", "references": [f"{tmp_path}/b.de"]}
     with pytest.raises(InputError, match=r"a.en has 2 lines but .*b.de has 1"):
-        new_record("demo", {"data.test": source}, None, [])
+        new_run("demo", {"data.test": source}, None, [])
     with pytest.raises(InputError, match="train cannot have `references`"):
-        new_record("demo", {"data.train": source}, None, [])
+        new_run("demo", {"data.train": source}, None, [])

@@ -5,8 +5,8 @@ import pytest
 from attnflow import InputError
 from attnflow.infra.home import Home
 from attnflow.pipelines.recipe.loading import load_recipe
-from attnflow.pipelines.runs import garbage
-from attnflow.pipelines.runs.record import Record, StageRecord, find_record
+from attnflow.pipelines.records import garbage
+from attnflow.pipelines.records.record import Record, StageRecord, find_record
 from attnflow.pipelines.sweeps.plan import room_for, trials_of
 from attnflow.pipelines.sweeps.table import caveat, cells, table_of
 

@@ -11,7 +11,7 @@ from urllib.parse import quote, unquote
 from .... import InputError
 from ..address import suggestion
 from ..patterns import File, Matches, fixed_folder, is_deep, match
-from ..retries import patiently
+from ..retries import with_retries
 from ..transfer import Bookmark, Transfer
 from . import web
 
@@ -78,7 +78,7 @@ def _listing(pattern: str, hub_path: HubPath) -> Iterator[dict[str, Any]]:
     page: str | None = hub_path.listing_url()
     while page:
         with _explained(pattern):
-            entries, page = patiently(pattern, partial(web.get_json, page, _credentials(page)))
+            entries, page = with_retries(pattern, partial(web.get_json, page, _credentials(page)))
         yield from entries
 
 

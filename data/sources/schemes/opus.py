@@ -11,7 +11,7 @@ from .... import InputError
 from ...source import Languages
 from ..address import path_of, suggestion
 from ..mirror import copy_of
-from ..retries import Setback, patiently
+from ..retries import TransientError, with_retries
 from . import web
 
 API = "https://opus.nlpl.eu/opusapi/"
@@ -53,10 +53,10 @@ def _ask(address: str, **query: str) -> list[Any]:
     def attempt() -> list[Any]:
         answer, _ = web.get_json(f"{API}?{urlencode(query)}")
         if not isinstance(answer, dict) or "corpora" not in answer:
-            raise Setback("the OPUS API's answer lists no corpora")
+            raise TransientError("the OPUS API's answer lists no corpora")
         return list(answer["corpora"])
 
-    return patiently(address, attempt)
+    return with_retries(address, attempt)
 
 
 def _check_copy(copy: str, corpus: str, pair: str) -> None:

@@ -11,7 +11,7 @@ from .... import InputError
 from .. import retries
 from ..address import path_of, shown, suggestion
 from ..patterns import File, Matches, fixed_folder, is_deep, is_glob, match
-from ..retries import Setback, Unreachable, patiently
+from ..retries import TransientError, Unreachable, with_retries
 from ..transfer import Bookmark, Transfer
 
 CHUNK_BYTES = 16 * 2**20
@@ -26,7 +26,9 @@ def find(pattern: str) -> Matches:
     path = path_of(pattern).rstrip("/")
     if "/" not in path or is_glob(path.partition("/")[0]):
         raise InputError(f"{shown(pattern)} names no object. Write s3://BUCKET/KEY.")
-    entries = {entry.path: entry for entry in patiently(pattern, lambda: _listing(pattern, path))}
+    entries = {
+        entry.path: entry for entry in with_retries(pattern, lambda: _listing(pattern, path))
+    }
     matches = match(path, (name for name, entry in entries.items() if entry.is_file))
     if not matches and path in entries:
         raise InputError(f"{pattern} is a folder. Name the files in it, as in s3://{path}/*.tsv.")
@@ -56,7 +58,7 @@ def read(address: str, bookmark: Bookmark | None) -> Iterator[Transfer]:
             while chunk := file.read(CHUNK_BYTES):
                 yield chunk
             if _version(store, path) != current:
-                raise Setback("it changed while it was being read")
+                raise TransientError("it changed while it was being read")
 
     with file:
         yield Transfer(chunks(), start, file.size(), current)
@@ -113,4 +115,4 @@ def _explained(address: str) -> Iterator[None]:
             ) from None
         if "NETWORK_CONNECTION" in reason:
             raise Unreachable("no connection to the server") from None
-        raise Setback(reason) from None
+        raise TransientError(reason) from None

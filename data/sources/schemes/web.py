@@ -16,7 +16,7 @@ import httpx
 from .... import InputError, __version__
 from .. import retries
 from ..address import path_of, shown
-from ..retries import Setback, Unreachable
+from ..retries import TransientError, Unreachable
 from ..transfer import Bookmark, Transfer
 
 Headers = Mapping[str, str]
@@ -69,7 +69,7 @@ def get_json(address: str, headers: Headers | None = None) -> tuple[Any, str | N
         try:
             answer = json.loads(response.read())
         except ValueError:
-            raise Setback("the server's answer is not JSON") from None
+            raise TransientError("the server's answer is not JSON") from None
         link = response.links.get("next")
         return answer, str(response.url.join(link["url"])) if link else None
 
@@ -102,9 +102,9 @@ def _get(address: str, headers: Headers | None) -> Iterator[httpx.Response]:
     except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
         raise Unreachable(f"no connection to the server ({error})") from None
     except httpx.TimeoutException:
-        raise Setback(f"the server sent nothing for {retries.STALL_SECONDS:g} s") from None
+        raise TransientError(f"the server sent nothing for {retries.STALL_SECONDS:g} s") from None
     except httpx.RequestError:
-        raise Setback("the connection was cut") from None
+        raise TransientError("the connection was cut") from None
 
 
 @cache
@@ -116,7 +116,7 @@ def _trust() -> SSLContext:
 def _check(response: httpx.Response, address: str) -> None:
     status = response.status_code
     if status in (408, 429) or response.is_server_error:
-        raise Setback(_answer(status), _retry_after_seconds(response))
+        raise TransientError(_answer(status), _retry_after_seconds(response))
     if status != 200:
         raise Refused(address, status)
 

@@ -1,4 +1,4 @@
-"""A trajectory: the checkpoints and curves of one model's training, shared by runs of any length.
+"""The checkpoints and curves of one model's training, shared by runs of any length.
 
 weights/<step>-<hash>/    an artifact: the weights alone
 states/<step>/            an artifact: all else that a resume needs, and which weights go with it
@@ -15,7 +15,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from ...infra.storage.artifact import Artifact, Slot
+from ...infra.storage.artifact import Artifact, CacheEntry
 from ...infra.storage.folder import Folder
 from ...infra.tracking.tracker import Point
 from ...model.settings import TrainSettings
@@ -33,16 +33,16 @@ class Checkpoint:
     weights: dict[int, Artifact]  # by step: its own, and the earlier ones that averaging may need
 
     def files(self) -> tuple[bytes, dict[str, bytes]]:
-        """The weights and the state, as they were given to `Trajectory.save`."""
+        """The weights and the state, as they were given to `CheckpointManager.save`."""
         state = {name: self.state.read(name) for name in self.state.names()}
         return self.weights[self.progress.step].read(WEIGHTS), state
 
     def names(self) -> dict[int, str]:
-        return {step: weights.slot.folder.name for step, weights in self.weights.items()}
+        return {step: weights.entry.folder.name for step, weights in self.weights.items()}
 
 
 @dataclass(frozen=True)
-class Trajectory:
+class CheckpointManager:
     folder: Folder
 
     def save(
@@ -72,7 +72,9 @@ class Trajectory:
             names, needed = dict(state.spec["weights"]), {step, *progress.kept(settings)}
             if step > progress.last_step(settings) or not needed <= names.keys():
                 continue
-            found = {each: Slot(self.folder / "weights" / names[each]).find() for each in needed}
+            found = {
+                each: CacheEntry(self.folder / "weights" / names[each]).find() for each in needed
+            }
             if all(found.values()):
                 return Checkpoint(progress, state, {s: w for s, w in found.items() if w})
         return None
@@ -80,8 +82,8 @@ class Trajectory:
     def steps(self) -> list[int]:
         return [int(name) for name in (self.folder / "states").children()]
 
-    def _state(self, step: int) -> Slot:
-        return Slot(self.folder / "states" / f"{step:09}")
+    def _state(self, step: int) -> CacheEntry:
+        return CacheEntry(self.folder / "states" / f"{step:09}")
 
     def _prune(self, step: int) -> None:
         """What lies beyond `step` belongs to a longer run, and is left to it."""
@@ -94,7 +96,7 @@ class Trajectory:
             else:
                 self._state(each).delete()
         for name in set((self.folder / "weights").children()) - needed:
-            Slot(self.folder / "weights" / name).delete()
+            CacheEntry(self.folder / "weights" / name).delete()
 
     def log(self, step: int, kind: str, values: dict[str, float]) -> None:
         point = json.dumps({"time": time.time(), "values": values})
@@ -147,7 +149,7 @@ class Trajectory:
 
 
 def _publish(folder: Folder, files: dict[str, bytes], spec: dict[str, Any]) -> None:
-    with Slot(folder).attempt() as attempt:
+    with CacheEntry(folder).writer() as writer:
         for name, data in files.items():
-            attempt.write(name, data)
-        attempt.publish(spec)
+            writer.write(name, data)
+        writer.publish(spec)

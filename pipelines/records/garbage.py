@@ -11,9 +11,9 @@ from contextlib import suppress
 
 from ... import InputError
 from ...infra.home import Home
-from ...infra.storage.artifact import MANIFEST, Slot
+from ...infra.storage.artifact import MANIFEST, CacheEntry
 from ...infra.storage.folder import Folder
-from .record import ALL_STAGES, Record, all_records
+from .record import Record, all_records
 
 
 def find(home: Home, abandoned: Collection[str] = ()) -> dict[Folder, int]:
@@ -27,7 +27,7 @@ def delete(home: Home, folders: list[Folder]) -> None:
     still_unneeded = find(home)  # a run may have begun while the user was reading the list
     for folder in folders:
         if folder in still_unneeded:
-            Slot(folder).delete()
+            CacheEntry(folder).delete()
 
 
 def abandonable(record: Record) -> Record:
@@ -45,7 +45,7 @@ def abandon(records: list[Record]) -> None:
 
 def _unneeded(store: Folder, abandoned: Collection[str]) -> Iterator[Folder]:
     # Listed before the records are read: a run says what it needs before it writes there.
-    kinds = (*ALL_STAGES, "trajectories")
+    kinds = sorted({name.split("/")[0] for record in _records(store) for name in record.uses})
     names = [f"{kind}/{key}" for kind in kinds for key in (store / kind).children()]
     records = [record for record in _records(store) if record.name not in abandoned]
     busy = {name for record in records if record.state == "running" for name in record.uses}
@@ -86,6 +86,6 @@ def _records(store: Folder) -> list[Record]:
 
 
 def _lost_attempts(folder: Folder) -> Iterator[Folder]:
-    published = Slot(folder).published()
+    published = CacheEntry(folder).published()
     current = {MANIFEST, published.folder.name if published else ""}
     yield from (folder / name for name in folder.children() if name not in current)

@@ -6,6 +6,8 @@ from itertools import product
 from math import prod
 from typing import Any
 
+from ...data.sources.address import without_secrets
+
 MOST_RUNS = 1000
 Changes = dict[str, Any]  # by dotted key, as on the command line
 
@@ -41,11 +43,13 @@ class SweepSettings:
 
     def expanded(self) -> dict[str, Changes]:
         """Every variant's changes, by its name."""
-        named, found = self.variants or {"": None}, {}
+        named, found = self.variants or {"": None}, dict[str, Changes]()
         for (name, changes), *values in product(named.items(), *self.grid.values()):
             point = dict(zip(self.grid, values, strict=True))
             words = [name, *(f"{key}={as_text(value)}" for key, value in point.items())]
-            found[" ".join(words).strip() or "base"] = (changes or {}) | point
+            title = without_secrets(" ".join(words)).strip() or "base"
+            title += f" ({len(found) + 1})" * (title in found)  # they differ only in a secret
+            found[title] = (changes or {}) | point
         return found
 
 

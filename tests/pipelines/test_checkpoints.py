@@ -6,7 +6,7 @@ import pytest
 import tiny
 
 from attnflow.infra.storage.folder import Folder
-from attnflow.pipelines.training.trajectory import WEIGHTS, Trajectory
+from attnflow.pipelines.training.checkpoints import WEIGHTS, CheckpointManager
 
 KEEP = {"keep_last": 2, "keep_best": 1}
 
@@ -42,12 +42,12 @@ def train(trajectory, stop_at=None, **changes):
 
 @pytest.fixture
 def trajectory(tmp_path):
-    return Trajectory(Folder.at(tmp_path / "trajectory"))
+    return CheckpointManager(Folder.at(tmp_path / "trajectory"))
 
 
 @pytest.fixture(scope="module")
 def unbroken(tmp_path_factory):
-    return train(Trajectory(Folder.at(tmp_path_factory.mktemp("unbroken"))), steps=30)[1]
+    return train(CheckpointManager(Folder.at(tmp_path_factory.mktemp("unbroken"))), steps=30)[1]
 
 
 def stored_weights(trajectory):

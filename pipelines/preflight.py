@@ -2,29 +2,30 @@
 
 import os
 import uuid
+from collections.abc import Mapping
 from pathlib import Path
 
 import httpx
 
-from ... import InputError, RunError
-from ...data.cleaning.held_out import FEWEST_TO_SPLIT, too_small_to_split
-from ...data.cleaning.rules import Rules, UserFilter
-from ...data.readers import InputFile, read_pairs
-from ...data.settings import DataSettings
-from ...data.source import DOCUMENTS, Languages, Source
-from ...data.sources import Part, is_address, locate
-from ...data.sources.address import shown
-from ...data.survey import Survey
-from ...data.vocabulary import read_model
-from ...infra.cluster.connection import check_address, cluster_address
-from ...infra.cluster.workers import plan_workers
-from ...infra.home import Home
-from ...infra.storage.folder import Folder
-from ...model.exchange.formats import LIBRARIES, require
-from ...model.exchange.marian import is_marian
-from ..references import find, is_hub_name
-from .inheritance import inherit
-from .schema import Recipe
+from .. import InputError, RunError
+from ..data.cleaning.held_out import FEWEST_TO_SPLIT, too_small_to_split
+from ..data.cleaning.rules import Rules, UserFilter
+from ..data.readers import InputFile, read_pairs
+from ..data.settings import DataSettings
+from ..data.source import DOCUMENTS, Languages, Source
+from ..data.sources import Part, is_address, locate
+from ..data.sources.address import shown
+from ..data.survey import Survey
+from ..data.vocabulary import read_model
+from ..infra.cluster.connection import check_address, cluster_address
+from ..infra.cluster.workers import plan_workers
+from ..infra.home import Home
+from ..infra.storage.folder import Folder
+from ..model.exchange.formats import LIBRARIES, require
+from ..model.exchange.marian import is_marian
+from .recipe.inheritance import inherit
+from .recipe.schema import Recipe
+from .references import find, is_hub_name
 
 READ_BYTES = 4 << 20  # of local files, in all; larger ones are first read by `ingest`
 
@@ -42,7 +43,7 @@ def preflight(recipe: Recipe) -> None:
     if recipe.finetune.model:
         _check_parent(recipe, recipe.finetune.model)
     if recipe.evaluate.comet and cluster_address() is None:
-        from ...model.scoring.comet import require_comet
+        from ..model.scoring.comet import require_comet
 
         require_comet()
     for source in recipe.data.train:
@@ -61,16 +62,19 @@ def check_compute(recipe: Recipe) -> None:
         plan_workers(compute, [machine], can_grow=False)
 
 
-def check_services(store: Folder) -> None:
+def check_servers(environment: Mapping[str, str] = os.environ) -> None:
     """A mistyped address is found now, and not after minutes of an engine's retries."""
     for variable in ("MLFLOW_TRACKING_URI", "PREFECT_API_URL"):
-        url = os.environ.get(variable, "")
+        url = environment.get(variable, "")
         if url.startswith(("http://", "https://")):
             try:
                 httpx.get(url, timeout=10)
             except (httpx.TransportError, httpx.InvalidURL) as error:
                 if "SSL" not in str(error):  # whom to trust is a setting of each engine's own
                     raise RunError(f"{variable}: no answer from {shown(url)}: {error}") from None
+
+
+def check_store(store: Folder) -> None:
     try:
         (store / "probes").write(name := uuid.uuid4().hex, b"")
         (store / "probes").remove(name)

@@ -1,0 +1,67 @@
+"""Learning a vocabulary, and the operation and the sink of the dataset of `tokenize`."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from ...data import tokens
+from ...data.settings import VocabSettings
+from ...data.shards import Tally, sides, to_parquet
+from ...data.source import Roles
+from ...data.vocabulary import learn
+from ...infra.storage.artifact import Artifact, ArtifactWriter
+from ...infra.storage.folder import Entry, Folder
+from ...model.folder import VOCABULARY
+from ...model.tasks import TRANSLATE, Task
+from ...model.tasks.examples import examples_for
+from ...model.vocabulary import Vocabulary, is_paired
+from .reading import read_shard
+
+MOST_LABELS = 1000
+
+
+def learn_vocabulary(
+    corpus: Artifact, settings: VocabSettings, roles: Roles | None, writer: ArtifactWriter
+) -> None:
+    shards = (read_shard(corpus, name) for name in corpus.names("train/"))
+    writer.write(VOCABULARY, learn(shards, settings, roles))
+
+
+def load_tokenizer(task: Task, vocabulary: bytes, longest: int) -> Callable[[pa.Table], pa.Table]:
+    if task != TRANSLATE:
+        examples = examples_for(task, Vocabulary(vocabulary), longest)
+        return lambda shard: tokens.text_rows(shard, examples.rows)
+    if not is_paired(vocabulary):
+        both = tokens.bulk_encoder(vocabulary)
+        return lambda shard: tokens.pair_rows(shard, both(shard), longest)
+    encode = Vocabulary(vocabulary).encode
+    return lambda shard: tokens.pair_rows(
+        shard, [encode(side, target=bool(n)) for n, side in enumerate(sides(shard))], longest
+    )
+
+
+class Written(NamedTuple):
+    files: dict[str, Entry]
+    dropped: Tally
+    histograms: (
+        np.ndarray
+    )  # (sides, longest + 1); the last bar counts all that are at least so long
+    tokens: int
+
+
+def write_tokens(
+    folder: Folder, names: list[str], longest: int, shard: int, rows: pa.Table
+) -> Written:
+    (kept, dropped), name = tokens.drop_too_long(rows), names[shard]
+    files = {name: folder.write(name, to_parquet(kept))} if len(kept) else {}
+    lengths = tokens.lengths_of(kept)
+    histograms = [np.bincount(side.clip(max=longest), minlength=longest + 1) for side in lengths]
+    return Written(files, dropped, np.stack(histograms), int(lengths.sum()))
+
+
+def count_labels(_: int, rows: pa.Table) -> dict[str, int]:
+    """Of more labels than a classifier takes, only enough to tell that."""
+    counts = rows["target"].value_counts()[: MOST_LABELS + 1].to_pylist()
+    return {each["values"]: each["counts"] for each in counts}

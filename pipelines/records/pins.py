@@ -1,0 +1,40 @@
+"""What a run has chosen, so that a retry goes on with the same and `gc` leaves it alone."""
+
+from pydantic import BaseModel
+
+from ...data.source import ReadOptions, Synthesis
+
+
+class Origin(BaseModel, frozen=True):
+    """One state of one file."""
+
+    location: str
+    checksum: str | None = None  # always known for a local file
+    version: str | None = None  # the server's token, for an address that is not pinned
+
+
+class Input(BaseModel, frozen=True):
+    """One thing to read."""
+
+    set: str
+    origins: tuple[Origin, ...]
+    options: ReadOptions
+    weight: float
+    synthesis: Synthesis | None = None
+
+
+class Parent(BaseModel, frozen=True):
+    """The model that a run fine-tunes."""
+
+    reference: str
+    digest: str
+    run_id: str | None
+    recipe: str  # the name of the recipe that starts from it,
+    text: str  # and the digest of its training text
+
+
+class Pins(BaseModel):
+    inputs: list[Input] | None = None
+    parent: Parent | None = None
+    teachers: dict[str, tuple[str, str]] = {}  # the lasting name and digest of each source's model
+    uses: list[str] = []  # the folders of the store that it needs

@@ -1,0 +1,50 @@
+"""What the caller of a run is given."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from ... import InputError, RunError, Stopped
+from ..terminal import near
+from .record import STOPPED, WRONG_INPUT, Record
+
+
+@dataclass(frozen=True)
+class Result:
+    """What a run made. The fields are the keys of `attnflow run --json`."""
+
+    name: str
+    run_id: str | None
+    model: str | None
+    registered: str | None
+    stages: dict[str, dict[str, Any]]
+    scores: dict[str, dict[str, Any]]
+    parent: str | None = None
+    exports: dict[str, dict[str, Any]] = field(default_factory=dict)
+
+
+def result_of(record: Record) -> Result:
+    stages = {
+        name: {"state": stage.state, "seconds": stage.seconds, "path": stage.path, **stage.facts}
+        for name, stage in record.stages.items()
+    }
+    model = stages.get("average", {}).get("path")
+    parent = record.parent.reference if record.parent else None
+    return Result(
+        record.name,
+        record.run_id,
+        model,
+        record.registered,
+        stages,
+        record.scores,
+        parent,
+        record.exports,
+    )
+
+
+def failure_of(record: Record) -> BaseException:
+    again = f"attnflow retry {record.name}"
+    if record.exit_status == WRONG_INPUT:
+        return InputError(record.cause)
+    if record.exit_status == STOPPED:
+        return Stopped(f"{record.cause} Its work is saved. To carry on: {again}")
+    return RunError(f"{record.cause}\nThe log is {near(record.log)}. To carry on: {again}")

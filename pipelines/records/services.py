@@ -1,0 +1,32 @@
+"""The variables that name a cluster, a store and the servers, kept for whoever starts a run later.
+
+They may hold keys, so only their owner can read the file.
+"""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+
+from ...infra.storage.folder import Folder
+
+FILE = "services.json"
+PREFIXES = ("RAY_", "MLFLOW_", "AWS_", "PREFECT_API_")
+
+
+def save_services(folder: Path, environment: Mapping[str, str]) -> None:
+    kept = {name: value for name, value in environment.items() if name.startswith(PREFIXES)}
+    Folder.at(folder).write(
+        FILE, json.dumps({"format": 1, "variables": kept}).encode(), private=True
+    )
+
+
+def with_services(folder: Path, environment: Mapping[str, str], *, only: bool) -> dict[str, str]:
+    """The environment with the saved variables: `only` them, or only those that it lacks."""
+    try:
+        saved: dict[str, str] = json.loads((folder / FILE).read_bytes())["variables"]
+    except (FileNotFoundError, PermissionError):
+        return dict(environment)
+    replaced = (
+        PREFIXES[:-1] if only else ()
+    )  # the Prefect server that asks for a run is the right one
+    return saved | {name: v for name, v in environment.items() if not name.startswith(replaced)}

@@ -1,0 +1,46 @@
+"""The lines with which a run ends on the terminal."""
+
+from ...model.tasks.figures import FIGURES, headline, with_interval
+from ...model.vocabulary import tidy
+from ..recipe.schema import Recipe
+from ..records.record import Record
+from ..terminal import NAME_WIDTH, Terminal, near
+from .presentation import how_to_review
+
+
+def summarize(record: Record, terminal: Terminal) -> None:
+    recipe = Recipe.model_validate(record.recipe)
+    width = max([NAME_WIDTH, *map(len, record.scores)])
+    terminal.say()
+    for name, scores in record.scores.items():
+        main = headline(scores)
+        figures = "  ".join(
+            f"{each.title} "
+            + (with_interval(scores, key) if main in key else each.written(scores[key]))
+            for key, each in FIGURES.items()
+            if key in scores
+        )
+        if (before := scores.get(f"parent_{main}")) is not None:
+            figures += (
+                f"  before fine-tuning: {FIGURES[main].title} {FIGURES[main].written(before)}"
+            )
+        removed = recipe.clean.drop_leaks or name in recipe.data.split_off
+        fate = "removed" if removed else "KEPT IN THE TRAINING TEXT"
+        leaks = f"  training {recipe.sides.unit}s that repeat it: {scores['leaks']:,}, {fate}"
+        terminal.say(
+            f"  {name:<{width}} ", (figures, "bold"), (leaks if scores["leaks"] else "", "dim")
+        )
+    if record.scores:
+        terminal.say((f"  {'':<{width}} {record.scores['valid']['signature']}\n", "dim"))
+    for question, answer in record.samples:
+        terminal.say((f"  {tidy(question)[:300]}\n", "dim"), f"  {tidy(answer)[:300]}\n")
+    if record.model:
+        command = recipe.traits.command
+        terminal.say(f"{command.title() + ':':<12}", (f"attnflow {command} {record.name}", "cyan"))
+    for name, export in record.exports.items():
+        terminal.say("Exported:   ", (near(export["path"]), "cyan"), (f"  {name}", "dim"))
+    if not record.registered:
+        terminal.say("Finish:     ", (f"attnflow retry {record.name}", "cyan"))
+    if "evaluate" in record.stages:
+        terminal.say("Report:     ", (near(record.stages["evaluate"].facts["report"]), "cyan"))
+    terminal.say("Review:     ", *how_to_review(record))

@@ -1,0 +1,130 @@
+"""Starts the runs that Prefect asks for: by a schedule, or by its UI's buttons and form."""
+
+import os
+import re
+import shlex
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+import httpx
+from prefect import State, get_client
+from prefect.client.schemas.objects import FlowRun
+from prefect.client.schemas.responses import DeploymentResponse, SetStateStatus
+from prefect.context import FlowRunContext
+from prefect.states import Cancelled, Failed, Pending
+
+from ... import InputError
+from ...data.sources.address import without_secrets
+from ...infra.home import Home
+from ...infra.prefect_api import end_flow_run, log_to
+from ..deployments import revealed
+from ..records.naming import LONGEST_LABEL
+from ..records.record import Record, Starter, all_records
+from ..records.result import failure_of
+from ..records.services import with_services
+from ..terminal import Terminal
+from .launcher import Signals, launch, listening
+from .requests import new_record, next_attempt
+from .session import final_state
+
+POLL_SECONDS = 3
+MISSED = "Skipped: nothing was serving the schedule when this run was due."
+BUSY = "the schedule's last run has not ended"
+
+
+def serve(
+    home: Home, wanted: Callable[[], list[DeploymentResponse] | None], signals: Signals
+) -> None:
+    """Start the due runs of the `wanted` deployments, until that is None or a signal comes.
+
+    Then wait for the runs, which the signal stops too.
+    """
+    since = datetime.now(UTC) - timedelta(minutes=1)
+    with ThreadPoolExecutor(64) as pool, get_client(sync_client=True) as client:
+        while not signals:
+            try:
+                if (deployments := wanted()) is None:
+                    return
+                names, now = {each.id: each.name for each in deployments}, datetime.now(UTC)
+                for due in client.get_scheduled_flow_runs_for_deployments([*names], now):
+                    if due.deployment_id in names and not signals and _claim(due, since):
+                        pool.submit(_start, home, due, names[due.deployment_id], signals)
+            except httpx.HTTPError as error:
+                Terminal().warn(f"Prefect does not answer: {error}")
+            time.sleep(POLL_SECONDS)
+
+
+def _claim(flow_run: Any, since: datetime) -> bool:
+    """A run that the clock has started is skipped if it cannot start on time. Any other waits."""
+    by_clock = flow_run.auto_scheduled and flow_run.state.name in ("Scheduled", "Late")
+    skipped = MISSED if by_clock and flow_run.expected_start_time < since else None
+    with get_client(sync_client=True) as client:
+        if not skipped:
+            answer: Any = client.set_flow_run_state(flow_run.id, Pending())
+            if not (answer.state and answer.state.is_scheduled()):
+                return bool(answer.status == SetStateStatus.ACCEPT)
+            skipped = f"Skipped: {BUSY}." if by_clock else None
+        if skipped:
+            client.set_flow_run_state(flow_run.id, Cancelled(message=skipped))
+    if flow_run.state.name != "AwaitingConcurrencySlot":
+        log_to(flow_run.id, words := skipped or f"Waiting: {BUSY}.")
+        Terminal().say((f"{flow_run.name}  {words}", "dim"))
+    return False
+
+
+def _start(home: Home, flow_run: Any, deployment: str, signals: Signals) -> None:
+    terminal = Terminal()
+    try:
+        record = _record_of(flow_run, home, "dispatcher")
+        environment = with_services(home.schedules / deployment, os.environ, only=True)
+        # Several runs may share this terminal, so none draws a bar on it.
+        record = launch(record, signals, environment | {"TTY_COMPATIBLE": "0"})
+        if record.state == "finished":
+            terminal.say((f"{record.name} has finished.", "green"))
+        else:
+            terminal.say((f"{record.name} {record.state}: ", "yellow"), str(failure_of(record)))
+    except Exception as error:
+        terminal.say((f"{flow_run.name} could not start: ", "red"), str(error))
+        log_to(flow_run.id, str(error))
+        end_flow_run(flow_run.id, Failed(message=str(error)))
+
+
+def host(home: Home) -> State[Any]:
+    """Launch the flow run that a flow engine of Prefect's own has begun in this process."""
+    flow_run: Any = getattr(FlowRunContext.get(), "flow_run", None)
+    try:
+        record = _record_of(flow_run, home, "engine")
+    except InputError as error:
+        return Failed(message=str(error))
+    with listening() if flow_run.deployment_id else nullcontext() as signals:
+        return final_state(launch(record, signals))
+
+
+def _record_of(flow_run: FlowRun, home: Home, starter: Starter) -> Record:
+    """Retry and Resume start the same flow run again, and that goes on with its record."""
+    for record in all_records(home):
+        if record.flow_run_id == str(flow_run.id):
+            return next_attempt(record, starter=starter)
+    asked, name = flow_run.parameters, flow_run.name
+    with get_client(sync_client=True) as client:
+        recipe = asked.get("recipe")
+        if flow_run.deployment_id:
+            client.update_flow_run(flow_run.id, parameters=without_secrets(asked))
+            recipe = revealed(recipe, client.read_deployment(flow_run.deployment_id))
+        if not recipe or not isinstance(recipe, str | dict):
+            raise InputError("Give a recipe: a built-in name such as demo, or a YAML file.")
+        try:
+            overrides, rerun = (shlex.split(asked.get(key) or "") for key in ("overrides", "rerun"))
+        except ValueError as error:
+            raise InputError(f"The overrides cannot be read: {error}.") from None
+        alias = None if flow_run.auto_scheduled else name
+        label = re.sub(r"[^\w.]+", "-", alias or "")[:LONGEST_LABEL].strip("-")
+        fields = {"until": asked.get("until") or None, "rerun": rerun, "alias": alias}
+        fields |= {"starter": starter, "flow_run_id": str(flow_run.id)}
+        record = new_record(home, recipe, overrides, label, **fields)
+        client.update_flow_run(flow_run.id, name=alias or record.name)
+    return record

@@ -1,0 +1,144 @@
+"""The one way to start a run: its flow gets a process of its own, in a session of its own.
+
+Prefect's runner kills a flow 30 s after Cancel, and a checkpoint may take longer. Ray, Prefect and
+MLflow also change the environment, take over signals and print from native code. None of that
+reaches the program that starts the run, and if that is killed, the run still saves.
+"""
+
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+
+from ...infra import SWITCHES
+from ...infra.home import Home
+from ...infra.processes import STOP_SIGNALS, Process, catching_signals, shielded
+from ...infra.servers import PrefectServer
+from ..preflight import check_servers, check_store
+from ..records.record import STOPPED, Record
+from ..records.services import save_services, with_services
+from ..terminal import Terminal
+from .recovery import MARK, end_leftovers, recover, settle
+
+Signals = list[tuple[int, float]]  # each that this process has received, and when
+FLOW_ENVIRONMENT = SWITCHES | {
+    "PREFECT_CLIENT_MAX_RETRIES": "8",  # with its back-off, minutes: it outlasts a server's restart
+    "PREFECT_LOGGING_COLORS": "false",
+    "PYTHONUNBUFFERED": "1",
+    "SPT_NOENV": "1",  # or Ray's process titles would overwrite the mark
+}
+
+
+@contextmanager
+def listening() -> Iterator[Signals]:
+    signals: Signals = []
+    with catching_signals(lambda number: signals.append((number, time.monotonic()))):
+        yield signals
+
+
+def launch(
+    record: Record, signals: Signals | None = None, environment: Mapping[str, str] = os.environ
+) -> Record:
+    """Make an attempt at a run, and return its record as that left it.
+
+    Signals stop it. Within a user's flow they stay that flow's, whose cancellation stops it.
+    """
+    home, terminal, server = Home(record.home), Terminal(), PrefectServer(Home(record.home))
+    environment = with_services(record.folder, environment, only=record.starter == "dispatcher")
+    environment |= (of_caller := _join_calling_flow(record))
+    home.create()
+    own = server.is_at(url := environment.get("PREFECT_API_URL"))
+    kept = {k: v for k, v in environment.items() if not (own and k.startswith("PREFECT_API_"))}
+    if record.starter == "command":  # the flow checks these too, but takes seconds to start
+        check_servers(kept)
+        if record.attempt == 1:
+            check_store(record.store())
+    save_services(record.folder, kept)
+    terminal.say((record.name, "bold"), (f"  {record.recipe['description']}".rstrip(), "dim"))
+    with ExitStack() as stack:
+        if signals is None:
+            signals = [] if of_caller else stack.enter_context(listening())
+        # Not under TMPDIR, which may be long: Ray's sockets have 107 bytes for their whole path.
+        record.scratch = tempfile.mkdtemp(prefix="attnflow-", dir="/tmp")
+        record.save()
+        recover(home, terminal)
+        child = _start(record, environment | stack.enter_context(server.use(url)))
+        try:
+            record.process = Process.of(child.pid)
+            if own:  # it may outlive this process
+                stack.callback(server.release, record.process)
+                server.add_user(record.process)
+            _wait(child, signals, terminal)
+        except BaseException as error:  # the caller's own handler of a signal has raised it
+            number: int = signal.SIGINT if isinstance(error, KeyboardInterrupt) else signal.SIGTERM
+            _wait(child, signals := [(number, 0.0)], terminal)
+            raise
+        finally:
+            record = _tidy_up(record, child, bool(signals), terminal)
+    return record
+
+
+def _join_calling_flow(record: Record) -> dict[str, str]:
+    """If a Prefect flow is calling, its settings, which may come from a profile."""
+    if not (module := sys.modules.get("prefect.context")):
+        return {}
+    flow, task = module.FlowRunContext.get(), module.TaskRunContext.get()
+    if not (flow and flow.flow_run):
+        return {}
+    from prefect.runtime import flow_run
+    from prefect.settings import get_current_settings
+
+    if record.starter == "command":
+        record.callers = list(dict.fromkeys([str(flow.flow_run.id), flow_run.root_flow_run_id]))
+        record.calling_task = str(task.task_run.id) if task else None
+    settings = get_current_settings().to_environment_variables(exclude_unset=True)
+    return settings | {"PREFECT_API_URL": str(flow.client.api_url).rstrip("/")}
+
+
+def _start(record: Record, environment: dict[str, str]) -> "subprocess.Popen[bytes]":
+    ours = {name: value for name, value in environment.items() if not name.startswith("PREFECT__")}
+    module = f"{__package__.removesuffix('.runs')}.child"
+    with os.fdopen(os.dup(2)) as terminal, record.log.open("ab") as log, shielded(STOP_SIGNALS):
+        return subprocess.Popen(
+            [sys.executable, "-P", "-m", module, str(record.folder), str(terminal.fileno())],
+            env={**FLOW_ENVIRONMENT, **ours, MARK: str(record.scratch)},
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            pass_fds=[terminal.fileno()],
+            start_new_session=True,
+        )
+
+
+def _wait(child: "subprocess.Popen[bytes]", signals: Signals, terminal: Terminal) -> None:
+    """Pass the first signal on. Give up at another, unless it came in the same breath."""
+    while child.poll() is None and not signals:
+        time.sleep(0.2)
+    if child.poll() is None:
+        child.send_signal(signals[0][0])
+        terminal.say("Saving and stopping. Press Ctrl-C again to quit at once.")
+    while child.poll() is None and signals[-1][1] - signals[0][1] < 1:
+        time.sleep(0.05)
+
+
+def _tidy_up(
+    launched: Record, child: "subprocess.Popen[bytes]", signalled: bool, terminal: Terminal
+) -> Record:
+    child.kill()
+    status = child.wait()
+    end_leftovers(launched)
+    record = Record.load(launched.folder)
+    if record.state == "running" and signalled:
+        record.end("stopped", "Stopped by a signal, without waiting for a checkpoint.", STOPPED)
+    if status == 0 and record.state != "running":
+        record.settled = True
+        record.save()
+        return record
+    last_line = "".join(record.log.read_text(errors="replace").strip().splitlines()[-1:])[-400:]
+    how = f"was ended by {signal.Signals(-status).name}." if status < 0 else f"failed. {last_line}"
+    settle(record, f"The flow's process {how}", terminal)
+    return record

@@ -1,0 +1,87 @@
+"""From what somebody asks for to the record of an attempt, or to one plain refusal."""
+
+import pkgutil
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from ... import InputError
+from ...data.sources.address import suggestion
+from ...infra.home import Home
+from .. import stages
+from ..preflight import check_compute, preflight
+from ..recipe.layers import parse_override
+from ..recipe.loading import Overrides, load_recipe
+from ..recipe.schema import Recipe
+from ..records.naming import as_typed, label_of
+from ..records.record import Record, find_record
+from ..terminal import Terminal
+from .recovery import end_leftovers, recover
+
+STAGES = [module.name for module in pkgutil.iter_modules(stages.__path__)]  # without importing them
+
+
+def new_record(
+    home: Home,
+    recipe: str | Path | Mapping[str, Any],
+    overrides: Overrides,
+    label: str = "",
+    **fields: Any,
+) -> Record:
+    words = as_typed(overrides := [overrides] if isinstance(overrides, str) else overrides)
+    loaded = load_recipe(recipe, overrides if isinstance(overrides, Mapping) else words)
+    command = [] if isinstance(recipe, Mapping) else [str(recipe), *words]
+    label = label or ("sweep" if loaded.sweep else label_of(words))
+    record = Record.new(home, loaded, label=label, command=command, **fields)
+    check_stage_names(STAGES, record.until, record.rerun)
+    return record
+
+
+def new_run(
+    recipe: str | Path | Mapping[str, Any],
+    overrides: Overrides,
+    until: str | None,
+    rerun: Iterable[str],
+) -> Record:
+    rerun = [rerun] if isinstance(rerun, str) else list(rerun)
+    record = new_record(Home.find(), recipe, overrides, until=until, rerun=rerun)
+    if record.is_sweep:
+        name = record.recipe["name"]
+        raise InputError(f"{name} has a `sweep` block. Use `attnflow sweep`, or add 'sweep={{}}'.")
+    preflight(Recipe.model_validate(record.recipe))
+    return record
+
+
+def check_stage_names(known: Sequence[str], until: str | None, rerun: Iterable[str]) -> None:
+    for name in filter(None, [until, *rerun]):
+        if name not in known:
+            listed = f"The stages are {', '.join(known)}." if known else "A sweep has none."
+            raise InputError(f"There is no stage {name}.{suggestion(name, known)} {listed}")
+
+
+def record_to_retry(reference: str, overrides: list[str]) -> Record:
+    home = Home.find()
+    recover(home, Terminal())
+    record = find_record(home, reference)
+    if record.state == "running" and record.owner.alive():
+        raise InputError(f"{record.name} is still running, as process {record.owner.pid}.")
+    for key, _ in map(parse_override, overrides):
+        if not key.startswith("compute."):
+            raise InputError(
+                f"A retry can change only compute keys, and {key} would change the result. "
+                "`attnflow run` with it reuses every stage that it leaves alone."
+            )
+    recipe = load_recipe(record.recipe, overrides)
+    check_compute(recipe)
+    record = next_attempt(record)
+    record.recipe["compute"] = recipe.document()["compute"]
+    return record
+
+
+def next_attempt(record: Record, **fields: Any) -> Record:
+    """The last one may still be writing its checkpoint, and is given the time."""
+    while (record := Record.load(record.folder)).is_alive:
+        time.sleep(0.2)
+    end_leftovers(record)
+    return record.next_attempt(**fields)

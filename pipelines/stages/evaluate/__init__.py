@@ -1,0 +1,105 @@
+"""evaluate: a model folder -> its answers to the held-out sets, their scores, and the report."""
+
+import json
+from dataclasses import dataclass, replace
+
+from ....infra.tracking.tracker import Point
+from ....model.exchange.formats import ExportSettings
+from ....model.folder import CONFIG
+from ....model.scoring import Scores
+from ....model.settings import DecodeSettings, EvaluateSettings
+from ....model.tasks import Task
+from ....model.tasks.figures import brief, leading
+from ...context.stage import current_context, stage
+from ...reports.run import REPORT, RunReport
+from ...reports.scored import ScoredSet
+from ..average import Model
+from ..clean import Corpus
+from ..tokenize import Tokens
+from ..train import Checkpoints
+from .exports import score_exports
+from .review import write_report
+from .scorer import Scorer
+
+VERSION = 4
+SAMPLES = 3
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    valid: Scores
+    scorer: Scorer
+
+
+@stage(version=VERSION)
+def evaluate(
+    model: Model,
+    corpus: Corpus,
+    decode: DecodeSettings,
+    settings: EvaluateSettings,
+    export: ExportSettings,
+    tokens: Tokens,
+    checkpoints: Checkpoints,
+) -> Evaluation:
+    """The last two only add to the report."""
+    # For the paper's BLEU, a test set's lines go to the model as they are, as its did.
+    as_they_are = replace(decode, split_sentences=False, keep_placeholders=False)
+    scorer = Scorer(corpus, model.task, as_they_are if settings.paper_bleu else decode, settings)
+    context, results = current_context(), scorer.results(model.folder)
+    found = results.json("scores.json")
+    sets = {name: scorer.stored(results, name, each) for name, each in found["scores"].items()}
+    for name, scored in sets.items():
+        _log(scorer, name, scored, found["scores"][name])
+    if long := found["long"]:
+        fate = "translated in parts" if model.task.name == "translate" else "read only up to it"
+        context.log.warn(f"{long} texts exceed model.max_length, and were {fate}.")
+    before = _parents_scores(scorer, model)
+    scores = {
+        name: {**each, "leaks": corpus.leaks[name], **before.get(name, {})}
+        for name, each in found["scores"].items()
+    }
+    context.log.results |= {
+        "scores": scores,
+        "samples": _samples(model.task, [*sets.values()][-1], checkpoints),
+        "exports": score_exports(scorer, model.folder, decode, export.each()),
+    }
+
+    data = corpus.report.after_tokenizing(**tokens.shards.json("report.json"))
+    run = context.run.model_copy(update={"scores": scores})
+    write_report(RunReport(run, sets, found["by_length"], data), scorer, model, checkpoints)
+    figures = ", ".join(f"{name} {brief(each)}" for name, each in scores.items())
+    context.log.report(figures, results, report=str(run.folder / REPORT))
+    return Evaluation(found["scores"]["valid"], scorer)
+
+
+def _samples(task: Task, scored: ScoredSet, checkpoints: Checkpoints) -> list[tuple[str, str]]:
+    if task.traits.reads != "documents":
+        return list(zip(scored.sources[:SAMPLES], scored.translations, strict=False))
+    shown = checkpoints.samples()[-1:]  # its only answers are those of validation
+    return [(asked, answer) for each in shown for asked, _, answer in each["sentences"][:SAMPLES]]
+
+
+def _parents_scores(scorer: Scorer, model: Model) -> dict[str, Scores]:
+    """On this run's sets, decoded in this run's way: the scores before fine-tuning."""
+    if model.parent is None or Task.of(model.parent.json(CONFIG)) != model.task:
+        return {}
+    tracker, results, found = current_context().tracker, scorer.results(model.parent), {}
+    for name, scores in results.json("scores.json")["scores"].items():
+        found[name] = {f"parent_{key}": scores[key] for key in leading(scores)}
+        tracker.points(Point(f"parent/{name}/{key}", scores[key]) for key in leading(scores))
+        tracker.text(f"parent/{scorer.file(name)}.txt", results.read(scorer.file(name)).decode())
+    return found
+
+
+def _log(scorer: Scorer, name: str, scored: ScoredSet, scores: Scores) -> None:
+    tracker = current_context().tracker
+    for file, text in scored.files(name, scorer.corpus.sides).items():
+        tracker.text(f"translations/{file}", text)
+    if confusion := scores.get("confusion"):
+        tracker.text(f"confusion/{name}.json", json.dumps(confusion, indent=1, ensure_ascii=False))
+    tracker.tags({f"scores.{name}.{k}": v for k, v in scores.items() if isinstance(v, str)})
+    tracker.points(
+        Point(f"scores/{name}/{key}", value)
+        for key, value in scores.items()
+        if isinstance(value, float) and not key.endswith("_mean")
+    )

@@ -1,0 +1,66 @@
+"""The run's report, and what is made for it alone."""
+
+from functools import partial
+
+from ....infra.storage.artifact import ArtifactWriter, Spec
+from ....infra.storage.folder import Folder
+from ....infra.tracking.tracker import Point
+from ....model.attention_maps import AttentionMaps
+from ....model.scoring import summary
+from ....model.tasks.figures import headline, leading
+from ...context.stage import current_context
+from ...passes.models import read_model
+from ...passes.scoring import attention_for_one, load_model, with_weights
+from ...reports.run import REPORT, Averaging, RunReport
+from ...reports.scored import ScoredSet
+from ..average import Model
+from ..train import Checkpoints, weights_at
+from .scorer import Scorer
+
+ATTENTION = "attention.json"
+
+
+def write_report(report: RunReport, scorer: Scorer, model: Model, checkpoints: Checkpoints) -> None:
+    context, valid = current_context(), report.sets["valid"]
+    spec: Spec = scorer.spec(model.folder.digest(), ["valid"]) | {"evaluate": {}}
+    report.attention = _attention(scorer, model, spec, valid.sources)
+    report.points, report.samples = checkpoints.points(), checkpoints.samples()
+    report.averaging = _averaging(scorer, model, checkpoints, spec, valid)
+    context.tracker.text(REPORT, page := report.page())
+    if context.tracker.run_id:  # a dry run has no folder
+        Folder.at(context.run.folder).write(REPORT, page.encode())
+
+
+def _attention(
+    scorer: Scorer, model: Model, spec: Spec, sources: list[str]
+) -> AttentionMaps | None:
+    def make(writer: ArtifactWriter) -> None:
+        work = partial(attention_for_one, partial(read_model, model.folder), scorer.decode)
+        (maps,) = current_context().map(work, [sources])
+        writer.write(ATTENTION, (maps.to_json() if maps else "").encode())
+
+    stored = current_context().cache.build(spec | {"attention": True}, make).read(ATTENTION)
+    return AttentionMaps.from_json(stored) if stored else None
+
+
+def _averaging(
+    scorer: Scorer, model: Model, checkpoints: Checkpoints, spec: Spec, averaged: ScoredSet
+) -> Averaging | None:
+    """The model beside its last checkpoint. On validation text, since one may choose by it."""
+    context, stored = current_context(), checkpoints.files
+    name = weights_at(step := stored.json("result.json")["steps"])
+    if not scorer.settings.last_checkpoint or name not in stored.files or model.steps == [step]:
+        return None
+
+    def make(writer: ArtifactWriter) -> None:
+        last = partial(load_model, partial(with_weights, model.folder, stored, name))
+        sets, _ = scorer.score(last, ["valid"], leading(averaged.measurements))
+        alone = sets["valid"].measurements
+        together = {key: averaged.measurements[key] for key in alone}
+        writer.write_json("scores.json", [summary(alone), summary(together, alone)])
+
+    compared = context.cache.build(spec | {"last checkpoint": stored.files[name].sha256}, make)
+    before, after = compared.json("scores.json")
+    key = headline(after)
+    context.tracker.points([Point(f"averaging/valid_{key}_gain", after[key] - before[key])])
+    return Averaging(step, model.how, before, after)

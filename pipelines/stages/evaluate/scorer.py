@@ -1,0 +1,134 @@
+"""Scoring any model on a corpus's held-out sets, in one recipe's way."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain
+
+import pyarrow as pa
+
+from ....infra.storage.artifact import Artifact, ArtifactWriter, Spec, digest_of
+from ....model.scoring import (
+    Measurements,
+    Scores,
+    metric_keys,
+    signature_key,
+    summary,
+    tokenizer_for,
+)
+from ....model.scoring.comet import comet
+from ....model.settings import DecodeSettings, EvaluateSettings
+from ....model.tasks import Task
+from ....model.tasks.examples import EXAMPLES
+from ....model.tasks.figures import headline
+from ...context.stage import current_context
+from ...passes.models import read_model
+from ...passes.scoring import BATCH_SENTENCES, Loader, joined, load_model, load_scorer
+from ...recipe.schema import non_default
+from ...reports.scored import ScoredSet, counts_as_json, lines, measurements_of, split_lines
+from ..clean import Corpus
+
+
+@dataclass(frozen=True)
+class Scorer:
+    corpus: Corpus
+    task: Task
+    decode: DecodeSettings
+    settings: EvaluateSettings
+
+    def spec(self, model_digest: str, names: Sequence[str]) -> Spec:
+        def text(name: str) -> str:
+            digest, further = self.corpus.digest(name), self.corpus.further_references.get(name)
+            return digest_of([digest, further]) if further else digest
+
+        return {
+            "model": model_digest,
+            "text": {name: text(name) for name in names},
+            "decode": non_default(self.decode),
+            "evaluate": non_default(self.settings, besides=("last_checkpoint",)),
+            "tokenizer": tokenizer_for(self.corpus.sides.target),
+        }
+
+    def results(self, model: Artifact, load: Loader | None = None) -> Artifact:
+        """Its answers, counts and scores on every set. `load` is for an export."""
+        names, load = list(self.corpus.sizes), load or loader_of(model)
+        make = partial(self.write, load, names)
+        return current_context().cache.build(self.spec(model.digest(), names), make)
+
+    def write(
+        self, load: Loader, names: list[str], writer: ArtifactWriter, *, only_main: bool = False
+    ) -> None:
+        settings = self.settings
+        metrics = metric_keys(settings.paper_bleu, settings.tokenized_bleu)
+        sets, long = self.score(load, names, ["bleu"] if only_main else metrics)
+        if settings.comet and not only_main:
+            sets = _with_comet(settings.comet, sets)
+        for name, scored in sets.items():
+            writer.write(self.file(name), lines(scored.translations).encode())
+            writer.write(f"counts/{name}.json", counts_as_json(scored.measurements).encode())
+        scores = {name: _summary(each) for name, each in sets.items()}
+        by_length = {name: each.by_length() for name, each in sets.items()}
+        writer.write_json("scores.json", {"scores": scores, "by_length": by_length, "long": long})
+
+    def score(
+        self, load: Loader, names: list[str], metrics: Sequence[str]
+    ) -> tuple[dict[str, ScoredSet], int]:
+        """The sets, and how many of their texts were too long for the model."""
+        context, sizes = current_context(), [self.corpus.sizes[name] for name in names]
+        # Two batches make a shard, unless there are enough workers for one each.
+        rows = BATCH_SENTENCES * (1 + (sum(sizes) > BATCH_SENTENCES * context.cluster.total("CPU")))
+        shards: list[tuple[str, dict[str, list[str]]]] = []
+        for name, size in zip(names, sizes, strict=True):
+            sources, references = self.corpus.with_references(name)
+            columns = {str(number): side for number, side in enumerate([sources, *references])}
+            for n in range(0, size, rows):
+                shards.append((name, {key: side[n : n + rows] for key, side in columns.items()}))
+        how = self.decode, context.device, metrics, self.corpus.sides.target
+        done = (
+            context.read_shards([partial(pa.table, shard) for _, shard in shards])
+            .map_on_actors(partial(load_scorer, load, *how), context.gpus)
+            .collect()
+        )
+        sets = {
+            name: self._scored(
+                name, *joined(pa.concat_tables(done[n] for n in done if shards[n][0] == name))
+            )
+            for name in names
+        }
+        return sets, sum(sum(batches["long"].to_pylist()) for batches in done.values())
+
+    def file(self, name: str) -> str:
+        return f"{name}.{self.corpus.sides.target}"
+
+    def stored(self, results: Artifact, name: str, scores: Scores) -> ScoredSet:
+        measurements = measurements_of(results.json(f"counts/{name}.json"), scores)
+        return self._scored(name, split_lines(results.read(self.file(name))), measurements)
+
+    def _scored(self, name: str, answers: list[str], found: Measurements) -> ScoredSet:
+        sources, references = self.corpus.with_references(name)
+        if self.task.traits.reads != "documents":
+            return ScoredSet(sources, references, answers, found)
+        return ScoredSet(EXAMPLES[self.task.name].items(sources), [answers], answers, found)
+
+
+def loader_of(model: Artifact) -> Loader:
+    return partial(load_model, partial(read_model, model))
+
+
+def _with_comet(model: str, sets: dict[str, ScoredSet]) -> dict[str, ScoredSet]:
+    """In one task, since loading its model takes longer than scoring a set."""
+    rows = [(each.sources, each.translations, each.references[0]) for each in sets.values()]
+    sources, outputs, reference = (list(chain(*column)) for column in zip(*rows, strict=True))
+    context, work = current_context(), partial(comet, model, sources, outputs, reference)
+    (whole,) = context.map(work, [context.gpus], context.gpus)
+    counts, scored = iter(whole.counts), {}
+    for name, each in sets.items():
+        own = replace(whole, counts=[next(counts) for _ in each.sources])
+        scored[name] = replace(each, measurements={**each.measurements, "comet": own})
+    return scored
+
+
+def _summary(scored: ScoredSet) -> Scores:
+    scores = summary(scored.measurements)
+    scores["signature"] = scores[signature_key(headline(scores))]
+    return scores | ({"confusion": scored.confusion()} if "macro_f1" in scores else {})

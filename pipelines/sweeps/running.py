@@ -1,0 +1,81 @@
+"""A sweep's part of the flow. Each of its runs is a subflow, in a thread, on one Ray."""
+
+import shutil
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
+from typing import Any
+
+from prefect.context import SettingsContext, get_settings_context
+
+from ... import RunError
+from ...infra.home import Home
+from ...model.tasks.figures import brief
+from ..context.runner import StageRunner
+from ..context.stop import StopRequest
+from ..recipe.schema import Recipe
+from ..records.record import Record, all_records
+from ..records.services import FILE as SERVICES
+from ..terminal import Terminal, plural
+from .plan import Trial, room_for, trials_of
+from .table import log_table, table_of
+
+Execute = Callable[[StageRunner], None]
+
+
+def run_sweep(sweep: StageRunner, recipe: Recipe, execute: Execute) -> None:
+    """What several runs need is made by the first to ask, while its lock holds the others back."""
+    planned, nodes = trials_of(recipe), sweep.cluster.nodes()
+    jobs = min(recipe.sweep.jobs or len(planned), len(planned))
+    trials = [trial.sharing(nodes, jobs) for trial in planned]
+    jobs, settings = min(jobs, room_for(trials, nodes)), get_settings_context()
+    sweep.terminal.say((f"  {plural(len(trials), 'run')}, {jobs} at a time", "dim"))
+    begun = {
+        r.trial: r for r in all_records(Home(sweep.record.home)) if r.sweep == sweep.record.name
+    }
+
+    def run(trial: Trial) -> Record:
+        record = _record_of(sweep.record, trial, earlier := begun.get(trial.title))
+        if record is not earlier and not sweep.stop.cause:
+            with SettingsContext(profile=settings.profile, settings=settings.settings):
+                _run_one(sweep, record, execute)
+        return record
+
+    with ThreadPoolExecutor(jobs) as pool, sweep.terminal.progress("sweep") as advance:
+        futures = [pool.submit(run, trial) for trial in trials]
+        while waiting := wait(futures, timeout=0.5).not_done:
+            advance(len(futures) - len(waiting), len(futures), "")
+    records = [future.result() for future in futures]
+    log_table(sweep.record, sweep.tracker, table_of(recipe, planned, records))
+    if failed := sum(record.state != "finished" for record in records):
+        sweep.stop.check()
+        raise RunError(f"{failed} of {plural(len(records), 'run')} failed.")
+
+
+def _run_one(sweep: StageRunner, record: Record, execute: Execute) -> None:
+    record.save()
+    with suppress(FileNotFoundError):  # for a retry of this run alone
+        shutil.copy(sweep.record.folder / SERVICES, record.folder)
+    try:
+        with record.log.open("a", encoding="utf-8", errors="replace") as log:
+            execute(StageRunner(record, sweep.cluster, Terminal(log), StopRequest(sweep.stop)))
+    finally:
+        record.settled = record.state != "running"  # it has no processes of its own
+        record.save()
+    seconds = sum(stage.seconds for stage in record.stages.values())
+    state = "ran" if record.state == "finished" else record.state
+    outcome = record.cause or f"valid {brief(record.scores['valid'])}"
+    sweep.terminal.stage("sweep", state, seconds, f"{record.trial}: {outcome}")
+
+
+def _record_of(sweep: Record, trial: Trial, begun: Record | None) -> Record:
+    """A retry of the sweep goes on with the runs that it had begun."""
+    within: dict[str, Any] = {"callers": [sweep.flow_run_id]}
+    if begun is None:  # not registered: the winner is for the user to choose, with `attnflow retry`
+        place = {"sweep": sweep.name, "trial": trial.title, "until": "evaluate"}
+        return Record.new(Home(sweep.home), trial.recipe, label=trial.label, **place, **within)
+    if begun.state == "finished" or begun.is_alive:
+        return begun
+    record = begun.next_attempt(**within)
+    record.recipe["compute"] = trial.recipe.document()["compute"]
+    return record
