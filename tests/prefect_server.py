@@ -57,8 +57,8 @@ class Prefect:
             browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
             page = browser.new_page(viewport={"width": 1400, "height": 1000})
             page.route(re.compile(r"^https?://(?!127\.0\.0\.1)"), lambda route: route.abort())
-            page.set_default_timeout(90_000)
-            expect.set_options(timeout=90_000)
+            page.set_default_timeout(45_000)
+            expect.set_options(timeout=45_000)
             try:
                 page.goto(self.address)
                 log_in(page, self.password)

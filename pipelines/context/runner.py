@@ -93,7 +93,8 @@ class StageRunner:
         self.terminal.stage(name, entry.state, entry.seconds, entry.summary)
         log.logger.info("%s in %s: %s", entry.state, duration(entry.seconds), entry.summary)
         lines = [as_markdown(each) for each in (entry.summary, entry.path or "")]
-        self.artifacts.send(create_markdown_artifact, "\n\n".join(lines), description=name)
+        about = f"{name}: {lines[0]}"
+        self.artifacts.send(create_markdown_artifact, "\n\n".join(lines), description=about)
         if log.has_bar:
             self.artifacts.progress(name, 100, lines[0])
         self.tracker.points([Point(f"seconds/{name}", entry.seconds, self.record.attempt - 1)])

@@ -46,5 +46,6 @@ def failure_of(record: Record) -> BaseException:
     if record.exit_status == WRONG_INPUT:
         return InputError(record.cause)
     if record.exit_status == STOPPED:
-        return Stopped(f"{record.cause} Its work is saved. To carry on: {again}")
+        saved = "" if "saved" in str(record.cause) else " Its work is saved."
+        return Stopped(f"{record.cause}{saved} To carry on: {again}")
     return RunError(f"{record.cause}\nThe log is {near(record.log)}. To carry on: {again}")

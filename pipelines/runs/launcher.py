@@ -133,7 +133,7 @@ def _tidy_up(
     end_leftovers(launched)
     record = Record.load(launched.folder)
     if record.state == "running" and signalled:
-        record.end("stopped", "Stopped by a signal, without waiting for a checkpoint.", STOPPED)
+        record.end("stopped", "Stopped at once. The last checkpoint is saved.", STOPPED)
     if status == 0 and record.state != "running":
         record.settled = True
         record.save()

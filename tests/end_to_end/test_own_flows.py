@@ -36,13 +36,15 @@ def own(tmp_path_factory):
 
 def training(place, known):
     """The record of a new run, once that has made some steps."""
-    record = wait_until(lambda: place.records()[known:], every=0.5)[0]
+    name = wait_until(lambda: place.records()[known:], every=0.5)[0]["name"]
 
     def has_stepped():
-        (now,) = (each for each in place.records() if each["name"] == record["name"])
-        assert now["state"] == "running", now["cause"]
-        folders = [place.home / "store" / name for name in now["uses"] if "traj" in name]
-        return folders and len(list(folders[0].glob("curves/*"))) > 3 and now
+        assert (record := place.records()[known])["state"] == "running", record["cause"]
+        for shared in place.home.glob(f"store/runs/{name}.json"):
+            uses = json.loads(shared.read_text())["uses"]
+            curves = [place.home / "store" / each / "curves" for each in uses]
+            return any(len(list(each.glob("*"))) > 3 for each in curves) and record
+        return None
 
     return wait_until(has_stepped, every=0.5)
 
@@ -128,8 +130,8 @@ def test_a_pools_run_is_cancelled_and_a_save_of_a_minute_outlasts_the_workers_pa
     worker = [sys.executable, "-m", "prefect", "worker", "start", "--type=process", "--pool=gpus"]
     place.spawn(worker, "worker.txt")
     wait_until(lambda: server.api.get("work_pools/gpus").is_success, every=1)
-    schedule = "schedule", "small.yaml", *ENDLESS, "--cron", "* * * * *", "--pool", "gpus"
-    assert place.start(*schedule).wait() == 0, place.errors
+    schedule = "schedule", "small.yaml", *ENDLESS, "train.seed=3", "--cron", "* * * * *"
+    assert place.start(*schedule, "--pool", "gpus").wait() == 0, place.errors
 
     id = training(place, known)["flow_run_id"]
     server.api.post(f"deployments/{server.run(id)['deployment_id']}/pause_deployment")

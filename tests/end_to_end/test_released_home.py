@@ -71,5 +71,5 @@ except attnflow.Stopped as stop:
     script = place.python(code)
     wait_until(lambda: set(place.home.glob("store/trajectories/*/curves/*")) - before)
     script.send_signal(signal.SIGINT)
-    assert "Its work is saved" in script.communicate(timeout=120)[0]
-    assert "aved at step" in place.errors and not place.processes()
+    assert "Stopped by Ctrl-C. Training is saved at step" in script.communicate(timeout=120)[0]
+    assert not place.processes()
