@@ -22,7 +22,7 @@ from attnflow.data.shards import as_references
 from attnflow.data.source import Source
 from attnflow.data.sources import fetch, is_address, locate
 from attnflow.model.scoring import measure, summary
-from attnflow.model.tasks.figures import FIGURES, with_interval
+from attnflow.model.tasks.metrics import METRICS, with_interval
 from attnflow.pipelines.recipe.loading import load_recipe
 from attnflow.pipelines.recipe.schema import Recipe
 
@@ -59,9 +59,9 @@ def main(name: str, *overrides: str) -> None:
             answers = bag_of_words(training, texts)
         else:
             answers = [segment("en", text)[0] for text in texts]
-        scores = summary(measure(keys := recipe.traits.metrics, answers, references))
+        scores = summary(measure(keys := recipe.as_task().metrics, answers, references))
         print(
-            name, *(f"{FIGURES[key].title} {with_interval(scores, key)}" for key in keys), sep="  "
+            name, *(f"{METRICS[key].title} {with_interval(scores, key)}" for key in keys), sep="  "
         )
 
 

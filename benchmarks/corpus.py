@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from attnflow.data.batches import Batch
     from attnflow.data.settings import VocabSettings
     from attnflow.model.settings import TrainSettings
-    from attnflow.model.vocabulary import Vocabulary
+    from attnflow.model.tokenizer import Tokenizer
 
 SPLITS = {"train": "train", "valid": "val", "test": "test_2016_flickr"}
 FILES = {
@@ -39,7 +39,7 @@ class Corpus:
         from attnflow.data.shards import to_parquet
         from attnflow.data.tokens import bulk_encoder, drop_too_long, pair_rows
         from attnflow.data.vocabulary import learn
-        from attnflow.model.vocabulary import tidy
+        from attnflow.model.tokenizer import tidy
 
         key = hashlib.sha256(repr((data, settings)).encode()).hexdigest()[:12]
         corpus = cls(work / f"corpus-{key}")
@@ -54,9 +54,9 @@ class Corpus:
         table = pa.table(pairs | {"line": list(range(count)), "part": [0] * count})
         (corpus.folder / "pieces.model").write_bytes(learn([table], settings))
         for name in FILES:
-            rows = corpus.vocabulary.encode(corpus.text(name))
+            rows = corpus.tokenizer.encode(corpus.text(name))
             corpus._write(f"{name}.words", [" ".join(map(str, row[:-1])) for row in rows])
-        corpus._write("words", [str(token) for token in range(corpus.vocabulary.size)])
+        corpus._write("words", [str(token) for token in range(corpus.tokenizer.vocab_size)])
         rows, _ = drop_too_long(pair_rows(table, bulk_encoder(corpus.pieces)(table), LONGEST))
         shard.write_bytes(to_parquet(rows))
         return corpus
@@ -88,10 +88,10 @@ class Corpus:
         return (self.folder / "pieces.model").read_bytes()
 
     @cached_property
-    def vocabulary(self) -> "Vocabulary":
-        from attnflow.model.vocabulary import Vocabulary
+    def tokenizer(self) -> "Tokenizer":
+        from attnflow.model.tokenizer import load_tokenizer
 
-        return Vocabulary(self.pieces)
+        return load_tokenizer(self.pieces)
 
     def batches(self, settings: "TrainSettings") -> Iterator["Batch"]:
         from attnflow.data.batches import BatchPlan

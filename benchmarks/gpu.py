@@ -75,6 +75,7 @@ def measure(options: argparse.Namespace, shape: str, who: str) -> dict:
     import_checkout()
     from stock import StockTrainer, real_tokens
 
+    from attnflow.model.network.building import new_network
     from attnflow.model.settings import ModelSettings, TrainSettings
     from attnflow.model.training.hardware import DTYPES, describe, peak_flops
     from attnflow.model.training.loop import Feed
@@ -101,13 +102,16 @@ def measure(options: argparse.Namespace, shape: str, who: str) -> dict:
             trainer.step((batch := feed.take()).examples, meanwhile=feed.look_ahead)
             return batch
 
+    with torch.device("meta"):
+        shapes = new_network(model, options.vocab_size)
+
     def run(steps: int) -> dict[str, float]:
         started, targets, flops = time.perf_counter(), 0, 0.0
         for _ in range(steps):
             source, target = real_tokens(examples := step().examples)
             length = (source + target) / (2 * len(examples))
             targets += target
-            flops += model.flops(options.vocab_size, source, target, length)
+            flops += shapes.flops(source, target, length)
         if on_gpu:
             torch.cuda.synchronize(device)
         return {"seconds": time.perf_counter() - started, "targets": targets, "flops": flops}

@@ -15,7 +15,7 @@ from pathlib import Path
 from bench import ENVIRONMENTS, Bench, Failed
 from corpus import FILES
 from results import Results
-from rows import commands, decoding, training
+from rows import attention, commands, decoding, training
 
 ROWS = {
     "commands": commands.commands,
@@ -24,6 +24,7 @@ ROWS = {
     "base": partial(training.speed, "base"),
     "overhead": training.overhead,
     "quality": training.quality,
+    "attention": attention.attention,
 }
 ON_REQUEST = {"waits": commands.waits, "install": lambda bench: None}
 
@@ -35,7 +36,7 @@ def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     add, rows = parser.add_argument, [*ROWS, *ON_REQUEST]
     peers = sorted({*training.TRAINERS, *training.LEARNERS})
-    add("rows", nargs="*", metavar="ROW", help=f"of {', '.join(rows)}; left out: the first six")
+    add("rows", nargs="*", metavar="ROW", help=f"of {', '.join(rows)}; left out: the first seven")
     add("--data", type=folder, required=True, help="holds Multi30k's train.en.gz and the others")
     add("--work", type=folder, required=True, help="for the peers, the runs and the results")
     add("--peers", nargs="+", choices=peers, help="left out: all that a row supports")
@@ -51,6 +52,10 @@ def parse() -> argparse.Namespace:
     add("--batch-tokens", type=int, default=4096, help="a side (%(default)s)")
     both = list(ENVIRONMENTS)
     add("--environments", nargs="+", choices=both, default=both, help="each peer runs in each")
+
+    add = parser.add_argument_group("attention").add_argument
+    doublings = [512 * 2**n for n in range(5)]
+    add("--lengths", nargs="+", type=int, default=doublings, help="in tokens (%(default)s)")
 
     add = parser.add_argument_group("quality").add_argument
     add("--bleu", type=float, default=30, help="the goal (%(default)s)")
@@ -87,7 +92,8 @@ def main() -> int:
         torch=version("torch"),
     )
     bench = Bench(options, results)
-    bench.install_peers()
+    if options.rows != ["attention"]:  # which has no peers
+        bench.install_peers()
     for row in options.rows or ROWS:
         started = time.perf_counter()
         try:

@@ -38,6 +38,9 @@ class Home:
                 Folder.at(path.parent).write(path.name, make().encode(), private=True)
         return path.read_text().strip()
 
+    def holds(self, path: Path) -> bool:
+        return path.resolve().is_relative_to(self.path.resolve())
+
     def store(self, storage: str | None = None) -> Folder:
         try:
             return Folder.at(storage or self.path / "store")

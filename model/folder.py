@@ -9,10 +9,10 @@ from typing import Self
 
 from .. import InputError
 from .settings import ModelSettings
-from .tasks import TRANSLATE, Task
-from .vocabulary import FILE, PAIRED_FILES, pack, unpack
+from .tasks import TRANSLATE, Task, task_of
+from .tokenizer import FILE, PAIRED_FILES, pack, unpack
 
-FORMAT = 3  # which names a task. A translation model needs no more than 2
+FORMAT = 4  # which names an attention or a network. Any other model is written in an earlier one
 CONFIG, WEIGHTS, VOCABULARY = "config.json", "model.safetensors", FILE
 
 # Format 1 is these settings, with these choices, and one SentencePiece model. A model that needs no
@@ -24,6 +24,15 @@ FIRST_SETTINGS = {
 FIRST_CHOICES = {"sinusoidal", "learned", "post", "pre", "relu", "gelu"}
 
 
+class UntrustedCode(InputError):
+    def __init__(self, model: object, file: str) -> None:
+        super().__init__(
+            f"{model} would run the Python code in its {file}. Read it, and if you trust it, give "
+            "--trust-code, or trust_code=True in Python. To fine-tune it, name a copy of that file "
+            "in the recipe."
+        )
+
+
 @dataclass(frozen=True)
 class ModelFolder:
     settings: ModelSettings
@@ -32,22 +41,26 @@ class ModelFolder:
     weights: bytes
     vocabulary: bytes
     task: Task = TRANSLATE
+    code: bytes = b""  # the content of `settings.code_file`
 
     def files(self) -> dict[str, bytes]:
-        files = {WEIGHTS: self.weights, **unpack(self.vocabulary)}
+        files, model = {WEIGHTS: self.weights, **unpack(self.vocabulary)}, self.settings.portable()
+        if model.code_file:
+            files[model.code_file] = self.code
         settings = {
             field.name: value
-            for field in fields(self.settings)
-            if (value := getattr(self.settings, field.name)) != field.default
+            for field in fields(model)
+            if (value := getattr(model, field.name)) != field.default
             or field.name in FIRST_SETTINGS
         }
         choices = {value for value in settings.values() if isinstance(value, str)}
         plain = (
             VOCABULARY in files and settings.keys() == FIRST_SETTINGS and choices <= FIRST_CHOICES
         )
+        task, swapped = self.task.described(), settings.keys() & {"attention", "network"}
         config = {
-            "format": FORMAT if self.task != TRANSLATE else 1 if plain else 2,
-            **self.task.described(),
+            "format": 4 if swapped else 3 if task else 1 if plain else 2,
+            **task,
             "source": self.source,
             "target": self.target,
             "model": settings,
@@ -56,18 +69,22 @@ class ModelFolder:
         return {CONFIG: json.dumps(config, indent=2).encode(), **files}
 
     @classmethod
-    def open(cls, path: Path) -> Self:
+    def open(cls, path: Path, trust_code: bool = False) -> Self:
         try:
-            return cls.read(lambda name: (path / name).read_bytes())
+            folder = cls.read(lambda name: (path / name).read_bytes())
         except OSError as error:
             raise InputError(f"{error.filename}: {error.strerror}.") from None
         except (KeyError, TypeError, json.JSONDecodeError, UnicodeDecodeError):
             raise InputError(f"{path / CONFIG} does not describe an attnflow model.") from None
         except InputError as error:
             raise InputError(f"{path}: {error}") from None
+        if folder.settings.code_file and not trust_code:
+            raise UntrustedCode(path, folder.settings.code_file)
+        return folder
 
     @classmethod
     def read(cls, read: Callable[[str], bytes]) -> Self:
+        """For a folder of the user's own store, whose code is trusted."""
         config = json.loads(read(CONFIG))
         if config["format"] > FORMAT:
             raise InputError(
@@ -75,15 +92,16 @@ class ModelFolder:
                 "Upgrade attnflow."
             )
         try:
-            settings, task = ModelSettings(**config["model"]), Task.of(config)
+            settings, task = ModelSettings(**config["model"]).portable(), task_of(config)
         except (KeyError, TypeError, ValueError):  # a format gains settings as attnflow does
             raise InputError(
                 f"{CONFIG} has format {config['format']}, but not with settings that this attnflow "
                 "knows. Upgrade attnflow, if a newer one wrote it."
             ) from None
         vocabulary = (VOCABULARY,) if VOCABULARY in config["sha256"] else PAIRED_FILES
-        files = {name: read(name) for name in (WEIGHTS, *vocabulary)}
+        files = {name: read(name) for name in (WEIGHTS, *vocabulary, settings.code_file) if name}
         for name, data in files.items():
             if hashlib.sha256(data).hexdigest() != config["sha256"][name]:
                 raise InputError(f"{name} is damaged: its hash is not the one in {CONFIG}.")
-        return cls(settings, config["source"], config["target"], files[WEIGHTS], pack(files), task)
+        languages, code = (config["source"], config["target"]), files.get(settings.code_file, b"")
+        return cls(settings, *languages, files[WEIGHTS], pack(files), task, code)

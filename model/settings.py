@@ -5,8 +5,13 @@ checked at once.
 """
 
 import math
-from dataclasses import dataclass
-from typing import Literal
+import re
+from dataclasses import dataclass, replace
+from pathlib import PurePath
+from typing import Any, Literal, Self
+
+ATTENTIONS = ("full", "window", "strided", "linformer", "performer")
+USERS_CLASS = re.compile(r".+\.py:\w+")
 
 
 def _require(settings: object, names: str, least: float, below: float = math.inf) -> None:
@@ -57,6 +62,14 @@ class ModelSettings:
     """Put a projection, the activation and a norm before the output layer, as BERT does."""
     norm_epsilon: float = 1e-5
     """What every norm adds to the variance."""
+    attention: str = "full"
+    """Self-attention: `full`, `window`, `strided`, `linformer`, `performer` or `file.py:Class`."""
+    attention_options: dict[str, Any] | None = None
+    """Keyword arguments for it, such as `{size: 64}` for `window`."""
+    network: str | None = None
+    """Your own network, as `file.py:Class`. Left out: the Transformer that the keys above shape."""
+    network_options: dict[str, Any] | None = None
+    """Keyword arguments for it."""
 
     def __post_init__(self) -> None:
         _require(self, "d_model heads d_k d_v d_ff", 1)
@@ -69,45 +82,32 @@ class ModelSettings:
                 f"heads ({self.heads}) must divide d_model ({self.d_model}), "
                 "unless d_k and d_v are both given"
             )
+        if not (self.attention in ATTENTIONS or USERS_CLASS.fullmatch(self.attention)):
+            choices = f"{', '.join(ATTENTIONS)} or file.py:Class"
+            raise ValueError(f"attention must be {choices}, not {self.attention!r}")
+        if self.network is not None and not USERS_CLASS.fullmatch(self.network):
+            raise ValueError(f"network must be file.py:Class, not {self.network!r}")
+        if self.network and (self.attention != "full" or not self.decoder_layers):
+            raise ValueError("network is for a task with a decoder, and takes no model.attention")
+        for name in ("attention", "network"):  # so that empty options are the default, in keys too
+            object.__setattr__(self, key := f"{name}_options", getattr(self, key) or None)
+            if getattr(self, key) and getattr(self, name) == getattr(ModelSettings, name):
+                raise ValueError(f"{key} has no use unless model.{name} is set")
 
     @property
     def head_widths(self) -> tuple[int, int]:
         """d_k and d_v, given or not."""
         return self.d_k or self.d_model // self.heads, self.d_v or self.d_model // self.heads
 
-    def parameters(self, vocab_size: int, labels: int = 0) -> int:
-        """How many weights the model has, known without building it."""
-        d, d_ff = self.d_model, self.d_ff
-        keys, values = (self.heads * width for width in self.head_widths)
-        attention = (d + 1) * (2 * keys + values) + (values + 1) * d + 2 * d
-        feed_forward = (d + 1) * d_ff + (d_ff + 1) * d + 2 * d
-        rows = vocab_size + self.max_length * (self.positions == "learned")
-        stacks = bool(self.encoder_layers) + bool(self.decoder_layers)
-        return (
-            rows * d
-            + self.encoder_layers * (attention + feed_forward)
-            + self.decoder_layers * (stacks * attention + feed_forward)
-            + 2 * d * (stacks * (self.norm == "pre") + self.embedding_norm)
-            + (d + 3) * d * self.output_transform
-            + (d + 1) * labels
-            + vocab_size * self.output_bias
-            + d * self.start_vector
-        )
+    @property
+    def code_file(self) -> str:
+        """The user's file, if these settings name one."""
+        return (self.network or self.attention).rpartition(":")[0]
 
-    def flops(
-        self, vocab_size: int, source_tokens: int, target_tokens: int, length: float
-    ) -> float:
-        """Operations in the matrix products of training on sentences of about this length."""
-        d = self.d_model
-        heads = self.heads * sum(self.head_widths)
-        # Multiplications for one token: its queries and output, its keys and values, and so on.
-        asking, answering, feed_forward = (d + length) * heads, d * heads, 2 * d * self.d_ff
-        source = self.encoder_layers * (asking + answering + feed_forward)
-        source += self.decoder_layers * answering * bool(self.encoder_layers)
-        asked = 2 * asking if self.encoder_layers else asking
-        target = self.decoder_layers * (asked + answering + feed_forward) + d * vocab_size
-        # Each has an addition, and the backward pass does twice the work of the forward one.
-        return 6 * (source * source_tokens + target * target_tokens)
+    def portable(self) -> Self:
+        """With that file's name in place of its path, as keys and model folders hold it."""
+        network = self.network and PurePath(self.network).name
+        return replace(self, attention=PurePath(self.attention).name, network=network)
 
 
 @dataclass(frozen=True, kw_only=True)

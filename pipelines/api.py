@@ -3,24 +3,16 @@
 from collections.abc import Iterable, Mapping
 from functools import reduce
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .. import InputError
 from ..infra.home import Home
 from ..model.exchange.exported import ExportedTranslator
-from ..model.folder import ModelFolder
-from ..model.settings import DecodeSettings
 from ..model.tasks import TRANSLATE
 from .records.record import Record
 from .records.result import Result as Result
 from .records.result import failure_of, result_of
 from .references import find, is_export
-
-if TYPE_CHECKING:
-    from ..model.decoding.translator import Translator
-    from ..model.tasks.answering import TextModel
-
-    Model = Translator | ExportedTranslator | TextModel
 
 
 def run(
@@ -55,37 +47,35 @@ def finish(record: Record) -> Result:
 
 
 def load(
-    model: str | Path | Result | list[str | Path | Result], *, device: str | None = None
+    model: str | Path | Result | list[str | Path | Result],
+    *,
+    device: str | None = None,
+    trust_code: bool = False,
 ) -> Any:
     """A model with its task's method: `translate`, `generate`, `classify`, `fill` or `summarize`.
 
     `model` is a folder, a run, `models:/name@champion`, a Marian model's folder or hub name, or a
     CTranslate2 export. A list of models is an ensemble, which decodes as its first one does.
+    `trust_code` lets a model from elsewhere run the attention or the network that it holds.
     """
     models = model if isinstance(model, list) else [model]
     references = [each.name if isinstance(each, Result) else str(each) for each in models]
     if not references:
         raise InputError("Give at least one model.")
-    return load_for(None, references, device)
+    return load_for(None, references, device, trust_code)
 
 
-def load_for(command: str | None, references: list[str], device: str | None = None) -> "Model":
+def load_for(
+    command: str | None, references: list[str], device: str | None = None, trust_code: bool = False
+) -> Any:
     """The same, but a model that the command has no use for is refused."""
     if len(references) == 1 and is_export(references[0]):
-        TRANSLATE.require(command or "translate", references[0])
+        TRANSLATE.require(command or TRANSLATE.command, references[0])
         return ExportedTranslator(Path(references[0]).expanduser(), device=device)
-    found = list(map(find_model, references))
-    if command := command or ("translate" if len(found) > 1 else None):
+    found = [find(reference, Home.find(), trust_code).read() for reference in references]
+    if command := command or (TRANSLATE.command if len(found) > 1 else None):
         for reference, (folder, _) in zip(references, found, strict=True):
             folder.task.require(command, reference)
-    from ..model.decoding.translator import Translator
     from ..model.tasks.opening import open_model
 
-    if len(found) == 1:
-        return open_model(*found[0], device)
-    return reduce(Translator.ensemble, (Translator.of(*each, device) for each in found))
-
-
-def find_model(reference: str) -> tuple[ModelFolder, DecodeSettings]:
-    """Any MODEL but a CTranslate2 export, and the decoding settings that go with it."""
-    return find(reference, Home.find()).read()
+    return reduce(lambda a, b: a.ensemble(b), (open_model(*each, device) for each in found))

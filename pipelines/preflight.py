@@ -23,6 +23,7 @@ from ..infra.home import Home
 from ..infra.storage.folder import Folder
 from ..model.exchange.formats import LIBRARIES, require
 from ..model.exchange.marian import is_marian
+from ..model.settings import ModelSettings
 from .recipe.inheritance import inherit
 from .recipe.schema import Recipe
 from .references import find, is_hub_name
@@ -40,8 +41,7 @@ def preflight(recipe: Recipe) -> None:
         export.check(None if recipe.finetune.model else recipe.model, recipe.decode)
         if cluster_address() is None:  # it is the workers that need it
             require(LIBRARIES[export.format], export.format)
-    if recipe.finetune.model:
-        _check_parent(recipe, recipe.finetune.model)
+    check_model(recipe)
     if recipe.evaluate.comet and cluster_address() is None:
         from ..model.scoring.comet import require_comet
 
@@ -50,6 +50,17 @@ def preflight(recipe: Recipe) -> None:
         if source.model and not (source.model.startswith("models:/") or is_hub_name(source.model)):
             find(source.model, Home.find())
     check_compute(recipe)
+
+
+def check_model(recipe: Recipe) -> None:
+    code, parent = recipe.code(), recipe.finetune.model
+    if parent:  # one that takes more than a moment to read is checked by `vocab`, before training
+        if not (parent.startswith("models:/") or is_hub_name(parent) or is_marian(Path(parent))):
+            inherit(recipe, code, find(parent, Home.find(), trust_code=bool(code)).read()[0])
+    elif recipe.model.network or recipe.model.attention != ModelSettings.attention:
+        from ..model.network.trial import try_out
+
+        try_out(recipe.model, code)
 
 
 def check_compute(recipe: Recipe) -> None:
@@ -80,12 +91,6 @@ def check_store(store: Folder) -> None:
         (store / "probes").remove(name)
     except OSError as error:
         raise InputError(f"compute.storage: cannot write to {store}: {error}") from None
-
-
-def _check_parent(recipe: Recipe, parent: str) -> None:
-    """One that takes more than a moment to read is checked by `vocab`, still before training."""
-    if not (parent.startswith("models:/") or is_hub_name(parent) or is_marian(Path(parent))):
-        inherit(recipe, find(parent, Home.find()).read()[0])
 
 
 def _check_text(data: DataSettings, sides: Languages) -> None:

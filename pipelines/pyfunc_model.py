@@ -41,7 +41,7 @@ class Served(PythonModel):
 
         folder = Path(context.artifacts["model"])
         decode = DecodeSettings(**json.loads((folder / "decode.json").read_text()))
-        stored = ModelFolder.open(folder)
+        stored = ModelFolder.open(folder, trust_code=True)  # as MLflow trusts this file
         self.model, self.task = open_model(stored, decode), stored.task
         limits = LIMITS | {"ATTNFLOW_MAX_BEAM": max(LIMITS["ATTNFLOW_MAX_BEAM"], decode.beam)}
         self.limits = {name: int(os.environ.get(name, most)) for name, most in limits.items()}
@@ -52,7 +52,7 @@ class Served(PythonModel):
         try:
             texts = self._texts(model_input)
             decode = self._decode(params or {})
-            if self.task.traits.command == "generate":  # whose work no input's length bounds
+            if self.task.open_ended:
                 tokens = len(texts) * (decode.max_tokens or self.model.max_length)
                 self._limit("The texts times max_tokens", tokens, "ATTNFLOW_MAX_NEW_TOKENS")
             with self.turn:

@@ -13,7 +13,7 @@ from ..infra.home import Home
 from ..model.exchange import marian
 from ..model.exchange.exported import ABOUT
 from ..model.exchange.formats import require
-from ..model.folder import CONFIG, WEIGHTS, ModelFolder
+from ..model.folder import CONFIG, WEIGHTS, ModelFolder, UntrustedCode
 from ..model.settings import DecodeSettings
 
 if TYPE_CHECKING:
@@ -34,16 +34,17 @@ class Found:
     parent: "Parent | None" = None  # what it was fine-tuned from
 
 
-def find(reference: str, home: Home) -> Found:
+def find(reference: str, home: Home, trust_code: bool = False) -> Found:
+    """A model that holds code is refused, unless it is trusted or this home has made it."""
     path = Path(reference).expanduser()
     if reference.startswith("models:/"):
-        return _registered(reference, home)
+        return _registered(reference, home, trust_code)
     if is_export(reference):
         raise InputError(f"{reference} is a CTranslate2 export. Give the model it was made from.")
     if marian.is_marian(path):
         return _marian(reference, path)
     if (path / CONFIG).exists():
-        folder = ModelFolder.open(path)
+        folder = ModelFolder.open(path, trust_code or home.holds(path))
         digest = _digest({CONFIG: (path / CONFIG).read_bytes()})  # it has the other files' hashes
         return Found(reference, digest, lambda: (folder, folder.task.default_decode))
     if is_hub_name(reference):
@@ -111,17 +112,24 @@ def _of_run(reference: str, home: Home) -> Found:
     return Found(record.name, artifact.digest(), read, record.run_id, record.parent)
 
 
-def _registered(uri: str, home: Home) -> Found:
+def _registered(uri: str, home: Home, trust_code: bool) -> Found:
     if home.tracking_uri.endswith(str(home.path / "mlflow.db")) and not home.path.is_dir():
         raise InputError(f"{uri}: nothing is registered here, as {home.path} does not exist.")
     from ..infra.tracking.client import pointing_at
     from ..infra.tracking.registry import DIGEST, version_at
     from .records.pins import Parent
+    from .records.record import all_records
     from .serving import registered_model
 
     def read() -> Model:
         with pointing_at(home):
-            return registered_model(uri)
+            folder, decode = registered_model(uri)
+        # On a shared server, anybody may have registered it.
+        if folder.code and not (
+            trust_code or any(r.code == folder.code for r in all_records(home))
+        ):
+            raise UntrustedCode(uri, folder.settings.code_file)
+        return folder, decode
 
     with pointing_at(home):
         version = version_at(uri)

@@ -69,8 +69,7 @@ def registered_model(uri: str) -> tuple[ModelFolder, DecodeSettings]:
             model = path / "artifacts" / "model"
             if not (model / DECODE).exists():
                 raise InputError(f"{uri} is not a model that attnflow registered.")
-            return ModelFolder.open(model), DecodeSettings(
-                **json.loads((model / DECODE).read_text())
-            )
+            decode = DecodeSettings(**json.loads((model / DECODE).read_text()))
+            return ModelFolder.open(model, trust_code=True), decode
     except MlflowException as error:
         raise InputError(f"{uri}: {error.message}") from None

@@ -10,28 +10,27 @@ import torch
 from attnflow.data.batches import BatchPlan
 from attnflow.data.tokens import text_rows
 from attnflow.model.folder import ModelFolder
-from attnflow.model.network.families import new_network
+from attnflow.model.network.building import new_network
 from attnflow.model.settings import ModelSettings, NoiseSettings
-from attnflow.model.tasks import ABSENT_STACK, Task
-from attnflow.model.tasks.examples import examples_for
+from attnflow.model.tasks import TASKS as KNOWN
+from attnflow.model.tokenizer import load_tokenizer
 from attnflow.model.training.loop import train
 from attnflow.model.training.validation import Validator
-from attnflow.model.vocabulary import Vocabulary
 
 TASKS = {
-    "translate": Task(),
-    "language_model": Task("language_model"),
-    "masked_lm": Task("masked_lm", noise=NoiseSettings(rate=0.15)),
-    "classify": Task("classify", ("clauses", "plain")),
-    "infilling": Task("denoise", noise=NoiseSettings()),
-    "spans": Task("denoise", noise=NoiseSettings(kind="spans")),
-    "summarize": Task("summarize"),
+    "translate": KNOWN["translate"],
+    "language_model": KNOWN["language_model"],
+    "masked_lm": replace(KNOWN["masked_lm"], noise=NoiseSettings(rate=0.15)),
+    "classify": replace(KNOWN["classify"], labels=("clauses", "plain")),
+    "infilling": replace(KNOWN["denoise"], noise=NoiseSettings()),
+    "spans": replace(KNOWN["denoise"], noise=NoiseSettings(kind="spans")),
+    "summarize": KNOWN["summarize"],
 }
 
 
 @functools.cache
 def vocabulary():
-    return Vocabulary(tiny.pieces())
+    return load_tokenizer(tiny.pieces())
 
 
 def corpus(task, split="valid"):
@@ -40,23 +39,23 @@ def corpus(task, split="valid"):
         "documents": lambda text: "",
         "labels": lambda text: "clauses" if "," in text else "plain",
         "summaries": lambda text: " ".join(text.split()[:3]),
-    }.get(task.traits.reads)
+    }.get(task.reads)
     return texts, list(map(answer, texts)) if answer else tiny.text(split, "de")
 
 
 def settings(task, **changes):
-    absent = {stack: 0 for family, stack in ABSENT_STACK.items() if family == task.traits.family}
+    absent = {f"{stack}_layers": 0 for stack in ("encoder", "decoder") if stack not in task.stacks}
     return ModelSettings(**{**tiny.SHAPE, "dropout": 0.0, "max_length": 48, **absent, **changes})
 
 
 def network(task, **changes):
     torch.manual_seed(0)
-    return new_network(settings(task, **changes), vocabulary().size, len(task.labels))
+    return new_network(settings(task, **changes), vocabulary().vocab_size, len(task.labels))
 
 
 def batches(task, position=(), batch_tokens=250):
     sources, targets = corpus(task)
-    examples = examples_for(task, vocabulary(), 48)
+    examples = task.examples_for(vocabulary(), 48)
     shard = pa.table({"source": sources, "target": targets, "part": [0] * len(sources)})
     rows = text_rows(shard, examples.rows)
     plan = BatchPlan(lambda _: rows, 1, batch_tokens, seed=1, context=examples.window)

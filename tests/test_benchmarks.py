@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from attnflow.model.network.building import new_network
 from attnflow.model.settings import ModelSettings
 
 ROOT = Path(__file__).parents[1]
@@ -36,6 +37,14 @@ def test_the_gpu_benchmark_runs_from_a_bare_checkout_without_the_engines(tmp_pat
     assert len(ratios) == 2 and rates["eager / stock"] == pytest.approx(ratios)
 
 
+@pytest.mark.parametrize("kind", ["full", "performer"])
+def test_the_attention_row_measures_a_step_and_the_attention_alone(benchmarks, kind):
+    from contenders.masked import measure
+
+    found = measure(kind, 40, seconds=1e-6)
+    assert found.keys() == {"step", "peak_mb", "attention"} and min(found.values()) > 0
+
+
 def test_generated_batches_are_full_and_of_news_like_lengths(benchmarks):
     from gpu import batches
 
@@ -54,7 +63,7 @@ def test_the_stock_model_has_as_many_weights_as_ours(benchmarks, norm):
 
     settings = ModelSettings(d_model=16, heads=2, d_ff=24, decoder_layers=2, norm=norm)
     weights = sum(weight.numel() for weight in StockModel(settings, 50).parameters())
-    assert weights == settings.parameters(50)
+    assert weights == sum(weight.numel() for weight in new_network(settings, 50).parameters())
 
 
 def test_a_ratio_is_taken_round_by_round_against_the_peer_with_the_best_median(benchmarks):

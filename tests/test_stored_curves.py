@@ -34,7 +34,7 @@ def curve(case):
     trainer = new_trainer(
         tasks.settings(task, **model),
         TrainSettings(learning_rate=0.005, warmup_steps=3, **train),
-        tasks.vocabulary().size,
+        tasks.vocabulary().vocab_size,
         torch.device("cpu"),
         labels=len(task.labels),
         precision="fp32",

@@ -8,9 +8,8 @@ from pathlib import Path
 import attnflow
 from attnflow.data.source import Source
 from attnflow.model.attention_maps import AttentionMaps
-from attnflow.model.decoding.translator import Translator
-from attnflow.model.tasks.figures import FIGURES
-from attnflow.model.tasks.opening import CLASSES
+from attnflow.model.tasks import TASKS
+from attnflow.model.tasks.metrics import METRICS
 from attnflow.pipelines.api import Result
 from attnflow.pipelines.cli.parser import build
 from attnflow.pipelines.recipe.layers import built_in_names
@@ -49,7 +48,7 @@ def python():
 
     yield from (f"python {name}" for name in attnflow.__all__)
     yield from (*called("run", attnflow.run), *called("load", attnflow.load))
-    for task, kind in {"translate": Translator, **CLASSES}.items():
+    for task, kind in ((name, each.predictor) for name, each in TASKS.items()):
         for method in (name for name in METHODS if hasattr(kind, name)):
             yield from called(f"{task}.{method}", getattr(kind, method))
     yield from (f"python maps.{field.name}" for field in fields(AttentionMaps))
@@ -58,7 +57,7 @@ def python():
 def results():
     yield from (f"result {field.name}" for field in fields(Result))
     yield from (f"result stages.{name}" for name in STAGES)
-    yield from (f"result scores.SET.{key}" for key in FIGURES)
+    yield from (f"result scores.SET.{key}" for key in METRICS)
 
 
 def surface():

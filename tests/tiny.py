@@ -12,19 +12,44 @@ from attnflow.data.batches import BatchPlan
 from attnflow.data.settings import VocabSettings
 from attnflow.data.sources import fetch
 from attnflow.data.vocabulary import learn
-from attnflow.model.network.transformer import Transformer
+from attnflow.model.network.building import new_network
 from attnflow.model.settings import ModelSettings, TrainSettings
+from attnflow.model.tasks import TRANSLATE
+from attnflow.model.tokenizer import load_tokenizer
 from attnflow.model.training.loop import train
 from attnflow.model.training.trainer import Trainer
 
 VOCAB, END = 23, 2
 SHAPE = {"d_model": 16, "heads": 2, "d_ff": 24, "encoder_layers": 2, "decoder_layers": 2}
+EXAMPLES = Path(__file__).parents[1] / "examples"
+SWAPPED = {  # with options so small that a short sentence meets every case
+    "window": {"attention": "window", "attention_options": {"size": 3}},
+    "strided": {"attention": "strided", "attention_options": {"stride": 3}},
+    "linformer": {"attention": "linformer", "attention_options": {"rank": 4}},
+    "performer": {"attention": "performer", "attention_options": {"features": 12}},
+    "alibi": {"attention": f"{EXAMPLES}/alibi.py:Alibi"},
+    "lstm": {"network": f"{EXAMPLES}/lstm.py:Seq2Seq", "network_options": {"hidden": 16}},
+    "conv": {"network": f"{EXAMPLES}/conv.py:ConvSeq2Seq", "network_options": {"hidden": 16}},
+}
 
 
 def model(vocab=VOCAB, dtype=torch.float32, **changes):
     torch.manual_seed(0)
     settings = ModelSettings(**{**SHAPE, "dropout": 0.0, **changes})
-    return Transformer(settings, vocab).to(dtype)
+    code = Path(settings.code_file).read_bytes() if settings.code_file else b""
+    return new_network(settings, vocab, code=code).to(dtype)
+
+
+def loss(model, examples, smoothing):
+    return model.loss(model.collate(examples), smoothing)
+
+
+def logits(model, examples):
+    return model(model.collate(examples))
+
+
+def translator(model, decode):
+    return TRANSLATE.predictor(TRANSLATE, model.eval(), load_tokenizer(pieces()), decode)
 
 
 def sentence(length, random):

@@ -9,7 +9,7 @@ from trial import TASK, finish, peak_megabytes
 
 from attnflow.model.folder import ModelFolder
 from attnflow.model.settings import DecodeSettings
-from attnflow.model.vocabulary import Vocabulary
+from attnflow.model.tokenizer import load_tokenizer
 
 Translate = Callable[[list[str]], list[str]]
 # CTranslate2's penalty and rule for stopping, and each line as it is.
@@ -20,30 +20,30 @@ WARM_SENTENCES = 64
 
 
 def ours(model: str) -> Translate:
-    from attnflow.model.decoding.translator import Translator
+    from attnflow.model.tasks.opening import open_model
 
-    return Translator.load(Path(model), DECODE, "cpu").translate
+    return open_model(ModelFolder.open(Path(model)), DECODE, "cpu").translate
 
 
 def ctranslate2(model: str, exported: str, replicas: int, threads: int) -> Translate:
     from ctranslate2 import Translator
 
-    vocabulary = Vocabulary(ModelFolder.open(Path(model)).vocabulary)
-    pieces = vocabulary.pieces
+    tokenizer = load_tokenizer(ModelFolder.open(Path(model)).vocabulary)
+    ids = {piece: token for token, piece in enumerate(tokenizer.vocabulary())}
     translator = Translator(
         exported, "cpu", compute_type="float32", inter_threads=replicas, intra_threads=threads
     )
 
     def translate(texts: list[str]) -> list[str]:
-        rows = (row[:-1].tolist() for row in vocabulary.encode(texts))  # it adds the end token
+        rows = (row[:-1].tolist() for row in tokenizer.encode(texts))  # it adds the end token
         results = translator.translate_batch(
-            [pieces.id_to_piece(row) for row in rows],
+            [tokenizer.pieces(row) for row in rows],
             beam_size=DECODE.beam,
             length_penalty=DECODE.length_penalty,
             max_batch_size=1024,
             batch_type="tokens",
         )
-        return [vocabulary.decode(pieces.piece_to_id(each.hypotheses[0])) for each in results]
+        return [tokenizer.decode([ids[p] for p in each.hypotheses[0]]) for each in results]
 
     return translate
 

@@ -32,15 +32,13 @@ def main(trial: Trial) -> None:
     )
 
     def translate() -> list[str]:
-        from attnflow.model.decoding.translator import Translator
         from attnflow.model.folder import ModelFolder
         from attnflow.model.settings import DecodeSettings
+        from attnflow.model.tasks.opening import open_model
 
         weights = trainer.state()["ema.safetensors"] if trial.train.ema_decay else trainer.weights()
         folder = ModelFolder(trial.model, "en", "de", weights, corpus.pieces)
-        return Translator.of(folder, DecodeSettings(beam=1), "cpu").translate(
-            corpus.text("valid.en")
-        )
+        return open_model(folder, DecodeSettings(beam=1), "cpu").translate(corpus.text("valid.en"))
 
     batches, watch = corpus.batches(trial.train), Stopwatch(trial)
     for batch in batches:

@@ -98,7 +98,7 @@ def main(trial: Trial) -> None:
                 )
             model.train()
             rows = ([int(word) for word in each.tokens if word not in specials] for each in found)
-            return [corpus.vocabulary.decode(row) for row in rows]
+            return [corpus.tokenizer.decode(row) for row in rows]
 
     training.EarlyStoppingTrainer = Timed
     sys.argv[1:] = ["--use-cpu", "--shared-vocab"]

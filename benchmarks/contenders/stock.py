@@ -15,7 +15,7 @@ def main(trial: Trial) -> None:
     trainer = StockTrainer(trial.model, trial.train, corpus.size, torch.device("cpu"))
 
     def translate() -> list[str]:
-        sources = corpus.vocabulary.encode(corpus.text("valid.en"))
+        sources = corpus.tokenizer.encode(corpus.text("valid.en"))
         order = torch.tensor([len(source) for source in sources]).argsort()
         trainer.average.eval()
         found = [
@@ -24,7 +24,7 @@ def main(trial: Trial) -> None:
         ]
         trainer.average.train()
         by_row = sorted(zip(order.tolist(), chain(*found), strict=True))
-        return [corpus.vocabulary.decode(tokens) for _, tokens in by_row]
+        return [corpus.tokenizer.decode(tokens) for _, tokens in by_row]
 
     batches, watch = corpus.batches(trial.train), Stopwatch(trial)
     for batch in batches:

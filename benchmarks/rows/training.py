@@ -9,6 +9,7 @@ from bench import Bench, Failed
 from trial import Trial
 
 from attnflow.data.settings import VocabSettings
+from attnflow.model.network.building import new_network
 from attnflow.model.settings import ModelSettings, TrainSettings
 from attnflow.pipelines.recipe.loading import load_recipe
 
@@ -66,7 +67,7 @@ def speed(shape: str, bench: Bench) -> None:
 def _add_utilisation(bench: Bench, trial: Trial, steps: list, product_rate: float) -> None:
     source, target, seconds = map(sum, zip(*steps, strict=True))
     length = statistics.mean(map(trial.corpus.mean_length, ("train.en", "train.de")))
-    useful = trial.model.flops(trial.corpus.size, source, target, length) / seconds
+    useful = new_network(trial.model, trial.corpus.size).flops(source, target, length) / seconds
     add = partial(bench.results.add, "base, GFLOP/s")
     add("ours, useful work", useful / 1e9)
     add("large matrix products", product_rate / 1e9)

@@ -1,15 +1,17 @@
 """Drawing text at random, token by token."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from ..network.base import Decoder, Network
 from ..settings import DecodeSettings
-from .search import Decoder, Rules, length_penalty
+from ..tokenizer import Tokenizer
+from .search import Rules, length_penalty
 from .text import Hypothesis
 
 
@@ -38,21 +40,21 @@ def sample(
     """n draws for each sentence, from its own generator, so that its batch plays no part."""
     device, found = rules.blank.device, dict[int, list[Hypothesis]]()
     live = list(range(len(limits)))
-    prefixes = torch.full((len(live), n, 1), rules.end, device=device)  # (B, W, length)
+    prefixes = torch.full((len(live), n, 1), rules.eos_id, device=device)  # (B, W, length)
     scores = torch.zeros(len(live), n, device=device)
     ended = torch.zeros(len(live), n, dtype=torch.bool, device=device)
     for length in range(1, max(limits) + 1):
-        log_p = decoder.step(prefixes[:, :, -1], length - 1)
+        log_p = decoder.step(prefixes)
         rules.apply(
             log_p, prefixes, torch.tensor([limits[i] == length for i in live], device=device)
         )
         tokens = draw(log_p, settings, np.stack([generators[i].random((n, 1)) for i in live]))
         scores += log_p.gather(2, tokens)[:, :, 0].masked_fill(ended, 0)
         prefixes = torch.cat([prefixes, tokens], dim=2)
-        ended |= tokens[:, :, 0] == rules.end
+        ended |= tokens[:, :, 0] == rules.eos_id
 
         for row in ended.all(1).nonzero()[:, 0].tolist():
-            drawn = [each[: each.index(rules.end)] for each in prefixes[row, :, 1:].tolist()]
+            drawn = [each[: each.index(rules.eos_id)] for each in prefixes[row, :, 1:].tolist()]
             found[live[row]] = [
                 Hypothesis(each, score / length_penalty(len(each) + 1, settings))
                 for each, score in zip(drawn, scores[row].tolist(), strict=True)
@@ -61,5 +63,27 @@ def sample(
             break
         live = [live[row] for row in rows.tolist()]
         prefixes, scores, ended = prefixes[rows], scores[rows], ended[rows]
-        decoder.keep(rows, torch.arange(n, device=device).expand(len(rows), n))
+        decoder.reorder(rows, (rows[:, None] * n + torch.arange(n, device=device)).flatten())
     return [sorted(found[i], key=lambda each: -each.score) for i in range(len(limits))]
+
+
+@torch.inference_mode()
+def continuation(
+    model: Network, tokenizer: Tokenizer, tokens: list[int], settings: DecodeSettings, attempt: int
+) -> Iterator[tuple[int, float]]:
+    """What a language model writes after these tokens, with each log-probability: at least one."""
+    limit, reserved, eos_id = model.settings.max_length, tokenizer.reserved(), tokenizer.eos_id
+    decoder = model.start_decoding([])
+    random = np.random.default_rng([settings.seed, attempt, *tokens])
+    for count in range(settings.max_tokens or limit):
+        if len(tokens) > limit:
+            # Keys are tied to their positions, so a window that moves must be read again. It moves
+            # by a quarter, to do that rarely.
+            tokens, decoder = tokens[-(3 * limit // 4) :], model.start_decoding([])
+        log_p = decoder.step(torch.tensor([[tokens]], device=model.device))[0, 0]
+        log_p[reserved if count else [*reserved, eos_id]] = -math.inf
+        chosen = draw(log_p, settings, random.random(1)) if settings.temperature else log_p.argmax()
+        if (token := int(chosen)) == eos_id:
+            return
+        yield token, float(log_p[token])
+        tokens = [*tokens, token]

@@ -6,40 +6,41 @@ Every limit and decision is a sentence's own, so its result does not depend on i
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Self
 
 import torch
 from torch import Tensor
 
-from ..kernels.decoding import best_continuations
+from ..kernels.cpu import best_continuations
+from ..network.base import Decoder
 from ..settings import DecodeSettings
 from .text import Hypothesis
-
-
-class Decoder(Protocol):
-    def step(self, tokens: Tensor, position: int) -> Tensor: ...
-
-    def keep(self, sentences: Tensor, parents: Tensor) -> None: ...
 
 
 @dataclass(frozen=True)
 class Rules:
     """Which tokens may come next."""
 
-    end: int
+    eos_id: int
     reserved: Tensor  # ids that never may
-    blank: Tensor  # (V,), True for tokens that show nothing, the end token among them
+    blank: Tensor  # ids that show nothing, the end token among them
+
+    @classmethod
+    def of(cls, eos_id: int, reserved: list[int], blank: list[int], device: torch.device) -> Self:
+        reserved_ids = torch.tensor(reserved, dtype=torch.int64, device=device)
+        return cls(eos_id, reserved_ids, torch.tensor(blank, device=device))
 
     def apply(self, log_p: Tensor, prefixes: Tensor, must_end: Tensor) -> None:
         log_p.index_fill_(2, self.reserved, -math.inf)
         # An empty translation is cheap and would often win. A lone space may open one, but no more.
         if prefixes.shape[2] == 1:
-            log_p[:, :, self.end] = -math.inf
+            log_p[:, :, self.eos_id] = -math.inf
         elif prefixes.shape[2] == 2:
-            log_p.masked_fill_(self.blank[prefixes[:, :, 1:]] & self.blank, -math.inf)
+            blank = torch.isin(torch.arange(log_p.shape[2], device=log_p.device), self.blank)
+            log_p.masked_fill_(blank[prefixes[:, :, 1:]] & blank, -math.inf)
         if must_end.any():
-            log_p[must_end, :, : self.end] = -math.inf
-            log_p[must_end, :, self.end + 1 :] = -math.inf
+            log_p[must_end, :, : self.eos_id] = -math.inf
+            log_p[must_end, :, self.eos_id + 1 :] = -math.inf
 
 
 def length_penalty(length: int, settings: DecodeSettings) -> float:
@@ -71,16 +72,16 @@ def beam_search(
     """The best hypotheses of each sentence, best first."""
     device, beam = rules.blank.device, settings.beam
     live = sentences = [_Sentence(limit, []) for limit in limits]
-    prefixes = torch.full((len(live), 1, 1), rules.end, device=device)  # (B, W, length)
+    prefixes = torch.full((len(live), 1, 1), rules.eos_id, device=device)  # (B, W, length)
     scores = torch.zeros(len(live), 1, device=device)  # (B, W)
     for length in range(1, max(limits) + 1):
-        log_p = decoder.step(prefixes[:, :, -1], length - 1)
+        log_p = decoder.step(prefixes)
         rules.apply(log_p, prefixes, torch.tensor([s.limit == length for s in live], device=device))
         # At most W of these end, so twice the beam leaves enough that go on.
         scores, choices = best_continuations(log_p, scores, 2 * beam)
         parents, tokens = choices // log_p.shape[2], choices % log_p.shape[2]
 
-        ends = tokens == rules.end
+        ends = tokens == rules.eos_id
         rows, ranks = (ends & scores.isfinite())[:, :beam].nonzero(as_tuple=True)
         closed = prefixes[rows, parents[rows, ranks], 1:].tolist()
         closing = (scores[rows, ranks] / length_penalty(length, settings)).tolist()
@@ -97,5 +98,5 @@ def beam_search(
             each[rows] for each in (scores, parents.gather(1, ranks), tokens.gather(1, ranks))
         )
         prefixes = torch.cat([prefixes[rows[:, None], parents], tokens[:, :, None]], dim=2)
-        decoder.keep(rows, parents)
+        decoder.reorder(rows, (rows[:, None] * log_p.shape[1] + parents).flatten())
     return [sentence.finished[:n_best] for sentence in sentences]

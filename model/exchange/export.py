@@ -6,17 +6,15 @@ from tempfile import TemporaryDirectory
 from ... import InputError
 from ..folder import ModelFolder
 from ..settings import DecodeSettings
-from ..tasks import TRANSLATE
 from .formats import Export, require
 
 
 def export(folder: ModelFolder, decode: DecodeSettings, how: Export, path: Path) -> None:
     """Make the folder `path`. It appears whole or not at all, and replaces nothing."""
-    if folder.task != TRANSLATE:
-        traits = folder.task.traits
+    if not folder.task.translates:
         raise InputError(
-            f"Only a translation model can be exported, and this is {traits.noun}. "
-            f"Use `attnflow {traits.command}`, or serve its registered version."
+            f"Only a translation model can be exported, and this is {folder.task.noun}. "
+            f"Use `attnflow {folder.task.command}`, or serve its registered version."
         )
     how.check(folder.settings, decode)
     if path.exists() and (not path.is_dir() or any(path.iterdir())):

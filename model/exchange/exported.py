@@ -8,8 +8,8 @@ from typing import Any
 from ... import InputError
 from ..decoding.text import Hypothesis, TextTranslator
 from ..settings import DecodeSettings
+from ..tokenizer import FILE, PAIRED_FILES, load_tokenizer, pack
 from ..tokens import Tokens
-from ..vocabulary import FILE, PAIRED_FILES, Vocabulary, pack
 from .formats import require
 
 FORMAT = 1
@@ -34,14 +34,14 @@ class ExportedTranslator(TextTranslator):
             self.max_length = about["max_length"]
             self.decode = decode or DecodeSettings(**about["decode"])
             names = PAIRED_FILES if (path / PAIRED_FILES[0]).exists() else (FILE,)
-            self.vocabulary = Vocabulary(pack({name: (path / name).read_bytes() for name in names}))
+            self.tokenizer = load_tokenizer(pack({n: (path / n).read_bytes() for n in names}))
             self.engine = ctranslate2.Translator(str(path), kind, device_index=int(index or 0))
         except (OSError, KeyError, TypeError, ValueError, RuntimeError) as error:
             raise InputError(f"{path}: cannot load this CTranslate2 export: {error}.") from None
-        self.pieces = self.vocabulary.pieces
-        self.reserved = [[piece] for piece in self.pieces.id_to_piece(self.vocabulary.reserved())]
+        self.ids = {piece: token for token, piece in enumerate(self.tokenizer.vocabulary())}
+        self.reserved = [[piece] for piece in self.tokenizer.pieces(self.tokenizer.reserved())]
 
-    def _search(
+    def search(
         self, sources: list[Tokens], decode: DecodeSettings, n: int
     ) -> list[list[Hypothesis]]:
         if decode.temperature:  # its draws would depend on the batch, and not on the seed alone
@@ -49,7 +49,7 @@ class ExportedTranslator(TextTranslator):
         # Our limit counts the end token, which CTranslate2 does not force.
         limits = [min(len(s) + decode.max_extra_tokens, self.max_length) - 1 for s in sources]
         results = self.engine.translate_batch(
-            [self.pieces.id_to_piece(source[:-1].tolist()) for source in sources],
+            [self.tokenizer.pieces(source[:-1].tolist()) for source in sources],
             batch_type="tokens",
             max_batch_size=max(1, BATCH_TOKENS // decode.beam),
             beam_size=decode.beam,
@@ -68,6 +68,6 @@ class ExportedTranslator(TextTranslator):
         for pieces, score in zip(result.hypotheses, result.scores, strict=True):
             if decode.penalty_form == "gnmt":  # CTranslate2 has only the other form
                 score *= math.pow(6 * len(pieces) / (5 + len(pieces)), decode.length_penalty)
-            tokens = self.pieces.piece_to_id(pieces[:limit])
-            ranked.append(Hypothesis([t for t in tokens if t != self.vocabulary.end], score))
+            tokens = [self.ids[piece] for piece in pieces[:limit]]
+            ranked.append(Hypothesis([t for t in tokens if t != self.tokenizer.eos_id], score))
         return sorted(ranked, key=lambda each: -each.score)

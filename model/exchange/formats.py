@@ -16,14 +16,11 @@ _ANY_VALUE = (
     *("d_model", "heads", "d_ff", "encoder_layers", "decoder_layers", "max_length"),
     *("dropout", "word_dropout", "output_bias", "start_vector"),
 )
-_ACTIVATIONS, _SINUSOIDS = ("relu", "gelu", "swish"), ("sinusoidal", "sinusoidal_halves")
-_CHOICES: dict[str, dict[str, tuple[str, ...]]] = {
-    "ctranslate2": {
-        "activation": _ACTIVATIONS,
-        "norm": ("post", "pre"),
-        "positions": (*_SINUSOIDS, "learned"),
-    },
-    "huggingface": {"activation": _ACTIVATIONS, "positions": _SINUSOIDS},
+_BOTH = {"activation": ("relu", "gelu", "swish"), "norm": ("post", "pre")}
+_SINUSOIDS = ("sinusoidal", "sinusoidal_halves")
+_CHOICES = {
+    "ctranslate2": _BOTH | {"positions": (*_SINUSOIDS, "learned")},
+    "huggingface": _BOTH | {"positions": _SINUSOIDS},
 }
 
 
@@ -73,7 +70,7 @@ class ExportSettings:
     ctranslate2: Precision | tuple[Precision, ...] = ()
     """Export and score in this precision, or in each of a list: `fp32`, `fp16`, `int8`."""
     huggingface: Precision | tuple[Precision, ...] = ()
-    """The same as a Marian folder for `transformers`: `fp32`, `fp16`."""
+    """The same as a folder for `transformers`: `fp32`, `fp16`."""
 
     def each(self) -> list[Export]:
         asked = {name: getattr(self, name) for name in LIBRARIES}

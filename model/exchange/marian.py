@@ -12,7 +12,7 @@ from safetensors import SafetensorError
 from ... import InputError
 from ..folder import CONFIG, WEIGHTS, ModelFolder
 from ..settings import DecodeSettings, ModelSettings
-from ..vocabulary import PAD, PAIRED_FILES, Vocabulary, pack
+from ..tokenizer import PAD, PAIRED_FILES, load_tokenizer, pack
 
 OLD_WEIGHTS = "pytorch_model.bin"
 TOKENIZER, GENERATION = "tokenizer_config.json", "generation_config.json"
@@ -47,6 +47,8 @@ def layer_names(settings: ModelSettings) -> dict[str, str]:
             layer[f"{ours}.norm"] = f"{theirs}_layer_norm"
             for matrix in ("q", "k", "v", "out"):
                 layer[f"{ours}.sublayer.w_{matrix[0]}"] = f"{theirs}.{matrix}_proj"
+        for kind in ("weight", "bias") if settings.norm == "pre" else ():
+            names[f"{stack}.norm.{kind}"] = f"model.{stack}.layer_norm.{kind}"
         names |= {
             f"{stack}.layers.{n}.{ours}.{kind}": f"model.{stack}.layers.{n}.{theirs}.{kind}"
             for n in range(count)
@@ -94,7 +96,7 @@ def _convert(files: Mapping[str, bytes]) -> tuple[ModelFolder, DecodeSettings]:
     import torch
     from safetensors.torch import save
 
-    from ..network.transformer import Transformer
+    from ..network.building import new_network
 
     config, table, tokenizer, generation = (
         _json(files, name) for name in (CONFIG, "vocab.json", TOKENIZER, GENERATION)
@@ -111,7 +113,7 @@ def _convert(files: Mapping[str, bytes]) -> tuple[ModelFolder, DecodeSettings]:
         del table[PAD]
     vocabulary = pack({**files, "vocab.json": json.dumps(table).encode()})
     weights = {"embedding.weight": embedding[: len(table)]}
-    if (start := generation["decoder_start_token_id"]) != Vocabulary(vocabulary).end:
+    if (start := generation["decoder_start_token_id"]) != load_tokenizer(vocabulary).eos_id:
         weights["embedding.start"] = embedding[start]
     if (
         "final_logits_bias" in theirs
@@ -130,7 +132,7 @@ def _convert(files: Mapping[str, bytes]) -> tuple[ModelFolder, DecodeSettings]:
     weights |= {ours: theirs[name] for ours, name in layer_names(settings).items()}
     weights = {name: tensor.float().contiguous().clone() for name, tensor in weights.items()}
     with torch.device("meta"):  # only to check every shape, now and not on some worker
-        Transformer(settings, len(table)).load_state_dict(weights, assign=True)
+        new_network(settings, len(table)).load_state_dict(weights, assign=True)
     source, target = (tokenizer.get(f"{side}_lang") or "und" for side in ("source", "target"))
     penalty = generation.get("length_penalty")
     decode = DecodeSettings(

@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 from safetensors.numpy import load
 
 from ..folder import ModelFolder
-from ..network.transformer import Transformer
+from ..network.transformer import Embedding
 from ..settings import DecodeSettings
-from ..vocabulary import Vocabulary, unpack
+from ..tokenizer import load_tokenizer, unpack
 from .exported import ABOUT, FORMAT
 from .formats import refuse_unused
 
@@ -25,14 +25,14 @@ INT8_RANGE = 64
 
 
 def write(folder: ModelFolder, decode: DecodeSettings, precision: str, path: Path) -> None:
-    vocabulary = Vocabulary(folder.vocabulary)
-    spec = _spec(folder, vocabulary.size)
-    pieces = vocabulary.pieces.id_to_piece(list(range(vocabulary.size)))
+    tokenizer = load_tokenizer(folder.vocabulary)
+    spec = _spec(folder)
+    pieces = tokenizer.vocabulary()
     spec.register_source_vocabulary(pieces)
     spec.register_target_vocabulary(pieces)
-    config, end = spec.config, pieces[vocabulary.end]
+    config, end = spec.config, pieces[tokenizer.eos_id]
     config.bos_token = config.eos_token = config.decoder_start_token = end
-    config.unk_token = pieces[vocabulary.pieces.unk_id()]
+    config.unk_token = pieces[tokenizer.unk_id]
     config.add_source_eos = True
     if precision == "int8":
         visit_spec(spec, _quantize)
@@ -51,7 +51,7 @@ def write(folder: ModelFolder, decode: DecodeSettings, precision: str, path: Pat
     (path / ABOUT).write_text(json.dumps(about, indent=2))
 
 
-def _spec(folder: ModelFolder, vocab_size: int) -> Any:
+def _spec(folder: ModelFolder) -> Any:
     settings, weights = folder.settings, load(folder.weights)
     spec = TransformerSpec.from_config(
         (settings.encoder_layers, settings.decoder_layers),
@@ -68,7 +68,7 @@ def _spec(folder: ModelFolder, vocab_size: int) -> Any:
     # Always as a table, since CTranslate2's own sinusoids are not the paper's.
     positions = weights.pop("embedding.positions", None)
     if positions is None:
-        positions = Transformer(settings, vocab_size).embedding.positions.numpy()
+        positions = Embedding(settings, 1).positions.numpy()
     spec.encoder.position_encodings.encodings = positions
     spec.decoder.position_encodings.encodings = positions = positions.copy()
     if "embedding.start" in weights:  # it is only ever added to the first position

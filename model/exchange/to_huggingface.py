@@ -1,4 +1,7 @@
-"""A model as a Marian folder, which `transformers` loads with no code of ours."""
+"""A model as a folder that `transformers` loads with no code of ours.
+
+Its architecture is Marian, or Pegasus, which is the same with pre-norm.
+"""
 
 import json
 from pathlib import Path
@@ -10,18 +13,22 @@ from safetensors.numpy import load, save
 
 from ..folder import CONFIG, WEIGHTS, ModelFolder
 from ..settings import DecodeSettings, ModelSettings
-from ..vocabulary import FILE, PAD, Vocabulary, unpack
+from ..tokenizer import FILE, PAD, load_tokenizer, unpack
 from .formats import refuse_unused
 from .marian import GENERATION, NEEDED, SHAPE, TOKENIZER, layer_names
 
 Weights = dict[str, NDArray[Any]]
 DTYPES = {"fp32": "float32", "fp16": "float16"}
+ARCHITECTURES = {
+    "post": {"architectures": ["MarianMTModel"], "model_type": "marian"},
+    "pre": {"architectures": ["PegasusForConditionalGeneration"], "model_type": "pegasus"},
+}
 NEVER = -100.0  # a logit that takes no probability from the others
 CARD = """---
 library_name: transformers
 pipeline_tag: translation
 language: {languages}
-tags: [marian, attnflow]
+tags: [attnflow]
 ---
 
 # Translation from {source} to {target}
@@ -46,10 +53,10 @@ Whoever publishes it should add its training text, its scores and its licence.
 
 
 def write(folder: ModelFolder, decode: DecodeSettings, precision: str, path: Path) -> None:
-    settings, vocabulary = folder.settings, Vocabulary(folder.vocabulary)
-    pieces = vocabulary.pieces.id_to_piece(list(range(vocabulary.size)))
+    settings, tokenizer = folder.settings, load_tokenizer(folder.vocabulary)
+    pieces = tokenizer.vocabulary()
     # A new last row pads, and holds the vector that starts the decoder if the model has one.
-    pad, end = len(pieces), vocabulary.end
+    pad, end = len(pieces), tokenizer.eos_id
     pad_piece = PAD if PAD not in pieces else "<padding>"
     weights = _weights(load(folder.weights), settings)
     weights = {name: np.ascontiguousarray(w, DTYPES[precision]) for name, w in weights.items()}
@@ -61,8 +68,7 @@ def write(folder: ModelFolder, decode: DecodeSettings, precision: str, path: Pat
     }
     documents = {
         CONFIG: {
-            "architectures": ["MarianMTModel"],
-            "model_type": "marian",
+            **ARCHITECTURES[settings.norm],
             **{name: getattr(settings, ours) for ours, names in SHAPE.items() for name in names},
             **dict.fromkeys(NEEDED, True),
             "activation_function": settings.activation,
@@ -72,7 +78,7 @@ def write(folder: ModelFolder, decode: DecodeSettings, precision: str, path: Pat
         },
         GENERATION: {
             **tokens,
-            "bad_words_ids": [[token] for token in (*vocabulary.reserved(), pad)],
+            "bad_words_ids": [[token] for token in (*tokenizer.reserved(), pad)],
             "min_length": 2,  # with the start token: never an empty translation
             "max_length": settings.max_length + 1,
             "num_beams": decode.beam,
@@ -83,7 +89,7 @@ def write(folder: ModelFolder, decode: DecodeSettings, precision: str, path: Pat
             "source_lang": folder.source,
             "target_lang": folder.target,
             "eos_token": pieces[end],
-            "unk_token": pieces[vocabulary.pieces.unk_id()],
+            "unk_token": pieces[tokenizer.unk_id],
             "pad_token": pad_piece,
             "model_max_length": settings.max_length,
             "split_special_tokens": True,  # "</s>" in a text is text
@@ -102,7 +108,7 @@ def write(folder: ModelFolder, decode: DecodeSettings, precision: str, path: Pat
         source=folder.source,
         target=folder.target,
         settings=settings,
-        parameters=settings.parameters(vocabulary.size),
+        parameters=sum(weight.size for weight in load(folder.weights).values()),
         precision=precision,
     )
     (path / "README.md").write_text(card, encoding="utf-8")

@@ -7,7 +7,7 @@ from typing import Any
 
 import transformers
 
-from ..vocabulary import tidy
+from ..tokenizer import tidy
 
 SENTENCES_AT_ONCE = 32
 

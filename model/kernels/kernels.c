@@ -181,13 +181,13 @@ void attention(Shape is, Rows q, Rows k, Rows v, Rows out, Rows d_out, Rows d_q,
 
 // ---- Decoding ----
 
-// Equation 1 for single queries. Query i sees the rows of k and v that row i of the table lists, up
-// to its first -1. So hypotheses share the keys of their common past, and no cache is ever moved.
-void attention_by_table(Rows out, Rows q, Rows k, Rows v, const int64_t *table, int64_t queries,
-                        int64_t longest, int64_t heads, int64_t d_k, int64_t d_v) {
+// Equation 1 for single queries. Each row of the table lists the keys, up to its first -1, of equally
+// many queries. So hypotheses share the keys of their common past, and no cache is ever moved.
+void paged_attention(Rows out, Rows q, Rows k, Rows v, const int64_t *table, int64_t queries,
+                     int64_t sequences, int64_t longest, int64_t heads, int64_t d_k, int64_t d_v) {
 #pragma omp parallel for
     for (int64_t i = 0; i < queries; i++) {
-        const int64_t *rows = table + i * longest;
+        const int64_t *rows = table + i / (queries / sequences) * longest;
         int64_t s = 0;
         while (s < longest && rows[s] >= 0) s++;
         float p[whole_vectors(s)], scale = 1 / sqrtf(d_k);

@@ -23,9 +23,9 @@ class Rows(ctypes.Structure):
     _fields_ = (("data", ctypes.c_void_p), ("stride", ctypes.c_int64))
 
     @classmethod
-    def of(cls, matrix: Tensor) -> "Rows":
-        assert matrix.ndim == 2 and matrix.stride(1) == 1
-        return cls(matrix.data_ptr(), matrix.stride(0))
+    def of(cls, x: Tensor) -> "Rows":
+        assert x.stride(-1) == 1 and (x.ndim == 2 or x.stride(1) == x.shape[2] or x.shape[1] == 1)
+        return cls(x.data_ptr(), x.stride(0))
 
 
 def serves(x: Tensor) -> bool:

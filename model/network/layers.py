@@ -1,17 +1,20 @@
 """The encoder's and the decoder's layers (sections 3.1 and 3.3)."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import cast
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
-from ..kernels import library
-from ..kernels.training import AddDropped
+from ..kernels import cpu, library
 from ..settings import ModelSettings
-from .attention import MultiHeadAttention, Scope
+from .attention import FullAttention, MultiHeadAttention
+from .base import Attention
+from .cache import KVCache
+from .packing import Memory, Packing
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "relu": torch.relu_,
@@ -31,7 +34,7 @@ class Dropout(nn.Dropout):
     def forward(self, input: Tensor, onto: Tensor | None = None) -> Tensor:
         """Dropout(input), added to `onto` if that is given."""
         if self.training and self.p and library.serves(input):
-            return cast(Tensor, AddDropped.apply(onto, input, self.p))  # type: ignore[no-untyped-call]
+            return cast(Tensor, cpu.AddDropped.apply(onto, input, self.p))  # type: ignore[no-untyped-call]
         return self._plain(input) if onto is None else onto + self._plain(input)
 
     def _plain(self, input: Tensor) -> Tensor:
@@ -53,8 +56,7 @@ class FeedForward(nn.Module):
         self.activation = ACTIVATIONS[settings.activation]
 
     def forward(self, x: Tensor) -> Tensor:
-        output: Tensor = self.w_2(self.activation(self.w_1(x)))
-        return output
+        return cast(Tensor, self.w_2(self.activation(self.w_1(x))))
 
 
 class Residual(nn.Module):
@@ -67,10 +69,10 @@ class Residual(nn.Module):
         self.dropout = Dropout(settings.dropout)
         self.pre_norm = settings.norm == "pre"
 
-    def forward(self, x: Tensor, *scope: Scope) -> Tensor:
+    def forward(self, x: Tensor, *context: object) -> Tensor:
         if self.pre_norm:
-            return cast(Tensor, self.dropout(self.sublayer(self.norm(x), *scope), onto=x))
-        return cast(Tensor, self.norm(self.dropout(self.sublayer(x, *scope), onto=x)))
+            return cast(Tensor, self.dropout(self.sublayer(self.norm(x), *context), onto=x))
+        return cast(Tensor, self.norm(self.dropout(self.sublayer(x, *context), onto=x)))
 
 
 class OutputTransform(nn.Module):
@@ -82,33 +84,53 @@ class OutputTransform(nn.Module):
         self.activation, self.norm = ACTIVATIONS[settings.activation], layer_norm(settings)
 
     def forward(self, x: Tensor) -> Tensor:
-        output: Tensor = self.norm(self.activation(self.w(x)))
-        return output
+        return cast(Tensor, self.norm(self.activation(self.w(x))))
 
 
 class EncoderLayer(nn.Module):
-    """Also the layer of a decoder that has no encoder to attend to."""
-
-    def __init__(self, settings: ModelSettings) -> None:
+    def __init__(self, settings: ModelSettings, attention: Attention) -> None:
         super().__init__()
-        self.self_attention = Residual(MultiHeadAttention(settings), settings)
+        self.self_attention = Residual(MultiHeadAttention(settings, attention), settings)
         self.feed_forward = Residual(FeedForward(settings), settings)
 
-    def forward(self, x: Tensor, own: Scope) -> Tensor:
-        x = self.self_attention(x, own)
-        output: Tensor = self.feed_forward(x)
-        return output
+    def forward(self, x: Tensor, packing: Packing) -> Tensor:
+        x = self.self_attention(x, packing, None)
+        return cast(Tensor, self.feed_forward(x))
 
 
 class DecoderLayer(nn.Module):
-    def __init__(self, settings: ModelSettings) -> None:
+    """Without an encoder to attend to, it is the layer of GPT."""
+
+    def __init__(self, settings: ModelSettings, attention: Attention) -> None:
         super().__init__()
-        self.self_attention = Residual(MultiHeadAttention(settings), settings)
-        self.cross_attention = Residual(MultiHeadAttention(settings), settings)
+        masked = MultiHeadAttention(settings, attention, causal=True)
+        self.self_attention = Residual(masked, settings)
+        if settings.encoder_layers:
+            self.cross_attention = Residual(MultiHeadAttention(settings, FullAttention()), settings)
         self.feed_forward = Residual(FeedForward(settings), settings)
 
-    def forward(self, x: Tensor, own: Scope, source: Scope) -> Tensor:
-        x = self.self_attention(x, own)
-        x = self.cross_attention(x, source)
-        output: Tensor = self.feed_forward(x)
-        return output
+    def forward(
+        self, x: Tensor, packing: Packing, memory: Memory | None, cache: KVCache | None
+    ) -> Tensor:
+        x = self.self_attention(x, packing, cache)
+        if memory is not None:
+            x = self.cross_attention(x, packing, cache, memory)
+        return cast(Tensor, self.feed_forward(x))
+
+
+class Stack(nn.Module):
+    """N layers of one kind. With pre-norm, a last norm follows; the paper's form has none."""
+
+    def __init__(self, layers: Iterable[nn.Module], settings: ModelSettings) -> None:
+        super().__init__()
+        self.layers = nn.ModuleList(layers)
+        self.norm = layer_norm(settings, settings.norm == "pre")
+        self.recompute = False  # keep only each layer's input, and redo the rest when going back
+
+    def forward(self, x: Tensor, *context: object) -> Tensor:
+        for layer in self.layers:
+            if self.recompute and self.training:
+                x = checkpoint(layer, x, *context, use_reentrant=False)
+            else:
+                x = layer(x, *context)
+        return cast(Tensor, self.norm(x))

@@ -10,8 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..kernels import library
-from ..kernels import training as kernels
+from ..kernels import cpu, library
 
 CHUNK_ROWS = {"cpu": 256, "cuda": 8192}  # a CPU wants them in its cache, a GPU wants to be full
 ChunkLoss = Callable[[Tensor, Tensor, float], tuple[Tensor, Tensor]]
@@ -20,7 +19,7 @@ ChunkLoss = Callable[[Tensor, Tensor, float], tuple[Tensor, Tensor]]
 def loss_and_gradient(logits: Tensor, gold: Tensor, smoothing: float) -> tuple[Tensor, Tensor]:
     """The summed loss of some rows of logits (n, V), and its gradient with respect to them."""
     if library.serves(logits):
-        return kernels.loss_and_gradient(logits, gold, smoothing)
+        return cpu.loss_and_gradient(logits, gold, smoothing)
     log_p = logits.log_softmax(1, dtype=torch.promote_types(logits.dtype, torch.float32))
     size, gold = log_p.shape[1], gold[:, None]
     loss = -(1 - smoothing) * log_p.gather(1, gold).sum() - smoothing * log_p.mean(1).sum()

@@ -1,10 +1,6 @@
 """Sentences laid end to end, with no padding.
 
-Shapes, here and throughout the model: N tokens in all, B sentences, T queries and S keys in the
-longest sentence, D = d_model, H heads, K = d_k or d_v, V pieces in the vocabulary.
-
-Every product, norm and loss works on (N, D). Attention alone needs to know where a sentence
-ends, and borrows a grid of B rows for that.
+Every product, norm and loss works on (N, D). Attention alone needs to know where a sentence ends.
 """
 
 from collections.abc import Sequence
@@ -18,39 +14,69 @@ from torch import Tensor
 
 from ..tokens import Tokens
 
-# tight    the grid is as small as can be, and has no mask where it is full
+# tight    as little padding as can be, and no mask where there is none
 # uniform  always a mask, and a width that is a multiple of 8, so that one compiled graph fits all
-# fixed    no grid, and few distinct sizes, for flash attention within CUDA graphs
+# fixed    no padding, and few distinct sizes, for flash attention within CUDA graphs
 Layout = Literal["tight", "uniform", "fixed"]
 
 
 @dataclass(frozen=True)
 class Packing:
-    """Where each of N tokens stands in a (B, T) grid."""
+    """Where each of N tokens stands in a padded batch (B, T)."""
 
-    sentences: int
-    longest: int
-    filled: Tensor | None = None  # (B, T), True where a token stands; None if the grid is full
-    cells: Tensor | None = None  # (N,), each token's place in the flattened grid
-    starts: Tensor | None = None  # (B + 1,), each sentence's first token, for kernels with no grid
-    gridless: bool = False  # whether `starts` is all that is known
+    batch_size: int
+    max_seqlen: int
+    mask: Tensor | None = None  # (B, T); None if nothing is padded
+    indices: Tensor | None = None  # (N,), each token's place in the flattened batch
+    cu_seqlens: Tensor | None = None  # (B + 1,), where each sentence starts, and the last one ends
+    varlen: bool = False  # whether `cu_seqlens` is all that is known
 
-    def to_heads(self, x: Tensor, heads: int) -> Tensor:
-        """(N, H * K) to (B, H, T, K)."""
-        if self.cells is not None:
-            grid = x.new_zeros(self.sentences * self.longest, x.shape[1])
-            x = grid.index_copy_(0, self.cells, x)
-        return x.view(self.sentences, self.longest, heads, -1).transpose(1, 2)
+    def pad(self, x: Tensor) -> Tensor:
+        """(N, ...) to (B, T, ...), with zeros after each sentence."""
+        if self.indices is not None:
+            padded = x.new_zeros(self.batch_size * self.max_seqlen, *x.shape[1:])
+            x = padded.index_copy_(0, self.indices, x)
+        return x.view(self.batch_size, self.max_seqlen, *x.shape[1:])
 
-    def from_heads(self, x: Tensor) -> Tensor:
-        """(B, H, T, K) to (N, H * K): the paper's Concat."""
-        x = x.transpose(1, 2).reshape(self.sentences * self.longest, -1)
-        return x if self.cells is None else x.index_select(0, self.cells)
+    def unpad(self, x: Tensor) -> Tensor:
+        """(B, T, ...) to (N, ...)."""
+        x = x.flatten(0, 1)
+        return x if self.indices is None else x.index_select(0, self.indices)
+
+
+@dataclass(frozen=True)
+class BlockTable:
+    """The keys that each of B sequences sees, as rows of a tensor that they all share."""
+
+    rows: Tensor  # (B, S); -1 is padding
+    mask: Tensor | None = None  # (B, S); None if nothing is padded
 
     @property
-    def visible(self) -> Tensor | None:
-        """(B, 1, 1, S): True where a query may see one of these tokens as a key."""
-        return None if self.filled is None else self.filled[:, None, None, :]
+    def batch_size(self) -> int:
+        return self.rows.shape[0]
+
+    def pad(self, x: Tensor) -> Tensor:
+        return x[self.rows]
+
+
+Keys = Packing | BlockTable
+
+
+@dataclass(frozen=True)
+class Memory:
+    """The encoder's output."""
+
+    states: Tensor  # (N, D)
+    packing: Keys
+
+    def paged(self, sentences: Tensor | slice = slice(None)) -> "Memory":
+        """These sentences, with their states where they are, for their hypotheses to share."""
+        if isinstance(self.packing, BlockTable):
+            rows = self.packing.rows[sentences]
+        else:
+            numbers = torch.arange(len(self.states), device=self.states.device)
+            rows = self.packing.pad(numbers + 1)[sentences] - 1
+        return Memory(self.states, BlockTable(rows, rows >= 0))
 
 
 @dataclass(frozen=True)
@@ -78,13 +104,14 @@ class Packed:
             longest = _power_of_two(longest)
         elif layout == "uniform":
             longest += -longest % 8
-        filled = np.arange(longest) < lengths[:, None]
-        cells, starts = np.flatnonzero(filled), send(np.r_[0, lengths.cumsum()].astype(np.int32))
-        if layout == "fixed" or (layout == "tight" and filled.all()):
-            packing = Packing(len(lengths), longest, starts=starts, gridless=layout == "fixed")
+        mask, varlen = np.arange(longest) < lengths[:, None], layout == "fixed"
+        indices, starts = np.flatnonzero(mask), send(np.r_[0, lengths.cumsum()].astype(np.int32))
+        if varlen or (layout == "tight" and mask.all()):
+            packing = Packing(len(lengths), longest, cu_seqlens=starts, varlen=varlen)
         else:
-            packing = Packing(len(lengths), longest, send(filled), send(cells), starts)
-        return cls(send(np.concatenate(sentences, dtype=np.int64)), send(cells % longest), packing)
+            packing = Packing(len(lengths), longest, send(mask), send(indices), starts)
+        tokens = np.concatenate(sentences, dtype=np.int64)
+        return cls(send(tokens), send(indices % longest), packing)
 
 
 def filled_up(sides: Sequence[Sequence[Tokens]]) -> list[list[Tokens]]:

@@ -1,30 +1,24 @@
 """The whole model (figure 1), with its embeddings and positions (sections 3.4 and 3.5)."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import cast
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torch.utils.checkpoint import checkpoint
 
+from ..kernels.cpu import log_softmax
 from ..settings import ModelSettings
 from ..tokens import Tokens
-from .attention import Memory, OwnSentence, Scope, SourceSentence
-from .layers import DecoderLayer, Dropout, EncoderLayer, OutputTransform, layer_norm
+from .attention import FullAttention
+from .base import Attention, Decoder, Inputs, Network
+from .cache import KVCache
+from .layers import DecoderLayer, Dropout, EncoderLayer, OutputTransform, Stack, layer_norm
 from .loss import ChunkLoss, loss_and_gradient, smoothed_cross_entropy
-from .packing import Layout, Packed, filled_up
+from .packing import Memory, Packed, Packing
 
-Example = tuple[Tokens, ...]  # what is given, and what is predicted: here a source and its target
-
-
-@dataclass(frozen=True)
-class Inputs:
-    """Examples, packed and on the model's device."""
-
-    source: Packed
-    target: Packed
-    predictions: int  # the target's real tokens; any after them only fill up a fixed size
+NewAttention = Callable[[bool], Attention]  # makes a layer's self-attention, causal or not
 
 
 def sinusoids(length: int, d_model: int) -> Tensor:
@@ -57,71 +51,44 @@ class Embedding(nn.Module):
         self.norm = layer_norm(settings, settings.embedding_norm)
         self.dropout, self.word_dropout = Dropout(settings.dropout), settings.word_dropout
 
-    def forward(self, tokens: Tensor, positions: Tensor, *, decoding: bool = False) -> Tensor:
+    def forward(self, tokens: Tensor, positions: Tensor, *, start: bool = False) -> Tensor:
         x = torch.embedding(self.weight, tokens)
         if self.training and self.word_dropout:
             x = x * (torch.rand(len(x), 1, device=x.device) >= self.word_dropout)
-        if decoding and self.start is not None:
+        if start and self.start is not None:
             x = torch.where(positions[:, None] == 0, self.start, x)
         x = self.norm(x * self.scale + torch.embedding(self.positions, positions))
-        output: Tensor = self.dropout(x)
-        return output
+        return cast(Tensor, self.dropout(x))
 
 
-class Stack(nn.Module):
-    """N layers of one kind. With pre-norm, a last norm follows; the paper's form has none."""
+class Transformer(Network):
+    """An encoder and a decoder. `families.py` has the models with only one of them."""
 
-    def __init__(self, layer: type[nn.Module], count: int, settings: ModelSettings) -> None:
-        super().__init__()
-        self.layers = nn.ModuleList(layer(settings) for _ in range(count))
-        self.norm = layer_norm(settings, settings.norm == "pre" and count > 0)
-        self.recompute = False  # keep only each layer's input, and redo the rest when going back
-
-    def forward(self, x: Tensor, *scopes: Scope) -> Tensor:
-        for layer in self.layers:
-            if self.recompute and self.training:
-                x = checkpoint(layer, x, *scopes, use_reentrant=False)
-            else:
-                x = layer(x, *scopes)
-        output: Tensor = self.norm(x)
-        return output
-
-
-class Transformer(nn.Module):
-    """The encoder-decoder. `families.py` has the models with one stack."""
-
-    decoder_layer: type[nn.Module] = DecoderLayer
-
-    def __init__(self, settings: ModelSettings, vocab_size: int) -> None:
-        super().__init__()
-        self.settings = settings
+    def __init__(self, settings: ModelSettings, vocab_size: int, attention: NewAttention) -> None:
+        super().__init__(settings)
         self.embedding = Embedding(settings, vocab_size)
-        self.encoder = Stack(EncoderLayer, settings.encoder_layers, settings)
-        self.decoder = Stack(self.decoder_layer, settings.decoder_layers, settings)
+        encoder = [EncoderLayer(settings, attention(False)) for _ in range(settings.encoder_layers)]
+        decoder = [DecoderLayer(settings, attention(True)) for _ in range(settings.decoder_layers)]
+        if encoder:
+            self.encoder = Stack(encoder, settings)
+        if decoder:
+            self.decoder = Stack(decoder, settings)
         self.transform = OutputTransform(settings) if settings.output_transform else nn.Identity()
-        self.layout: Layout = "tight"  # compiling for a GPU replaces these two
-        self.chunk_loss: ChunkLoss = loss_and_gradient
-        for module in self.modules():
-            if isinstance(module, nn.Linear):
+        self.chunk_loss: ChunkLoss = loss_and_gradient  # compiling for a GPU replaces it
+        for name, module in self.named_modules():  # a user's attention keeps its own weights
+            if isinstance(module, nn.Linear) and ".attention." not in name:
                 nn.init.xavier_uniform_(module.weight)
                 nn.init.zeros_(module.bias)
 
-    @property
-    def device(self) -> torch.device:
-        return self.embedding.weight.device
-
     def encode(self, source: Packed) -> Memory:
         x = self.embedding(source.tokens, source.positions)
-        return Memory(self.encoder(x, OwnSentence(source.packing, causal=False)), source.packing)
+        return Memory(self.encoder(x, source.packing), source.packing)
 
-    def forward(self, source: Packed, target: Packed) -> Tensor:
+    def states(self, inputs: Inputs) -> Tensor:
         """The state (N, D) from which each target token is predicted."""
-        # "Shifted right". Every sentence closes with the end token, so rolling the whole batch
-        # by one also opens each sentence with it: it is the start token too.
-        x = self.embedding(target.tokens.roll(1), target.positions, decoding=True)
-        own = OwnSentence(target.packing, causal=True)
-        states: Tensor = self.decoder(x, own, SourceSentence(target.packing, self.encode(source)))
-        return states
+        prefix = inputs.prefix
+        x = self.embedding(prefix.tokens, prefix.positions, start=True)
+        return cast(Tensor, self.decoder(x, prefix.packing, self.encode(inputs.source), None))
 
     def output_layer(self) -> tuple[Tensor, Tensor | None]:
         """Its weight and bias."""
@@ -130,19 +97,12 @@ class Transformer(nn.Module):
     def logits(self, states: Tensor) -> Tensor:
         return F.linear(self.transform(states), *self.output_layer())
 
-    def pack(self, examples: Sequence[Example]) -> Inputs:
-        source, target = self._packed(*zip(*examples, strict=True))
-        return Inputs(source, target, self.predictions(examples))
+    def forward(self, inputs: Inputs) -> Tensor:
+        return self.logits(self.states(inputs))
 
-    def _packed(self, *sides: Sequence[Tokens]) -> list[Packed]:
-        layout: Layout = self.layout if self.training else "tight"
-        filled = filled_up(sides) if layout == "fixed" else sides
-        return [Packed.of(side, self.device, layout) for side in filled]
-
-    def loss(self, examples: Sequence[Example] | Inputs, smoothing: float) -> Tensor:
-        """The loss, summed over the tokens that `predictions` counts."""
-        inputs = examples if isinstance(examples, Inputs) else self.pack(examples)
-        states, gold = self.transform(self(inputs.source, inputs.target)), inputs.target.tokens
+    def loss(self, inputs: Inputs, smoothing: float) -> Tensor:
+        """The same as any network's, but without ever holding all logits."""
+        states, gold = self.transform(self.states(inputs)), inputs.target.tokens
         if inputs.predictions < len(gold):
             states, gold = states[: inputs.predictions], gold[: inputs.predictions]
         weight, bias = self.output_layer()
@@ -151,12 +111,45 @@ class Transformer(nn.Module):
             states = F.pad(states, (0, 8), value=1)
         return smoothed_cross_entropy(states, weight, gold, smoothing, self.chunk_loss)
 
-    def predictions(self, examples: Sequence[Example]) -> int:
-        return sum(len(target) for _, target in examples)
+    def start_decoding(self, sources: Sequence[Tokens]) -> Decoder:
+        return CachedDecoder(self, sources)
 
-    def flops(self, examples: Sequence[Example]) -> float:
-        """The useful arithmetic of training on these examples."""
-        source, target = (sum(map(len, side)) for side in zip(*examples, strict=True))
-        read = [n for n, stack in ((source, self.encoder), (target, self.decoder)) if stack.layers]
-        length = sum(read) / (len(read) * len(examples))
-        return self.settings.flops(len(self.output_layer()[0]), source, target, length)
+    def flops(self, source_tokens: int, target_tokens: int, length: float) -> float:
+        tokens = {"source": source_tokens, "target": target_tokens}
+        products = (tokens[side] * (each + length * more) for side, each, more in self._products)
+        return 6 * sum(products)  # each has an addition, and the backward pass costs twice as much
+
+    @cached_property
+    def _products(self) -> list[tuple[str, int, int]]:
+        """For each module: whose tokens it sees, and its multiplications for a token and a key."""
+        found = [("target", self.output_layer()[0].numel(), 0)]
+        for name, module in self.named_modules():
+            reads_memory = ".cross_attention." in name and name.endswith(("w_k", "w_v"))
+            side = "source" if name.startswith("encoder") or reads_memory else "target"
+            if isinstance(module, nn.Linear):
+                found.append((side, module.weight.numel(), 0))
+            elif isinstance(module, FullAttention):  # the cost of another kind is not known
+                found.append((side, 0, self.settings.heads * sum(self.settings.head_widths)))
+        return found
+
+
+class CachedDecoder:
+    """The decoder, run on new positions alone, with the keys and values of the earlier ones."""
+
+    def __init__(self, model: Transformer, sources: Sequence[Tokens]) -> None:
+        self.model, self.cache = model, KVCache()
+        self.memory = model.encode(Packed.of(sources, model.device)).paged() if sources else None
+
+    def step(self, prefixes: Tensor) -> Tensor:
+        model, known, length = self.model, self.cache.table.shape[1], prefixes.shape[2]
+        self.cache.allocate(tokens := prefixes[:, :, known:].flatten(0, 1))
+        positions = torch.arange(known, length, device=tokens.device)
+        x = model.embedding(tokens, positions, start=self.memory is not None).flatten(0, 1)
+        packing = Packing(len(tokens), length - known)
+        states = packing.pad(model.decoder(x, packing, self.memory, self.cache))[:, -1]
+        return log_softmax(model.logits(states)).view(*prefixes.shape[:2], -1)
+
+    def reorder(self, sentences: Tensor, hypotheses: Tensor) -> None:
+        self.cache.table = self.cache.table[hypotheses]
+        if self.memory and len(sentences) < self.memory.packing.batch_size:
+            self.memory = self.memory.paged(sentences)

@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Callable
+from functools import partial
 from importlib.util import find_spec
+from typing import Any
 
 import regex
 
-from ..vocabulary import base_code
+from ..tokenizer import base_code
 
 Split = Callable[[str], str]
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"  # a word a letter
@@ -26,31 +28,22 @@ def tokenizer_for(language: str | None) -> str:
 
 def paper_tokenizer(language: str) -> Split:
     """As the paper took BLEU: cased, on Moses tokens, with German compounds split at hyphens."""
-    from sacremoses import MosesPunctNormalizer, MosesTokenizer  # slow to import
-
-    code = base_code(language)
-    normalizer, tokenizer = MosesPunctNormalizer(code), MosesTokenizer(code)
-
-    def split(text: str) -> str:
-        plain = normalizer.replace_unicode_punct(text)
-        tokens: str = tokenizer.tokenize(plain, return_str=True, escape=False)
-        return re.sub(r"(\S)-(\S)", r"\1 ##AT##-##AT## \2", tokens) if code == "de" else tokens
-
-    return split
+    normalizer, split = _moses(code := base_code(language))
+    hyphen = r"\1 ##AT##-##AT## \2" if code == "de" else r"\1-\2"
+    return lambda text: re.sub(r"(\S)-(\S)", hyphen, split(normalizer.replace_unicode_punct(text)))
 
 
 def lowercasing_tokenizer(language: str) -> Split:
     """As work on Multi30k takes BLEU: lowercased, on Moses tokens, with hyphens left joined."""
-    from sacremoses import MosesPunctNormalizer, MosesTokenizer
+    normalizer, split = _moses(base_code(language))
+    return lambda text: split(normalizer.normalize(text.lower()))
 
-    code = base_code(language)
-    normalizer, tokenizer = MosesPunctNormalizer(code), MosesTokenizer(code)
 
-    def split(text: str) -> str:
-        plain = normalizer.normalize(text.lower())
-        return str(tokenizer.tokenize(plain, return_str=True, escape=False))
+def _moses(code: str) -> tuple[Any, Split]:
+    from sacremoses import MosesPunctNormalizer, MosesTokenizer  # slow to import
 
-    return split
+    split = partial(MosesTokenizer(code).tokenize, return_str=True, escape=False)
+    return MosesPunctNormalizer(code), split
 
 
 class RougeWords:

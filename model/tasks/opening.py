@@ -1,39 +1,23 @@
-"""From a network or a model folder to the object that answers texts for its task."""
+"""From a model folder to the predictor of its task."""
 
-from ..decoding.translator import Translator
+from typing import Any
+
+import torch
+from safetensors.torch import load
+
 from ..folder import ModelFolder
-from ..network.families import stored_network
-from ..network.transformer import Transformer
+from ..network.building import new_network
 from ..settings import DecodeSettings
-from ..vocabulary import Vocabulary
-from . import TRANSLATE, Task
-from .answering import TextModel
-from .classifying import Classifier
-from .filling import SpanFiller, TokenFiller
-from .generating import Generator
-from .rewriting import Summarizer
-
-CLASSES: dict[str, type[TextModel]] = {
-    "language_model": Generator,
-    "masked_lm": TokenFiller,
-    "classify": Classifier,
-    "denoise": SpanFiller,
-    "summarize": Summarizer,
-}
+from ..tokenizer import load_tokenizer
 
 
-def answerer(
-    model: Transformer, vocabulary: Vocabulary, decode: DecodeSettings, task: Task
-) -> Translator | TextModel:
-    if task == TRANSLATE:
-        return Translator(model, vocabulary, decode)
-    return CLASSES[task.name](model, vocabulary, decode, task)
-
-
-def open_model(
-    folder: ModelFolder, decode: DecodeSettings, device: str | None = None
-) -> Translator | TextModel:
-    if folder.task == TRANSLATE:  # which also has languages
-        return Translator.of(folder, decode, device)
-    network = stored_network(folder, device)
-    return answerer(network, Vocabulary(folder.vocabulary), decode, folder.task)
+def open_model(folder: ModelFolder, decode: DecodeSettings, device: str | None = None) -> Any:
+    """Ready to use, and on a GPU if there is one and no device is named. It runs `folder.code`."""
+    task, tokenizer = folder.task, load_tokenizer(folder.vocabulary)
+    with torch.random.fork_rng(devices=[]):  # the caller's random numbers are not ours to spend
+        model = new_network(folder.settings, tokenizer.vocab_size, len(task.labels), folder.code)
+    model.load_state_dict(load(folder.weights))
+    model.to(device or ("cuda" if torch.cuda.is_available() else "cpu")).eval()
+    predictor = task.predictor(task, model, tokenizer, decode)
+    predictor.source, predictor.target = folder.source, folder.target
+    return predictor

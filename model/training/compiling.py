@@ -7,6 +7,8 @@ from typing import Any
 import torch
 
 from ..kernels import library
+from ..network.base import Network
+from ..network.layers import DecoderLayer, EncoderLayer
 from ..network.loss import loss_and_gradient
 from ..network.transformer import Transformer
 
@@ -16,7 +18,7 @@ FLOPS_THAT_REPAY = 3e16
 
 
 def speed_up(
-    model: Transformer, dtype: torch.dtype, wanted: bool | None, cuda_kernels: bool, flops: float
+    model: Network, dtype: torch.dtype, wanted: bool | None, cuda_kernels: bool, flops: float
 ) -> list[str]:
     """Compile for a run of about this much arithmetic. Returns notes on what was left out."""
     library.enabled = wanted is not False
@@ -25,6 +27,8 @@ def speed_up(
     if model.device.type != "cuda":
         obstacle = library.obstacle()
         return [f"not using the C kernels, which need a C compiler: {obstacle}"] if obstacle else []
+    if not isinstance(model, Transformer) or model.settings.attention != "full":
+        return ["not compiling: only the Transformer with full attention is compiled"]
     if wanted is None and not cuda_kernels and flops < FLOPS_THAT_REPAY:
         return ["not compiling, as this run is too short to repay it; compute.compile=true insists"]
     if obstacle := _obstacle_to_triton(model.device):
@@ -49,13 +53,14 @@ def compile_layers(model: Transformer, fixed: bool = False, **options: Any) -> N
     if fixed:  # not first while tracing
         import_module("torch.nn.attention.varlen")
     model.layout = "fixed" if fixed else "uniform"
-    for layer in (*model.encoder.layers, *model.decoder.layers):
-        layer.compile(dynamic=True, **options)
+    for layer in model.modules():
+        if isinstance(layer, EncoderLayer | DecoderLayer):
+            layer.compile(dynamic=True, **options)
     options.pop("mode", None)  # the loss sees only real tokens, so its sizes are never fixed
     model.chunk_loss = torch.compile(loss_and_gradient, dynamic=True, **options)
 
 
-def uncompiled(model: Transformer) -> AbstractContextManager[object]:
+def uncompiled(model: Network) -> AbstractContextManager[object]:
     """For validation, whose other shapes and caches would be compiled to no gain."""
     return nullcontext() if model.layout == "tight" else torch.compiler.set_stance("force_eager")
 

@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from typing import Protocol
 
-from ..network.transformer import Example
+from ..network.base import Network
+from ..tokens import Example
 from .progress import Validation
 from .trainer import Trainer, Update
 
@@ -21,7 +22,7 @@ class Batch(Protocol):
 
 class Hooks(Protocol):
     def before_step(self, trainer: Trainer) -> bool:
-        """True asks the whole team to save and stop after this step."""
+        """True asks every worker to save and stop after this step."""
 
     def log(self, step: int, kind: str, values: dict[str, float]) -> None: ...
 
@@ -53,9 +54,7 @@ def train(
         batch = feed.take()
         update = trainer.step(batch.examples, hooks.before_step(trainer), feed.look_ahead)
         progress.position, stop = batch.next_position, update.stop
-        meter.add(
-            batch.examples, time.perf_counter() - started, trainer.model.flops(batch.examples)
-        )
+        meter.add(batch.examples, time.perf_counter() - started, trainer.model)
         if progress.step % settings.log_every == 0 or progress.step == settings.steps:
             hooks.log(progress.step, "train", meter.read(trainer, update))
 
@@ -83,10 +82,11 @@ class Meter:
     def __init__(self) -> None:
         self.tokens, self.seconds, self.flops = 0, 0.0, 0.0
 
-    def add(self, examples: Sequence[Example], seconds: float, flops: float = 0) -> None:
-        self.tokens += sum(len(side) for example in examples for side in example)
+    def add(self, examples: Sequence[Example], seconds: float, model: Network) -> None:
+        source, target = (sum(map(len, side)) for side in zip(*examples, strict=True))
+        self.tokens += source + target
         self.seconds += seconds
-        self.flops += flops
+        self.flops += model.flops(source, target, max(source, target) / len(examples))
 
     def read(self, trainer: Trainer, update: Update) -> dict[str, float]:
         progress = trainer.progress
@@ -98,7 +98,7 @@ class Meter:
             "skipped_steps": progress.skipped,
             "micro_batch_tokens": trainer.micro_batch_tokens,
         }
-        if trainer.peak_flops:
+        if trainer.peak_flops and self.flops:
             point["model_flops_utilization"] = self.flops / self.seconds / trainer.peak_flops
         self.tokens, self.seconds, self.flops = 0, 0.0, 0.0
         if progress.step % trainer.settings.log_every == 0:  # a longer run has no point elsewhere

@@ -40,14 +40,15 @@ class Optimizer:
         self.state: dict[str, Tensor] = {}
         self.adam: dict[bool, list[str]] = defaultdict(list)  # by whether they decay
         self.muon: dict[torch.Size, list[str]] = defaultdict(list)  # by shape
-        linear = {module.weight for module in model.modules() if isinstance(module, nn.Linear)}
+        embeddings = _weights_of(model, nn.Embedding)  # which a user's output layer may share
+        matrices = _weights_of(model, nn.Linear, nn.Conv1d, nn.RNNBase) - embeddings
         for name, parameter in self.parameters.items():
-            self.state[f"{name}/momentum"] = torch.zeros_like(parameter)
-            if settings.optimizer == "muon" and parameter in linear:
+            self.state[f"{name}/momentum"] = parameter.new_zeros(parameter.shape)
+            if settings.optimizer == "muon" and parameter in matrices:
                 self.muon[parameter.shape].append(name)
             else:
                 self.adam[parameter.ndim > 1].append(name)
-                self.state[f"{name}/variance"] = torch.zeros_like(parameter)
+                self.state[f"{name}/variance"] = parameter.new_zeros(parameter.shape)
                 self.state[f"{name}/updates"] = parameter.new_zeros((), dtype=torch.float32)
 
     @torch.no_grad()
@@ -81,15 +82,21 @@ class Optimizer:
         weights, gradients, momenta = self._lists(names)
         torch._foreach_lerp_(momenta, gradients, 1 - MUON_MOMENTUM)
         ahead = torch.stack(torch._foreach_lerp(gradients, momenta, MUON_MOMENTUM))
-        size = 0.2 * math.sqrt(max(weights[0].shape))
+        update = orthogonalize(ahead.flatten(2))  # a convolution is a matrix over its whole window
+        size = 0.2 * math.sqrt(max(update.shape[1:]))
         torch._foreach_mul_(weights, 1 - rate * self.weight_decay)
-        torch._foreach_add_(weights, list(orthogonalize(ahead)), alpha=-rate * size)
+        torch._foreach_add_(weights, list(update.view_as(ahead)), alpha=-rate * size)
 
     def _lists(self, names: list[str], *kinds: str) -> list[list[Tensor]]:
         weights: list[Tensor] = [self.parameters[name] for name in names]
         gradients = [cast(Tensor, weight.grad) for weight in weights]
         states = [[self.state[f"{name}/{kind}"] for name in names] for kind in ("momentum", *kinds)]
         return [weights, gradients, *states]
+
+
+def _weights_of(model: nn.Module, *kinds: type[nn.Module]) -> set[Tensor]:
+    modules = (module for module in model.modules() if isinstance(module, kinds))
+    return {weight for module in modules for weight in module.parameters() if weight.ndim > 1}
 
 
 def orthogonalize(x: Tensor) -> Tensor:

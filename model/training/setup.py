@@ -4,12 +4,13 @@ from collections.abc import Callable
 
 import torch
 
-from ..network.families import new_network
-from ..network.transformer import Transformer
+from ..network.base import Network
+from ..network.building import new_network
+from ..network.layers import Stack
 from ..settings import ModelSettings, TrainSettings
 from . import hardware
 from .compiling import speed_up
-from .team import Team
+from .distributed import ProcessGroup
 from .trainer import Trainer
 
 
@@ -20,26 +21,29 @@ def new_trainer(
     device: torch.device,
     *,
     labels: int = 0,
+    code: bytes = b"",
     precision: str = "auto",
     micro_batch_tokens: int | None = None,
     recompute: bool = False,
     compile: bool | None = None,
     cuda_kernels: bool = False,
-    prepare: Callable[[Transformer], None] = lambda model: None,
+    prepare: Callable[[Network], None] = lambda model: None,
 ) -> Trainer:
     """Every worker calls it alike. `prepare` may load weights into the model, and freeze some."""
     torch.set_flush_denormal(True)  # tiny probabilities would slow some CPUs a hundredfold
     torch.manual_seed(train_settings.seed)
-    model, team = new_network(model_settings, vocab_size, labels).to(device), Team()
+    model, group = new_network(model_settings, vocab_size, labels, code).to(device), ProcessGroup()
     prepare(model)
-    model.encoder.recompute = model.decoder.recompute = recompute
+    group.broadcast(model)
+    for stack in (each for each in model.children() if isinstance(each, Stack)):
+        stack.recompute = recompute
     dtype = hardware.choose_dtype(precision, device, model_settings)
     hardware.round_products(precision == "bf32")
-    fitting = min(team.gather(hardware.choose_micro_batch(device, model_settings)))
+    fitting = min(group.gather(hardware.choose_micro_batch(device, model_settings)))
     trainer = Trainer(model, train_settings, micro_batch_tokens or fitting, dtype)
-    trainer.peak_flops = sum(team.gather(hardware.peak_flops(device, dtype)))
+    trainer.peak_flops = sum(group.gather(hardware.peak_flops(device, dtype)))
 
-    tokens = train_settings.steps * train_settings.batch_tokens // team.size
-    work = model_settings.flops(vocab_size, tokens, tokens, length=30)
+    tokens = train_settings.steps * train_settings.batch_tokens // group.world_size
+    work = model.flops(tokens, tokens, length=30)
     trainer.notes = speed_up(model, dtype, compile, cuda_kernels, work)
     return trainer

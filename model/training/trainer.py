@@ -12,12 +12,13 @@ from safetensors.torch import load, save
 from torch import Tensor
 
 from ... import RunError
-from ..network.transformer import Example, Inputs, Transformer
+from ..network.base import Inputs, Network
 from ..settings import TrainSettings
+from ..tokens import Example
+from .distributed import Gradients, ProcessGroup
 from .hardware import is_out_of_memory
 from .optimizer import Optimizer, learning_rate
 from .progress import Progress
-from .team import Gradients, Team
 
 LONGEST_STREAK = 20  # of steps with no finite gradient; fp16 needs a few to find its loss scale
 SCALE_GROWS_EVERY = 2000
@@ -39,23 +40,28 @@ def micro_batches(examples: Sequence[Example], tokens: int) -> Iterator[Sequence
         yield from (examples[a:b] for a, b in pairwise(cuts) if a < b)
 
 
+def _own_copy(weight: Tensor, device: torch.device | str) -> Tensor:
+    """Safetensors refuses weights that are tied or transposed, as a user's may be."""
+    return weight.to(device, copy=True, memory_format=torch.contiguous_format)
+
+
 class Trainer:
     def __init__(
         self,
-        model: Transformer,
+        model: Network,
         settings: TrainSettings,
         micro_batch_tokens: int,
         dtype: torch.dtype = torch.float32,
     ) -> None:
         self.model, self.settings, self.dtype = model.train(), settings, dtype
         self.micro_batch_tokens = micro_batch_tokens
-        self.team = Team()
-        self.gradients = Gradients(model, self.team)
+        self.group = ProcessGroup()
+        self.gradients = Gradients(model, self.group)
         self.optimizer = Optimizer(model, settings)
         self.progress = Progress()
         weights = model.state_dict().items() if settings.ema_decay else ()
-        self.ema = {name: weight.clone() for name, weight in weights}
-        self.peak_flops: float | None = None  # of the team's devices, if known
+        self.ema = {name: _own_copy(weight, weight.device) for name, weight in weights}
+        self.peak_flops: float | None = None  # of all workers' devices, if known
         self.notes: list[str] = []  # for the user, on what was left uncompiled
         self._prepared: tuple[Sequence[Example], int, list[Inputs]] = (), 0, []
 
@@ -63,8 +69,8 @@ class Trainer:
         """This worker's micro-batches, on their way to the device. The last are remembered."""
         last, size, parts = self._prepared
         if last is not examples or size != self.micro_batch_tokens:
-            mine = micro_batches(self.team.share(examples), self.micro_batch_tokens)
-            parts = list(map(self.model.pack, mine))
+            mine = micro_batches(self.group.share(examples), self.micro_batch_tokens)
+            parts = list(map(self.model.collate, mine))
             self._prepared = examples, self.micro_batch_tokens, parts
         return parts
 
@@ -78,7 +84,7 @@ class Trainer:
 
         The host waits for the device just once, to read the loss. `meanwhile` runs before that.
         """
-        progress, predictions = self.progress, self.model.predictions(examples)
+        progress, predictions = self.progress, sum(len(target) for _, target in examples)
         scale = progress.loss_scale if self.dtype == torch.float16 else 1.0
         loss, norm, stop = self._find_gradients(examples, scale / predictions, stop, meanwhile)
         norm /= scale
@@ -99,7 +105,7 @@ class Trainer:
     def _find_gradients(
         self, examples: Sequence[Example], factor: float, stop: bool, meanwhile: Callable[[], None]
     ) -> tuple[float, float, bool]:
-        """Sum the team's gradients. If anyone runs out of memory, all redo it in smaller bites."""
+        """Sum all gradients. If anyone runs out of memory, all redo it in smaller bites."""
         while True:
             self.gradients.flat.zero_()
             report = self.gradients.flat.new_zeros(4, dtype=torch.float64)
@@ -111,10 +117,10 @@ class Trainer:
                 report[1].fill_(1)
             self.gradients.finish()
             report[2].fill_(stop)
-            if self.team.rank == 0:  # all have the same
+            if self.group.rank == 0:  # all have the same
                 report[3].copy_(self.gradients.norm())
             meanwhile()
-            loss, out_of_memory, stopping, norm = self.team.sum(report)
+            loss, out_of_memory, stopping, norm = self.group.sum(report)
             if not out_of_memory:
                 return loss, norm, bool(stopping)
             self._halve_micro_batches(examples)
@@ -134,7 +140,7 @@ class Trainer:
 
     def _seed_dropout(self, micro_batch: int) -> None:
         """With no random state to carry from step to step, a resume has none to restore."""
-        origin = self.settings.seed, self.progress.step, self.team.rank, micro_batch
+        origin = self.settings.seed, self.progress.step, self.group.rank, micro_batch
         seed = int(np.random.SeedSequence(origin).generate_state(1, np.uint64)[0])
         torch.default_generator.manual_seed(seed)
         if self.model.device.type == "cuda":
@@ -160,8 +166,10 @@ class Trainer:
         if self.settings.ema_decay:
             # Forget faster at first, or the random start would linger in the average.
             share = max(1 - self.settings.ema_decay, 9 / (progress.step + 9))
-            weights = [parameter.detach() for parameter in self.model.parameters()]
-            torch._foreach_lerp_(list(self.ema.values()), weights, share)
+            weights = self.model.state_dict()
+            names = [name for name, weight in weights.items() if weight.is_floating_point()]
+            torch._foreach_lerp_([self.ema[n] for n in names], [weights[n] for n in names], share)
+            self.ema |= {name: weights[name].clone() for name in weights.keys() - names}
 
     def _skip(self) -> None:
         progress = self.progress
@@ -177,7 +185,7 @@ class Trainer:
             )
 
     def weights(self) -> bytes:
-        return save(self.model.state_dict())
+        return save({name: _own_copy(w, "cpu") for name, w in self.model.state_dict().items()})
 
     def state(self) -> dict[str, bytes]:
         """What a resume needs beside the weights, as files. It holds for any number of workers."""

@@ -9,13 +9,11 @@ from itertools import chain
 import torch
 
 from ... import RunError
-from ..decoding.text import TextWarning
+from ..predictor import TextWarning
 from ..scoring import measure
 from ..settings import DecodeSettings
 from ..tasks import TRANSLATE, Task
-from ..tasks.examples import examples_for
-from ..tasks.opening import answerer
-from ..vocabulary import Vocabulary
+from ..tokenizer import Tokenizer
 from .compiling import uncompiled
 from .trainer import Trainer, micro_batches
 
@@ -28,14 +26,14 @@ Show = Callable[[int, list[list[str]]], None]  # the step; some texts, right ans
 class Validator:
     def __init__(
         self,
-        vocabulary: Vocabulary,
+        tokenizer: Tokenizer,
         sources: Sequence[str],
         targets: Sequence[str],
         language: str,
         show: Show = lambda step, samples: None,
         task: Task = TRANSLATE,
     ) -> None:
-        self.vocabulary, self.language, self.show, self.task = vocabulary, language, show, task
+        self.tokenizer, self.language, self.show, self.task = tokenizer, language, show, task
         self.sources, self.targets = sources, targets
         temperature = task.default_decode.temperature  # where greedy text would go round in circles
         drawn = replace(GREEDY, temperature=temperature, max_tokens=SAMPLE_TOKENS)
@@ -58,26 +56,26 @@ class Validator:
     def _loss(self, trainer: Trainer) -> float:
         """Per prediction and without smoothing: the logarithm of the perplexity."""
         model = trainer.model
-        maker = examples_for(self.task, self.vocabulary, model.settings.max_length)
+        maker = self.task.examples_for(self.tokenizer, model.settings.max_length)
         examples, _ = maker.held_out(self.sources, self.targets)
         examples.sort(key=lambda example: max(map(len, example)))
         total = torch.zeros(1, dtype=torch.float64, device=model.device)
-        for part in micro_batches(trainer.team.share(examples), trainer.micro_batch_tokens):
-            total += model.loss(part, smoothing=0.0)
-        return trainer.team.sum(total)[0] / (model.predictions(examples) or 1)
+        for part in micro_batches(trainer.group.share(examples), trainer.micro_batch_tokens):
+            total += model.loss(model.collate(part), smoothing=0.0)
+        return trainer.group.sum(total)[0] / (sum(len(target) for _, target in examples) or 1)
 
     def _trial(self, trainer: Trainer) -> dict[str, float]:
         """Answer some of the texts, show a few, and score them if the task scores answers."""
-        model, team, metric = trainer.model, trainer.team, self.task.traits.metrics[:1]
+        model, group, metric = trainer.model, trainer.group, self.task.metrics[:1]
         count = min(trainer.settings.valid_sentences if metric else SAMPLES, len(self.sources))
-        ask = examples_for(self.task, self.vocabulary, model.settings.max_length).question
+        ask = self.task.examples_for(self.tokenizer, model.settings.max_length).question
         picked = (index * len(self.sources) // count for index in range(count))
         questions = [ask(self.sources[index], self.targets[index]) for index in picked]
-        mine = team.share(range(count))
+        mine = group.share(range(count))
         with warnings.catch_warnings(action="ignore", category=TextWarning):
-            asked = answerer(model, self.vocabulary, self.decode, self.task)
+            asked = self.task.predictor(self.task, model, self.tokenizer, self.decode)
             answers = asked.predict([questions[index][0] for index in mine])
-        done = sorted(chain(*team.gather(list(zip(mine, answers, strict=True)))))
+        done = sorted(chain(*group.gather(list(zip(mine, answers, strict=True)))))
         rows = [[*questions[index], answer] for index, answer in done]
         self.show(trainer.progress.step, rows[:: math.ceil(count / SAMPLES)])
         _, references, outputs = zip(*rows, strict=True)

@@ -4,8 +4,9 @@ from argparse import Namespace
 from pathlib import Path
 
 from ... import InputError
+from ...infra.home import Home
 from ...model.attention_maps import AttentionMaps
-from ..api import find_model
+from ..references import find
 from ..reports.attention import draw
 from ..reports.pages import render
 from ..terminal import Terminal
@@ -20,7 +21,7 @@ def attention(arguments: Namespace) -> None:
             f"{output}: the name must end in {', '.join(FORMATS)}. "
             "A browser shows the first two, and can print them or save them as an image."
         )
-    folder, decode = find_model(arguments.model)
+    folder, decode = find(arguments.model, Home.find(), arguments.trust_code).read()
     if arguments.translation and not folder.settings.decoder_layers:
         raise InputError(f"--translation is for a decoder, and {arguments.model} has none.")
     from ...model.tasks.opening import open_model

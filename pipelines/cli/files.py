@@ -17,7 +17,7 @@ from ...data.source import DOCUMENTS, ROLES, Languages, Source
 from ...data.sources import fetch, is_address, locate
 from ...data.sources.address import shown
 from ...data.survey import Survey
-from ...model.tasks import TRAITS
+from ...model.tasks import TASKS
 from ..recipe.layers import built_in_names, to_yaml
 from ..recipe.loading import load_recipe
 from ..recipe.paths import pair_up
@@ -72,10 +72,10 @@ def init(arguments: Namespace) -> None:
     import torch
 
     folder = output.parent if output else Path()
-    data: dict[str, Any] = sides._asdict() if task == "translate" else {}
+    data: dict[str, Any] = sides._asdict() if TASKS[task].translates else {}
     data |= {name: [_entry(source, folder) for source in each] for name, each in sets.items()}
     stem = re.match(r"\w*", PurePosixPath(arguments.train[0]).name)
-    name = f"{(stem and stem[0]) or 'corpus'}-{'-'.join(sides) if task == 'translate' else task}"
+    name = f"{(stem and stem[0]) or 'corpus'}-{'-'.join(sides) if TASKS[task].translates else task}"
     load_recipe({"name": name, "task": task, "data": data})  # to refuse a wrong language code now
     text = sized_recipe(
         name, data, survey, torch.get_num_threads(), torch.cuda.device_count(), task
@@ -93,7 +93,7 @@ def init(arguments: Namespace) -> None:
 
 
 def _sides(arguments: Namespace) -> Languages:
-    if roles := ROLES.get(TRAITS[arguments.task].reads):
+    if roles := ROLES.get(TASKS[arguments.task].reads):
         return roles
     if not arguments.source or not arguments.target:
         raise InputError("Give --source and --target, such as en and de, or another --task.")

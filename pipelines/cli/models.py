@@ -67,7 +67,8 @@ def _load(arguments: Namespace) -> Any:
     if flags.get("ray") and is_export(arguments.model):
         raise InputError("--ray cannot use a CTranslate2 export. Give the model it was made from.")
     references = [arguments.model, *flags.get("ensemble", [])]
-    model = load_for(arguments.command, references, "cpu" if flags.get("ray") else None)
+    device = "cpu" if flags.get("ray") else None
+    model = load_for(arguments.command, references, device, arguments.trust_code)
     gc.freeze()
     gc.enable()
     given = {key.name: flags[key.name] for key in fields(model.decode) if key.name in flags}

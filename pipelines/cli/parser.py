@@ -9,7 +9,6 @@ from ... import __version__
 METRICS = ("bleu", "chrf", "chrfpp", "ter")
 MODEL = "a model folder, a run, models:/name@champion, or a Marian folder or hub name"
 OUR_MODEL = "a model folder, a run, or models:/name@champion"
-TASKS = ("translate", "language_model", "masked_lm", "classify", "denoise", "summarize")
 
 
 def parse(argv: list[str] | None) -> argparse.Namespace:
@@ -88,7 +87,7 @@ def build() -> argparse.ArgumentParser:
     add("--ray", action="store_true", help="share out the lines on Ray, at RAY_ADDRESS or here")
 
     add = command("models.generate", "continue a text with a language model")
-    add("model", metavar="MODEL", help=OUR_MODEL)
+    _model(add, OUR_MODEL)
     add("prompt", metavar="PROMPT", nargs="?", default="", help="- reads standard input")
     add("--max-tokens", metavar="N", type=_positive, help="default: the run's, or 200")
     _drawing(add, "the run's, or 0.8; 0 takes the likeliest token")
@@ -124,7 +123,7 @@ def build() -> argparse.ArgumentParser:
     add("--sentences", metavar="N", type=_positive, default=3, help="how many changes to show")
 
     add = command("attention.attention", "draw where a model looks while it reads a text")
-    add("model", metavar="MODEL", help=OUR_MODEL)
+    _model(add, OUR_MODEL)
     add("sentence", metavar="SENTENCE")
     add("--translation", metavar="TEXT", help="default: the model's own")
     add("--kind", choices=["cross", "encoder", "decoder"], help="default: the first it has")
@@ -164,8 +163,13 @@ def _recipe(add: Any, **options: str) -> None:
     add("overrides", metavar="key=value", nargs="*", help="such as train.steps=2000")
 
 
+def _model(add: Any, kinds: str) -> None:
+    add("model", metavar="MODEL", help=kinds)
+    add("--trust-code", action="store_true", help="run the Python file that it holds, if any")
+
+
 def _answering(add: Any, model: str = OUR_MODEL) -> None:
-    add("model", metavar="MODEL", help=model)
+    _model(add, model)
     add("texts", metavar="TEXT", nargs="*", help="default: the lines of the input")
     add("-i", "--input", metavar="FILE", help="default: standard input")
     add("-o", "--output", metavar="FILE", help="default: standard output")
@@ -186,7 +190,7 @@ def _drawing(add: Any, temperature: str) -> None:
 
 
 def _reading(add: Any) -> None:
-    add("--task", choices=TASKS, default="translate", help="default: translate")
+    add("--task", type=_task, default="translate", help="as in a recipe (default: translate)")
     add("--source", metavar="LANG", help="the language to translate from")
     add("--target", metavar="LANG", help="the language to translate into")
     add("--encoding", default="utf-8", help="unless a byte order mark says otherwise")
@@ -200,6 +204,14 @@ def _reading(add: Any) -> None:
     add("--quoted", choices=["true", "false"], help="whether a table's fields may be in quotes")
     add("--sheet", help="of a workbook")
     add("--member", help="what to read inside an archive")
+
+
+def _task(name: str) -> str:
+    from ...model.tasks import TASKS
+
+    if name not in TASKS:
+        raise argparse.ArgumentTypeError(f"must be one of {', '.join(TASKS)}, not {name!r}")
+    return name
 
 
 def _positive(text: str) -> int:

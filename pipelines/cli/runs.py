@@ -9,7 +9,7 @@ from dataclasses import asdict
 from itertools import pairwise
 
 from ...infra.home import Home
-from ...model.tasks.figures import brief
+from ...model.tasks.metrics import brief
 from ..api import finish
 from ..records import garbage
 from ..records.record import Record, all_records, find_record

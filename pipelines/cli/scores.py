@@ -10,7 +10,7 @@ from ...infra.home import Home
 from ...model import scoring
 from ...model.scoring import Measurements, Scores, signature_key
 from ...model.scoring.comet import comet
-from ...model.tasks.figures import FIGURES, with_interval
+from ...model.tasks.metrics import METRICS, with_interval
 from ..reports.presentation import TITLES
 from ..terminal import Terminal, plural
 from .lines import lines_of
@@ -100,7 +100,7 @@ def _show_scores(out: Terminal, systems: Sequence[tuple[str, Scores]]) -> None:
 
 
 def _tested(key: str, change: float, p: float) -> Cell:
-    text = f"{FIGURES[key].written(change, form='+')} p={p:.4f}"
+    text = f"{METRICS[key].written(change, form='+')} p={p:.4f}"
     return (f"{text}*", "cyan") if p < SIGNIFICANT else (text, "dim")
 
 
@@ -124,7 +124,7 @@ def _show_changes(out: Terminal, run: str, system: Scores) -> None:
     out.say(f"\n  {run.capitalize()} changed {plural(system['changed'], what)}.")
     for each in system["changed_most"]:
         key = next(name for name in each if name.endswith("_change"))
-        figure, change = FIGURES[key.removesuffix("_change")], each[key]
+        figure, change = METRICS[key.removesuffix("_change")], each[key]
         words = f"{figure.title} {figure.written(change, 1, '+')}"
         out.say(f"\n  line {each['line']}, ", (words, COLOURS[figure.sign * change > 0]))
         labels = {"source": "source", "reference": "reference", "before": "run 1", "after": run}

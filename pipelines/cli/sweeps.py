@@ -9,7 +9,7 @@ from rich.text import Text
 
 from ... import InputError
 from ...infra.home import Home
-from ..preflight import check_compute, preflight
+from ..preflight import check_compute, check_model, preflight
 from ..recipe.layers import parse_override
 from ..recipe.schema import Recipe
 from ..records.record import Record
@@ -35,6 +35,8 @@ def sweep(arguments: Namespace) -> None:
     trials = trials_of(recipe)
     for trial in trials:
         check_compute(trial.recipe)
+    for trial in {trial.variant: trial for trial in trials}.values():  # whatever its seed
+        check_model(trial.recipe)
     if not arguments.dry_run:
         start(record, arguments.json)
     elif arguments.json:

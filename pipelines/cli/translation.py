@@ -12,25 +12,26 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
-from ...model.decoding.text import TextTranslator, TextWarning, Translation
+from ...model.predictor import Answer, TextWarning
+from ...model.tasks.translate import Translator
 
 LINES_AT_ONCE = 1000
 LINES_FOR_A_TASK = 2000
 
 
 class Translated(NamedTuple):
-    n_best: list[list[Translation]]
+    n_best: list[list[Answer]]
     remarks: list[tuple[int, str]]  # each with its line within the batch, from 1
 
 
-def translate_batch(translator: TextTranslator, n: int, lines: list[str]) -> Translated:
+def translate_batch(translator: Translator, n: int, lines: list[str]) -> Translated:
     with warnings.catch_warnings(record=True, action="always", category=TextWarning) as caught:
         n_best = translator.n_best(lines, n)
     remarks = (each.message for each in caught if isinstance(each.message, TextWarning))
     return Translated(n_best, sorted({(each.number, each.cause) for each in remarks}))
 
 
-def here(translator: TextTranslator, n: int, lines: Iterator[str]) -> Iterator[Translated]:
+def here(translator: Translator, n: int, lines: Iterator[str]) -> Iterator[Translated]:
     return map(partial(translate_batch, translator, n), as_they_come(lines))
 
 
@@ -59,7 +60,7 @@ def as_they_come(lines: Iterator[str]) -> Iterator[list[str]]:
         most = min(32 * most, LINES_AT_ONCE)
 
 
-def on_ray(translator: TextTranslator, n: int, lines: Iterator[str]) -> Iterator[Translated]:
+def on_ray(translator: Translator, n: int, lines: Iterator[str]) -> Iterator[Translated]:
     """A window of batches at a time, so that memory stays bounded. The model goes with them."""
     from ...infra.cluster.connection import Cluster
     from ...infra.cluster.workers import ComputeSettings
@@ -78,5 +79,5 @@ def on_ray(translator: TextTranslator, n: int, lines: Iterator[str]) -> Iterator
             cluster.close()
 
 
-def _on_a_worker(translator: TextTranslator, device: str, n: int, lines: list[str]) -> Translated:
+def _on_a_worker(translator: Translator, device: str, n: int, lines: list[str]) -> Translated:
     return translate_batch(translator.on(device), n, lines)

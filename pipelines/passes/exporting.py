@@ -1,7 +1,8 @@
 """Making an export, and translating with it as its own library does."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -9,9 +10,10 @@ from ...infra.storage.artifact import Artifact, ArtifactWriter
 from ...model.exchange.export import export
 from ...model.exchange.exported import ABOUT, ExportedTranslator
 from ...model.exchange.formats import Export
+from ...model.scoring import Measurements, measure
 from ...model.settings import DecodeSettings
 from .models import read_model
-from .scoring import Score, Translate
+from .scoring import Score
 
 
 def write_export(
@@ -23,15 +25,23 @@ def write_export(
             writer.write(file.name, file.read_bytes())
 
 
-def load_export(
-    folder: Artifact, decode: DecodeSettings, device: str, counting: Callable[[Translate], Score]
-) -> Score:
+def load_export(folder: Artifact, decode: DecodeSettings, device: str) -> Score:
     with on_disk(folder) as path:
         if ABOUT in folder.files:
-            return counting(ExportedTranslator(path, decode, device).translate)
+            return partial(_score, ExportedTranslator(path, decode, device).translate)
         from ...model.exchange.with_transformers import load
 
-        return counting(load(path, decode.max_extra_tokens, device))
+        return partial(_score, load(path, decode.max_extra_tokens, device))
+
+
+def _score(
+    translate: Callable[[list[str]], list[str]],
+    sources: list[str],
+    references: list[list[str]],
+    metrics: Sequence[str],
+    language: str,
+) -> tuple[list[str], Measurements]:
+    return (answers := translate(sources)), measure(metrics, answers, references, language)
 
 
 @contextmanager

@@ -10,68 +10,45 @@ import pyarrow as pa
 
 from ...infra.storage.artifact import Artifact
 from ...model.attention_maps import AttentionMaps
-from ...model.decoding.text import LongInputWarning
 from ...model.folder import ModelFolder
-from ...model.scoring import Measurement, Measurements, measure
+from ...model.predictor import LongInputWarning
+from ...model.scoring import Measurement, Measurements
 from ...model.settings import DecodeSettings
-from ...model.tasks import TRANSLATE
+from ...model.tasks.scores import score
 from .models import read_model
 
 BATCH_SENTENCES = 512
 DRAWN_TOKENS = 16
 
-Translate = Callable[[list[str]], list[str]]
-Score = Callable[[list[str], list[list[str]]], tuple[list[str], Measurements]]
-# From how to decode, the device, and what makes a `Score` of a way to translate, to that `Score`.
-Loader = Callable[[DecodeSettings, str, Callable[[Translate], Score]], Score]
+# From sources, their references, the metrics and the language, to the answers and their counts.
+Score = Callable[[list[str], list[list[str]], Sequence[str], str], tuple[list[str], Measurements]]
+Loader = Callable[[DecodeSettings, str], Score]  # from how to decode, and the device
 
 
 def with_weights(model: Artifact, checkpoints: Artifact, name: str) -> ModelFolder:
     return replace(read_model(model), weights=checkpoints.read(name))
 
 
-def load_model(
-    read: Callable[[], ModelFolder],
-    decode: DecodeSettings,
-    device: str,
-    counting: Callable[[Translate], Score],
-) -> Score:
-    """Only translation has a choice of metrics."""
-    from ...model.decoding.translator import Translator
-    from ...model.tasks.answering import TextModel
+def load_model(read: Callable[[], ModelFolder], decode: DecodeSettings, device: str) -> Score:
     from ...model.tasks.opening import open_model
-    from ...model.tasks.scores import score
 
-    model = open_model(read(), decode, device)
-    if isinstance(model, TextModel):
-        return partial(score, model)
-    assert isinstance(model, Translator)
-    return counting(model.translate)
+    return partial(score, open_model(read(), decode, device))
 
 
 def load_scorer(
     load: Loader, decode: DecodeSettings, device: str, metrics: Sequence[str], language: str
 ) -> Callable[[pa.Table], pa.Table]:
     """From rows with a source and its references, to a row for each batch of them."""
-    from ...model.tasks.answering import CutWarning
-
-    def counting(translate: Translate) -> Score:
-        def score(
-            sources: list[str], references: list[list[str]]
-        ) -> tuple[list[str], Measurements]:
-            return (answers := translate(sources)), measure(metrics, answers, references, language)
-
-        return score
 
     def scored(batch: pa.RecordBatch) -> dict[str, object]:
         sources, *references = (column.to_pylist() for column in batch.columns)
         with warnings.catch_warnings(record=True, action="always") as caught:
-            answers, measurements = score(sources, references)
+            answers, measurements = measured(sources, references, metrics, language)
         counts = {key: [each.counts, each.signature] for key, each in measurements.items()}
-        long = sum(each.category in (LongInputWarning, CutWarning) for each in caught)
+        long = sum(each.category is LongInputWarning for each in caught)
         return {"answers": answers, "counts": json.dumps(counts), "long": long}
 
-    score = load(decode, device, counting)
+    measured = load(decode, device)
     return lambda rows: pa.Table.from_pylist(
         [scored(batch) for batch in rows.combine_chunks().to_batches(BATCH_SENTENCES)]
     )
@@ -93,11 +70,11 @@ def attention_for_one(
     """For the sentence that makes the best picture: of a good size, and in whole words."""
     from ...model.tasks.opening import open_model
 
-    translator = open_model(folder := model(), decode, "cpu")
-    longest = min(4 * DRAWN_TOKENS, translator.max_length - 1)
-    if folder.task != TRANSLATE:  # whose texts may all be too long for a picture
+    predictor = open_model(folder := model(), decode, "cpu")
+    longest = min(4 * DRAWN_TOKENS, predictor.max_length - 1)
+    if not folder.task.translates:  # whose texts may all be too long for a picture
         sources = [*sources, *(" ".join(text.split()[:8])[: longest // 2] for text in sources)]
-    lengths = dict(zip(sources, map(len, translator.vocabulary.encode(sources)), strict=True))
+    lengths = dict(zip(sources, map(len, predictor.tokenizer.encode(sources)), strict=True))
     fitting = [text for text, length in lengths.items() if 1 < length <= longest]
     fitting.sort(key=lambda text: (abs(lengths[text] - DRAWN_TOKENS), -text.count(" ")))
-    return translator.attention(fitting[0]) if fitting else None
+    return predictor.attention(fitting[0]) if fitting else None

@@ -16,9 +16,9 @@ PAIRS = "pairs.parquet"
 def load_teacher(
     model: Artifact, decode: DecodeSettings, backwards: bool, device: str
 ) -> Callable[[pa.Table], pa.Table]:
-    from ...model.decoding.translator import Translator
+    from ...model.tasks.opening import open_model
 
-    translator = Translator.of(read_model(model), decode, device)
+    translator = open_model(read_model(model), decode, device)
 
     def pair_up(lines: pa.Table) -> pa.Table:
         made = translator.translate(given := lines["source"].to_pylist())

@@ -14,9 +14,8 @@ from ...data.vocabulary import learn
 from ...infra.storage.artifact import Artifact, ArtifactWriter
 from ...infra.storage.folder import Entry, Folder
 from ...model.folder import VOCABULARY
-from ...model.tasks import TRANSLATE, Task
-from ...model.tasks.examples import examples_for
-from ...model.vocabulary import Vocabulary, is_paired
+from ...model.tasks import Task
+from ...model.tokenizer import is_paired, load_tokenizer
 from .reading import read_shard
 
 MOST_LABELS = 1000
@@ -29,14 +28,14 @@ def learn_vocabulary(
     writer.write(VOCABULARY, learn(shards, settings, roles))
 
 
-def load_tokenizer(task: Task, vocabulary: bytes, longest: int) -> Callable[[pa.Table], pa.Table]:
-    if task != TRANSLATE:
-        examples = examples_for(task, Vocabulary(vocabulary), longest)
+def load_encoder(task: Task, vocabulary: bytes, longest: int) -> Callable[[pa.Table], pa.Table]:
+    if not task.translates:
+        examples = task.examples_for(load_tokenizer(vocabulary), longest)
         return lambda shard: tokens.text_rows(shard, examples.rows)
     if not is_paired(vocabulary):
         both = tokens.bulk_encoder(vocabulary)
         return lambda shard: tokens.pair_rows(shard, both(shard), longest)
-    encode = Vocabulary(vocabulary).encode
+    encode = load_tokenizer(vocabulary).encode
     return lambda shard: tokens.pair_rows(
         shard, [encode(side, target=bool(n)) for n, side in enumerate(sides(shard))], longest
     )
@@ -45,9 +44,7 @@ def load_tokenizer(task: Task, vocabulary: bytes, longest: int) -> Callable[[pa.
 class Written(NamedTuple):
     files: dict[str, Entry]
     dropped: Tally
-    histograms: (
-        np.ndarray
-    )  # (sides, longest + 1); the last bar counts all that are at least so long
+    histograms: np.ndarray  # (sides, longest + 1); the last bar also counts all that are longer
     tokens: int
 
 

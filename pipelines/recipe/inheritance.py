@@ -8,20 +8,25 @@ from safetensors import deserialize
 
 from ... import InputError
 from ...model.folder import ModelFolder
-from ...model.vocabulary import is_paired
+from ...model.tokenizer import is_paired
 from .schema import Recipe
 
 CHANGEABLE = ("dropout", "word_dropout")
 
 
-def inherit(recipe: Recipe, parent: ModelFolder) -> Recipe:
+def inherit(recipe: Recipe, code: bytes, parent: ModelFolder) -> Recipe:
     """The recipe with its parent's shape. Raises InputError if it cannot go with this parent."""
-    if (family := parent.task.traits.family) != recipe.traits.family:
+    if parent.task.stacks != (task := recipe.as_task()).stacks:
         raise InputError(
-            f"finetune.model: {recipe.finetune.model} is {parent.task.traits.noun}, which is "
-            f"{family}. The task {recipe.task} needs one that is {recipe.traits.family}."
+            f"finetune.model: {recipe.finetune.model} is {parent.task.noun}, which is "
+            f"{parent.task.family}. The task {recipe.task} needs one that is {task.family}."
         )
-    given = recipe.document()["model"]
+    if code and code != parent.code:
+        raise InputError(
+            f"model: {recipe.model.code_file} is not the code that {recipe.finetune.model} was "
+            "trained with. Fine-tuning keeps the model's own."
+        )
+    given = {key: getattr(recipe.model.portable(), key) for key in recipe.document()["model"]}
     for key, value in given.items():
         if key not in CHANGEABLE and value != (kept := getattr(parent.settings, key)):
             raise InputError(
@@ -37,7 +42,7 @@ def inherit(recipe: Recipe, parent: ModelFolder) -> Recipe:
             )
     if recipe.learns_from_text_alone and is_paired(parent.vocabulary):
         raise InputError(f"{recipe.finetune.model} has Marian's vocabulary, which has no mask.")
-    has_head = recipe.task == "classify" and not recipe.pretrain.steps
+    has_head = task.has_labels and not recipe.pretrain.steps
     if len(frozen(names, recipe.finetune.freeze)) == len(names) and not has_head:
         raise InputError("finetune.freeze leaves nothing to train.")
     settings = replace(parent.settings, **given)

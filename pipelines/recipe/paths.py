@@ -5,9 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from ...data.source import Languages
+from ...model.settings import USERS_CLASS
 from .layers import override_layer
 
 PATH_KEYS = (("data", "mirror"), ("vocab", "model"), ("clean", "filter"), ("compute", "storage"))
+CLASS_KEYS = ("attention", "network")  # of `model`; paths only in the form file.py:Class
 
 
 def spell_out(values: dict[str, Any], folder: Path) -> dict[str, Any]:
@@ -16,6 +18,9 @@ def spell_out(values: dict[str, Any], folder: Path) -> dict[str, Any]:
     for part, key in PATH_KEYS:
         if isinstance(values.get(part), dict) and key in values[part]:
             values[part][key] = _absolute(values[part][key], folder)
+    if isinstance(model := values.get("model"), dict):
+        files = [key for key in CLASS_KEYS if USERS_CLASS.fullmatch(str(model.get(key)))]
+        model |= {key: _absolute(model[key], folder) for key in files}
     if isinstance(finetune := values.get("finetune"), dict) and "model" in finetune:
         finetune["model"] = model_reference(finetune["model"], folder)
     if isinstance(data := values.get("data"), dict):

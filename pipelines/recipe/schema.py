@@ -1,12 +1,13 @@
 """The recipe. Each package owns the settings of its own part, and this only puts them together."""
 
 import re
-from collections.abc import Iterable
 from dataclasses import MISSING, dataclass, fields, replace
+from pathlib import Path
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, ModelWrapValidatorHandler, model_validator
 
+from ... import InputError
 from ...data.settings import CleanSettings, DataSettings, VocabSettings
 from ...data.source import ROLES, Languages
 from ...infra.cluster.workers import ComputeSettings
@@ -20,7 +21,7 @@ from ...model.settings import (
     PretrainSettings,
     TrainSettings,
 )
-from ...model.tasks import ABSENT_STACK, TRAITS, Name, Task, Traits
+from ...model.tasks import TASKS, Name, Task
 from .sweep import SweepSettings
 
 SHARED_WITH_PRETRAINING = ("seed", "optimizer", "weight_decay", "clip_norm", "log_every")
@@ -102,14 +103,15 @@ class Recipe(BaseModel):
 
     @model_validator(mode="after")
     def _check_against_the_task(self) -> Self:
-        traits, model = self.traits, self.model
-        if traits.family == "encoder-decoder" and not model.encoder_layers * model.decoder_layers:
-            raise ValueError(f"model needs encoder_layers and decoder_layers to {traits.command}")
-        if self.train.valid_metric not in (known := ("loss", *traits.metrics[:1])):
+        task = self.as_task()
+        if not all(getattr(self.model, key) for key in task.layer_keys):
+            raise ValueError(f"model needs {' and '.join(task.layer_keys)} to {task.command}")
+        if self.train.valid_metric not in (known := ("loss", *task.metrics[:1])):
             raise ValueError(f"train.valid_metric must be {' or '.join(known)} for {self.task}")
-        if self.pretrain.steps and not traits.pretraining:
-            raise ValueError(f"pretrain is for classify and summarize, not for {self.task}")
-        if self.task == "translate":
+        if self.pretrain.steps and not task.pretraining:
+            able = " and ".join(name for name, each in TASKS.items() if each.pretraining)
+            raise ValueError(f"pretrain is for {able}, not for {self.task}")
+        if task.translates:
             if missing := [side for side in Languages._fields if not getattr(self.data, side)]:
                 raise ValueError(f"data.{missing[0]} is missing")
             return self
@@ -118,7 +120,7 @@ class Recipe(BaseModel):
             "export": self.export.each(),
             "clean.language_id": self.clean.language_id,
             "a source's `model`": any(source.model for source in sources),
-            "a source's `references`": self.task != "summarize"
+            "a source's `references`": not task.has_references
             and any(s.references for s in sources),
             "evaluate.comet": self.evaluate.comet,
             "evaluate.paper_bleu": self.evaluate.paper_bleu,
@@ -129,24 +131,23 @@ class Recipe(BaseModel):
         return self
 
     @property
-    def traits(self) -> Traits:
-        return TRAITS[self.task]
-
-    @property
     def sides(self) -> Languages:
         """The two languages, or what stands in their place, such as text and label."""
-        return ROLES.get(self.traits.reads) or self.data.languages
+        return ROLES.get(self.as_task().reads) or self.data.languages
 
     @property
     def learns_from_text_alone(self) -> bool:
-        return self.traits.reads == "documents" or bool(self.pretrain.steps)
+        return not self.as_task().has_targets or bool(self.pretrain.steps)
 
-    def as_task(self, labels: Iterable[str] = ()) -> Task:
-        noise = {  # with their rates written out, so that saying the default changes no key
-            "masked_lm": NoiseSettings(rate=self.noise.rate or 0.15),
-            "denoise": replace(self.noise, rate=self.noise.share),
-        }
-        return Task(self.task, tuple(labels), noise.get(self.task))
+    def as_task(self) -> Task:
+        return TASKS[self.task].configured(self.noise)
+
+    def code(self) -> bytes:
+        """The file of the user's attention or network, as it is now."""
+        try:
+            return Path(file).read_bytes() if (file := self.model.code_file) else b""
+        except OSError as error:
+            raise InputError(f"model: cannot read {error.filename}: {error.strerror}.") from None
 
     @property
     def synthesizes(self) -> bool:
@@ -167,7 +168,7 @@ class Recipe(BaseModel):
         )
         model = replace(self.model, dropout=given.dropout, word_dropout=0.0)
         changes = {"model": model, "train": train, "average": AverageSettings(last=1)}
-        return self.model_copy(update={"task": self.traits.pretraining, **changes})
+        return self.model_copy(update={"task": self.as_task().pretraining, **changes})
 
     def document(self) -> dict[str, Any]:
         """Every setting, as plain data that gives this recipe again."""
@@ -191,14 +192,14 @@ class Recipe(BaseModel):
 
 def _with_the_tasks_defaults(values: Any) -> Any:
     """Also with no layers in the stack that the task lacks, whatever the recipe extends."""
-    if not isinstance(values, dict) or not (traits := TRAITS.get(str(values.get("task")))):
+    if not isinstance(values, dict) or not (task := TASKS.get(str(values.get("task")))):
         return values
-    values, absent = dict(values), ABSENT_STACK.get(traits.family)
-    for block, defaults in traits.defaults.items():
+    values = dict(values)
+    for block, defaults in task.defaults.items():
         if isinstance(given := values.get(block, {}), dict):
             values[block] = {**defaults, **given}
-    if absent and isinstance(given := values.get("model", {}), dict):
-        values["model"] = given | {absent: 0}
+    if task.absent_layers and isinstance(given := values.get("model", {}), dict):
+        values["model"] = given | task.absent_layers
     return values
 
 

@@ -8,7 +8,7 @@ from ...data.source import ROLES
 from ...data.survey import Survey
 from ...data.vocabulary import FIXED_PIECES
 from ...model.settings import ModelSettings
-from ...model.tasks import ABSENT_STACK, TRAITS
+from ...model.tasks import TASKS
 from ..terminal import plural
 
 CHARACTERS_IN_A_TOKEN = 3.6
@@ -47,20 +47,21 @@ def sized_recipe(
     name: str, data: dict[str, Any], survey: Survey, cores: int, gpus: int, task: str = "translate"
 ) -> str:
     """The recipe as commented YAML."""
-    traits, absent = TRAITS[task], ABSENT_STACK.get(TRAITS[task].family)
-    unit = ROLES[traits.reads].unit if traits.reads in ROLES else "pair"
-    sentences = survey.characters / SENTENCE if unit == "document" else survey.pairs
+    from ...model.network.building import new_network
+
+    reads, absent = TASKS[task].reads, TASKS[task].absent_layers
+    unit = ROLES[reads].unit if reads in ROLES else "pair"
+    sentences = survey.characters / SENTENCE if not TASKS[task].has_targets else survey.pairs
     size = next(size for size in (ON_GPU if gpus else ON_CPU) if sentences <= size.most_pairs)
     alphabet = sum(count > 1 for count in survey.alphabet.values())
     vocab = max(size.vocab, round(FIXED_PIECES + 2 * alphabet + 500, -3))
-    layers: dict[str, Any] = dict(zip(ABSENT_STACK.values(), size.layers, strict=True))
-    if absent:
-        layers = dict.fromkeys(layers, max(size.layers)) | {absent: 0}
-    model = ModelSettings(d_model=size.d_model, d_ff=size.d_ff, **layers)
-    stacks = "\n".join(f"  {key}: {count}" for key, count in layers.items() if count)
+    layers: dict[str, Any] = dict(zip(TASKS[task].layer_keys, size.layers, strict=False))
+    shape: dict[str, Any] = {"d_model": size.d_model, "d_ff": size.d_ff, **layers, **absent}
+    parameters = new_network(ModelSettings(**shape), vocab).size
+    stacks = "\n".join(f"  {key}: {count}" for key, count in layers.items())
     search = "\ndecode:\n  beam: 4\n  length_penalty: 1.0\n" * (not absent)
     flops = gpus * GPU_FLOPS or min(cores, 8) * CORE_FLOPS
-    step_seconds = 6 * model.parameters(vocab) * size.batch_tokens / flops
+    step_seconds = 6 * parameters * size.batch_tokens / flops
     epoch_steps = (survey.characters / CHARACTERS_IN_A_TOKEN + survey.pairs) / size.batch_tokens
     steps = min(60 * size.minutes / step_seconds, MOST_EPOCHS * epoch_steps)
     steps = max(200, int(round(steps, -2)))
@@ -82,7 +83,7 @@ data:
 vocab:
   size: {vocab}  # pieces for a text that uses {alphabet:,} characters
 
-model:  # {model.parameters(vocab) / 1e6:.2g}M parameters
+model:  # {parameters / 1e6:.2g}M parameters
   d_model: {size.d_model}
   heads: {max(4, size.d_model // 64)}
   d_ff: {size.d_ff}

@@ -33,7 +33,8 @@ class Parent(BaseModel, frozen=True):
     text: str  # and the digest of its training text
 
 
-class Pins(BaseModel):
+class Pins(BaseModel, ser_json_bytes="base64", val_json_bytes="base64"):
+    code: bytes = b""  # of the user's attention or network
     inputs: list[Input] | None = None
     parent: Parent | None = None
     teachers: dict[str, tuple[str, str]] = {}  # the lasting name and digest of each source's model

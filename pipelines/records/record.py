@@ -110,7 +110,9 @@ class Record(Outcome, Pins, Attempt, Request):
     def new(cls, home: Home, recipe: Recipe, *, label: str = "", **fields: Any) -> Self:
         parts = recipe.name, label, time.strftime("%m%d-%H%M"), secrets.token_hex(2)
         name = "-".join(filter(None, parts))
-        return cls(name=name, home=home.path, recipe=recipe.document(), **fields)
+        return cls(
+            name=name, home=home.path, recipe=recipe.document(), code=recipe.code(), **fields
+        )
 
     @classmethod
     def parse(cls, data: bytes, where: object) -> Self:

@@ -8,7 +8,8 @@ from typing import Any
 from ... import InputError, RunError
 from ...infra.home import Home
 from ...model.scoring import summary
-from ...model.tasks.figures import PER_TOKEN, for_one_text
+from ...model.tasks import TRANSLATE
+from ...model.tasks.metrics import PER_TOKEN, for_one_text
 from ..recipe.schema import Recipe
 from ..records.record import Record
 from .presentation import TITLES, parameters
@@ -91,7 +92,7 @@ def _changes(baseline: ScoredSet, other: ScoredSet, count: int) -> Json:
 
 def _shared_sets(records: Sequence[Record], wanted: Sequence[str]) -> list[str]:
     for record in records:
-        if len(tasks := {r.recipe.get("task", "translate") for r in (records[0], record)}) > 1:
+        if len(tasks := {r.recipe.get("task", TRANSLATE.name) for r in (records[0], record)}) > 1:
             raise InputError(
                 f"{records[0].name} and {record.name} cannot be compared: they are of different "
                 f"tasks, {' and '.join(sorted(tasks))}."

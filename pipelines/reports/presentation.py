@@ -6,11 +6,11 @@ from typing import Any
 from ...data.sources.address import shown, without_secrets
 from ...infra.home import Home
 from ...infra.servers import is_served, mlflow_address
-from ...model.tasks.figures import FIGURES, brief, with_interval
+from ...model.tasks.metrics import METRICS, brief, with_interval
 from ..recipe.schema import Recipe
 from ..records.record import Record
 
-TITLES = {key: figure.title for key, figure in FIGURES.items()}
+TITLES = {key: figure.title for key, figure in METRICS.items()}
 TRAINING_VIEW = "workflowType=machine_learning"  # or MLflow opens the one for generative AI
 
 

@@ -10,8 +10,8 @@ from ...data.cleaning.rules import SETTINGS
 from ...infra.tracking.tracker import Point
 from ...model.attention_maps import AttentionMaps
 from ...model.scoring import Scores, signature_key
-from ...model.tasks.figures import FIGURES, for_one_text, headline, leading
-from ...model.vocabulary import tidy
+from ...model.tasks.metrics import METRICS, for_one_text, headline, leading
+from ...model.tokenizer import tidy
 from ..records.record import Record
 from . import attention
 from .data import DataReport
@@ -59,9 +59,9 @@ class RunReport:
             run=self,
             scores=scores,
             metrics={key: title for key, title in TITLES.items() if key in scores["valid"]},
-            figures=FIGURES,
+            figures=METRICS,
             main=headline(scores["valid"]),
-            single=FIGURES[for_one_text(scores["valid"])],
+            single=METRICS[for_one_text(scores["valid"])],
             leading=leading(scores["valid"]),
             signature_key=signature_key,
             histories=histories(self.samples),
@@ -82,7 +82,7 @@ class RunReport:
         ]
 
     def length_plots(self) -> list[Markup]:
-        decimals = FIGURES[headline(self.record.scores["valid"])].decimals - 1
+        decimals = METRICS[headline(self.record.scores["valid"])].decimals - 1
         return [
             dots(name, [Dot(*r) for r in rows], decimals) for name, rows in self.by_length.items()
         ]
@@ -109,6 +109,6 @@ class RunReport:
         if key == "loss":  # 0 means that nothing was predicted, as for a label that is unknown
             sentences = [each for each in sentences if each.score]
         ranked = sorted(
-            sentences, key=lambda each: (FIGURES[key].sign * each.score, len(each.source))
+            sentences, key=lambda each: (METRICS[key].sign * each.score, len(each.source))
         )
         return {"worst": ranked[:EXTREMES], "best": ranked[::-1][:EXTREMES]}

@@ -9,8 +9,8 @@ from typing import NamedTuple, Self
 from ...data.source import Languages
 from ...model.scoring import Measurement, Measurements, Scores, measure, signature_key
 from ...model.scoring.metrics import Counts
-from ...model.tasks.figures import for_one_text, headline
-from ...model.vocabulary import tidy
+from ...model.tasks.metrics import for_one_text, headline
+from ...model.tokenizer import tidy
 from .presentation import TITLES
 
 LENGTH_GROUPS = 5

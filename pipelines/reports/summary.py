@@ -1,7 +1,7 @@
 """The lines with which a run ends on the terminal."""
 
-from ...model.tasks.figures import FIGURES, headline, with_interval
-from ...model.vocabulary import tidy
+from ...model.tasks.metrics import METRICS, headline, with_interval
+from ...model.tokenizer import tidy
 from ..recipe.schema import Recipe
 from ..records.record import Record
 from ..terminal import NAME_WIDTH, Terminal, near
@@ -17,12 +17,12 @@ def summarize(record: Record, terminal: Terminal) -> None:
         figures = "  ".join(
             f"{each.title} "
             + (with_interval(scores, key) if main in key else each.written(scores[key]))
-            for key, each in FIGURES.items()
+            for key, each in METRICS.items()
             if key in scores
         )
         if (before := scores.get(f"parent_{main}")) is not None:
             figures += (
-                f"  before fine-tuning: {FIGURES[main].title} {FIGURES[main].written(before)}"
+                f"  before fine-tuning: {METRICS[main].title} {METRICS[main].written(before)}"
             )
         removed = recipe.clean.drop_leaks or name in recipe.data.split_off
         fate = "removed" if removed else "KEPT IN THE TRAINING TEXT"
@@ -35,7 +35,7 @@ def summarize(record: Record, terminal: Terminal) -> None:
     for question, answer in record.samples:
         terminal.say((f"  {tidy(question)[:300]}\n", "dim"), f"  {tidy(answer)[:300]}\n")
     if record.model:
-        command = recipe.traits.command
+        command = recipe.as_task().command
         terminal.say(f"{command.title() + ':':<12}", (f"attnflow {command} {record.name}", "cyan"))
     for name, export in record.exports.items():
         terminal.say("Exported:   ", (near(export["path"]), "cyan"), (f"  {name}", "dim"))

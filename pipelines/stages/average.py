@@ -10,7 +10,6 @@ from ...model.settings import AverageSettings
 from ...model.tasks import Task
 from ..context.stage import current_context, stage
 from ..passes.models import write_model
-from ..recipe.schema import non_default
 from .train import EMA, Checkpoints, weights_at
 from .vocab import Vocab
 
@@ -51,13 +50,14 @@ def averaged(
 
     def make(writer: ArtifactWriter) -> None:
         weights = averaging.average(map(stored.read, names))
-        write_model(ModelFolder(vocab.model, *sides, weights, vocab.serialized, task), writer)
+        folder = ModelFolder(vocab.model, *sides, weights, vocab.serialized, task, vocab.code)
+        write_model(folder, writer)
 
     spec = {
         "checkpoints": [stored.files[name].sha256 for name in names],
         "vocabulary": vocab.sha256,
         "languages": list(sides),
-        "model": non_default(vocab.model),
+        "model": vocab.model_spec,
     }
     folder = current_context().cache.build(spec | task.described(), make)
     return Model(folder, task, steps, vocab.parent)

@@ -8,14 +8,15 @@ from ... import InputError
 from ...infra.home import Home
 from ...infra.storage.artifact import ArtifactWriter
 from ...infra.tracking.tracker import Point
+from ...model.folder import UntrustedCode
 from ...model.scoring import Scores
 from ...model.settings import DecodeSettings
-from ...model.tasks import Task
-from ...model.tasks.figures import FIGURES, headline
+from ...model.tasks import TRANSLATE, Task
+from ...model.tasks.metrics import METRICS, headline
 from ..context.stage import current_context, stage
 from ..passes.models import read_model, write_model
 from ..recipe.schema import RegistrySettings
-from ..references import PARENT
+from ..references import PARENT, find
 from .average import Model
 from .evaluate import VERSION as SCORING
 from .evaluate import Evaluation
@@ -65,7 +66,7 @@ def register(
 
 def _check_task(task: Task, registry: "Registry") -> None:
     champion = registry.champion()
-    if champion and (theirs := champion.tags.get("task", "translate")) != task.name:
+    if champion and (theirs := champion.tags.get("task", TRANSLATE.name)) != task.name:
         raise InputError(
             f"name: {registry.name} is registered for the task {theirs}, and this model's is "
             f"{task.name}. Run it again with name=ANOTHER; its training is kept."
@@ -82,8 +83,11 @@ def _contest(
         return True, "the first champion"
     if str(champion.version) == str(version.version):
         return True, "already the champion"
-    figure = FIGURES[main := headline(scores)]
-    theirs = _rescore(champion, scorer)
+    figure = METRICS[main := headline(scores)]
+    try:
+        theirs = _rescore(champion, scorer)
+    except UntrustedCode:
+        return False, f"not the champion: version {champion.version} holds code from elsewhere"
     if scorer.task.noise and theirs["signature"] != scores["signature"]:  # other tokens were hidden
         other = "another vocabulary, noise or model.max_length"
         return False, f"not the champion: version {champion.version} has {other}"
@@ -104,13 +108,13 @@ def _contest(
 def _rescore(champion: "ModelVersion", scorer: Scorer) -> Scores:
     """Its scores on today's validation text, decoded in today's way."""
     from ...infra.tracking.registry import DIGEST
-    from ..serving import registered_model
 
     cache, uri = current_context().cache, f"models:/{champion.name}/{champion.version}"
 
     def make(writer: ArtifactWriter) -> None:
         # A copy in the store, since the workers have no way to MLflow.
-        model = cache.build({"model": digest}, lambda to: write_model(registered_model(uri)[0], to))
+        found = find(uri, Home(current_context().run.home))
+        model = cache.build({"model": digest}, lambda to: write_model(found.read()[0], to))
         scorer.write(loader_of(model), ["valid"], writer, only_main=True)
 
     digest = champion.tags.get(DIGEST, str(champion.source))

@@ -15,6 +15,7 @@ from ...infra.storage.artifact import Artifact, ArtifactWriter, Miss, digest_of
 from ...infra.tracking.tracker import Point
 from ...model.folder import CONFIG
 from ...model.settings import DecodeSettings
+from ...model.tasks import TRANSLATE
 from ..context.stage import current_context, stage
 from ..passes.models import write_model
 from ..passes.reading import read_shard
@@ -83,7 +84,7 @@ def _teacher(name: str) -> Artifact:
         if (found := find(reference, Home(context.run.home))).digest != digest:
             raise InputError(f"{reference} has changed since this run began. Start a new run.")
         folder, _ = found.read()
-        folder.task.require("translate", name)
+        folder.task.require(TRANSLATE.command, name)
         write_model(folder, writer)
 
     return context.cache.build({"model": digest}, copy)

@@ -11,11 +11,11 @@ from ... import InputError
 from ...data.shards import Tally
 from ...infra.storage.artifact import Artifact, ArtifactWriter, Spec
 from ...infra.tracking.tracker import Point
-from ...model.tasks import TRANSLATE, Task
-from ...model.vocabulary import tidy
+from ...model.tasks import Task
+from ...model.tokenizer import tidy
 from ..context.stage import current_context, stage
 from ..passes.reading import read_shard
-from ..passes.tokenizing import MOST_LABELS, count_labels, load_tokenizer, write_tokens
+from ..passes.tokenizing import MOST_LABELS, count_labels, load_encoder, write_tokens
 from .clean import Corpus
 from .vocab import Vocab
 
@@ -63,7 +63,7 @@ def tokenized(corpus: Corpus, vocab: Vocab, task: Task) -> Tokens:
         "training text": corpus.digest("train"),
         "vocabulary": vocab.sha256,
         "model": {"max_length": vocab.model.max_length},
-    } | ({} if task == TRANSLATE else {"task": task.name})
+    } | ({} if task.translates else {"task": task.name})
     shards = current_context().cache.build(spec, partial(_make, corpus, vocab, task))
     return Tokens(shards, replace(task, labels=tuple(shards.json("report.json").get("labels", ()))))
 
@@ -71,9 +71,9 @@ def tokenized(corpus: Corpus, vocab: Vocab, task: Task) -> Tokens:
 def _make(corpus: Corpus, vocab: Vocab, task: Task, writer: ArtifactWriter) -> None:
     names, longest, tally = corpus.shards.names("train/"), vocab.model.max_length, Tally()
     text = current_context().read_shards([partial(read_shard, corpus.shards, n) for n in names])
-    if task.traits.reads == "labels":
-        task = Task(task.name, _labels(text, corpus))
-    tokens = text.map_on_actors(partial(load_tokenizer, task, vocab.serialized, longest))
+    if task.has_labels:
+        task = replace(task, labels=_labels(text, corpus))
+    tokens = text.map_on_actors(partial(load_encoder, task, vocab.serialized, longest))
     written = tokens.write(partial(write_tokens, writer.folder, names, longest)).values()
     for each in written:
         writer.files |= each.files
@@ -83,10 +83,10 @@ def _make(corpus: Corpus, vocab: Vocab, task: Task, writer: ArtifactWriter) -> N
 
     counts = np.sum([each.histograms for each in written], axis=0)
     shown = counts[:, : np.flatnonzero(counts.any(axis=0))[-1] + 1].tolist()
-    sides = ("source", "target") if task == TRANSLATE else corpus.sides[: 2 - bool(task.labels)]
+    sides = ("source", "target") if task.translates else corpus.sides[: 2 - bool(task.labels)]
     report: Spec = {"dropped": tally.rows(), "histograms": dict(zip(sides, shown, strict=False))}
-    if task != TRANSLATE:
-        cut = 0 if task.traits.reads == "documents" else int(counts[0, -1])
+    if not task.translates:
+        cut = int(counts[0, -1]) if task.has_targets else 0
         report |= {"tokens": sum(e.tokens for e in written), "labels": task.labels, "cut": cut}
     writer.write_json("report.json", report)
 

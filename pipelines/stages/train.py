@@ -4,9 +4,12 @@ The work itself lives in `trajectories/`, under a key that leaves out when to st
 more steps carries on. The stage's own artifact links to the files that this run ends with.
 """
 
+import math
 import statistics
 from dataclasses import dataclass
 from functools import partial
+
+from safetensors import deserialize
 
 from ...infra.home import Home
 from ...infra.storage.artifact import Artifact, ArtifactWriter, Spec, digest_of
@@ -79,7 +82,7 @@ def trained(
         "vocabulary": vocab.sha256,
         "validation text": corpus.digest("valid"),
         "source weights": corpus.weights,
-        "model": non_default(vocab.model),
+        "model": vocab.model_spec,
         "train": course,
         **tokens.task.described(),
     }
@@ -89,6 +92,7 @@ def trained(
     sources, (targets, *_) = corpus.with_references("valid")
     job = Job(
         model=vocab.model,
+        code=vocab.code,
         settings=settings,
         compute=context.compute,
         task=tokens.task,
@@ -121,7 +125,7 @@ def _make(job: Job, from_parent: bool, writer: ArtifactWriter) -> None:
         if not (checkpoint and is_final(checkpoint, job)):
             if beginning := _beginning(job, checkpoint, from_parent):
                 context.log.note(beginning)
-            checkpoint = fit(context, job, checkpoint)
+            checkpoint = fit(context, job)
 
         progress = checkpoint.progress
         for step in progress.kept(settings):
@@ -164,7 +168,8 @@ def _beginning(job: Job, checkpoint: Checkpoint | None, from_parent: bool) -> st
 
 def _log(job: Job, checkpoints: Checkpoints) -> None:
     context, result = current_context(), checkpoints.files.json("result.json")
-    points, parameters = checkpoints.points(), job.parameters
+    points = checkpoints.points()
+    parameters = result["status"].get("parameters") or _weights_in(checkpoints.files)
     forward(context, points, checkpoints.samples())
     if context.log.stage == "train":
         context.tracker.points([Point("model/parameters", parameters)])
@@ -187,3 +192,9 @@ def _log(job: Job, checkpoints: Checkpoints) -> None:
         parameters=parameters,
         valid_loss=next((p.value for p in reversed(points) if p.name == "valid/loss"), None),
     )
+
+
+def _weights_in(files: Artifact) -> int:
+    """For an older artifact, whose workers did not count the parameters."""
+    tensors = deserialize(files.read(files.names("step-")[0]))  # type: ignore[no-untyped-call]
+    return sum(math.prod(tensor["shape"]) for _, tensor in tensors)

@@ -12,8 +12,7 @@ from ...infra.home import Home
 from ...infra.storage.artifact import Artifact, ArtifactWriter, Spec
 from ...model.folder import VOCABULARY
 from ...model.settings import ModelSettings
-from ...model.tasks import TRANSLATE
-from ...model.vocabulary import Vocabulary
+from ...model.tokenizer import load_tokenizer
 from ..context.stage import current_context, stage
 from ..passes.models import read_model, write_model
 from ..passes.tokenizing import learn_vocabulary
@@ -31,11 +30,17 @@ class Vocab:
 
     serialized: bytes
     model: ModelSettings
+    code: bytes  # of its attention or network, if that is the user's
     parent: Artifact | None = None
 
     @property
     def sha256(self) -> str:
         return hashlib.sha256(self.serialized).hexdigest()
+
+    @property
+    def model_spec(self) -> Spec:
+        code = {"code": hashlib.sha256(self.code).hexdigest()} if self.code else {}
+        return non_default(self.model) | code
 
 
 @stage(version=1)
@@ -49,7 +54,7 @@ def vocab(corpus: Corpus, recipe: Recipe) -> Vocab:
         spec: Spec = {"own model": hashlib.sha256(own).hexdigest()}
         artifact = context.cache.build(spec, lambda writer: writer.write(VOCABULARY, own))
     else:
-        roles = ROLES.get(recipe.traits.reads)
+        roles = ROLES.get(recipe.as_task().reads)
         spec = {"training text": corpus.digest("train"), "vocab": non_default(settings)}
         spec |= {"sides": list(roles)} if roles else {}
         learn = partial(learn_vocabulary, corpus.shards, settings, roles)
@@ -61,22 +66,22 @@ def vocab(corpus: Corpus, recipe: Recipe) -> Vocab:
             f"vocab.size is {settings.size:,}, but this text yields only {pieces:,} pieces."
         )
     context.log.report(plural(pieces, "piece"), artifact)
-    return Vocab(serialized, recipe.model)
+    return Vocab(serialized, recipe.model.portable(), context.pins.code)
 
 
 def _of_parent(corpus: Corpus, recipe: Recipe) -> Vocab:
     """Copy the parent to the store for the workers, and take on its shape."""
     context, found = current_context(), None
     if context.pins.parent is None:  # a retry goes on with the parent that the run began with
-        found = find(str(recipe.finetune.model), Home(context.run.home))
+        found = _find(str(recipe.finetune.model))
         context.pins.parent = _choose(recipe, found, corpus.digest("train"))
     parent = context.pins.parent
     copy = context.cache.build({"parent": parent.digest}, partial(_copy, parent, found))
-    recipe = inherit(recipe, folder := read_model(copy))
+    recipe = inherit(recipe, context.pins.code, folder := read_model(copy))
     context.log.results["recipe"] = recipe.document()
 
     other_languages = (folder.source, folder.target) != recipe.sides
-    if folder.task == recipe.as_task() == TRANSLATE and other_languages:
+    if folder.task.translates and recipe.as_task().translates and other_languages:
         context.log.warn(
             f"{parent.reference} was made to translate {folder.source} to {folder.target}."
         )
@@ -84,8 +89,15 @@ def _of_parent(corpus: Corpus, recipe: Recipe) -> Vocab:
     context.tracker.parameters(shape, context.run.attempt)
     tags = {"model": parent.reference, "run_id": parent.run_id or "", "model_digest": copy.digest()}
     context.tracker.tags({f"parent.{key}": value for key, value in tags.items()})
-    context.log.report(f"the parent's {plural(Vocabulary(folder.vocabulary).size, 'piece')}", copy)
-    return Vocab(folder.vocabulary, recipe.model, copy)
+    pieces = load_tokenizer(folder.vocabulary).vocab_size
+    context.log.report(f"the parent's {plural(pieces, 'piece')}", copy)
+    return Vocab(folder.vocabulary, recipe.model, folder.code, copy)
+
+
+def _find(parent: str) -> Found:
+    """A recipe trusts the code that it names, and `inherit` holds the parent's to that."""
+    context = current_context()
+    return find(parent, Home(context.run.home), trust_code=bool(context.pins.code))
 
 
 def _choose(recipe: Recipe, found: Found, text: str) -> Parent:
@@ -108,7 +120,7 @@ def _choose(recipe: Recipe, found: Found, text: str) -> Parent:
 
 def _copy(parent: Parent, found: Found | None, writer: ArtifactWriter) -> None:
     if found is None or found.digest != parent.digest:
-        found = find(parent.reference, Home(current_context().run.home))
+        found = _find(parent.reference)
     if found.digest != parent.digest:
         raise InputError(
             f"finetune.model: {parent.reference} has changed since it was chosen, and the store "

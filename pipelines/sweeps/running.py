@@ -10,7 +10,7 @@ from prefect.context import SettingsContext, get_settings_context
 
 from ... import RunError
 from ...infra.home import Home
-from ...model.tasks.figures import brief
+from ...model.tasks.metrics import brief
 from ..context.runner import StageRunner
 from ..context.stop import StopRequest
 from ..recipe.schema import Recipe

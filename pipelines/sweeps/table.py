@@ -8,7 +8,7 @@ from typing import Any
 
 from ...data.sources.address import without_secrets
 from ...infra.tracking.tracker import Point, Tracker
-from ...model.tasks.figures import FIGURES, Figure, headline, leading
+from ...model.tasks.metrics import METRICS, Metric, headline, leading
 from ..recipe.schema import Recipe
 from ..records.record import Record
 from .plan import Trial
@@ -27,7 +27,7 @@ def table_of(recipe: Recipe, trials: Sequence[Trial], records: Sequence[Record])
             for name, first in (done[0].scores.items() if done else ())
         }
         facts = [record.stages["train"].facts for record in done]
-        losses = [each["valid_loss"] for each in facts if recipe.task != "classify"]  # per token
+        losses = [each["valid_loss"] for each in facts if not recipe.as_task().has_labels]
         rows.append(
             {
                 "name": variant,
@@ -43,7 +43,7 @@ def table_of(recipe: Recipe, trials: Sequence[Trial], records: Sequence[Record])
         )
     main = _main(rows)
     scored = [row for row in rows if row["scores"]]
-    scored.sort(key=lambda row: -FIGURES[main].sign * row["scores"]["valid"][main]["mean"])
+    scored.sort(key=lambda row: -METRICS[main].sign * row["scores"]["valid"][main]["mean"])
     return scored + [row for row in rows if not row["scores"]]
 
 
@@ -67,7 +67,7 @@ def cells(rows: Sequence[Row]) -> list[list[str]]:
     """The table as text, with its heading first."""
     sets = list(dict.fromkeys(name for row in rows for name in row["scores"]))
     theirs = list(dict.fromkeys(name for row in rows for name in row["published"]))
-    figure = FIGURES[main := _main(rows)]
+    figure = METRICS[main := _main(rows)]
     ours = [f"{name} {figure.title}" for name in sets]
     table = [["Variant", "Runs", *ours, "Perplexity", "Parameters", *theirs]]
     for row in rows:
@@ -77,7 +77,7 @@ def cells(rows: Sequence[Row]) -> list[list[str]]:
                 row["name"],
                 str(done) if done == len(row["runs"]) else f"{done} of {len(row['runs'])}",
                 *(_figure(row["scores"].get(name, {}).get(main), figure) for name in sets),
-                _figure(row["perplexity"], FIGURES["perplexity"]),
+                _figure(row["perplexity"], METRICS["perplexity"]),
                 f"{row['parameters'] / 1e6:.3g}M" if done else "",
                 *(str(row["published"].get(name, "")) for name in theirs),
             ]
@@ -87,7 +87,7 @@ def cells(rows: Sequence[Row]) -> list[list[str]]:
     return table
 
 
-def _figure(spread: dict[str, Any] | None, figure: Figure) -> str:
+def _figure(spread: dict[str, Any] | None, figure: Metric) -> str:
     if spread is None:
         return ""
     return " ± ".join(figure.written(spread[k]) for k in ("mean", "sd") if spread[k] is not None)
@@ -104,7 +104,7 @@ def log_table(record: Record, tracker: Tracker, rows: list[Row]) -> None:
     from ..reports.plots import Dot, dots
 
     record.variants = rows
-    title, decimals, _ = FIGURES[main := _main(rows)]
+    title, decimals, _ = METRICS[main := _main(rows)]
     valid = {row["name"]: row["scores"]["valid"][main] for row in rows if row["scores"]}
     points = [Dot(name, s["mean"], s["sd"] or 0, s["values"]) for name, s in valid.items()]
     plot = dots(f"Validation {title}: mean, deviation, and each seed", points, decimals - 1)

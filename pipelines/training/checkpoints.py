@@ -9,18 +9,21 @@ status, stop              the first worker's heartbeat, and the flow's request t
 
 import hashlib
 import json
+import shutil
 import time
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from ... import RunError
 from ...infra.storage.artifact import Artifact, CacheEntry
 from ...infra.storage.folder import Folder
 from ...infra.tracking.tracker import Point
 from ...model.settings import TrainSettings
 from ...model.training.progress import Progress
 from ..reports.samples import Samples
+from ..terminal import size
 
 WEIGHTS = "weights.safetensors"
 RESUMABLE = 2  # so that a damaged checkpoint has another behind it
@@ -62,6 +65,20 @@ class CheckpointManager:
         _publish(self._state(progress.step).folder, state, {"weights": list(names.items())})
         self._prune(progress.step)
         return names
+
+    def require_room(self, parameters: int, settings: TrainSettings) -> None:
+        if not self.folder.on_disk:
+            return
+        saves = -(-settings.steps // settings.checkpoint_every)
+        weights = min(saves, settings.keep_last + settings.keep_best + RESUMABLE)
+        states = min(saves, RESUMABLE + 1) * (3 if settings.ema_decay else 2)
+        copies = weights + states + 2  # and the averaged model, here and in MLflow
+        needed = 4 * parameters * copies - self.folder.size()
+        if (free := shutil.disk_usage(self.folder.path).free) < needed:
+            raise RunError(
+                f"Training needs {size(needed)} for checkpoints, and the store has {size(free)} "
+                "free. Try `attnflow gc`, a lower train.keep_last, or another compute.storage."
+            )
 
     def newest(self, settings: TrainSettings) -> Checkpoint | None:
         """The latest intact checkpoint from which this run goes on as if it had never stopped."""

@@ -1,13 +1,10 @@
 """Takes a training from its newest checkpoint to its last, on Ray Train's workers."""
 
-import shutil
 from functools import partial
 
-from ... import RunError
 from ...infra.cluster.workers import plan_workers
 from ..context.stage import Context
-from ..terminal import size
-from .checkpoints import RESUMABLE, Checkpoint
+from .checkpoints import Checkpoint
 from .entry import start_worker
 from .job import Job
 from .monitor import Monitor
@@ -20,8 +17,7 @@ def is_final(checkpoint: Checkpoint, job: Job) -> bool:
     return progress.step == progress.last_step(settings) and not progress.validation_due(settings)
 
 
-def fit(context: Context, job: Job, start: Checkpoint | None) -> Checkpoint:
-    _check_disk(context, job, start)
+def fit(context: Context, job: Job) -> Checkpoint:
     _run_workers(context, job)
     checkpoint = job.checkpoints.newest(job.settings)
     if checkpoint and is_final(checkpoint, job):
@@ -31,23 +27,6 @@ def fit(context: Context, job: Job, start: Checkpoint | None) -> Checkpoint:
     context.stop.saved = f"Training is saved at step {step:,}."
     context.stop.check()
     raise ConnectionError("The workers ended without their last checkpoint.")
-
-
-def _check_disk(context: Context, job: Job, checkpoint: Checkpoint | None) -> None:
-    if not (store := context.cache.store).on_disk:
-        return
-    settings = job.settings
-    saves = -(-settings.steps // settings.checkpoint_every)
-    weights = min(saves, settings.keep_last + settings.keep_best + RESUMABLE)
-    states = min(saves, RESUMABLE + 1) * (3 if settings.ema_decay else 2)
-    copies = weights + states + 2  # and the averaged model, here and in MLflow
-    needed = 4 * job.parameters * copies
-    needed -= job.checkpoints.folder.size() if checkpoint else 0
-    if (free := shutil.disk_usage(store.path).free) < needed:
-        raise RunError(
-            f"Training needs {size(needed)} for checkpoints, and {store} has {size(free)} "
-            "free. Try `attnflow gc`, a lower train.keep_last, or another compute.storage."
-        )
 
 
 def _run_workers(context: Context, job: Job) -> None:

@@ -6,13 +6,13 @@ from ...infra.cluster.workers import ComputeSettings
 from ...infra.storage.artifact import Artifact
 from ...model.settings import ModelSettings, TrainSettings
 from ...model.tasks import Task
-from ...model.vocabulary import Vocabulary
 from .checkpoints import CheckpointManager
 
 
 @dataclass(frozen=True)
 class Job:
     model: ModelSettings
+    code: bytes
     settings: TrainSettings
     compute: ComputeSettings
     task: Task
@@ -24,7 +24,3 @@ class Job:
     language: str  # of the answers
     parent: Artifact | None  # the model folder to start from,
     freeze: tuple[str, ...]  # and its parts that stay as they are
-
-    @property
-    def parameters(self) -> int:
-        return self.model.parameters(Vocabulary(self.vocabulary).size, len(self.task.labels))

@@ -17,14 +17,13 @@ from ...data.batches import BatchPlan
 from ...data.shards import from_parquet
 from ...infra.processes import repeating
 from ...model.folder import ModelFolder
-from ...model.network.transformer import Transformer
-from ...model.tasks.examples import examples_for
+from ...model.network.base import Network
+from ...model.tokenizer import load_tokenizer
 from ...model.training import hardware
 from ...model.training.loop import train
 from ...model.training.setup import new_trainer
 from ...model.training.trainer import Trainer
 from ...model.training.validation import Validator
-from ...model.vocabulary import Vocabulary
 from ..recipe.inheritance import frozen
 from .job import Job
 
@@ -33,9 +32,9 @@ HEARTBEAT_SECONDS = 0.5
 
 def work(job: Job, device: torch.device) -> None:
     """Train until the end or until asked to stop."""
-    settings, vocabulary = job.settings, Vocabulary(job.vocabulary)
+    settings, tokenizer = job.settings, load_tokenizer(job.vocabulary)
     shards = job.tokens.names("train/")
-    examples = examples_for(job.task, vocabulary, job.model.max_length)
+    examples = job.task.examples_for(tokenizer, job.model.max_length)
     plan = BatchPlan(
         lambda index: from_parquet(job.tokens.read(shards[index])),
         len(shards),
@@ -45,9 +44,11 @@ def work(job: Job, device: torch.device) -> None:
         examples.window,
     )
     try:
-        trainer = _new_trainer(job, vocabulary, device)
+        trainer = _new_trainer(job, tokenizer.vocab_size, device)
+        if trainer.group.rank == 0:
+            job.checkpoints.require_room(trainer.model.size, settings)
         hooks = CheckpointHooks(job, trainer, earlier=_resume(job, trainer))
-        validate = Validator(vocabulary, *job.valid, job.language, hooks.show, job.task)
+        validate = Validator(tokenizer, *job.valid, job.language, hooks.show, job.task)
         batches = examples.batches(plan.batches(trainer.progress.position), settings.seed)
         try:
             with repeating(hooks.heartbeat, HEARTBEAT_SECONDS):
@@ -58,14 +59,15 @@ def work(job: Job, device: torch.device) -> None:
         raise RunError("The model, or its validation, does not fit in the GPU's memory.") from None
 
 
-def _new_trainer(job: Job, vocabulary: Vocabulary, device: torch.device) -> Trainer:
+def _new_trainer(job: Job, vocab_size: int, device: torch.device) -> Trainer:
     compute = job.compute
     return new_trainer(
         job.model,
         job.settings,
-        vocabulary.size,
+        vocab_size,
         device,
         labels=len(job.task.labels),
+        code=job.code,
         precision=compute.precision,
         micro_batch_tokens=compute.micro_batch_tokens,
         recompute=compute.activation_checkpointing,
@@ -75,7 +77,7 @@ def _new_trainer(job: Job, vocabulary: Vocabulary, device: torch.device) -> Trai
     )
 
 
-def _start_from_parent(job: Job, model: Transformer) -> None:
+def _start_from_parent(job: Job, model: Network) -> None:
     """Only the weights are the parent's: the step count, the optimiser and the schedule are new."""
     if job.parent:
         parent, weights = ModelFolder.read(job.parent.read), model.state_dict()
@@ -90,8 +92,8 @@ def _start_from_parent(job: Job, model: Transformer) -> None:
 
 def _resume(job: Job, trainer: Trainer) -> dict[int, str]:
     """Restore the checkpoint that the first worker picks, and return the names of its weights."""
-    choice = job.checkpoints.newest(job.settings) if trainer.team.rank == 0 else None
-    if (checkpoint := trainer.team.gather(choice)[0]) is None:
+    choice = job.checkpoints.newest(job.settings) if trainer.group.rank == 0 else None
+    if (checkpoint := trainer.group.gather(choice)[0]) is None:
         return {}
     trainer.restore(*checkpoint.files())
     return checkpoint.names()
@@ -102,7 +104,7 @@ class CheckpointHooks:
 
     def __init__(self, job: Job, trainer: Trainer, earlier: dict[int, str]) -> None:
         self.job, self.trainer, self.earlier = job, trainer, earlier
-        self.leads = trainer.team.rank == 0
+        self.leads = trainer.group.rank == 0
         self.writer = ThreadPoolExecutor(max_workers=1)  # one, so that writes keep their order
         self.saving: Future[None] | None = None
         self.failure: Exception | None = None
@@ -142,7 +144,8 @@ class CheckpointHooks:
                 self.job.checkpoints.set_status(
                     time=time.time(),
                     step=trainer.progress.step,
-                    workers=trainer.team.size,
+                    workers=trainer.group.world_size,
+                    parameters=trainer.model.size,
                     device=hardware.describe(trainer.model.device),
                     precision=str(trainer.dtype).removeprefix("torch."),
                     notes=trainer.notes,

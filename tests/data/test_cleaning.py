@@ -14,7 +14,7 @@ from attnflow.data.readers import Pair
 from attnflow.data.settings import CleanSettings
 from attnflow.data.shards import sides, table_of
 from attnflow.data.source import Languages
-from attnflow.model.vocabulary import tidy
+from attnflow.model.tokenizer import tidy
 
 EN_DE = Languages("en", "de")
 

@@ -8,7 +8,7 @@ from attnflow import InputError
 from attnflow.data.settings import VocabSettings
 from attnflow.data.tokens import bulk_encoder, drop_too_long, lengths_of, pair_rows
 from attnflow.data.vocabulary import learn, read_model, size_of
-from attnflow.model.vocabulary import Vocabulary
+from attnflow.model.tokenizer import load_tokenizer
 
 
 def shard(sources, targets):
@@ -37,7 +37,7 @@ def test_a_vocabulary_too_large_for_its_corpus_shrinks_and_is_repeatable(kind):
     ],
 )
 def test_text_comes_back_unchanged_even_if_never_seen(text):
-    vocabulary = Vocabulary(tiny.pieces())
+    vocabulary = load_tokenizer(tiny.pieces())
     assert vocabulary.decode(vocabulary.encode([text])[0].tolist()) == text
 
 
@@ -49,8 +49,8 @@ def chinese(alphabet, skew):
 
 
 def test_a_large_alphabet_leaves_room_for_longer_pieces():
-    vocabulary = Vocabulary(learn([chinese(6000, skew=1.4)], VocabSettings(size=1500)))
-    assert vocabulary.size == 1500
+    vocabulary = load_tokenizer(learn([chinese(6000, skew=1.4)], VocabSettings(size=1500)))
+    assert vocabulary.vocab_size == 1500
     assert len(vocabulary.encode(["Some text."])[0]) <= 4
 
 
@@ -63,7 +63,7 @@ def test_bulk_tokens_equal_the_models_and_long_pairs_are_counted():
     sources, targets = ["The dog.", "the " * 30, "A cat?"], ["Der Hund.", "x", "Eine Katze?"]
     text = shard(sources, targets)
     rows, dropped = drop_too_long(pair_rows(text, bulk_encoder(tiny.pieces())(text), max_length=20))
-    expected = Vocabulary(tiny.pieces()).encode(targets[::2])
+    expected = load_tokenizer(tiny.pieces()).encode(targets[::2])
     assert rows["target"].to_pylist() == [tokens.tolist() for tokens in expected]
     assert rows["target_length"].to_pylist() == list(map(len, expected))
     assert [pair.line for pair in dropped.examples[0, "too_many_tokens"]] == [2]

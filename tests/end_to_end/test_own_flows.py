@@ -39,7 +39,8 @@ def training(place, known):
     name = wait_until(lambda: place.records()[known:], every=0.5)[0]["name"]
 
     def has_stepped():
-        assert (record := place.records()[known])["state"] == "running", record["cause"]
+        record = place.records()[known]
+        assert record["state"] == "running", record["cause"]
         for shared in place.home.glob(f"store/runs/{name}.json"):
             uses = json.loads(shared.read_text())["uses"]
             curves = [place.home / "store" / each / "curves" for each in uses]

@@ -26,7 +26,7 @@ import attnflow.infra
 from attnflow.infra.home import Home
 from attnflow.model.folder import ModelFolder
 from attnflow.model.settings import DecodeSettings
-from attnflow.model.vocabulary import Vocabulary
+from attnflow.model.tokenizer import load_tokenizer
 
 pytestmark = pytest.mark.slow
 MODEL = "models:/demo@champion"
@@ -57,7 +57,7 @@ def environment_with(requirements, folder):
 
 
 def briefly_trained():
-    model, encode = tiny.model(400, d_model=32, norm="pre"), Vocabulary(tiny.pieces()).encode
+    model, encode = tiny.model(400, d_model=32, norm="pre"), load_tokenizer(tiny.pieces()).encode
     pairs = list(
         zip(*(encode(tiny.text("train", code)[:2400]) for code in ("en", "de")), strict=True)
     )

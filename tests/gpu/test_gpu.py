@@ -7,9 +7,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from attnflow.model.decoding.cache import CachedDecoder
 from attnflow.model.decoding.search import Rules, beam_search
-from attnflow.model.network.packing import Packed
 from attnflow.model.settings import DecodeSettings, ModelSettings, TrainSettings
 from attnflow.model.training.setup import new_trainer
 
@@ -83,9 +81,6 @@ def test_the_search_finds_what_the_cpus_does():
     found, sources = [], [source for source, _ in batch(0)[:5]]
     for device in ("cpu", "cuda"):
         model = trainer(device, compile=False).model.double().eval()
-        decoder = CachedDecoder(model, model.encode(Packed.of(sources, model.device)))
-        tokens = torch.arange(VOCAB, device=device)
-        found.append(
-            beam_search(decoder, [8] * 5, Rules(END, tokens[:2], tokens == END), DecodeSettings())
-        )
+        decoder, rules = model.start_decoding(sources), Rules.of(END, [0, 1], [END], model.device)
+        found.append(beam_search(decoder, [8] * 5, rules, DecodeSettings()))
     assert_close(*found)

@@ -5,11 +5,8 @@ import torch
 from torch.testing import assert_close
 
 from attnflow import InputError
-from attnflow.model.decoding.translator import Translator
-from attnflow.model.decoding.watching import watch
-from attnflow.model.network.packing import Packed
-from attnflow.model.settings import DecodeSettings
-from attnflow.model.vocabulary import Vocabulary
+from attnflow.model.network.watching import attention_weights
+from attnflow.model.settings import ATTENTIONS, DecodeSettings
 
 PLACES = {
     "encoder": "encoder.layers.{}.self_attention.sublayer",
@@ -20,26 +17,27 @@ PLACES = {
 
 @pytest.fixture(scope="module")
 def translator():
-    vocabulary = Vocabulary(tiny.pieces())
-    model = tiny.model(vocabulary.size, max_length=32).eval()
-    return Translator(model, vocabulary, DecodeSettings(max_extra_tokens=3))
+    return tiny.translator(tiny.model(400, max_length=32), DecodeSettings(max_extra_tokens=3))
 
 
-@pytest.mark.parametrize("changes", [{}, {"norm": "pre", "d_k": 3, "d_v": 5}])
+@pytest.mark.parametrize(
+    "changes",
+    [{}, {"norm": "pre", "d_k": 3, "d_v": 5}, *({"attention": kind} for kind in ATTENTIONS[1:])],
+)
 @torch.no_grad()
 def test_the_weights_reproduce_what_each_attention_puts_out(changes):
     model, seen = tiny.model(**changes).eval(), {}
     ((source, target),) = tiny.examples((7, 5))
-    found = watch(model, source, target)
+    found = attention_weights(model, (source, target))
 
     for module in model.modules():
         module.register_forward_hook(lambda m, inputs, output: seen.update({m: (inputs, output)}))
-    model(*(Packed.of([side], model.device) for side in (source, target)))
+    tiny.logits(model, [(source, target)])
     for kind, place in PLACES.items():
         assert len(found[kind]) == 2
         for layer, weights in enumerate(found[kind]):
             attention = model.get_submodule(place.format(layer))
-            (x, _), output = seen[attention]
+            (x, *_), output = seen[attention]
             values = attention.w_v(seen[model.encoder][1] if kind == "cross" else x)
             heads = torch.einsum(
                 "hqk,khd->qhd", torch.tensor(weights), values.unflatten(1, (2, -1))

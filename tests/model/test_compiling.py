@@ -21,7 +21,7 @@ BATCHES = [batch.examples for batch in islice(tiny.plan(400, 200).batches(), 12)
 
 
 def gradients(model, examples):
-    loss = model.loss(examples, 0.1)
+    loss = tiny.loss(model, examples, 0.1)
     return loss, torch.autograd.grad(loss, list(model.parameters()))
 
 
@@ -40,7 +40,7 @@ def test_real_batches_need_three_graphs_with_no_break_and_give_the_plain_gradien
             gradients(compiled, examples), gradients(plain, examples), rtol=1e-4, atol=1e-4
         )
     with compiling.uncompiled(compiled), torch.no_grad():
-        compiled.eval().loss(BATCHES[0], 0.0)
+        tiny.loss(compiled.eval(), BATCHES[0], 0.0)
     assert len(graphs) == 3  # an encoder layer, a decoder layer and the loss
 
 
@@ -111,7 +111,7 @@ def test_on_fake_cuda_tensors_nothing_is_left_on_the_host(layout):
                     for n, t in tensors.items()
                     if t is not None
                 }
-        loss = model.loss(BATCHES[0], 0.1)
+        loss = tiny.loss(model, BATCHES[0], 0.1)
     assert loss.is_cuda and loss.shape == ()
 
 
@@ -138,5 +138,5 @@ def test_the_flops_of_utilisation_are_those_that_pytorch_counts(monkeypatch):
         display=False,
         custom_mapping={torch.ops.aten.addmm_: lambda _, a, b, **__: 2 * a[0] * a[1] * b[1]},
     ) as counter:
-        model.loss(examples, 0.1).backward()
-    assert model.flops(examples) == counter.get_total_flops()
+        tiny.loss(model, examples, 0.1).backward()
+    assert model.flops(36, 36, 9) == counter.get_total_flops()

@@ -8,13 +8,11 @@ from safetensors.torch import save
 from torch.testing import assert_close
 
 from attnflow import InputError
-from attnflow.model.decoding.cache import CachedDecoder
 from attnflow.model.decoding.search import Rules, beam_search
-from attnflow.model.decoding.translator import LongInputWarning, Translator
 from attnflow.model.folder import ModelFolder
-from attnflow.model.network.packing import Packed
+from attnflow.model.predictor import LongInputWarning
 from attnflow.model.settings import DecodeSettings
-from attnflow.model.vocabulary import Vocabulary
+from attnflow.model.tasks.opening import open_model
 
 CPU, END = torch.device("cpu"), tiny.END
 
@@ -25,51 +23,43 @@ def no_gradients():
         yield
 
 
-def rules(vocab, blank=()):
-    is_blank = torch.isin(torch.arange(vocab), torch.tensor([END, *blank]))
-    return Rules(END, torch.tensor([0, 1]), is_blank)
-
-
-def cached(model, sources):
-    return CachedDecoder(model, model.encode(Packed.of(sources, CPU)))
+def rules(blank=()):
+    return Rules.of(END, [0, 1], [END, *blank], CPU)
 
 
 def log_p(model, source, target):
     """Each position's distribution, by the path that training takes."""
-    states = model(Packed.of([source], CPU), Packed.of([np.array([*target, END])], CPU))
-    return model.logits(states).log_softmax(1)
+    return tiny.logits(model, [(source, np.array([*target, END]))]).log_softmax(1)
 
 
 class Uncached:
     """Runs the whole model on every prefix at every step."""
 
     def __init__(self, model, sources):
-        self.model, self.rows = model, [(source, [[]]) for source in sources]
+        self.model, self.sources = model, sources
 
-    def step(self, tokens, position):
-        self.rows = [
-            (source, [[*prefix, token] for prefix, token in zip(prefixes, newest, strict=True)])
-            for (source, prefixes), newest in zip(self.rows, tokens.tolist(), strict=True)
-        ]
+    def step(self, prefixes):
         # The first token of each prefix is the start, which the model adds by itself.
-        last = [[log_p(self.model, s, p[1:])[-1] for p in prefixes] for s, prefixes in self.rows]
+        rows = zip(self.sources, prefixes[:, :, 1:].tolist(), strict=True)
+        last = [[log_p(self.model, source, each)[-1] for each in row] for source, row in rows]
         return torch.stack([torch.stack(row) for row in last])
 
-    def keep(self, sentences, parents):
-        kept = [self.rows[index] for index in sentences.tolist()]
-        self.rows = [
-            (s, [ps[i] for i in row]) for (s, ps), row in zip(kept, parents.tolist(), strict=True)
-        ]
+    def reorder(self, sentences, hypotheses):
+        self.sources = [self.sources[index] for index in sentences.tolist()]
 
 
-@pytest.mark.parametrize("changes", [{}, {"norm": "pre", "positions": "learned", "d_k": 3}])
+@pytest.mark.parametrize(
+    "changes",
+    [{}, {"norm": "pre", "positions": "learned", "d_k": 3}, *tiny.SWAPPED.values()],
+    ids=["post", "pre", *tiny.SWAPPED],
+)
 @pytest.mark.parametrize("beam", [1, 3])
 def test_cached_decoding_equals_uncached(beam, changes):
     model = tiny.model(dtype=torch.float64, **changes).eval()
     sources = [source for source, _ in tiny.examples((3, 1), (8, 1), (5, 1))]
     found = [
-        beam_search(decoder, [4, 9, 6], rules(tiny.VOCAB), DecodeSettings(beam=beam), beam)
-        for decoder in (cached(model, sources), Uncached(model, sources))
+        beam_search(decoder, [4, 9, 6], rules(), DecodeSettings(beam=beam), beam)
+        for decoder in (model.start_decoding(sources), Uncached(model, sources))
     ]
     assert [len(best) for best in found[0]] == [beam] * 3
     assert_close(*found)
@@ -88,7 +78,7 @@ def test_a_wide_beam_equals_exhaustive_search(form, penalty):
     everything = [list(t) for n in range(1, 5) for t in itertools.product([3, 4, 5], repeat=n)]
     expected = sorted(everything, key=score, reverse=True)[:10]
     settings = DecodeSettings(beam=200, length_penalty=0.8, penalty_form=form)
-    (found,) = beam_search(cached(model, [source]), [5], rules(6), settings, n_best=10)
+    (found,) = beam_search(model.start_decoding([source]), [5], rules(), settings, n_best=10)
     assert [each.tokens for each in found] == expected
     assert [each.score for each in found] == pytest.approx(list(map(score, expected)))
 
@@ -96,24 +86,22 @@ def test_a_wide_beam_equals_exhaustive_search(form, penalty):
 class Taciturn:
     """Likes the end token best, and a lone space (3) next."""
 
-    def step(self, tokens, position):
-        return torch.tensor([-9, -9, -0.1, -1.0, -8.0]).repeat(*tokens.shape, 1)
+    def step(self, prefixes):
+        return torch.tensor([-9, -9, -0.1, -1.0, -8.0]).repeat(*prefixes.shape[:2], 1)
 
-    def keep(self, sentences, parents):
+    def reorder(self, sentences, hypotheses):
         pass
 
 
 @pytest.mark.parametrize("beam", [1, 4])
 def test_an_empty_translation_never_wins(beam):
-    ((best,),) = beam_search(Taciturn(), [9], rules(5, blank=[3]), DecodeSettings(beam=beam))
+    ((best,),) = beam_search(Taciturn(), [9], rules(blank=[3]), DecodeSettings(beam=beam))
     assert 4 in best.tokens
 
 
 @pytest.fixture
 def translator():
-    vocabulary = Vocabulary(tiny.pieces())
-    model = tiny.model(vocabulary.size, max_length=128).eval()
-    return Translator(model, vocabulary, DecodeSettings(max_extra_tokens=5))
+    return tiny.translator(tiny.model(400, max_length=128), DecodeSettings(max_extra_tokens=5))
 
 
 def test_a_sentences_result_does_not_depend_on_its_batch(translator):
@@ -157,7 +145,7 @@ def folder(translator, tmp_path):
 
 
 def test_a_model_folder_gives_its_model_back(translator, folder):
-    loaded = Translator.load(folder, translator.decode, "cpu")
+    loaded = open_model(ModelFolder.open(folder), translator.decode, "cpu")
     assert loaded.translate(["The dog."]) == translator.translate(["The dog."])
 
 

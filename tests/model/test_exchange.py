@@ -17,13 +17,12 @@ from torch.testing import assert_close
 
 import attnflow
 from attnflow import InputError
-from attnflow.model.decoding.translator import Translator
 from attnflow.model.exchange.export import export
 from attnflow.model.exchange.formats import LIBRARIES, Export
 from attnflow.model.folder import FORMAT, ModelFolder
-from attnflow.model.network.packing import Packed
 from attnflow.model.settings import DecodeSettings, ModelSettings
-from attnflow.model.vocabulary import Vocabulary
+from attnflow.model.tasks.opening import open_model
+from attnflow.model.tokenizer import load_tokenizer
 from attnflow.pipelines.api import find_model
 from attnflow.pipelines.cli import main
 
@@ -37,7 +36,7 @@ def folder_of(**changes):
     network = tiny.model(400, **changes)
     weights = {name: w + torch.randn_like(w) * 0.2 for name, w in network.state_dict().items()}
     if "embedding.bias" in weights:  # our search alone refuses to open with two blank tokens
-        weights["embedding.bias"][Vocabulary(tiny.pieces()).blank()] = -20
+        weights["embedding.bias"][load_tokenizer(tiny.pieces()).blank()] = -20
     return ModelFolder(network.settings, "en", "de", save(weights), tiny.pieces())
 
 
@@ -51,12 +50,10 @@ def written(folder, path):
 @torch.no_grad()
 def log_probabilities(folder, source=SOURCE, target=TARGET):
     """Ours, for each token of the target."""
-    translator = Translator.of(folder, DecodeSettings(), "cpu")
-    model, encode = translator.model, translator.vocabulary.encode
-    sides = [
-        Packed.of(side, model.device) for side in (encode([source]), encode([target], target=True))
-    ]
-    return model.logits(model(*sides)).log_softmax(1).gather(1, sides[1].tokens[:, None])[:, 0]
+    translator = open_model(folder, DecodeSettings(), "cpu")
+    model, encode = translator.model, translator.tokenizer.encode
+    (source,), (target,) = encode([source]), encode([target], target=True)
+    return tiny.logits(model, [(source, target)]).log_softmax(1)[range(len(target)), target]
 
 
 @torch.no_grad()
@@ -80,9 +77,7 @@ def test_ctranslate2_computes_what_we_do(changes, precision, error, tmp_path):
     folder = folder_of(**changes)
     export(folder, DecodeSettings(), Export("ctranslate2", precision), tmp_path / "out")
     exported = attnflow.load(tmp_path / "out", device="cpu")
-    source, target = (
-        exported.vocabulary.pieces.encode([t], out_type=str) for t in (SOURCE, TARGET)
-    )
+    source, target = (exported.tokenizer.model.encode([t], out_type=str) for t in (SOURCE, TARGET))
     (scored,) = exported.engine.score_batch(source, target)
     assert_close(torch.tensor(scored.log_probs), log_probabilities(folder), rtol=0, atol=error)
 
@@ -116,16 +111,25 @@ def test_transformers_computes_what_we_do_and_so_does_the_export_read_back(chang
     assert tokenizer.decode(tokenizer(TARGET).input_ids, skip_special_tokens=True) == TARGET
 
 
-def test_transformers_searches_as_we_do_and_has_a_model_card(tmp_path):
+@pytest.mark.parametrize("changes", [{}, {"d_model": 15, "heads": 3, "activation": "gelu"}, MARIAN])
+def test_transformers_computes_what_we_do_with_pre_norm(changes, tmp_path):
+    folder, out = folder_of(norm="pre", **changes), tmp_path / "out"
+    export(folder, DecodeSettings(), Export("huggingface"), out)
+    ours = log_probabilities(folder)
+    assert_close(log_probabilities_in_transformers(out), ours, rtol=0, atol=1e-4)
+
+
+@pytest.mark.parametrize("norm", ["post", "pre"])
+def test_transformers_searches_as_we_do_and_has_a_model_card(norm, tmp_path):
     from huggingface_hub import ModelCard
 
     folder, greedy, texts = (
-        folder_of(max_length=64, output_bias=True),
+        folder_of(max_length=64, output_bias=True, norm=norm),
         DecodeSettings(beam=1),
         tiny.text("test", "en"),
     )
     export(folder, greedy, Export("huggingface"), tmp_path / "out")
-    ours = Translator.of(folder, greedy).translate(texts[:8])
+    ours = open_model(folder, greedy).translate(texts[:8])
     assert marian.translate(tmp_path / "out", texts[:8]) == ours
     assert ModelCard.load(tmp_path / "out/README.md").data.language == ["en", "de"]
 
@@ -133,7 +137,9 @@ def test_transformers_searches_as_we_do_and_has_a_model_card(tmp_path):
 @pytest.mark.parametrize(
     ("how", "changes", "named"),
     [
-        (Export("huggingface"), {"norm": "pre"}, "model.norm=pre"),
+        (Export("huggingface"), {"attention": "window"}, "model.attention=window"),
+        (Export("ctranslate2"), tiny.SWAPPED["alibi"], "model.attention=.*alibi.py:Alibi"),
+        (Export("ctranslate2"), tiny.SWAPPED["lstm"], "model.network=.*lstm.py:Seq2Seq"),
         (Export("huggingface"), {"positions": "learned"}, "model.positions=learned"),
         (Export("huggingface", "int8"), {}, "precision int8"),
         (Export("ctranslate2"), {"d_k": 4}, "model.d_k=4"),

@@ -11,13 +11,19 @@ import torch.nn.functional as F
 from torch.testing import assert_close
 
 from attnflow.model.kernels import library
-from attnflow.model.network.attention import attend
+from attnflow.model.network import backends
+from attnflow.model.network.attention import FullAttention
 from attnflow.model.network.layers import Dropout
 from attnflow.model.network.loss import loss_and_gradient
 from attnflow.model.network.packing import Packed
 
 CPU = torch.device("cpu")
 pytestmark = pytest.mark.skipif(bool(library.obstacle()), reason="needs a C compiler")
+
+
+def attend(q, k, v, heads, *others):
+    qkv = [each.unflatten(1, (heads, -1)) for each in (q, k, v)]
+    return backends.attend(FullAttention(), qkv, *others, fuse=True)
 
 
 def packing(lengths):
@@ -31,7 +37,7 @@ def test_attention_and_its_gradient_equal_the_grids_in_fp64(kind, widths):
     answering = asking[::-1] if kind == "source" else asking
     shapes = zip(map(sum, (asking, answering, answering)), (widths[0], *widths), strict=True)
     inputs = [2 * torch.randn(rows, 3 * width + 5) for rows, width in shapes]
-    d_out, results = torch.randn(sum(asking), 3 * widths[1]), []
+    d_out, results = torch.randn(sum(asking), 3, widths[1]), []
     for dtype in (torch.float32, torch.float64):
         leaves = [each.to(dtype).requires_grad_() for each in inputs]
         q, k, v = (each[:, 5:] for each in leaves)  # rows that lie apart

@@ -9,10 +9,11 @@ from torch.nn.utils.rnn import pad_sequence
 from torch.testing import assert_close
 
 from attnflow.model.network import loss
-from attnflow.model.network.attention import MultiHeadAttention, OwnSentence
+from attnflow.model.network.attention import FullAttention, MultiHeadAttention
+from attnflow.model.network.building import new_network
 from attnflow.model.network.layers import Dropout
 from attnflow.model.network.packing import Packed
-from attnflow.model.network.transformer import Transformer, sinusoids
+from attnflow.model.network.transformer import sinusoids
 from attnflow.model.settings import ModelSettings
 
 CPU = torch.device("cpu")
@@ -27,7 +28,9 @@ def stock_weights(ours):
             at, parts = f"{stack}.layers.{number}", list(layer.children())
             for kind in ("weight", "bias"):
                 for name, part in zip(("self_attn", "multihead_attn"), parts[:-1], strict=False):
-                    *inputs, output = (getattr(each, kind) for each in part.sublayer.children())
+                    *inputs, output = (
+                        getattr(each, kind) for each in list(part.sublayer.children())[:4]
+                    )
                     weights[f"{at}.{name}.in_proj_{kind}"] = torch.cat(inputs)
                     weights[f"{at}.{name}.out_proj.{kind}"] = output
                 for index, linear in enumerate(parts[-1].sublayer.children(), start=1):
@@ -46,7 +49,7 @@ def stock_weights(ours):
 def test_outputs_and_gradients_equal_those_of_torch_transformer(
     norm, activation, short, monkeypatch
 ):
-    monkeypatch.setattr("attnflow.model.network.attention.SHORT_SENTENCE", short)
+    monkeypatch.setattr("attnflow.model.network.backends.SHORT_SENTENCE", short)
     ours = tiny.model(dtype=torch.float64, norm=norm, activation=activation)
     for parameter in ours.parameters():  # or zero biases and unit gains would hide a mix-up
         parameter.data += 0.1 * torch.randn_like(parameter)
@@ -73,8 +76,8 @@ def test_outputs_and_gradients_equal_those_of_torch_transformer(
         expected[gold != 0] @ table.T, gold[gold != 0], label_smoothing=0.1, reduction="sum"
     )
 
-    assert_close(ours(*(Packed.of(side, CPU) for side in sides)), expected[gold != 0])
-    assert_close(actual_loss := ours.loss(BATCH, 0.1), expected_loss)
+    assert_close(ours.states(ours.collate(BATCH)), expected[gold != 0])
+    assert_close(actual_loss := tiny.loss(ours, BATCH, 0.1), expected_loss)
     parameters = list(ours.parameters())
     assert_close(*(torch.autograd.grad(each, parameters) for each in (actual_loss, expected_loss)))
 
@@ -104,25 +107,36 @@ def test_the_loss_keeps_no_logits_for_the_backward_pass():
 )
 def test_base_and_big_have_their_sizes(shape, millions):
     with torch.device("meta"):
-        model = Transformer(ModelSettings(**shape), 37_000)
+        model = new_network(ModelSettings(**shape), 37_000)
     assert round(sum(p.numel() for p in model.parameters()) / 1e6, 1) == millions
 
 
-@pytest.mark.parametrize(
-    "changes", [{}, {"norm": "pre", "positions": "learned", "d_k": 3, "d_v": 5}]
-)
-def test_the_size_is_known_without_building_the_model(changes):
-    model = tiny.model(**changes)
-    assert model.settings.parameters(tiny.VOCAB) == sum(p.numel() for p in model.parameters())
+@pytest.mark.parametrize("how", ["wrapper", "hook"])
+def test_a_projection_that_is_wrapped_or_hooked_is_called_in_training_and_in_decoding(how):
+    plain, changed = tiny.model(), tiny.model()
+    ours, theirs = (each.decoder.layers[0].self_attention.sublayer for each in (plain, changed))
+    ours.w_k.weight.data *= -1
+    if how == "wrapper":
+        theirs.w_k = nn.Sequential(theirs.w_k, negated := nn.Linear(16, 16, bias=False))
+        negated.weight.data = -torch.eye(16)
+    else:
+        theirs.w_k.register_forward_hook(lambda module, inputs, output: -output)
+    assert_close(tiny.logits(changed, BATCH), tiny.logits(plain, BATCH))
+    with torch.no_grad():
+        decoders = [each.start_decoding([BATCH[0][0]]) for each in (plain, changed)]
+        for length in (1, 2, 3):
+            assert_close(*(each.step(torch.arange(length)[None, None]) for each in decoders))
 
 
 def test_attention_is_equation_1_also_where_d_k_and_d_v_differ():
-    attention = MultiHeadAttention(ModelSettings(d_model=10, heads=3, d_k=4, d_v=7))
+    attention = MultiHeadAttention(
+        ModelSettings(d_model=10, heads=3, d_k=4, d_v=7), FullAttention()
+    )
     x = torch.randn(5, 10)
     q, k, v = (w(x).chunk(3, dim=1) for w in (attention.w_q, attention.w_k, attention.w_v))
     heads = [torch.softmax(q[h] @ k[h].T / math.sqrt(4), dim=1) @ v[h] for h in range(3)]
-    scope = OwnSentence(Packed.of([[1] * 5], CPU).packing, causal=False)
-    assert_close(attention(x, scope), attention.w_o(torch.cat(heads, dim=1)))
+    packing = Packed.of([[1] * 5], CPU).packing
+    assert_close(attention(x, packing, None), attention.w_o(torch.cat(heads, dim=1)))
 
 
 def test_sinusoids_follow_the_papers_formula():
@@ -144,7 +158,9 @@ def test_recomputing_activations_changes_no_gradient_even_with_dropout():
     for recompute in (False, True):
         model = tiny.model(dropout=0.2)
         model.encoder.recompute = model.decoder.recompute = recompute
-        gradients.append(torch.autograd.grad(model.loss(BATCH, 0.1), list(model.parameters())))
+        gradients.append(
+            torch.autograd.grad(tiny.loss(model, BATCH, 0.1), list(model.parameters()))
+        )
     assert_close(*gradients, rtol=0, atol=0)
 
 

@@ -10,13 +10,12 @@ import torch
 from torch.testing import assert_close
 
 from attnflow import InputError
+from attnflow.model.decoding.batches import BATCH_TOKENS
 from attnflow.model.decoding.placeholders import PLACEHOLDER
 from attnflow.model.decoding.text import Hypothesis, PlaceholderWarning, TextTranslator
-from attnflow.model.decoding.translator import BATCH_TOKENS, Translator
 from attnflow.model.kernels import library
-from attnflow.model.network.packing import Packed
 from attnflow.model.settings import DecodeSettings
-from attnflow.model.vocabulary import Vocabulary
+from attnflow.model.tokenizer import load_tokenizer
 
 TEXTS = ["The dog sees the cat.", "Now.", "Although the aunt needs the new shirts, we wait."]
 
@@ -25,21 +24,21 @@ class Scripted(TextTranslator):
     """A search that applies a function to each sentence."""
 
     def __init__(self, function, target="de", **decode):
-        self.vocabulary, self.max_length = Vocabulary(tiny.pieces()), 256
+        self.tokenizer, self.max_length = load_tokenizer(tiny.pieces()), 256
         self.decode, self.function = DecodeSettings(**decode), function
         self.source, self.target = "en-GB", target
 
-    def _search(self, sources, decode, n):
-        texts = [self.function(self.vocabulary.decode(each.tolist())) for each in sources]
-        return [[Hypothesis(each[:-1].tolist(), -1.0)] for each in self.vocabulary.encode(texts)]
+    def search(self, sources, decode, n):
+        texts = [self.function(self.tokenizer.decode(each.tolist())) for each in sources]
+        return [[Hypothesis(each[:-1].tolist(), -1.0)] for each in self.tokenizer.encode(texts)]
 
 
 def translator(seed=0, **decode):
-    vocabulary = Vocabulary(tiny.pieces())
-    model = tiny.model(vocabulary.size).eval()
+    vocabulary = load_tokenizer(tiny.pieces())
+    model = tiny.model(vocabulary.vocab_size).eval()
     torch.manual_seed(seed)
     model.embedding.weight.data.normal_()  # sharp enough for a few tokens to matter
-    return Translator(model, vocabulary, DecodeSettings(**{"max_extra_tokens": 4} | decode))
+    return tiny.translator(model, DecodeSettings(**{"max_extra_tokens": 4} | decode))
 
 
 def test_a_paragraph_goes_sentence_by_sentence_unless_told_not_to():
@@ -118,12 +117,11 @@ def test_or_else_the_text_is_reported():
 
 def test_draws_follow_the_models_odds_at_their_temperature():
     model = translator(temperature=2.0, top_k=4, max_extra_tokens=1)
-    (source,) = model.vocabulary.encode(["Now"])
-    (drawn,) = model._search([source], model.decode, 2000)
+    (source,) = model.tokenizer.encode(["Now"])
+    (drawn,) = model.search([source], model.decode, 2000)
     with torch.no_grad():
-        packed = [Packed.of([side], model.model.device) for side in (source, source[-1:])]
-        logits = model.model.logits(model.model(*packed))[0]
-    logits[[*model.vocabulary.reserved(), model.vocabulary.end]] = -torch.inf
+        logits = tiny.logits(model.model, [(source, source[-1:])])[0]
+    logits[[*model.tokenizer.reserved(), model.tokenizer.eos_id]] = -torch.inf
     best, counts = logits.topk(4), Counter(each.tokens[0] for each in drawn)
     shares = [counts[token] / 2000 for token in best.indices.tolist()]
     assert sum(shares) == pytest.approx(1)
@@ -150,11 +148,10 @@ def test_drawing_among_one_token_is_greedy_search():
 def test_an_ensemble_scores_by_the_mean_of_its_members_probabilities():
     members = translator(0, length_penalty=0), translator(1)
     both = members[0].ensemble(members[1])
-    (source,) = both.vocabulary.encode(TEXTS[:1])
-    ((best,),) = both._search([source], both.decode, 1)
-    gold = [*best.tokens, both.vocabulary.end]
-    packed = [Packed.of([side], both.model.device) for side in (source, gold)]
-    mean = sum(each.model.logits(each.model(*packed)).softmax(1) for each in members) / 2
+    (source,) = both.tokenizer.encode(TEXTS[:1])
+    ((best,),) = both.search([source], both.decode, 1)
+    gold = [*best.tokens, both.tokenizer.eos_id]
+    mean = sum(tiny.logits(each.model, [(source, gold)]).softmax(1) for each in members) / 2
     assert best.score == pytest.approx(float(mean[range(len(gold)), gold].log().sum()), rel=1e-4)
     members[1].target = "fr"
     with pytest.raises(InputError, match="same direction"):
@@ -167,7 +164,7 @@ def test_the_search_finds_the_same_with_and_without_kernels(beam, monkeypatch):
     for enabled in (True, False):
         monkeypatch.setattr(library, "enabled", enabled)
         model = translator(beam=beam, max_extra_tokens=30)
-        found.append(model._search(model.vocabulary.encode(TEXTS), model.decode, beam))
+        found.append(model.search(model.tokenizer.encode(TEXTS), model.decode, beam))
     assert_close(*found, rtol=1e-4, atol=1e-4)
 
 

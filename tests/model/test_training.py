@@ -11,13 +11,13 @@ from torch.testing import assert_close
 from attnflow import RunError
 from attnflow.model.averaging import average
 from attnflow.model.settings import ModelSettings, TrainSettings
-from attnflow.model.training import team
+from attnflow.model.tokenizer import load_tokenizer
+from attnflow.model.training import distributed
 from attnflow.model.training.optimizer import learning_rate, orthogonalize
 from attnflow.model.training.progress import Progress, Validation
 from attnflow.model.training.setup import new_trainer
 from attnflow.model.training.trainer import LONGEST_STREAK
 from attnflow.model.training.validation import Validator
-from attnflow.model.vocabulary import Vocabulary
 
 LOPSIDED = tiny.examples((3, 3), (150, 150), (150, 150))
 
@@ -29,7 +29,7 @@ def gradient(examples, micro=4096, dtype=torch.float32):
 
 
 def fp64_weights(micro=4096, optimizer="adam"):
-    team.BUCKET_ELEMENTS = 1000  # several buckets, sent while the backward pass runs
+    distributed.BUCKET_ELEMENTS = 1000  # several buckets, sent while the backward pass runs
     trainer = tiny.trainer(tiny.model(dtype=torch.float64), micro, steps=8, optimizer=optimizer)
     tiny.fit(trainer)
     return trainer.weights()
@@ -59,7 +59,9 @@ def test_adam_equals_torch_adamw_with_clipping():
     for batch, _ in zip(tiny.plan().batches(), range(5), strict=False):
         update = trainer.step(batch.examples)
         stock.zero_grad()
-        (twin.loss(batch.examples, 0.1) / twin.predictions(batch.examples)).backward()
+        (
+            tiny.loss(twin, batch.examples, 0.1) / sum(len(target) for _, target in batch.examples)
+        ).backward()
         norm = torch.nn.utils.clip_grad_norm_(twin.parameters(), 0.5)
         assert update.gradient_norm == pytest.approx(float(norm)) and norm > 0.5
         for group in stock.param_groups:
@@ -100,8 +102,8 @@ def test_workers_and_micro_batches_give_the_same_weights_in_fp64(optimizer):
 
 
 def train_and_validate_on_one_sentence():
-    vocabulary = Vocabulary(tiny.pieces())
-    trainer = tiny.trainer(tiny.model(vocabulary.size, torch.float64))
+    vocabulary = load_tokenizer(tiny.pieces())
+    trainer = tiny.trainer(tiny.model(vocabulary.vocab_size, torch.float64))
     for size in (1, 3, 1, 2, 5):
         trainer.step(tiny.examples(*[(4, 6)] * size))
     return Validator(vocabulary, ["The dog."], ["Der Hund."], "de")(trainer)
@@ -223,7 +225,7 @@ def test_a_streak_of_them_stops_the_run_with_only_finite_checkpoints():
 
 def short_of_memory(most_tokens):
     """Rank 1 runs out in the middle of step 5's backward pass, after some buckets have gone."""
-    team.BUCKET_ELEMENTS = 1000
+    distributed.BUCKET_ELEMENTS = 1000
     trainer = tiny.trainer(tiny.model(dtype=torch.float64), steps=8)
 
     def allocate(_):

@@ -235,3 +235,15 @@ def test_what_is_no_text_encoding_is_refused(command, encoding):
     Path("text").write_text("abc\n")
     output = command("score", "text", "--ref", "text", "--encoding", encoding, status=2)
     assert f"{encoding!r} is unknown" in output.err
+
+
+@pytest.mark.parametrize(
+    "words", ["run demo model.attention=", "sweep demo --grid model.attention="]
+)
+def test_a_users_attention_is_tried_before_any_stage_runs(command, tmp_path, words):
+    words = f"{words}bad.py:Alibi".split()
+    assert "cannot read" in command(*words, status=2).err
+    code = (tiny.EXAMPLES / "alibi.py").read_text()
+    (tmp_path / "bad.py").write_text(code.replace("if causal:", "if False:"))
+    assert "looks at the future" in command(*words, status=2).err
+    assert not (tmp_path / ".attnflow").exists()

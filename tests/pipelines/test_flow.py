@@ -495,6 +495,55 @@ def test_two_ray_train_workers_and_small_micro_batches_train_as_one_worker_does(
     )
 
 
+def test_a_users_attention_is_trained_registered_and_trusted_only_at_home(
+    engines, tmp_path, capsys
+):
+    file = Path(shutil.copy(tiny.EXAMPLES / "alibi.py", tmp_path))
+    words = "name=alibi", f"model.attention={file}:Alibi"
+    begun = engines.run(*words, until="tokenize")
+    file.write_text(file.read_text().replace("-8 *", "-4 *"))
+    record = engines.start(begun.next_attempt())  # with the file as the run first read it
+    folder, texts = Path(record.stages["average"].path), tiny.text("test", "en")[:3]
+    assert (folder / "alibi.py").read_bytes() == (tiny.EXAMPLES / "alibi.py").read_bytes()
+    assert dry_run(pipeline, engines.record(*words))["train"]["reason"] == "model.code changed"
+    moved = engines.record(words[0], f"model.attention={tiny.EXAMPLES}/alibi.py:Alibi")
+    assert dry_run(pipeline, moved)["evaluate"]["state"] == "cached"
+
+    scored = Path(record.stages["evaluate"].path, "test.de").read_text().splitlines()[:3]
+    for model in (record.name, "models:/alibi@champion"):
+        assert attnflow.load(model).translate(texts) == scored
+    copy = shutil.copytree(folder, tmp_path / "theirs")
+    own = attnflow.load(folder).translate(texts)
+    with pytest.raises(attnflow.InputError, match=r"Python code in its alibi\.py.*--trust-code"):
+        attnflow.load(copy)
+    main(["translate", str(copy), *texts, "--trust-code"])
+    assert capsys.readouterr().out.splitlines() == own
+
+    for each in (record, moved):  # as if somebody else had registered it on a shared server
+        shutil.rmtree(each.folder, ignore_errors=True)
+    with pytest.raises(attnflow.InputError, match="models:/alibi/1 would run"):
+        attnflow.load("models:/alibi@champion")
+
+
+@pytest.mark.slow
+def test_a_users_network_trains_on_two_workers_resumes_is_served_and_fine_tuned(engines, tmp_path):
+    from mlflow.pyfunc import load_model
+
+    lstm = f"model={{network: '{tiny.EXAMPLES}/lstm.py:Seq2Seq', network_options: {{hidden: 16}}}}"
+    words = "name=lstm", lstm, "compute.workers=2"
+    engines.run(*words, "train.steps=10", until="train")
+    resumed = engines.run(*words)
+    bits, texts = weights(resumed).read_bytes(), tiny.text("test", "en")[:3]
+    assert weights(engines.run(*words, rerun=["train"], until="average")).read_bytes() == bits
+    assert load_model(resumed.registered).predict(texts) == attnflow.load("lstm").translate(texts)
+
+    copy = shutil.copytree(resumed.stages["average"].path, tmp_path / "theirs")
+    tuning = "name=tuned", f"finetune.model={copy}", "train.steps=5"
+    assert "--trust-code" in engines.run(*tuning, state="failed").cause
+    tuned = engines.run(*tuning, lstm, until="evaluate")
+    assert tuned.scores["test"]["parent_bleu"] == resumed.scores["test"]["bleu"]
+
+
 @pytest.mark.slow
 def test_a_stalled_worker_is_restarted(engines):
     store, stalled = Path(engines.home.store().path), []

@@ -41,6 +41,7 @@ EXEMPT = {
 }
 # A run with one of these cannot be planned without a file, a model or a library.
 NEED_MORE = ("source.*", "finetune.*", "clean.filter", "vocab.model", "evaluate.comet", "export.h*")
+NEED_MORE += ("model.network", "model.*_options")
 OTHER_VALUES = {
     "data.source": "de",
     "data.target": "en",
@@ -52,6 +53,7 @@ OTHER_VALUES = {
     "train.keep_last": 9,
     "average.last": 1,
     "average.best": 1,
+    "model.attention": "window",
     "model.d_k": 4,
     "model.d_v": 4,
     "export.ctranslate2": "int8",

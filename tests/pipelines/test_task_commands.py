@@ -7,7 +7,7 @@ import pytest
 import tasks
 
 import attnflow
-from attnflow.model.tasks import TRAITS
+from attnflow.model.tasks import TASKS
 from attnflow.pipelines.cli import parser
 from attnflow.pipelines.recipe.loading import load_recipe
 
@@ -62,7 +62,7 @@ def test_attention_draws_the_kind_that_the_model_has(command):
     assert "no cross attention, only encoder" in refusal
 
 
-@pytest.mark.parametrize("task", list(TRAITS)[1:])
+@pytest.mark.parametrize("task", list(TASKS)[1:])
 def test_inspect_and_init_take_a_task(command, task):
     texts, labels = tasks.corpus(tasks.TASKS["classify"])
     rows = ({"text": text, "label": y, "summary": y} for text, y in zip(texts, labels, strict=True))
@@ -72,7 +72,7 @@ def test_inspect_and_init_take_a_task(command, task):
     )
     command("init", "--train", "mine.jsonl", "--task", task)
     assert load_recipe("recipe.yaml").task == task
-    assert tuple(TRAITS) == parser.TASKS
+    assert tuple(TASKS) == parser.TASKS
 
 
 @pytest.mark.parametrize(

@@ -8,8 +8,8 @@ from ....model.exchange.formats import ExportSettings
 from ....model.folder import CONFIG
 from ....model.scoring import Scores
 from ....model.settings import DecodeSettings, EvaluateSettings
-from ....model.tasks import Task
-from ....model.tasks.figures import brief, leading
+from ....model.tasks import Task, task_of
+from ....model.tasks.metrics import brief, leading
 from ...context.stage import current_context, stage
 from ...reports.run import REPORT, RunReport
 from ...reports.scored import ScoredSet
@@ -51,7 +51,7 @@ def evaluate(
     for name, scored in sets.items():
         _log(scorer, name, scored, found["scores"][name])
     if long := found["long"]:
-        fate = "translated in parts" if model.task.name == "translate" else "read only up to it"
+        fate = "translated in parts" if model.task.translates else "read only up to it"
         context.log.warn(f"{long} texts exceed model.max_length, and were {fate}.")
     before = _parents_scores(scorer, model)
     scores = {
@@ -73,7 +73,7 @@ def evaluate(
 
 
 def _samples(task: Task, scored: ScoredSet, checkpoints: Checkpoints) -> list[tuple[str, str]]:
-    if task.traits.reads != "documents":
+    if task.has_targets:
         return list(zip(scored.sources[:SAMPLES], scored.translations, strict=False))
     shown = checkpoints.samples()[-1:]  # its only answers are those of validation
     return [(asked, answer) for each in shown for asked, _, answer in each["sentences"][:SAMPLES]]
@@ -81,7 +81,7 @@ def _samples(task: Task, scored: ScoredSet, checkpoints: Checkpoints) -> list[tu
 
 def _parents_scores(scorer: Scorer, model: Model) -> dict[str, Scores]:
     """On this run's sets, decoded in this run's way: the scores before fine-tuning."""
-    if model.parent is None or Task.of(model.parent.json(CONFIG)) != model.task:
+    if model.parent is None or task_of(model.parent.json(CONFIG)) != model.task:
         return {}
     tracker, results, found = current_context().tracker, scorer.results(model.parent), {}
     for name, scores in results.json("scores.json")["scores"].items():

@@ -7,7 +7,7 @@ from ....infra.storage.folder import Folder
 from ....infra.tracking.tracker import Point
 from ....model.attention_maps import AttentionMaps
 from ....model.scoring import summary
-from ....model.tasks.figures import headline, leading
+from ....model.tasks.metrics import headline, leading
 from ...context.stage import current_context
 from ...passes.models import read_model
 from ...passes.scoring import attention_for_one, load_model, with_weights

@@ -19,8 +19,7 @@ from ....model.scoring import (
 from ....model.scoring.comet import comet
 from ....model.settings import DecodeSettings, EvaluateSettings
 from ....model.tasks import Task
-from ....model.tasks.examples import EXAMPLES
-from ....model.tasks.figures import headline
+from ....model.tasks.metrics import headline
 from ...context.stage import current_context
 from ...passes.models import read_model
 from ...passes.scoring import BATCH_SENTENCES, Loader, joined, load_model, load_scorer
@@ -106,9 +105,9 @@ class Scorer:
 
     def _scored(self, name: str, answers: list[str], found: Measurements) -> ScoredSet:
         sources, references = self.corpus.with_references(name)
-        if self.task.traits.reads != "documents":
+        if self.task.has_targets:
             return ScoredSet(sources, references, answers, found)
-        return ScoredSet(EXAMPLES[self.task.name].items(sources), [answers], answers, found)
+        return ScoredSet(self.task.examples.items(sources), [answers], answers, found)
 
 
 def loader_of(model: Artifact) -> Loader:

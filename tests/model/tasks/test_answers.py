@@ -4,18 +4,16 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import tasks
+import tiny
 import torch
 from rouge_score.rouge_scorer import RougeScorer
 from sklearn.metrics import accuracy_score, f1_score
-from torch.testing import assert_close
 
 from attnflow import InputError
-from attnflow.model.decoding.sampling import draw
-from attnflow.model.decoding.translator import Translator
+from attnflow.model.decoding.sampling import continuation, draw
+from attnflow.model.predictor import LongInputWarning
 from attnflow.model.scoring import measure
 from attnflow.model.settings import DecodeSettings
-from attnflow.model.tasks.answering import CutWarning
-from attnflow.model.tasks.generating import Context
 from attnflow.model.tasks.opening import open_model
 from attnflow.model.tasks.scores import score
 
@@ -26,13 +24,14 @@ def opened(name, **decode):
 
 
 def test_the_cache_gives_what_reading_the_window_afresh_gives_also_past_its_end():
-    model, tokens = opened("language_model"), np.random.default_rng(0).integers(3, 400, 130)
-    context = Context(model.model)
-    for new in [tokens[:5], *tokens[5:, None]]:
-        cached, seen = context.after(new.tolist()), np.array(context.tokens)
-        (logits,) = model.logits([(seen[:1], np.append(seen[1:], 0))])
-        assert_close(cached, logits[-1].log_softmax(0), atol=1e-4, rtol=0)
-    assert len(seen) >= 36 and np.array_equal(seen, tokens[-len(seen) :])
+    model, seen = opened("language_model", temperature=5.0, max_tokens=130), [5, 6, 7, 8, 9]
+    drawn = list(continuation(model.model, model.tokenizer, seen, model.decode, attempt=0))
+    for token, cached in drawn:
+        seen = seen[-36:] if len(seen) > 48 else seen
+        (logits,) = model.logits([(np.array(seen[:1]), np.array([*seen[1:], 0]))])
+        assert cached == pytest.approx(float(logits[-1].log_softmax(0)[token]), abs=1e-4)
+        seen = [*seen, token]
+    assert len(drawn) > 60
 
 
 def test_a_stream_is_the_generated_text_and_the_seed_decides_it():
@@ -64,7 +63,10 @@ def test_a_language_models_scores_follow_from_its_summed_loss():
     model, documents = opened("language_model"), ["The dog sleeps.\n\nA cat, größer.", "A bird."]
     answers, found = score(model, documents, [["", ""]])
     examples, _ = model.examples.held_out(documents, ["", ""])
-    total, tokens = model.model.loss(examples, 0.0).item(), model.model.predictions(examples)
+    total, tokens = (
+        tiny.loss(model.model, examples, 0.0).item(),
+        sum(len(target) for _, target in examples),
+    )
     size = sum(len(each.encode()) + 1 for each in documents)
     expected = total / tokens, math.exp(total / tokens), total / math.log(2) / size
     scores = [found[key].score for key in ("loss", "perplexity", "bits_per_byte")]
@@ -76,7 +78,7 @@ def test_a_classifier_learns_gives_probabilities_and_says_what_it_cut():
     assert accuracy_score(labels, model.classify(texts)) > 0.8
     (ranked,) = model.n_best(texts[:1], 5)
     assert sum(each.score for each in ranked) == pytest.approx(1) and len(ranked) == 2
-    with pytest.warns(CutWarning, match="text 2: .* only the first 48"):
+    with pytest.warns(LongInputWarning, match="text 2: .* only the first 48"):
         assert model.classify([" ", "The dog " * 99])[0] == ""
 
 
@@ -94,7 +96,7 @@ def test_a_model_of_another_task_names_its_command():
     with pytest.raises(
         InputError, match=r"is a classifier, and cannot translate. Use: attnflow cl"
     ):
-        Translator.of(tasks.trained("classify"), DecodeSettings())
+        tasks.TASKS["classify"].require("translate")
 
 
 def test_accuracy_and_macro_f1_are_scikit_learns():

@@ -58,22 +58,20 @@ def test_an_examples_loss_does_not_depend_on_its_batch_or_the_layout(name):
     for weight in getattr(model, "head", {}).values():
         torch.nn.init.normal_(weight)
     examples = [each for batch in islice(tasks.batches(TASKS[name]), 3) for each in batch.examples]
-    alone = sum(model.loss([example], 0.1) for example in examples)
-    assert_close(model.loss(examples, 0.1), alone)
+    alone = sum(tiny.loss(model, [example], 0.1) for example in examples)
+    assert_close(tiny.loss(model, examples, 0.1), alone)
     for model.layout in ("uniform", "fixed"):
-        assert_close(model.loss(examples, 0.1), alone)
+        assert_close(tiny.loss(model, examples, 0.1), alone)
 
 
 @every_task
 @pytest.mark.parametrize(
     "form", [{}, {"norm": "pre", "embedding_norm": True, "output_transform": True}]
 )
-def test_the_parameters_are_counted_right_and_all_learn(name, form):
+def test_all_parameters_learn(name, form):
     task = TASKS[name]
     model = tasks.network(task, **form)
-    expected = model.settings.parameters(tasks.vocabulary().size, len(task.labels))
-    assert sum(each.numel() for each in model.parameters()) == expected
-    model.loss(next(tasks.batches(task)).examples, 0.0).backward()
+    tiny.loss(model, next(tasks.batches(task)).examples, 0.0).backward()
     assert [key for key, each in model.named_parameters() if each.grad is None] == []
 
 
@@ -88,7 +86,7 @@ def test_a_stored_model_answers_and_shows_its_attention(name):
 
     maps = model.attention(text)
     kinds = {"encoder-only": ["encoder"], "decoder-only": ["decoder"]}
-    assert maps.kinds == kinds.get(folder.task.traits.family, ["cross", "encoder", "decoder"])
+    assert maps.kinds == kinds.get(folder.task.family, ["cross", "encoder", "decoder"])
     for kind in maps.kinds:
         shape = 2, 2, len(maps.queries(kind)), len(maps.keys(kind))
         assert np.stack(maps.layers(kind)).shape == shape

@@ -1,4 +1,5 @@
 from collections import Counter
+from dataclasses import replace
 from itertools import groupby, islice, pairwise, takewhile
 
 import numpy as np
@@ -12,16 +13,19 @@ from tasks import TASKS
 from attnflow.data.settings import VocabSettings
 from attnflow.data.source import DOCUMENTS
 from attnflow.data.vocabulary import learn
-from attnflow.model.tasks.examples import examples_for
-from attnflow.model.tasks.noise import masked, without_spans
-from attnflow.model.vocabulary import Vocabulary
+from attnflow.model.settings import NoiseSettings
+from attnflow.model.tokenizer import load_tokenizer
 
 MASK, END = 0, 2
 
 
 def test_masking_hides_the_share_asked_for_in_berts_three_ways():
     tokens = np.append(np.full(20_000, 7), END)
-    shown, rows = masked(tokens, 0.15, tasks.vocabulary(), np.random.default_rng(0))
+    shown, rows = (
+        TASKS["masked_lm"]
+        .examples_for(tasks.vocabulary(), 48)
+        .example((tokens,), np.random.default_rng(0))
+    )
     assert len(rows) == 3000 and (rows[:, 1] == 7).all()
     assert np.array_equal(np.delete(shown, rows[:, 0]), np.delete(tokens, rows[:, 0]))
     fates = Counter(shown[rows[:, 0]].tolist())
@@ -32,7 +36,9 @@ def test_masking_hides_the_share_asked_for_in_berts_three_ways():
 @settings(deadline=None)
 def test_the_spans_put_back_at_their_masks_give_the_text(length, rate, mean, seed):
     tokens = np.append(np.arange(10, 10 + length), END)
-    shown, spans = without_spans(tokens, rate, mean, MASK, np.random.default_rng(seed))
+    task = replace(TASKS["spans"], noise=NoiseSettings(rate=rate, kind="spans", span=mean))
+    examples = task.examples_for(tasks.vocabulary(), 200)
+    shown, spans = examples.example((tokens,), np.random.default_rng(seed))
     runs = [list(run) for mask, run in groupby(spans[:-1].tolist(), MASK.__eq__) if not mask]
     assert abs(sum(map(len, runs)) - length * rate) <= 1 and spans[-1] == END
     mended = [each for token in shown for each in (runs.pop(0) if token == MASK else [token])]
@@ -45,7 +51,7 @@ def test_noise_is_new_in_every_epoch_but_fixed_for_held_out_text(name):
     texts = [{example[0].tobytes() for example in batch.examples} for batch in (first, second)]
     assert len(texts[0] & texts[1]) < 20
     examples, (sources, targets) = (
-        examples_for(TASKS[name], tasks.vocabulary(), 48),
+        TASKS[name].examples_for(tasks.vocabulary(), 48),
         tasks.corpus(TASKS[name]),
     )
     within, alone = (examples.held_out(sources[n:9], targets[n:9])[0][-1] for n in (0, 8))
@@ -70,14 +76,14 @@ def test_an_epoch_of_windows_predicts_each_token_once_from_the_one_before():
 @pytest.mark.parametrize("kind", ["char", "bpe", "unigram"])
 def test_a_documents_tokens_spell_it_exactly(kind):
     shard = pa.table({"source": ["\n".join(tasks.corpus(TASKS["translate"])[0])], "target": [""]})
-    vocabulary = Vocabulary(learn([shard], VocabSettings(size=400, type=kind), DOCUMENTS))
+    vocabulary = load_tokenizer(learn([shard], VocabSettings(size=400, type=kind), DOCUMENTS))
     text = "  The dog\tsees 犬.  \n\n    A cat \U0001f408"
-    (((tokens,),)) = examples_for(TASKS["language_model"], vocabulary, 8).rows(text, "")
+    (((tokens,),)) = TASKS["language_model"].examples_for(vocabulary, 8).rows(text, "")
     assert b"".join(map(vocabulary.spelling, tokens[:-1].tolist())).decode() == text
     assert (len(vocabulary.encode_exactly("The dog")) == 7) == (kind == "char")
 
 
 def test_a_question_fits_the_model_in_a_script_that_is_spelt_in_bytes():
-    examples = examples_for(TASKS["masked_lm"], tasks.vocabulary(), 48)
+    examples = TASKS["masked_lm"].examples_for(tasks.vocabulary(), 48)
     question, whole = examples.question("कुत्ता सोता है " * 20, "")
     assert "<mask>" in question and whole.startswith("कुत्ता") and len(whole.encode()) < 24

@@ -5,7 +5,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from attnflow.model.network.families import new_network
+from attnflow.model.network.building import new_network
 from attnflow.model.settings import ModelSettings
 
 TEXTS = ["The capital of France is Paris, and that of Peru is Lima.", "Dogs bark."]
@@ -54,9 +54,8 @@ def parts(module):
 
 @torch.no_grad()
 def check(ours, examples, theirs, tokens):
-    inputs = ours.pack(examples)
     expected = torch.cat([theirs(torch.tensor([each])).logits[0] for each in tokens])
-    assert_close(ours.logits(ours(inputs.source, inputs.target)), expected, rtol=0, atol=1e-3)
+    assert_close(ours(ours.collate(examples)), expected, rtol=0, atol=1e-3)
 
 
 def test_the_decoder_only_model_is_gpt2():

@@ -1,4 +1,4 @@
-"""The kernels that training uses, with their gradients."""
+"""The C kernels, as functions of tensors."""
 
 import ctypes
 from typing import Any
@@ -20,24 +20,20 @@ class _Shape(ctypes.Structure):
     )
 
 
-def can_attend(q: Tensor, v: Tensor, heads: int, longest: int) -> bool:
-    widths = q.shape[1] // heads, v.shape[1] // heads
-    fits = all(width % LANES == 0 and width <= WIDEST_HEAD for width in widths)
-    return serves(q) and fits and longest <= MOST_KEYS
+def can_attend(q: Tensor, v: Tensor) -> bool:
+    return serves(q) and all(x.shape[2] % LANES == 0 and x.shape[2] <= WIDEST_HEAD for x in (q, v))
 
 
 class Attention(torch.autograd.Function):
-    """Equation 1 on packed sentences, given where each one's queries and keys start."""
+    """Equation 1 on packed sentences (N, H, K), given where each one's queries and keys start."""
 
     @staticmethod
-    def forward(
-        ctx: Any, q: Tensor, k: Tensor, v: Tensor, starts: list[Tensor], heads: int, causal: bool
-    ) -> Tensor:
-        sizes = len(starts[0]) - 1, heads, q.shape[1] // heads, v.shape[1] // heads, causal
+    def forward(ctx: Any, q: Tensor, k: Tensor, v: Tensor, starts: Any, causal: bool) -> Tensor:
+        sizes = len(starts[0]) - 1, *q.shape[1:], v.shape[2], causal
         ctx.shape = _Shape(*(each.data_ptr() for each in starts), *sizes)
         ctx.save_for_backward(q, k, v)
         ctx.starts = starts  # keeps alive what the shape points to
-        out = q.new_empty(len(q), v.shape[1])
+        out = q.new_empty(len(q), *v.shape[1:])
         call("attention", ctx.shape, *map(Rows.of, (q, k, v, out)), *[Rows()] * 4)
         return out
 
@@ -46,7 +42,14 @@ class Attention(torch.autograd.Function):
         inputs, d_out = ctx.saved_tensors, d_out.contiguous()
         gradients = [each.new_empty(each.shape) for each in inputs]
         call("attention", ctx.shape, *map(Rows.of, (*inputs, d_out, d_out, *gradients)))
-        return *gradients, None, None, None
+        return *gradients, None, None
+
+
+def paged_attention(q: Tensor, k: Tensor, v: Tensor, table: Tensor) -> Tensor:
+    """Each row of the table lists the keys, up to its first -1, of equally many queries."""
+    out, sizes = q.new_empty(len(q), *v.shape[1:]), (len(q), *table.shape, *q.shape[1:], v.shape[2])
+    call("paged_attention", *map(Rows.of, (out, q, k, v)), table, *sizes)
+    return out
 
 
 class AddDropped(torch.autograd.Function):
@@ -73,3 +76,22 @@ def loss_and_gradient(logits: Tensor, gold: Tensor, smoothing: float) -> tuple[T
     losses = logits.new_empty(len(logits))
     call("cross_entropy", Rows.of(logits), gold, losses, *logits.shape, float(smoothing))
     return losses.sum(), logits
+
+
+def log_softmax(logits: Tensor) -> Tensor:
+    """Of each row, in at least fp32. It may overwrite the logits."""
+    if not serves(logits) or logits.requires_grad:
+        return logits.log_softmax(1, dtype=torch.promote_types(logits.dtype, torch.float32))
+    call("log_softmax", Rows.of(logits), *logits.shape)
+    return logits
+
+
+def best_continuations(log_p: Tensor, scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """The largest sums of scores (B, W) and log_p (B, W, V), and their places among the W * V."""
+    count = min(count, log_p[0].numel())
+    if not serves(log_p):
+        return log_p.add_(scores[:, :, None]).flatten(1).topk(count)
+    totals = log_p.new_empty(len(log_p), count)
+    places = torch.empty_like(totals, dtype=torch.int64)
+    call("best_continuations", totals, places, log_p, scores, *log_p.shape, count)
+    return totals, places

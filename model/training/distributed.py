@@ -1,4 +1,4 @@
-"""The workers that train together, and the sums that they share. One worker is a team too."""
+"""The workers that train together, and the sums that they share. One worker is a group too."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -12,36 +12,42 @@ T = TypeVar("T")
 BUCKET_ELEMENTS = 8_000_000  # 32 MB: large enough to fill a link, small enough to start early
 
 
-class Team:
+class ProcessGroup:
     def __init__(self) -> None:
         self.rank = dist.get_rank() if dist.is_initialized() else 0
-        self.size = dist.get_world_size() if dist.is_initialized() else 1
+        self.world_size = dist.get_world_size() if dist.is_initialized() else 1
 
     def share(self, items: Sequence[T]) -> Sequence[T]:
         """This worker's part, which may be empty. Dealing like cards evens out the lengths."""
-        return items[self.rank :: self.size]
+        return items[self.rank :: self.world_size]
 
     def sum(self, values: Tensor) -> list[float]:
-        if self.size > 1:
+        if self.world_size > 1:
             dist.all_reduce(values)
         return values.tolist()
 
     def gather(self, value: T) -> list[T]:
         """Every worker's value, in the order of their ranks."""
-        values = [value] * self.size
-        if self.size > 1:
+        values = [value] * self.world_size
+        if self.world_size > 1:
             dist.all_gather_object(values, value)
         return values
 
+    def broadcast(self, model: nn.Module) -> None:
+        """Give every worker the first one's tensors, however a user's module drew them."""
+        for tensor in (*model.parameters(), *model.buffers()) if self.world_size > 1 else ():
+            dist.broadcast(shared := tensor.detach().contiguous(), 0)
+            tensor.detach().copy_(shared)
+
 
 class Gradients:
-    """All gradients in one array, summed over the team once a step while the backward pass runs.
+    """All gradients in one array, summed over the workers once a step while the backward pass runs.
 
     DistributedDataParallel does much the same, but hangs unless every worker completes a backward
     pass. Here a worker with no examples, or one that ran out of memory, still joins each sum.
     """
 
-    def __init__(self, model: nn.Module, team: Team) -> None:
+    def __init__(self, model: nn.Module, group: ProcessGroup) -> None:
         # Backwards, which is roughly the order in which they get ready.
         parameters = [each for each in model.parameters() if each.requires_grad][::-1]
         self.flat = parameters[0].new_zeros(sum(p.numel() for p in parameters))
@@ -53,7 +59,7 @@ class Gradients:
         for parameter in parameters:
             parameter.grad = self.flat[end : end + parameter.numel()].view_as(parameter)
             end, count = end + parameter.numel(), count + 1
-            if team.size == 1:
+            if group.world_size == 1:
                 continue
             parameter.register_post_accumulate_grad_hook(partial(self._ready, len(self.buckets)))  # type: ignore[no-untyped-call]
             if end - start >= BUCKET_ELEMENTS or end == len(self.flat):

@@ -4,7 +4,7 @@ from collections.abc import Container, Mapping
 from typing import Any, NamedTuple
 
 
-class Figure(NamedTuple):
+class Metric(NamedTuple):
     title: str
     decimals: int = 2
     sign: int = 1  # -1 where lower is better
@@ -13,22 +13,22 @@ class Figure(NamedTuple):
         return f"{value:{form}.{self.decimals - fewer}f}"
 
 
-FIGURES = {
-    "bleu": Figure("BLEU"),
-    "chrf": Figure("chrF"),
-    "chrfpp": Figure("chrF++"),
-    "ter": Figure("TER", sign=-1),
-    "paper_bleu": Figure("Paper's BLEU"),
-    "tokenized_bleu": Figure("Tokenized BLEU"),
-    "comet": Figure("COMET"),
-    "rouge1": Figure("ROUGE-1"),
-    "rouge2": Figure("ROUGE-2"),
-    "rougeL": Figure("ROUGE-L"),
-    "accuracy": Figure("accuracy", 4),
-    "macro_f1": Figure("macro F1", 4),
-    "bits_per_byte": Figure("bits per byte", 4, -1),
-    "loss": Figure("loss", 4, -1),
-    "perplexity": Figure("perplexity", 2, -1),
+METRICS = {
+    "bleu": Metric("BLEU"),
+    "chrf": Metric("chrF"),
+    "chrfpp": Metric("chrF++"),
+    "ter": Metric("TER", sign=-1),
+    "paper_bleu": Metric("Paper's BLEU"),
+    "tokenized_bleu": Metric("Tokenized BLEU"),
+    "comet": Metric("COMET"),
+    "rouge1": Metric("ROUGE-1"),
+    "rouge2": Metric("ROUGE-2"),
+    "rougeL": Metric("ROUGE-L"),
+    "accuracy": Metric("accuracy", 4),
+    "macro_f1": Metric("macro F1", 4),
+    "bits_per_byte": Metric("bits per byte", 4, -1),
+    "loss": Metric("loss", 4, -1),
+    "perplexity": Metric("perplexity", 2, -1),
 }
 PER_TOKEN = ("loss", "perplexity")  # which compare only between models with one vocabulary
 
@@ -51,9 +51,9 @@ def leading(scores: Container[str]) -> list[str]:
 
 def brief(scores: Mapping[str, Any]) -> str:
     """Such as "BLEU 27.3"."""
-    figure = FIGURES[key := headline(scores)]
-    return f"{figure.title} {figure.written(scores[key], fewer=1)}"
+    metric = METRICS[key := headline(scores)]
+    return f"{metric.title} {metric.written(scores[key], fewer=1)}"
 
 
 def with_interval(scores: Mapping[str, Any], key: str) -> str:
-    return " ± ".join(FIGURES[key].written(scores.get(name, 0)) for name in (key, f"{key}_ci"))
+    return " ± ".join(METRICS[key].written(scores.get(name, 0)) for name in (key, f"{key}_ci"))

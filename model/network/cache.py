@@ -1,0 +1,34 @@
+"""The keys and values of the positions that a decoder has already read."""
+
+import torch
+from torch import Tensor, nn
+
+from .packing import BlockTable
+
+
+class KVCache:
+    """A paged KV cache. Keys and values stay in the rows where they were first written.
+
+    A table lists the rows that each hypothesis sees, and only that table follows the beam.
+    """
+
+    def __init__(self) -> None:
+        self.tensors: dict[nn.Module, tuple[Tensor, ...]] = {}  # each layer's keys and values
+        self.table = torch.empty(0, 0, dtype=torch.int64)  # (hypotheses, positions)
+        self._new = slice(0, 0)  # the rows of this step's tokens
+
+    def allocate(self, tokens: Tensor) -> None:
+        """Give a row to each of the next tokens (hypotheses, T). Only at first may T be above 1."""
+        self._new = slice(self._new.stop, self._new.stop + tokens.numel())
+        rows = torch.arange(self._new.start, self._new.stop, device=tokens.device).view_as(tokens)
+        self.table = torch.cat([self.table, rows], dim=1) if len(self.table) else rows
+
+    def append(self, layer: nn.Module, k: Tensor, v: Tensor) -> tuple[Tensor, Tensor, BlockTable]:
+        """Keep a layer's new keys and values. Returns all that it has, and who sees which."""
+        keys, values = self.tensors.get(layer) or (k[:0], v[:0])
+        if len(keys) < self._new.stop:
+            keys, values = self.tensors[layer] = tuple(
+                each.clone().resize_(3 * self._new.stop, each.shape[1]) for each in (keys, values)
+            )
+        keys[self._new], values[self._new] = k, v
+        return keys, values, BlockTable(self.table)

@@ -1,0 +1,62 @@
+"""Performer, with the positive orthogonal random features of FAVOR+ (Choromanski et al. 2021)."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from .options import positive
+
+BLOCK = 64  # queries whose causal sums are made together
+FLOOR = 1e-6  # under every feature, so that no query's weights sum to zero
+
+
+class Performer(nn.Module):
+    """Query i weighs key j by phi(q_i) . phi(k_j), an estimate of exp(q_i . k_j / sqrt(d_k)).
+
+    So the sum of phi(k_j) v_j^T is made once, for all queries. The cost is O(T features).
+    """
+
+    projection: Tensor
+
+    def __init__(self, heads: int, d_head: int, max_length: int, features: int = 64) -> None:
+        super().__init__()
+        # Rows that are each Gaussian, and orthogonal in groups. They are drawn once, from the run's
+        # seed, and saved with the weights.
+        groups = -(-positive("features", features) // d_head)
+        q, r = torch.linalg.qr(torch.randn(groups, d_head, d_head))
+        directions = (q.mT * r.diagonal(dim1=1, dim2=2).sign()[:, :, None]).flatten(0, 1)
+        lengths = torch.randn(features, d_head).norm(dim=1, keepdim=True)
+        self.register_buffer("projection", directions[:features] * lengths)
+
+    def features(self, q: Tensor, k: Tensor) -> tuple[Tensor, Tensor]:
+        """phi(x) = exp(W x - |x|^2 / 2), for x / d_k^(1/4). A query's own factor cancels.
+
+        The keys are not scaled by their largest, which would bring later ones into earlier sums.
+        """
+        scale = q.shape[3] ** -0.25
+        w = self.projection.T * scale
+        halved_squares = k.square().sum(dim=3, keepdim=True) * (scale**2 / 2)
+        return (q @ w).softmax(dim=3) + FLOOR, (k @ w - halved_squares).exp() + FLOOR
+
+    def forward(self, q: Tensor, k: Tensor, v: Tensor, key_mask: Tensor, causal: bool) -> Tensor:
+        with torch.autocast(q.device.type, enabled=False):  # half precision would overflow
+            q, k = self.features(q.to(self.projection), k.to(self.projection))
+            # A last value of 1 gives each query the sum of its weights. Padding has only zeros.
+            values = F.pad(v.to(q), (0, 1), value=1) * key_mask[:, None, :, None]
+            sums = _causal_sums(q, k, values) if causal else q @ (k.mT @ values)
+            return (sums[..., :-1] / sums[..., -1:]).to(v)
+
+
+def _causal_sums(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    """tril(q k^T) v: in full within each block, and by a running sum over the blocks before."""
+    queries, past = q.shape[2], k.shape[2] - q.shape[2]
+    start = (k[:, :, :past].mT @ v[:, :, :past])[:, :, None]
+    block = min(BLOCK, queries)
+    q, k, v = (
+        F.pad(x[:, :, -queries:], (0, 0, 0, -queries % block)).reshape(
+            *x.shape[:2], -1, block, x.shape[3]
+        )
+        for x in (q, k, v)
+    )
+    before = torch.cat([start, (k.mT @ v)[:, :, :-1]], dim=2).cumsum(dim=2)
+    return (q @ before + (q @ k.mT).tril() @ v).flatten(2, 3)[:, :, :queries]

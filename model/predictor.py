@@ -1,0 +1,56 @@
+"""What `attnflow.load` returns, whatever the task or the format: texts in, ranked answers out."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from copy import copy
+from typing import NamedTuple, Self
+
+from .. import InputError
+from .settings import DecodeSettings
+from .tokenizer import Tokenizer
+
+
+class Answer(NamedTuple):
+    text: str
+    score: float
+
+
+class TextWarning(UserWarning):
+    """Something that the user should know of one text."""
+
+    def __init__(self, number: int, cause: str) -> None:
+        self.number, self.cause = number, cause  # the number counts the texts given, from 1
+        super().__init__(f"text {number}: {cause}")
+
+
+class LongInputWarning(TextWarning):
+    """A text had more tokens than the model reads at once, and was cut or taken in parts."""
+
+
+class Predictor(ABC):
+    tokenizer: Tokenizer
+    decode: DecodeSettings
+    max_length: int
+    source = target = "und"  # the languages, where they are known
+
+    @abstractmethod
+    def n_best(self, texts: Iterable[str], n: int) -> list[list[Answer]]:
+        """Up to n answers for each text, best first. A blank text gets an empty one."""
+
+    def predict(self, texts: Iterable[str]) -> list[str]:
+        """The best answer for each text, in order."""
+        return [best.text for best, *_ in self.n_best(texts, 1)]
+
+    def using(self, decode: DecodeSettings) -> Self:
+        """The same model with other decoding settings."""
+        other = copy(self)
+        other.decode = decode
+        return other
+
+
+def listed(texts: Iterable[str], n: int) -> list[str]:
+    if isinstance(texts, str):
+        raise InputError("Give a list of texts, not one text: [text].")
+    if n < 1:
+        raise InputError("The number of answers must be at least 1.")
+    return list(texts)

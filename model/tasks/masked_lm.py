@@ -1,0 +1,120 @@
+"""Masked language modelling, as in BERT: filling in each `<mask>` of a text with one token."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+from numpy.random import Generator
+
+from ... import InputError
+from ..predictor import Answer
+from ..settings import NoiseSettings
+from ..tokenizer import tidy
+from ..tokens import Example, Tokens
+from .base import UNSMOOTHED, Examples, Row, Task
+from .predictor import MASK, NetworkPredictor
+
+
+class MaskedTexts(Examples):
+    """A long text is cut into even parts."""
+
+    def rows(self, source: str, target: str) -> list[Row]:
+        (tokens,) = self.tokenizer.encode([source])
+        count = -((1 - len(tokens)) // (self.max_length - 1))
+        parts = np.array_split(tokens[:-1], count) if count else []
+        return [(np.append(part, self.tokenizer.eos_id),) for part in parts]
+
+    def example(self, row: Row, random: Generator) -> Example:
+        """The text, and rows (place, token) to predict.
+
+        As in BERT, a tenth of these stay and a tenth become any token, so that the model attends to
+        tokens that are not masks too.
+        """
+        (tokens,), mask, shown = row, self.tokenizer.unk_id, row[0].copy()
+        count = self.count_hidden(tokens, random)
+        places = np.sort(random.choice(len(tokens) - 1, count, replace=False))
+        fates, others = random.random(count), random.integers(self.tokenizer.vocab_size, size=count)
+        shown[places] = np.select([fates < 0.8, fates < 0.9], [mask, others], tokens[places])
+        return shown, np.stack([places, tokens[places]], axis=1)
+
+    def count_hidden(self, tokens: Tokens, random: Generator) -> int:
+        """Rounded at random, so that short texts get the rate too. The end token is spared."""
+        rate = (self.task.noise or NoiseSettings()).share
+        return max(1, int((len(tokens) - 1) * rate + random.random()))
+
+    def question(self, source: str, target: str) -> tuple[str, str]:
+        limit = min(30, self.max_length // 2)
+        (tokens,) = self.tokenizer.encode([source.replace(MASK, " ")], limit)
+        text = self.tokenizer.decode(tokens[:-1].tolist()).rstrip("\ufffd")  # half a character
+        words = text.split(" ")
+        return " ".join([*words[: len(words) // 2], MASK, *words[len(words) // 2 + 1 :]]), text
+
+    @staticmethod
+    def items(sources: Sequence[str]) -> list[str]:
+        return list(map(tidy, sources))
+
+    @staticmethod
+    def noise_for(asked: NoiseSettings) -> NoiseSettings:
+        return NoiseSettings(rate=asked.rate or 0.15)
+
+
+class Filler(NetworkPredictor):
+    fill = NetworkPredictor.predict  # a text without a mask comes back as it is
+
+    def _tokens(self, text: str, number: int) -> Tokens:
+        encode = self.tokenizer.encode_exactly
+        *parts, last = tidy(text).split(MASK)
+        if self._pieces_hold_spaces:  # the space before a mask is the hidden piece's
+            parts = [part.removesuffix(" ") for part in parts]
+        first, *others = *parts, last
+        tokens, skipped = encode(first), len(encode("\n"))
+        for part in others:  # after a line break, so that no space is put before it
+            tokens += [self.tokenizer.unk_id, *encode(f"\n{part}")[skipped:]]
+        if len(tokens) >= self.max_length:
+            raise InputError(
+                f"The text {text[:40]!r} has {len(tokens) + 1} tokens, but the model reads "
+                f"{self.max_length}. Give a shorter part of it."
+            )
+        return np.array([*tokens, self.tokenizer.eos_id])
+
+    @cached_property
+    def _pieces_hold_spaces(self) -> bool:
+        return any(piece[0] == "▁" and len(piece) > 1 for piece in self.tokenizer.vocabulary())
+
+
+class TokenFiller(Filler):
+    def _to_draw(self, text: str, answer: str | None) -> tuple[Example, str]:
+        return self._example(self._tokens(text, 1)), self.predict([text])[0]
+
+    def _example(self, tokens: Tokens) -> Example:
+        """The end token is asked for too, so that a text without a mask has a prediction."""
+        places = np.append(np.flatnonzero(tokens == self.tokenizer.unk_id), len(tokens) - 1)
+        return tokens, np.stack([places, tokens[places]], axis=1)
+
+    def _answers(self, texts: list[Tokens], n: int) -> list[list[Answer]]:
+        """The k-th has the k-th likeliest token for each mask. Its score is their probability."""
+        never, found = [*self.reserved, self.tokenizer.eos_id], []
+        for tokens, logits in zip(texts, self.logits(list(map(self._example, texts))), strict=True):
+            logits = logits[:-1].clone()
+            logits[:, never] = -np.inf
+            count = min(n, self.tokenizer.vocab_size - len(never)) if len(logits) else 1
+            chances, choices = logits.softmax(1).topk(count)
+            filled = np.tile(tokens[:-1], (count, 1))
+            filled[:, tokens[:-1] == self.tokenizer.unk_id] = choices.T.cpu().numpy()
+            rows = zip(filled.tolist(), chances.prod(0).tolist(), strict=True)
+            found.append([Answer(self.tokenizer.decode(row), chance) for row, chance in rows])
+        return found
+
+
+TASK = Task(
+    name="masked_lm",
+    noun="a masked model",
+    command="fill",
+    stacks=("encoder",),
+    reads="documents",
+    examples=MaskedTexts,
+    predictor=TokenFiller,
+    likelihood_metrics=("loss", "accuracy"),
+    defaults=UNSMOOTHED,
+    has_targets=False,
+)
