@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 from ... import __version__
@@ -190,7 +191,8 @@ def _drawing(add: Any, temperature: str) -> None:
 
 
 def _reading(add: Any) -> None:
-    add("--task", type=_task, default="translate", help="as in a recipe (default: translate)")
+    tasks = {"choices": _Tasks(), "metavar": "TASK", "default": "translate"}
+    add("--task", **tasks, help="one of %(choices)s (default: translate)")
     add("--source", metavar="LANG", help="the language to translate from")
     add("--target", metavar="LANG", help="the language to translate into")
     add("--encoding", default="utf-8", help="unless a byte order mark says otherwise")
@@ -206,12 +208,13 @@ def _reading(add: Any) -> None:
     add("--member", help="what to read inside an archive")
 
 
-def _task(name: str) -> str:
-    from ...model.tasks import TASKS
+class _Tasks:
+    """Their names, which only a command that takes one should wait for."""
 
-    if name not in TASKS:
-        raise argparse.ArgumentTypeError(f"must be one of {', '.join(TASKS)}, not {name!r}")
-    return name
+    def __iter__(self) -> Iterator[str]:
+        from ...model.tasks import TASKS
+
+        return iter(TASKS)
 
 
 def _positive(text: str) -> int:

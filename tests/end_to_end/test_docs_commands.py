@@ -62,6 +62,7 @@ def typed(command, engines, tmp_path, monkeypatch):
 
 
 def write_the_files_that_the_docs_name():
+    Path("examples").symlink_to(ROOT / "examples")
     english, german = (tiny.text("train", code)[:400] for code in ("en", "de"))
     unit = '<tu><tuv xml:lang="en"><seg>{}</seg></tuv><tuv xml:lang="de"><seg>{}</seg></tuv></tu>'
     Path("memory.tmx").write_text(

@@ -17,18 +17,23 @@ from torch.testing import assert_close
 
 import attnflow
 from attnflow import InputError
+from attnflow.infra.home import Home
 from attnflow.model.exchange.export import export
 from attnflow.model.exchange.formats import LIBRARIES, Export
 from attnflow.model.folder import FORMAT, ModelFolder
 from attnflow.model.settings import DecodeSettings, ModelSettings
 from attnflow.model.tasks.opening import open_model
 from attnflow.model.tokenizer import load_tokenizer
-from attnflow.pipelines.api import find_model
 from attnflow.pipelines.cli import main
+from attnflow.pipelines.references import find
 
 MARIAN = {"positions": "sinusoidal_halves", "activation": "swish"}
 MARIAN |= {"output_bias": True, "start_vector": True}
 SOURCE, TARGET = "The dog sees </s> a 猫.", "Der Hund sieht eine 猫."  # spelt in bytes, in part
+
+
+def find_model(reference):
+    return find(reference, Home.find()).read()
 
 
 def folder_of(**changes):

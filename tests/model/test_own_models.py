@@ -155,7 +155,9 @@ def test_a_built_in_attention_needs_the_new_format_but_no_trust(tmp_path):
     trainer = tiny.trainer(tiny.model(400, **tiny.SWAPPED["window"]))
     stored = ModelFolder(trainer.model.settings, "en", "de", trainer.weights(), tiny.pieces())
     assert json.loads(stored.files()["config.json"])["format"] == 4
-    assert ModelFolder.read(stored.files().__getitem__, trust_code=False) == stored
+    for name, content in stored.files().items():
+        (tmp_path / name).write_bytes(content)
+    assert ModelFolder.open(tmp_path) == stored
 
 
 @pytest.mark.parametrize(

@@ -29,8 +29,8 @@ def test_the_shape_is_the_parents_and_only_dropout_may_change(recipe):
     parent = ModelFolder.open(recipe.parent / "parent")
     stored = load_recipe(load_recipe(recipe).document())  # as a schedule keeps it
     assert stored.finetune.model == str(recipe.parent / "parent")
-    assert inherit(stored, parent).model == parent.settings
-    changed = inherit(load_recipe(recipe, ["model={dropout: 0.1, heads: 2}"]), parent).model
+    assert inherit(stored, b"", parent).model == parent.settings
+    changed = inherit(load_recipe(recipe, ["model={dropout: 0.1, heads: 2}"]), b"", parent).model
     assert (changed.dropout, changed.d_model) == (0.1, 16)
 
 
@@ -42,7 +42,8 @@ def test_the_shape_is_the_parents_and_only_dropout_may_change(recipe):
         ("finetune.model=nothing", "nothing is not a model folder"),
         ("finetune.freeze=[encoder.layers.2]", "no part encoder.layers.2"),
         ("finetune.freeze=[embedding, encoder, decoder]", "nothing to train"),
-        ("export.huggingface=fp32", "cannot express model.norm=pre"),
+        ("export.huggingface=int8", "cannot express precision int8"),
+        ("model.attention=window", "model.attention is window, but .* has full"),
         ("export.ctranslate2=[int4]", "export.ctranslate2 should be"),
     ],
 )
@@ -54,8 +55,8 @@ def test_what_cannot_go_with_the_parent_is_refused_before_anything_starts(
 
 
 def test_an_export_that_would_fail_is_refused_before_training():
-    with pytest.raises(InputError, match=r"cannot express model\.norm=pre"):
-        preflight(load_recipe("demo", ["export.huggingface=[fp16]"]))
+    with pytest.raises(InputError, match=r"cannot express model\.attention=window"):
+        preflight(load_recipe("demo", ["export.huggingface=[fp16]", "model.attention=window"]))
 
 
 def test_a_part_is_named_by_whole_words():

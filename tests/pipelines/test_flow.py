@@ -481,6 +481,7 @@ def test_a_retry_keeps_its_inputs_and_its_mlflow_run_and_shows_what_changed(engi
     assert load_recipe(stored).description == "x" * 7000
 
 
+@pytest.mark.slow
 def test_two_ray_train_workers_and_small_micro_batches_train_as_one_worker_does(engines):
     plain = "model.dropout=0", "train.optimizer=adam", "train.learning_rate=0.001"
     one = engines.run(*plain, until="average")
@@ -583,6 +584,7 @@ def small_disk(tmp_path):
     subprocess.run(["umount", "--lazy", tmp_path], check=True)
 
 
+@pytest.mark.slow
 def test_a_full_disk_is_foreseen_or_else_loses_nothing_and_says_so(engines, small_disk):
     storage, filler = f"compute.storage={small_disk}", small_disk / "filler"
     too_big = engines.run(storage, "model.d_ff=8192", state="failed")
@@ -736,6 +738,7 @@ def served(engines, record, texts):
         return mlflow.pyfunc.load_model(record.registered).predict(texts)
 
 
+@pytest.mark.slow
 def test_a_language_model_is_compared_across_vocabularies_and_its_champion_has_fewer_bits(
     engines, tmp_path
 ):
@@ -750,6 +753,7 @@ def test_a_language_model_is_compared_across_vocabularies_and_its_champion_has_f
     assert "Decoder self-attention" in Path(better.stages["evaluate"].facts["report"]).read_text()
 
 
+@pytest.mark.slow
 def test_a_classifier_starts_from_a_masked_model_and_shows_its_confusion(engines, tmp_path):
     masked = engines.run(*for_task(tmp_path, "masked_lm"))
     assert 0 <= masked.scores["valid"]["accuracy"] < 1 < masked.scores["valid"]["loss"]
@@ -782,6 +786,7 @@ def test_a_classifier_starts_from_a_masked_model_and_shows_its_confusion(engines
         compare([masked, record])
 
 
+@pytest.mark.slow
 def test_a_summarizer_is_pretrained_once_for_all_the_runs_of_a_sweep(engines, tmp_path):
     overrides = *for_task(tmp_path, "summarize"), "pretrain={steps: 8, batch_tokens: 256}"
     record = engines.run(*overrides)

@@ -8,7 +8,6 @@ import tasks
 
 import attnflow
 from attnflow.model.tasks import TASKS
-from attnflow.pipelines.cli import parser
 from attnflow.pipelines.recipe.loading import load_recipe
 
 
@@ -31,7 +30,7 @@ def test_generate_prints_the_prompt_and_what_python_gives(command):
 
 @pytest.mark.parametrize("name", ["classify", "masked_lm", "spans", "summarize"])
 def test_a_line_is_answered_by_a_line_from_any_input(command, name):
-    texts, verb = ["The <mask> sleeps.", "", "A cat, <mask>."], tasks.TASKS[name].traits.command
+    texts, verb = ["The <mask> sleeps.", "", "A cat, <mask>."], tasks.TASKS[name].command
     expected = getattr(attnflow.load(saved(name)), verb)(texts)
     assert command(verb, name, *texts).out.split("\n") == [*expected, ""]
     assert command(verb, name, stdin="\n".join(texts).encode()).out.split("\n") == [*expected, ""]
@@ -72,7 +71,6 @@ def test_inspect_and_init_take_a_task(command, task):
     )
     command("init", "--train", "mine.jsonl", "--task", task)
     assert load_recipe("recipe.yaml").task == task
-    assert tuple(TASKS) == parser.TASKS
 
 
 @pytest.mark.parametrize(
