@@ -9,6 +9,8 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
+from pathlib import Path
 from typing import NamedTuple
 
 import psutil
@@ -16,29 +18,40 @@ import psutil
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
+@cache
+def _kernel() -> str:
+    """Tells one boot of one machine, and within it one container, whatever the host is called."""
+    with suppress(OSError):  # only Linux has these
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        return f"{boot} {Path('/proc/self/ns/pid').readlink()}"
+    return ""
+
+
 class Process(NamedTuple):
     host: str
     pid: int
-    started: float
+    started: float  # with `kernel`, seconds after the boot, which no setting of the clock moves
+    kernel: str = ""
 
     @classmethod
     def current(cls) -> "Process":
-        return cls.of(psutil.Process().pid)
+        return cls.of(os.getpid())
 
     @classmethod
     def of(cls, pid: int) -> "Process":
-        return cls(socket.gethostname(), pid, psutil.Process(pid).create_time())
+        return cls(socket.gethostname(), pid, _start_of(pid, bool(_kernel())), _kernel())
 
     @property
     def is_here(self) -> bool:
-        return self.host == socket.gethostname()
+        """Whether this machine has started it, perhaps before its last boot."""
+        return bool(self.kernel and self.kernel == _kernel()) or self.host == socket.gethostname()
 
     def alive(self) -> bool:
         """Whether it is running on this machine."""
         with suppress(psutil.NoSuchProcess):
-            process = psutil.Process(self.pid)
-            same = abs(process.create_time() - self.started) < 2  # the boot time wobbles
-            return self.is_here and same and process.status() != psutil.STATUS_ZOMBIE
+            same = abs(_start_of(self.pid, bool(self.kernel)) - self.started) < 2
+            here = self.kernel == _kernel() if self.kernel else self.is_here
+            return here and same and psutil.Process(self.pid).status() != psutil.STATUS_ZOMBIE
         return False
 
     def descendants(self) -> list["Process"]:
@@ -71,6 +84,10 @@ class Process(NamedTuple):
         deadline = time.monotonic() + seconds
         while self.alive() and time.monotonic() < deadline:
             time.sleep(0.02)
+
+
+def _start_of(pid: int, since_boot: bool) -> float:
+    return round(-psutil.boot_time() * since_boot + psutil.Process(pid).create_time(), 2)
 
 
 def end(processes: Iterable[Process]) -> None:

@@ -10,6 +10,8 @@ from dataclasses import dataclass, replace
 from pathlib import PurePath
 from typing import Any, Literal, Self
 
+from .. import InputError
+
 ATTENTIONS = ("full", "window", "strided", "linformer", "performer")
 USERS_CLASS = re.compile(r".+\.py:\w+")
 
@@ -19,7 +21,7 @@ def _require(settings: object, names: str, least: float, below: float = math.inf
         value = getattr(settings, name)
         if value is not None and not least <= value < below:
             upper = f" and below {below}" if below < math.inf else ""
-            raise ValueError(f"{name} must be at least {least}{upper}, not {value}")
+            raise InputError(f"{name} must be at least {least}{upper}, not {value}")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,5 +1,6 @@
 """`attnflow.run` and `attnflow.load`, on which the command line is built too."""
 
+import os
 from collections.abc import Iterable, Mapping
 from functools import reduce
 from pathlib import Path
@@ -71,7 +72,7 @@ def load_for(
     """The same, but a model that the command has no use for is refused."""
     if len(references) == 1 and is_export(references[0]):
         TRANSLATE.require(command or TRANSLATE.command, references[0])
-        return ExportedTranslator(Path(references[0]).expanduser(), device=device)
+        return ExportedTranslator(Path(os.path.expanduser(references[0])), device=device)
     found = [find(reference, Home.find(), trust_code).read() for reference in references]
     if command := command or (TRANSLATE.command if len(found) > 1 else None):
         for reference, (folder, _) in zip(references, found, strict=True):

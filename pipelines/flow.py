@@ -46,7 +46,7 @@ def pipeline(recipe: Recipe) -> None:
     files = download(recipe.data, recipe.sides)
     texts = ingest(files, recipe.sides)
     texts = synthesize(texts, recipe.sides) if recipe.synthesizes else texts
-    corpus = clean(texts, recipe.data, recipe.sides, recipe.clean)
+    corpus = clean(texts, recipe.data, recipe.sides, recipe.clean, recipe.depends_on)
     pieces = vocab(corpus, recipe)
     tokens = tokenize(corpus, pieces, recipe.as_task())
     pretrained = pretrain(corpus, pieces, recipe) if recipe.pretrain.steps else None

@@ -25,7 +25,7 @@ from ..model.exchange.formats import LIBRARIES, require
 from ..model.exchange.marian import is_marian
 from ..model.settings import ModelSettings
 from .recipe.inheritance import inherit
-from .recipe.schema import Recipe
+from .recipe.schema import Recipe, dependencies
 from .references import find, is_hub_name
 
 READ_BYTES = 4 << 20  # of local files, in all; larger ones are first read by `ingest`
@@ -33,6 +33,7 @@ READ_BYTES = 4 << 20  # of local files, in all; larger ones are first read by `i
 
 def preflight(recipe: Recipe) -> None:
     _check_text(recipe.data, recipe.sides)
+    dependencies(recipe.depends_on)
     user_filter = UserFilter.read(recipe.clean.filter) if recipe.clean.filter else None
     Rules(recipe.clean, recipe.sides, user_filter)
     if recipe.vocab.model:

@@ -1,6 +1,7 @@
 """What a MODEL may be: a folder, a run, a registered version, or a Marian model or its hub name."""
 
 import hashlib
+import os
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -36,7 +37,7 @@ class Found:
 
 def find(reference: str, home: Home, trust_code: bool = False) -> Found:
     """A model that holds code is refused, unless it is trusted or this home has made it."""
-    path = Path(reference).expanduser()
+    path = Path(os.path.expanduser(reference))
     if reference.startswith("models:/"):
         return _registered(reference, home, trust_code)
     if is_export(reference):
@@ -54,7 +55,7 @@ def find(reference: str, home: Home, trust_code: bool = False) -> Found:
 
 def is_export(reference: str) -> bool:
     """Whether this names a CTranslate2 export, which can translate and nothing else."""
-    return (Path(reference).expanduser() / ABOUT).exists()
+    return (Path(os.path.expanduser(reference)) / ABOUT).exists()
 
 
 def is_hub_name(reference: str) -> bool:

@@ -10,7 +10,6 @@ from ..infra import offline  # noqa: F401
 # isort: split
 from prefect import get_client
 from prefect.client.schemas.actions import DeploymentScheduleCreate
-from prefect.client.schemas.objects import ConcurrencyLimitStrategy, ConcurrencyOptions
 from prefect.client.schemas.responses import DeploymentResponse
 from prefect.client.schemas.schedules import CronSchedule
 from prefect.exceptions import ObjectNotFound
@@ -42,9 +41,6 @@ def _deploy(
     home: Home,
     pool: str | None,
 ) -> None:
-    # One run at a time. Our dispatcher skips those that the clock starts meanwhile, and a pool's
-    # worker cannot tell them from others.
-    strategy = ConcurrencyLimitStrategy("CANCEL_NEW" if pool else "ENQUEUE")
     deployments.deploy(
         recipe["name"],
         recipe,
@@ -53,8 +49,6 @@ def _deploy(
         paused=paused,
         tags=[] if pool else [deployments.tag_of(home)],
         work_pool_name=pool,
-        concurrency_limit=1,
-        concurrency_options=ConcurrencyOptions(collision_strategy=strategy),
     )
 
 

@@ -4,7 +4,7 @@ import os
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from typing import IO
 
 from rich.console import Console
@@ -24,8 +24,8 @@ class Terminal:
         )
 
     def say(self, *parts: str | tuple[str, str]) -> None:
-        """Print text, or (text, style). A terminal that has gone away is no reason to fail."""
-        with suppress(OSError, SystemExit):
+        """Print text, or (text, style). Only a lost result is a reason to fail."""
+        with nullcontext() if self.console.file is sys.stdout else suppress(OSError, SystemExit):
             self.console.print(Text.assemble(*parts))
 
     def warn(self, message: str) -> None:
@@ -58,9 +58,13 @@ class Terminal:
             redirect_stderr=False,
         ) as bar:
             task = bar.add_task("", total=None)
-            yield lambda done, total, text: bar.update(
-                task, completed=done, total=total, description=text
-            )
+
+            def advance(done: float, total: float | None, text: str) -> None:
+                if bar.tasks[0].total is None:  # what a resume finds done says nothing of the speed
+                    bar.reset(task, completed=int(done))
+                bar.update(task, completed=done, total=total, description=text)
+
+            yield advance
 
     def _plain_progress(self, name: str) -> Advance:
         last: tuple[float, float] | None = None
@@ -68,9 +72,11 @@ class Terminal:
         def advance(done: float, total: float | None, text: str) -> None:
             nonlocal last
             now = time.monotonic()
-            if last is None or not done or done < last[1]:  # a restart goes back
+            if not total:  # until then it is not known what a resume finds done
+                last = None
+            elif last is None or not done or done < last[1]:  # a restart goes back
                 last = now, done
-            elif now - last[0] >= PLAIN_PROGRESS_SECONDS and total and done > last[1]:
+            elif now - last[0] >= PLAIN_PROGRESS_SECONDS and done > last[1]:
                 left = (total - done) * (now - last[0]) / (done - last[1])
                 state = f"{done / total:<8.0%}{duration(left):>7} left"
                 self.say((f"  {name:<{NAME_WIDTH}} {state}  {text}", "dim"))

@@ -51,7 +51,7 @@ class UserFilter:
         module.__file__ = self.path
         try:
             exec(compile(self.code, self.path, "exec"), vars(module))
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise InputError(f"clean.filter: {self.path} does not load: {error!r}") from None
         function: Callable[[str, str], object] | None = getattr(module, self.name, None)
         if not callable(function):
@@ -98,7 +98,7 @@ class Rules:
             return rule
         try:
             return "filter" if self.wanted and not self.wanted(source, target) else None
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise InputError(f"clean.filter raised {type(error).__name__}: {error}") from None
 
     def _as_translation(self, source: str, target: str, same: bool) -> str | None:

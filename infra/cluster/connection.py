@@ -4,6 +4,7 @@ import logging
 import os
 import secrets
 import signal
+import site
 import socket
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -141,6 +142,7 @@ class Cluster:
     def _start_locally(self) -> None:
         os.environ.update(LOCAL_ENVIRONMENT, RAY_AUTH_TOKEN=secrets.token_hex(32))
         os.environ["RAY_TMPDIR"] = str(self.scratch)
+        os.environ["PYTHONUSERBASE"] = site.getuserbase()  # or it would follow HOME, below
         import joblib  # type: ignore[import-untyped]
         import psutil
         import ray

@@ -27,6 +27,10 @@ ENV DO_NOT_TRACK=true \
     RAY_AUTH_MODE=token \
     RAY_worker_niceness=0
 
+# GKE mounts NVIDIA's driver here, and leaves it to the image to look for it.
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64 \
+    PATH=/usr/local/nvidia/bin:$PATH
+
 # Ray's head asks three clouds' metadata services where it is, unless it finds this file at home.
 RUN useradd --create-home --uid 1000 attnflow \
     && echo '{}' > /home/attnflow/ray_bootstrap_config.yaml \

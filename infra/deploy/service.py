@@ -2,6 +2,7 @@
 
 import os
 import signal
+import site
 import subprocess
 import time
 from collections.abc import Callable, Sequence
@@ -19,7 +20,8 @@ SETTINGS_OF_OTHER_CLUSTERS = ("AWS_", "MLFLOW_", "PG", "PREFECT_", "RAY_")
 def clean_environment() -> dict[str, str]:
     """Ours, without whatever points at the user's real servers."""
     kept = {k: v for k, v in os.environ.items() if not k.startswith(SETTINGS_OF_OTHER_CLUSTERS)}
-    return kept | SWITCHES | {"AWS_EC2_METADATA_DISABLED": "true"}
+    packages = {"PYTHONUSERBASE": site.getuserbase()}  # or it would follow a service's HOME
+    return kept | SWITCHES | {"AWS_EC2_METADATA_DISABLED": "true", **packages}
 
 
 @dataclass

@@ -36,8 +36,13 @@ ray_node() {
     echo '{}' >"$folder/ray_bootstrap_config.yaml"
     export AWS_CONFIG_FILE=${AWS_CONFIG_FILE:-$HOME/.aws/config}
     export AWS_SHARED_CREDENTIALS_FILE=${AWS_SHARED_CREDENTIALS_FILE:-$HOME/.aws/credentials}
+    export XDG_CACHE_HOME=${XDG_CACHE_HOME:-$HOME/.cache}
+    PYTHONUSERBASE=$(python -c 'import site; print(site.getuserbase())')
+    export PYTHONUSERBASE
     # Slurm sends SIGTERM to every process, and Ray has to outlive that while the run saves.
-    exec env --block-signal=TERM HOME="$folder" ray start --block "${role[@]}" \
+    HOME=$folder exec python -c 'import os, signal, sys
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+os.execvp("ray", sys.argv[1:])' ray start --block "${role[@]}" \
         --temp-dir="$folder" --num-cpus="$SLURM_CPUS_PER_TASK" --object-store-memory=268435456 \
         --min-worker-port=0 --max-worker-port=0 --dashboard-agent-listen-port=0
 }

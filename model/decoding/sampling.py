@@ -24,7 +24,8 @@ def draw(log_p: Tensor, settings: DecodeSettings, dice: NDArray[np.float64]) -> 
     p = tempered.softmax(-1)
     if settings.top_p < 1:
         ranked, order = p.sort(descending=True)
-        p = p.scatter(-1, order, ranked * (ranked.cumsum(-1) - ranked < settings.top_p))
+        above = ranked.cumsum(-1) - ranked
+        p = p.scatter(-1, order, ranked * (above < max(settings.top_p, 1e-30)))
     bounds = p.cumsum(-1)
     return torch.searchsorted(bounds, bounds.new_tensor(1 - dice) * bounds[..., -1:])
 

@@ -1,5 +1,6 @@
 """Writing a model in another tool's format."""
 
+import os
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -17,7 +18,7 @@ def export(folder: ModelFolder, decode: DecodeSettings, how: Export, path: Path)
             f"Use `attnflow {folder.task.command}`, or serve its registered version."
         )
     how.check(folder.settings, decode)
-    if path.exists() and (not path.is_dir() or any(path.iterdir())):
+    if os.path.lexists(path) and (not path.is_dir() or any(path.iterdir())):
         raise InputError(f"{path} already exists. Name a new or an empty folder.")
     if how.format == "ctranslate2":
         require("ctranslate2", "ctranslate2")
@@ -25,7 +26,7 @@ def export(folder: ModelFolder, decode: DecodeSettings, how: Export, path: Path)
     else:
         from .to_huggingface import write
 
-    path = path.resolve()
+    path = Path(os.path.realpath(path))
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(dir=path.parent, prefix=f".{path.name}.") as scratch:

@@ -5,7 +5,8 @@ from typing import Any
 import torch
 from safetensors.torch import load
 
-from ..folder import ModelFolder
+from ... import InputError
+from ..folder import CONFIG, ModelFolder
 from ..network.building import new_network
 from ..settings import DecodeSettings
 from ..tokenizer import load_tokenizer
@@ -16,7 +17,11 @@ def open_model(folder: ModelFolder, decode: DecodeSettings, device: str | None =
     task, tokenizer = folder.task, load_tokenizer(folder.vocabulary)
     with torch.random.fork_rng(devices=[]):  # the caller's random numbers are not ours to spend
         model = new_network(folder.settings, tokenizer.vocab_size, len(task.labels), folder.code)
-    model.load_state_dict(load(folder.weights))
+    try:
+        model.load_state_dict(load(folder.weights))
+    except RuntimeError as error:
+        first = str(error).splitlines()[1].strip()[:300]
+        raise InputError(f"The model's {CONFIG} does not suit its weights: {first}") from None
     model.to(device or ("cuda" if torch.cuda.is_available() else "cpu")).eval()
     predictor = task.predictor(task, model, tokenizer, decode)
     predictor.source, predictor.target = folder.source, folder.target

@@ -1,10 +1,14 @@
 """The command line. Each command imports what it needs when it runs, so `--help` is instant."""
 
+import errno
 import io
 import json
 import os
+import re
 import signal
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
 
 from ... import InputError, RunError, Stopped
@@ -12,6 +16,7 @@ from ...infra import offline  # noqa: F401
 from .parser import parse
 
 STATUSES = {InputError: 2, Stopped: 75, KeyboardInterrupt: 75, RunError: 1, OSError: 1}
+WRONG_PATH = (errno.ENAMETOOLONG, errno.ELOOP, errno.ENOTDIR, errno.EISDIR)
 
 
 def main(argv: list[str] | None = None) -> None:
@@ -20,14 +25,41 @@ def main(argv: list[str] | None = None) -> None:
         sys.stdout.reconfigure(encoding="utf-8")  # whatever the locale, as for the files we write
     module, _, function = arguments.handler.partition(".")
     try:
-        getattr(import_module(f".{module}", __name__), function)(arguments)
+        if sys.stdout is None:
+            raise InputError("Standard output is closed. Send it to /dev/null instead.")
+        with _blaming_other_encodings(sys.argv[1:] if argv is None else argv):
+            getattr(import_module(f".{module}", __name__), function)(arguments)
         sys.stdout.flush()
     except BrokenPipeError:  # as after `| head`
         os._exit(128 + signal.SIGPIPE)
     except tuple(STATUSES) as error:
         status = next(status for kind, status in STATUSES.items() if isinstance(error, kind))
+        status = 2 if getattr(error, "errno", None) in WRONG_PATH else status
         message = str(error) or "Stopped."
-        print(message if status == 75 else f"error: {message}", file=sys.stderr)
-        if getattr(arguments, "json", False):
-            print(json.dumps({"error": message, **getattr(error, "partial", {})}))
+        answer = {"error": message, **getattr(error, "partial", {})}
+        _last_words("stderr", f"{message}\n" if status == 75 else f"error: {message}\n")
+        _last_words("stdout", f"{json.dumps(answer)}\n" * getattr(arguments, "json", False))
         sys.exit(status)
+
+
+def _last_words(stream: str, text: str) -> None:
+    try:
+        if file := getattr(sys, stream):
+            print(text, end="", file=file, flush=True)
+    except OSError:  # it has hung up or is full, and Python would change the status for that
+        setattr(sys, stream, None)
+
+
+@contextmanager
+def _blaming_other_encodings(words: list[str]) -> Iterator[None]:
+    """Such a name can be opened, but no record, tokenizer or report can hold it."""
+    try:
+        yield
+    except InputError:
+        raise
+    except (ValueError, TypeError, RuntimeError) as error:
+        for word in [*words, os.getcwd(), getattr(error, "object", "")]:  # noqa: PTH109
+            if isinstance(word, str) and re.search("[\udc80-\udcff]", word):
+                shown = os.fsencode(word[:200]).decode(errors="backslashreplace")
+                raise InputError(f"{shown} is not UTF-8. Rename or retype it.") from None
+        raise

@@ -1,9 +1,12 @@
 """The lines that a command reads, and where it writes."""
 
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import count
 from pathlib import Path
+from stat import S_IMODE
 from typing import BinaryIO
 
 from ... import InputError
@@ -20,6 +23,8 @@ def count_lines(name: str | None, encoding: str) -> int | None:
 
 def lines_of(name: str | None, encoding: str) -> Iterator[str]:
     if name is None:
+        if sys.stdin is None:
+            raise InputError("Standard input is closed. Give a text, or a file with -i.")
         return decode_lines(sys.stdin.buffer, "standard input", encoding)
     if not Path(name).exists():
         raise InputError(f"{name}: no such file.")
@@ -34,18 +39,34 @@ def output_to(name: str | None) -> Iterator[BinaryIO]:
     if name in (None, "-"):
         yield sys.stdout.buffer
         return
-    path = Path(str(name))
-    is_special = path.exists() and not path.is_file()
-    written = path if is_special else path.resolve().with_name(f"{path.name}.partial")
+    path = Path(os.path.realpath(str(name)))
+    file: BinaryIO
     try:
-        file = written.open("wb")
+        if is_special := Path(str(name)).exists() and not path.is_file():
+            file = Path(str(name)).open("wb")  # noqa: SIM115
+        else:
+            file = _beside(path)
     except OSError as error:
         raise InputError(f"Cannot write {name}: {error.strerror}.") from None
+    written = Path(file.name)
     try:
         with file:
             yield file
         if not is_special:
-            written.replace(path.resolve())
+            written.replace(path)
     finally:
         if not is_special and written.exists() and not written.stat().st_size:
             written.unlink()
+
+
+def _beside(path: Path) -> BinaryIO:
+    """A new file, which no more people may read than the one that it is to replace."""
+    names = (Path(f"{path}.partial{number if number > 1 else ''}") for number in count(1))
+    try:
+        mode = S_IMODE(path.stat().st_mode)
+    except FileNotFoundError:
+        mode = None
+    file = next(name for name in names if not os.path.lexists(name)).open("xb")
+    if mode is not None:
+        os.fchmod(file.fileno(), mode)
+    return file

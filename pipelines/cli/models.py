@@ -21,6 +21,8 @@ def answer(arguments: Namespace) -> None:
     texts, terminal = getattr(arguments, "texts", []), Terminal()
     if texts and arguments.input:
         raise InputError("Give texts or --input, not both.")
+    for text in filter(os.path.isfile, texts):
+        terminal.warn(f"{text} is taken as a text. To read that file, give -i before it.")
     lines = iter(texts) if texts else lines_of(name, arguments.encoding)
     typed = bool(texts) or (name is None and sys.stdin.isatty())
     if name is None and not texts:  # a thread reads it, and Python would abort at exit to close it

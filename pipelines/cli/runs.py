@@ -1,6 +1,7 @@
 """run, retry, status and gc."""
 
 import json
+import os
 import sys
 import time
 from argparse import Namespace
@@ -56,9 +57,9 @@ def _dry_run(record: Record, as_json: bool) -> None:
 
 
 def status(arguments: Namespace) -> None:
-    home, out = Home.find(), Terminal(sys.stdout)
+    home, out, warn = Home.find(), Terminal(sys.stdout), Terminal().warn
     recover(home, Terminal())
-    records = [find_record(home, arguments.run)] if arguments.run else all_records(home)
+    records = [find_record(home, arguments.run)] if arguments.run else all_records(home, warn)
     if arguments.json:
         print(json.dumps({"runs": list(map(_described, records))}))
     elif arguments.run:
@@ -132,7 +133,7 @@ def gc(arguments: Namespace) -> None:
     for folder, count in found.items():
         terminal.say(f"{size(count):>9}  {near(folder)}")
     delete = arguments.yes or (
-        bool(found) and sys.stdin.isatty() and _confirmed(f"Delete these {size(total)}? [y/N] ")
+        bool(found) and os.isatty(0) and _confirmed(f"Delete these {size(total)}? [y/N] ")
     )
     if delete:
         garbage.abandon(abandoned)

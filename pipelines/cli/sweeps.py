@@ -52,7 +52,7 @@ def _as_overrides(arguments: Namespace) -> list[str]:
         listed = parse_override(f"{key}={values if values.startswith('[') else f'[{values}]'}")[1]
         grid[key] = listed if isinstance(listed, list) else values.split(",")
     given = {"grid": grid, "seeds": arguments.seeds, "jobs": arguments.jobs}
-    return [f"sweep.{key}={json.dumps(value)}" for key, value in given.items() if value]
+    return [f"sweep.{k}={json.dumps(v, ensure_ascii=False)}" for k, v in given.items() if v]
 
 
 def start(record: Record, as_json: bool) -> None:

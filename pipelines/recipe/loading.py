@@ -1,6 +1,6 @@
 """From a name, a file or a mapping, and overrides, to a recipe or to one plain message."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import fields
 from difflib import get_close_matches
 from pathlib import Path
@@ -38,11 +38,28 @@ def load_recipe(recipe: str | Path | Mapping[str, Any], overrides: Overrides = (
         places |= layer.places
     _join_sides(values.get("data"))
     try:
-        return Recipe.model_validate(values)
+        loaded = Recipe.model_validate(values)
     except ValidationError as error:
         # A misspelt key is often the cause of the other complaints.
         first = min(error.errors(), key=lambda problem: not _is_unknown_key(problem))
         raise InputError(_explain(first, places)) from None
+    for key in _numbers_given_as_switches(values, loaded.model_dump(mode="json"), ()):
+        raise InputError(
+            _placed(f"{'.'.join(key)} should be a number, not true or false.", key, places)
+        )
+    return loaded
+
+
+def _numbers_given_as_switches(given: Any, taken: Any, key: Key) -> Iterator[Key]:
+    """Pydantic takes true for 1."""
+    if isinstance(given, dict) and isinstance(taken, dict):
+        for name in given.keys() & taken.keys():
+            yield from _numbers_given_as_switches(given[name], taken[name], (*key, name))
+    elif isinstance(given, list) and isinstance(taken, list):
+        for pair in zip(given, taken, strict=False):
+            yield from _numbers_given_as_switches(*pair, key)
+    elif isinstance(given, bool) and not isinstance(taken, bool):
+        yield key
 
 
 def _merge(old: dict[str, Any], new: dict[str, Any], layer: Layer, above: Key) -> dict[str, Any]:
@@ -94,6 +111,10 @@ def _explain(problem: ErrorDetails, places: dict[Key, str]) -> str:
         text = f"{dotted} should be a block of keys, not {problem['input']!r}."
     else:
         text = f"{dotted} {message.removeprefix('Input ')}, not {problem['input']!r}."
+    return _placed(text, key, places)
+
+
+def _placed(text: str, key: Key, places: dict[Key, str]) -> str:
     place = next((places[key[:n]] for n in range(len(key), -1, -1) if key[:n] in places), "")
     return f"{place}: {text}" if place else text
 

@@ -18,6 +18,8 @@ def spell_out(values: dict[str, Any], folder: Path) -> dict[str, Any]:
     for part, key in PATH_KEYS:
         if isinstance(values.get(part), dict) and key in values[part]:
             values[part][key] = _absolute(values[part][key], folder)
+    if isinstance(needed := values.get("depends_on"), str | list | tuple):
+        values["depends_on"] = _absolute([needed] if isinstance(needed, str) else needed, folder)
     if isinstance(model := values.get("model"), dict):
         files = [key for key in CLASS_KEYS if USERS_CLASS.fullmatch(str(model.get(key)))]
         model |= {key: _absolute(model[key], folder) for key in files}
@@ -55,6 +57,8 @@ def _spell_out_sweep(sweep: dict[str, Any], folder: Path) -> None:
 def _changed(key: str, value: object, folder: Path) -> object:
     spelled: Any = spell_out(override_layer(key, value).values, folder)
     for part in key.split("."):
+        if not isinstance(spelled, dict) or part not in spelled:  # a key within a source
+            return value
         spelled = spelled[part]
     return spelled
 
@@ -104,5 +108,5 @@ def _absolute(value: object, folder: Path) -> object:
     if isinstance(value, list | tuple):
         return [_absolute(each, folder) for each in value]
     if isinstance(value, str | os.PathLike) and "://" not in str(value):
-        return os.path.abspath(folder / Path(value).expanduser())  # noqa: PTH100 (links stay links)
+        return os.path.abspath(folder / Path(os.path.expanduser(value)))  # noqa: PTH100 (links stay links)
     return value

@@ -1,5 +1,6 @@
 """The recipe. Each package owns the settings of its own part, and this only puts them together."""
 
+import hashlib
 import re
 from dataclasses import MISSING, dataclass, fields, replace
 from pathlib import Path
@@ -54,6 +55,8 @@ class Recipe(BaseModel):
     """Shown by `attnflow recipes`, at the start of a run, and in MLflow."""
     task: Name = "translate"
     """What the model learns, and so which stacks it has. Left out: `translate`."""
+    depends_on: tuple[str, ...] = ()
+    """Files that your filter or your model reads or imports. Changing one runs that code again."""
     data: DataSettings
     finetune: FinetuneSettings = FinetuneSettings()
     clean: CleanSettings = CleanSettings()
@@ -144,10 +147,7 @@ class Recipe(BaseModel):
 
     def code(self) -> bytes:
         """The file of the user's attention or network, as it is now."""
-        try:
-            return Path(file).read_bytes() if (file := self.model.code_file) else b""
-        except OSError as error:
-            raise InputError(f"model: cannot read {error.filename}: {error.strerror}.") from None
+        return _content("model", file) if (file := self.model.code_file) else b""
 
     @property
     def synthesizes(self) -> bool:
@@ -201,6 +201,19 @@ def _with_the_tasks_defaults(values: Any) -> Any:
     if task.absent_layers and isinstance(given := values.get("model", {}), dict):
         values["model"] = given | task.absent_layers
     return values
+
+
+def _content(key: str, file: str) -> bytes:
+    try:
+        return Path(file).read_bytes()
+    except OSError as error:
+        raise InputError(f"{key}: cannot read {file}: {error.strerror}.") from None
+
+
+def dependencies(files: tuple[str, ...]) -> dict[str, list[str]]:
+    """What `depends_on` adds to the key of a stage that runs the user's code."""
+    digests = [hashlib.sha256(_content("depends_on", file)).hexdigest() for file in files]
+    return {"depends_on": digests} if digests else {}
 
 
 def non_default(settings: Any, *, besides: tuple[str, ...] = ()) -> dict[str, Any]:

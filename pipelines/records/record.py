@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field, ValidationError, field_validator
 from pydantic_core import to_json
 
 from ... import InputError
@@ -38,6 +38,13 @@ class Request(BaseModel):
     until: str | None = None
     rerun: list[str] = []  # stages that have yet to be run again though they are cached
     started: float = Field(default_factory=time.time)
+
+    @field_validator("recipe")
+    @classmethod
+    def _check_recipe(cls, recipe: dict[str, Any]) -> dict[str, Any]:
+        if missing := {"name", "description", "data", "train", "decode", "compute"} - recipe.keys():
+            raise ValueError(f"it lacks {', '.join(sorted(missing))}")
+        return recipe
 
     @property
     def folder(self) -> Path:
@@ -145,6 +152,11 @@ class Record(Outcome, Pins, Attempt, Request):
             if stage.state == "running":
                 stage.state = "stopped" if state == "stopped" else "failed"
 
+    def undoes(self, earlier: Self) -> bool:
+        done = sum(stage.state in ("ran", "cached") for stage in self.stages.values())
+        short = self.is_sweep or done < len(earlier.stages)
+        return earlier.state == "finished" != self.state and short
+
     def goes_by(self, recipe: str) -> bool:
         """Whether a recipe's name may stand for it. A sweep's run must first have been chosen."""
         return self.recipe["name"] == recipe and (self.sweep is None or bool(self.registered))
@@ -162,12 +174,18 @@ class _Versioned(BaseModel):
     format: int
 
 
-def all_records(home: Home) -> list[Record]:
-    """Oldest first."""
+def all_records(home: Home, damaged: Callable[[str], None] = lambda _: None) -> list[Record]:
+    """Oldest first. A damaged one hides no other, and `damaged` is told of it."""
     records = []
     for path in home.runs.glob("*/run.json"):
-        with suppress(ValidationError, FileNotFoundError):  # one damaged record hides no other
-            records.append(Record.load(path.parent))
+        try:
+            with suppress(FileNotFoundError):
+                records.append(Record.load(path.parent))
+        except ValidationError as error:
+            cause = error.errors()[0]["msg"].removeprefix("Value error, ")
+            damaged(
+                f"{path} is damaged: {cause}. `attnflow run` still finds its work in the store."
+            )
     return sorted(records, key=lambda record: record.started)
 
 
@@ -178,7 +196,10 @@ def find_record(
 
     Of a recipe's runs, a `useful` one comes before a newer one that is not.
     """
-    records = all_records(home)
+    damage: list[str] = []
+    records = all_records(home, damage.append)
+    for message in (each for each in damage if each.startswith(f"{home.runs / reference}/")):
+        raise InputError(message)
     for record in sorted(records, key=lambda each: (not useful(each), -each.started)):
         if reference in (record.name, record.alias, record.flow_run_id) or record.goes_by(
             reference

@@ -4,10 +4,11 @@ import os
 import re
 import shlex
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from datetime import UTC, datetime, timedelta
+from itertools import count
 from typing import Any
 
 import httpx
@@ -17,10 +18,11 @@ from prefect.client.schemas.responses import DeploymentResponse, SetStateStatus
 from prefect.context import FlowRunContext
 from prefect.states import Cancelled, Failed, Pending
 
-from ... import InputError
+from ... import InputError, Stopped
 from ...data.sources.address import without_secrets
 from ...infra.home import Home
-from ...infra.prefect_api import end_flow_run, log_to
+from ...infra.prefect_api import end_flow_run, log_to, read_flow_run
+from ...infra.storage.lease import lease
 from ..deployments import revealed
 from ..records.naming import LONGEST_LABEL
 from ..records.record import Record, Starter, all_records
@@ -59,21 +61,46 @@ def serve(
 
 
 def _claim(flow_run: Any, since: datetime) -> bool:
-    """A run that the clock has started is skipped if it cannot start on time. Any other waits."""
+    """A run that the clock has started is skipped if it cannot start on time."""
     by_clock = flow_run.auto_scheduled and flow_run.state.name in ("Scheduled", "Late")
-    skipped = MISSED if by_clock and flow_run.expected_start_time < since else None
+    missed = by_clock and flow_run.expected_start_time < since
     with get_client(sync_client=True) as client:
-        if not skipped:
-            answer: Any = client.set_flow_run_state(flow_run.id, Pending())
-            if not (answer.state and answer.state.is_scheduled()):
-                return bool(answer.status == SetStateStatus.ACCEPT)
-            skipped = f"Skipped: {BUSY}." if by_clock else None
-        if skipped:
-            client.set_flow_run_state(flow_run.id, Cancelled(message=skipped))
-    if flow_run.state.name != "AwaitingConcurrencySlot":
-        log_to(flow_run.id, words := skipped or f"Waiting: {BUSY}.")
-        Terminal().say((f"{flow_run.name}  {words}", "dim"))
-    return False
+        state: State[Any] = Cancelled(message=MISSED) if missed else Pending()
+        answer = client.set_flow_run_state(flow_run.id, state)
+    if missed:
+        _tell(flow_run, MISSED)
+    return not missed and answer.status == SetStateStatus.ACCEPT
+
+
+def _tell(flow_run: FlowRun, words: str) -> None:
+    log_to(flow_run.id, words)
+    Terminal().say((f"{flow_run.name}  {words}", "dim"))
+
+
+@contextmanager
+def _turn_of(flow_run: FlowRun, record: Record, signals: Signals | None) -> Iterator[None]:
+    """A schedule has one run at a time. Raises Stopped for one that is not to wait for its turn.
+
+    Prefect's own limit would cancel the running one if its server were restarted.
+    """
+    looks = count(1)
+
+    def waiting(_: object) -> None:
+        now = read_flow_run(str(flow_run.id))
+        if signals or not (now and now.state_type in ("PENDING", "RUNNING")):
+            raise Stopped("Cancelled before its turn came.")
+        if next(looks) == 3:  # two that come at once may each see the other at first
+            if flow_run.auto_scheduled and record.attempt == 1:
+                _tell(flow_run, skipped := f"Skipped: {BUSY}.")
+                raise Stopped(skipped)
+            _tell(flow_run, f"Waiting: {BUSY}.")
+
+    with get_client(sync_client=True) as client:
+        of = flow_run.deployment_id and client.read_deployment(flow_run.deployment_id)
+    scheduled = of and "recipe" in of.parameters
+    name = f"schedule-{flow_run.deployment_id}"
+    with lease(record.store() / "leases" / name, waiting) if scheduled else nullcontext():
+        yield
 
 
 def _start(home: Home, flow_run: Any, deployment: str, signals: Signals) -> None:
@@ -81,12 +108,15 @@ def _start(home: Home, flow_run: Any, deployment: str, signals: Signals) -> None
     try:
         record = _record_of(flow_run, home, "dispatcher")
         environment = with_services(home.schedules / deployment, os.environ, only=True)
-        # Several runs may share this terminal, so none draws a bar on it.
-        record = launch(record, signals, environment | {"TTY_COMPATIBLE": "0"})
+        with _turn_of(flow_run, record, signals):
+            # Several runs may share this terminal, so none draws a bar on it.
+            record = launch(record, signals, environment | {"TTY_COMPATIBLE": "0"})
         if record.state == "finished":
             terminal.say((f"{record.name} has finished.", "green"))
         else:
             terminal.say((f"{record.name} {record.state}: ", "yellow"), str(failure_of(record)))
+    except Stopped as stop:
+        end_flow_run(flow_run.id, Cancelled(message=str(stop)))
     except Exception as error:
         terminal.say((f"{flow_run.name} could not start: ", "red"), str(error))
         log_to(flow_run.id, str(error))
@@ -98,10 +128,15 @@ def host(home: Home) -> State[Any]:
     flow_run: Any = getattr(FlowRunContext.get(), "flow_run", None)
     try:
         record = _record_of(flow_run, home, "engine")
+        with (
+            listening() if flow_run.deployment_id else nullcontext() as signals,
+            _turn_of(flow_run, record, signals),
+        ):
+            return final_state(launch(record, signals))
+    except Stopped as stop:
+        return Cancelled(message=str(stop))
     except InputError as error:
         return Failed(message=str(error))
-    with listening() if flow_run.deployment_id else nullcontext() as signals:
-        return final_state(launch(record, signals))
 
 
 def _record_of(flow_run: FlowRun, home: Home, starter: Starter) -> Record:

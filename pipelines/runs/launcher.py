@@ -45,6 +45,7 @@ def launch(
 ) -> Record:
     """Make an attempt at a run, and return its record as that left it.
 
+    An attempt that does not get as far as one that had finished leaves that one on record.
     Signals stop it. Within a user's flow they stay that flow's, whose cancellation stops it.
     """
     home, terminal, server = Home(record.home), Terminal(), PrefectServer(Home(record.home))
@@ -57,6 +58,8 @@ def launch(
         check_servers(kept)
         if record.attempt == 1:
             check_store(record.store())
+    before = Record.load(record.folder) if record.attempt > 1 else None
+    record.save()
     save_services(record.folder, kept)
     terminal.say((record.name, "bold"), (f"  {record.recipe['description']}".rstrip(), "dim"))
     with ExitStack() as stack:
@@ -79,6 +82,8 @@ def launch(
             raise
         finally:
             record = _tidy_up(record, child, bool(signals), terminal)
+            if before and record.undoes(before):
+                settle(before, "", terminal)
     return record
 
 

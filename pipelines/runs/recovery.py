@@ -31,6 +31,8 @@ def end_leftovers(record: Record) -> None:
 
 def recover(home: Home, terminal: Terminal) -> None:
     """Settle every run of this machine whose processes have died."""
+    if not os.access(home.path, os.W_OK):
+        return
     for record in all_records(home):
         if not record.settled and record.owner.is_here and not record.is_alive:
             terminal.say((f"Cleaning up after {record.name}, which was killed.", "dim"))

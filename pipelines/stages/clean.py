@@ -20,7 +20,7 @@ from ...infra.tracking.tracker import Point
 from ..context.stage import current_context, stage
 from ..passes.cleaning import Filter, Origin, Shuffle, read_part, write_training_shard
 from ..passes.reading import read_shard
-from ..recipe.schema import non_default
+from ..recipe.schema import dependencies, non_default
 from ..reports.data import DataReport, Row
 from ..terminal import plural
 from .ingest import Text
@@ -50,7 +50,11 @@ class Corpus:
 
 @stage(version=1)
 def clean(
-    texts: list[Text], data: DataSettings, sides: Languages, settings: CleanSettings
+    texts: list[Text],
+    data: DataSettings,
+    sides: Languages,
+    settings: CleanSettings,
+    depends_on: tuple[str, ...],
 ) -> Corpus:
     user_filter = UserFilter.read(settings.filter) if settings.filter else None
     spec: Spec = {
@@ -63,6 +67,7 @@ def clean(
         "clean": non_default(settings, besides=("filter",)),
         "filter": user_filter and digest_of([user_filter.name, user_filter.code.hex()]),
     }
+    spec |= dependencies(depends_on) if user_filter else {}
     if made := {str(n): t.synthesis.tag for n, t in enumerate(texts) if t.synthesis}:
         spec["synthetic"] = made
     training = [text for text in texts if text.set == "train"]

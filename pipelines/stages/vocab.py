@@ -17,7 +17,7 @@ from ..context.stage import current_context, stage
 from ..passes.models import read_model, write_model
 from ..passes.tokenizing import learn_vocabulary
 from ..recipe.inheritance import inherit
-from ..recipe.schema import Recipe, non_default
+from ..recipe.schema import Recipe, dependencies, non_default
 from ..records.pins import Parent
 from ..references import Found, find
 from ..terminal import plural
@@ -31,6 +31,7 @@ class Vocab:
     serialized: bytes
     model: ModelSettings
     code: bytes  # of its attention or network, if that is the user's
+    depends_on: tuple[str, ...]
     parent: Artifact | None = None
 
     @property
@@ -39,8 +40,8 @@ class Vocab:
 
     @property
     def model_spec(self) -> Spec:
-        code = {"code": hashlib.sha256(self.code).hexdigest()} if self.code else {}
-        return non_default(self.model) | code
+        code = {"code": hashlib.sha256(self.code).hexdigest(), **dependencies(self.depends_on)}
+        return non_default(self.model) | (code if self.code else {})
 
 
 @stage(version=1)
@@ -66,7 +67,7 @@ def vocab(corpus: Corpus, recipe: Recipe) -> Vocab:
             f"vocab.size is {settings.size:,}, but this text yields only {pieces:,} pieces."
         )
     context.log.report(plural(pieces, "piece"), artifact)
-    return Vocab(serialized, recipe.model.portable(), context.pins.code)
+    return Vocab(serialized, recipe.model.portable(), context.pins.code, recipe.depends_on)
 
 
 def _of_parent(corpus: Corpus, recipe: Recipe) -> Vocab:
@@ -91,7 +92,7 @@ def _of_parent(corpus: Corpus, recipe: Recipe) -> Vocab:
     context.tracker.tags({f"parent.{key}": value for key, value in tags.items()})
     pieces = load_tokenizer(folder.vocabulary).vocab_size
     context.log.report(f"the parent's {plural(pieces, 'piece')}", copy)
-    return Vocab(folder.vocabulary, recipe.model, folder.code, copy)
+    return Vocab(folder.vocabulary, recipe.model, folder.code, recipe.depends_on, copy)
 
 
 def _find(parent: str) -> Found:

@@ -1,6 +1,7 @@
 """A home that an earlier release wrote goes on working. These tests use public names alone."""
 
 import json
+import shutil
 import signal
 import subprocess
 import sys
@@ -73,3 +74,16 @@ except attnflow.Stopped as stop:
     script.send_signal(signal.SIGINT)
     assert "Stopped by Ctrl-C. Training is saved at step" in script.communicate(timeout=120)[0]
     assert not place.processes()
+
+
+@pytest.mark.slow
+def test_a_retry_that_fails_leaves_a_finished_run_as_it_was(tmp_path):
+    with Workplace(tmp_path) as place:
+        (corpus := tmp_path / "a.tsv").write_text("".join(f"a {n}\tb {n}\n" for n in range(99)))
+        result = place.run("run", "demo", "data.train=a.tsv", "--until", "clean")
+        before = place.records()
+        corpus.unlink()
+        shutil.rmtree(place.home / "store/ingest")
+        assert "a.tsv" in place.run("retry", result["name"], status=2)["error"]
+        assert place.records() == before
+        assert mlflow_client(place.home).get_run(result["run_id"]).info.status == "FINISHED"

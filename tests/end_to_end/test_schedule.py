@@ -61,6 +61,8 @@ def test_a_schedule_that_an_earlier_release_stored_fires_once_it_is_switched_on(
     record = ended(place, 1)
     assert (record["state"], ran(record)) == ("finished", [])
     assert prefect.run(record["flow_run_id"])["name"] == record["name"]
+    # Its lease would not outlive a restart of the server, and the run would be cancelled.
+    assert deployment["global_concurrency_limit"] is None
 
 
 def test_a_schedule_trains_idles_tells_of_a_failure_and_the_command_retries_that_flow_run(place):

@@ -481,6 +481,17 @@ def test_a_retry_keeps_its_inputs_and_its_mlflow_run_and_shows_what_changed(engi
     assert load_recipe(stored).description == "x" * 7000
 
 
+def test_a_filter_runs_again_when_a_file_that_it_depends_on_changes(engines, tmp_path):
+    (words := tmp_path / "words.txt").write_text("child")
+    code = f"word = open({str(words)!r}).read()\ndef keep(source, _): return word not in source"
+    (tmp_path / "rule.py").write_text(code)
+    recipe = f"clean.filter={tmp_path}/rule.py:keep", f"depends_on={words}"
+    before = engines.run(*recipe, until="clean").stages["clean"].summary
+    words.write_text("friend")
+    after = engines.run(*recipe, until="clean").stages["clean"]
+    assert after.state == "ran" and after.summary != before
+
+
 @pytest.mark.slow
 def test_two_ray_train_workers_and_small_micro_batches_train_as_one_worker_does(engines):
     plain = "model.dropout=0", "train.optimizer=adam", "train.learning_rate=0.001"
@@ -622,7 +633,6 @@ def test_a_schedule_can_go_to_a_work_pool_and_be_listed_and_removed(engines):
         schedules.deploy(recipe, cron, engines.home, "training")
         deployment = client.read_deployment_by_name("attnflow/demo")
     assert deployment.entrypoint == "attnflow.pipelines.flow.text_to_model"
-    assert deployment.global_concurrency_limit.limit == 1
     assert schedules.listing(engines.home) == [
         'demo  "0 2 * * *" (Europe/Berlin)  on the pool training'
     ]
