@@ -67,7 +67,14 @@ FLAGS = "beam", "n-best", "length-penalty", "top-k", "top-p", "temperature", "se
 COMMANDS = [
     *(f"translate model text --{flag}" for flag in FLAGS),
     *("translate model -i", "translate model text -o", "attention model text --layer"),
-    *("attention model", "classify", "status", "compare small", "recipes", "gc --abandon"),
+    *(
+        "attention model",
+        "fill -i small.yaml",
+        "status",
+        "compare small",
+        "recipes",
+        "gc --abandon",
+    ),
     *("sweep demo --dry-run --grid", "sweep demo --dry-run --seeds"),
     *("inspect --source en --target de", "export model --format huggingface -o"),
 ]
