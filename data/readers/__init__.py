@@ -1,6 +1,6 @@
 """Read sentence pairs from the files that people have. docs/formats.md is the manual."""
 
-from .formats import read_lines, read_one_side, read_pairs
+from .formats import read_lines, read_one_side, read_pairs, revision
 from .records import InputFile, Pair, Skipped
 from .text import decode_lines
 
@@ -12,4 +12,5 @@ __all__ = [
     "read_lines",
     "read_one_side",
     "read_pairs",
+    "revision",
 ]

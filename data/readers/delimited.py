@@ -11,7 +11,7 @@ from ..source import Languages, ReadOptions, Roles
 from .columns import SAMPLE_ROWS, Columns, Row, table_pairs, usual_width
 from .records import Pair, Skipped
 from .roles import columns_of
-from .text import MAX_LINE_CHARACTERS, document_text, split_lines
+from .text import MAX_LINE_CHARACTERS, document_lines
 from .unpack import Document
 
 SEPARATORS = ("\t", " ||| ", ";", "|", ",")  # the rarer in prose, the earlier
@@ -23,7 +23,7 @@ def read_delimited(
     document: Document, options: ReadOptions, languages: Languages
 ) -> Iterator[Pair | Skipped]:
     columns = columns_of(document.name, options, languages)
-    lines, whole_texts = _lines(document, options.encoding), isinstance(languages, Roles)
+    lines, whole_texts = document_lines(document, options.encoding), isinstance(languages, Roles)
     start = list(islice(lines, SAMPLE_ROWS))
     separator = options.separator
     if start and (declared := re.fullmatch(r'"?sep=(.)"?', start[0])):  # Excel's own hint
@@ -31,20 +31,11 @@ def read_delimited(
     separator = separator or _find_separator(start, document, options, columns)
     quoted = options.quoted
     if quoted is None and separator == "\t":
-        quoted = _tabs_are_quoted(_lines(document, options.encoding))
+        quoted = _tabs_are_quoted(document_lines(document, options.encoding))
     rows = _rows(chain(start, lines), separator, quoted=quoted is not False, long=whole_texts)
     if separator == "\t":
         rows = _without_trailing_tabs(rows, usual_width(_sample(start, separator)))
     return table_pairs(rows, columns, cells_can_shift=True)
-
-
-def _lines(document: Document, encoding: str) -> Iterator[str]:
-    texts = document_text(document, encoding)
-    first = next(texts, "")
-    texts = chain([first], texts)
-    if "\n" not in first and first.count("\r") > 1:  # Excel's "CSV (Macintosh)"
-        texts = (text.replace("\r", "\n") for text in texts)
-    return chain.from_iterable(split_lines(texts, document.name))
 
 
 def _rows(

@@ -1,21 +1,24 @@
 """Choose the reader for a file. Each format's library is imported when it is first needed."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from pathlib import Path
 
 from ... import InputError
 from ..source import DOCUMENTS, LABELS, Languages, ReadOptions, Roles
 from .aligned import read_aligned_lines, read_sgml
+from .joined import Reader, read_two_tables
 from .plain import has_columns, read_documents, read_labelled
 from .records import InputFile, Pair, Skipped
+from .subtitles import TIMING, read_subtitles
 from .text import document_lines
 from .unpack import Document
-
-Reader = Callable[[Document, ReadOptions, Languages], Iterator[Pair | Skipped]]
 
 FORMATS = {
     "lines": (),
     "labelled": (),
     "sgml": (".sgm", ".sgml"),
+    "subtitles": (".srt", ".vtt"),
     "tsv": (".tsv", ".tab"),
     "csv": (".csv",),
     "xlsx": (".xlsx", ".xlsm"),
@@ -27,6 +30,9 @@ FORMATS = {
     "xml": (".xml",),
     "po": (".po", ".pot"),
 }
+TABLES = {"tsv", "csv", "xlsx", "json", "jsonl", "parquet"}
+# Raise a format's number when a file that it could read before gives other pairs.
+REVISIONS = {"tmx": 2, "xliff": 2, "xml": 2, "subtitles": 2, "json": 2, "jsonl": 2}
 _UNSUPPORTED = (".xls", ".ods", ".numbers", ".doc", ".docx", ".pdf", ".mo", ".7z", ".rar")
 
 
@@ -64,6 +70,17 @@ def read_one_side(file: InputFile, options: ReadOptions) -> Iterator[Pair | Skip
     lines = enumerate(read_lines(file, options.encoding), start=1)
     items = (Pair(line, "", at) if line.strip() else Skipped("empty", at) for at, line in lines)
     return _in_range(items, options)
+
+
+def revision(names: Sequence[str], options: ReadOptions, languages: Languages) -> int:
+    """Which version of the readers a stored result of these files must come from."""
+    if isinstance(languages, Roles):  # nothing has changed for the other tasks
+        return 1
+    members = [options.member] if isinstance(options.member, str) else options.member
+    documents = [Document(InputFile(Path(), name)) for name in members or names]
+    if not options.format and any(d.is_named_archive or d.name[-1] in "*?]" for d in documents):
+        return max(REVISIONS.values())  # as the names do not tell what is inside
+    return max(REVISIONS.get(_format(document, options) or "", 1) for document in documents)
 
 
 def _in_range(items: Iterator[Pair | Skipped], options: ReadOptions) -> Iterator[Pair | Skipped]:
@@ -119,7 +136,7 @@ def _format(document: Document, options: ReadOptions) -> str | None:
 def _reader(document: Document, options: ReadOptions, languages: Languages) -> Reader:
     is_table = options.columns or options.separator
     match _format(document, options):
-        case "lines" | None if languages == DOCUMENTS and not is_table:
+        case "lines" | "subtitles" | None if languages == DOCUMENTS and not is_table:
             return read_documents
         case None if languages == LABELS and not (
             is_table or has_columns(document, options.encoding)
@@ -134,10 +151,10 @@ def _reader(document: Document, options: ReadOptions, languages: Languages) -> R
                 f"{document.name}: this format is read only for translation. Give a table or plain "
                 "text, or set the source's `format`."
             )
-        case "lines" | "sgml":
+        case "lines" | "sgml" | "subtitles" as kind:
             raise InputError(
-                f"{document.name}: it holds one side only. Give both files, as a pair of paths "
-                "or with {lang} in the path."
+                f"{document.name}: a file of {kind} holds one side only. Give both files, as a "
+                "pair of paths or with {lang} in the path."
             )
         case "tmx" | "xliff" | "xml":
             from .markup import read_xml
@@ -167,7 +184,7 @@ def _reader(document: Document, options: ReadOptions, languages: Languages) -> R
 
 def _read_sides(
     documents: Sequence[Document], options: ReadOptions, languages: Languages
-) -> Iterator[Pair]:
+) -> Iterator[Pair | Skipped]:
     from .members import named_side
 
     source, target = documents
@@ -180,11 +197,21 @@ def _read_sides(
         source, target = target, source  # a shell expands train.* to train.de, train.en
     formats = {_format(document, options) or "lines" for document in documents}
     if formats == {"lines"}:
+        for document in () if options.format else documents:
+            if any(map(TIMING.match, islice(document_lines(document, options.encoding), 10))):
+                raise InputError(
+                    f"{document.name}: these are subtitles. Set the source's `format` to subtitles."
+                )
         return read_aligned_lines(source, target, options.encoding)
     if formats <= {"sgml", "xml"}:
         return read_sgml(source, target, options.encoding)
+    if formats == {"subtitles"}:
+        return read_subtitles(source, target, options.encoding)
+    if formats <= TABLES:
+        left, right = ((each, _reader(each, options, languages)) for each in (source, target))
+        return read_two_tables(left, right, options)
     raise InputError(
         f"{source.name} and {target.name}: two files are read as the two sides of one corpus, so "
-        "both must be plain lines or both SGML. List files that hold both sides as separate "
-        "sources, or set the source's `format` to lines."
+        "both must be plain lines, SGML, subtitles or tables. List files that hold both sides as "
+        "separate sources, or set the source's `format`."
     )

@@ -12,6 +12,7 @@ from ... import InputError
 from ..source import Languages, ReadOptions
 from .cells import text_of, typed_entry
 from .columns import SAMPLE_ROWS, Columns, Row, table_pairs
+from .languages import TagsMet, label_language
 from .records import Pair, Skipped
 from .roles import RoleColumns, columns_of
 from .text import document_lines, document_text
@@ -129,7 +130,12 @@ def _record_pairs(records: Iterable[tuple[int, Any]], columns: Columns) -> Itera
         if chosen := columns.find(known):
             columns = replace(columns, given=tuple(known[at] for at in chosen))
     find = lru_cache(maxsize=256)(columns.find)
-    first_labels, found = None, False
+    first_labels, found, met = None, False, TagsMet(columns.languages)
+
+    @lru_cache(maxsize=256)
+    def keeps_script(side: int, label: str) -> bool:
+        return met.keeps_script(side, label_language(label, columns.languages))
+
     for number, record in records:
         fields = _flatten(record) if isinstance(record, dict) else {}
         labels = tuple(fields)
@@ -137,7 +143,10 @@ def _record_pairs(records: Iterable[tuple[int, Any]], columns: Columns) -> Itera
         if positions := find(labels):
             found = True
             source, target = (fields[labels[position]] for position in positions)
-            yield typed_entry(source, target, number, columns)
+            if keeps_script(0, labels[positions[0]]) and keeps_script(1, labels[positions[1]]):
+                yield typed_entry(source, target, number, columns)
+            else:
+                yield Skipped("other_script", number)
         else:
             yield Skipped(
                 f"missing_{'column' if isinstance(columns, RoleColumns) else 'language'}", number

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from functools import cache, lru_cache
 
 from babel import Locale, localedata
@@ -21,8 +22,18 @@ _COUNTERS = {"id", "no", "nr"}
 
 @lru_cache(maxsize=1024)
 def _subtags(tag: str) -> tuple[str, frozenset[str]]:
-    language, *rest = re.split("[-_@]", tag.strip().lower())
+    language, *rest = re.split("[-_@]", tag.strip().lower().replace("@latin", "@latn"))
     return str(get_global("language_aliases").get(language, language)), frozenset(rest)
+
+
+@lru_cache(maxsize=1024)
+def _script(tag: str) -> frozenset[str]:
+    """The script that a tag states, or else the one that its region uses. Empty for neither."""
+    language, rest = _subtags(tag)
+    likely = get_global("likely_subtags")
+    usual = (likely.get(f"{language}_{part.upper()}") or likely.get(language, "") for part in rest)
+    stated = frozenset(part for part in rest if len(part) == 4 and part.isalpha())
+    return stated or frozenset(part for each in usual for part in each.lower().split("_")[1:2])
 
 
 def base_language(tag: str) -> str:
@@ -31,9 +42,11 @@ def base_language(tag: str) -> str:
 
 
 def matches(tag: str, language: str) -> bool:
-    """en-US, en_us and eng match en. Two regions or scripts, as in zh-CN and zh-TW, do not."""
+    """en-US, en_us and eng match en, and zh-TW matches zh-Hant. zh-CN and zh-TW do not match."""
     (one, one_rest), (other, other_rest) = _subtags(tag), _subtags(language)
-    return one == other and (one_rest <= other_rest or other_rest <= one_rest)
+    return one == other and (
+        one_rest <= other_rest | _script(language) or other_rest <= one_rest | _script(tag)
+    )
 
 
 def side_of(tag: str, languages: Languages) -> int | None:
@@ -49,6 +62,26 @@ def best_matches(tags: Sequence[str], languages: Languages, side: int) -> list[i
     found = [index for index, tag in enumerate(tags) if side_of(tag, languages) == side]
     exact = [index for index in found if _subtags(tags[index]) == _subtags(languages[side])]
     return exact or found
+
+
+@dataclass
+class TagsMet:
+    """The language tags of one file so far. A side keeps to the script in which it began."""
+
+    languages: Languages
+    stated: set[str] = field(default_factory=set)
+    scripts: dict[int, frozenset[str]] = field(default_factory=dict)  # by side
+
+    def keeps_script(self, side: int, tag: str) -> bool:
+        script = _script(tag)
+        return not script or self.scripts.setdefault(side, script) == script
+
+    def choose(self, tags: Sequence[str], side: int) -> int | str:
+        """The position of the tag to read for one side, or the reason why there is none."""
+        self.stated.update(tags)
+        found = best_matches(tags, self.languages, side)
+        reason = "other_script" if found else "missing_language"
+        return next((at for at in found if self.keeps_script(side, tags[at])), reason)
 
 
 def is_reversed(source: str | None, target: str | None, languages: Languages) -> bool | None:

@@ -13,7 +13,7 @@ from .unpack import Document
 MAX_MEMBERS = 100_000
 
 _PAPERWORK = re.compile(r"_?(readme|licen[cs]e|copying|notice|about|citation)\b", re.IGNORECASE)
-_ONE_SIDE_SUFFIXES = (".txt", ".sgm", ".sgml")
+_ONE_SIDE_SUFFIXES = (".txt", ".sgm", ".sgml", ".srt", ".vtt")
 
 
 def choose_members(
@@ -52,8 +52,9 @@ def named_side(document: Document, languages: Languages) -> int | None:
         options = ending, ending.rpartition("_")[2]
     else:
         options = name.suffix[1:], name.name
-    # A direction, as in corpus.en-de.txt, is not a regional tag.
-    tags = [tag for tag in options if tag in languages or not re.search("[-_][a-z]{2,}", tag)]
+    # A direction, as in corpus.en-de.txt, is not a regional tag. OPUS's ending .zh_cn is one.
+    direction = "[-_][a-z]{2,}" if document.suffix in _ONE_SIDE_SUFFIXES else "-[a-z]{2,}"
+    tags = [tag for tag in options if tag in languages or not re.search(direction, tag)]
     return next((side for tag in tags if (side := side_of(tag, languages)) is not None), None)
 
 

@@ -32,11 +32,12 @@ def read_po(
 
 
 def _parse(document: Document, encoding: str) -> polib.POFile:
-    if encoding == "utf-8":  # a catalogue states its own; templates say CHARSET
+    if encoding == "utf-8":  # a catalogue states its own. Templates say ASCII, whatever follows
         with document.open() as stream:
-            header = stream.read(CHUNK_BYTES)
-        if stated := re.search(rb'"Content-Type:.*charset=(?!CHARSET|ASCII)([\w-]+)', header):
-            encoding = stated[1].decode()
+            # polib looks for a space before the word, which not every editor writes.
+            header = stream.read(CHUNK_BYTES).replace(b";charset=", b"; charset=") + b"\n"
+        stated = polib.detect_encoding(header)  # type: ignore[arg-type]
+        encoding = encoding if stated == "ASCII" else stated
     # polib takes a path or the text itself. The last line break keeps it from being a path.
     text = "\n".join(document_lines(document, encoding)) + "\n"
     try:

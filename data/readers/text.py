@@ -1,10 +1,11 @@
 """Turn bytes into lines of text."""
 
 import codecs
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Iterator
 from functools import partial
 from itertools import chain
-from typing import IO, cast
+from typing import IO
 
 import webencodings
 
@@ -14,45 +15,71 @@ from .unpack import CHUNK_BYTES, Document
 
 MAX_LINE_CHARACTERS = 10_000_000
 
+# A byte that cannot be decoded keeps its place in the text, as a surrogate. Python's own
+# `surrogateescape` does that only for bytes above 0x7F, which is not enough for UTF-16.
+_BAD_BYTE = re.compile("[\udc00-\udcff]")
+codecs.register_error(__name__, lambda e: (chr(0xDC00 + e.object[e.start]), e.end))  # type: ignore
+
 
 def decode_lines(stream: IO[bytes], name: str, encoding: str = "utf-8") -> Iterator[str]:
     """Yield each line as soon as it arrives, with no line break in or after it."""
-    return chain.from_iterable(split_lines(decode(stream, name, encoding), name))
+    return chain.from_iterable(_split_lines(_decode(stream, name, encoding), name))
 
 
 def document_lines(document: Document, encoding: str) -> Iterator[str]:
-    return chain.from_iterable(split_lines(document_text(document, encoding), document.name))
+    return chain.from_iterable(_split_lines(document_text(document, encoding), document.name))
 
 
 def document_text(document: Document, encoding: str) -> Iterator[str]:
     with document.open() as stream:
-        yield from decode(stream, document.name, encoding)
+        yield from _decode(stream, document.name, encoding)
 
 
-def decode(stream: IO[bytes], name: str, encoding: str) -> Iterator[str]:
-    """Yield the text in pieces of any length."""
-    line = 1
-    try:
-        texts, _ = webencodings.iter_decode(_chunks(stream), _lookup(encoding, name), "strict")
-        for text in cast("Iterator[str]", texts):
-            if line == 1 and "\0" in text.partition("\n")[0]:
-                raise InputError(
-                    f"{name}:1: this is not {encoding} text: it holds zero bytes. Set the "
-                    "source's `encoding` (such as utf-16le), or its `format` if it is not text."
-                )
-            line += text.count("\n")
+def _decode(stream: IO[bytes], name: str, encoding: str) -> Iterator[str]:
+    """Yield the text in pieces of any length. A byte order mark overrides the encoding."""
+    decoder, line = webencodings.IncrementalDecoder(_named(encoding, name), __name__), 1
+    # Unlike `read`, `read1` returns what has arrived without waiting for more.
+    chunks = iter(partial(getattr(stream, "read1", stream.read), CHUNK_BYTES), b"")
+    for chunk in chain(chunks, [b""]):
+        # A typed line of one letter is whole, though too short to rule out a byte order mark.
+        text = decoder.decode(chunk, final=len(chunk) < 3 and chunk[-1:] in b"\n")
+        if bad := not text.isascii() and _BAD_BYTE.search(text):
+            line += text.count("\n", 0, bad.start())
+            raise InputError(
+                f"{name}:{line}: byte 0x{ord(bad[0]) - 0xDC00:02X} is not valid here in "
+                f"{decoder.encoding and decoder.encoding.name}. Set the source's `encoding` "
+                "(such as windows-1252), or save the file as UTF-8."
+            )
+        line += text.count("\n")
+        if text:
             yield text
-    except UnicodeDecodeError as error:
-        line += error.object[: error.start].decode(error.encoding, "replace").count("\n")
+
+
+def _named(encoding: str, name: str) -> webencodings.Encoding:
+    """Users give the web's names (windows-874) as well as Python's (latin-1)."""
+    try:
+        if known := webencodings.lookup(encoding):
+            return known
+        "".encode(encoding)  # refuses a codec that is not for text, such as hex
+        return webencodings.Encoding(encoding, codecs.lookup(encoding))
+    except LookupError:
         raise InputError(
-            f"{name}:{line}: byte 0x{error.object[error.start]:02X} is not valid here in "
-            f"{encoding if error.encoding == 'charmap' else error.encoding}. Set the source's "
-            "`encoding` (such as windows-1252), or save the file as UTF-8."
-        ) from error
+            f"{name}: the `encoding` {encoding!r} is unknown. "
+            "Usual ones are utf-8, utf-16le, windows-1252, shift_jis and gbk."
+        ) from None
 
 
-def split_lines(texts: Iterable[str], name: str) -> Iterator[list[str]]:
+def _split_lines(texts: Iterator[str], name: str) -> Iterator[list[str]]:
     """Yield blocks of lines. Only "\\n" ends one: real corpora hold the rest in mid-sentence."""
+    first = next(texts, "")
+    if "\0" in first.partition("\n")[0]:
+        raise InputError(
+            f"{name}:1: this is not text: it holds zero bytes. Set the source's `encoding` "
+            "(such as utf-16le), or its `format`."
+        )
+    texts = chain([first], texts)
+    if "\n" not in first and first.count("\r") > 1:  # as Excel's "CSV (Macintosh)" has it
+        texts = (text.replace("\r", "\n") for text in texts)
     count, rest = 0, ""
     for text in texts:
         if len(rest) + len(text.partition("\n")[0]) > MAX_LINE_CHARACTERS:
@@ -65,11 +92,6 @@ def split_lines(texts: Iterable[str], name: str) -> Iterator[list[str]]:
             lines = _lines(whole)
             count += len(lines)
             yield lines
-    if count == 0 and rest.count("\r") > 1:
-        raise InputError(
-            f"{name}:1: the lines end in a carriage return alone, as on old Macs. "
-            "Save the file with Unix or Windows line endings."
-        )
     if rest:
         yield _lines(rest)
 
@@ -81,27 +103,3 @@ def _lines(block: str) -> list[str]:
     for character in OTHER_BREAKS:
         block = block.replace(character, " ")
     return block.split("\n")
-
-
-def _chunks(stream: IO[bytes]) -> Iterator[bytes]:
-    # Unlike `read`, `read1` returns what has arrived without waiting for more.
-    chunks = iter(partial(getattr(stream, "read1", stream.read), CHUNK_BYTES), b"")
-    first = next(chunks, b"")
-    # The decoder holds its input back until it has three bytes, which would stall a first line
-    # of one letter. A longer spelling of the same line ending lets it through.
-    yield first.replace(b"\n", b"\r\r\n") if len(first) < 3 else first
-    yield from chunks
-
-
-def _lookup(encoding: str, name: str) -> webencodings.Encoding:
-    """Take Python's names for encodings (latin-1) as well as the web's (latin1)."""
-    try:
-        if known := webencodings.lookup(encoding):
-            return known
-        "".encode(encoding)  # refuses a codec that is not for text, such as hex
-        return webencodings.Encoding(encoding, codecs.lookup(encoding))
-    except LookupError:
-        raise InputError(
-            f"{name}: the `encoding` {encoding!r} is unknown. "
-            "Usual ones are utf-8, utf-16le, windows-1252, shift_jis and gbk."
-        ) from None

@@ -110,7 +110,7 @@ def _sources(names: list[str], arguments: Namespace) -> list[Source]:
     if arguments.quoted:
         options["quoted"] = arguments.quoted == "true"
     paths = pair_up(names, sides := _sides(arguments))
-    two_sided = arguments.format in ("lines", "sgml") and sides != DOCUMENTS
+    two_sided = arguments.format in ("lines", "sgml", "subtitles") and sides != DOCUMENTS
     if two_sided and len(paths) == len(names) == 2:
         paths = [(names[0], names[1])]
     return [Source(path=path, **options) for path in paths]
@@ -126,6 +126,8 @@ def _survey(
             name = " + ".join(file.name for file in files)
             items = islice(read_pairs(files, part.options, languages), limit)
             counts[name] = survey.add(name, items, languages == DOCUMENTS)
+    for warning in survey.warnings:
+        Terminal().warn(warning)
     return survey, counts
 
 

@@ -8,9 +8,10 @@ from pathlib import Path
 import pyarrow as pa
 
 from ... import InputError
-from ...data.readers import InputFile, read_one_side, read_pairs
+from ...data.readers import InputFile, Pair, read_one_side, read_pairs
 from ...data.shards import Tally, cut_into_shards, from_parquet, to_parquet
 from ...data.source import Languages
+from ...data.survey import CHECKED, moses_warning
 from ...infra.storage.artifact import Artifact, ArtifactWriter
 from ...infra.storage.folder import Folder
 from ..records.pins import Input
@@ -66,6 +67,7 @@ def check_unchanged(file: File, sha256: str) -> None:
 
 def write_shards(download: Download, languages: Languages, writer: ArtifactWriter) -> None:
     options, rows, skipped = download.input.options, dict[str, int](), Tally()
+    warning = None
     with ExitStack() as stack:
         files = [stack.enter_context(file.opened()) for file in download.files]
         if download.input.synthesis:
@@ -75,7 +77,9 @@ def write_shards(download: Download, languages: Languages, writer: ArtifactWrite
         for number, shard in enumerate(cut_into_shards(items, skipped)):
             writer.write(name := f"pairs/{number:05}.parquet", to_parquet(shard))
             rows[name] = len(shard)
-    report = {"pairs": sum(rows.values()), "skipped": skipped.rows()}
+            if number == 0:
+                warning = moses_warning([Pair(**row) for row in shard[:CHECKED].to_pylist()])
+    report = {"pairs": sum(rows.values()), "skipped": skipped.rows(), "warning": warning}
     writer.write_json("report.json", report | ({"rows": rows} if download.input.synthesis else {}))
 
 

@@ -85,7 +85,7 @@ def pair_up(paths: list[str], languages: Languages) -> list[str | tuple[str, str
 
 
 def _holds_both_sides(suffixes: list[str]) -> bool:
-    return not set(suffixes) <= {"txt", "sgm", "sgml", "gz", "bz2", "xz", "zst"}
+    return not set(suffixes) <= {"txt", "sgm", "sgml", "srt", "vtt", "gz", "bz2", "xz", "zst"}
 
 
 def _sources(value: object, folder: Path) -> object:

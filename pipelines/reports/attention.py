@@ -67,11 +67,9 @@ def labels(pieces: Sequence[str]) -> list[str]:
 
 def _characters(pieces: list[str]) -> list[str]:
     """A character that is spelled in bytes stands at its first byte."""
-    data = bytes(int(piece[3:5], 16) for piece in pieces)
-    return [
-        "…" if 0x80 <= byte < 0xC0 else data[at : at + 4].decode(errors="replace")[0]
-        for at, byte in enumerate(data)
-    ]
+    text = bytes(int(piece[3:5], 16) for piece in pieces).decode(errors="surrogateescape")
+    spelled = (character.encode(errors="replace") for character in text)
+    return [label for each in spelled for label in (each.decode(), *"…" * (len(each) - 1))]
 
 
 def _is_letter(character: str) -> bool:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import PurePosixPath
 
+from ...data.readers import revision
 from ...data.source import Languages, Synthesis
 from ...infra.storage.artifact import Artifact, Spec
 from ..context.stage import current_context, stage
@@ -22,6 +23,7 @@ class Text:
     skipped: list[dict[str, object]]
     rows: dict[str, int] = field(default_factory=dict)  # by shard, for text of one language
     synthesis: Synthesis | None = None  # and how that gets its other side
+    warning: str | None = None
 
 
 @stage(version=1)
@@ -40,6 +42,8 @@ def ingest(downloads: list[Download], sides: Languages) -> list[Text]:
         )
         for each, shards in zip(downloads, artifacts, strict=True)
     ]
+    for text in (text for text in texts if text.warning):
+        context.log.warn(f"{text.name}: {text.warning}")
     read = plural(sum(text.pairs for text in texts if not text.synthesis), sides.unit)
     if lines := sum(text.pairs for text in texts if text.synthesis):
         read += f" and {plural(lines, 'line')}"
@@ -48,8 +52,13 @@ def ingest(downloads: list[Download], sides: Languages) -> list[Text]:
 
 
 def _spec(download: Download, languages: Languages) -> Spec:
-    return {
+    names, options = [file.name for file in download.files], download.input.options
+    spec: Spec = {
         "text": [file.sha256 for file in download.files],
-        "names": [PurePosixPath(file.name).name for file in download.files],  # they tell the format
-        "data": non_default(download.input.options) | languages._asdict(),
-    } | ({"one language": True} if download.input.synthesis else {})
+        "names": [PurePosixPath(name).name for name in names],  # they tell the format
+        "data": non_default(options) | languages._asdict(),
+    }
+    if download.input.synthesis:
+        return {**spec, "one language": True}
+    readers = revision(names, options, languages)
+    return {**spec, "readers": readers} if readers > 1 else spec
