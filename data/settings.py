@@ -26,7 +26,7 @@ class DataSettings:
     mirror: str | None = None
     """A folder in which to look first, by file name, for anything to download."""
     checksums: dict[str, str] = field(default_factory=dict)
-    """SHA-256 by file name. A pinned download is checked, and never asked for again."""
+    """SHA-256 by address, or by file name. A pinned file is checked, and fetched only once."""
 
     def __post_init__(self) -> None:
         for side, code in (("source", self.source), ("target", self.target)):

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from difflib import get_close_matches
 from typing import Any
 from urllib.parse import unquote
@@ -23,6 +23,8 @@ class Part:
     options: ReadOptions
     checksum: str | None = None
     """What a catalogue publishes for a single location, such as `md5:...`."""
+    addresses: tuple[str, ...] = field(default=(), compare=False)
+    """The locations as they were before a mirror's copies took their places."""
 
 
 def scheme_of(location: str) -> str | None:

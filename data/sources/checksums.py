@@ -2,9 +2,11 @@
 
 import hashlib
 import re
-from pathlib import Path
+from collections.abc import Mapping
+from pathlib import Path, PurePosixPath
 
 from ... import InputError
+from .address import is_address, path_of, shown
 
 HEX_DIGITS = {"md5": 32, "sha1": 40, "sha256": 64, "sha512": 128}
 
@@ -38,3 +40,10 @@ def verify(path: Path, checksum: str) -> None:
             f"{path}: {difference}. It is damaged, or another file of the same name. "
             "Replace it, or remove it so that it is downloaded."
         )
+
+
+def pinned(address: str, checksums: Mapping[str, str]) -> str | None:
+    """What `data.checksums` says of an address. A bare file name overrides an inherited address."""
+    if not is_address(address):
+        return None
+    return checksums.get(PurePosixPath(path_of(address)).name) or checksums.get(shown(address))

@@ -48,7 +48,8 @@ def fetch(
         partial.discard()
     raise InputError(
         f"{shown(address)} was downloaded twice, and {difference}. The server has another file "
-        "than the expected one. Correct the address, or put the right file in data.mirror."
+        "than the expected one. Correct the address or data.checksums, or put the right file in "
+        "data.mirror."
     )
 
 

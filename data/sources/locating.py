@@ -122,4 +122,7 @@ def _mirrored(parts: list[Part], mirror: Path | None) -> list[Part]:
             )
         return copy
 
-    return [replace(part, locations=tuple(map(nearest, part.locations))) for part in parts]
+    return [
+        replace(part, locations=tuple(map(nearest, part.locations)), addresses=part.locations)
+        for part in parts
+    ]

@@ -145,8 +145,7 @@ def _prefect(home: Home) -> Iterator[None]:
     home.create()
     recover(home, Terminal())
     server, url = PrefectServer(home), os.environ.get("PREFECT_API_URL")
-    if not server.is_at(url):
-        check_servers({"PREFECT_API_URL": str(url)})
+    check_servers({} if server.is_at(url) else {"PREFECT_API_URL": str(url)})
     with server.use(url) as environment:
         os.environ.update({**FLOW_ENVIRONMENT, **os.environ, **environment})
         from .. import schedules

@@ -5,9 +5,9 @@ data:
   valid: https://raw.githubusercontent.com/allenai/scitldr/5ccad9c00a60ad75c9e04abf7f27d0f53f983b20/SciTLDR-Data/SciTLDR-A/dev.jsonl
   test: https://raw.githubusercontent.com/allenai/scitldr/5ccad9c00a60ad75c9e04abf7f27d0f53f983b20/SciTLDR-Data/SciTLDR-A/test.jsonl
   checksums:
-    train.jsonl: b222771d387be585cfdf5ae957b36757138415a352e0a3e3b23f73f87c3b1119
-    dev.jsonl: 3191fa98ccc09521332b7a1cd63b1930be4e8df125a235ccd31e40329709525e
-    test.jsonl: fb42dd6cd4f4a1928ae8a01a189456fbfe994a07e938bd49f68653933f6503c9
+    https://raw.githubusercontent.com/allenai/scitldr/5ccad9c00a60ad75c9e04abf7f27d0f53f983b20/SciTLDR-Data/SciTLDR-A/train.jsonl: b222771d387be585cfdf5ae957b36757138415a352e0a3e3b23f73f87c3b1119
+    https://raw.githubusercontent.com/allenai/scitldr/5ccad9c00a60ad75c9e04abf7f27d0f53f983b20/SciTLDR-Data/SciTLDR-A/dev.jsonl: 3191fa98ccc09521332b7a1cd63b1930be4e8df125a235ccd31e40329709525e
+    https://raw.githubusercontent.com/allenai/scitldr/5ccad9c00a60ad75c9e04abf7f27d0f53f983b20/SciTLDR-Data/SciTLDR-A/test.jsonl: fb42dd6cd4f4a1928ae8a01a189456fbfe994a07e938bd49f68653933f6503c9
 vocab: {size: 4000}
 model:
   d_model: 128

@@ -8,7 +8,7 @@ data:
   valid: {path: *plays, documents: file, lines: [35526, 40000]}  # the last tenth of the characters
   test: {}
   checksums:
-    input.txt: 86c4e6aa9db7c042ec79f339dcb96d42b0075e16b8fc2e86bf0ca57e2dc565ed
+    https://raw.githubusercontent.com/karpathy/char-rnn/6f9487a6fe5b420b7ca9afb0d7c078e37c1d1b4e/data/tinyshakespeare/input.txt: 86c4e6aa9db7c042ec79f339dcb96d42b0075e16b8fc2e86bf0ca57e2dc565ed
 vocab: {type: char}
 model:
   d_model: 128

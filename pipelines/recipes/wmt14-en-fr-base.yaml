@@ -19,6 +19,6 @@ data:
   test:
     newstest2014: sacrebleu://wmt14/full
   checksums:
-    training-parallel-un.tgz: 29141b5c1eba149a94f7a59d3b1a834b2e47fe0f8758d68dcd77a3d3f497ee47
-    training-giga-fren.tar: 3ff8319f6919393520559bfbc7ad6a747ec81b3abc7be9993b338d4b017b4d9a
+    http://www.statmt.org/wmt13/training-parallel-un.tgz: 29141b5c1eba149a94f7a59d3b1a834b2e47fe0f8758d68dcd77a3d3f497ee47
+    http://www.statmt.org/wmt10/training-giga-fren.tar: 3ff8319f6919393520559bfbc7ad6a747ec81b3abc7be9993b338d4b017b4d9a
 vocab: {size: 32000}

@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 
 from ...data.settings import DataSettings
 from ...data.source import Languages
-from ...data.sources import fetch, is_address, locate, verify, version_of
+from ...data.sources import fetch, is_address, locate, pinned, verify, version_of
 from ...data.sources.address import path_of, shown
 from ...infra.home import Home
 from ...infra.storage.artifact import ArtifactWriter, digest_of
@@ -39,28 +39,26 @@ def _inputs(data: DataSettings, sides: Languages) -> Iterator[Input]:
     mirror = Path(data.mirror) if data.mirror else None
     for name, sources in data.to_read.items():
         for source in sources:
-            checksums = data.checksums if "://" in str(source.path) else {}
             for part in locate(source, sides, mirror):
+                checksums = [pinned(at, data.checksums) or part.checksum for at in part.addresses]
                 yield Input(
                     set=name,
-                    origins=tuple(_origin(at, checksums, part.checksum) for at in part.locations),
+                    origins=tuple(map(_origin, part.locations, checksums)),
                     options=part.options,
                     weight=source.weight,
                     synthesis=source.synthesis if source.model else None,
                 )
 
 
-def _origin(location: str, checksums: dict[str, str], published: str | None) -> Origin:
+def _origin(location: str, checksum: str | None) -> Origin:
     context = current_context()
     context.stop.check()
-    name = PurePosixPath(path_of(location) if is_address(location) else location).name
-    pinned = checksums.get(name) or published
     if not is_address(location):
-        if pinned:  # a mirror's copy
-            verify(Path(location), pinned)
+        if checksum:  # a mirror's copy
+            verify(Path(location), checksum)
         return Origin(location=location, checksum=sha256_of(location))
-    if pinned:
-        return Origin(location=location, checksum=pinned)
+    if checksum:
+        return Origin(location=location, checksum=checksum)
     try:
         return Origin(location=location, version=version_of(location))
     except ConnectionError:

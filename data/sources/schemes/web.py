@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import re
 import time
 from collections.abc import Iterator, Mapping
@@ -74,6 +75,20 @@ def get_json(address: str, headers: Headers | None = None) -> tuple[Any, str | N
         return answer, str(response.url.join(link["url"])) if link else None
 
 
+def check_proxies() -> None:
+    """httpx makes no client at all if one proxy is of an unknown kind, even for a local server."""
+    try:
+        httpx.Client(verify=_trust()).close()
+    except (ValueError, httpx.InvalidURL):
+        names = [n for n in os.environ if n.lower() in ("all_proxy", "http_proxy", "https_proxy")]
+        usable = re.compile(r"(https?|socks5h?)://", re.IGNORECASE)
+        wrong = [name for name in names if not usable.match(os.environ[name])] or names
+        raise InputError(
+            f"{' and '.join(wrong)}: this is not a proxy that can be used. Write http://HOST:PORT, "
+            "or socks5://HOST:PORT in place of socks://, or unset it."
+        ) from None
+
+
 def same_origin(first: str, second: str) -> bool:
     one, other = httpx.URL(first), httpx.URL(second)
     return (one.scheme, one.netloc) == (other.scheme, other.netloc)
@@ -83,6 +98,7 @@ def same_origin(first: str, second: str) -> bool:
 def _get(address: str, headers: Headers | None) -> Iterator[httpx.Response]:
     """A response whose body is yet to be read. httpx keeps credentials from other hosts."""
     ours = {"User-Agent": f"attnflow/{__version__}", "Accept-Encoding": "identity"}
+    check_proxies()
     try:
         with httpx.stream(
             "GET",

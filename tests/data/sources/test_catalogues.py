@@ -142,6 +142,13 @@ def opus_api(server, monkeypatch):
     def answer(request):
         if request.query.get("corpora"):
             return json_reply({"corpora": ["Europarl", "Tatoeba"]})
+        if request.query["corpus"] == "Subtitles":
+            codes = ["en", "zh_cn", "zh_tw"]
+            found = [code for code in codes if code == request.query.get("target")]
+            urls = [{"url": f"{server.url}/stored/en-{code}.txt.zip"} for code in found]
+            return json_reply({"languages": codes, "corpora": urls})
+        if request.query.get("languages"):
+            return json_reply({"languages": []})
         asked = {"corpus": "Europarl", "source": "de", "target": "en", "version": "latest"}
         url = f"{server.url}/OPUS-Europarl/v8/moses/de-en.txt.zip"
         known = request.query == asked | {"preprocessing": "moses"}
@@ -149,6 +156,7 @@ def opus_api(server, monkeypatch):
 
     faults = [Reply(200, body=b"<html>Down for maintenance</html>")]
     monkeypatch.setattr(opus, "API", server.route("opusapi/", answer, faults=faults))
+    monkeypatch.setattr(opus, "FILES", server.url)
     return server
 
 
@@ -158,10 +166,21 @@ def test_opus_is_asked_for_the_latest_version(opus_api):
 
 
 @pytest.mark.parametrize("languages", [EN_DE, Languages("de", "en")])
-def test_an_opus_version_needs_no_request(opus_api, languages):
-    url = "https://object.pouta.csc.fi/OPUS-Tatoeba/v2023-04-12/moses/de-en.txt.zip"
+def test_an_opus_version_needs_no_api(opus_api, languages):
+    url = opus_api.add("OPUS-Tatoeba/v2023-04-12/moses/de-en.txt.zip", b"zip")
     assert locations("opus://Tatoeba/v2023-04-12", languages=languages) == [(url,)]
-    assert not opus_api.requests
+    assert not any("opusapi" in request.path for request in opus_api.requests)
+
+
+@pytest.mark.parametrize("address", ["opus://Subtitles", "opus://Subtitles/v2018"])
+def test_a_language_is_found_under_the_code_that_the_corpus_has(opus_api, address):
+    for target in ("zh-CN", "zh-Hans"):
+        found = locations(address, languages=Languages("en", target))
+        assert found == [(f"{opus_api.url}/stored/en-zh_cn.txt.zip",)]
+    with pytest.raises(InputError, match="has zh as zh_cn and zh_tw"):
+        locations(address, languages=Languages("en", "zh"))
+    with pytest.raises(InputError, match="It has en, zh_cn, zh_tw"):
+        locations(address)
 
 
 def test_an_unknown_opus_corpus_is_refused_with_the_nearest(opus_api):
