@@ -15,7 +15,7 @@ from pathlib import Path
 from bench import ENVIRONMENTS, Bench, Failed
 from corpus import FILES
 from results import Results
-from rows import attention, commands, decoding, training
+from rows import attention, commands, decoding, scoring, training
 
 ROWS = {
     "commands": commands.commands,
@@ -25,6 +25,7 @@ ROWS = {
     "overhead": training.overhead,
     "quality": training.quality,
     "attention": attention.attention,
+    "scoring": scoring.scoring,
 }
 ON_REQUEST = {"waits": commands.waits, "install": lambda bench: None}
 
@@ -36,7 +37,7 @@ def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     add, rows = parser.add_argument, [*ROWS, *ON_REQUEST]
     peers = sorted({*training.TRAINERS, *training.LEARNERS})
-    add("rows", nargs="*", metavar="ROW", help=f"of {', '.join(rows)}; left out: the first seven")
+    add("rows", nargs="*", metavar="ROW", help=f"of {', '.join(rows)}; left out: the first eight")
     add("--data", type=folder, required=True, help="holds Multi30k's train.en.gz and the others")
     add("--work", type=folder, required=True, help="for the peers, the runs and the results")
     add("--peers", nargs="+", choices=peers, help="left out: all that a row supports")

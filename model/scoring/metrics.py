@@ -20,7 +20,8 @@ from .tokenizers import lowercasing_tokenizer, paper_tokenizer, tokenizer_for
 Texts = Sequence[str]
 Counts = list[list[float]]  # a row for each sentence
 
-USUAL = ("bleu", "chrf", "chrfpp", "ter")
+QUICK = ("bleu", "chrf", "chrfpp")
+USUAL = (*QUICK, "ter")
 ON_MOSES_TOKENS = {
     "paper_bleu": (paper_tokenizer, "case:mixed|eff:no|tok:moses-compounds-{}"),
     "tokenized_bleu": (lowercasing_tokenizer, "case:lc|eff:no|tok:moses-{}"),
@@ -55,12 +56,17 @@ def scores_of(key: str, totals: Any) -> list[Any]:
     return [metric._compute_score_from_stats(row).score for row in totals]
 
 
+def ter_splits_characters(language: str | None) -> bool:
+    """Or else each sentence would be one word."""
+    return base_code(language) in ("zh", "ja")
+
+
 def _metric(key: str, language: str | None) -> Metric:
     if key == "bleu":
         return BLEU(tokenize=tokenizer_for(language), force=True)
     if key in ON_MOSES_TOKENS:
         return BLEU(tokenize="none", smooth_method="none", force=True)
     if key == "ter":
-        unspaced = base_code(language) in ("zh", "ja")  # or each sentence would be one word
+        unspaced = ter_splits_characters(language)
         return TER(normalized=unspaced, asian_support=unspaced)
     return CHRF(word_order={"chrf": 0, "chrfpp": 2}[key])

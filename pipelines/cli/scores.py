@@ -9,10 +9,12 @@ from ... import InputError
 from ...infra.home import Home
 from ...model import scoring
 from ...model.scoring import Measurements, Scores, signature_key
+from ...model.scoring.checks import TER_SECONDS, doubts, ter_seconds, unspaced_language
 from ...model.scoring.comet import comet
+from ...model.scoring.metrics import QUICK, USUAL, ter_splits_characters
 from ...model.tasks.metrics import METRICS, with_interval
 from ..reports.presentation import TITLES
-from ..terminal import Terminal, plural
+from ..terminal import Terminal, duration, plural
 from .lines import lines_of
 
 SIGNIFICANT = 0.05
@@ -29,15 +31,20 @@ def score(arguments: Namespace) -> None:
     names = [*arguments.ref, *arguments.hypotheses, *filter(None, [arguments.src])]
     texts = _aligned(names, arguments.encoding)
     references = [texts[name] for name in arguments.ref]
-    keys = scoring.metric_keys(arguments.paper_bleu, arguments.tokenized_bleu, arguments.metrics)
+    outputs = [texts[name] for name in arguments.hypotheses]
+    language = arguments.target or unspaced_language(references[0])
+    for doubt in doubts(outputs, references, language):
+        Terminal().warn(doubt)
+    usual = arguments.metrics or _quick_metrics(outputs, references, language)
+    keys = scoring.metric_keys(arguments.paper_bleu, arguments.tokenized_bleu, usual)
 
     def measure(hypotheses: list[str]) -> Measurements:
-        found = scoring.measure(keys, hypotheses, references, arguments.target)
+        found = scoring.measure(keys, hypotheses, references, language)
         if arguments.comet:
             found["comet"] = comet(arguments.comet, texts[arguments.src], hypotheses, references[0])
         return found
 
-    baseline, *others = (measure(texts[name]) for name in arguments.hypotheses)
+    baseline, *others = map(measure, outputs)
     scores = [scoring.summary(baseline), *(scoring.summary(each, baseline) for each in others)]
     systems = list(zip(arguments.hypotheses, scores, strict=True))
     if arguments.json:
@@ -72,6 +79,17 @@ def compare(arguments: Namespace) -> None:
     if left := sorted({name for each in records for name in each.scores} - result["sets"].keys()):
         out.say((f"Not compared: {', '.join(left)}.", "dim"))
     _show_legend(out, tested=True)
+
+
+def _quick_metrics(
+    outputs: list[list[str]], references: list[list[str]], language: str | None
+) -> Sequence[str]:
+    # By characters TER says little that chrF does not, so it is not worth a wait.
+    limit = 1 if ter_splits_characters(language) else TER_SECONDS
+    if (seconds := ter_seconds(outputs, references, language)) <= limit:
+        return USUAL
+    Terminal().warn(f"TER is left out, as it may take {duration(seconds)}. --metrics ter gives it.")
+    return QUICK
 
 
 def _aligned(names: list[str], encoding: str) -> Mapping[str, list[str]]:

@@ -1,12 +1,19 @@
 import gzip
+import json
 import os
 import subprocess
+import unicodedata
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
-from attnflow import InputError
+from attnflow import InputError, RunError
+from attnflow.data.source import Languages
 from attnflow.model.scoring import measure, metric_keys, paper_tokenizer, summary
-from attnflow.model.scoring.comet import comet
+from attnflow.model.scoring.checks import TER_SECONDS, ter_seconds, unspaced_language
+from attnflow.model.scoring.comet import comet, require_comet
+from attnflow.model.settings import EvaluateSettings
 
 COMET_MODEL = os.environ.get("ATTNFLOW_TEST_COMET")
 
@@ -89,3 +96,84 @@ def test_comet_is_its_commands_system_score_times_100(tmp_path):
         command += [flag, tmp_path / flag]
     theirs = float(subprocess.check_output(command).split()[-1])
     assert comet(COMET_MODEL, *texts.values()).score == pytest.approx(100 * theirs, abs=0.01)
+
+
+def test_a_comet_that_cannot_start_is_found_beforehand(tmp_path, monkeypatch):
+    (script := tmp_path / "comet-score").write_text(
+        "#!/bin/sh\necho \"No module named 'pkg_resources'\" >&2; exit 1"
+    )
+    script.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(RunError, match=r"does not start.*setuptools<82.*pkg_resources"):
+        require_comet()
+
+
+def scored(command, hypotheses, references, *flags):
+    Path("hyp").write_text("\n".join(hypotheses)), Path("ref").write_text("\n".join(references))
+    output = command("score", "hyp", "--ref", "ref", "--json", *flags)
+    return json.loads(output.out)["systems"][0], output.err
+
+
+def test_without_a_target_the_script_chooses_the_tokenizer(command):
+    given = [
+        "今天的天气很好，我们去公园走走。",
+        "他每天早晨坐火车去上班。",
+        "这家商店晚上九点就关门。",
+    ]
+    right = [
+        "今天的天气很好，我们去公园散步。",
+        "他每天早上坐火车去上班。",
+        "这家商店晚上九点关门。",
+    ]
+    scores, warnings = scored(command, given, right)
+    assert round(scores["bleu"], 2) == 76.70 and "ter" in scores and not warnings
+    assert "no spaces between words" in scored(command, given, right, "--target=en")[1]
+
+
+@pytest.mark.parametrize(
+    ("text", "language"),
+    [
+        ("今日は天気がいいので、公園へ行きます。", "ja"),
+        ("请打开 Windows 的设置页面。", "zh"),
+        ("วันนี้อากาศดีมาก เราไปสวนกัน", "th"),
+        ("今天 的 天气 很 好 。", None),
+        ("오늘은 날씨가 좋습니다.", None),
+        ("The sign says 出口, which means exit.", None),
+        ("", None),
+    ],
+)
+def test_text_without_spaces_is_known_by_its_script(text, language):
+    assert unspaced_language([text]) == language
+
+
+def test_decomposed_accents_get_a_warning_on_either_side(command):
+    composed = ["Der Bäcker öffnet früh die Tür."]
+    decomposed = [unicodedata.normalize("NFD", composed[0])]
+    for sides in ((composed, decomposed), (decomposed, composed)):
+        assert "(NFD)" in scored(command, *sides)[1]
+    assert not scored(command, decomposed, decomposed)[1]
+
+
+@pytest.mark.parametrize("line", ["字符" * 200, "one word " * 500], ids=["Chinese", "English"])
+def test_ter_is_left_out_where_it_would_be_slow_unless_it_is_asked_for(command, line):
+    scores, warnings = scored(command, [line], [line])
+    assert "ter" not in scores and "chrfpp" in scores and "--metrics ter" in warnings
+    assert scored(command, [line[:110]], [line[:110]], "--metrics", "ter")[0]["ter"] == 0
+
+
+def test_ter_stays_for_a_wmt_test_set(corpora):
+    with gzip.open(corpora / "wmt/newstest2014.en-fr.fr.gz", "rt") as file:
+        lines = file.readlines()
+    assert ter_seconds([lines], [lines], "fr") < TER_SECONDS
+
+
+def test_a_run_takes_ter_only_if_it_is_quick_on_every_set():
+    from attnflow.pipelines.stages.evaluate.scorer import Scorer
+
+    sets = {"valid": ["a short line"] * 1000, "test": ["word " * 1000]}
+    corpus = SimpleNamespace(
+        sides=Languages("en", "de"), with_references=lambda name: (sets[name], [sets[name]])
+    )
+    scorer = Scorer(corpus, None, None, EvaluateSettings(paper_bleu=True))
+    assert scorer.metrics(["valid"]) == ["bleu", "chrf", "chrfpp", "ter", "paper_bleu"]
+    assert scorer.metrics(["valid", "test"]) == ["bleu", "chrf", "chrfpp", "paper_bleu"]

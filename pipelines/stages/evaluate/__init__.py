@@ -7,6 +7,7 @@ from ....infra.tracking.tracker import Point
 from ....model.exchange.formats import ExportSettings
 from ....model.folder import CONFIG
 from ....model.scoring import Scores
+from ....model.scoring.checks import doubts
 from ....model.settings import DecodeSettings, EvaluateSettings
 from ....model.tasks import Task, task_of
 from ....model.tasks.metrics import brief, leading
@@ -50,6 +51,8 @@ def evaluate(
     sets = {name: scorer.stored(results, name, each) for name, each in found["scores"].items()}
     for name, scored in sets.items():
         _log(scorer, name, scored, found["scores"][name])
+    if model.task.name == "translate":
+        _qualify(sets, corpus.sides.target)
     if long := found["long"]:
         fate = "translated in parts" if model.task.translates else "read only up to it"
         context.log.warn(f"{long} texts exceed model.max_length, and were {fate}.")
@@ -70,6 +73,15 @@ def evaluate(
     figures = ", ".join(f"{name} {brief(each)}" for name, each in scores.items())
     context.log.report(figures, results, report=str(run.folder / REPORT))
     return Evaluation(found["scores"]["valid"], scorer)
+
+
+def _qualify(sets: dict[str, ScoredSet], language: str) -> None:
+    log = current_context().log
+    if "ter" not in sets["valid"].measurements:
+        log.note("TER is left out, as it would take long. `attnflow score --metrics ter` gives it.")
+    for name, scored in sets.items():
+        for doubt in doubts([scored.translations], scored.references, language):
+            log.warn(f"{name}: {doubt}")
 
 
 def _samples(task: Task, scored: ScoredSet, checkpoints: Checkpoints) -> list[tuple[str, str]]:

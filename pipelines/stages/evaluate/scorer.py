@@ -16,7 +16,9 @@ from ....model.scoring import (
     summary,
     tokenizer_for,
 )
+from ....model.scoring.checks import TER_SECONDS, ter_seconds
 from ....model.scoring.comet import comet
+from ....model.scoring.metrics import QUICK, USUAL
 from ....model.settings import DecodeSettings, EvaluateSettings
 from ....model.tasks import Task
 from ....model.tasks.metrics import headline
@@ -58,8 +60,7 @@ class Scorer:
         self, load: Loader, names: list[str], writer: ArtifactWriter, *, only_main: bool = False
     ) -> None:
         settings = self.settings
-        metrics = metric_keys(settings.paper_bleu, settings.tokenized_bleu)
-        sets, long = self.score(load, names, ["bleu"] if only_main else metrics)
+        sets, long = self.score(load, names, ["bleu"] if only_main else self.metrics(names))
         if settings.comet and not only_main:
             sets = _with_comet(settings.comet, sets)
         for name, scored in sets.items():
@@ -102,6 +103,13 @@ class Scorer:
     def stored(self, results: Artifact, name: str, scores: Scores) -> ScoredSet:
         measurements = measurements_of(results.json(f"counts/{name}.json"), scores)
         return self._scored(name, split_lines(results.read(self.file(name))), measurements)
+
+    def metrics(self, names: list[str]) -> list[str]:
+        """TER's cost goes by the references, so that every model gets the same metrics."""
+        sets = (self.corpus.with_references(name)[1] for name in names)
+        seconds = max(ter_seconds(each[:1], each, self.corpus.sides.target) for each in sets)
+        usual = USUAL if seconds <= TER_SECONDS else QUICK
+        return metric_keys(self.settings.paper_bleu, self.settings.tokenized_bleu, usual)
 
     def _scored(self, name: str, answers: list[str], found: Measurements) -> ScoredSet:
         sources, references = self.corpus.with_references(name)
