@@ -1,29 +1,16 @@
 """A look at what some files hold, with no engine: for `inspect` and `init`."""
 
-import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from .cleaning.text import length
 from .readers import Pair, Skipped
+from .source import DOCUMENTS, Languages
+from .warnings import CHECKED, warning_about
 
 SAMPLE = 5
 MEASURED = 20_000  # pairs of each source whose characters are counted
-CHECKED = 2000  # pairs of each source in which Moses escapes are looked for
-# Unlike HTML's, they begin or end a token: don &apos;t, l&apos; homme, e @-@ book.
-_MOSES = re.compile(r"(^| )(@[-,.]@|&(quot|amp|lt|gt|bar|bra|ket|#\d+);)( |$)| &apos;|&apos; ")
-
-
-def moses_warning(pairs: Sequence[Pair]) -> str | None:
-    """They are not undone, since the text would still be tokenized, and may be meant so."""
-    found = [(p.line, m[0].strip()) for p in pairs if (m := _MOSES.search(f"{p[0]} {p[1]}"))]
-    if len(found) <= len(pairs) / 50:
-        return None
-    return (
-        f"the text has Moses escapes, such as {found[0][1]} in line {found[0][0]}, so it seems to "
-        "be tokenized, and a model would write them too. `sacremoses detokenize` undoes that."
-    )
 
 
 @dataclass
@@ -36,14 +23,14 @@ class Survey:
     alphabet: Counter[str] = field(default_factory=Counter)
     warnings: list[str] = field(default_factory=list)
 
-    def add(self, name: str, items: Iterable[Pair | Skipped], one_sided: bool = False) -> int:
+    def add(self, name: str, items: Iterable[Pair | Skipped], sides: Languages) -> int:
         """Take in one source, and return how many usable pairs it has."""
         pairs, lengths, first = 0, [], []
         for item in items:
             if (
                 isinstance(item, Pair)
                 and item.source.strip()
-                and (one_sided or item.target.strip())
+                and (sides == DOCUMENTS or item.target.strip())
             ):
                 pairs += 1
                 if len(self.sample) < SAMPLE:
@@ -58,7 +45,7 @@ class Survey:
                 reason = item.reason if isinstance(item, Skipped) else "empty"
                 self.skipped[reason] += 1
                 self.first_skipped.setdefault(reason, f"{name}:{item.line}")
-        if warning := moses_warning(first):
+        if warning := warning_about(first, sides):
             self.warnings.append(f"{name}: {warning}")
         self.pairs += pairs
         self.characters += pairs * sum(lengths) / max(1, len(lengths))

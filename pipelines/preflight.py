@@ -12,9 +12,10 @@ from ..data.cleaning.held_out import FEWEST_TO_SPLIT, too_small_to_split
 from ..data.cleaning.rules import Rules, UserFilter
 from ..data.readers import InputFile, read_pairs
 from ..data.settings import DataSettings
-from ..data.source import DOCUMENTS, Languages, Source
+from ..data.source import Languages, Source
 from ..data.sources import Part, is_address, locate
 from ..data.sources.address import shown
+from ..data.sources.schemes.web import check_proxies
 from ..data.survey import Survey
 from ..data.vocabulary import read_model
 from ..infra.cluster.connection import check_address, cluster_address
@@ -76,6 +77,7 @@ def check_compute(recipe: Recipe) -> None:
 
 def check_servers(environment: Mapping[str, str] = os.environ) -> None:
     """A mistyped address is found now, and not after minutes of an engine's retries."""
+    check_proxies()
     for variable in ("MLFLOW_TRACKING_URI", "PREFECT_API_URL"):
         url = environment.get(variable, "")
         if url.startswith(("http://", "https://")):
@@ -122,4 +124,4 @@ def _is_local(source: Source) -> bool:
 
 def _usable_pairs(part: Part, sides: Languages) -> int:
     files = [InputFile(Path(location), location) for location in part.locations]
-    return Survey().add("", read_pairs(files, part.options, sides), sides == DOCUMENTS)
+    return Survey().add("", read_pairs(files, part.options, sides), sides)

@@ -1,25 +1,39 @@
 """What a person sees: a line for each stage, a progress bar, and the summary. On standard error."""
 
 import os
+import re
 import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
-from typing import IO
+from typing import IO, Any
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+from rich.segment import Segment
 from rich.text import Text
 
 NAME_WIDTH = len("synthesize")
 PLAIN_PROGRESS_SECONDS = 30  # between lines, where there is no terminal to draw a bar on
 Advance = Callable[[float, float | None, str], None]  # done, total, a few words
+_CONTROL = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """With control characters spelled out, so that a corpus cannot send commands to a terminal."""
+    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+class _Console(Console):
+    def render(self, *arguments: Any, **options: Any) -> Iterator[Segment]:
+        for each in super().render(*arguments, **options):
+            yield each if each.control else each._replace(text=printable(each.text))
 
 
 class Terminal:
     def __init__(self, file: IO[str] | None = None) -> None:
         # Without markup, users' text stays text.
-        self.console = Console(
+        self.console = _Console(
             file=file or sys.stderr, markup=False, emoji=False, highlight=False, soft_wrap=True
         )
 

@@ -15,6 +15,7 @@ from .text import MAX_LINE_CHARACTERS, document_lines
 from .unpack import Document
 
 SEPARATORS = ("\t", " ||| ", ";", "|", ",")  # the rarer in prose, the earlier
+NO_SEPARATOR = "\x1f"  # which no text holds
 MAX_ROW_LINES = 1000
 _QUOTING_SAMPLE_LINES = 200_000
 
@@ -93,8 +94,9 @@ def _find_separator(
     """The one that reveals a header, or else the one that splits most rows alike."""
     if len(columns.wanted) == 1 and (options.format or document.suffix[1:]) == "csv":
         first = next(filter(None, lines), "")  # a single column shows no separator
-        if not any(separator in first for separator in SEPARATORS):
-            return "\x1f"  # which no text holds
+        is_wanted = columns.find([""]) or columns.header(_sample(lines, NO_SEPARATOR))
+        if is_wanted and not any(separator in first for separator in SEPARATORS):
+            return NO_SEPARATOR
     shares = {}
     for separator in SEPARATORS:
         rows = _sample(lines, separator)

@@ -45,10 +45,13 @@ def _rows(
 ) -> Iterator[tuple[Pair | Skipped, str]]:
     """Each row's text and id."""
 
+    def cells(name: str | int) -> Iterator[Pair | Skipped]:
+        items = read(document, replace(options, columns=(name,)), DOCUMENTS)
+        return (item for item in items if item != Skipped("above_header", item.line))
+
     def ids() -> Iterator[str]:
         with suppress(InputError):  # it has no such column. The texts meet any other fault too
-            for item in read(document, replace(options, columns=("id",)), DOCUMENTS):
-                yield item.source if isinstance(item, Pair) else ""
+            for item in cells("id"):
+                yield item.source.strip().removesuffix(".0") if isinstance(item, Pair) else ""
 
-    texts = read(document, replace(options, columns=(column,)), DOCUMENTS)
-    return zip(texts, chain(ids(), repeat("")), strict=False)
+    return zip(cells(column), chain(ids(), repeat("")), strict=False)

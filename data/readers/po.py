@@ -1,10 +1,13 @@
 """Gettext's PO catalogues."""
 
+import codecs
 import gettext
 import re
 from collections.abc import Iterator
 
 import polib
+import webencodings
+from webencodings.labels import LABELS
 
 from ... import InputError
 from ..source import Languages, ReadOptions
@@ -12,6 +15,10 @@ from .languages import is_reversed, label_language, matches, wrong_languages
 from .records import Pair, Skipped, entry
 from .text import document_lines
 from .unpack import CHUNK_BYTES, Document
+
+# polib passes over a charset that Python does not know, such as the web's windows-874.
+_WEB = {label.replace("-", "_"): label for label in LABELS}
+codecs.register(lambda name: getattr(webencodings.lookup(_WEB.get(name, "")), "codec_info", None))
 
 
 def read_po(
@@ -36,7 +43,7 @@ def _parse(document: Document, encoding: str) -> polib.POFile:
         with document.open() as stream:
             # polib looks for a space before the word, which not every editor writes.
             header = stream.read(CHUNK_BYTES).replace(b";charset=", b"; charset=") + b"\n"
-        stated = polib.detect_encoding(header)  # type: ignore[arg-type]
+        stated = polib.detect_encoding(header)
         encoding = encoding if stated == "ASCII" else stated
     # polib takes a path or the text itself. The last line break keeps it from being a path.
     text = "\n".join(document_lines(document, encoding)) + "\n"

@@ -58,7 +58,7 @@ def _decode(stream: IO[bytes], name: str, encoding: str) -> Iterator[str]:
 def _named(encoding: str, name: str) -> webencodings.Encoding:
     """Users give the web's names (windows-874) as well as Python's (latin-1)."""
     try:
-        if known := webencodings.lookup(encoding):
+        if (known := webencodings.lookup(encoding)) and known.name != "replacement":
             return known
         "".encode(encoding)  # refuses a codec that is not for text, such as hex
         return webencodings.Encoding(encoding, codecs.lookup(encoding))

@@ -43,9 +43,11 @@ def main(argv: list[str] | None = None) -> None:
 
 
 def _last_words(stream: str, text: str) -> None:
+    from ..terminal import printable
+
     try:
         if file := getattr(sys, stream):
-            print(text, end="", file=file, flush=True)
+            print(printable(text), end="", file=file, flush=True)
     except OSError:  # it has hung up or is full, and Python would change the status for that
         setattr(sys, stream, None)
 

@@ -125,7 +125,7 @@ def _survey(
             files = [_obtain(location, part.checksum, stack) for location in part.locations]
             name = " + ".join(file.name for file in files)
             items = islice(read_pairs(files, part.options, languages), limit)
-            counts[name] = survey.add(name, items, languages == DOCUMENTS)
+            counts[name] = survey.add(name, items, languages)
     for warning in survey.warnings:
         Terminal().warn(warning)
     return survey, counts

@@ -11,7 +11,7 @@ from ... import InputError
 from ...data.readers import InputFile, Pair, read_one_side, read_pairs
 from ...data.shards import Tally, cut_into_shards, from_parquet, to_parquet
 from ...data.source import Languages
-from ...data.survey import CHECKED, moses_warning
+from ...data.warnings import CHECKED, warning_about
 from ...infra.storage.artifact import Artifact, ArtifactWriter
 from ...infra.storage.folder import Folder
 from ..records.pins import Input
@@ -78,7 +78,8 @@ def write_shards(download: Download, languages: Languages, writer: ArtifactWrite
             writer.write(name := f"pairs/{number:05}.parquet", to_parquet(shard))
             rows[name] = len(shard)
             if number == 0:
-                warning = moses_warning([Pair(**row) for row in shard[:CHECKED].to_pylist()])
+                first = [Pair(**row) for row in shard[:CHECKED].to_pylist()]
+                warning = warning_about(first, languages)
     report = {"pairs": sum(rows.values()), "skipped": skipped.rows(), "warning": warning}
     writer.write_json("report.json", report | ({"rows": rows} if download.input.synthesis else {}))
 

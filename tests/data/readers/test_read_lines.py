@@ -62,7 +62,23 @@ def test_an_undecodable_byte_is_reported_with_file_line_and_setting():
         list(decode_lines(stream, "ref.de"))
 
 
-@pytest.mark.parametrize("encoding", ["latin-1", "windows-1252", "utf-16le"])
+def test_an_undecodable_byte_has_its_true_line_in_utf_16():
+    stream = io.BytesIO("\ufeff上上\n上\n".encode("utf-16le") + b"\x00\xdc")  # 上 holds 0x0A
+    with pytest.raises(InputError, match=r"a:3: byte 0x00 is not valid here in utf-16le"):
+        list(decode_lines(stream, "a"))
+
+
+def test_a_file_without_line_feeds_ends_its_lines_at_carriage_returns(read):
+    assert read({"a.en": "a\rb\r", "a.de": "x\ny\n"}) == [("a", "x", 1), ("b", "y", 2)]
+
+
+@pytest.mark.parametrize(("name", "codec"), [("windows-874", "cp874"), ("shift_jis", "cp932")])
+def test_the_webs_names_for_encodings_mean_what_they_do_there(name, codec):
+    text = "ก…①".encode(codec, "ignore")
+    assert list(decode_lines(io.BytesIO(text), "a", name)) == [text.decode(codec)]
+
+
+@pytest.mark.parametrize("encoding", ["latin-1", "windows-1252", "utf-16le", "cp850", "utf-32-be"])
 def test_another_encoding_is_a_setting(encoding):
     assert list(decode_lines(io.BytesIO("Grüße\n".encode(encoding)), "a", encoding)) == ["Grüße"]
 
@@ -71,11 +87,10 @@ def test_another_encoding_is_a_setting(encoding):
     ("content", "encoding", "cause"),
     [
         ("one\ntwo\n".encode("utf-16le"), "utf-8", "zero bytes"),
-        (b"one\rtwo\rthree\r", "utf-8", "carriage return"),
         (b"one", "klingon", "unknown"),
         (b"x\n" + b"a" * (MAX_LINE_CHARACTERS + 1), "utf-8", "a:2: the line is longer"),
     ],
-    ids=["unmarked-utf-16", "old-mac", "no-such-encoding", "long-line"],
+    ids=["unmarked-utf-16", "no-such-encoding", "long-line"],
 )
 def test_what_would_be_misread_is_refused(content, encoding, cause):
     with pytest.raises(InputError, match=cause):

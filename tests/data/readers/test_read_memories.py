@@ -110,3 +110,31 @@ def test_wmt_xml_gives_reference_a_wherever_it_stands_and_no_test_suite(read):
     suite = doc('testsuite="t"')
     items = read({"a.xml": f"<dataset>{doc('')}{suite}</dataset>"})
     assert items == [("x", "A", 1), ("test_suite", 2)]
+
+
+@pytest.mark.parametrize(
+    ("stated", "codec"),
+    [
+        ("UTF-16", "utf-16be"),
+        ("UTF-16", "utf-16le"),
+        ("US-ASCII", "utf-8"),
+        ("MacRoman", "macroman"),
+    ],
+)
+def test_xml_needs_no_byte_order_mark(read, stated, codec):
+    memory = tmx({"en": "a", "de": "Grüße"}, prolog=f'<?xml version="1.0" encoding="{stated}"?>')
+    assert read({"a.tmx": memory.encode(codec)}) == [("a", "Grüße", 1)]
+
+
+@pytest.mark.parametrize(
+    ("charset", "codec"),
+    [
+        (" charset=ISO-8859-1", "latin-1"),
+        ("charset=x-mac-roman", "macroman"),
+        (" charset=CHARSET", "utf-8"),
+        (" charset=ASCII", "utf-8"),
+    ],
+)
+def test_po_is_read_in_the_encoding_it_states(read, charset, codec):
+    catalogue = po(f'"Content-Type: text/plain;{charset}\\n"\n\nmsgid "a"\nmsgstr "Grüße"')
+    assert read({"a.po": catalogue.encode(codec)}) == [("a", "Grüße", 1)]
