@@ -14,9 +14,10 @@ from safetensors.numpy import load
 from ..folder import ModelFolder
 from ..network.transformer import Embedding
 from ..settings import DecodeSettings
-from ..tokenizer import load_tokenizer, unpack
+from ..tokenizer import load_tokenizer
 from .exported import ABOUT, FORMAT
 from .formats import refuse_unused
+from .normalizer import tokenizer_files
 
 Weights = dict[str, NDArray[Any]]
 # A CPU without VNNI adds two products of 8 bits in 16, and CTranslate2's own range of 127 overflows
@@ -39,7 +40,7 @@ def write(folder: ModelFolder, decode: DecodeSettings, precision: str, path: Pat
     spec.validate()
     spec.optimize("float16" if precision == "fp16" else None)
     spec.save(str(path))
-    for name, content in unpack(folder.vocabulary).items():
+    for name, content in tokenizer_files(folder.vocabulary).items():
         (path / name).write_bytes(content)
     about = {
         "format": FORMAT,

@@ -13,9 +13,10 @@ from safetensors.numpy import load, save
 
 from ..folder import CONFIG, WEIGHTS, ModelFolder
 from ..settings import DecodeSettings, ModelSettings
-from ..tokenizer import FILE, PAD, load_tokenizer, unpack
+from ..tokenizer import FILE, PAD, load_tokenizer
 from .formats import refuse_unused
 from .marian import GENERATION, NEEDED, SHAPE, TOKENIZER, layer_names
+from .normalizer import tokenizer_files
 
 Weights = dict[str, NDArray[Any]]
 DTYPES = {"fp32": "float32", "fp16": "float16"}
@@ -99,7 +100,7 @@ def write(folder: ModelFolder, decode: DecodeSettings, precision: str, path: Pat
     }
     for name, document in documents.items():
         (path / name).write_text(json.dumps(document, indent=2))
-    models = unpack(folder.vocabulary)
+    models = tokenizer_files(folder.vocabulary)
     for name in ("source.spm", "target.spm"):
         (path / name).write_bytes(models.get(name) or models[FILE])
     (path / WEIGHTS).write_bytes(save(weights, {"format": "pt"}))

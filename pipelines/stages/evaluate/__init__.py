@@ -51,7 +51,7 @@ def evaluate(
     sets = {name: scorer.stored(results, name, each) for name, each in found["scores"].items()}
     for name, scored in sets.items():
         _log(scorer, name, scored, found["scores"][name])
-    if model.task.name == "translate":
+    if model.task.translates:
         _qualify(sets, corpus.sides.target)
     if long := found["long"]:
         fate = "translated in parts" if model.task.translates else "read only up to it"

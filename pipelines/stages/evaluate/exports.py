@@ -22,6 +22,7 @@ def score_exports(
 ) -> dict[str, dict[str, Any]]:
     context, found = current_context(), {}
     tracker, spec = context.tracker, {"model": model.digest(), "decode": non_default(decode)}
+    spec["exporter"] = 2  # whose tokenizer tidies text
     jobs = [({"export": e.name, **spec}, partial(write_export, model, decode, e)) for e in exports]
     for how, folder in zip(exports, context.build_on_cluster(jobs), strict=True):
         results = scorer.results(folder, partial(load_export, folder))

@@ -1,0 +1,37 @@
+"""SentencePiece alone, on an export, cuts untidy text as attnflow does."""
+
+import unicodedata
+
+import pytest
+import tiny
+from safetensors.torch import save
+from sentencepiece import SentencePieceNormalizer, SentencePieceProcessor
+
+from attnflow.model.exchange.export import export
+from attnflow.model.exchange.formats import Export
+from attnflow.model.exchange.normalizer import tokenizer_files
+from attnflow.model.folder import ModelFolder
+from attnflow.model.settings import DecodeSettings
+from attnflow.model.tokenizer import FILE, load_tokenizer
+
+UNTIDY = [
+    "  The  dog\tsees \x0b a\u2028cat. \r",
+    "\ufeffThe dog\xa0sees ² ﬁ … Ａ.",
+    unicodedata.normalize("NFD", "Bäcker, Việt, 한글, がぎ"),
+    "ê\u0323 e\u0302\u0323 \u212b \u0958",
+    " \t ",
+]
+
+
+@pytest.mark.parametrize(("kind", "file"), [("ctranslate2", FILE), ("huggingface", "source.spm")])
+def test_an_export_tidies_text_by_itself(tmp_path, kind, file):
+    network = tiny.model(400)
+    folder = ModelFolder(network.settings, "en", "de", save(network.state_dict()), tiny.pieces())
+    export(folder, DecodeSettings(), Export(kind), tmp_path / "out")
+    ours = [tokens[:-1].tolist() for tokens in load_tokenizer(tiny.pieces()).encode(UNTIDY)]
+    assert SentencePieceProcessor(str(tmp_path / "out" / file)).encode(UNTIDY) == ours
+
+
+def test_a_vocabulary_with_rules_of_its_own_keeps_them():
+    own = tiny.pieces() + SentencePieceNormalizer(rule_name="nmt_nfkc").serialized_model_proto()
+    assert tokenizer_files(own) == {FILE: own}
