@@ -43,7 +43,7 @@ def _rules() -> list[tuple[str, str]]:
     rules = {gap: " " for gap in map(chr, range(1, 0x10000)) if tidy(f"a{gap}a") == "a a"}
     for letter in map(chr, range(sys.maxunicode)):
         if not unicodedata.is_normalized("NFD", letter):
-            base, *marks = unicodedata.normalize("NFD", letter)
+            base, *marks = list(unicodedata.normalize("NFD", letter))
             spellings = {
                 unicodedata.normalize("NFC", base + "".join(order[:n])) + "".join(order[n:])
                 for order in permutations(marks)

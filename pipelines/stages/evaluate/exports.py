@@ -21,8 +21,9 @@ def score_exports(
     scorer: Scorer, model: Artifact, decode: DecodeSettings, exports: list[Export]
 ) -> dict[str, dict[str, Any]]:
     context, found = current_context(), {}
-    tracker, spec = context.tracker, {"model": model.digest(), "decode": non_default(decode)}
-    spec["exporter"] = 2  # whose tokenizer tidies text
+    # The exporter's version rises when the same model gives other files.
+    spec = {"exporter": 2, "model": model.digest(), "decode": non_default(decode)}
+    tracker = context.tracker
     jobs = [({"export": e.name, **spec}, partial(write_export, model, decode, e)) for e in exports]
     for how, folder in zip(exports, context.build_on_cluster(jobs), strict=True):
         results = scorer.results(folder, partial(load_export, folder))
