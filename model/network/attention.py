@@ -43,14 +43,17 @@ class MultiHeadAttention(nn.Module):
         """Attend from x (N, D) to the encoder's output, or else to x itself. Returns (N, D)."""
         keys: Keys
         if memory is None:
-            (q, k, v), keys = project(x, self.w_q, self.w_k, self.w_v), packing
+            (q, k, v), keys = self.project(x, self.w_q, self.w_k, self.w_v), packing
             if cache is not None:
                 k, v, keys = cache.append(self, k, v)
         else:
-            q, keys = self.w_q(x), memory.packing
+            (q,), keys = self.project(x, self.w_q), memory.packing
             kept = {} if cache is None else cache.tensors  # the encoder's output never changes
-            k, v = kept[self] = kept.get(self) or project(memory.states, self.w_k, self.w_v)
-        qkv = [each.view(each.shape[0], self.heads, -1) for each in (q, k, v)]  # (N, H, K)
+            k, v = kept[self] = kept.get(self) or self.project(memory.states, self.w_k, self.w_v)
         fuse = is_plain(self.attention, FullAttention)
-        heads = attend(self.attention, qkv, packing, keys, self.causal, fuse)
+        heads = attend(self.attention, [q, k, v], packing, keys, self.causal, fuse)
         return cast(Tensor, self.w_o(heads.flatten(1)))
+
+    def project(self, x: Tensor, *projections: nn.Linear) -> tuple[Tensor, ...]:
+        """Each projection of x, as (N, H, K)."""
+        return tuple(each.view(x.shape[0], self.heads, -1) for each in project(x, *projections))

@@ -20,7 +20,8 @@ def is_plain(module: object, kind: type[nn.Module]) -> bool:
 
 def project(x: Tensor, *projections: nn.Linear) -> tuple[Tensor, ...]:
     """Each projection of x. In training they are one product, which shortens the backward pass."""
-    if not (torch.is_grad_enabled() and all(is_plain(each, nn.Linear) for each in projections)):
+    together = torch.is_grad_enabled() and len(projections) > 1
+    if not (together and all(is_plain(each, nn.Linear) for each in projections)):
         return tuple(each(x) for each in projections)
     weight = torch.cat([each.weight for each in projections])
     bias = torch.cat([each.bias for each in projections])

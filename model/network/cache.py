@@ -5,6 +5,8 @@ from torch import Tensor, nn
 
 from .packing import BlockTable
 
+SPARE_STEPS = 16  # that a cache has room for when it has grown, so that it is rarely copied
+
 
 class KVCache:
     """A paged KV cache. Keys and values stay in the rows where they were first written.
@@ -26,9 +28,10 @@ class KVCache:
     def append(self, layer: nn.Module, k: Tensor, v: Tensor) -> tuple[Tensor, Tensor, BlockTable]:
         """Keep a layer's new keys and values. Returns all that it has, and who sees which."""
         keys, values = self.tensors.get(layer) or (k[:0], v[:0])
-        if len(keys) < self._new.stop:
-            keys, values = self.tensors[layer] = tuple(
-                each.clone().resize_(3 * self._new.stop, each.shape[1]) for each in (keys, values)
-            )
+        if keys.shape[0] < self._new.stop:
+            old, rows = slice(self._new.start), 2 * self._new.stop + SPARE_STEPS * len(self.table)
+            larger = self.tensors[layer] = tuple(x.new_empty(rows, *x.shape[1:]) for x in (k, v))
+            larger[0][old], larger[1][old] = keys[old], values[old]
+            keys, values = larger
         keys[self._new], values[self._new] = k, v
         return keys, values, BlockTable(self.table)

@@ -63,6 +63,8 @@ def init(arguments: Namespace) -> None:
     given = {"train": arguments.train, "valid": arguments.valid, "test": arguments.test}
     sets = {name: _sources(files, arguments) for name, files in given.items() if files}
     survey, _ = _survey(sets["train"], arguments, None)
+    for name in sets.keys() - {"train"}:  # to refuse a missing or unreadable file now
+        _survey(sets[name], arguments, 1)
     sides, task = _sides(arguments), arguments.task
     if not survey.pairs:
         raise InputError(

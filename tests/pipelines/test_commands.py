@@ -89,6 +89,8 @@ def test_init_writes_a_recipe_that_fits_and_overwrites_nothing(command, tmp_path
     small, large = load_recipe("recipes/small.yaml"), load_recipe("recipe.yaml")
     assert small.data.train[0].path == (f"{tmp_path}/mine.en", f"{tmp_path}/mine.de")
     assert small.vocab.size < large.vocab.size and small.train.steps < large.train.steps
+    absent = "--train", "mine.{lang}", "--valid", "absent.tsv", "-o", "-"
+    assert "absent.tsv" in command("init", *absent, *languages, status=2).err
     assert "exists" in command("init", "--train", "mine.{lang}", *languages, status=2).err
 
 
