@@ -77,11 +77,12 @@ class ShardDataset:
         # Where no worker gets a second shard, tasks load no more than actors, and start no process.
         if not self.on_actors or len(self.readers) <= workers:
             return rows.map_batches(_Operation(self.load).__call__, **options), {}
-        # Ray reads within the actors. They hold every CPU, so a sink that asked for one would hang.
-        pool = ray.data.ActorPoolStrategy(size=max(1, workers))
+        # A shard takes seconds, so one that waits for a busy actor would leave another idle.
+        pool = ray.data.ActorPoolStrategy(size=max(1, workers), max_tasks_in_flight_per_actor=1)
         rows = rows.map_batches(
             _Operation, fn_constructor_args=[self.load], compute=pool, **options
         )
+        # Ray reads within the actors. They hold every CPU, so a sink that asked for one would hang.
         return rows, {"num_cpus": 0, "compute": ray.data.TaskPoolStrategy(size=workers // 2 or 1)}
 
     def _run(self, dataset: ray.data.Dataset) -> dict[int, pa.Table]:
