@@ -70,7 +70,9 @@ def attention_for_one(
     """For the sentence that makes the best picture: of a good size, and in whole words."""
     from ...model.tasks.opening import open_model
 
-    predictor = open_model(folder := model(), decode, "cpu")
+    if (folder := model()).settings.network:  # whose attention, if it has any, is its own affair
+        return None
+    predictor = open_model(folder, decode, "cpu")
     longest = min(4 * DRAWN_TOKENS, predictor.max_length - 1)
     if not folder.task.translates:  # whose texts may all be too long for a picture
         sources = [*sources, *(" ".join(text.split()[:8])[: longest // 2] for text in sources)]
