@@ -1,15 +1,26 @@
 """The home: the folder that holds whatever the environment does not send elsewhere."""
 
+import glob
 import os
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
+from urllib.parse import quote, urlsplit
 
 from filelock import FileLock
 
 from .. import InputError
 from .storage.folder import Folder
+
+DATABASES = ("sqlite", "postgresql", "mysql", "mssql", "file", "")
+
+
+def is_served(tracking_uri: str) -> bool:
+    """Whether a server or a hosted service is at this address, and not a bare database."""
+    scheme = urlsplit(tracking_uri).scheme.partition("+")[0]
+    return scheme not in DATABASES or tracking_uri == "databricks"
 
 
 @dataclass(frozen=True)
@@ -41,6 +52,24 @@ class Home:
     def holds(self, path: Path) -> bool:
         return path.resolve().is_relative_to(self.path.resolve())
 
+    def moved(self, value: Any, was: Path) -> Any:
+        """Plain data that was written when the home was at `was`, with its paths as they are now.
+
+        A file of the project around the home is taken to have moved with it, if it is found there.
+        """
+        if isinstance(value, dict):
+            return {key: self.moved(each, was) for key, each in value.items()}
+        if isinstance(value, list):
+            return [self.moved(each, was) for each in value]
+        if not isinstance(value, str) or not Path(value).is_relative_to(was.parent):
+            return value
+        if Path(value).is_relative_to(was):
+            return str(self.path / Path(value).relative_to(was))
+        within = str(Path(value).relative_to(was.parent))
+        stem = re.split(r"[{*?\[:]", within)[0]  # of train.{lang}, or of filters.py:keep
+        found = glob.glob(f"{glob.escape(stem)}*", root_dir=self.path.parent)  # noqa: PTH207
+        return str(self.path.parent / within) if found else value
+
     def store(self, storage: str | None = None) -> Folder:
         try:
             return Folder.at(storage or self.path / "store")
@@ -49,7 +78,15 @@ class Home:
 
     @property
     def tracking_uri(self) -> str:
-        return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{self.path / 'mlflow.db'}"
+        return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{quote(bytes(self.database))}"
+
+    @property
+    def database(self) -> Path:
+        return self.path / "mlflow.db"
+
+    @property
+    def artifacts(self) -> Path:
+        return self.path / "mlflow-artifacts"
 
     @property
     def runs(self) -> Path:

@@ -16,7 +16,7 @@ from filelock import FileLock
 
 from .. import RunError
 from . import SWITCHES
-from .home import Home
+from .home import Home, is_served
 from .processes import Process, collect_rarely, end, free_port, shielded
 from .storage.folder import Folder
 
@@ -36,6 +36,9 @@ class PrefectServer:
         self.home, self.folder = home, home.path / "prefect"
         self.lock = FileLock(self.folder / "server.lock")
         self.log, self.password_file = self.folder / "server.log", self.folder / "password"
+
+    def url(self) -> str:
+        return os.environ.get("PREFECT_API_URL") or _api_url(self._read()[1])
 
     def is_at(self, url: str | None) -> bool:
         """Whether this is the server that is meant. It is, if PREFECT_API_URL names no other."""
@@ -99,6 +102,8 @@ class PrefectServer:
         environment |= {
             "PREFECT_SERVER_API_AUTH_STRING": environment["PREFECT_API_AUTH_STRING"],
             "PREFECT__SERVER_FINAL": "1",
+            # From its own folder, since Prefect would put that folder's name here unquoted.
+            "PREFECT_SERVER_DATABASE_CONNECTION_URL": "sqlite+aiosqlite:///prefect.db",
             "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(self.folder / "ui"),
             "PREFECT_SERVER_CORS_ALLOWED_ORIGINS": f"http://localhost:{port}",
             "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_FLUSH_INTERVAL": "1",
@@ -109,19 +114,26 @@ class PrefectServer:
         command = ["uvicorn", "--factory", f"{__name__}:prefect_app"]
         options = ["--log-level", "warning", "--timeout-graceful-shutdown", "2"]
         with shielded():
-            return start([*command, *options], port, environment, self.log)
+            return start([*command, *options], port, environment, self.log, self.folder)
 
     def _read(self) -> tuple[Process | None, int, list[Process]]:
         try:
             state = json.loads((self.folder / "server.json").read_bytes())
-        except FileNotFoundError:
+        except (FileNotFoundError, ValueError):
             return None, 0, []
+        if state.get("folder", folder := self.folder.stat().st_ino) != folder:
+            return None, state["port"], []  # a copy of a home, which must not use the original's
         users = [Process(*user) for user in state["users"]]
         server = Process(*state["server"]) if state["server"] else None
         return server, state["port"], [user for user in users if user.alive()]
 
     def _write(self, server: Process | None, port: int, users: list[Process]) -> None:
-        state = {"server": server, "port": port, "users": users}
+        state = {
+            "server": server,
+            "port": port,
+            "users": users,
+            "folder": self.folder.stat().st_ino,
+        }
         Folder.at(self.folder).write("server.json", json.dumps(state).encode())
 
 
@@ -136,13 +148,10 @@ def prefect_app() -> object:
     return create_app()
 
 
-def mlflow_address(home: Home) -> str:
-    """Where this home's MLflow UI is, or will be once it is started."""
-    return home.tracking_uri.rstrip("/") if is_served(home) else f"http://127.0.0.1:{_port(home)}"
-
-
-def is_served(home: Home) -> bool:
-    return home.tracking_uri.startswith(("http://", "https://"))
+def mlflow_address(home: Home, uri: str | None = None) -> str:
+    """Where the MLflow UI is, or will be once it is started."""
+    uri = uri or home.tracking_uri
+    return uri.rstrip("/") if is_served(uri) else f"http://127.0.0.1:{_port(home)}"
 
 
 def _port(home: Home) -> int:
@@ -162,19 +171,21 @@ def _keep_port(home: Home, preferred: int) -> int:
 @contextmanager
 def mlflow_ui(home: Home, port: int | None = None) -> Iterator[str]:
     """The address of an MLflow UI that shows this home's runs."""
-    if is_served(home):
+    if is_served(home.tracking_uri):
         yield mlflow_address(home)
         return
+    from .tracking.moving import follow_move
+
     port = _keep_port(home, _port(home) if port is None else port)
     log = home.path / "mlflow-server.log"
+    follow_move(home)
     environment = {
         "MLFLOW_BACKEND_STORE_URI": home.tracking_uri,  # not an argument: it may hold a password
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",  # or it starts 14 more processes
     }
-    command = ["mlflow", "server", "--workers", "1"]
-    server = start(
-        [*command, "--artifacts-destination", "mlflow-artifacts"], port, environment, log
-    )
+    command = [f"{__package__}.tracking.server", str(os.getpid()), "--workers", "1"]
+    command += ["--artifacts-destination", home.artifacts.as_uri()]
+    server = start(command, port, environment, log, Path.cwd())  # a database's path may start here
     try:
         wait_for(f"http://127.0.0.1:{port}/health", server, log)
         yield f"http://127.0.0.1:{port}"
@@ -188,13 +199,15 @@ def without_proxy() -> dict[str, str]:
     return dict.fromkeys(("no_proxy", "NO_PROXY"), ",".join(filter(None, [before, "127.0.0.1"])))
 
 
-def start(module: list[str], port: int, environment: dict[str, str], log: Path) -> Process:
+def start(
+    module: list[str], port: int, environment: dict[str, str], log: Path, folder: Path
+) -> Process:
     """Start a Python module as a server, out of the reach of the terminal's Ctrl-C."""
     with log.open("ab") as output:
         server = subprocess.Popen(
             [sys.executable, "-P", "-m", *module, "--host", "127.0.0.1", "--port", str(port)],
             env={**SWITCHES, **os.environ, **environment},
-            cwd=log.parent,
+            cwd=folder,
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,

@@ -1,6 +1,7 @@
 """What can be found wrong in a moment, before any engine starts."""
 
 import os
+import re
 import uuid
 from collections.abc import Mapping
 from pathlib import Path
@@ -78,11 +79,13 @@ def check_compute(recipe: Recipe) -> None:
 def check_servers(environment: Mapping[str, str] = os.environ) -> None:
     """A mistyped address is found now, and not after minutes of an engine's retries."""
     check_proxies()
-    for variable in ("MLFLOW_TRACKING_URI", "PREFECT_API_URL"):
+    for variable, page in {"MLFLOW_TRACKING_URI": "/version", "PREFECT_API_URL": ""}.items():
         url = environment.get(variable, "")
         if url.startswith(("http://", "https://")):
             try:
-                httpx.get(url, timeout=10)
+                answer = httpx.get(url.rstrip("/") + page, timeout=10).text
+                if page and re.fullmatch(r"[012]\.\d+\.\S+", answer):
+                    raise RunError(f"{variable} is MLflow {answer}, and attnflow needs MLflow 3.")
             except (httpx.TransportError, httpx.InvalidURL) as error:
                 if "SSL" not in str(error):  # whom to trust is a setting of each engine's own
                     raise RunError(f"{variable}: no answer from {shown(url)}: {error}") from None

@@ -114,7 +114,7 @@ def _of_run(reference: str, home: Home) -> Found:
 
 
 def _registered(uri: str, home: Home, trust_code: bool) -> Found:
-    if home.tracking_uri.endswith(str(home.path / "mlflow.db")) and not home.path.is_dir():
+    if not os.environ.get("MLFLOW_TRACKING_URI") and not home.path.is_dir():
         raise InputError(f"{uri}: nothing is registered here, as {home.path} does not exist.")
     from ..infra.tracking.client import pointing_at
     from ..infra.tracking.registry import DIGEST, version_at

@@ -48,19 +48,25 @@ def _deploy(
         schedules=schedules,
         paused=paused,
         tags=[] if pool else [deployments.tag_of(home)],
+        path=None if pool else str(home.path),
         work_pool_name=pool,
     )
 
 
 def adopt_old(home: Home, server_is_own: bool) -> None:
-    """Migrate the deployments that name their home in a parameter, as the first release's do."""
+    """Deploy again the schedules of a home that has moved, and those that name their home in a
+    parameter, as the first release's do."""
     for old in deployments.all_deployments():
-        if "home" in old.parameters and (server_is_own or old.parameters["home"] == str(home.path)):
+        named, tagged = old.parameters.get("home"), deployments.tag_of(home) in old.tags
+        was = named or old.path or str(home.path)
+        moved = tagged and was != str(home.path)
+        if moved or (named and (server_is_own or named == str(home.path))):
+            recipe = home.moved(deployments.revealed(old.parameters["recipe"], old), Path(was))
             kept = [
                 DeploymentScheduleCreate(schedule=s.schedule, active=s.active)
                 for s in old.schedules
             ]
-            _deploy(old.parameters["recipe"], kept, old.paused, home, None)
+            _deploy(recipe, kept, old.paused, home, None)
 
 
 def find(name: str) -> DeploymentResponse | None:
@@ -86,7 +92,7 @@ def begin_serving(folder: Path) -> None:
 
 
 def is_served(folder: Path) -> bool:
-    with suppress(FileNotFoundError):
+    with suppress(FileNotFoundError, ValueError):
         return Process(*json.loads((folder / SERVER).read_bytes())).alive()
     return False
 

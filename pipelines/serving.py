@@ -10,13 +10,11 @@ from ..infra import offline  # noqa: F401
 
 # isort: split
 import mlflow.pyfunc
-from mlflow.exceptions import MlflowException
 from mlflow.models import Model, ModelSignature
 from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 
 from .. import InputError
 from ..infra.shipping import stage_modules
-from ..infra.tracking.client import outages_as_connection_errors
 from ..infra.tracking.registry import downloaded
 from ..model.folder import ModelFolder
 from ..model.settings import DecodeSettings
@@ -64,12 +62,9 @@ def _add_example(path: Path) -> None:
 
 def registered_model(uri: str) -> tuple[ModelFolder, DecodeSettings]:
     """Read the files of a registered model. None of the code that was logged with it is run."""
-    try:
-        with outages_as_connection_errors(), downloaded(uri) as path:
-            model = path / "artifacts" / "model"
-            if not (model / DECODE).exists():
-                raise InputError(f"{uri} is not a model that attnflow registered.")
-            decode = DecodeSettings(**json.loads((model / DECODE).read_text()))
-            return ModelFolder.open(model, trust_code=True), decode
-    except MlflowException as error:
-        raise InputError(f"{uri}: {error.message}") from None
+    with downloaded(uri) as path:
+        model = path / "artifacts" / "model"
+        if not (model / DECODE).exists():
+            raise InputError(f"{uri} is not a model that attnflow registered.")
+        decode = DecodeSettings(**json.loads((model / DECODE).read_text()))
+        return ModelFolder.open(model, trust_code=True), decode

@@ -1,48 +1,50 @@
 """The opening and the closing of a run's record in MLflow."""
 
 import platform
-import time
+from collections.abc import Callable
+from contextlib import suppress
 from importlib.metadata import version
+from typing import TYPE_CHECKING
 
 import psutil
 
 from .. import RunError, __version__
 from ..data.sources.address import without_secrets
 from ..infra.home import Home
-from ..infra.tracking.tracker import Tracker
+from ..infra.tracking.tracker import OUTAGE_SECONDS, Tracker
+from ..model.tasks.metrics import headline
 from .context.stop import StopRequest
 from .recipe.layers import to_yaml
 from .recipe.schema import Recipe
 from .records.record import Record
 from .reports.presentation import description, parameters
+from .reports.views import VIEW_TAG, saved_view
 from .terminal import Terminal
 
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+
 LIBRARIES = ("torch", "ray", "prefect", "mlflow", "pyarrow", "sentencepiece", "sacrebleu")
-OUTAGE_SECONDS = 600  # how long a run that is done waits for MLflow to come back
 STATUS = {"finished": "FINISHED", "failed": "FAILED", "stopped": "KILLED", "crashed": "KILLED"}
 
 
-def start_tracking(record: Record, prefect_link: str) -> Tracker:
-    from mlflow.exceptions import MlflowException
+def start_tracking(record: Record, prefect_link: str, terminal: Terminal) -> Tracker:
+    from ..infra.tracking.client import connect
+    from ..infra.tracking.errors import Refusal, plain_errors
 
-    from ..infra.tracking.client import connect, experiment_id, outages_as_connection_errors
+    def warn(words: str) -> None:
+        terminal.warn(without_secrets(words))
 
     home, recipe = Home(record.home), Recipe.model_validate(record.recipe)
     try:
-        with outages_as_connection_errors():
-            client = connect(home)
-            if record.run_id:
-                client.update_run(record.run_id, "RUNNING")
-            else:
-                record.experiment_id = experiment_id(client, home, recipe.name)
-                created = client.create_run(record.experiment_id, run_name=record.name)
-                record.run_id = created.info.run_id
-    except MlflowException as error:
-        raise RunError(
-            f"MLflow refused the run: {error.message} Check MLFLOW_TRACKING_URI."
-        ) from error
+        with plain_errors():
+            _open_run(client := connect(home), record, recipe, warn)
+    except Refusal as refusal:
+        advice = "Check MLFLOW_TRACKING_URI, and any token or password for it."
+        raise RunError(f"{without_secrets(str(refusal))} {advice}") from refusal
     record.save()
-    tracker = Tracker(client, str(record.run_id))
+    tracker = Tracker(client, str(record.run_id), warn)
+    tracker.describe(description(record, prefect_link))
     tracker.parameters(parameters(recipe), record.attempt)
     tracker.text("recipe.yaml", to_yaml(without_secrets(record.recipe)))
     tracker.tags(
@@ -51,7 +53,6 @@ def start_tracking(record: Record, prefect_link: str) -> Tracker:
             "prefect.flow_run_id": record.flow_run_id,
             "attempts": record.attempt,
             "cause": "",
-            "mlflow.note.content": description(record, prefect_link),
             "version.attnflow": __version__,
             "version.python": platform.python_version(),
             **{f"version.{library}": version(library) for library in LIBRARIES},
@@ -66,18 +67,42 @@ def start_tracking(record: Record, prefect_link: str) -> Tracker:
     return tracker
 
 
+def _open_run(
+    client: "MlflowClient", record: Record, recipe: Recipe, warn: Callable[[str], None]
+) -> None:
+    from ..infra.tracking.client import is_active, open_experiment
+    from ..infra.tracking.errors import Refusal, plain_errors
+
+    experiment = open_experiment(client, Home(record.home), recipe.name, warn)
+    if record.run_id and is_active(client, record.run_id):
+        client.update_run(record.run_id, "RUNNING")
+        return
+    if record.run_id:
+        warn("This run is no longer in MLflow, so it is logged there as a new one.")
+    record.experiment_id = experiment.experiment_id
+    record.run_id = client.create_run(record.experiment_id, run_name=record.name).info.run_id
+    with suppress(Refusal), plain_errors():  # not everybody who may log may change an experiment
+        if VIEW_TAG not in experiment.tags:
+            task = recipe.as_task()
+            main = headline([*task.metrics, *task.likelihood_metrics])
+            scores = [f"scores/{name}/{main}" for name in recipe.data.sets if name != "train"]
+            client.set_experiment_tag(record.experiment_id, VIEW_TAG, saved_view(scores[:3]))
+        record.has_view = True
+
+
 def finish_tracking(
     tracker: Tracker, record: Record, prefect_link: str, terminal: Terminal, stop: StopRequest
 ) -> None:
-    note = description(record, prefect_link)
-    tracker.tags({"cause": record.cause or "", "mlflow.note.content": note})
+    tracker.try_again()
+    tracker.describe(description(record, prefect_link))
+    tracker.tags({"cause": record.cause or ""})
     tracker.finish(STATUS[record.state])
-    started = time.monotonic()
-    while tracker.pending:
-        patient = record.state == "finished" and not stop.cause
-        if time.monotonic() - started > (OUTAGE_SECONDS if patient else 10):
-            terminal.warn(f"MLflow does not answer. `attnflow retry {record.name}` logs the rest.")
-            break
-        time.sleep(0.05)
-    for refusal in tracker.refused:
-        terminal.warn(f"MLflow refused part of the record: {refusal}")
+    patient = record.state == "finished" and tracker.wait(OUTAGE_SECONDS, lambda: stop.cause)
+    again = f"`attnflow retry {record.name}`"
+    if not (patient or tracker.wait(10)):
+        terminal.warn(f"MLflow does not answer. {again} logs the rest.")
+    elif tracker.set_aside and tracker.deleted:
+        terminal.warn(f"{again} logs this run in MLflow as a new one.")
+    elif tracker.set_aside:
+        why = without_secrets(tracker.set_aside[0][1])
+        terminal.warn(f"MLflow lacks part of the record, which {again} sends again. {why}")

@@ -8,6 +8,7 @@ import time
 import uuid
 from contextlib import suppress
 from pathlib import Path
+from urllib.parse import quote
 
 import psutil
 
@@ -37,8 +38,9 @@ class Workplace:
         self.environment = ENVIRONMENT | {"TEST_MARK": self.mark, "SPT_NOENV": "1"} | environment
         self.folder.mkdir(parents=True, exist_ok=True)
 
-    def start(self, *words, before=()):
-        return self.spawn([*before, Path(sys.executable).with_name("attnflow"), *map(str, words)])
+    def start(self, *words, before=(), log="stderr.txt"):
+        command = Path(sys.executable).with_name("attnflow")
+        return self.spawn([*before, command, *map(str, words)], log)
 
     def python(self, code):
         (self.folder / "script.py").write_text(code)
@@ -101,7 +103,7 @@ def mlflow_client(home):
     import attnflow.infra.offline  # noqa: F401, I001
     from mlflow import MlflowClient
 
-    return MlflowClient(f"sqlite:///{home / 'mlflow.db'}")
+    return MlflowClient(f"sqlite:///{quote(str(home / 'mlflow.db'))}")
 
 
 def curve(client, run_id, name):

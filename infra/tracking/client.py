@@ -1,15 +1,18 @@
 """The way to MLflow: SQLite in the home, or wherever MLFLOW_TRACKING_URI points."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 import mlflow
 from filelock import FileLock
 from mlflow import MlflowClient
+from mlflow.entities import Experiment
 from mlflow.exceptions import MlflowException
 
-from ..home import Home
+from ..home import Home, is_served
+from .errors import ABSENT, EXISTS, Refusal, ignoring, status_of
+from .moving import follow_move
 
 # MLflow would retry each call for minutes. We retry ourselves, where it blocks nothing.
 os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")
@@ -18,6 +21,7 @@ os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")  # it wo
 
 
 def connect(home: Home) -> MlflowClient:
+    follow_move(home)
     mlflow.set_tracking_uri(home.tracking_uri)  # artifacts are resolved through the global one
     with FileLock(home.path / "mlflow.lock"):  # two first runs would both create the tables
         return MlflowClient(home.tracking_uri)
@@ -27,6 +31,7 @@ def connect(home: Home) -> MlflowClient:
 def pointing_at(home: Home) -> Iterator[None]:
     """For use inside someone else's program, whose own MLflow settings must come back."""
     before = mlflow.get_tracking_uri() if mlflow.is_tracking_uri_set() else None  # type: ignore[no-untyped-call]
+    follow_move(home)
     mlflow.set_tracking_uri(home.tracking_uri)
     try:
         yield
@@ -40,46 +45,38 @@ def warm_up(home: Home) -> None:
         connect(home)
 
 
-def experiment_id(client: MlflowClient, home: Home, name: str) -> str:
-    if client.get_experiment_by_name(name) is None:
+def open_experiment(
+    client: MlflowClient, home: Home, name: str, warn: Callable[[str], None]
+) -> Experiment:
+    """The one of this name, or of MLflow's own variable, as Databricks wants a path there."""
+    title = os.environ.get("MLFLOW_EXPERIMENT_NAME") or name
+    if client.get_experiment_by_name(title) is None:
         # Without a server, artifacts would go under whatever the current folder is.
-        served = home.tracking_uri.startswith(("http", "databricks"))
-        artifacts = None if served else (home.path / "mlflow-artifacts" / name).as_uri()
-        with existing_is_fine():
+        artifacts = None if is_served(home.tracking_uri) else (home.artifacts / name).as_uri()
+        with ignoring(EXISTS):
             kind = {"mlflow.experimentKind": "custom_model_development"}  # not the GenAI view
-            client.create_experiment(name, artifacts, kind)
-    experiment = client.get_experiment_by_name(name)
+            client.create_experiment(title, artifacts, kind)
+    experiment = client.get_experiment_by_name(title)
     assert experiment is not None
+    _require_logged_models(client, experiment)
     if experiment.lifecycle_stage == "deleted":  # its name stays taken
         client.restore_experiment(experiment.experiment_id)
-    return str(experiment.experiment_id)
+        warn(f"MLflow's experiment {title} was deleted. It is restored, with all of its runs.")
+    return experiment
 
 
-def is_outage(error: BaseException) -> bool:
-    """Whether the same call may succeed later."""
-    if isinstance(error, MlflowException):
-        status: int = error.get_http_status_code()  # type: ignore[no-untyped-call]
-    elif (response := getattr(error, "response", None)) is not None:  # an upload's, from `requests`
-        status = getattr(response, "status_code", 0)
-    else:
-        return isinstance(error, OSError)
-    return status >= 500 or status in (408, 429)
-
-
-@contextmanager
-def outages_as_connection_errors() -> Iterator[None]:
+def _require_logged_models(client: MlflowClient, experiment: Experiment) -> None:
+    """Or else the run would fail only at its end, in the registry."""
     try:
-        yield
+        client.search_logged_models([experiment.experiment_id], max_results=1)
     except MlflowException as error:
-        if is_outage(error):
-            raise ConnectionError(f"MLflow does not answer: {error.message[:200]}") from error
+        if status_of(error) in (404, 405, 501):
+            raise Refusal("This MLflow has no logged models, which came with MLflow 3.") from error
         raise
 
 
-@contextmanager
-def existing_is_fine() -> Iterator[None]:
-    try:
-        yield
-    except MlflowException as error:
-        if error.error_code != "RESOURCE_ALREADY_EXISTS":
-            raise
+def is_active(client: MlflowClient, run_id: str) -> bool:
+    """Whether the run exists and has not been deleted."""
+    with ignoring(ABSENT):
+        return bool(client.get_run(run_id).info.lifecycle_stage == "active")
+    return False

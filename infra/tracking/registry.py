@@ -1,5 +1,6 @@
 """The model registry: one version for each distinct model, and the alias `champion`."""
 
+import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -7,17 +8,18 @@ from tempfile import TemporaryDirectory
 
 import mlflow.artifacts
 from mlflow import MlflowClient
-from mlflow.entities import LoggedModelOutput
+from mlflow.entities import LoggedModelOutput, Metric
 from mlflow.entities.model_registry import ModelVersion
-from mlflow.exceptions import MlflowException
 from mlflow.models import Model
 from mlflow.store.artifact.utils.models import get_model_name_and_version
+from mlflow.utils.mlflow_tags import MLFLOW_MODEL_VERSIONS
 
 from ... import InputError
-from .client import existing_is_fine, outages_as_connection_errors
+from .errors import ABSENT, EXISTS, Refusal, ignoring, plain_errors, reason
 
 CHAMPION = "champion"
 DIGEST = "model_digest"
+LONGEST_DESCRIPTION = 5000  # MLflow's limit
 
 
 class Registry:
@@ -29,7 +31,16 @@ class Registry:
     def find(self, digest: str) -> ModelVersion | None:
         # Recipe names and digests hold no quotes.
         query = f"name = '{self.name}' and tags.{DIGEST} = '{digest}'"
-        return next(iter(self.client.search_model_versions(query)), None)
+        found = self.client.search_model_versions(query)
+        return next((each for each in found if not self.is_deleted(each)), None)
+
+    def is_deleted(self, version: ModelVersion) -> bool:
+        """A version outlives its logged model, whose files `mlflow gc` then removes."""
+        with ignoring(ABSENT):
+            if str(version.source).startswith("models:/m-"):
+                self.client.get_logged_model(_model_id(version))
+            return False
+        return True
 
     def add(
         self, digest: str, run_id: str, save: Callable[[Path, Model], None], **tags: str
@@ -43,45 +54,71 @@ class Registry:
             save(path, Model(logged.artifact_location, run_id, model_id=logged.model_id))
             client.log_model_artifacts(logged.model_id, str(path))
         client.finalize_logged_model(logged.model_id, "READY")
-        with existing_is_fine():
+        with ignoring(EXISTS):
             client.create_registered_model(self.name)
         return client.create_model_version(
             self.name, logged.model_uri, run_id, {DIGEST: digest, **tags}, model_id=logged.model_id
         )
 
     def link(self, version: ModelVersion, run_id: str) -> None:
-        """Show the version's model on a run's page, also where an earlier run logged it."""
-        model_id = str(version.source).removeprefix("models:/")
-        outputs = self.client.get_run(run_id).outputs
-        if not outputs or model_id not in [output.model_id for output in outputs.model_outputs]:
-            self.client.log_outputs(run_id, [LoggedModelOutput(model_id, step=0)])
+        """Tie the version's logged model to the version, and to a run and its scores."""
+        client, model = self.client, self.client.get_logged_model(_model_id(version))
+        if MLFLOW_MODEL_VERSIONS not in model.tags:  # a server sets it, and a bare database not
+            versions = json.dumps([{"name": self.name, "version": version.version}])
+            client.set_logged_model_tags(model.model_id, {MLFLOW_MODEL_VERSIONS: versions})
+        run = client.get_run(run_id)
+        if not run.outputs or model.model_id not in [o.model_id for o in run.outputs.model_outputs]:
+            client.log_outputs(run_id, [LoggedModelOutput(model.model_id, step=0)])
+        if model.metrics:
+            return
+        scores = []
+        for data in [each.dataset for each in run.inputs.dataset_inputs] if run.inputs else []:
+            for key in (key for key in run.data.metrics if key.startswith(f"scores/{data.name}/")):
+                *_, last = client.get_metric_history(run_id, key)  # with its time, it is no new one
+                point = key, last.value, last.timestamp, last.step
+                scores.append(Metric(*point, model.model_id, data.name, data.digest))
+        client.log_batch(run_id, scores)
+
+    def tell(self, version: ModelVersion, line: str) -> None:
+        """Put a line at the top of a version's description. Nothing is ever taken out of that."""
+        before = self.client.get_model_version(self.name, version.version).description or ""
+        after = f"{line}\n\n{before}".strip()
+        if line not in before and len(after) <= LONGEST_DESCRIPTION:
+            self.client.update_model_version(self.name, version.version, after)
 
     def champion(self) -> ModelVersion | None:
-        try:
+        number = None
+        with ignoring(ABSENT):
             number = self.client.get_registered_model(self.name).aliases.get(CHAMPION)
-        except MlflowException as error:
-            if error.error_code != "RESOURCE_DOES_NOT_EXIST":
-                raise
-            return None
         return None if number is None else self.client.get_model_version(self.name, str(number))
 
     def promote(self, version: ModelVersion) -> None:
         self.client.set_registered_model_alias(self.name, CHAMPION, version.version)
 
 
+def _model_id(version: ModelVersion) -> str:
+    return str(version.model_id or version.source).removeprefix("models:/")
+
+
 def version_at(uri: str) -> ModelVersion | None:
     """The version that a `models:/` URI names at this moment. None if it names a logged model."""
+    with reading(uri):
+        client = MlflowClient()
+        named = get_model_name_and_version(client, uri)  # type: ignore[no-untyped-call]
+        return client.get_model_version(*named) if len(named) == 2 else None
+
+
+@contextmanager
+def reading(uri: str) -> Iterator[None]:
     try:
-        with outages_as_connection_errors():
-            client = MlflowClient()
-            named = get_model_name_and_version(client, uri)  # type: ignore[no-untyped-call]
-            return client.get_model_version(*named) if len(named) == 2 else None
-    except MlflowException as error:
-        raise InputError(f"{uri}: {error.message}") from None
+        with plain_errors():
+            yield
+    except Refusal as refusal:
+        raise InputError(f"{uri}: {reason(refusal.__cause__ or refusal)}") from None
 
 
 @contextmanager
 def downloaded(uri: str) -> Iterator[Path]:
     """The files of `models:/name/3` or `models:/name@champion`."""
-    with TemporaryDirectory() as folder:
+    with reading(uri), TemporaryDirectory() as folder:
         yield Path(mlflow.artifacts.download_artifacts(uri, dst_path=folder))

@@ -15,6 +15,7 @@ from ..api import finish
 from ..records import garbage
 from ..records.record import Record, all_records, find_record
 from ..records.result import result_of
+from ..reports.presentation import how_to_review, link_of, needs_ui
 from ..runs.recovery import recover
 from ..runs.requests import check_stage_names, new_run, record_to_retry
 from ..terminal import Terminal, near, size
@@ -99,6 +100,8 @@ def _list(record: Record, width: int, stages: list[str], out: Terminal) -> None:
     scores = "".join(f"  {name} {brief(scores)}" for name, scores in record.scores.items())
     state = (f"{record.state:<10}", STYLES.get(record.state, "red"))
     out.say(f"{record.name:<{width}}  ", state, *marks, scores)
+    if record.state == "running" and record.run_id:
+        out.say("    ", *how_to_review(record))
     if record.cause and record.state != "abandoned":
         out.say(f"    in {[*record.stages, 'start'][len(record.stages) - 1]}: {record.cause}")
         out.say((f"    log: {near(record.log)}", "dim"))
@@ -113,6 +116,7 @@ def _show(record: Record, out: Terminal) -> None:
         "Cause": record.cause,
         "Log": near(record.log),
         "MLflow run": record.run_id,
+        "Review": record.run_id and "attnflow ui, then " * needs_ui(record) + link_of(record),
         "Prefect run": record.flow_run_id,
         "Carry on": record.cause and f"attnflow retry {record.name}",
     }

@@ -144,7 +144,7 @@ def _show_changes(out: Terminal, run: str, system: Scores) -> None:
         key = next(name for name in each if name.endswith("_change"))
         figure, change = METRICS[key.removesuffix("_change")], each[key]
         words = f"{figure.title} {figure.written(change, 1, '+')}"
-        out.say(f"\n  line {each['line']}, ", (words, COLOURS[figure.sign * change > 0]))
+        out.say(f"\n  text {each['line']} of the set, ", (words, COLOURS[figure.sign * change > 0]))
         labels = {"source": "source", "reference": "reference", "before": "run 1", "after": run}
         shown = {label: each[k] for k, label in labels.items() if each[k] or k == "source"}
         _show_table(out, [[(label, "dim"), text] for label, text in shown.items()])

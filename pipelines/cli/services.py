@@ -7,16 +7,18 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 import httpx
+from filelock import FileLock, Timeout
 
 from ... import InputError, RunError
 from ...data.sources.address import shown
 from ...infra.home import Home
-from ...infra.servers import PrefectServer, mlflow_ui
+from ...infra.servers import PrefectServer, mlflow_address, mlflow_ui
 from ..preflight import check_servers, check_store, preflight
 from ..recipe.loading import load_recipe
 from ..records.record import all_records
 from ..records.services import save_services
 from ..reports.presentation import mlflow_link
+from ..reports.views import runs_page
 from ..runs.launcher import FLOW_ENVIRONMENT, listening
 from ..runs.recovery import recover
 from ..terminal import Terminal, near
@@ -27,8 +29,23 @@ if TYPE_CHECKING:
 
 def ui(arguments: Namespace) -> None:
     home, terminal = Home.find(), Terminal()
+    if not 0 <= (arguments.port or 0) <= 65535:
+        raise InputError(f"--port must be at most 65535, and not below 0: it is {arguments.port}.")
+    home.create()
+    try:
+        only_one = FileLock(home.path / "ui.lock").acquire(blocking=False)
+    except Timeout:
+        terminal.say("`attnflow ui` is already running for this home.")
+        _show_mlflow(home, mlflow_address(home), terminal)
+        terminal.say("Prefect:  ", (_page_of(PrefectServer(home).url()), "cyan"))
+        return
     terminal.say(("Starting the servers...", "dim"))
-    with listening() as signals, _prefect(home), mlflow_ui(home, arguments.port) as mlflow:
+    with (
+        only_one,
+        listening() as signals,
+        _prefect(home),
+        mlflow_ui(home, arguments.port) as mlflow,
+    ):
         from .. import deployments, schedules
         from ..runs.dispatcher import serve
 
@@ -38,8 +55,7 @@ def ui(arguments: Namespace) -> None:
 
         tag = deployments.tag_of(home)
         deployments.deploy_for(home)
-        newest = [record.experiment_id for record in all_records(home) if record.experiment_id][-1:]
-        terminal.say("MLflow:   ", (mlflow_link(mlflow, *newest), "cyan"))
+        _show_mlflow(home, mlflow, terminal)
         _show_prefect(home, terminal)
         schedules.begin_serving(home.path)
         terminal.say(
@@ -127,9 +143,20 @@ def _outlook(name: str, deployment: "DeploymentResponse | None") -> str:
     return f"{name} runs at {' and '.join(times) or 'the times that Prefect shows'}."
 
 
+def _show_mlflow(home: Home, address: str, terminal: Terminal) -> None:
+    """The table that holds the newest run."""
+    tables = [(r.experiment_id, r.has_view) for r in all_records(home) if r.experiment_id]
+    page = runs_page(*[("0", False), *tables][-1])
+    terminal.say("MLflow:   ", (mlflow_link(address, page), "cyan"))
+
+
+def _page_of(api_url: str) -> str:
+    return shown(api_url).rstrip("/").removesuffix("/api")
+
+
 def _show_prefect(home: Home, terminal: Terminal) -> None:
     server, url = PrefectServer(home), os.environ["PREFECT_API_URL"]
-    terminal.say("Prefect:  ", (shown(url).rstrip("/").removesuffix("/api"), "cyan"))
+    terminal.say("Prefect:  ", (_page_of(url), "cyan"))
     if server.is_at(url):
         if httpx.get(f"{url}/admin/version", trust_env=False, timeout=60).is_success:
             raise RunError(

@@ -15,10 +15,11 @@ from ..recipe.schema import Recipe
 from ..records.record import Record
 from ..records.result import failure_of
 from ..reports.presentation import how_to_review
+from ..reports.ranking import caveat, verdict
 from ..runs.launcher import launch
 from ..runs.requests import new_record
 from ..sweeps.plan import trials_of
-from ..sweeps.table import caveat, cells
+from ..sweeps.table import cells
 from ..terminal import Terminal, near
 
 
@@ -82,5 +83,6 @@ def _show(record: Record, out: Terminal) -> None:
         out.console.width = 1000
     out.console.print(table)
     out.say()
+    Terminal().say(verdict(record.variants))
     if warning := caveat(record.variants):
         Terminal().warn(warning)

@@ -20,7 +20,8 @@ def find(home: Home, abandoned: Collection[str] = ()) -> dict[Folder, int]:
     """The folders that can go, with their sizes."""
     storages = {None, *(record.recipe["compute"]["storage"] for record in all_records(home))}
     stores = {str(store): store for store in map(home.store, storages)}
-    return {each: each.size() for store in stores.values() for each in _unneeded(store, abandoned)}
+    unneeded = (each for store in stores.values() for each in _unneeded(store, home, abandoned))
+    return {each: each.size() for each in unneeded}
 
 
 def delete(home: Home, folders: list[Folder]) -> None:
@@ -43,11 +44,14 @@ def abandon(records: list[Record]) -> None:
         record.share()
 
 
-def _unneeded(store: Folder, abandoned: Collection[str]) -> Iterator[Folder]:
+def _unneeded(store: Folder, home: Home, abandoned: Collection[str]) -> Iterator[Folder]:
     # Listed before the records are read: a run says what it needs before it writes there.
     kinds = sorted({name.split("/")[0] for record in _records(store) for name in record.uses})
     names = [f"{kind}/{key}" for kind in kinds for key in (store / kind).children()]
     records = [record for record in _records(store) if record.name not in abandoned]
+    for record in records:
+        if store == home.store() and (home.runs / record.name).is_dir():
+            record.home = home.path  # which may have moved since
     busy = {name for record in records if record.state == "running" for name in record.uses}
     needed = _needed(records)
     for name in names:

@@ -97,6 +97,7 @@ class StageRecord(BaseModel):
 class Outcome(BaseModel):
     run_id: str | None = None  # MLflow's
     experiment_id: str | None = None
+    has_view: bool = False  # whether that experiment has our view of its table of runs
     flow_run_id: str | None = None  # Prefect's
     plan: list[str] = []  # all the stages of its recipe
     stages: dict[str, StageRecord] = {}
@@ -105,6 +106,7 @@ class Outcome(BaseModel):
     exports: dict[str, dict[str, Any]] = {}
     samples: list[tuple[str, str]] = []
     registered: str | None = None
+    won: str | None = None  # why this run made its model the champion
     variants: list[dict[str, Any]] = []  # the table of a sweep
 
 
@@ -129,7 +131,9 @@ class Record(Outcome, Pins, Attempt, Request):
     @classmethod
     def load(cls, folder: Path) -> Self:
         record = cls.parse((folder / "run.json").read_bytes(), folder / "run.json")
-        record.home = folder.parents[1]  # which may have been moved
+        if record.home != (home := Home(folder.parents[1])).path:
+            moved = home.moved(record.model_dump(mode="json"), was=record.home)
+            return cls.model_validate_json(to_json(moved))
         return record
 
     def save(self) -> None:

@@ -19,6 +19,7 @@ class DataReport:
     rows: list[Row]
     histograms: dict[str, list[int]] = field(default_factory=dict)  # pairs by length in tokens
     unit: str = "pair"
+    languages: tuple[str, str] = ("", "")
 
     def after_tokenizing(
         self, dropped: list[Row], histograms: dict[str, list[int]], **_: object

@@ -7,6 +7,8 @@ from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
+from .direction import written_in
+
 _templates = Environment(
     loader=FileSystemLoader(Path(__file__).with_name("templates")),
     autoescape=True,
@@ -15,6 +17,7 @@ _templates = Environment(
     lstrip_blocks=True,
 )
 _templates.filters["number"] = format  # {{ 1234.5 | number(",.0f") }}
+_templates.filters["written_in"] = written_in
 
 
 def render(template: str, **values: object) -> str:

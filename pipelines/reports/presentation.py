@@ -1,33 +1,48 @@
 """How a run appears in MLflow: its parameters, its description, and the links to and from it."""
 
+import os
 import re
 from typing import Any
 
 from ...data.sources.address import shown, without_secrets
-from ...infra.home import Home
-from ...infra.servers import is_served, mlflow_address
+from ...infra.home import Home, is_served
+from ...infra.servers import mlflow_address
 from ...model.tasks.metrics import METRICS, brief, with_interval
 from ..recipe.schema import Recipe
 from ..records.record import Record
+from ..records.services import with_services
+from .ranking import valid_score, verdict
+from .views import curves_page, run_page, version_page
 
 TITLES = {key: figure.title for key, figure in METRICS.items()}
-TRAINING_VIEW = "workflowType=machine_learning"  # or MLflow opens the one for generative AI
+LINE = 80  # characters that MLflow shows without wrapping
+ROOM = 4000  # in a description, which leaves as much for people's notes
 
 
-def mlflow_link(address: str, experiment_id: str | None = None, run_id: str | None = None) -> str:
-    page = f"/{experiment_id}/runs" if experiment_id else ""
-    return f"{shown(address)}/#/experiments{page}{f'/{run_id}' if run_id else ''}?{TRAINING_VIEW}"
+def mlflow_link(address: str, page: str) -> str:
+    """A hosted service's UI is not at its address, so only that is given."""
+    return f"{shown(address)}/{page}" if address.startswith("http") else shown(address)
 
 
 def link_of(record: Record) -> str:
     """With no server named, it works while `attnflow ui` runs."""
-    return mlflow_link(mlflow_address(Home(record.home)), record.experiment_id, record.run_id)
+    address = mlflow_address(Home(record.home), _tracking_uri(record))
+    return mlflow_link(address, run_page(record.experiment_id, record.run_id))
+
+
+def needs_ui(record: Record) -> bool:
+    return not is_served(_tracking_uri(record))
+
+
+def _tracking_uri(record: Record) -> str:
+    variables = with_services(record.folder, os.environ, only=False)
+    return variables.get("MLFLOW_TRACKING_URI") or Home(record.home).tracking_uri
 
 
 def how_to_review(record: Record) -> list[str | tuple[str, str]]:
     """For the terminal."""
     link = link_of(record), "cyan"
-    return [link] if is_served(Home(record.home)) else [("attnflow ui", "cyan"), ", then ", link]
+    return [("attnflow ui", "cyan"), ", then ", link] if needs_ui(record) else [link]
 
 
 def parameters(recipe: Recipe) -> dict[str, Any]:
@@ -47,34 +62,66 @@ def parameters(recipe: Recipe) -> dict[str, Any]:
 
 
 def description(record: Record, prefect_link: str | None) -> str:
-    """Markdown. Its first line is plain, since the table of runs shows that as it is."""
-    scores = record.scores
-    headline = ", ".join(f"{name} {brief(each)}" for name, each in scores.items())
-    if ranked := [row for row in record.variants if row["scores"]]:
-        means = {key: each["mean"] for key, each in ranked[0]["scores"]["valid"].items()}
-        headline = f"Best of {len(ranked)} variants: {ranked[0]['name']}, valid {brief(means)}"
-    opening = ". ".join(filter(None, [headline or record.name, record.recipe["description"]]))
-    files = f"#/experiments/{record.experiment_id}/runs/{record.run_id}/artifacts"
+    """Markdown. MLflow fades all but its first two lines, and links under the fade ignore clicks.
+
+    So those two are short: what the table of runs is to show, and the links.
+    """
+    scores, run = record.scores, (record.experiment_id, record.run_id)
+    opening = ", ".join(f"{name} {brief(each)}" for name, each in [*scores.items()][:3])
+    opening = verdict(record.variants) if record.variants else opening
     links = {
-        "Report": (scores or record.variants) and f"{files}/report.html?{TRAINING_VIEW}",
-        "The recipe in full": f"{files}/recipe.yaml?{TRAINING_VIEW}",
+        "Loss": not record.is_sweep and curves_page(*run, ["train/loss", "valid/loss"]),
+        "Report": (scores or record.variants) and run_page(*run, "report.html"),
+        "Model": record.registered and version_page(record.registered),
+        "Recipe": run_page(*run, "recipe.yaml"),
         "Prefect run": prefect_link,
     }
-    # MLflow folds all but the first lines away, and draws a table with no room between its cells.
     paragraphs = [
-        as_markdown(opening),
-        " · ".join(f"[{words}]({link})" for words, link in links.items() if link),
-        "\n".join(f"    {line}" for line in record.repeat().splitlines()),
-        *(f"**{as_markdown(name)}**: {_figures(each)}" for name, each in scores.items()),
+        f"{as_markdown(shorten(opening or record.name, LINE))}  \n"
+        + " · ".join(f"[{words}]({link})" for words, link in links.items() if link),
+        as_markdown(opening) * (len(opening) > LINE),
+        as_markdown(record.won or ""),
+        as_markdown(shorten(record.recipe["description"], 500)),
+        *map(_figures, scores.items()),
+        _as_code(record.repeat()),
+        *(
+            f"[{as_markdown(row['name'])}]({run_page(run[0], row['runs'][0]['run_id'])}): "
+            + (valid_score(row) if row["scores"] else row["runs"][0]["state"])
+            for row in record.variants
+            if row["runs"][0]["run_id"]
+        ),
     ]
-    return "\n\n".join(paragraphs)
+    kept = ""
+    for paragraph in filter(None, paragraphs):
+        kept += f"{paragraph}\n\n" if len(kept + paragraph) < ROOM else ""
+    return kept.strip()
 
 
-def _figures(scores: dict[str, Any]) -> str:
-    keys = [key for key in TITLES if f"{key}_ci" in scores]
-    return " · ".join(f"{TITLES[k]} {with_interval(scores, k)}" for k in keys)
+def version_line(record: Record, words: str) -> str:
+    """What a run did for a registered version, for that version's description."""
+    link = f"[{as_markdown(record.name)}]({run_page(record.experiment_id, record.run_id)})"
+    scores = "; ".join(map(_figures, [*record.scores.items()][:4]))
+    return f"{as_markdown(words)} {link}. {scores}"
+
+
+def _figures(of_set: tuple[str, dict[str, Any]]) -> str:
+    name, scores = of_set
+    figures = (f"{TITLES[k]} {with_interval(scores, k)}" for k in TITLES if f"{k}_ci" in scores)
+    return f"**{as_markdown(name)}**: {' · '.join(figures)}"
+
+
+def shorten(text: str, longest: int) -> str:
+    return text if len(text) <= longest else text[: longest - 1] + "…"
+
+
+def _as_code(text: str) -> str:
+    """Not as a block, whose lines would not wrap and would push the page off the screen."""
+    if re.search(r"`|\s\s|\n", text):  # which only a block keeps
+        return "\n".join(f"    {line}" for line in text.splitlines())
+    return f"`{text}`"
 
 
 def as_markdown(text: str) -> str:
-    """One line of Markdown that shows as this text."""
-    return re.sub(r"[&<>\\`*_\[\]|~$#]", lambda sign: f"&#{ord(sign[0])};", " ".join(text.split()))
+    """One line of Markdown that shows as this text. The table of runs shows its escapes too."""
+    signs = r"[<>\\`*\[\]|~$#]|&(?! )|(?<![^\W_])_|_(?![^\W_])"
+    return re.sub(signs, lambda sign: f"&#{ord(sign[0])};", " ".join(text.split()))

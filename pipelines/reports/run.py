@@ -51,6 +51,7 @@ class RunReport:
     samples: list[Samples] = field(default_factory=list)
     averaging: Averaging | None = None
     attention: AttentionMaps | None = None
+    places: dict[str, list[str]] = field(default_factory=dict)  # where each set's texts were read
 
     def page(self) -> str:
         scores = self.record.scores

@@ -68,7 +68,7 @@ def _tell_the_engines(record: Record) -> None:
     from prefect.states import Cancelled, Completed, Crashed, Failed
 
     from ...infra.prefect_api import end_flow_run
-    from ...infra.tracking.client import connect
+    from ...infra.tracking.client import connect, is_active
     from ..tracking import STATUS
 
     try:
@@ -76,8 +76,7 @@ def _tell_the_engines(record: Record) -> None:
         state = {"stopped": Cancelled, "finished": Completed, "failed": Failed}.get(record.state)
         end_flow_run(UUID(record.flow_run_id), (state or Crashed)(message=record.cause))
     finally:
-        if record.run_id:
-            client = connect(Home(record.home))
+        if record.run_id and is_active(client := connect(Home(record.home)), record.run_id):
             client.set_tag(record.run_id, "cause", record.cause or "")
             client.set_terminated(record.run_id, STATUS[record.state])
 

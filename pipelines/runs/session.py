@@ -20,14 +20,14 @@ from ... import InputError, RunError
 from ...data.sources.address import shown
 from ...infra.home import Home
 from ...infra.prefect_api import read_flow_run
-from ...infra.servers import PrefectServer, is_served
+from ...infra.servers import PrefectServer
 from ..context.runner import StageRunner
 from ..context.stop import StopRequest
 from ..preflight import check_servers, check_store, preflight
 from ..recipe.schema import Recipe
 from ..records.record import DONE, FAILED, STOPPED, WRONG_INPUT, Record
 from ..records.result import result_of
-from ..reports.presentation import link_of
+from ..reports.presentation import how_to_review, link_of, needs_ui
 from ..terminal import near
 from ..tracking import finish_tracking, start_tracking
 from .recovery import RESERVE
@@ -44,7 +44,7 @@ def session(runner: StageRunner) -> Iterator[None]:
     try:
         with _room_to_end(record), _heeding_prefect(record, stop):
             check_servers()
-            runner.tracker = start_tracking(record, page)
+            runner.tracker = start_tracking(record, page, runner.terminal)
             _show_links(runner, page)
             check_store(record.store())
             if record.starter != "command" and record.inputs is None:  # a command has checked
@@ -128,14 +128,15 @@ def _room_to_end(record: Record) -> Iterator[None]:
 
 def _show_links(runner: StageRunner, page: str) -> None:
     home, link = Home(runner.record.home), link_of(runner.record)
-    words = "This run in MLflow" + ("" if is_served(home) else ", while `attnflow ui` runs")
+    words = "This run in MLflow" + ", while `attnflow ui` runs" * needs_ui(runner.record)
     get_run_logger().info("%s: %s", words, link)
     runner.artifacts.send(create_link_artifact, link, words, description=words)
     server = PrefectServer(home)
     password = f"  (password in {near(server.password_file)})" * server.is_at(
         PREFECT_API_URL.value()
     )
-    runner.terminal.say((f"  {page}{password}", "dim"))
+    runner.terminal.say(("  MLflow:    ", "dim"), *how_to_review(runner.record))
+    runner.terminal.say((f"  Prefect:   {page}{password}", "dim"))
 
 
 def _record_failure(record: Record, stop: StopRequest, error: BaseException) -> None:

@@ -35,6 +35,7 @@ class Corpus:
     leaks: dict[str, int]
     report: DataReport
     further_references: dict[str, list[list[str]]] = field(default_factory=dict)
+    files: dict[str, list[str]] = field(default_factory=dict)  # that each held-out pair is from
 
     def digest(self, name: str) -> str:
         return self.shards.digest(f"{name}/")
@@ -42,6 +43,10 @@ class Corpus:
     def held_out(self, name: str) -> tuple[list[str], list[str]]:
         """A validation or test set's sources and references, exactly as they were read."""
         return sides_of(read_shard(self.shards, f"{name}/pairs.parquet"))
+
+    def places(self, name: str) -> list[str]:
+        lines = read_shard(self.shards, f"{name}/pairs.parquet")["line"].to_pylist()
+        return [f"{file}, line {line}" for file, line in zip(self.files[name], lines, strict=True)]
 
     def with_references(self, name: str) -> tuple[list[str], list[list[str]]]:
         sources, targets = self.held_out(name)
@@ -83,7 +88,9 @@ def clean(
         for name, size in summary["sizes"].items()
     }
     report = _report(training, summary["tally"], sides)
-    corpus = Corpus(shards, sides, weights, summary["sizes"], summary["leaks"], report, further)
+    files = {name: _files(name, texts, summary) for name in summary["sizes"]}
+    sizes, leaks = summary["sizes"], summary["leaks"]
+    corpus = Corpus(shards, sides, weights, sizes, leaks, report, further, files)
     _log(corpus, texts)
     return corpus
 
@@ -136,12 +143,27 @@ def _make(
     sizes = {name: len(sets[name]) for name in sorted(sets, key=lambda name: name != "valid")}
     for name, rows in sets.items():
         writer.write(f"{name}/pairs.parquet", to_parquet(plain(rows)))
-    writer.write_json("report.json", {"tally": tally.rows(), "sizes": sizes, "leaks": leaks})
+    parts = {name: sets[name]["part"].to_pylist() for name in data.split_off}
+    summary = {"tally": tally.rows(), "sizes": sizes, "leaks": leaks, "parts": parts}
+    writer.write_json("report.json", summary)
+
+
+def _files(name: str, texts: list[Text], summary: Spec) -> list[str]:
+    if given := [text.name for text in texts if text.set == name for _ in range(text.pairs)]:
+        return given
+    training = [text for text in texts if text.set == "train"]
+    if "parts" in summary:
+        return [training[part].name for part in summary["parts"][name]]
+    real = [text.name for text in training if not text.synthesis]  # an older result does not say
+    return [real[0] if len(real) == 1 else "one of the training files"] * int(
+        summary["sizes"][name]
+    )
 
 
 def _report(training: list[Text], cleaned: list[Row], sides: Languages) -> DataReport:
     skipped = [row | {"part": n} for n, text in enumerate(training) for row in text.skipped]
-    return DataReport([text.name for text in training], skipped + cleaned, unit=sides.unit)
+    names = [text.name for text in training]
+    return DataReport(names, skipped + cleaned, unit=sides.unit, languages=sides)
 
 
 def _given(name: str, texts: list[Text]) -> pa.Table:

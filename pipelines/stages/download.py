@@ -30,7 +30,10 @@ def download(data: DataSettings, sides: Languages) -> list[Download]:
     files = {origin: _file(origin) for origin in origins}
     digests = {file.name: file.sha256 for file in files.values()}
     with suppress(WouldRun):  # no later stage reads this list, so a dry run can go on
-        made = context.cache.build({"files": digests}, lambda to: to.write_json(LISTING, digests))
+        earlier = (each.spec.get("files", {}) for each in context.cache.published())
+        same = (each for each in earlier if sorted(each.values()) == sorted(digests.values()))
+        listed = next(same, digests)  # the files may have moved
+        made = context.cache.build({"files": listed}, lambda to: to.write_json(LISTING, listed))
         context.log.report(plural(len(files), "file"), made)
     return [Download(each, [files[origin] for origin in each.origins]) for each in inputs]
 

@@ -1,13 +1,12 @@
 """register: a model folder -> a version in MLflow's registry, and perhaps the alias `champion`."""
 
-import time
 from functools import partial
 from typing import TYPE_CHECKING
 
 from ... import InputError
 from ...infra.home import Home
 from ...infra.storage.artifact import ArtifactWriter
-from ...infra.tracking.tracker import Point
+from ...infra.tracking.tracker import OUTAGE_SECONDS, Point
 from ...model.folder import UntrustedCode
 from ...model.scoring import Scores
 from ...model.settings import DecodeSettings
@@ -17,17 +16,20 @@ from ..context.stage import current_context, stage
 from ..passes.models import read_model, write_model
 from ..recipe.schema import RegistrySettings
 from ..references import PARENT, find
+from ..reports.presentation import version_line
 from .average import Model
 from .evaluate import VERSION as SCORING
 from .evaluate import Evaluation
 from .evaluate.scorer import Scorer, loader_of
 
 if TYPE_CHECKING:
+    from mlflow import MlflowClient
     from mlflow.entities.model_registry import ModelVersion
 
     from ...infra.tracking.registry import Registry
 
-OUTAGE_SECONDS = 600
+DECISION = "champion.decision"
+WON = ("the first champion", "the new champion")
 
 
 @stage(version=SCORING, always="it always asks the registry")  # it stores the champion's scores
@@ -38,30 +40,62 @@ def register(
     decode: DecodeSettings,
     settings: RegistrySettings,
 ) -> None:
-    from ...infra.tracking.client import connect, outages_as_connection_errors
+    from ...infra.tracking.client import connect
+    from ...infra.tracking.errors import plain_errors
     from ...infra.tracking.registry import Registry
     from ..serving import save_pyfunc
 
     context, digest = current_context(), model.folder.digest()
-    tracker, deadline = context.tracker, time.monotonic() + OUTAGE_SECONDS
-    while tracker.pending and time.monotonic() < deadline:  # it empties only when MLflow answers
-        context.stop.check()
-        time.sleep(0.1)
-    with context.cache.lock(f"registry-{name}"), outages_as_connection_errors():
-        registry = Registry(connect(Home(context.run.home)), name)
+    tracker, run = context.tracker, context.run
+    tracker.wait(OUTAGE_SECONDS, context.stop.check)
+    with context.cache.lock(f"registry-{name}"), plain_errors():
+        registry = Registry(connect(Home(run.home)), name)
         _check_task(model.task, registry)
         if (version := registry.find(digest)) is None:
             context.cache.made_something = True
             save = partial(save_pyfunc, read_model(model.folder), decode)
             tags = {PARENT: parent.model_dump_json()} if (parent := context.pins.parent) else {}
             version = registry.add(digest, tracker.run_id, save, **tags, task=model.task.name)
-        registry.link(version, tracker.run_id)
+        if version.run_id == tracker.run_id:
+            registry.tell(version, version_line(run, "Registered by"))
+        tracker.call(lambda _: registry.link(version, tracker.run_id))
         promoted, decision = _contest(registry, version, evaluation, settings.margin)
+        if decision.startswith(WON):
+            _crown(registry, version, decision)
     uri = context.log.results["registered"] = f"models:/{name}/{version.version}"
-    tracker.tags({"registered": uri, "champion.decision": decision})
+    tracker.tags({"registered": uri})
+    tracker.call(partial(_log_decision, tracker.run_id, decision, run.attempt))
     summary = f"{name} version {version.version}, {decision}"
     context.log.report(summary, version=int(version.version), champion=promoted)
     context.log.entry.path = uri
+
+
+def _crown(registry: "Registry", version: "ModelVersion", decision: str) -> None:
+    """The reason is written first, so that no champion is ever without one."""
+    context = current_context()
+    won = context.log.results["won"] = f"Version {version.version} became {decision}."
+    registry.tell(version, version_line(context.run, f"{won} Promoted by"))
+    registry.promote(version)
+    if (source := version.run_id) and source != context.tracker.run_id:
+        context.tracker.call(partial(_log_later_win, source, decision, context.run.name))
+
+
+def _log_decision(run_id: str, decision: str, attempt: int, client: "MlflowClient") -> None:
+    """A retry leaves the reason why the run once won."""
+    before = client.get_run(run_id).data.tags.get(DECISION, "")
+    kept = before.startswith(WON) and before != decision
+    client.set_tag(run_id, f"attempt_{attempt}.{DECISION}" if kept else DECISION, decision)
+
+
+def _log_later_win(source: str, decision: str, winner: str, client: "MlflowClient") -> None:
+    """The version's page links to the run that registered it, which may have lost its contest."""
+    from ...infra.tracking.client import is_active
+
+    if is_active(client, source):
+        before = client.get_run(source).data.tags.get(DECISION, "")
+        if not before.startswith(WON):
+            client.set_tag(source, f"at_first.{DECISION}", before)
+            client.set_tag(source, DECISION, f"{decision}, in the later run {winner}")
 
 
 def _check_task(task: Task, registry: "Registry") -> None:
@@ -76,13 +110,14 @@ def _check_task(task: Task, registry: "Registry") -> None:
 def _contest(
     registry: "Registry", version: "ModelVersion", evaluation: Evaluation, margin: float
 ) -> tuple[bool, str]:
-    """Move the alias if this model beats the champion. Returns whether it has it now, and why."""
+    """Whether this model is to be the champion, and why."""
     champion, scores, scorer = registry.champion(), evaluation.valid, evaluation.scorer
     if champion is None:
-        registry.promote(version)
         return True, "the first champion"
     if str(champion.version) == str(version.version):
         return True, "already the champion"
+    if registry.is_deleted(champion):
+        return True, f"the new champion: the model of version {champion.version} was deleted"
     figure = METRICS[main := headline(scores)]
     try:
         theirs = _rescore(champion, scorer)
@@ -93,14 +128,12 @@ def _contest(
         return False, f"not the champion: version {champion.version} has {other}"
     ours, rival = scores[main], theirs[main]
     numbers = {f"challenger_{main}": ours, f"holder_{main}": rival, "margin": margin}
-    current_context().tracker.points(
-        Point(f"champion/{key}", value) for key, value in numbers.items()
-    )
+    tracker, step = current_context().tracker, current_context().run.attempt - 1
+    tracker.points(Point(f"champion/{key}", value, step) for key, value in numbers.items())
     figures = f"valid {figure.title} {figure.written(ours)} against {figure.written(rival)}"
     figures += f" for version {champion.version}"
     figures += f", margin {margin:g}" if margin else ""
     if figure.sign * (ours - rival) > margin:
-        registry.promote(version)
         return True, f"the new champion: {figures}"
     return False, f"not the champion: {figures}"
 

@@ -46,12 +46,14 @@ def tokenize(corpus: Corpus, vocab: Vocab, task: Task) -> Tokens:
     context.tracker.points(
         [Point("data/tokens", total), Point("data/dropped/too_many_tokens", dropped)]
     )
+    if dropped:  # MLflow shows a figure's last step, and `clean` has logged the first
+        context.tracker.points([Point("data/kept", report.kept, step=1)])
     if not corpus.report.warning() and (warning := report.warning()):
         context.log.warn(warning)
     facts = {
         f"{total:,} tokens": True,
         f"{len(labels):,} labels": labels,
-        f"{dropped:,} pairs too long": dropped,
+        f"{dropped:,} pairs too long, so {report.kept:,} kept": dropped,
         f"{found.get('cut', 0):,} texts reach model.max_length, and end there": found.get("cut"),
     }
     context.log.report("; ".join(words for words, shown in facts.items() if shown), tokens.shards)

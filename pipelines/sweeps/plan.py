@@ -9,7 +9,8 @@ from ... import InputError
 from ...infra.cluster.workers import plan_workers
 from ..recipe.loading import load_recipe
 from ..recipe.schema import Recipe
-from ..records.naming import LONGEST_LABEL, label_of
+from ..recipe.sweep import Changes
+from ..records.naming import LONGEST_LABEL, as_typed, label_of
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,7 @@ class Trial:
 
     variant: str
     recipe: Recipe
+    changes: Changes
 
     @property
     def title(self) -> str:
@@ -28,6 +30,11 @@ class Trial:
         """For the name of its run."""
         words = label_of(self.variant.split()) or re.sub(r"\W+", "-", self.variant, flags=re.ASCII)
         return f"{words[:LONGEST_LABEL].strip('-')}-seed{self.recipe.train.seed}".lstrip("-")
+
+    def command(self, of_sweep: list[str]) -> list[str]:
+        """What `attnflow run` takes to run it alone."""
+        plain = [word for word in of_sweep[1:] if not re.match(r"sweep[.=]", word)]
+        return of_sweep and [of_sweep[0], *plain, "sweep={}", *as_typed(self.changes)]
 
     def sharing(self, nodes: Sequence[dict[str, float]], rivals: int) -> Self:
         """With its part of the cores or GPUs, where the recipe leaves that open."""
@@ -48,7 +55,7 @@ def trials_of(recipe: Recipe) -> list[Trial]:
         for variant, changes in recipe.sweep.expanded().items():
             try:
                 seeded = changes if seed is None else changes | {"train.seed": seed}
-                trials.append(Trial(variant, load_recipe(base, seeded)))
+                trials.append(Trial(variant, load_recipe(base, seeded), seeded))
             except InputError as error:
                 raise InputError(f"In the variant {variant}: {error}") from None
             made = trials[-1].recipe

@@ -73,6 +73,7 @@ def _record_of(sweep: Record, trial: Trial, begun: Record | None) -> Record:
     within: dict[str, Any] = {"callers": [sweep.flow_run_id]}
     if begun is None:  # not registered: the winner is for the user to choose, with `attnflow retry`
         place = {"sweep": sweep.name, "trial": trial.title, "until": "evaluate"}
+        within["command"] = trial.command(sweep.command)
         return Record.new(Home(sweep.home), trial.recipe, label=trial.label, **place, **within)
     if begun.state == "finished" or begun.is_alive:
         return begun

@@ -11,13 +11,13 @@ from ...infra.tracking.tracker import Point, Tracker
 from ...model.tasks.metrics import METRICS, Metric, headline, leading
 from ..recipe.schema import Recipe
 from ..records.record import Record
+from ..reports.presentation import link_of
+from ..reports.ranking import Row, caveat, leaders, main_score, verdict
 from .plan import Trial
-
-Row = dict[str, Any]  # a variant, as `attnflow sweep --json` gives it
 
 
 def table_of(recipe: Recipe, trials: Sequence[Trial], records: Sequence[Record]) -> list[Row]:
-    """The variants, best first by the mean of their main validation score."""
+    """The variants, best first by the mean of their main validation score, if those compare."""
     rows: list[Row] = []
     for variant, changes in recipe.sweep.expanded().items():
         runs = [(t, r) for t, r in zip(trials, records, strict=True) if t.variant == variant]
@@ -41,14 +41,11 @@ def table_of(recipe: Recipe, trials: Sequence[Trial], records: Sequence[Record])
                 "runs": [_described(trial, record) for trial, record in runs],
             }
         )
-    main = _main(rows)
+    main = main_score(rows)
     scored = [row for row in rows if row["scores"]]
-    scored.sort(key=lambda row: -METRICS[main].sign * row["scores"]["valid"][main]["mean"])
+    if not caveat(rows):
+        scored.sort(key=lambda row: -METRICS[main].sign * row["scores"]["valid"][main]["mean"])
     return scored + [row for row in rows if not row["scores"]]
-
-
-def _main(rows: Sequence[Row]) -> str:
-    return next((headline(row["scores"]["valid"]) for row in rows if row["scores"]), "bleu")
 
 
 def _spread(values: list[float]) -> dict[str, Any] | None:
@@ -60,14 +57,15 @@ def _spread(values: list[float]) -> dict[str, Any] | None:
 def _described(trial: Trial, record: Record) -> dict[str, Any]:
     state = "not begun" if record.state == "running" else record.state
     facts = {"name": record.name, "run_id": record.run_id, "state": state, "cause": record.cause}
-    return {"seed": trial.recipe.train.seed, **facts}
+    valid = record.scores["valid"] if state == "finished" else None
+    return {"seed": trial.recipe.train.seed, **facts, "score": valid and valid[headline(valid)]}
 
 
 def cells(rows: Sequence[Row]) -> list[list[str]]:
     """The table as text, with its heading first."""
     sets = list(dict.fromkeys(name for row in rows for name in row["scores"]))
     theirs = list(dict.fromkeys(name for row in rows for name in row["published"]))
-    figure = METRICS[main := _main(rows)]
+    figure = METRICS[main := main_score(rows)]
     ours = [f"{name} {figure.title}" for name in sets]
     table = [["Variant", "Runs", *ours, "Perplexity", "Parameters", *theirs]]
     for row in rows:
@@ -93,26 +91,28 @@ def _figure(spread: dict[str, Any] | None, figure: Metric) -> str:
     return " ± ".join(figure.written(spread[k]) for k in ("mean", "sd") if spread[k] is not None)
 
 
-def caveat(rows: Sequence[Row]) -> str | None:
-    if len({(row["valid_text"], row["signature"]) for row in rows if row["scores"]}) > 1:
-        return "The variants were scored on different text, or in different ways: do not rank them."
-    return None
-
-
 def log_table(record: Record, tracker: Tracker, rows: list[Row]) -> None:
     from ..reports.pages import render
     from ..reports.plots import Dot, dots
 
     record.variants = rows
-    title, decimals, _ = METRICS[main := _main(rows)]
+    title, decimals, _ = METRICS[main := main_score(rows)]
     valid = {row["name"]: row["scores"]["valid"][main] for row in rows if row["scores"]}
     points = [Dot(name, s["mean"], s["sd"] or 0, s["values"]) for name, s in valid.items()]
-    plot = dots(f"Validation {title}: mean, deviation, and each seed", points, decimals - 1)
-    parts = {"title": title, "table": cells(rows), "plot": plot, "caveat": caveat(rows)}
-    page = render("sweep.html", record=record, **parts)
+    page = render(
+        "sweep.html",
+        record=record,
+        figure=METRICS[main],
+        table=cells(rows),
+        plot=dots(f"Validation {title}: mean, deviation, and each seed", points, decimals - 1),
+        caveat=caveat(rows),
+        verdict=verdict(rows),
+        link=lambda run_id: link_of(record.model_copy(update={"run_id": run_id})),
+    )
     (record.folder / "report.html").write_text(page, encoding="utf-8")
     tracker.text("report.html", page)
     tracker.text("sweep.json", json.dumps(rows, indent=1, ensure_ascii=False))
-    if points:
-        tracker.tags({"sweep.best": points[0].label})
+    best = leaders(rows)
+    tracker.tags({"sweep.best": ", ".join(row["name"] for row in best)})
+    if best:
         tracker.points([Point(f"sweep/best_valid_{main}", points[0].value, record.attempt - 1)])

@@ -1,27 +1,38 @@
-"""What a researcher does in MLflow's real UI, in a real browser, after two runs."""
+"""What a researcher does in MLflow's real UI, in a real browser. The tests share one project."""
 
 import re
 import shutil
 import signal
 
 import pytest
+import released
 import tiny
-from commands import SMALL, Workplace, wait_until
-from prefect_server import log_in
+from commands import SMALL, Workplace, mlflow_client, wait_until
+from prefect_server import log_in, needs_chromium
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, needs_chromium]
 
 AWKWARD = "=1+1 <b>b</b> **c** $x$"
+ARABIC = str.maketrans("abcdefghijklmnopqrstuvwxyzäöüß", "ابتثجحخدذرزسشصضطظعغفقكلمنهويءة")
+RECIPE = "demo", *SMALL, "compute.threads=1", f"description={AWKWARD}"
 
 
-def write_validation_text(place):
-    for code in ("en", "de"):
-        lines = [f"{AWKWARD} {line}\n" for line in tiny.text("valid", code)[:30]]
-        (place.folder / f"valid.{code}").write_text("".join(lines))
+def printed(place, pattern, log="stderr.txt"):
+    return wait_until(lambda: re.search(pattern, (place.folder / log).read_text()), every=0.5)[1]
 
 
-def printed(place, pattern):
-    return wait_until(lambda: re.search(pattern, place.errors), every=0.5)[0]
+def serve(place):
+    """Start `attnflow ui`, and return it with the link that it prints."""
+    server = place.start("ui", log="ui.txt")
+    printed(place, "(Ctrl-C)", "ui.txt")
+    return server, printed(place, r"MLflow: +(\S+)", "ui.txt")
+
+
+@pytest.fixture(scope="module")
+def place(tmp_path_factory):
+    with Workplace(tmp_path_factory.mktemp("ui") / "a b%20c?") as place:
+        _, place.link = serve(place)
+        yield place
 
 
 @pytest.fixture
@@ -30,62 +41,161 @@ def page(tmp_path):
 
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page = browser.new_page(viewport={"width": 1400, "height": 900})
-        page.route(re.compile(r"^https?://(?!127\.0\.0\.1)"), lambda route: route.abort())
-        page.set_default_timeout(90_000)
-        expect.set_options(timeout=90_000)
-        yield page
-        page.screenshot(path=tmp_path / "last.png")
+        context = browser.new_context(viewport={"width": 1280, "height": 900})
+        context.route(re.compile(r"^https?://(?!127\.0\.0\.1)"), lambda route: route.abort())
+        context.set_default_timeout(60_000)
+        expect.set_options(timeout=60_000)
+        yield context.new_page()
+        context.pages[-1].screenshot(path=tmp_path / "last.png")
         browser.close()
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
-def test_a_run_its_curves_report_and_model_are_found_and_two_runs_compared(tmp_path, page):
+def shows(where, *texts):
     from playwright.sync_api import expect
 
-    def shows(words, where=page):
-        expect(where.get_by_text(words).filter(visible=True).first).to_be_visible()
+    for text in texts:
+        expect(where.get_by_text(text).filter(visible=True).first).to_be_visible()
 
-    with Workplace(tmp_path) as place:
-        write_validation_text(place)
-        recipe = "demo", *SMALL, "data.valid=valid.{lang}", f"description={AWKWARD}"
-        first = place.run("run", *recipe)
-        run_link = printed(place, r"http://\S+/experiments/\S+")
-        second = place.run("run", *recipe, "decode.beam=1")
-        server = place.start("ui")
-        runs_link, _ = printed(place, r"http://\S+"), printed(place, "Ctrl-C")
 
-        page.goto(run_link)
-        shows(first["name"])
-        shows(AWKWARD)
-        shows(f"{first['scores']['test']['chrf']:.2f} ±")
-        prefect = page.get_by_role("link", name="Prefect run").get_attribute("href")
+def follow(page, name):
+    """A real click on a description's link, which opens another tab."""
+    with page.context.expect_page() as opened:
+        page.get_by_role("link", name=name, exact=True).first.click()
+    page.close()
+    return opened.value
 
-        link = page.get_by_role("link", name="Report", exact=True)
-        page.goto(link.evaluate("link => link.href"))  # a click would open another tab
-        report = page.frame_locator("iframe")
-        for words in ("What averaging gained", "Encoder-decoder attention", "step 15", AWKWARD):
-            shows(words, report)
 
-        page.get_by_role("tab", name="Model metrics").click()
-        page.get_by_placeholder("Search metric charts").fill("valid/loss")
-        expect(page.locator(".js-plotly-plot .scatterlayer path").first).to_be_attached()
+def runs_link(place):
+    """A second `attnflow ui` says where the first one is."""
+    assert place.start("ui").wait(60) == 0 and "already running" in place.errors
+    return printed(place, r"MLflow: +(\S+)")
 
-        page.goto(prefect)
-        log_in(page, (place.home / "prefect/password").read_text())
-        shows(run_link)
 
-        page.goto(runs_link)
-        for run in (first, second):
-            shows(run["name"])
-        page.locator(".ag-header-select-all input").filter(visible=True).first.check()
-        page.get_by_role("button", name="Compare", exact=True).click()
-        shows("Comparing 2 Runs")
-        expect(page.get_by_role("row", name=re.compile(r"decode\.beam (1 2|2 1)"))).to_be_attached()
+def test_an_empty_home_opens_on_model_training_and_a_second_ui_names_the_first(place, page):
+    assert runs_link(place) == place.link
+    page.goto(place.link)
+    shows(page, "No runs logged")
 
-        page.goto(f"{runs_link.split('#')[0]}#/models/demo?workflowType=machine_learning")
-        shows("Version 1")
-        shows("champion")
 
-        server.send_signal(signal.SIGINT)
-        server.wait(60)
+def test_a_runs_first_link_works_while_it_trains_and_a_note_stays(place, page, request):
+    from playwright.sync_api import expect
+
+    run = place.start("run", *RECIPE, "name=live", "train.steps=100000", "train.seed=7")
+    request.addfinalizer(run.terminate)
+    link = printed(place, r"(http://\S+/experiments/\S+)")
+    assert place.errors.index(link) < (place.errors + "download").index("download")
+    client, record = mlflow_client(place.home), place.records()[-1]
+    wait_until(lambda: "valid/loss" in client.get_run(record["run_id"]).data.metrics, every=1)
+    status = place.start("status", log="status.txt")
+    assert link in status.communicate(timeout=60)[0]
+
+    page.goto(link)
+    shows(page, record["name"], "Running", AWKWARD)
+    page.get_by_role("button", name="Edit description").click()
+    page.get_by_test_id("text-area").press("Control+End")
+    page.keyboard.type("\n\nA note of my own.")
+    with page.expect_response(re.compile("set-tag")):
+        page.get_by_role("button", name="Save").click()
+    page = follow(page, "Loss")
+    expect(page.locator(".js-plotly-plot .scatterlayer path").first).to_be_attached()
+    shows(page, "(train/loss)", "(valid/loss)")
+    assert run.poll() is None
+
+    run.send_signal(signal.SIGINT)
+    assert run.wait(120) == 75
+    page.goto(link)
+    shows(page, "Killed", "A note of my own.")
+
+
+def test_from_champion_one_click_leads_to_the_run_that_won_and_its_reason(place, page):
+    from playwright.sync_api import expect
+
+    first = place.run("run", *RECIPE)
+    lost = place.run("run", *RECIPE, "train.steps=25", "registry.margin=90")
+    won = place.run("run", *RECIPE, "train.steps=25", "registry.margin=-90")
+    reason = won["stages"]["register"], printed(place, "version 2, (the new champion: .*)")
+    assert reason[0]["champion"] and lost["registered"] == won["registered"]
+
+    page.goto(f"{place.link.split('#')[0]}#/models/demo?workflowType=machine_learning")
+    page.get_by_role("row", name="champion").get_by_role("link", name="Version 2").click()
+    shows(page, reason[1], f"{won['scores']['test']['chrf']:.2f} ±")
+    page = follow(page, won["name"])
+    shows(page, won["run_id"], f"Version 2 became {reason[1]}")
+    prefect = page.get_by_role("link", name="Prefect run").get_attribute("href")
+
+    page = follow(page, "Report")
+    report = page.frame_locator("iframe")
+    shows(report, "What averaging gained", "Encoder-decoder attention", "step 15", AWKWARD)
+    page.goto(prefect)
+    log_in(page, (place.home / "prefect/password").read_text())
+    shows(page, f"/runs/{won['run_id']}")
+
+    page.goto(runs_link(place))
+    shows(page, "scores/valid/bleu")
+    for run in (first, lost, won):
+        name = page.get_by_role("link", name=run["name"])
+        assert name.evaluate("it => it.closest('.ag-cell').clientWidth > it.scrollWidth + 30")
+    page.locator(".ag-header-select-all input").filter(visible=True).first.check()
+    page.get_by_role("button", name="Compare", exact=True).click()
+    shows(page, "Comparing 3 Runs")
+    expect(page.get_by_role("row", name=re.compile(r"train\.steps .*25"))).to_be_attached()
+
+
+def test_the_report_of_an_arabic_corpus_reads_from_the_right_and_names_its_lines(place, page):
+    sides = {
+        "en": [f"<b>Wi-Fi</b> {line}" for line in tiny.text("train", "en")[:400]],
+        "ar": [
+            f"<b>Wi-Fi</b> {x.lower().translate(ARABIC)}" for x in tiny.text("train", "de")[:400]
+        ],
+    }
+    for code, lines in sides.items():
+        (place.folder / f"text.{code}").write_text("\n".join(lines) + "\n")
+    data = "data={source: en, target: ar, train: 'text.{lang}', valid: null, test: null}"
+    place.run("run", *RECIPE, "name=arabic", data, "--until", "evaluate")
+    page.goto(printed(place, r"(http://\S+/experiments/\S+)"))
+    page = follow(page, "Report")
+    example = page.frame_locator("iframe").locator("details[open] dl").first
+    example.scroll_into_view_if_needed()
+    where, source, reference, _ = example.locator("dd").all_text_contents()
+    line = int(re.fullmatch(r".*text\.ar, line (\d+)", where)[1])
+    assert (source, reference) == (sides["en"][line - 1], sides["ar"][line - 1])
+
+    # The tag opens the sentence, so it is at the right, and it still reads </b> from the left.
+    whole = example.locator("dd > bdi[dir=rtl]").first
+    box, closing = whole.bounding_box(), whole.locator("bdi").nth(1)
+    assert closing.bounding_box()["x"] > box["x"] + box["width"] / 2
+    assert closing.evaluate("it => [it.textContent, getComputedStyle(it).direction]") == [
+        "</b>",
+        "ltr",
+    ]
+
+
+def test_a_sweep_that_ties_says_so_and_leads_to_its_runs_on_a_small_screen(place, page):
+    result = place.run("sweep", *RECIPE, "--grid", "registry.margin=1,2")
+    verdict = printed(place, "(A tie among 2 variants: .*)")
+    page.goto(printed(place, r"Review: .*(http://\S+)"))
+    shows(page, verdict)
+    child = result["variants"][0]["runs"][0]
+    box = page.get_by_role("link", name=child["name"]).bounding_box()
+    assert box["x"] < 1200
+    page = follow(page, "Report")
+    shows(report := page.frame_locator("iframe"), verdict)
+    page.goto(report.get_by_role("link", name=child["name"]).get_attribute("href"))
+    shows(page, child["run_id"], "sweep={}")
+
+
+def test_a_released_home_that_was_moved_shows_its_reports_and_a_killed_ui_leaves_no_mlflow(
+    tmp_path, page
+):
+    with Workplace(tmp_path / "a b%20c?") as place:
+        released.unpack(place.folder)
+        server, link = serve(place)
+        page.goto(link)
+        page.get_by_role("link", name=(name := place.records()[0]["name"])).click()
+        page.get_by_role("tab", name="Artifacts").click()
+        page.get_by_text("report.html").first.click()
+        shows(page.frame_locator("iframe"), name, "What averaging gained")
+
+        assert place.processes("tracking.server")
+        server.kill()
+        wait_until(lambda: all("prefect_app" in str(p.cmdline()) for p in place.processes()), 30)

@@ -258,7 +258,7 @@ def test_a_run_explains_itself_and_links_to_prefect_and_back(engines, first, tmp
 
     run, test = engines.mlflow.get_run(first.run_id), first.scores["test"]
     note = run.data.tags["mlflow.note.content"]
-    assert f"{test['ter']:.2f} ± {test['ter_ci']:.2f}" in note and "    attnflow run " in note
+    assert f"{test['ter']:.2f} ± {test['ter_ci']:.2f}" in note and "`attnflow run " in note
     assert f"{os.environ['PREFECT_API_URL'][:-4]}/runs/flow-run/{first.flow_run_id})" in note
     assert run.data.params["data.test.test"] == "synthetic://demo/test.{lang}"
     assert run.data.metrics["scores/test/chrfpp_ci"] == test["chrfpp_ci"] > 0
@@ -658,7 +658,7 @@ def test_a_sweep_shares_its_stages_outlives_a_failure_and_then_finishes(engines,
     page = (record.folder / "report.html").read_text()
     assert "=&lt;b&gt;greedy" in page and "<b>greedy" not in page
     note = engines.mlflow.get_run(record.run_id).data.tags["mlflow.note.content"]
-    assert note.startswith("Best of 2 variants: ") and "[Report](" in note and "<b>" not in note
+    assert "3 variants, 1 without a score: " in note and "[Report](" in note and "<b>" not in note
 
     again = engines.retry(record)
     assert [row["runs"][0]["run_id"] for row in again.variants] == [

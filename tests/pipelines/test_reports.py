@@ -26,6 +26,7 @@ from attnflow.pipelines.records.record import Record
 from attnflow.pipelines.reports.attention import draw, labels
 from attnflow.pipelines.reports.comparison import compare_set
 from attnflow.pipelines.reports.data import DataReport
+from attnflow.pipelines.reports.direction import direction_of, written_in
 from attnflow.pipelines.reports.plots import Dot, curves, dots
 from attnflow.pipelines.reports.presentation import description
 from attnflow.pipelines.reports.run import RunReport
@@ -70,8 +71,34 @@ def test_a_users_text_stays_text_everywhere_in_the_report(tmp_path, text):
         assert text in [each.text for each in page.xpath(f"//{place}")], place
 
     note = lxml.html.fromstring(MarkdownIt("js-default").render(description(record, None)))
-    assert note.find("p").text.endswith(text)
-    assert shlex.split(note.find("pre").text_content()) == ["attnflow", "run", text]
+    assert text in [each.text for each in note.findall("p")]
+    assert shlex.split(note.find(".//code").text_content()) == ["attnflow", "run", text]
+
+
+def test_a_description_opens_with_a_plain_short_line_and_then_its_links(tmp_path):
+    recipe = load_recipe("demo", {"description": "long " * 5000})
+    record = Record.new(Home(tmp_path), recipe, label="d_ff8", command=["x" * 9000])
+    first, second, *_ = (note := description(record, "http://prefect")).splitlines()
+    assert first.strip() == record.name and second.startswith("[Loss](") and len(note) < 4000
+
+
+@pytest.mark.parametrize(
+    ("direction", "languages"),
+    {
+        "rtl": "ar ar-EG ara arb_Arab he fa ur ckb yi dv pa-Arab az-arab",
+        "ltr": "en de-CH zh-Hant pa ar-Latn",
+        "auto": "text label summary",
+    }.items(),
+)
+def test_a_texts_direction_comes_from_its_language(direction, languages):
+    assert {direction_of(each) for each in languages.split()} == {direction}
+
+
+def test_tags_in_arabic_run_from_left_to_right_and_stay_text():
+    text = "<b>Wi-Fi</b> شبكة {name} & %1$s"
+    outer = lxml.html.fromstring(written_in(text, "ar"))
+    assert (outer.get("dir"), outer.text_content()) == ("rtl", text)
+    assert outer.xpath("bdi[@dir='ltr']/text()") == ["<b>", "</b>", "{name}", "%1$s"]
 
 
 def test_a_users_text_stays_text_in_every_plot():

@@ -1,14 +1,20 @@
 """Planning a sweep and its table. test_flow.py runs one."""
 
+import shlex
+
 import pytest
 
 from attnflow import InputError
 from attnflow.infra.home import Home
+from attnflow.infra.tracking.tracker import Tracker
 from attnflow.pipelines.recipe.loading import load_recipe
 from attnflow.pipelines.records import garbage
 from attnflow.pipelines.records.record import Record, StageRecord, find_record
+from attnflow.pipelines.reports.presentation import description
+from attnflow.pipelines.reports.ranking import caveat, verdict
+from attnflow.pipelines.runs.requests import new_record
 from attnflow.pipelines.sweeps.plan import room_for, trials_of
-from attnflow.pipelines.sweeps.table import caveat, cells, table_of
+from attnflow.pipelines.sweeps.table import cells, log_table, table_of
 
 
 def sweep(**block):
@@ -83,7 +89,32 @@ def test_the_table_ranks_on_the_validation_mean_and_counts_failures(tmp_path):
         ["c", "0 of 2", "", "", "", "", ""],
     ]
     assert caveat(rows) is None
-    assert "different text" in caveat([rows[0], rows[1] | {"valid_text": "y"}])
+    assert verdict(rows) == "Best of 3 variants, 1 without a score: b, valid BLEU 20.00."
+    tied = [rows[0], rows[0] | {"name": "twin"}, rows[1]]
+    assert verdict(tied) == "A tie among 3 variants: b, twin, valid BLEU 20.00."
+    unlike = [rows[0], rows[1] | {"valid_text": "y"}]
+    assert "different text" in caveat(unlike)
+    assert verdict(unlike) == "Not ranked: 2 variants. Their scores do not compare."
+    assert [run["score"] for run in rows[0]["runs"]] == [20, None]
+
+    rows[0]["runs"][0]["run_id"] = "abc"
+    (whole := Record.new(Home(tmp_path), recipe, experiment_id="1")).save()
+    log_table(whole, Tracker(), rows)
+    for text in ((whole.folder / "report.html").read_text(), description(whole, None)):
+        assert verdict(rows) in text and "#/experiments/1/runs/abc?" in text
+
+
+def test_the_command_of_a_sweeps_run_gives_that_runs_recipe(tmp_path):
+    file = tmp_path / "mine.yaml"
+    file.write_text(
+        "extends: demo\nsweep: {variants: {a: {model: {d_ff: 8}}, b: {description: 'x: y'}}}"
+    )
+    words = ["decode.beam=1", "sweep.grid={train.learning_rate: [1.0e-5, 0.1]}", "sweep.seeds=[4]"]
+    whole = new_record(Home(tmp_path), file, words)
+    for trial in trials_of(load_recipe(whole.recipe)):
+        run = Record.new(Home(tmp_path), trial.recipe, command=trial.command(whole.command))
+        _, verb, recipe, *overrides = shlex.split(run.repeat())
+        assert verb == "run" and load_recipe(recipe, overrides).document() == run.recipe
 
 
 @pytest.mark.parametrize(("name", "base"), [("table3", 512), ("table3-multi30k", 64)])

@@ -1,5 +1,6 @@
 """The run's report, and what is made for it alone."""
 
+from collections.abc import Iterator
 from functools import partial
 
 from ....infra.storage.artifact import ArtifactWriter, Spec
@@ -25,10 +26,20 @@ def write_report(report: RunReport, scorer: Scorer, model: Model, checkpoints: C
     spec: Spec = scorer.spec(model.folder.digest(), ["valid"]) | {"evaluate": {}}
     report.attention = _attention(scorer, model, spec, valid.sources)
     report.points, report.samples = checkpoints.points(), checkpoints.samples()
+    report.places = {name: list(_places(scorer, name)) for name in report.sets}
     report.averaging = _averaging(scorer, model, checkpoints, spec, valid)
     context.tracker.text(REPORT, page := report.page())
     if context.tracker.run_id:  # a dry run has no folder
         Folder.at(context.run.folder).write(REPORT, page.encode())
+
+
+def _places(scorer: Scorer, name: str) -> Iterator[str]:
+    """Of each text that is scored. For a language model, that is a line of a document."""
+    sources, _ = scorer.corpus.held_out(name)
+    for source, place in zip(sources, scorer.corpus.places(name), strict=True):
+        count = 1 if scorer.task.has_targets else len(scorer.task.examples.items([source]))
+        for number in range(1, count + 1):
+            yield place + f": line {number} of the document there" * (count > 1)
 
 
 def _attention(

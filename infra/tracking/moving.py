@@ -1,0 +1,39 @@
+"""MLflow's database names each folder of artifacts in full, so it must follow a home that moves."""
+
+import sqlite3
+from contextlib import closing, suppress
+from urllib.parse import unquote
+
+from ..home import Home
+
+COLUMNS = {
+    "runs": "artifact_uri",
+    "logged_models": "artifact_location",
+    "model_versions": "storage_location",
+    "experiments": "artifact_location",
+}
+
+
+def follow_move(home: Home) -> None:
+    """Point the home's database at the artifacts that lie beside it. MLflow has no call for that.
+
+    A database that has no tables yet, or that cannot be written, is left as it is.
+    """
+    if not home.artifacts.is_dir():
+        return
+    here, address = home.artifacts.as_uri(), f"{home.database.as_uri()}?mode=rw"
+    with (
+        suppress(sqlite3.OperationalError),
+        closing(sqlite3.connect(address, timeout=20, uri=True)) as database,
+        database,
+    ):
+        for (location,) in database.execute("select artifact_location from experiments").fetchall():
+            root, _, name = (location or "").rpartition("/")
+            is_ours = root.startswith("file:") and root.endswith(f"/{home.artifacts.name}")
+            if is_ours and root != here and (home.artifacts / unquote(name)).is_dir():
+                for table, column in COLUMNS.items():
+                    database.execute(
+                        f"update {table} set {column} = :new || substr({column}, length(:old) + 1) "
+                        f"where instr({column}, :old) = 1",
+                        {"old": f"{root}/", "new": f"{here}/"},
+                    )
