@@ -35,11 +35,7 @@ class Dropout(nn.Dropout):
         """Dropout(input), added to `onto` if that is given."""
         if self.training and self.p and library.serves(input):
             return cast(Tensor, cpu.AddDropped.apply(onto, input, self.p))  # type: ignore[no-untyped-call]
-        x = self._plain(input)
-        if onto is None:
-            return x
-        in_place = not torch.is_grad_enabled() and x.dtype == onto.dtype
-        return x.add_(onto) if in_place else onto + x
+        return self._plain(input) if onto is None else onto + self._plain(input)
 
     def _plain(self, input: Tensor) -> Tensor:
         if not (self.training and self.p and input.is_cpu) or torch.compiler.is_compiling():
