@@ -30,6 +30,14 @@ def engines(tmp_path_factory):
         yield running
 
 
+@pytest.fixture(scope="module", autouse=True)
+def forget_mlflows_address():
+    """MLflow keeps it in a global and in the environment, where the next file would see it."""
+    yield
+    if mlflow := sys.modules.get("mlflow"):
+        mlflow.set_tracking_uri(None)
+
+
 def pytest_collection_modifyitems(items):
     """The longest files first, so that parallel workers finish together."""
     longest = ("test_flow.py", "test_faults.py", "test_docs_commands.py", "test_installed.py")
