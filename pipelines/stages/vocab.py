@@ -31,7 +31,7 @@ class Vocab:
     serialized: bytes
     model: ModelSettings
     code: bytes  # of its attention or network, if that is the user's
-    depends_on: tuple[str, ...]
+    dependencies: Spec  # what that code reads
     parent: Artifact | None = None
 
     @property
@@ -40,7 +40,7 @@ class Vocab:
 
     @property
     def model_spec(self) -> Spec:
-        code = {"code": hashlib.sha256(self.code).hexdigest(), **dependencies(self.depends_on)}
+        code = {"code": hashlib.sha256(self.code).hexdigest(), **self.dependencies}
         return non_default(self.model) | (code if self.code else {})
 
 
@@ -67,7 +67,9 @@ def vocab(corpus: Corpus, recipe: Recipe) -> Vocab:
             f"vocab.size is {settings.size:,}, but this text yields only {pieces:,} pieces."
         )
     context.log.report(plural(pieces, "piece"), artifact)
-    return Vocab(serialized, recipe.model.portable(), context.pins.code, recipe.depends_on)
+    return Vocab(
+        serialized, recipe.model.portable(), context.pins.code, dependencies(recipe.depends_on)
+    )
 
 
 def _of_parent(corpus: Corpus, recipe: Recipe) -> Vocab:
@@ -92,7 +94,9 @@ def _of_parent(corpus: Corpus, recipe: Recipe) -> Vocab:
     context.tracker.tags({f"parent.{key}": value for key, value in tags.items()})
     pieces = load_tokenizer(folder.vocabulary).vocab_size
     context.log.report(f"the parent's {plural(pieces, 'piece')}", copy)
-    return Vocab(folder.vocabulary, recipe.model, folder.code, recipe.depends_on, copy)
+    return Vocab(
+        folder.vocabulary, recipe.model, folder.code, dependencies(recipe.depends_on), copy
+    )
 
 
 def _find(parent: str) -> Found:

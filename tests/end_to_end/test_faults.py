@@ -5,6 +5,8 @@ import pytest
 from commands import Workplace, curve, mlflow_client, wait_until
 from fault_campaign import Campaign
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def campaign(tmp_path_factory):
@@ -20,7 +22,6 @@ def test_a_run_outlives_the_deaths_of_ray_the_command_and_a_worker(campaign):
     assert campaign.trial("trial", kills)[-1] == "ray::RayTrainWorker in checkpoint: status 0"
 
 
-@pytest.mark.slow
 def test_sigterm_to_every_process_saves_and_two_commands_then_train_only_once(campaign):
     with Workplace(campaign.folder / "unbroken") as place:  # its data stages are cached
         command = place.start(*campaign.command, "--rerun", "train")

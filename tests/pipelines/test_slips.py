@@ -19,6 +19,7 @@ from attnflow import InputError
 from attnflow.pipelines import terminal
 from attnflow.pipelines.cli import main
 from attnflow.pipelines.recipe.loading import load_recipe
+from attnflow.pipelines.recipe.schema import dependencies
 
 BOMB = "a0: &a0 [x, x, x, x, x, x, x, x, x]\n" + "".join(
     f"a{n}: &a{n} [{', '.join([f'*a{n - 1}'] * 9)}]\n" for n in range(1, 9)
@@ -181,6 +182,6 @@ def test_the_time_left_after_a_resume_counts_only_new_steps(monkeypatch, capsys)
 def test_a_file_that_the_users_code_reads_is_in_its_keys():
     from attnflow.pipelines.stages.vocab import Vocab
 
-    files, shape = (str(tiny.EXAMPLES / "lstm.py"),), load_recipe("demo").model
-    own = [Vocab(b"", shape, b"code", each).model_spec for each in ((), files)]
+    files, shape = dependencies((str(tiny.EXAMPLES / "lstm.py"),)), load_recipe("demo").model
+    own = [Vocab(b"", shape, b"code", each).model_spec for each in ({}, files)]
     assert own[0] != own[1] and "depends_on" not in Vocab(b"", shape, b"", files).model_spec
