@@ -41,6 +41,7 @@ def typed(command, engines, tmp_path, monkeypatch):
     names = {"train": "train", "val": "valid", "test_2016_flickr": "test"}
     for path in layers.BUILT_IN.glob("*.yaml"):
         address, text = r"https://\S+/task1/raw/(\w+)\.(\S+?)\.gz", path.read_text()
+        text = re.sub(r"  checksums:\n(    .*\n)+", "", text)
         text = re.sub(address, lambda at: f"synthetic://demo/{names[at[1]]}.{at[2]}", text)
         (recipes / path.name).write_text(text)
     monkeypatch.setattr(layers, "BUILT_IN", recipes)
