@@ -22,6 +22,8 @@ from .storage.folder import Folder
 
 START_SECONDS = 180
 MLFLOW_PORT = 5000
+# Above Ray's workers, and below those that the kernel might give away while our server starts.
+UNASSIGNED_PORTS = range(20_000, 32_768)
 UNHURRIED = ("CLEANUP_RECONCILER", "FOREMAN", "LATE_RUNS", "PAUSE_EXPIRATIONS")
 
 
@@ -61,7 +63,8 @@ class PrefectServer:
         with self.lock:
             server, port, users = self._read()
             if not (server and server.alive()):
-                port = free_port(port)  # the same as before, so that links keep working
+                # The same as before, so that links keep working.
+                port = free_port(port or secrets.choice(UNASSIGNED_PORTS))
                 server = self._start(port)
             self._write(server, port, [*users, user])
         return port
