@@ -95,8 +95,9 @@ def measure(options: argparse.Namespace, shape: str, who: str) -> dict:
             stock.step((batch := next(stream)).examples)
             return batch
     else:
-        trainer = new_trainer(*arguments, precision=options.precision, **OURS[who])
-        feed, notes = Feed(stream, trainer), trainer.notes
+        trial = next(batches(options.batch_tokens, options.vocab_size)).examples
+        trainer = new_trainer(*arguments, precision=options.precision, trial=trial, **OURS[who])
+        feed, notes = Feed(stream, trainer), trainer.notes + trainer.warnings
 
         def step() -> Batch:
             trainer.step((batch := feed.take()).examples, meanwhile=feed.look_ahead)

@@ -19,7 +19,11 @@ WINDOW_SHARDS = 4
 
 @dataclass(frozen=True)
 class Batch:
+    """One worker's share of a batch."""
+
     examples: list[tuple[NDArray[np.int32], ...]]
+    places: range  # of those examples in the whole batch
+    target_tokens: int  # of the whole batch, on its last side
     next_position: list[int]  # epoch, window and batch; a resume starts there, replaying nothing
 
 
@@ -31,6 +35,8 @@ class BatchPlan:
     seed: int
     weights: Sequence[float] = (1.0,)  # for each value of the column `part`
     context: int | None = None  # the tokens that a language model reads at once
+    rank: int = 0
+    world_size: int = 1
 
     def batches(self, position: Sequence[int] = ()) -> Iterator[Batch]:
         """Every batch from `position` on, without end."""
@@ -60,12 +66,16 @@ class BatchPlan:
             lengths = np.full((1, len(rows)), self.context)
         rows = rows[np.argsort(lengths.max(axis=0)[rows], kind="stable")]
         groups = np.split(rows, _cuts(lengths[:, rows], self.batch_tokens)) if len(rows) else []
+        before = np.pad(lengths[-1, rows].cumsum(), (1, 0))
+        totals = np.diff(before[np.cumsum([0, *map(len, groups)])])
+        mine = slice(self.rank, None, self.world_size)  # dealing like cards evens out the lengths
         for index, group in list(enumerate(random.permutation(len(groups))))[first:]:
             examples = [
                 tuple(tokens[offsets[row] : offsets[row + 1]] for tokens, offsets in sides)
-                for row in groups[group].tolist()
+                for row in groups[group][mine].tolist()
             ]
-            yield Batch(examples, [epoch, number, index + 1])
+            places = range(len(groups[group]))[mine]
+            yield Batch(examples, places, int(totals[group]), [epoch, number, index + 1])
 
 
 def _packed(

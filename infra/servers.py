@@ -96,6 +96,8 @@ class PrefectServer:
         return {
             "PREFECT_API_URL": _api_url(port),
             "PREFECT_API_AUTH_STRING": password,
+            # Without /v2, a link opens the old UI, which shows no login form to a new browser.
+            "PREFECT_UI_URL": f"http://127.0.0.1:{port}/v2",
             "PREFECT_HOME": str(self.folder),
             **without_proxy(),
         }

@@ -14,6 +14,7 @@ from attnflow.model.network.building import new_network
 from attnflow.model.settings import ModelSettings, NoiseSettings
 from attnflow.model.tasks import TASKS as KNOWN
 from attnflow.model.tokenizer import load_tokenizer
+from attnflow.model.training.distributed import ProcessGroup
 from attnflow.model.training.loop import train
 from attnflow.model.training.validation import Validator
 
@@ -58,7 +59,9 @@ def batches(task, position=(), batch_tokens=250):
     examples = task.examples_for(vocabulary(), 48)
     shard = pa.table({"source": sources, "target": targets, "part": [0] * len(sources)})
     rows = text_rows(shard, examples.rows)
-    plan = BatchPlan(lambda _: rows, 1, batch_tokens, seed=1, context=examples.window)
+    plan = BatchPlan(
+        lambda _: rows, 1, batch_tokens, seed=1, context=examples.window, **vars(ProcessGroup())
+    )
     return examples.batches(plan.batches(position), seed=1)
 
 

@@ -42,7 +42,7 @@ def curve(case):
     losses, progress = [], trainer.progress
     for _, batch in zip(range(12), tasks.batches(task), strict=False):
         progress.loss_sum, progress.predictions = 0.0, 0
-        trainer.step(batch.examples)
+        trainer.step(batch.examples, batch.target_tokens)
         losses.append(round(progress.loss_sum / progress.predictions, 6))
     return losses
 

@@ -16,6 +16,7 @@ from attnflow.model.network.building import new_network
 from attnflow.model.settings import ModelSettings, TrainSettings
 from attnflow.model.tasks import TRANSLATE
 from attnflow.model.tokenizer import load_tokenizer
+from attnflow.model.training.distributed import ProcessGroup
 from attnflow.model.training.loop import train
 from attnflow.model.training.trainer import Trainer
 
@@ -70,7 +71,7 @@ def token_shard(rows, seed=0, part=0):
 
 def plan(rows=40, batch_tokens=64):
     shard = token_shard(rows)
-    return BatchPlan(lambda _: shard, 1, batch_tokens, seed=1)
+    return BatchPlan(lambda _: shard, 1, batch_tokens, seed=1, **vars(ProcessGroup()))
 
 
 def trainer(network=None, micro=4096, dtype=torch.float32, **changes):
@@ -88,7 +89,7 @@ class Hooks:
         return trainer.progress.step + 1 == self.stop_at
 
     def log(self, step, kind, values):
-        self.curves[kind, step] = {k: v for k, v in values.items() if k != "tokens_per_second"}
+        self.curves[kind, step] = {k: v for k, v in values.items() if "per_second" not in k}
 
     def save(self, trainer):
         self.saved[trainer.progress.step] = trainer.weights(), trainer.state()

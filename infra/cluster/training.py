@@ -6,7 +6,6 @@ deleted. Nor is the process group: PyTorch's usual rendezvous listens on every a
 
 import logging
 import os
-import pickle
 import socket
 import uuid
 from collections.abc import Callable, Iterator
@@ -15,8 +14,9 @@ from dataclasses import dataclass
 from datetime import timedelta
 from ipaddress import ip_address
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
+import psutil
 import ray
 import ray.train
 from ray.train.backend import Backend, BackendConfig
@@ -33,6 +33,7 @@ from .workers import ComputeSettings, Workers
 if TYPE_CHECKING:
     import torch
 
+R = TypeVar("R")
 WORKER_ENVIRONMENT = {
     # OpenMP's threads would spin for so long that one busy neighbour makes a step 10 times slower.
     "GOMP_SPINCOUNT": "5000",
@@ -45,13 +46,13 @@ WORKER_ENVIRONMENT = {
 
 def fit(
     cluster: Cluster,
-    function: Callable[["torch.device"], None],
+    function: Callable[["torch.device"], R],
     workers: Workers,
     settings: ComputeSettings,
     scratch: Folder,
     poll: Callable[[], None],
-) -> None:
-    """Run `function` on every worker, within a process group.
+) -> R:
+    """Run `function` on every worker, within a process group, and return the first one's result.
 
     Workers that are lost or stall are restarted. An error that one raises is raised here at once.
     """
@@ -68,16 +69,16 @@ def fit(
     )
     rendezvous = cluster.scratch if cluster.is_local else None
 
-    def in_worker() -> Exception | None:
-        with _process_group(workers, rendezvous, settings.stall_seconds) as (device, store):
+    def in_worker() -> R:
+        with _process_group(workers, rendezvous, settings.stall_seconds) as device:
             try:
-                function(device)
-            except Exception as error:  # returned, since Ray Train restarts whatever raises
-                logging.getLogger(__name__).exception("A worker failed")
-                return _first_error(store, error.with_traceback(None))
-        return None
+                return function(device)
+            except Exception as error:
+                if _is_of_a_lost_peer(error):
+                    raise
+                raise _Lasting(error) from error
 
-    def run() -> None:
+    def run() -> R:
         if not cluster.is_local:
             check_resources(workers, settings.wait_seconds)
         trainer = DataParallelTrainer(
@@ -96,32 +97,45 @@ def fit(
                 failure_config=FailureConfig(
                     max_failures=settings.restarts, controller_failure_limit=settings.restarts
                 ),
+                callbacks=[_EndOnLastingErrors()],
                 worker_runtime_env={"env_vars": WORKER_ENVIRONMENT},
             ),
         )
         try:
-            failure = trainer.fit().return_value  # type: ignore[attr-defined]
+            return cast(R, trainer.fit().return_value)  # type: ignore[attr-defined]
         except ray.train.TrainingFailedError as error:
             logging.getLogger(__name__).exception("Ray Train gave up")
+            if isinstance(failure := getattr(error, "controller_failure", None), _Lasting):
+                raise failure.args[0] from None
             cause = str(error).strip().splitlines()[-1]
             raise RunError(f"The workers were lost again and again: {cause}") from None
-        if failure:
-            raise failure
 
     try:
-        cluster.attend(run, poll)
+        return cluster.attend(run, poll)
     finally:
         with suppress(OSError):
             scratch.delete()
 
 
-def _first_error(store: Any, error: Exception) -> Exception:
-    """Once a worker has left the group, the others fail for that reason alone."""
-    with suppress(Exception):  # there is no store with one worker, or once the first is gone
-        if store.add("failures", 1) == 1:
-            store.set("first error", pickle.dumps(error))
-        error = pickle.loads(store.get("first error"))
-    return error
+class _Lasting(Exception):
+    """It holds a worker's own error, which would come again after a restart."""
+
+
+class _EndOnLastingErrors(ray.train.UserCallback):
+    """Ray Train restarts whatever raises, unless its controller fails too. Then it kills all the
+    workers at once, even those that wait in a collective."""
+
+    def after_exception(self, run_context: Any, worker_exceptions: dict[int, Exception]) -> None:
+        for error in worker_exceptions.values():
+            if isinstance(error, _Lasting):
+                raise error
+
+
+def _is_of_a_lost_peer(error: Exception) -> bool:
+    """Gloo has no class of errors, but each of its messages names its source file."""
+    import torch.distributed as dist
+
+    return isinstance(error, dist.DistError) or "/gloo/" in str(error)
 
 
 class _SharedGpusBackend(Backend):
@@ -138,8 +152,8 @@ class _SharedGpus(BackendConfig):
 @contextmanager
 def _process_group(
     workers: Workers, rendezvous: Path | None, seconds: float
-) -> Iterator[tuple["torch.device", Any]]:
-    """This worker's device, and the group's key-value store."""
+) -> Iterator["torch.device"]:
+    """This worker's device. After an error the group stays, or the others would fail for that."""
     import torch
     import torch.distributed as dist
 
@@ -151,7 +165,7 @@ def _process_group(
     torch.set_num_threads(workers.threads)
     context = ray.train.get_context()
     if context.get_world_size() == 1:
-        yield device, None
+        yield device
         return
     timeout = timedelta(seconds=max(seconds, 60))
     store = _meet_in(rendezvous) if rendezvous else _meet_at_the_first_worker(timeout)
@@ -162,7 +176,7 @@ def _process_group(
         world_size=context.get_world_size(),
         rank=context.get_world_rank(),
     )
-    yield device, store
+    yield device
     dist.destroy_process_group()
 
 
@@ -183,6 +197,10 @@ def _meet_at_the_first_worker(timeout: timedelta) -> Any:
     host = str(address[0])
     if ip_address(host).is_loopback:
         _stay_on_loopback()
+    for name, addresses in psutil.net_if_addrs().items():
+        if any(each.address == host for each in addresses):
+            # Gloo would go by the host's name, which on many systems stands for loopback.
+            os.environ.setdefault("GLOO_SOCKET_IFNAME", name)
     if ray.train.get_context().get_world_rank() > 0:
         host, port = broadcast_from_rank_zero(None)
         return TCPStore(host, port, timeout=timeout)

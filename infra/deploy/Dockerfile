@@ -4,11 +4,12 @@
 # PyTorch's Linux wheels bring their own CUDA libraries, so the host needs only NVIDIA's driver.
 FROM python:3.11-slim-bookworm
 
-# KubeRay's health probes call wget, and the fast paths need a compiler.
+# KubeRay's health probes call wget, and the fast paths need a compiler. Without the two
+# InfiniBand libraries, NCCL would quietly use TCP between nodes.
 # Debian withdraws old versions, so a pin would break the build.
 # hadolint ignore=DL3008
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends g++ wget \
+    && apt-get install --yes --no-install-recommends g++ wget libibverbs1 ibverbs-providers \
     && rm -rf /var/lib/apt/lists/*
 
 # ray[default] adds the job server that KubeRay submits to. constraints.txt holds the versions.

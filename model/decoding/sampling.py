@@ -46,9 +46,7 @@ def sample(
     ended = torch.zeros(len(live), n, dtype=torch.bool, device=device)
     for length in range(1, max(limits) + 1):
         log_p = decoder.step(prefixes)
-        rules.apply(
-            log_p, prefixes, torch.tensor([limits[i] == length for i in live], device=device)
-        )
+        rules.apply(log_p, prefixes, [limits[i] == length for i in live])
         tokens = draw(log_p, settings, np.stack([generators[i].random((n, 1)) for i in live]))
         scores += log_p.gather(2, tokens)[:, :, 0].masked_fill(ended, 0)
         prefixes = torch.cat([prefixes, tokens], dim=2)

@@ -6,13 +6,16 @@ Every limit and decision is a sentence's own, so its result does not depend on i
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from ..kernels.cpu import best_continuations
 from ..network.base import Decoder
+from ..network.packing import send
 from ..settings import DecodeSettings
 from .text import Hypothesis
 
@@ -30,17 +33,18 @@ class Rules:
         reserved_ids = torch.tensor(reserved, dtype=torch.int64, device=device)
         return cls(eos_id, reserved_ids, torch.tensor(blank, device=device))
 
-    def apply(self, log_p: Tensor, prefixes: Tensor, must_end: Tensor) -> None:
+    def apply(self, log_p: Tensor, prefixes: Tensor, must_end: Sequence[bool]) -> None:
         log_p.index_fill_(2, self.reserved, -math.inf)
         # An empty translation is cheap and would often win. A lone space may open one, but no more.
         if prefixes.shape[2] == 1:
-            log_p[:, :, self.eos_id] = -math.inf
+            log_p[:, :, self.eos_id].fill_(-math.inf)
         elif prefixes.shape[2] == 2:
-            blank = torch.isin(torch.arange(log_p.shape[2], device=log_p.device), self.blank)
+            blank = log_p.new_zeros(log_p.shape[2], dtype=torch.bool).index_fill_(0, self.blank, 1)
             log_p.masked_fill_(blank[prefixes[:, :, 1:]] & blank, -math.inf)
-        if must_end.any():
-            log_p[must_end, :, : self.eos_id] = -math.inf
-            log_p[must_end, :, self.eos_id + 1 :] = -math.inf
+        if any(must_end):
+            rows = send(np.flatnonzero(must_end), log_p.device)
+            for others in (log_p[:, :, : self.eos_id], log_p[:, :, self.eos_id + 1 :]):
+                others.index_fill_(0, rows, -math.inf)
 
 
 def length_penalty(length: int, settings: DecodeSettings) -> float:
@@ -69,34 +73,36 @@ class _Sentence:
 def beam_search(
     decoder: Decoder, limits: Sequence[int], rules: Rules, settings: DecodeSettings, n_best: int = 1
 ) -> list[list[Hypothesis]]:
-    """The best hypotheses of each sentence, best first."""
-    device, beam = rules.blank.device, settings.beam
+    """The best hypotheses of each sentence, best first.
+
+    The host keeps the hypotheses, and waits for the device once at each position.
+    """
+    to_device, beam = partial(send, device=rules.blank.device), settings.beam
     live = sentences = [_Sentence(limit, []) for limit in limits]
-    prefixes = torch.full((len(live), 1, 1), rules.eos_id, device=device)  # (B, W, length)
-    scores = torch.zeros(len(live), 1, device=device)  # (B, W)
+    prefixes = np.full((len(live), 1, 1), rules.eos_id)  # (B, W, length)
+    scores = np.zeros((len(live), 1), dtype=np.float32)  # (B, W)
     for length in range(1, max(limits) + 1):
-        log_p = decoder.step(prefixes)
-        rules.apply(log_p, prefixes, torch.tensor([s.limit == length for s in live], device=device))
+        log_p = decoder.step(sent := to_device(prefixes))
+        rules.apply(log_p, sent, [sentence.limit == length for sentence in live])
         # At most W of these end, so twice the beam leaves enough that go on.
-        scores, choices = best_continuations(log_p, scores, 2 * beam)
-        parents, tokens = choices // log_p.shape[2], choices % log_p.shape[2]
+        best = best_continuations(log_p, to_device(scores), 2 * beam)
+        totals, choices = torch.stack([each.double() for each in best]).cpu().numpy()
+        parents, tokens = np.divmod(choices.astype(np.int64), log_p.shape[2])
 
-        ends = tokens == rules.eos_id
-        rows, ranks = (ends & scores.isfinite())[:, :beam].nonzero(as_tuple=True)
-        closed = prefixes[rows, parents[rows, ranks], 1:].tolist()
-        closing = (scores[rows, ranks] / length_penalty(length, settings)).tolist()
-        for row, prefix, score in zip(rows.tolist(), closed, closing, strict=True):
-            live[row].finished.append(Hypothesis(prefix, score))
+        ends, penalty = tokens == rules.eos_id, length_penalty(length, settings)
+        for row, rank in np.argwhere((ends & np.isfinite(totals))[:, :beam]).tolist():
+            prefix = prefixes[row, parents[row, rank], 1:].tolist()
+            live[row].finished.append(Hypothesis(prefix, float(totals[row, rank]) / penalty))
 
-        scores, ranks = scores.masked_fill(ends, -math.inf).topk(min(beam, scores.shape[1]))
-        leaders = enumerate(scores[:, 0].tolist())
+        totals[ends] = -math.inf
+        ranks = np.argsort(-totals, axis=1, kind="stable")[:, :beam]
+        leaders = enumerate(totals.max(axis=1).tolist())
         going = [i for i, best in leaders if not live[i].settled(best, length, n_best, settings)]
         if not going:
             break
-        live, rows = [live[i] for i in going], torch.tensor(going, device=device)
-        scores, parents, tokens = (
-            each[rows] for each in (scores, parents.gather(1, ranks), tokens.gather(1, ranks))
-        )
-        prefixes = torch.cat([prefixes[rows[:, None], parents], tokens[:, :, None]], dim=2)
-        decoder.reorder(rows, (rows[:, None] * log_p.shape[1] + parents).flatten())
+        live, rows = [live[i] for i in going], np.array(going)[:, None]
+        totals, parents, tokens = (each[rows, ranks[going]] for each in (totals, parents, tokens))
+        prefixes = np.concatenate([prefixes[rows, parents], tokens[:, :, None]], axis=2)
+        scores = totals.astype(np.float32)
+        decoder.reorder(to_device(rows[:, 0]), to_device((rows * log_p.shape[1] + parents).ravel()))
     return [sentence.finished[:n_best] for sentence in sentences]

@@ -1,5 +1,6 @@
 """Translating with a CTranslate2 export. This needs no PyTorch."""
 
+import ctypes
 import json
 import math
 from pathlib import Path
@@ -15,6 +16,14 @@ from .formats import require
 FORMAT = 1
 ABOUT = "attnflow.json"  # what CTranslate2's own files do not say
 BATCH_TOKENS = 4096  # input tokens times the beam
+CUBLAS = "libcublas.so.12"  # CTranslate2 loads it at its first translation; PyTorch brings 13
+
+
+def _has_cublas() -> bool:
+    try:
+        return bool(ctypes.CDLL(CUBLAS))
+    except OSError:
+        return False
 
 
 class ExportedTranslator(TextTranslator):
@@ -26,6 +35,8 @@ class ExportedTranslator(TextTranslator):
         import ctranslate2
 
         kind, _, index = (device or "auto").partition(":")
+        if kind != "cpu" and not _has_cublas():
+            kind, index = "cpu", ""
         try:
             about = json.loads((path / ABOUT).read_text())
             if about["format"] > FORMAT:

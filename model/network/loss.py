@@ -8,24 +8,35 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from ..kernels import cpu, library
 
 CHUNK_ROWS = {"cpu": 256, "cuda": 8192}  # a CPU wants them in its cache, a GPU wants to be full
-ChunkLoss = Callable[[Tensor, Tensor, float], tuple[Tensor, Tensor]]
+ALIGNMENT = {"cpu": 1, "cuda": 64}  # of the vocabulary's size, for a GPU's matrix units
+ChunkLoss = Callable[[Tensor, Tensor, float, int], tuple[Tensor, Tensor]]
 
 
-def loss_and_gradient(logits: Tensor, gold: Tensor, smoothing: float) -> tuple[Tensor, Tensor]:
-    """The summed loss of some rows of logits (n, V), and its gradient with respect to them."""
+def loss_and_gradient(
+    logits: Tensor, gold: Tensor, smoothing: float, size: int
+) -> tuple[Tensor, Tensor]:
+    """The summed loss of some rows of logits (n, V), and its gradient with respect to them.
+
+    Columns beyond the vocabulary's `size` are padding.
+    """
     if library.serves(logits):
         return cpu.loss_and_gradient(logits, gold, smoothing)
+    columns, gold = torch.arange(logits.shape[1], device=logits.device), gold[:, None]
+    if size < len(columns):
+        logits = logits.masked_fill(columns >= size, -torch.inf)
     log_p = logits.log_softmax(1, dtype=torch.promote_types(logits.dtype, torch.float32))
-    size, gold = log_p.shape[1], gold[:, None]
-    loss = -(1 - smoothing) * log_p.gather(1, gold).sum() - smoothing * log_p.mean(1).sum()
+    loss = (
+        -(1 - smoothing) * log_p.gather(1, gold).sum() - smoothing * log_p[:, :size].mean(1).sum()
+    )
     p = log_p.exp_().sub_(smoothing / size)
     if torch.compiler.is_compiling():  # a comparison fuses into the softmax; a scatter does not
-        p -= (1 - smoothing) * (torch.arange(size, device=p.device) == gold)
+        p -= (1 - smoothing) * (columns == gold)
     else:
         p.scatter_(1, gold, p.gather(1, gold) - (1 - smoothing))
     return loss, p.to(logits.dtype)
@@ -53,11 +64,13 @@ class _CrossEntropy(torch.autograd.Function):
         options: tuple[torch.dtype, float, ChunkLoss, bool],
     ) -> Tensor:
         fast, smoothing, chunk_loss, learning = options
+        if spare := -(size := len(weight)) % ALIGNMENT[x.device.type]:
+            weight = F.pad(weight, (0, 0, 0, spare))
         loss, d_x, d_weight = x.new_zeros(()), torch.empty_like(x), torch.zeros_like(weight)
         w, count = weight.to(fast), -(-len(x) // CHUNK_ROWS[x.device.type])
         chunks = (each.tensor_split(count) for each in (x.to(fast), gold, d_x))
         for states, right, d_states in zip(*chunks, strict=True):
-            part, d_logits = chunk_loss(states @ w.T, right, smoothing)
+            part, d_logits = chunk_loss(states @ w.T, right, smoothing, size)
             loss += part
             if learning and fast == weight.dtype:
                 torch.mm(d_logits, w, out=d_states)
@@ -65,7 +78,7 @@ class _CrossEntropy(torch.autograd.Function):
             elif learning:
                 d_states.copy_(d_logits @ w)
                 d_weight += d_logits.T @ states
-        ctx.save_for_backward(d_x, d_weight)
+        ctx.save_for_backward(d_x, d_weight[:size])
         return loss
 
     @staticmethod

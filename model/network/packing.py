@@ -20,6 +20,12 @@ from ..tokens import Tokens
 Layout = Literal["tight", "uniform", "fixed"]
 
 
+def send(array: NDArray[np.generic], device: torch.device) -> Tensor:
+    """Only from pinned memory does a copy to a GPU leave the host free to go on."""
+    tensor = torch.from_numpy(array)
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
+
+
 @dataclass(frozen=True)
 class Packing:
     """Where each of N tokens stands in a padded batch (B, T)."""
@@ -91,12 +97,6 @@ class Packed:
     def of(
         cls, sentences: Sequence[Tokens], device: torch.device, layout: Layout = "tight"
     ) -> Self:
-        def send(array: NDArray[np.generic]) -> Tensor:
-            tensor = torch.from_numpy(array)
-            # Only from pinned memory does a copy leave the host free to go on.
-            pinned = device.type == "cuda" and torch.cuda.is_available()
-            return (tensor.pin_memory() if pinned else tensor).to(device, non_blocking=True)
-
         lengths = np.array([len(sentence) for sentence in sentences])
         longest = int(lengths.max())
         if layout == "fixed":
@@ -105,13 +105,16 @@ class Packed:
         elif layout == "uniform":
             longest += -longest % 8
         mask, varlen = np.arange(longest) < lengths[:, None], layout == "fixed"
-        indices, starts = np.flatnonzero(mask), send(np.r_[0, lengths.cumsum()].astype(np.int32))
+        indices = np.flatnonzero(mask)
+        starts = send(np.r_[0, lengths.cumsum()].astype(np.int32), device)
         if varlen or (layout == "tight" and mask.all()):
             packing = Packing(len(lengths), longest, cu_seqlens=starts, varlen=varlen)
         else:
-            packing = Packing(len(lengths), longest, send(mask), send(indices), starts)
+            packing = Packing(
+                len(lengths), longest, send(mask, device), send(indices, device), starts
+            )
         tokens = np.concatenate(sentences, dtype=np.int64)
-        return cls(send(tokens), send(indices % longest), packing)
+        return cls(send(tokens, device), send(indices % longest, device), packing)
 
 
 def filled_up(sides: Sequence[Sequence[Tokens]]) -> list[list[Tokens]]:

@@ -3,10 +3,11 @@
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
+from functools import cache, partial
 from typing import Any, Literal, Self, TypeVar
 
 import numpy as np
-from numpy.random import Generator
+from numpy.random import Generator, default_rng
 
 from ... import InputError
 from ..predictor import Predictor
@@ -15,6 +16,7 @@ from ..tokenizer import Tokenizer
 from ..tokens import Example, Tokens
 
 Row = tuple[Tokens, ...]
+Dice = Callable[[], Generator]  # makes a row's own generator, which only a task with noise needs
 AnyBatch = TypeVar("AnyBatch", bound=Any)
 UNSMOOTHED = {"train": {"label_smoothing": 0.0}}
 
@@ -27,6 +29,7 @@ class Examples:
     """
 
     packs_rows = False  # whether they are laid end to end, and cut into windows of `max_length`
+    version = 1  # part of training's cache key: raise it when the same rows give other examples
 
     def __init__(self, task: "Task", tokenizer: Tokenizer, max_length: int) -> None:
         self.task, self.tokenizer, self.max_length = task, tokenizer, max_length
@@ -36,14 +39,18 @@ class Examples:
         encode, limit = self.tokenizer.encode, self.max_length
         return [(*encode([source], limit), *encode([target], limit, target=True))]
 
-    def example(self, row: Row, random: Generator) -> Example:
+    def example(self, row: Row, dice: Dice) -> Example:
         return row
 
     def batches(self, batches: Iterable[AnyBatch], seed: int) -> Iterator[AnyBatch]:
-        """The noise follows from the seed and the batch's place, so any resume draws the same."""
+        """A row's noise follows from the seed and its place, on any worker and after any resume."""
         for batch in batches:
-            random = np.random.default_rng([seed, *batch.next_position, 1])
-            yield replace(batch, examples=[self.example(row, random) for row in batch.examples])
+            origin, rows = (
+                [seed, *batch.next_position],
+                zip(batch.examples, batch.places, strict=True),
+            )
+            made = [self.example(row, partial(default_rng, [*origin, n + 1])) for row, n in rows]
+            yield replace(batch, examples=made)
 
     def held_out(self, sources: Sequence[str], targets: Sequence[str]) -> tuple[list[Row], Tokens]:
         """Examples, and for each of their predictions the item that it counts for.
@@ -52,9 +59,9 @@ class Examples:
         """
         examples, owners = [], []
         for number, (source, target) in enumerate(zip(sources, targets, strict=True)):
-            random = np.random.default_rng(zlib.crc32(source.encode()))
+            dice = cache(partial(default_rng, zlib.crc32(source.encode())))
             for row in self.rows(source, target):
-                examples.append(example := self.example(row, random))
+                examples.append(example := self.example(row, dice))
                 owners += [number] * len(example[1])
         return examples, np.array(owners, dtype=np.int64)
 

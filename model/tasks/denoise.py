@@ -5,20 +5,19 @@ from itertools import groupby
 from typing import Any
 
 import numpy as np
-from numpy.random import Generator
 
 from ..settings import NoiseSettings
 from ..tokens import Example, Tokens
-from .base import UNSMOOTHED, Row, Task
+from .base import UNSMOOTHED, Dice, Row, Task
 from .masked_lm import Filler, MaskedTexts
 from .predictor import Seq2SeqPredictor
 
 
 class NoisedTexts(MaskedTexts):
-    def example(self, row: Row, random: Generator) -> Example:
+    def example(self, row: Row, dice: Dice) -> Example:
         """The text with one mask for each span; and the whole text, or each span after a mask."""
         noise = self.task.noise or NoiseSettings()
-        (tokens,), mask = row, self.tokenizer.unk_id
+        (tokens,), mask, random = row, self.tokenizer.unk_id, dice()
         hidden = self.count_hidden(tokens, random)
         gaps = len(tokens) - hidden  # before, between and after the tokens that stay
         count = int(np.clip(round(hidden / noise.span), 1, min(hidden, gaps)))

@@ -9,7 +9,7 @@ import numpy as np
 from ... import InputError
 from ..predictor import Answer, listed
 from ..tokens import Example, Tokens
-from .base import UNSMOOTHED, Examples, Row, Task
+from .base import UNSMOOTHED, Dice, Examples, Row, Task
 from .predictor import NetworkPredictor
 
 
@@ -26,7 +26,7 @@ class Windows(Examples):
     def rows(self, source: str, target: str) -> list[Row]:
         return [(np.array([*chain(*self.lines(source)), self.tokenizer.eos_id]),)]
 
-    def example(self, row: Row, random: np.random.Generator) -> Example:
+    def example(self, row: Row, dice: Dice) -> Example:
         return row[0][:1], row[0][1:]
 
     def held_out(self, sources: Sequence[str], targets: Sequence[str]) -> tuple[list[Row], Tokens]:

@@ -11,12 +11,14 @@ from ..predictor import Answer
 from ..settings import NoiseSettings
 from ..tokenizer import tidy
 from ..tokens import Example, Tokens
-from .base import UNSMOOTHED, Examples, Row, Task
+from .base import UNSMOOTHED, Dice, Examples, Row, Task
 from .predictor import MASK, NetworkPredictor
 
 
 class MaskedTexts(Examples):
     """A long text is cut into even parts."""
+
+    version = 2
 
     def rows(self, source: str, target: str) -> list[Row]:
         (tokens,) = self.tokenizer.encode([source])
@@ -24,13 +26,13 @@ class MaskedTexts(Examples):
         parts = np.array_split(tokens[:-1], count) if count else []
         return [(np.append(part, self.tokenizer.eos_id),) for part in parts]
 
-    def example(self, row: Row, random: Generator) -> Example:
+    def example(self, row: Row, dice: Dice) -> Example:
         """The text, and rows (place, token) to predict.
 
         As in BERT, a tenth of these stay and a tenth become any token, so that the model attends to
         tokens that are not masks too.
         """
-        (tokens,), mask, shown = row, self.tokenizer.unk_id, row[0].copy()
+        (tokens,), mask, shown, random = row, self.tokenizer.unk_id, row[0].copy(), dice()
         count = self.count_hidden(tokens, random)
         places = np.sort(random.choice(len(tokens) - 1, count, replace=False))
         fates, others = random.random(count), random.integers(self.tokenizer.vocab_size, size=count)

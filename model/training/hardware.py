@@ -1,6 +1,7 @@
 """What suits the device at hand."""
 
 import time
+from collections.abc import Collection
 
 import torch
 
@@ -29,6 +30,11 @@ def choose_dtype(precision: str, device: torch.device, model: ModelSettings) -> 
     # repay the conversions.
     has_units = torch.cpu.get_capabilities().get("amx_bf16", False)
     return torch.bfloat16 if has_units and model.d_model >= 512 else torch.float32
+
+
+def agree_on(choices: Collection[torch.dtype]) -> torch.dtype:
+    """One type for all workers, as only those in fp16 scale their loss. Any bf16 card has fp16."""
+    return next(each for each in (torch.float32, torch.float16, torch.bfloat16) if each in choices)
 
 
 def round_products(wanted: bool) -> None:

@@ -1,19 +1,27 @@
 """The training loop."""
 
 import time
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from itertools import islice
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Protocol
 
 from ..network.base import Network
 from ..tokens import Example
 from .progress import Validation
-from .trainer import Trainer, Update
+from .trainer import Totals, Trainer, Update
+
+BATCHES_AHEAD = 8  # enough to hide the reading of the next shards
 
 
 class Batch(Protocol):
     @property
-    def examples(self) -> Sequence[Example]: ...
+    def examples(self) -> Sequence[Example]:
+        """This worker's share."""
+
+    @property
+    def target_tokens(self) -> int:
+        """Of all the shares."""
 
     @property
     def next_position(self) -> list[int]:
@@ -52,41 +60,43 @@ def train(
 
         started = time.perf_counter()
         batch = feed.take()
-        update = trainer.step(batch.examples, hooks.before_step(trainer), feed.look_ahead)
-        progress.position, stop = batch.next_position, update.stop
-        meter.add(batch.examples, time.perf_counter() - started, trainer.model)
+        stop = hooks.before_step(trainer)
+        update = trainer.step(batch.examples, batch.target_tokens, stop, feed.look_ahead)
+        progress.position, stop = batch.next_position, bool(update.totals.stopping)
+        meter.add(update.totals, time.perf_counter() - started, trainer.model)
         if progress.step % settings.log_every == 0 or progress.step == settings.steps:
             hooks.log(progress.step, "train", meter.read(trainer, update))
 
 
 class Feed:
-    """Gets the next batch to the device while that still works on this one."""
+    """Builds batches in a thread, and sends the next to the device while that works on this one."""
 
     def __init__(self, batches: Iterator[Batch], trainer: Trainer) -> None:
-        self.batches, self.trainer = batches, trainer
-        self.ready: list[Batch] = []
+        self.trainer, builder = trainer, ThreadPoolExecutor(1)
+        self.build: Callable[[], Future[Batch]] = lambda: builder.submit(lambda: next(batches))
+        self.coming = deque(self.build() for _ in range(BATCHES_AHEAD))
 
     def look_ahead(self) -> None:
-        if not self.ready:
-            self.ready = list(islice(self.batches, 1))
-            for batch in self.ready:
-                self.trainer.prepare(batch.examples)
+        if self.coming[0].done() and not self.coming[0].exception():
+            self.trainer.prepare(self.coming[0].result().examples)
 
     def take(self) -> Batch:
-        return self.ready.pop() if self.ready else next(self.batches)
+        self.coming.append(self.build())
+        return self.coming.popleft().result()
 
 
 class Meter:
     """Turns the steps since the last point into the next point on the curves."""
 
     def __init__(self) -> None:
-        self.tokens, self.seconds, self.flops = 0, 0.0, 0.0
+        self.sources = self.targets = self.seconds = self.flops = 0.0
 
-    def add(self, examples: Sequence[Example], seconds: float, model: Network) -> None:
-        source, target = (sum(map(len, side)) for side in zip(*examples, strict=True))
-        self.tokens += source + target
+    def add(self, totals: Totals, seconds: float, model: Network) -> None:
+        source, target = int(totals.source_tokens), int(totals.predictions)
+        self.sources += source
+        self.targets += target
         self.seconds += seconds
-        self.flops += model.flops(source, target, max(source, target) / len(examples))
+        self.flops += model.flops(source, target, max(source, target) / totals.examples)
 
     def read(self, trainer: Trainer, update: Update) -> dict[str, float]:
         progress = trainer.progress
@@ -94,13 +104,14 @@ class Meter:
             "loss": progress.loss_sum / (progress.predictions or float("nan")),
             "learning_rate": update.rate,
             "gradient_norm": update.gradient_norm,
-            "tokens_per_second": self.tokens / self.seconds,
+            "tokens_per_second": (self.sources + self.targets) / self.seconds,
+            "target_tokens_per_second": self.targets / self.seconds,
             "skipped_steps": progress.skipped,
             "micro_batch_tokens": trainer.micro_batch_tokens,
         }
         if trainer.peak_flops and self.flops:
             point["model_flops_utilization"] = self.flops / self.seconds / trainer.peak_flops
-        self.tokens, self.seconds, self.flops = 0, 0.0, 0.0
+        self.sources = self.targets = self.seconds = self.flops = 0.0
         if progress.step % trainer.settings.log_every == 0:  # a longer run has no point elsewhere
             progress.loss_sum, progress.predictions = 0.0, 0
         return point

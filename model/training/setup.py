@@ -1,6 +1,6 @@
 """A trainer, set up to get the most from its device."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 
@@ -8,6 +8,7 @@ from ..network.base import Network
 from ..network.building import new_network
 from ..network.layers import Stack
 from ..settings import ModelSettings, TrainSettings
+from ..tokens import Example
 from . import hardware
 from .compiling import speed_up
 from .distributed import ProcessGroup
@@ -28,8 +29,14 @@ def new_trainer(
     compile: bool | None = None,
     cuda_kernels: bool = False,
     prepare: Callable[[Network], None] = lambda model: None,
+    trial: Sequence[Example] = (),
 ) -> Trainer:
-    """Every worker calls it alike. `prepare` may load weights into the model, and freeze some."""
+    """Every worker calls it alike. `prepare` may load weights into the model, and freeze some.
+
+    A fast path has to give the plain path's loss and gradients on the `trial` examples.
+    """
+    # cuDNN's attention makes a plan for each new shape, and nearly every batch has another.
+    torch.backends.cuda.enable_cudnn_sdp(False)
     torch.set_flush_denormal(True)  # tiny probabilities would slow some CPUs a hundredfold
     torch.manual_seed(train_settings.seed)
     model, group = new_network(model_settings, vocab_size, labels, code).to(device), ProcessGroup()
@@ -37,13 +44,13 @@ def new_trainer(
     group.broadcast(model)
     for stack in (each for each in model.children() if isinstance(each, Stack)):
         stack.recompute = recompute
-    dtype = hardware.choose_dtype(precision, device, model_settings)
+    choices = set(group.gather(hardware.choose_dtype(precision, device, model_settings)))
+    dtype = hardware.agree_on(choices)
     hardware.round_products(precision == "bf32")
     fitting = min(group.gather(hardware.choose_micro_batch(device, model_settings)))
     trainer = Trainer(model, train_settings, micro_batch_tokens or fitting, dtype)
     trainer.peak_flops = sum(group.gather(hardware.peak_flops(device, dtype)))
-
-    tokens = train_settings.steps * train_settings.batch_tokens // group.world_size
-    work = model.flops(tokens, tokens, length=30)
-    trainer.notes = speed_up(model, dtype, compile, cuda_kernels, work)
+    if len(choices) > 1:
+        trainer.notes.append(f"the workers' devices differ, so all compute in {trainer.precision}")
+    speed_up(trainer, compile, cuda_kernels, trial)
     return trainer

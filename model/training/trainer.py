@@ -4,31 +4,46 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import chain, pairwise
+from typing import NamedTuple
 
 import numpy as np
 import torch
-from safetensors.torch import load, save
+from safetensors.torch import load
 from torch import Tensor
 
 from ... import RunError
 from ..network.base import Inputs, Network
+from ..network.packing import send
 from ..settings import TrainSettings
 from ..tokens import Example
 from .distributed import Gradients, ProcessGroup
 from .hardware import is_out_of_memory
 from .optimizer import Optimizer, learning_rate
 from .progress import Progress
+from .snapshot import Snapshot, own_copy
 
 LONGEST_STREAK = 20  # of steps with no finite gradient; fp16 needs a few to find its loss scale
 SCALE_GROWS_EVERY = 2000
+
+
+class Totals(NamedTuple):
+    """What the workers sum after a backward pass."""
+
+    loss: float
+    gradient_norm: float  # given by the first alone
+    out_of_memory: float
+    stopping: float
+    examples: float
+    source_tokens: float
+    predictions: float
 
 
 @dataclass(frozen=True)
 class Update:
     rate: float
     gradient_norm: float
-    stop: bool  # some worker wants to, and so all do
+    totals: Totals
 
 
 def micro_batches(examples: Sequence[Example], tokens: int) -> Iterator[Sequence[Example]]:
@@ -38,11 +53,6 @@ def micro_batches(examples: Sequence[Example], tokens: int) -> Iterator[Sequence
         count = math.ceil(ends[-1] / tokens)
         cuts = np.searchsorted(ends, np.linspace(0, ends[-1], count + 1), side="right")
         yield from (examples[a:b] for a, b in pairwise(cuts) if a < b)
-
-
-def _own_copy(weight: Tensor, device: torch.device | str) -> Tensor:
-    """Safetensors refuses weights that are tied or transposed, as a user's may be."""
-    return weight.to(device, copy=True, memory_format=torch.contiguous_format)
 
 
 class Trainer:
@@ -60,69 +70,79 @@ class Trainer:
         self.optimizer = Optimizer(model, settings)
         self.progress = Progress()
         weights = model.state_dict().items() if settings.ema_decay else ()
-        self.ema = {name: _own_copy(weight, weight.device) for name, weight in weights}
+        self.ema = {name: own_copy(weight, weight.device) for name, weight in weights}
         self.peak_flops: float | None = None  # of all workers' devices, if known
+        self.fast_path: str | None = None  # its name
         self.notes: list[str] = []  # for the user, on what was left uncompiled
+        self.warnings: list[str] = []  # and on what failed
         self._prepared: tuple[Sequence[Example], int, list[Inputs]] = (), 0, []
 
     def prepare(self, examples: Sequence[Example]) -> list[Inputs]:
-        """This worker's micro-batches, on their way to the device. The last are remembered."""
+        """The micro-batches, on their way to the device. The last are remembered."""
         last, size, parts = self._prepared
         if last is not examples or size != self.micro_batch_tokens:
-            mine = micro_batches(self.group.share(examples), self.micro_batch_tokens)
-            parts = list(map(self.model.collate, mine))
+            parts = list(map(self.model.collate, micro_batches(examples, self.micro_batch_tokens)))
             self._prepared = examples, self.micro_batch_tokens, parts
         return parts
 
     def step(
         self,
         examples: Sequence[Example],
+        target_tokens: int | None = None,
         stop: bool = False,
         meanwhile: Callable[[], None] = lambda: None,
     ) -> Update:
-        """Learn from one whole batch. Every worker passes the same one.
+        """Learn from one batch, of which each worker passes its share.
 
+        `target_tokens` is the size of the whole batch, as the plan knows it. Where noise makes the
+        number of predictions another, the gradient is corrected once they have been counted.
         The host waits for the device just once, to read the loss. `meanwhile` runs before that.
         """
-        progress, predictions = self.progress, sum(len(target) for _, target in examples)
+        progress = self.progress
+        expected = target_tokens or sum(self.group.gather(sum(len(each[1]) for each in examples)))
         scale = progress.loss_scale if self.dtype == torch.float16 else 1.0
-        loss, norm, stop = self._find_gradients(examples, scale / predictions, stop, meanwhile)
-        norm /= scale
+        totals = self._find_gradients(examples, scale / expected, stop, meanwhile)
+        scale *= totals.predictions / expected
+        loss, norm = totals.loss, totals.gradient_norm / scale
         progress.step += 1
         rate = learning_rate(progress.step, self.settings, self.model.settings.d_model)
         if math.isfinite(norm) and math.isfinite(loss):
             clip = min(1.0, (self.settings.clip_norm or math.inf) / (norm + 1e-6))
             self._apply_gradients(clip / scale, rate)
             progress.loss_sum += loss
-            progress.predictions += predictions
+            progress.predictions += int(totals.predictions)
         else:
             self._skip()
-        return Update(rate, norm, stop)
+        return Update(rate, norm, totals)
+
+    @property
+    def precision(self) -> str:
+        return str(self.dtype).removeprefix("torch.")
 
     def autocast(self) -> AbstractContextManager[object]:
         return torch.autocast(self.model.device.type, self.dtype, self.dtype != torch.float32)
 
     def _find_gradients(
         self, examples: Sequence[Example], factor: float, stop: bool, meanwhile: Callable[[], None]
-    ) -> tuple[float, float, bool]:
+    ) -> Totals:
         """Sum all gradients. If anyone runs out of memory, all redo it in smaller bites."""
+        sizes = [sum(len(example[side]) for example in examples) for side in (0, 1)]
         while True:
             self.gradients.flat.zero_()
-            report = self.gradients.flat.new_zeros(4, dtype=torch.float64)
+            report, out_of_memory = self.gradients.flat.new_zeros(2, dtype=torch.float64), False
             try:
                 self._backward(self.prepare(examples), factor, report[0])
             except RuntimeError as error:
-                if not is_out_of_memory(error):
+                if not (out_of_memory := is_out_of_memory(error)):
                     raise
-                report[1].fill_(1)
             self.gradients.finish()
-            report[2].fill_(stop)
             if self.group.rank == 0:  # all have the same
-                report[3].copy_(self.gradients.norm())
+                report[1].copy_(self.gradients.norm())
+            counts = np.array([out_of_memory, stop, len(examples), *sizes], dtype=np.float64)
+            report = torch.cat([report, send(counts, report.device)])
             meanwhile()
-            loss, out_of_memory, stopping, norm = self.group.sum(report)
-            if not out_of_memory:
-                return loss, norm, bool(stopping)
+            if not (totals := Totals(*self.group.sum(report))).out_of_memory:
+                return totals
             self._halve_micro_batches(examples)
 
     def _backward(self, parts: list[Inputs], factor: float, total: Tensor) -> None:
@@ -147,7 +167,7 @@ class Trainer:
             torch.cuda.manual_seed(seed)
 
     def _halve_micro_batches(self, examples: Sequence[Example]) -> None:
-        sizes = [max(map(len, example)) for example in examples]
+        sizes = list(chain(*self.group.gather([max(map(len, each)) for each in examples])))
         if self.micro_batch_tokens <= min(sizes):
             raise RunError(
                 "Out of memory with one sentence at a time, so lowering compute.micro_batch_tokens "
@@ -184,16 +204,15 @@ class Trainer:
                 "raise train.warmup_steps or set train.clip_norm."
             )
 
+    def snapshot(self) -> Snapshot:
+        weights = self.model.state_dict()
+        return Snapshot(self.progress, weights, self.optimizer.state, self.ema)
+
     def weights(self) -> bytes:
-        return save({name: _own_copy(w, "cpu") for name, w in self.model.state_dict().items()})
+        return self.snapshot().weights()
 
     def state(self) -> dict[str, bytes]:
-        """What a resume needs beside the weights, as files. It holds for any number of workers."""
-        return {
-            "progress.json": self.progress.to_json(),
-            "optimizer.safetensors": save(self.optimizer.state),
-            "ema.safetensors": save(self.ema),
-        }
+        return self.snapshot().state()
 
     def restore(self, weights: bytes, state: dict[str, bytes]) -> None:
         self.model.load_state_dict(load(weights))

@@ -86,6 +86,8 @@ def trained(
         "train": course,
         **tokens.task.described(),
     }
+    if (version := tokens.task.examples.version) > 1:
+        spec["examples version"] = version
     if start:
         spec |= {"parent": start.digest(), "frozen": sorted(freeze)}
     context.cache.keep(name := f"trajectories/{digest_of([context.cache.version, spec])}")

@@ -58,9 +58,13 @@ class Monitor:
         if status and status != self.status:
             if self.status and status["workers"] != self.status["workers"]:
                 self.context.log.note(f"going on with {plural(status['workers'], 'worker')}")
-            for note in status.get("notes", []):
-                if note not in self.status.get("notes", []):
-                    self.context.log.note(note)
+            for kind, tell in {
+                "notes": self.context.log.note,
+                "warnings": self.context.log.warn,
+            }.items():
+                for words in status.get(kind, []):
+                    if words not in self.status.get(kind, []):
+                        tell(words)
             self.status, self.heard = status, time.monotonic()
         step = self.status.get("step", 0)
         points = list(self.checkpoints.points(settings, step, self.seen))

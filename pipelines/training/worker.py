@@ -19,7 +19,9 @@ from ...infra.processes import repeating
 from ...model.folder import ModelFolder
 from ...model.network.base import Network
 from ...model.tokenizer import load_tokenizer
+from ...model.tokens import Example
 from ...model.training import hardware
+from ...model.training.distributed import ProcessGroup
 from ...model.training.loop import train
 from ...model.training.setup import new_trainer
 from ...model.training.trainer import Trainer
@@ -28,12 +30,13 @@ from ..recipe.inheritance import frozen
 from .job import Job
 
 HEARTBEAT_SECONDS = 0.5
+TRIAL_TEXTS = 32  # on which a fast path proves itself
 
 
 def work(job: Job, device: torch.device) -> None:
     """Train until the end or until asked to stop."""
     settings, tokenizer = job.settings, load_tokenizer(job.vocabulary)
-    shards = job.tokens.names("train/")
+    shards, group = job.tokens.names("train/"), ProcessGroup()
     examples = job.task.examples_for(tokenizer, job.model.max_length)
     plan = BatchPlan(
         lambda index: from_parquet(job.tokens.read(shards[index])),
@@ -42,10 +45,13 @@ def work(job: Job, device: torch.device) -> None:
         settings.seed,
         job.weights,
         examples.window,
+        group.rank,
+        group.world_size,
     )
     try:
-        trainer = _new_trainer(job, tokenizer.vocab_size, device)
-        if trainer.group.rank == 0:
+        trial, _ = examples.held_out(*(side[:TRIAL_TEXTS] for side in job.valid))
+        trainer = _new_trainer(job, tokenizer.vocab_size, device, trial)
+        if group.rank == 0:
             job.checkpoints.require_room(trainer.model.size, settings)
         hooks = CheckpointHooks(job, trainer, earlier=_resume(job, trainer))
         validate = Validator(tokenizer, *job.valid, job.language, hooks.show, job.task)
@@ -59,7 +65,7 @@ def work(job: Job, device: torch.device) -> None:
         raise RunError("The model, or its validation, does not fit in the GPU's memory.") from None
 
 
-def _new_trainer(job: Job, vocab_size: int, device: torch.device) -> Trainer:
+def _new_trainer(job: Job, vocab_size: int, device: torch.device, trial: list[Example]) -> Trainer:
     compute = job.compute
     return new_trainer(
         job.model,
@@ -74,6 +80,7 @@ def _new_trainer(job: Job, vocab_size: int, device: torch.device) -> Trainer:
         compile=compute.compile,
         cuda_kernels=compute.cuda_kernels,
         prepare=partial(_start_from_parent, job),
+        trial=trial,
     )
 
 
@@ -129,10 +136,11 @@ class CheckpointHooks:
             return
         if self.saving:
             self.saving.result()  # so that at most one copy waits in memory
-        weights, state = trainer.weights(), trainer.state()
+        snapshot = trainer.snapshot()
 
         def publish() -> None:
-            self.earlier = self.job.checkpoints.save(weights, state, self.earlier, trainer.settings)
+            files = snapshot.weights(), snapshot.state()
+            self.earlier = self.job.checkpoints.save(*files, self.earlier, trainer.settings)
 
         self.saving = self._write(publish)
 
@@ -147,8 +155,9 @@ class CheckpointHooks:
                     workers=trainer.group.world_size,
                     parameters=trainer.model.size,
                     device=hardware.describe(trainer.model.device),
-                    precision=str(trainer.dtype).removeprefix("torch."),
+                    precision=trainer.precision,
                     notes=trainer.notes,
+                    warnings=trainer.warnings,
                 )
 
     def close(self) -> None:

@@ -1,4 +1,5 @@
 from collections import Counter
+from dataclasses import replace
 from itertools import islice, takewhile
 
 import pytest
@@ -64,3 +65,16 @@ def test_a_weight_is_how_often_a_source_is_seen():
     heavy, light = (sum(seen[row] for row in rows(SHARDS[part::2])) for part in (0, 1))
     assert heavy == pytest.approx(8 * 3 * 150, rel=0.02)
     assert light == pytest.approx(8 * 0.25 * 120, rel=0.2)
+
+
+@pytest.mark.parametrize("workers", [2, 64])
+def test_the_workers_shares_make_up_the_batch_and_each_knows_its_size(workers):
+    shares = [replace(plan(), rank=rank, world_size=workers).batches() for rank in range(workers)]
+    for whole, *parts in islice(zip(plan().batches(), *shares, strict=True), 30):
+        dealt = {
+            n: row for part in parts for n, row in zip(part.places, part.examples, strict=True)
+        }
+        assert content([replace(whole, examples=[dealt[n] for n in sorted(dealt)])]) == content(
+            [whole]
+        )
+        assert {part.target_tokens for part in parts} == {sum(len(t) for _, t in whole.examples)}

@@ -71,7 +71,7 @@ def test_a_commands_run_is_watched_cancelled_retried_paused_and_resumed(room):
 
     wait_until(progress, every=0.5)
     with page.expect_response(re.compile("graph-v2")) as drawn:
-        page.goto(link[0].replace("/runs/", "/v2/runs/"))
+        page.goto(link[0])
     nodes = dict(drawn.value.json()["nodes"])
     edges = {(nodes[p["id"]]["label"], n["label"]) for n in nodes.values() for p in n["parents"]}
     assert {("download", "ingest"), ("clean", "vocab"), ("tokenize", "train")} <= edges

@@ -32,7 +32,13 @@ def batch(number):
 def trainer(device, optimizer="adam", **options):
     settings = TrainSettings(warmup_steps=10, learning_rate=0.003, optimizer=optimizer)
     return new_trainer(
-        SHAPE, settings, VOCAB, torch.device(device), micro_batch_tokens=300, **options
+        SHAPE,
+        settings,
+        VOCAB,
+        torch.device(device),
+        micro_batch_tokens=300,
+        trial=batch(0),
+        **options,
     )
 
 
@@ -45,6 +51,7 @@ def mean_loss(trainer):
 @pytest.mark.parametrize("path", PATHS)
 def test_each_path_gives_the_cpus_gradient(path):
     cpu, gpu = trainer("cpu"), trainer("cuda", **PATHS[path])
+    assert not gpu.warnings
     if gpu.notes:
         pytest.skip(gpu.notes[0])
     for number in range(4):  # CUDA graphs are warmed, recorded, and only then replayed

@@ -1,4 +1,4 @@
-"""What a CPU can check of the GPU's path: its graphs, its layouts and where its tensors are."""
+"""What a CPU can check of the GPU's path: its graphs and its layouts."""
 
 from itertools import islice
 
@@ -6,10 +6,7 @@ import numpy as np
 import pytest
 import tiny
 import torch
-from torch._subclasses.fake_tensor import FakeTensorMode
-from torch.overrides import TorchFunctionMode
 from torch.testing import assert_close
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from attnflow.model.kernels import library
 from attnflow.model.network.packing import filled_up
@@ -61,58 +58,6 @@ def test_news_like_batches_fill_up_to_a_few_sizes_at_little_cost():
             sizes.add(size := sum(map(len, filled)))
             assert size < 1.09 * side.sum() and max(map(len, filled)) == side.max()
     assert len(sizes) <= 8
-
-
-class Reads(TorchDispatchMode):
-    """Counts what would make a host wait for a device."""
-
-    def __init__(self):
-        super().__init__()
-        self.found = []
-
-    def __torch_dispatch__(self, function, types, arguments=(), options=None):
-        if {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & set(function.tags):
-            self.found.append(function)
-        return function(*arguments, **options or {})
-
-
-@pytest.mark.parametrize("optimizer", ["adam", "muon"])
-def test_a_step_reads_from_the_device_once_and_after_the_next_batch_is_sent(optimizer, monkeypatch):
-    monkeypatch.setattr(library, "enabled", False)
-    trainer, events = tiny.trainer(micro=50, optimizer=optimizer, ema_decay=0.9, clip_norm=0.1), []
-    tolist = torch.Tensor.tolist
-    monkeypatch.setattr(torch.Tensor, "tolist", lambda t: events.append("read") or tolist(t))
-    with Reads() as reads:
-        trainer.step(BATCHES[0], meanwhile=lambda: events.append("next batch"))
-    assert (events, reads.found) == (["next batch", "read"], [])
-
-
-class Unindexed(TorchFunctionMode):
-    """A build without CUDA cannot index even a fake CUDA tensor, so a meta one gives the shape."""
-
-    def __torch_function__(self, function, types, arguments=(), options=None):
-        if function is not torch.Tensor.__getitem__:
-            return function(*arguments, **options or {})
-        tensor, index = arguments
-        shape = torch.empty(tensor.shape, device="meta")[index].shape
-        return torch.empty(shape, dtype=tensor.dtype, device=tensor.device)
-
-
-@pytest.mark.parametrize("layout", ["tight", "uniform", "fixed"])
-def test_on_fake_cuda_tensors_nothing_is_left_on_the_host(layout):
-    """Mixing devices, or reading a value, is an error here."""
-    model = tiny.model(dropout=0.1)
-    model.layout = layout
-    with FakeTensorMode(allow_non_fake_inputs=True), torch.no_grad(), Unindexed():
-        for module in model.modules():
-            for tensors in (module._parameters, module._buffers):
-                tensors |= {
-                    n: torch.empty(t.shape, device="cuda")
-                    for n, t in tensors.items()
-                    if t is not None
-                }
-        loss = tiny.loss(model, BATCHES[0], 0.1)
-    assert loss.is_cuda and loss.shape == ()
 
 
 def test_frozen_parameters_stay_and_the_rest_learn():

@@ -53,7 +53,7 @@ def test_the_loss_and_its_gradient_equal_cross_entropys(size, smoothing):
     logits, gold = torch.randn(50, size) * torch.arange(50)[:, None], torch.randint(size, (50,))
     exact = logits.double().requires_grad_()
     expected = F.cross_entropy(exact, gold, label_smoothing=smoothing, reduction="sum")
-    actual = loss_and_gradient(logits, gold, smoothing)
+    actual = loss_and_gradient(logits, gold, smoothing, logits.shape[1])
     assert actual[1] is logits
     assert_close(
         actual,
@@ -71,7 +71,7 @@ def test_a_number_that_is_not_finite_is_passed_on(bad):
     assert (
         not attend(x, x, torch.ones(3, 16), 1, packing([3]), packing([3]), False).isfinite().all()
     )
-    assert not loss_and_gradient(x, torch.tensor([0, 0, 0]), 0.0)[0].isfinite()
+    assert not loss_and_gradient(x, torch.tensor([0, 0, 0]), 0.0, x.shape[1])[0].isfinite()
 
 
 def test_dropout_goes_back_through_its_own_mask_and_masks_are_unrelated():

@@ -24,7 +24,7 @@ LOPSIDED = tiny.examples((3, 3), (150, 150), (150, 150))
 
 def gradient(examples, micro=4096, dtype=torch.float32):
     trainer = tiny.trainer(micro=micro, dtype=dtype)
-    trainer.step(examples)
+    trainer.step(trainer.group.share(examples))
     return trainer.gradients.flat.numpy()
 
 
@@ -105,7 +105,7 @@ def train_and_validate_on_one_sentence():
     vocabulary = load_tokenizer(tiny.pieces())
     trainer = tiny.trainer(tiny.model(vocabulary.vocab_size, torch.float64))
     for size in (1, 3, 1, 2, 5):
-        trainer.step(tiny.examples(*[(4, 6)] * size))
+        trainer.step(trainer.group.share(tiny.examples(*[(4, 6)] * size)))
     return Validator(vocabulary, ["The dog."], ["Der Hund."], "de")(trainer)
 
 

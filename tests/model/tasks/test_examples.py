@@ -24,7 +24,7 @@ def test_masking_hides_the_share_asked_for_in_berts_three_ways():
     shown, rows = (
         TASKS["masked_lm"]
         .examples_for(tasks.vocabulary(), 48)
-        .example((tokens,), np.random.default_rng(0))
+        .example((tokens,), lambda: np.random.default_rng(0))
     )
     assert len(rows) == 3000 and (rows[:, 1] == 7).all()
     assert np.array_equal(np.delete(shown, rows[:, 0]), np.delete(tokens, rows[:, 0]))
@@ -38,7 +38,7 @@ def test_the_spans_put_back_at_their_masks_give_the_text(length, rate, mean, see
     tokens = np.append(np.arange(10, 10 + length), END)
     task = replace(TASKS["spans"], noise=NoiseSettings(rate=rate, kind="spans", span=mean))
     examples = task.examples_for(tasks.vocabulary(), 200)
-    shown, spans = examples.example((tokens,), np.random.default_rng(seed))
+    shown, spans = examples.example((tokens,), lambda: np.random.default_rng(seed))
     runs = [list(run) for mask, run in groupby(spans[:-1].tolist(), MASK.__eq__) if not mask]
     assert abs(sum(map(len, runs)) - length * rate) <= 1 and spans[-1] == END
     mended = [each for token in shown for each in (runs.pop(0) if token == MASK else [token])]
