@@ -41,7 +41,8 @@ def main(folder: Path, terminal: Terminal) -> None:
         from .context.runner import StageRunner, StageWarnings
         from .flow import execute
 
-        logging.getLogger("attnflow.data").addHandler(StageWarnings(logging.WARNING))
+        for name in ("attnflow.data", Cluster.__module__):
+            logging.getLogger(name).addHandler(StageWarnings(logging.WARNING))
         warm_up(home)  # while the Prefect server starts
         PrefectServer(home).wait(os.environ["PREFECT_API_URL"])
         compute = Recipe.model_validate(record.recipe).compute

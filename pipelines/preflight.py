@@ -20,6 +20,7 @@ from ..data.sources.schemes.web import check_proxies
 from ..data.survey import Survey
 from ..data.vocabulary import read_model
 from ..infra.cluster.connection import check_address, cluster_address
+from ..infra.cluster.gpus import usable_gpus
 from ..infra.cluster.workers import plan_workers
 from ..infra.home import Home
 from ..infra.storage.folder import Folder
@@ -72,6 +73,8 @@ def check_compute(recipe: Recipe) -> None:
     if cluster_address() is None and (compute.workers or compute.device == "cuda"):
         import torch
 
+        if compute.device == "cuda":
+            usable_gpus()
         machine = {"CPU": os.cpu_count() or 1.0, "GPU": torch.cuda.device_count()}
         plan_workers(compute, [machine], can_grow=False)
 

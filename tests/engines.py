@@ -63,12 +63,12 @@ def started(folder):
 
         AuthenticationTokenLoader.instance().reset_cache()  # it may hold an earlier cluster's token
         cluster.connect()
+        from prefect import settings
         from prefect.logging.handlers import APILogWorker
-        from prefect.settings import PREFECT_API_AUTH_STRING, PREFECT_API_URL, temporary_settings
 
         server.wait(environment["PREFECT_API_URL"])
-        settings = {it: environment[it.name] for it in (PREFECT_API_URL, PREFECT_API_AUTH_STRING)}
-        with temporary_settings(settings):
+        ours = settings.PREFECT_API_URL, settings.PREFECT_API_AUTH_STRING, settings.PREFECT_UI_URL
+        with settings.temporary_settings({each: environment[each.name] for each in ours}):
             yield Engines(home, cluster)
             APILogWorker.drain_all(timeout=5)
         cluster.close()

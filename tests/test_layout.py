@@ -20,7 +20,7 @@ FORBIDDEN = {
 
 # Each part of `pipelines` may import only those before it.
 LAYERS = """terminal recipe records serving references reports preflight passes context training
-stages tracking deployments runs sweeps flow schedules child api cli""".split()  # noqa: SIM905
+stages tracking deployments runs sweeps flow schedules doctor child api cli""".split()  # noqa: SIM905
 
 
 def imports_of(path):

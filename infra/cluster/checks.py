@@ -2,15 +2,18 @@
 
 import time
 import uuid
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
 
 import ray
 from ray.util.placement_group import placement_group, remove_placement_group
 
 from ... import InputError
 from ..storage.folder import Folder
+from .gpus import usable_gpus
 from .workers import ComputeSettings, Workers, plan_workers
 
+R = TypeVar("R")
 PROBE_SECONDS = 60
 
 
@@ -46,26 +49,50 @@ def check_resources(workers: Workers, seconds: float) -> None:
     )
 
 
+def on_each_node(
+    function: Callable[[dict[str, float]], R], resource: str | None = None
+) -> Iterator[tuple[str, R | Exception]]:
+    """The address of each node that has the resource, and what `function` of its resources gave.
+
+    The calls reserve nothing, so a busy cluster answers too. A process that has touched a GPU ends.
+    """
+    nodes = {
+        id: n for id, n in working_nodes().items() if not resource or resource in n["Resources"]
+    }
+    task: Any = ray.remote(num_cpus=0, max_calls=int(resource == "GPU"))(lambda it: function(it))
+    answers = {
+        id: task.options(label_selector={"ray.io/node-id": id}).remote(node["Resources"])
+        for id, node in nodes.items()
+    }
+    for id, answer in answers.items():
+        try:
+            yield nodes[id]["NodeManagerAddress"], ray.get(answer, timeout=PROBE_SECONDS)
+        except ray.exceptions.RayError as error:
+            if id in working_nodes():  # or else it has just died
+                yield nodes[id]["NodeManagerAddress"], getattr(error, "cause", error)
+
+
 def check_store(store: Folder) -> None:
     """Every node has to find a file that has just been written from here."""
-    probes, name, nodes = store / "probes", uuid.uuid4().hex, working_nodes()
-    look = ray.remote(num_cpus=0)(lambda: probes.info(name).is_file)
+    probes, name = store / "probes", uuid.uuid4().hex
     probes.write(name, b"")
     try:
-        answers = {id: look.options(label_selector={"ray.io/node-id": id}).remote() for id in nodes}
-        for id, answer in answers.items():
-            if (problem := _problem(answer)) and id in working_nodes():  # it may just have died
+        for node, found in on_each_node(lambda _: probes.info(name).is_file):
+            if found is not True:
+                problem = str(found or "it is not there").strip().splitlines()[-1].rstrip(".")
                 raise InputError(
-                    f"The Ray node {nodes[id]['NodeManagerAddress']} cannot see the store {store}: "
-                    f"{problem}. Set compute.storage to a path or a URI that every node can read "
-                    "and write."
+                    f"The Ray node {node} cannot see the store {store}: {problem}. Set "
+                    "compute.storage to a path or a URI that every node can read and write."
                 )
     finally:
         probes.remove(name)
 
 
-def _problem(answer: "ray.ObjectRef[bool]") -> str | None:
-    try:
-        return None if ray.get(answer, timeout=PROBE_SECONDS) else "it is not there"
-    except ray.exceptions.RayError as error:
-        return str(error).strip().splitlines()[-1].rstrip(".")
+def check_gpus() -> dict[str, list[str]]:
+    """The names of each node's GPUs. Ray may count some that training would fail on."""
+    names: dict[str, list[str]] = {}
+    for node, found in on_each_node(lambda has: usable_gpus(int(has["GPU"])), "GPU"):
+        if isinstance(found, Exception):
+            raise InputError(f"Ray counts GPUs on {node} that PyTorch cannot use. {found}")
+        names.setdefault(node, []).extend(found)
+    return names

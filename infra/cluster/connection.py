@@ -59,7 +59,7 @@ class Cluster:
         """Without a store, the cluster only maps functions, and is not checked for a run."""
         self.scratch, self.store, self.compute = scratch, store, compute
         self.is_local = cluster_address() is None
-        self._connected = False
+        self._connected, self._unusable = False, set[str]()
         self._ours: list[Process] = []
 
     def connect(self) -> None:
@@ -73,9 +73,17 @@ class Cluster:
             for number, handler in handlers.items():  # Ray installs its own, which exit at once
                 signal.signal(number, handler)
         self._connected = True
-        if self.store and not self.is_local:
-            from .checks import check_size, check_store
+        from .checks import check_gpus, check_size, check_store
 
+        try:
+            if self.compute.device != "cpu":
+                check_gpus()
+        except InputError as error:  # only a single machine may do without its GPUs
+            if self.compute.device == "cuda" or not self.is_local:
+                raise
+            logging.getLogger(__name__).warning("Using the CPU. %s", error)
+            self._unusable.add("GPU")
+        if self.store and not self.is_local:
             check_store(self.store)
             check_size(self.compute)
 
@@ -84,7 +92,8 @@ class Cluster:
         self.connect()
         import ray
 
-        return [node["Resources"] for node in ray.nodes() if node["Alive"]]  # type: ignore[no-untyped-call]
+        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]  # type: ignore[no-untyped-call]
+        return [{kind: node[kind] for kind in node.keys() - self._unusable} for node in nodes]
 
     def total(self, resource: str) -> int:
         return int(sum(node.get(resource, 0) for node in self.nodes()))
@@ -125,7 +134,7 @@ class Cluster:
             try:
                 future.set_result(work())
             except RayTaskError as error:  # our own code raised it, on a worker
-                logging.getLogger(__name__).error("%s", error)
+                logging.getLogger("ray").error("%s", error)
                 future.set_exception(error.cause)
             except RayError as error:  # Ray has already restarted it as often as it may
                 future.set_exception(RunError(f"Ray kept losing a worker or a node: {error}"))

@@ -140,6 +140,10 @@ def build() -> argparse.ArgumentParser:
     add("run", metavar="RUN", help="its name, or the start of its MLflow id")
     add("overrides", metavar="compute.key=value", nargs="*")
 
+    add = command("doctor.doctor", "check this machine or cluster, and time it", json=True)
+    add("recipe", metavar="RECIPE", nargs="?", help="whose `compute` settings to check")
+    add("overrides", metavar="compute.key=value", nargs="*", help="such as compute.workers=2")
+
     add = command("runs.gc", "free the space of what no run needs", json=True)
     add("--yes", action="store_true", help="delete without asking")
     add("--abandon", metavar="RUN", action="append", default=[], help="give up this unfinished run")

@@ -49,6 +49,10 @@ def session(runner: StageRunner) -> Iterator[None]:
             check_store(record.store())
             if record.starter != "command" and record.inputs is None:  # a command has checked
                 preflight(recipe)
+            if (
+                not runner.cluster.is_local
+            ):  # to refuse a cluster that will not do, before any stage
+                runner.cluster.connect()
             yield
         record.state, record.exit_status = "finished", DONE
     except BaseException as error:

@@ -1,6 +1,7 @@
 """What the flow hands to the training workers."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from ...infra.cluster.workers import ComputeSettings
 from ...infra.storage.artifact import Artifact
@@ -24,3 +25,14 @@ class Job:
     language: str  # of the answers
     parent: Artifact | None  # the model folder to start from,
     freeze: tuple[str, ...]  # and its parts that stay as they are
+
+
+def trainer_options(compute: ComputeSettings) -> dict[str, Any]:
+    """For `new_trainer`."""
+    return {
+        "precision": compute.precision,
+        "micro_batch_tokens": compute.micro_batch_tokens,
+        "recompute": compute.activation_checkpointing,
+        "compile": compute.compile,
+        "cuda_kernels": compute.cuda_kernels,
+    }

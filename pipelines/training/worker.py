@@ -27,7 +27,7 @@ from ...model.training.setup import new_trainer
 from ...model.training.trainer import Trainer
 from ...model.training.validation import Validator
 from ..recipe.inheritance import frozen
-from .job import Job
+from .job import Job, trainer_options
 
 HEARTBEAT_SECONDS = 0.5
 TRIAL_TEXTS = 32  # on which a fast path proves itself
@@ -66,7 +66,6 @@ def work(job: Job, device: torch.device) -> None:
 
 
 def _new_trainer(job: Job, vocab_size: int, device: torch.device, trial: list[Example]) -> Trainer:
-    compute = job.compute
     return new_trainer(
         job.model,
         job.settings,
@@ -74,13 +73,9 @@ def _new_trainer(job: Job, vocab_size: int, device: torch.device, trial: list[Ex
         device,
         labels=len(job.task.labels),
         code=job.code,
-        precision=compute.precision,
-        micro_batch_tokens=compute.micro_batch_tokens,
-        recompute=compute.activation_checkpointing,
-        compile=compute.compile,
-        cuda_kernels=compute.cuda_kernels,
         prepare=partial(_start_from_parent, job),
         trial=trial,
+        **trainer_options(job.compute),
     )
 
 

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
@@ -152,21 +153,22 @@ def test_an_outage_is_tried_again_and_a_bug_is_not(engines, first, monkeypatch):
     assert in_prefect(failed, "flow_run").state.message == failed.cause
 
 
-def test_a_bug_in_one_worker_fails_the_run_at_its_first_start(
+def test_a_bug_in_one_worker_ends_the_others_and_the_run_with_no_restart(
     engines, first, monkeypatch, tmp_path
 ):
     def buggy(job, device):
-        import torch
         import torch.distributed as dist
 
         (tmp_path / str(os.getpid())).touch()
         if dist.get_rank() == 1:
             raise ZeroDivisionError("a bug")
-        dist.all_reduce(torch.zeros(1))
+        time.sleep(600)  # as in one of NCCL's collectives, which does not notice
 
     monkeypatch.setattr(import_module("attnflow.pipelines.training.fitting"), "start_worker", buggy)
     record = engines.run("train.seed=5", "compute.workers=2", state="failed")
     assert (record.cause, len(list(tmp_path.iterdir()))) == ("ZeroDivisionError: a bug", 2)
+    assert time.time() - max(path.stat().st_mtime for path in tmp_path.iterdir()) < 30
+    wait_until(lambda: not any(psutil.pid_exists(int(p.name)) for p in tmp_path.iterdir()), 10)
 
 
 def test_actors_load_once_see_whole_shards_and_pass_an_error_on_as_it_is(engines, tmp_path):
@@ -259,7 +261,7 @@ def test_a_run_explains_itself_and_links_to_prefect_and_back(engines, first, tmp
     run, test = engines.mlflow.get_run(first.run_id), first.scores["test"]
     note = run.data.tags["mlflow.note.content"]
     assert f"{test['ter']:.2f} ± {test['ter_ci']:.2f}" in note and "`attnflow run " in note
-    assert f"{os.environ['PREFECT_API_URL'][:-4]}/runs/flow-run/{first.flow_run_id})" in note
+    assert f"{os.environ['PREFECT_API_URL'][:-4]}/v2/runs/flow-run/{first.flow_run_id})" in note
     assert run.data.params["data.test.test"] == "synthetic://demo/test.{lang}"
     assert run.data.metrics["scores/test/chrfpp_ci"] == test["chrfpp_ci"] > 0
     with get_client(sync_client=True) as client:

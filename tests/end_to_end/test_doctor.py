@@ -1,0 +1,47 @@
+"""`attnflow doctor`. A store that one node lacks is in cluster/test_hosts.py."""
+
+import pytest
+import torch
+from commands import SMALL, Workplace
+
+from attnflow.infra.processes import free_port
+
+PHANTOM_GPU = {"RAY_OVERRIDE_RESOURCES": '{"GPU": 1}'}
+without_a_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine with no GPU")
+
+
+def verdicts(result):
+    return {check["name"]: check["ok"] or check["detail"] for check in result["checks"]}
+
+
+@pytest.mark.slow
+def test_a_plain_machine_passes_and_gets_a_speed(tmp_path):
+    with Workplace(tmp_path) as place:
+        result = place.run("doctor", "compute.workers=2")
+        assert not place.processes()
+    assert set(verdicts(result).values()) == {True} and len(result["checks"]) == 10
+    assert result["tokens_per_second"] > result["target_tokens_per_second"] > 0
+    assert "B/s for each worker" in place.errors and len(place.errors.splitlines()) == 10
+
+
+@without_a_gpu
+def test_a_gpu_that_pytorch_cannot_use_and_servers_that_are_down_are_named(tmp_path):
+    nowhere = f"http://127.0.0.1:{free_port()}"
+    servers = {"MLFLOW_TRACKING_URI": nowhere, "PREFECT_API_URL": f"{nowhere}/api"}
+    with Workplace(tmp_path, **servers, **PHANTOM_GPU) as place:
+        result = place.run("doctor", status=1)
+    failed = {name: why for name, why in verdicts(result).items() if why is not True}
+    assert failed.keys() == {"MLflow", "Prefect", "devices"} and result["tokens_per_second"] > 0
+    assert f"MLFLOW_TRACKING_URI: no answer from {nowhere}" in failed["MLflow"]
+    assert f"PREFECT_API_URL: no answer from {nowhere}" in failed["Prefect"]
+    assert "that PyTorch cannot use" in failed["devices"] and "Install" in failed["devices"]
+
+
+@pytest.mark.slow
+@without_a_gpu
+def test_a_run_on_one_machine_does_without_such_a_gpu_unless_it_was_asked_for(tmp_path):
+    with Workplace(tmp_path, **PHANTOM_GPU) as place:
+        assert "Install" in place.run("run", "demo", "compute.device=cuda", status=2)["error"]
+        assert not place.records()
+        place.run("run", "demo", *SMALL, "--until", "evaluate")
+    assert "warning: Using the CPU. Ray counts GPUs on 127.0.0.1" in place.errors
