@@ -23,11 +23,12 @@ cluster: install
 benchmark: install
 	$(BIN)/python benchmarks/run.py $(ROWS) --data "$(DATA)" --work "$(WORK)"
 
-# Two tests compare our models with GPT-2 and BERT, and skip without these (0.8 GB).
+# The tests on public checkpoints skip without these (2.7 GB).
 weights: install
-	for name in distilbert/distilgpt2 google-bert/bert-base-uncased; do \
-		$(BIN)/hf download --quiet $$name --include config.json --include model.safetensors \
-			--include 'tokenizer*.json' || exit; \
+	for name in distilbert/distilgpt2 google-bert/bert-base-uncased google-t5/t5-small \
+		facebook/bart-large-cnn; do \
+		$(BIN)/hf download --quiet $$name --include '*config.json' --include model.safetensors \
+			--include tokenizer.json || exit; \
 	done
 
 test: install

@@ -1,5 +1,6 @@
 """A look at what some files hold, with no engine: for `inspect` and `init`."""
 
+import random
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -10,6 +11,7 @@ from .source import DOCUMENTS, Languages
 from .warnings import CHECKED, warning_about
 
 SAMPLE = 5
+DRAWN = 500
 MEASURED = 20_000  # pairs of each source whose characters are counted
 
 
@@ -19,6 +21,7 @@ class Survey:
     skipped: Counter[str] = field(default_factory=Counter)
     first_skipped: dict[str, str] = field(default_factory=dict)  # file and line, by reason
     sample: list[tuple[str, str]] = field(default_factory=list)
+    drawn: list[Pair] = field(default_factory=list)  # evenly from all pairs
     characters: float = 0.0  # on the longer side, estimated
     alphabet: Counter[str] = field(default_factory=Counter)
     warnings: list[str] = field(default_factory=list)
@@ -26,6 +29,7 @@ class Survey:
     def add(self, name: str, items: Iterable[Pair | Skipped], sides: Languages) -> int:
         """Take in one source, and return how many usable pairs it has."""
         pairs, lengths, first = 0, [], []
+        dice = random.Random(0)
         for item in items:
             if (
                 isinstance(item, Pair)
@@ -35,6 +39,8 @@ class Survey:
                 pairs += 1
                 if len(self.sample) < SAMPLE:
                     self.sample.append((item.source, item.target))
+                if (place := int(dice.random() * (self.pairs + pairs))) < DRAWN:
+                    self.drawn[place : place + (len(self.drawn) == DRAWN)] = [item]
                 if pairs <= CHECKED:
                     first.append(item)
                 if pairs <= MEASURED or pairs % 100 == 0:

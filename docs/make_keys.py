@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Literal, get_args, get_origin
 
 from attnflow.data.source import Source
+from attnflow.model.settings import LoraSettings
 from attnflow.pipelines.recipe.reference import blocks, meanings
 from attnflow.pipelines.recipe.schema import Recipe
 
@@ -33,6 +34,7 @@ def page() -> str:
     top = "".join(f"| `{name}` | {text} |\n" for name, text in meanings(Recipe).items())
     tables = [table(f"`{name}`", kind) for name, kind in blocks().items()]
     tables.insert(1, table("A source in `data.train`, `data.valid` or `data.test`", Source))
+    tables.insert(3, table("`finetune.lora`", LoraSettings))
     return f"{HEAD}\n| Key | Meaning |\n|---|---|\n{top}{''.join(tables)}"
 
 

@@ -1,19 +1,24 @@
-"""The model folder: a few files that load with PyTorch and SentencePiece alone."""
+"""The model folder: a few files that load with PyTorch and SentencePiece alone.
+
+That of a checkpoint for `transformers` is also a folder for that library.
+"""
 
 import hashlib
 import json
 from collections.abc import Callable
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from .. import InputError
+from .pretrained.definition import Definition
 from .settings import ModelSettings
 from .tasks import TRANSLATE, Task, task_of
-from .tokenizer import FILE, PAIRED_FILES, pack, unpack
+from .tokenizer import FILE, pack, unpack
 
-FORMAT = 4  # which names an attention or a network. Any other model is written in an earlier one
+FORMAT = 5  # a model is written in the earliest one that can hold it
 CONFIG, WEIGHTS, VOCABULARY = "config.json", "model.safetensors", FILE
+OWN_CONFIG = "attnflow_config.json"  # where CONFIG is that of `transformers`
 
 # Format 1 is these settings, with these choices, and one SentencePiece model. A model that needs no
 # more is still written in it, so that its digest stays and an older attnflow reads it.
@@ -33,6 +38,11 @@ class UntrustedCode(InputError):
         )
 
 
+def config_of(read: Callable[[str], bytes]) -> dict[str, Any]:
+    config = json.loads(read(CONFIG))
+    return dict(json.loads(read(OWN_CONFIG)) if "model_type" in config else config)
+
+
 @dataclass(frozen=True)
 class ModelFolder:
     settings: ModelSettings
@@ -41,7 +51,7 @@ class ModelFolder:
     weights: bytes
     vocabulary: bytes
     task: Task = TRANSLATE
-    code: bytes = b""  # the content of `settings.code_file`
+    code: bytes = b""  # the content of `settings.code_file`, or a checkpoint's definition
 
     def files(self) -> dict[str, bytes]:
         files, model = {WEIGHTS: self.weights, **unpack(self.vocabulary)}, self.settings.portable()
@@ -66,7 +76,13 @@ class ModelFolder:
             "model": settings,
             "sha256": {name: hashlib.sha256(data).hexdigest() for name, data in files.items()},
         }
-        return {CONFIG: json.dumps(config, indent=2).encode(), **files}
+        if model.is_pretrained:
+            config |= {"format": 5, "checkpoint": json.loads(self.code)}
+            files |= Definition.of(self.code).files(self.task.labels)
+        return {
+            OWN_CONFIG if model.is_pretrained else CONFIG: json.dumps(config, indent=2).encode(),
+            **files,
+        }
 
     @classmethod
     def open(cls, path: Path, trust_code: bool = False) -> Self:
@@ -85,7 +101,7 @@ class ModelFolder:
     @classmethod
     def read(cls, read: Callable[[str], bytes]) -> Self:
         """For a folder of the user's own store, whose code is trusted."""
-        config = json.loads(read(CONFIG))
+        config = config_of(read)
         if config["format"] > FORMAT:
             raise InputError(
                 f"The model has format {config['format']}, and this attnflow reads up to {FORMAT}. "
@@ -98,10 +114,12 @@ class ModelFolder:
                 f"{CONFIG} has format {config['format']}, but not with settings that this attnflow "
                 "knows. Upgrade attnflow, if a newer one wrote it."
             ) from None
-        vocabulary = (VOCABULARY,) if VOCABULARY in config["sha256"] else PAIRED_FILES
-        files = {name: read(name) for name in (WEIGHTS, *vocabulary, settings.code_file) if name}
+        names = filter(None, (WEIGHTS, *config["sha256"], settings.code_file))
+        files = {name: read(Path(name).name) for name in dict.fromkeys(names)}
         for name, data in files.items():
             if hashlib.sha256(data).hexdigest() != config["sha256"][name]:
                 raise InputError(f"{name} is damaged: its hash is not the one in {CONFIG}.")
-        languages, code = (config["source"], config["target"]), files.get(settings.code_file, b"")
-        return cls(settings, *languages, files[WEIGHTS], pack(files), task, code)
+        languages, code = (config["source"], config["target"]), files.pop(settings.code_file, b"")
+        if settings.is_pretrained:
+            code = Definition.of(json.dumps(config["checkpoint"]).encode()).code()
+        return cls(settings, *languages, files.pop(WEIGHTS), pack(files), task, code)

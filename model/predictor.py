@@ -1,5 +1,6 @@
 """What `attnflow.load` returns, whatever the task or the format: texts in, ranked answers out."""
 
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from copy import copy
@@ -7,7 +8,7 @@ from typing import NamedTuple, Self
 
 from .. import InputError
 from .settings import DecodeSettings
-from .tokenizer import Tokenizer
+from .tokenizer import Tokenizer, tidy
 
 
 class Answer(NamedTuple):
@@ -27,11 +28,16 @@ class LongInputWarning(TextWarning):
     """A text had more tokens than the model reads at once, and was cut or taken in parts."""
 
 
+class UnknownCharacterWarning(TextWarning):
+    """A text has characters that the model cannot read."""
+
+
 class Predictor(ABC):
     tokenizer: Tokenizer
     decode: DecodeSettings
     max_length: int
     source = target = "und"  # the languages, where they are known
+    marker = ""  # in a text, what the tokenizer never sees
 
     @abstractmethod
     def n_best(self, texts: Iterable[str], n: int) -> list[list[Answer]]:
@@ -47,10 +53,13 @@ class Predictor(ABC):
         other.decode = decode
         return other
 
-
-def listed(texts: Iterable[str], n: int) -> list[str]:
-    if isinstance(texts, str):
-        raise InputError("Give a list of texts, not one text: [text].")
-    if n < 1:
-        raise InputError("The number of answers must be at least 1.")
-    return list(texts)
+    def _checked(self, texts: Iterable[str], n: int) -> list[str]:
+        if isinstance(texts, str):
+            raise InputError("Give a list of texts, not one text: [text].")
+        if n < 1:
+            raise InputError("The number of answers must be at least 1.")
+        for number, text in enumerate(texts := list(texts), start=1):
+            if lacking := self.tokenizer.lacks(tidy(text).replace(self.marker, "")):
+                cause = f"the model's vocabulary lacks {' '.join(lacking)}"
+                warnings.warn(UnknownCharacterWarning(number, cause), stacklevel=3)
+        return texts

@@ -6,6 +6,7 @@ checked at once.
 
 import math
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import PurePath
 from typing import Any, Literal, Self
@@ -14,6 +15,8 @@ from .. import InputError
 
 ATTENTIONS = ("full", "window", "strided", "linformer", "performer")
 USERS_CLASS = re.compile(r".+\.py:\w+")
+PRETRAINED = "transformers"  # the `network` of a model that comes from such a checkpoint
+TEXT = "{text}"  # its place in a prompt
 
 
 def _require(settings: object, names: str, least: float, below: float = math.inf) -> None:
@@ -87,9 +90,11 @@ class ModelSettings:
         if not (self.attention in ATTENTIONS or USERS_CLASS.fullmatch(self.attention)):
             choices = f"{', '.join(ATTENTIONS)} or file.py:Class"
             raise ValueError(f"attention must be {choices}, not {self.attention!r}")
-        if self.network is not None and not USERS_CLASS.fullmatch(self.network):
+        if self.network not in (None, PRETRAINED) and not USERS_CLASS.fullmatch(str(self.network)):
             raise ValueError(f"network must be file.py:Class, not {self.network!r}")
-        if self.network and (self.attention != "full" or not self.decoder_layers):
+        if self.network and (
+            self.attention != "full" or not (self.decoder_layers or self.is_pretrained)
+        ):
             raise ValueError("network is for a task with a decoder, and takes no model.attention")
         for name in ("attention", "network"):  # so that empty options are the default, in keys too
             object.__setattr__(self, key := f"{name}_options", getattr(self, key) or None)
@@ -100,6 +105,11 @@ class ModelSettings:
     def head_widths(self) -> tuple[int, int]:
         """d_k and d_v, given or not."""
         return self.d_k or self.d_model // self.heads, self.d_v or self.d_model // self.heads
+
+    @property
+    def is_pretrained(self) -> bool:
+        """Whether the network is a checkpoint's own, which `transformers` runs."""
+        return self.network == PRETRAINED
 
     @property
     def code_file(self) -> str:
@@ -116,6 +126,8 @@ class ModelSettings:
 class TrainSettings:
     steps: int = 100_000
     """Updates to make. Raise it and run again to carry on."""
+    epochs: float | None = None
+    """Passes over the training text, in place of `steps`."""
     batch_tokens: int = 25_000
     """Most tokens a side in one update, over all workers."""
     seed: int = 1
@@ -158,8 +170,27 @@ class TrainSettings:
         _require(self, "keep_last valid_sentences patience log_every", 1)
         _require(self, "keep_best weight_decay", 0)
         _require(self, "seed", 0, 2**63)
-        _require(self, "learning_rate clip_norm", 1e-12)
+        _require(self, "epochs learning_rate clip_norm", 1e-12)
         _require(self, "label_smoothing ema_decay", 0, 1)
+
+    def in_steps(self, epoch_steps: Callable[[int], int]) -> Self:
+        """With steps in place of epochs. `epoch_steps` takes the size of a batch."""
+        if not self.epochs:
+            return self
+        steps = max(1, round(self.epochs * epoch_steps(self.batch_tokens)))
+        return replace(self, steps=steps, epochs=None)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LoraSettings:
+    rank: int = 16
+    """The inner size of each adapter."""
+    alpha: float | None = None
+    """An adapter is scaled by this over the rank. Left out: twice the rank."""
+
+    def __post_init__(self) -> None:
+        _require(self, "rank", 1, 4096)
+        _require(self, "alpha", 1e-12)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,17 +5,20 @@ import json
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Protocol
+from functools import cached_property
+from typing import Protocol, cast
 from zipfile import ZipFile, ZipInfo
 
 import numpy as np
 from sentencepiece import SentencePieceProcessor
 
+from .pretrained.library import library, tokenizer_from
 from .tokens import Tokens
 
 FILE = "sentencepiece.model"
 PAIRED_FILES = ("source.spm", "target.spm", "vocab.json")  # of a Marian model
 PAD = "<pad>"
+SPACES = "attnflow_spaces"  # in a tokenizer's config: whether one opens the source, and the target
 LANGUAGE_CODE = re.compile(r">>\S*?<<")  # asks an imported model for one of its languages
 
 _ZIP = b"PK\x03\x04"  # no SentencePiece model begins so
@@ -38,25 +41,33 @@ def base_code(language: str | None) -> str:
 
 
 def pack(files: Mapping[str, bytes]) -> bytes:
-    """The vocabulary among these files, as the one string of bytes that is passed around."""
-    if FILE in files:
+    """The vocabulary among these files, as the one string of bytes that is passed around.
+
+    A tokenizer for `transformers` is all of them.
+    """
+    if FILE in files and "tokenizer_config.json" not in files:
         return files[FILE]
     packed = io.BytesIO()
     with ZipFile(packed, "w") as archive:
-        for name in PAIRED_FILES:
+        for name in PAIRED_FILES if PAIRED_FILES[0] in files else sorted(files):
             archive.writestr(ZipInfo(name), files[name])  # undated, so always the same bytes
     return packed.getvalue()
 
 
 def unpack(serialized: bytes) -> dict[str, bytes]:
-    if not is_paired(serialized):
+    if is_plain(serialized):
         return {FILE: serialized}
     with ZipFile(io.BytesIO(serialized)) as archive:
-        return {name: archive.read(name) for name in PAIRED_FILES}
+        return {name: archive.read(name) for name in archive.namelist()}
+
+
+def is_plain(serialized: bytes) -> bool:
+    """Whether it is one SentencePiece model."""
+    return not serialized.startswith(_ZIP)
 
 
 def is_paired(serialized: bytes) -> bool:
-    return serialized.startswith(_ZIP)
+    return PAIRED_FILES[0] in unpack(serialized)
 
 
 class Tokenizer(Protocol):
@@ -82,6 +93,24 @@ class Tokenizer(Protocol):
         """Tokens closed by the end token, cut to `limit` in all if one is given."""
         rows = (self.encode_exactly(tidy(text), target) for text in texts)
         return [np.array([*row[: limit and limit - 1], self.eos_id]) for row in rows]
+
+    def encode_lines(self, text: str) -> list[list[int]]:
+        """The tokens of each line with its line break. The last line has none."""
+        *lines, last = text.split("\n")
+        return list(map(self.encode_exactly, [*(f"{line}\n" for line in lines), last]))
+
+    def lacks(self, text: str) -> list[str]:
+        """The characters of a text that have no token."""
+        for each in set(text) - self._lacking.keys():  # twice: a word's start has its own pieces
+            self._lacking[each] = self._unknown() in self.encode_exactly(2 * each.strip())
+        return list(filter(self._lacking.__getitem__, dict.fromkeys(text)))
+
+    def _unknown(self) -> int | None:
+        return self.unk_id
+
+    @cached_property
+    def _lacking(self) -> dict[str, bool]:
+        return {}
 
     def vocabulary(self) -> list[str]:
         return self.pieces(range(self.vocab_size))
@@ -145,6 +174,77 @@ class MarianTokenizer(Tokenizer):
         return [self.ids[PAD]] if PAD in self.ids else []  # with no bytes, it needs its <unk>
 
 
+class PretrainedTokenizer(Tokenizer):
+    """That of `transformers`. Its special tokens are the network's to add."""
+
+    def __init__(self, vocabulary: bytes) -> None:
+        self.inner = inner = tokenizer_from(unpack(vocabulary))
+        self.vocab_size = len(inner)
+        self.spaces = inner.init_kwargs.get(SPACES, [False, False])
+        self.eos_id = inner.sep_token_id if inner.eos_token_id is None else inner.eos_token_id
+        masks = inner.mask_token_id, inner.unk_token_id, self.eos_id
+        self.unk_id = next(token for token in masks if token is not None)
+
+    def encode_exactly(self, text: str, target: bool = False) -> list[int]:
+        """What looks like a special token is text. A tokenizer in Python cannot tell it apart."""
+        options = {"add_special_tokens": False, "verbose": False}
+        options["split_special_tokens"] = self.inner.is_fast
+        return list(self.inner.encode(text and " " * self.spaces[target] + text, **options))
+
+    def encode_lines(self, text: str) -> list[list[int]]:
+        """All at once, since one token may hold several line breaks."""
+        lines: list[list[int]] = [[] for _ in text.split("\n")]
+        line = 0
+        for token in self.encode_exactly(text):
+            lines[line].append(token)
+            line += self.spelling(token).count(b"\n")
+        return lines
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        return tidy(self.inner.decode(list(tokens), skip_special_tokens=True))
+
+    def pieces(self, tokens: Iterable[int]) -> list[str]:
+        return [self._pieces[token] for token in tokens]
+
+    def reserved(self) -> list[int]:
+        """A decoder may need its tokens for unknown text and for the start, as BART does."""
+        inner = self.inner
+        written = {inner.unk_token_id, inner.bos_token_id} if inner.eos_token else set()
+        return sorted(self._special - {self.eos_id} - written)
+
+    def spelling(self, token: int) -> bytes:
+        if token in self._special:
+            return b""
+        if self._bytes and set(piece := self._pieces[token]) <= self._bytes.keys():
+            return bytes(map(self._bytes.__getitem__, piece))
+        return super().spelling(token)
+
+    def blank(self) -> list[int]:
+        spaces = (token for token, piece in enumerate(self._pieces) if not piece.strip("▁Ġ"))
+        return sorted({*spaces, *self._special} - {self.inner.unk_token_id} | {self.eos_id})
+
+    def _unknown(self) -> int | None:
+        return cast(int | None, self.inner.unk_token_id)
+
+    @cached_property
+    def _pieces(self) -> list[str]:
+        return [each or "" for each in self.inner.convert_ids_to_tokens(range(self.vocab_size))]
+
+    @cached_property
+    def _special(self) -> set[int]:
+        return set(self.inner.all_special_ids)
+
+    @cached_property
+    def _bytes(self) -> dict[str, int]:
+        """The byte that each letter of a piece stands for, as in GPT-2. Other kinds have none."""
+        if self.inner.convert_tokens_to_string(["aĠa"]) != "a a":
+            return {}
+        letters = library("transformers.convert_slow_tokenizer").bytes_to_unicode()
+        return {letter: byte for byte, letter in letters.items()}
+
+
 def load_tokenizer(vocabulary: bytes) -> Tokenizer:
+    if not is_plain(vocabulary) and not is_paired(vocabulary):
+        return PretrainedTokenizer(vocabulary)
     kind = MarianTokenizer if is_paired(vocabulary) else SentencePieceTokenizer
     return kind(*unpack(vocabulary).values())

@@ -9,7 +9,8 @@ from typing import Any
 from .. import InputError
 from ..infra.home import Home
 from ..model.exchange.exported import ExportedTranslator
-from ..model.tasks import TRANSLATE
+from ..model.pretrained.fitting import Use, as_it_is
+from ..model.tasks import TASKS, TRANSLATE
 from .records.record import Record
 from .records.result import Result as Result
 from .records.result import failure_of, result_of
@@ -52,28 +53,40 @@ def load(
     *,
     device: str | None = None,
     trust_code: bool = False,
+    task: str | None = None,
+    source: str | None = None,
+    target: str | None = None,
 ) -> Any:
     """A model with its task's method: `translate`, `generate`, `classify`, `fill` or `summarize`.
 
-    `model` is a folder, a run, `models:/name@champion`, a Marian model's folder or hub name, or a
+    `model` is a folder, a run, `models:/name@champion`, a checkpoint's folder or hub name, or a
     CTranslate2 export. A list of models is an ensemble, which decodes as its first one does.
     `trust_code` lets a model from elsewhere run the attention or the network that it holds.
+    `task`, `source` and `target` choose among what a public checkpoint can do.
     """
     models = model if isinstance(model, list) else [model]
     references = [each.name if isinstance(each, Result) else str(each) for each in models]
     if not references:
         raise InputError("Give at least one model.")
-    return load_for(None, references, device, trust_code)
+    if task is not None and task not in TASKS:
+        raise InputError(f"task must be one of {', '.join(TASKS)}, not {task!r}.")
+    return load_for(task and TASKS[task].command, references, device, trust_code, source, target)
 
 
 def load_for(
-    command: str | None, references: list[str], device: str | None = None, trust_code: bool = False
+    command: str | None,
+    references: list[str],
+    device: str | None = None,
+    trust_code: bool = False,
+    source: str | None = None,
+    target: str | None = None,
 ) -> Any:
     """The same, but a model that the command has no use for is refused."""
     if len(references) == 1 and is_export(references[0]):
         TRANSLATE.require(command or TRANSLATE.command, references[0])
         return ExportedTranslator(Path(os.path.expanduser(references[0])), device=device)
-    found = [find(reference, Home.find(), trust_code).read() for reference in references]
+    use = Use(next((t for t in TASKS.values() if t.command == command), None), source, target)
+    found = [as_it_is(find(name, Home.find(), trust_code).read(), use, name) for name in references]
     if command := command or (TRANSLATE.command if len(found) > 1 else None):
         for reference, (folder, _) in zip(references, found, strict=True):
             folder.task.require(command, reference)

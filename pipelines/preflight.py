@@ -25,7 +25,8 @@ from ..infra.cluster.workers import plan_workers
 from ..infra.home import Home
 from ..infra.storage.folder import Folder
 from ..model.exchange.formats import LIBRARIES, require
-from ..model.exchange.marian import is_marian
+from ..model.pretrained.library import need
+from ..model.pretrained.reading import model_type
 from ..model.settings import ModelSettings
 from .recipe.inheritance import inherit
 from .recipe.schema import Recipe, dependencies
@@ -59,8 +60,16 @@ def preflight(recipe: Recipe) -> None:
 def check_model(recipe: Recipe) -> None:
     code, parent = recipe.code(), recipe.finetune.model
     if parent:  # one that takes more than a moment to read is checked by `vocab`, before training
-        if not (parent.startswith("models:/") or is_hub_name(parent) or is_marian(Path(parent))):
-            inherit(recipe, code, find(parent, Home.find(), trust_code=bool(code)).read()[0])
+        if recipe.finetune.lora:
+            need("peft")
+        if is_hub_name(parent):
+            find(parent, Home.find())
+        elif model_type(Path(parent)) not in (None, "marian"):
+            need("transformers")
+        elif not (parent.startswith("models:/") or model_type(Path(parent))):
+            folder, _ = find(parent, Home.find(), trust_code=bool(code)).read()
+            if not folder.settings.is_pretrained:
+                inherit(recipe, code, folder)
     elif recipe.model.network or recipe.model.attention != ModelSettings.attention:
         from ..model.network.trial import try_out
 

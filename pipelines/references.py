@@ -1,9 +1,10 @@
-"""What a MODEL may be: a folder, a run, a registered version, or a Marian model or its hub name."""
+"""What a MODEL may be: a folder, a run, a registered version, or a checkpoint or its hub name."""
 
 import hashlib
 import os
 import re
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -13,8 +14,9 @@ from .. import InputError
 from ..infra.home import Home
 from ..model.exchange import marian
 from ..model.exchange.exported import ABOUT
-from ..model.exchange.formats import require
-from ..model.folder import CONFIG, WEIGHTS, ModelFolder, UntrustedCode
+from ..model.folder import CONFIG, OWN_CONFIG, WEIGHTS, ModelFolder, UntrustedCode
+from ..model.pretrained import reading
+from ..model.pretrained.library import library, need
 from ..model.settings import DecodeSettings
 
 if TYPE_CHECKING:
@@ -42,14 +44,18 @@ def find(reference: str, home: Home, trust_code: bool = False) -> Found:
         return _registered(reference, home, trust_code)
     if is_export(reference):
         raise InputError(f"{reference} is a CTranslate2 export. Give the model it was made from.")
-    if marian.is_marian(path):
+    kind, own = reading.model_type(path), path / OWN_CONFIG
+    if kind == "marian":
         return _marian(reference, path)
+    if kind and not own.exists():
+        return _checkpoint(reference, path)
     if (path / CONFIG).exists():
         folder = ModelFolder.open(path, trust_code or home.holds(path))
-        digest = _digest({CONFIG: (path / CONFIG).read_bytes()})  # it has the other files' hashes
+        config = (own if kind else path / CONFIG).read_bytes()
+        digest = _digest({CONFIG: config})  # it has the other files' hashes
         return Found(reference, digest, lambda: (folder, folder.task.default_decode))
     if is_hub_name(reference):
-        return _marian(reference, _from_hub(reference))
+        return _on_hub(reference)
     return _of_run(reference, home)
 
 
@@ -60,7 +66,7 @@ def is_export(reference: str) -> bool:
 
 def is_hub_name(reference: str) -> bool:
     """A mistyped path into a folder that exists is not sent to the hub."""
-    match = re.fullmatch(r"(\w[\w.-]*)/\w[\w.-]*", reference, re.ASCII)
+    match = re.fullmatch(r"(\w[\w.-]*)/\w[\w.-]*(@[\w./-]+)?", reference, re.ASCII)
     return bool(match and not Path(match[1]).exists())
 
 
@@ -74,25 +80,62 @@ def _marian(reference: str, path: Path) -> Found:
     return Found(reference, _digest(files), partial(marian.convert, files, reference))
 
 
-def _from_hub(name: str) -> Path:
-    """Its folder in the hub's own cache. Only the files that we read are fetched."""
-    require("huggingface_hub", "huggingface")
-    from huggingface_hub import snapshot_download
+def _checkpoint(reference: str, path: Path) -> Found:
+    need("transformers")
+    small = {file for each in reading.SMALL_FILES for file in path.glob(each)}
+    hashes = {}
+    for file in (*small, *reading.weight_files(path)):
+        try:
+            with file.open("rb") as content:
+                hashes[file.name] = hashlib.file_digest(content, "sha256").digest()
+        except OSError as error:
+            raise InputError(f"{file}: {error.strerror}.") from None
+    return Found(reference, _digest(hashes), partial(reading.read, path, reference))
 
-    def fetch(*names: str) -> Path:
-        return Path(snapshot_download(name, allow_patterns=list(names)))
 
+def _on_hub(reference: str) -> Found:
+    """Only the files that we read are fetched, and so never its code."""
+    path = _fetch(reference, CONFIG)
+    if (kind := reading.model_type(path)) is None:
+        raise InputError(f"{reference} on the Hugging Face hub is not a model for transformers.")
+    pinned = f"{reference.partition('@')[0]}@{path.name}"  # the folder is named after its commit
+    if kind == "marian":
+        if not (
+            _fetch(pinned, *marian.FILES, WEIGHTS, watched=not (path / WEIGHTS).exists()) / WEIGHTS
+        ).exists():
+            _fetch(pinned, marian.OLD_WEIGHTS)
+        return _marian(pinned, path)
+
+    def fetch_weights() -> None:
+        slow = not reading.weight_files(path)
+        any(reading.weight_files(_fetch(pinned, *k, watched=slow)) for k in reading.WEIGHT_FILES)
+
+    def read() -> Model:
+        return reading.read(_fetch(pinned, *reading.SMALL_FILES), reference, pinned, fetch_weights)
+
+    need("transformers")
+    return Found(pinned, _digest({"commit": pinned.encode()}), read)
+
+
+def _fetch(reference: str, *patterns: str, watched: bool = False) -> Path:
+    """Its folder in the hub's own cache."""
+    hub, (name, _, revision) = library("huggingface_hub"), reference.partition("@")
+    wanted = {"allow_patterns": list(patterns), "ignore_patterns": ["*/*"]}
     try:
-        if not marian.is_marian(fetch(CONFIG)):
-            raise InputError(f"{name} on the Hugging Face hub is not a model for transformers.")
-        path = fetch(*marian.FILES, WEIGHTS)
-        return path if (path / WEIGHTS).exists() else fetch(marian.OLD_WEIGHTS)
-    except InputError:
-        raise
-    except (OSError, ValueError) as error:
+        with nullcontext() if watched else library("huggingface_hub.utils").disable_progress_bars():
+            return Path(hub.snapshot_download(name, revision=revision or None, **wanted))
+    except library("huggingface_hub.errors").GatedRepoError:
         raise InputError(
-            f"{name} is not a model folder, with a config.json, and the Hugging Face hub does not "
-            f"give it: {str(error).strip().splitlines()[0]}"
+            f"{name} is a gated model. Accept its terms on its page of the Hugging Face hub, and "
+            "then run `hf auth login` or set HF_TOKEN."
+        ) from None
+    except (OSError, ValueError) as error:
+        missing = getattr(getattr(error, "response", None), "status_code", 0) in (401, 403, 404)
+        cause = str(error).strip().splitlines()[0]
+        cause = "it has no such model, or only for those who log in." if missing else cause
+        raise InputError(
+            f"{reference} is not a model folder, with a config.json, and the Hugging Face hub does "
+            f"not give it: {cause}"
         ) from None
 
 
@@ -126,7 +169,7 @@ def _registered(uri: str, home: Home, trust_code: bool) -> Found:
         with pointing_at(home):
             folder, decode = registered_model(uri)
         # On a shared server, anybody may have registered it.
-        if folder.code and not (
+        if folder.settings.code_file and not (
             trust_code or any(r.code == folder.code for r in all_records(home))
         ):
             raise UntrustedCode(uri, folder.settings.code_file)

@@ -28,6 +28,7 @@ REQUIREMENTS = ("babel", "mlflow", "numpy", "safetensors", "sentencepiece", "sen
 def save_pyfunc(folder: ModelFolder, decode: DecodeSettings, path: Path, about: Model) -> None:
     """The saved model holds the code of `attnflow.model`, and so loads without attnflow."""
     options = [ParamSpec(name, TYPES[type(value)], value) for name, value in asdict(decode).items()]
+    needed = (*REQUIREMENTS, *["transformers"] * folder.settings.is_pretrained)
     with TemporaryDirectory() as scratch:
         model = Path(scratch, "model")
         model.mkdir()
@@ -41,7 +42,7 @@ def save_pyfunc(folder: ModelFolder, decode: DecodeSettings, path: Path, about: 
             artifacts={"model": str(model)},
             code_paths=[str(stage_modules(Path(scratch), ("model",)))],
             signature=ModelSignature(text, text, ParamSchema(options)),
-            pip_requirements=[f"{name}=={version(name).split('+')[0]}" for name in REQUIREMENTS],
+            pip_requirements=[f"{name}=={version(name).split('+')[0]}" for name in needed],
             mlflow_model=about,
         )
     _add_example(path)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ... import InputError
-from ..predictor import Answer, LongInputWarning, Predictor, TextWarning, listed
+from ..predictor import Answer, LongInputWarning, Predictor, TextWarning
 from ..settings import DecodeSettings
 from ..tokenizer import LANGUAGE_CODE, base_code, tidy
 from ..tokens import Tokens
@@ -41,7 +41,7 @@ class TextTranslator(Predictor):
         if beam is not None and beam < 1:
             raise InputError("The beam must be at least 1.")
         decode = replace(self.decode, beam=max(n, beam or self.decode.beam))
-        paragraphs = [self._sentences(tidy(text)) for text in listed(texts, n)]
+        paragraphs = [self._sentences(tidy(text)) for text in self._checked(texts, n)]
         numbered = [(i, each) for i, text in enumerate(paragraphs, start=1) for each in text]
         results = self._sentence_by_sentence(numbered, decode, n)
         if decode.keep_placeholders:
@@ -113,7 +113,7 @@ class TextTranslator(Predictor):
         pieces = self.tokenizer.pieces(tokens)
         return max(
             range(1, len(pieces)),
-            key=lambda at: (pieces[at - 1].endswith(SENTENCE_ENDS), pieces[at][0] == "▁", at),
+            key=lambda at: (pieces[at - 1].endswith(SENTENCE_ENDS), pieces[at][0] in "▁Ġ", at),
         )
 
     def _join(self, parts: list[list[Answer]]) -> list[Answer]:

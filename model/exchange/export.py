@@ -6,22 +6,31 @@ from tempfile import TemporaryDirectory
 
 from ... import InputError
 from ..folder import ModelFolder
+from ..pretrained.definition import Definition
 from ..settings import DecodeSettings
 from .formats import Export, require
 
 
 def export(folder: ModelFolder, decode: DecodeSettings, how: Export, path: Path) -> None:
     """Make the folder `path`. It appears whole or not at all, and replaces nothing."""
-    if not folder.task.translates:
+    pretrained = folder.settings.is_pretrained
+    if not (folder.task.translates or (pretrained and how.format == "huggingface")):
         raise InputError(
             f"Only a translation model can be exported, and this is {folder.task.noun}. "
             f"Use `attnflow {folder.task.command}`, or serve its registered version."
         )
-    how.check(folder.settings, decode)
+    how.check(folder.settings, decode if folder.task.translates else DecodeSettings())
+    if pretrained:
+        how.check_checkpoint(Definition.of(folder.code))
     if os.path.lexists(path) and (not path.is_dir() or any(path.iterdir())):
         raise InputError(f"{path} already exists. Name a new or an empty folder.")
     if how.format == "ctranslate2":
         require("ctranslate2", "ctranslate2")
+    if pretrained:
+        from .from_checkpoint import WRITERS
+
+        write = WRITERS[how.format]
+    elif how.format == "ctranslate2":
         from .to_ctranslate2 import write
     else:
         from .to_huggingface import write

@@ -3,17 +3,20 @@
 import ctypes
 import json
 import math
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from ... import InputError
 from ..decoding.text import Hypothesis, TextTranslator
+from ..folder import ModelFolder
+from ..pretrained.definition import Definition, Frame
 from ..settings import DecodeSettings
-from ..tokenizer import FILE, PAIRED_FILES, load_tokenizer, pack
+from ..tokenizer import FILE, PAIRED_FILES, load_tokenizer, pack, unpack
 from ..tokens import Tokens
 from .formats import require
 
-FORMAT = 1
+FORMAT = 2  # which has a checkpoint's frame and tokenizer. Any other export is written in 1
 ABOUT = "attnflow.json"  # what CTranslate2's own files do not say
 BATCH_TOKENS = 4096  # input tokens times the beam
 CUBLAS = "libcublas.so.12"  # CTranslate2 loads it at its first translation; PyTorch brings 13
@@ -24,6 +27,20 @@ def _has_cublas() -> bool:
         return bool(ctypes.CDLL(CUBLAS))
     except OSError:
         return False
+
+
+def describe(folder: ModelFolder, decode: DecodeSettings, path: Path) -> None:
+    about = {
+        "format": 1,
+        "source": folder.source,
+        "target": folder.target,
+        "max_length": folder.settings.max_length,
+        "decode": asdict(decode),
+    }
+    if folder.settings.is_pretrained:
+        frame, files = Definition.of(folder.code).frame, list(unpack(folder.vocabulary))
+        about |= {"format": 2, "frame": asdict(frame), "tokenizer": files}
+    (path / ABOUT).write_text(json.dumps(about, indent=2))
 
 
 class ExportedTranslator(TextTranslator):
@@ -45,12 +62,16 @@ class ExportedTranslator(TextTranslator):
             self.max_length = about["max_length"]
             self.decode = decode or DecodeSettings(**about["decode"])
             names = PAIRED_FILES if (path / PAIRED_FILES[0]).exists() else (FILE,)
+            names, self.frame = about.get("tokenizer", names), Frame(**about.get("frame", {}))
             self.tokenizer = load_tokenizer(pack({n: (path / n).read_bytes() for n in names}))
             self.engine = ctranslate2.Translator(str(path), kind, device_index=int(index or 0))
         except (OSError, KeyError, TypeError, ValueError, RuntimeError) as error:
             raise InputError(f"{path}: cannot load this CTranslate2 export: {error}.") from None
         self.ids = {piece: token for token, piece in enumerate(self.tokenizer.vocabulary())}
-        self.reserved = [[piece] for piece in self.tokenizer.pieces(self.tokenizer.reserved())]
+        reserved = (
+            token for token in self.tokenizer.reserved() if token not in self.frame.start[1:]
+        )
+        self.reserved = [[piece] for piece in self.tokenizer.pieces(reserved)]
 
     def search(
         self, sources: list[Tokens], decode: DecodeSettings, n: int
@@ -59,8 +80,10 @@ class ExportedTranslator(TextTranslator):
             raise InputError("A CTranslate2 export cannot sample. Use the model it was made from.")
         # Our limit counts the end token, which CTranslate2 does not force.
         limits = [min(len(s) + decode.max_extra_tokens, self.max_length) - 1 for s in sources]
+        forced = self.tokenizer.pieces(self.frame.start[1:])  # such as a language's code
         results = self.engine.translate_batch(
-            [self.tokenizer.pieces(source[:-1].tolist()) for source in sources],
+            [self.tokenizer.pieces(self.frame.around(source).tolist()) for source in sources],
+            [forced] * len(sources) if forced else None,
             batch_type="tokens",
             max_batch_size=max(1, BATCH_TOKENS // decode.beam),
             beam_size=decode.beam,
@@ -68,7 +91,7 @@ class ExportedTranslator(TextTranslator):
             length_penalty=decode.length_penalty,
             suppress_sequences=self.reserved,
             max_input_length=0,  # never cut short
-            max_decoding_length=max(limits, default=1),
+            max_decoding_length=max(limits, default=1) + len(forced),
             return_scores=True,
             return_end_token=True,
         )
@@ -79,6 +102,6 @@ class ExportedTranslator(TextTranslator):
         for pieces, score in zip(result.hypotheses, result.scores, strict=True):
             if decode.penalty_form == "gnmt":  # CTranslate2 has only the other form
                 score *= math.pow(6 * len(pieces) / (5 + len(pieces)), decode.length_penalty)
-            tokens = [self.ids[piece] for piece in pieces[:limit]]
+            tokens = [self.ids[piece] for piece in pieces[len(self.frame.start[1:]) :][:limit]]
             ranked.append(Hypothesis([t for t in tokens if t != self.tokenizer.eos_id], score))
         return sorted(ranked, key=lambda each: -each.score)

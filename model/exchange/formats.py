@@ -6,10 +6,12 @@ from importlib.util import find_spec
 from typing import Literal, NamedTuple
 
 from ... import InputError
+from ..pretrained.definition import Definition
 from ..settings import DecodeSettings, ModelSettings
 
 Precision = Literal["fp32", "fp16", "int8"]
 LIBRARIES = {"ctranslate2": "ctranslate2", "huggingface": "transformers"}  # which read each
+CONVERTED = ("t5", "mt5", "bart", "mbart", "m2m_100", "pegasus")  # by CTranslate2; NLLB is m2m_100
 
 # What each format can express. Any setting that is not named here must be at its default.
 _ANY_VALUE = (
@@ -39,13 +41,20 @@ class Export(NamedTuple):
         for name in ("temperature", "max_tokens"):
             if getattr(decode, name):
                 raise InputError(f"The {self.format} format cannot express decode.{name}.")
-        if model is None:
+        if model is None or model.is_pretrained:
             return
         if refused := _inexpressible(model, self.format):
             settings = " or ".join(f"model.{name}={getattr(model, name)}" for name in refused)
             able = (other for other in LIBRARIES if not _inexpressible(model, other))
             advice = "".join(f" The {other} format can." for other in able)
             raise InputError(f"The {self.format} format cannot express {settings}.{advice}")
+
+    def check_checkpoint(self, definition: Definition) -> None:
+        if self.format == "ctranslate2" and definition.config["model_type"] not in CONVERTED:
+            raise InputError(
+                f"The ctranslate2 format takes checkpoints of the types {', '.join(CONVERTED)}, "
+                f"and not {definition.config['model_type']}. The huggingface format takes any."
+            )
 
 
 def _inexpressible(model: ModelSettings, format: str) -> list[str]:

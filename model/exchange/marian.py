@@ -58,17 +58,6 @@ def layer_names(settings: ModelSettings) -> dict[str, str]:
     return names
 
 
-def is_marian(path: Path) -> bool:
-    """Whether this folder is for `transformers`. Raises InputError for another architecture."""
-    try:
-        kind = json.loads((path / CONFIG).read_bytes())["model_type"]
-    except (OSError, ValueError, KeyError, TypeError):
-        return False
-    if kind != "marian":
-        raise InputError(f"{path / CONFIG}: model_type is {kind!r}, and only 'marian' is read.")
-    return True
-
-
 def read_files(path: Path) -> dict[str, bytes]:
     weights = next((name for name in (WEIGHTS, OLD_WEIGHTS) if (path / name).exists()), WEIGHTS)
     names = [

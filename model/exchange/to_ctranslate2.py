@@ -1,7 +1,5 @@
 """A model as CTranslate2 reads it."""
 
-import json
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +13,7 @@ from ..folder import ModelFolder
 from ..network.transformer import Embedding
 from ..settings import DecodeSettings
 from ..tokenizer import load_tokenizer
-from .exported import ABOUT, FORMAT
+from .exported import describe
 from .formats import refuse_unused
 from .normalizer import tokenizer_files
 
@@ -42,14 +40,7 @@ def write(folder: ModelFolder, decode: DecodeSettings, precision: str, path: Pat
     spec.save(str(path))
     for name, content in tokenizer_files(folder.vocabulary).items():
         (path / name).write_bytes(content)
-    about = {
-        "format": FORMAT,
-        "source": folder.source,
-        "target": folder.target,
-        "max_length": folder.settings.max_length,
-        "decode": asdict(decode),
-    }
-    (path / ABOUT).write_text(json.dumps(about, indent=2))
+    describe(folder, decode, path)
 
 
 def _spec(folder: ModelFolder) -> Any:

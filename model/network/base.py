@@ -1,7 +1,7 @@
 """What the rest of attnflow knows of a network, and what a network knows of an attention."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
 
@@ -60,6 +60,18 @@ class Network(nn.Module, ABC):
     @property
     def size(self) -> int:
         return sum(weight.numel() for weight in self.parameters())
+
+    def load(self, weights: Mapping[str, Tensor]) -> None:
+        """Take a model folder's weights."""
+        self.load_state_dict(weights)
+
+    def start_from(self, weights: Mapping[str, Tensor], same_labels: bool) -> None:
+        """Take a parent's. A classifier with other labels keeps its own new head."""
+        kept = {k: v for k, v in weights.items() if same_labels or not k.startswith("head.")}
+        self.load_state_dict(self.state_dict() | kept)
+
+    def recompute_activations(self) -> None:
+        """Keep fewer of them for the backward pass, if this network knows how."""
 
     def collate(self, examples: Sequence[Example]) -> Inputs:
         given, predicted = zip(*examples, strict=True)

@@ -8,6 +8,7 @@ from typing import Any
 
 from torch import nn
 
+from ..pretrained.network import PretrainedNetwork
 from ..settings import ModelSettings
 from .attention import FullAttention
 from .base import Attention, Network
@@ -20,7 +21,9 @@ from .transformer import Transformer
 def new_network(
     settings: ModelSettings, vocab_size: int, labels: int = 0, code: bytes = b""
 ) -> Network:
-    """`code` is the content of `settings.code_file`, and is run."""
+    """`code` is the content of `settings.code_file`, and is run; or a checkpoint's definition."""
+    if settings.is_pretrained:
+        return PretrainedNetwork(settings, vocab_size, labels, code)
     if settings.network:
         module = _load(settings.network, code)(vocab_size, **settings.network_options or {})
         return CustomNetwork(settings, vocab_size, module)

@@ -80,6 +80,10 @@ class Transformer(Network):
                 nn.init.xavier_uniform_(module.weight)
                 nn.init.zeros_(module.bias)
 
+    def recompute_activations(self) -> None:
+        for stack in (each for each in self.children() if isinstance(each, Stack)):
+            stack.recompute = True
+
     def encode(self, source: Packed) -> Memory:
         x = self.embedding(source.tokens, source.positions)
         return Memory(self.encoder(x, source.packing), source.packing)

@@ -6,7 +6,7 @@ from itertools import chain, product
 
 import regex
 
-from .metrics import Texts, ter_splits_characters
+from .metrics import QUICK, USUAL, Texts, ter_splits_characters
 from .tokenizers import tokenizer_for
 
 TER_SECONDS = 30.0
@@ -58,3 +58,9 @@ def doubts(
             "two do not match. Give all files the same Unicode normalisation."
         )
     return found
+
+
+def usual_metrics(sets: Sequence[Sequence[Texts]], language: str | None) -> Sequence[str]:
+    """For sets with these references. TER's cost goes by them, so all models get the same."""
+    seconds = max(ter_seconds(references[:1], references, language) for references in sets)
+    return USUAL if seconds <= TER_SECONDS else QUICK

@@ -7,7 +7,7 @@ from itertools import chain
 import numpy as np
 
 from ... import InputError
-from ..predictor import Answer, listed
+from ..predictor import Answer
 from ..tokens import Example, Tokens
 from .base import UNSMOOTHED, Dice, Examples, Row, Task
 from .predictor import NetworkPredictor
@@ -18,13 +18,8 @@ class Windows(Examples):
 
     packs_rows = True
 
-    def lines(self, text: str) -> list[list[int]]:
-        """The tokens of each line with its line break. The last line has none."""
-        *lines, last = text.split("\n")
-        return list(map(self.tokenizer.encode_exactly, [*(f"{line}\n" for line in lines), last]))
-
     def rows(self, source: str, target: str) -> list[Row]:
-        return [(np.array([*chain(*self.lines(source)), self.tokenizer.eos_id]),)]
+        return [(np.array([*chain(*self.tokenizer.encode_lines(source)), self.tokenizer.eos_id]),)]
 
     def example(self, row: Row, dice: Dice) -> Example:
         return row[0][:1], row[0][1:]
@@ -32,7 +27,7 @@ class Windows(Examples):
     def held_out(self, sources: Sequence[str], targets: Sequence[str]) -> tuple[list[Row], Tokens]:
         """Windows side by side, which predict every token once."""
         eos_id, size, lines = self.tokenizer.eos_id, self.max_length, []
-        for *others, last in map(self.lines, sources):
+        for *others, last in map(self.tokenizer.encode_lines, sources):
             lines += [*others, [*last, eos_id]]
         stream = np.array([eos_id, *chain(*lines)])
         starts = range(1, len(stream), size)
@@ -49,19 +44,18 @@ class Windows(Examples):
 
 
 class Generator(NetworkPredictor):
-    examples: Windows
-
     def generate(self, prompts: Iterable[str]) -> list[str]:
         """What follows each prompt, without the prompt. An empty one starts a document."""
         return self.predict(prompts)
 
     def stream(self, prompt: str = "") -> Iterator[str]:
         """The same for one prompt, piece by piece as it is written."""
+        self._checked([prompt], 1)
         return (piece.text for piece in self._pieces(self._tokens(prompt, 1), 0) if piece.text)
 
     def n_best(self, texts: Iterable[str], n: int) -> list[list[Answer]]:
         """n draws for each prompt, with their log-probabilities."""
-        return self._answers([self._tokens(text, 1) for text in listed(texts, n)], n)
+        return self._answers([self._tokens(text, 1) for text in self._checked(texts, n)], n)
 
     def _to_draw(self, text: str, answer: str | None) -> tuple[Example, str]:
         if len(tokens := self._tokens(text + (answer or ""), 1)) > (limit := self.max_length):
@@ -69,7 +63,7 @@ class Generator(NetworkPredictor):
         return (np.array([self.tokenizer.eos_id]), tokens), answer or ""
 
     def _tokens(self, text: str, number: int) -> Tokens:
-        return np.array(list(chain(*self.examples.lines(text))) or [self.tokenizer.eos_id])
+        return np.array(list(chain(*self.tokenizer.encode_lines(text))) or [self.tokenizer.eos_id])
 
     def _answers(self, texts: list[Tokens], n: int) -> list[list[Answer]]:
         def answer(prompt: Tokens, attempt: int) -> Answer:

@@ -62,6 +62,7 @@ class MaskedTexts(Examples):
 
 class Filler(NetworkPredictor):
     fill = NetworkPredictor.predict  # a text without a mask comes back as it is
+    marker = MASK
 
     def _tokens(self, text: str, number: int) -> Tokens:
         encode = self.tokenizer.encode_exactly
@@ -81,7 +82,7 @@ class Filler(NetworkPredictor):
 
     @cached_property
     def _pieces_hold_spaces(self) -> bool:
-        return any(piece[0] == "▁" and len(piece) > 1 for piece in self.tokenizer.vocabulary())
+        return any(len(piece) > 1 and piece[0] in "▁Ġ" for piece in self.tokenizer.vocabulary())
 
 
 class TokenFiller(Filler):
@@ -97,7 +98,7 @@ class TokenFiller(Filler):
         """The k-th has the k-th likeliest token for each mask. Its score is their probability."""
         never, found = [*self.reserved, self.tokenizer.eos_id], []
         for tokens, logits in zip(texts, self.logits(list(map(self._example, texts))), strict=True):
-            logits = logits[:-1].clone()
+            logits = logits[:-1, : self.tokenizer.vocab_size].clone()
             logits[:, never] = -np.inf
             count = min(n, self.tokenizer.vocab_size - len(never)) if len(logits) else 1
             chances, choices = logits.softmax(1).topk(count)

@@ -17,11 +17,11 @@ def open_model(folder: ModelFolder, decode: DecodeSettings, device: str | None =
     task, tokenizer = folder.task, load_tokenizer(folder.vocabulary)
     with torch.random.fork_rng(devices=[]):  # the caller's random numbers are not ours to spend
         model = new_network(folder.settings, tokenizer.vocab_size, len(task.labels), folder.code)
-    try:
-        model.load_state_dict(load(folder.weights))
-    except RuntimeError as error:
-        first = str(error).splitlines()[1].strip()[:300]
-        raise InputError(f"The model's {CONFIG} does not suit its weights: {first}") from None
+        try:
+            model.load(load(folder.weights))
+        except RuntimeError as error:
+            first = str(error).splitlines()[1].strip()[:300]
+            raise InputError(f"The model's {CONFIG} does not suit its weights: {first}") from None
     model.to(device or ("cuda" if torch.cuda.is_available() else "cpu")).eval()
     predictor = task.predictor(task, model, tokenizer, decode)
     predictor.source, predictor.target = folder.source, folder.target

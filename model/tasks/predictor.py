@@ -11,7 +11,7 @@ import numpy as np
 from ... import InputError
 from ..attention_maps import END, AttentionMaps
 from ..decoding.text import Hypothesis
-from ..predictor import Answer, LongInputWarning, Predictor, listed
+from ..predictor import Answer, LongInputWarning, Predictor
 from ..settings import DecodeSettings
 from ..tokenizer import Tokenizer, tidy
 from ..tokens import Example, Tokens
@@ -56,7 +56,7 @@ class NetworkPredictor(Predictor):
         return AttentionMaps(source, target, answer, **attention_weights(self.model, example))
 
     def n_best(self, texts: Iterable[str], n: int) -> list[list[Answer]]:
-        texts = listed(texts, n)
+        texts = self._checked(texts, n)
         given = {i: self._tokens(text, i + 1) for i, text in enumerate(texts) if tidy(text)}
         found = dict(zip(given, self._answers(list(given.values()), n), strict=True))
         return [found.get(index, [Answer("", 0.0)]) for index in range(len(texts))]

@@ -6,7 +6,6 @@ import torch
 
 from ..network.base import Network
 from ..network.building import new_network
-from ..network.layers import Stack
 from ..settings import ModelSettings, TrainSettings
 from ..tokens import Example
 from . import hardware
@@ -39,11 +38,11 @@ def new_trainer(
     torch.backends.cuda.enable_cudnn_sdp(False)
     torch.set_flush_denormal(True)  # tiny probabilities would slow some CPUs a hundredfold
     torch.manual_seed(train_settings.seed)
-    model, group = new_network(model_settings, vocab_size, labels, code).to(device), ProcessGroup()
+    model, group = new_network(model_settings, vocab_size, labels, code), ProcessGroup()
     prepare(model)
-    group.broadcast(model)
-    for stack in (each for each in model.children() if isinstance(each, Stack)):
-        stack.recompute = recompute
+    group.broadcast(model.to(device))
+    if recompute:
+        model.recompute_activations()
     choices = set(group.gather(hardware.choose_dtype(precision, device, model_settings)))
     dtype = hardware.agree_on(choices)
     hardware.round_products(precision == "bf32")

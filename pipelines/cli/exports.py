@@ -8,11 +8,17 @@ from pathlib import Path
 from ...infra.home import Home
 from ...model.exchange import export as exporting
 from ...model.exchange.formats import Export
+from ...model.pretrained.fitting import Use, as_it_is
 from ..references import find
 
 
 def export(arguments: Namespace) -> None:
     how = Export(format=arguments.format, precision=arguments.precision)
     model = find(arguments.model, Home.find(), trust_code=True)  # no format takes code, or runs it
-    exporting.export(*model.read(), how, Path(os.path.expanduser(arguments.output)))
+    use = Use(None, arguments.source, arguments.target)
+    exporting.export(
+        *as_it_is(model.read(), use, arguments.model),
+        how,
+        Path(os.path.expanduser(arguments.output)),
+    )
     print(f"Wrote {arguments.output}", file=sys.stderr)

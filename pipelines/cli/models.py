@@ -12,7 +12,7 @@ from typing import Any
 from ... import InputError
 from ..terminal import Terminal
 from .lines import count_lines, lines_of, output_to
-from .translation import here, on_ray
+from .translation import here, on_ray, warn_of_languages
 
 
 def answer(arguments: Namespace) -> None:
@@ -70,9 +70,17 @@ def _load(arguments: Namespace) -> Any:
         raise InputError("--ray cannot use a CTranslate2 export. Give the model it was made from.")
     references = [arguments.model, *flags.get("ensemble", [])]
     device = "cpu" if flags.get("ray") else None
-    model = load_for(arguments.command, references, device, arguments.trust_code)
+    model = load_for(
+        arguments.command,
+        references,
+        device,
+        arguments.trust_code,
+        flags.get("source"),
+        flags.get("target"),
+    )
     gc.freeze()
     gc.enable()
+    warn_of_languages(model, arguments.model, arguments)
     given = {key.name: flags[key.name] for key in fields(model.decode) if key.name in flags}
     if flags.get("sample") or given.keys() & {"top_k", "top_p"}:
         given.setdefault("temperature", model.decode.temperature or 1.0)

@@ -8,8 +8,7 @@ from typing import Any
 from ... import __version__
 
 METRICS = ("bleu", "chrf", "chrfpp", "ter")
-MODEL = "a model folder, a run, models:/name@champion, or a Marian folder or hub name"
-OUR_MODEL = "a model folder, a run, or models:/name@champion"
+MODEL = "a model folder, a run, models:/name@champion, or a checkpoint's folder or hub name"
 
 
 def parse(argv: list[str] | None) -> argparse.Namespace:
@@ -70,6 +69,8 @@ def build() -> argparse.ArgumentParser:
     add("--valid", metavar="FILE", nargs="+", help="default: split off from the training text")
     add("--test", metavar="FILE", nargs="+", help="default: split off from the training text")
     add("-o", "--output", default="recipe.yaml", help="default: recipe.yaml; - prints it")
+    add("--from", dest="parent", metavar="MODEL", help="fine-tune this, such as google-t5/t5-small")
+    add("--minutes", metavar="N", type=_positive, help="size the whole run to take about this long")
     _reading(add)
 
     add = command("files.inspect", "show what the readers see in some files", json=True)
@@ -78,7 +79,8 @@ def build() -> argparse.ArgumentParser:
     _reading(add)
 
     add = command("models.answer", "translate lines of text", name="translate")
-    _answering(add, MODEL)
+    _answering(add)
+    _languages(add)
     _searching(add)
     add("--sample", action="store_true", help="draw translations at random")
     _drawing(add, "1")
@@ -88,7 +90,7 @@ def build() -> argparse.ArgumentParser:
     add("--ray", action="store_true", help="share out the lines on Ray, at RAY_ADDRESS or here")
 
     add = command("models.generate", "continue a text with a language model")
-    _model(add, OUR_MODEL)
+    _model(add)
     add("prompt", metavar="PROMPT", nargs="?", default="", help="- reads standard input")
     add("--max-tokens", metavar="N", type=_positive, help="default: the run's, or 200")
     _drawing(add, "the run's, or 0.8; 0 takes the likeliest token")
@@ -105,6 +107,15 @@ def build() -> argparse.ArgumentParser:
     add("--format", choices=["ctranslate2", "huggingface"], required=True)
     add("--precision", choices=["fp32", "fp16", "int8"], default="fp32", help="default: fp32")
     add("-o", "--output", metavar="FOLDER", required=True, help="a new or an empty folder")
+    _languages(add)
+
+    add = command("evaluation.evaluate", "score models on test files, and compare them", json=True)
+    add("models", metavar="MODEL", nargs="+", help=f"{MODEL}; each is tested against the first")
+    add("--test", metavar="FILE", nargs="+", required=True, help="all are scored as one set")
+    add("-o", "--output", metavar="FILE", default="evaluation.html", help="the report")
+    add("--trust-code", action="store_true", help="run the Python file that a model holds")
+    _searching(add)
+    _reading(add, task=None)
 
     add = command("scores.score", "score translations, and test them against the first", json=True)
     add("hypotheses", metavar="HYP", nargs="+", help="one file for each system")
@@ -124,7 +135,7 @@ def build() -> argparse.ArgumentParser:
     add("--sentences", metavar="N", type=_positive, default=3, help="how many changes to show")
 
     add = command("attention.attention", "draw where a model looks while it reads a text")
-    _model(add, OUR_MODEL)
+    _model(add)
     add("sentence", metavar="SENTENCE")
     add("--translation", metavar="TEXT", help="default: the model's own")
     add("--kind", choices=["cross", "encoder", "decoder"], help="default: the first it has")
@@ -168,13 +179,13 @@ def _recipe(add: Any, **options: str) -> None:
     add("overrides", metavar="key=value", nargs="*", help="such as train.steps=2000")
 
 
-def _model(add: Any, kinds: str) -> None:
-    add("model", metavar="MODEL", help=kinds)
+def _model(add: Any) -> None:
+    add("model", metavar="MODEL", help=MODEL)
     add("--trust-code", action="store_true", help="run the Python file that it holds, if any")
 
 
-def _answering(add: Any, model: str = OUR_MODEL) -> None:
-    _model(add, model)
+def _answering(add: Any) -> None:
+    _model(add)
     add("texts", metavar="TEXT", nargs="*", help="default: the lines of the input")
     add("-i", "--input", metavar="FILE", help="default: standard input")
     add("-o", "--output", metavar="FILE", help="default: standard output")
@@ -194,11 +205,15 @@ def _drawing(add: Any, temperature: str) -> None:
     add("--seed", type=int, help="of the draws; the same seed gives the same text")
 
 
-def _reading(add: Any) -> None:
-    tasks = {"choices": _Tasks(), "metavar": "TASK", "default": "translate"}
-    add("--task", **tasks, help="one of %(choices)s (default: translate)")
+def _languages(add: Any) -> None:
     add("--source", metavar="LANG", help="the language to translate from")
     add("--target", metavar="LANG", help="the language to translate into")
+
+
+def _reading(add: Any, task: str | None = "translate") -> None:
+    tasks = {"choices": _Tasks(), "metavar": "TASK", "default": task}
+    add("--task", **tasks, help=f"one of %(choices)s (default: {task or 'that of the model'})")
+    _languages(add)
     add("--encoding", default="utf-8", help="unless a byte order mark says otherwise")
     add("--format", help="where a file's name does not tell")
     add("--columns", metavar=("SOURCE", "TARGET"), nargs=2, help="by name, or counted from 1")

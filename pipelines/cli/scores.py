@@ -50,8 +50,8 @@ def score(arguments: Namespace) -> None:
     if arguments.json:
         print(json.dumps({"systems": [{"file": name, **each} for name, each in systems]}))
     else:
-        _show_scores(out := Terminal(sys.stdout), systems)
-        _show_legend(out, len(systems) > 1)
+        show_scores(out := Terminal(sys.stdout), systems)
+        show_legend(out, len(systems) > 1)
 
 
 def compare(arguments: Namespace) -> None:
@@ -72,13 +72,13 @@ def compare(arguments: Namespace) -> None:
         unit = "sentence" if "bleu" in found["systems"][0] else "text"
         out.say((f"\n{name}", "bold"), f", {plural(found['sentences'], unit)}")
         numbered = [(f"run {number}", each) for number, each in enumerate(found["systems"], 1)]
-        _show_scores(out, numbered)
+        show_scores(out, numbered)
         for run, system in numbered[1:]:
             _show_changes(out, run, system)
     out.say()
     if left := sorted({name for each in records for name in each.scores} - result["sets"].keys()):
         out.say((f"Not compared: {', '.join(left)}.", "dim"))
-    _show_legend(out, tested=True)
+    show_legend(out, tested=True)
 
 
 def _quick_metrics(
@@ -103,7 +103,7 @@ def _aligned(names: list[str], encoding: str) -> Mapping[str, list[str]]:
     return texts
 
 
-def _show_scores(out: Terminal, systems: Sequence[tuple[str, Scores]]) -> None:
+def show_scores(out: Terminal, systems: Sequence[tuple[str, Scores]]) -> None:
     """A line for each system, and under all but the first how it differs from the first."""
     first = systems[0][1]
     keys = [key for key in TITLES if key in first]
@@ -122,7 +122,7 @@ def _tested(key: str, change: float, p: float) -> Cell:
     return (f"{text}*", "cyan") if p < SIGNIFICANT else (text, "dim")
 
 
-def _show_legend(out: Terminal, tested: bool) -> None:
+def show_legend(out: Terminal, tested: bool) -> None:
     test = f" p is a paired bootstrap against the first; * marks p < {SIGNIFICANT}."
     out.say((f"± is a 95% interval.{test * tested}", "dim"))
 

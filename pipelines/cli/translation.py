@@ -4,6 +4,7 @@ import queue
 import sys
 import threading
 import warnings
+from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import redirect_stdout
 from functools import partial
@@ -14,6 +15,8 @@ from typing import NamedTuple
 
 from ...model.predictor import Answer, TextWarning
 from ...model.tasks.translate import Translator
+from ...model.tokenizer import base_code
+from ..terminal import Terminal
 
 LINES_AT_ONCE = 1000
 LINES_FOR_A_TASK = 2000
@@ -81,3 +84,11 @@ def on_ray(translator: Translator, n: int, lines: Iterator[str]) -> Iterator[Tra
 
 def _on_a_worker(translator: Translator, device: str, n: int, lines: list[str]) -> Translated:
     return translate_batch(translator.on(device), n, lines)
+
+
+def warn_of_languages(translator: Translator, reference: str, arguments: Namespace) -> None:
+    """Only a public checkpoint can be told others than its own."""
+    for side in ("source", "target"):
+        own, given = getattr(translator, side), getattr(arguments, side, None)
+        if given and base_code(own) not in (base_code(given), "und"):
+            Terminal().warn(f"{reference} has the {side} language {own}, and not {given}.")

@@ -10,10 +10,11 @@ from ...infra.storage.artifact import Artifact, ArtifactWriter
 from ...model.exchange.export import export
 from ...model.exchange.exported import ABOUT, ExportedTranslator
 from ...model.exchange.formats import Export
+from ...model.folder import OWN_CONFIG
 from ...model.scoring import Measurements, measure
 from ...model.settings import DecodeSettings
 from .models import read_model
-from .scoring import Score
+from .scoring import Score, load_model
 
 
 def write_export(
@@ -26,6 +27,8 @@ def write_export(
 
 
 def load_export(folder: Artifact, decode: DecodeSettings, device: str) -> Score:
+    if OWN_CONFIG in folder.files:  # it is `transformers` that runs it, and it has its prompt
+        return load_model(partial(read_model, folder), decode, device)
     with on_disk(folder) as path:
         if ABOUT in folder.files:
             return partial(_score, ExportedTranslator(path, decode, device).translate)

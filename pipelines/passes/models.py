@@ -1,7 +1,11 @@
 """A model folder as an artifact of the store."""
 
+from collections.abc import Iterable
+
 from ...infra.storage.artifact import Artifact, ArtifactWriter
-from ...model.folder import ModelFolder
+from ...model.folder import WEIGHTS, ModelFolder
+from ...model.pretrained.fitting import Use, fitted
+from ...model.settings import LoraSettings
 
 
 def write_model(folder: ModelFolder, writer: ArtifactWriter) -> None:
@@ -11,3 +15,24 @@ def write_model(folder: ModelFolder, writer: ArtifactWriter) -> None:
 
 def read_model(artifact: Artifact) -> ModelFolder:
     return ModelFolder.read(artifact.read)
+
+
+def write_fitted(checkpoint: Artifact, use: Use, where: str, writer: ArtifactWriter) -> None:
+    files = fitted(read_model(checkpoint), use, where).files()
+    writer.adopt(WEIGHTS, checkpoint, WEIGHTS)
+    for name in files.keys() - {WEIGHTS}:
+        writer.write(name, files[name])
+
+
+def whole_weights(
+    model: ModelFolder,
+    parent: Artifact | None,
+    lora: LoraSettings | None,
+    checkpoints: Iterable[bytes],
+) -> Iterable[bytes]:
+    """Under LoRA a checkpoint holds only adapters, which are merged into the parent's weights."""
+    if not (lora and parent):
+        return checkpoints
+    from ...model.pretrained.lora import merged
+
+    return merged(model, read_model(parent), lora, checkpoints)

@@ -11,22 +11,26 @@ import pyarrow as pa
 from ...infra.storage.artifact import Artifact
 from ...model.attention_maps import AttentionMaps
 from ...model.folder import ModelFolder
-from ...model.predictor import LongInputWarning
+from ...model.predictor import LongInputWarning, UnknownCharacterWarning
 from ...model.scoring import Measurement, Measurements
-from ...model.settings import DecodeSettings
+from ...model.settings import DecodeSettings, LoraSettings
 from ...model.tasks.scores import score
-from .models import read_model
+from .models import read_model, whole_weights
 
 BATCH_SENTENCES = 512
 DRAWN_TOKENS = 16
+NOTED = {"long": LongInputWarning, "unknown": UnknownCharacterWarning}
 
 # From sources, their references, the metrics and the language, to the answers and their counts.
 Score = Callable[[list[str], list[list[str]], Sequence[str], str], tuple[list[str], Measurements]]
 Loader = Callable[[DecodeSettings, str], Score]  # from how to decode, and the device
 
 
-def with_weights(model: Artifact, checkpoints: Artifact, name: str) -> ModelFolder:
-    return replace(read_model(model), weights=checkpoints.read(name))
+def with_weights(
+    model: Artifact, parent: Artifact | None, lora: LoraSettings | None, files: Artifact, name: str
+) -> ModelFolder:
+    (weights,) = whole_weights(folder := read_model(model), parent, lora, [files.read(name)])
+    return replace(folder, weights=weights)
 
 
 def load_model(read: Callable[[], ModelFolder], decode: DecodeSettings, device: str) -> Score:
@@ -45,8 +49,8 @@ def load_scorer(
         with warnings.catch_warnings(record=True, action="always") as caught:
             answers, measurements = measured(sources, references, metrics, language)
         counts = {key: [each.counts, each.signature] for key, each in measurements.items()}
-        long = sum(each.category is LongInputWarning for each in caught)
-        return {"answers": answers, "counts": json.dumps(counts), "long": long}
+        warned = {key: sum(each.category is kind for each in caught) for key, kind in NOTED.items()}
+        return {"answers": answers, "counts": json.dumps(counts), **warned}
 
     measured = load(decode, device)
     return lambda rows: pa.Table.from_pylist(

@@ -15,7 +15,7 @@ from ...infra.storage.artifact import Artifact, ArtifactWriter
 from ...infra.storage.folder import Entry, Folder
 from ...model.folder import VOCABULARY
 from ...model.tasks import Task
-from ...model.tokenizer import is_paired, load_tokenizer
+from ...model.tokenizer import is_plain, load_tokenizer
 from .reading import read_shard
 
 MOST_LABELS = 1000
@@ -32,7 +32,7 @@ def load_encoder(task: Task, vocabulary: bytes, longest: int) -> Callable[[pa.Ta
     if not task.translates:
         examples = task.examples_for(load_tokenizer(vocabulary), longest)
         return lambda shard: tokens.text_rows(shard, examples.rows)
-    if not is_paired(vocabulary):
+    if is_plain(vocabulary):
         both = tokens.bulk_encoder(vocabulary)
         return lambda shard: tokens.pair_rows(shard, both(shard), longest)
     encode = load_tokenizer(vocabulary).encode
@@ -56,6 +56,10 @@ def write_tokens(
     lengths = tokens.lengths_of(kept)
     histograms = [np.bincount(side.clip(max=longest), minlength=longest + 1) for side in lengths]
     return Written(files, dropped, np.stack(histograms), int(lengths.sum()))
+
+
+def characters_in(columns: list[str], _: int, rows: pa.Table) -> set[str]:
+    return {each for name in columns for each in set("".join(rows[name].to_pylist()))}
 
 
 def count_labels(_: int, rows: pa.Table) -> dict[str, int]:

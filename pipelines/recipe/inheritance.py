@@ -1,5 +1,6 @@
 """What a fine-tuning recipe takes from its parent model, and what it may not change."""
 
+import re
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 from fnmatch import fnmatchcase
@@ -8,10 +9,16 @@ from safetensors import deserialize
 
 from ... import InputError
 from ...model.folder import ModelFolder
+from ...model.pretrained.definition import Definition
+from ...model.pretrained.fitting import Use
+from ...model.pretrained.library import need
 from ...model.tokenizer import is_paired
 from .schema import Recipe
 
-CHANGEABLE = ("dropout", "word_dropout")
+
+def use_in(recipe: Recipe) -> Use:
+    """What a checkpoint is fitted to, before the recipe inherits from it."""
+    return Use(recipe.as_task(), *recipe.sides, recipe.finetune.prompt)
 
 
 def inherit(recipe: Recipe, code: bytes, parent: ModelFolder) -> Recipe:
@@ -21,34 +28,76 @@ def inherit(recipe: Recipe, code: bytes, parent: ModelFolder) -> Recipe:
             f"finetune.model: {recipe.finetune.model} is {parent.task.noun}, which is "
             f"{parent.task.family}. The task {recipe.task} needs one that is {task.family}."
         )
+    _check_kind(recipe, parent)
     if code and code != parent.code:
         raise InputError(
             f"model: {recipe.model.code_file} is not the code that {recipe.finetune.model} was "
             "trained with. Fine-tuning keeps the model's own."
         )
     given = {key: getattr(recipe.model.portable(), key) for key in recipe.document()["model"]}
+    changeable = "dropout", "max_length" if parent.settings.is_pretrained else "word_dropout"
+    if parent.settings.is_pretrained:  # whose stacks stay, even if the task reads only one
+        given = {key: value for key, value in given.items() if key not in task.absent_layers}
     for key, value in given.items():
-        if key not in CHANGEABLE and value != (kept := getattr(parent.settings, key)):
+        if key not in changeable and value != (kept := getattr(parent.settings, key)):
             raise InputError(
                 f"model.{key} is {value}, but {recipe.finetune.model} has {kept}. Fine-tuning "
-                "keeps the shape, so leave it out: only the dropouts may change."
+                f"keeps the shape, so leave it out: only {' and '.join(changeable)} may change."
             )
-    names = [name for name, _ in deserialize(parent.weights)]  # type: ignore[no-untyped-call]
-    for part in recipe.finetune.freeze:
-        if not frozen(names, [part]):
-            raise InputError(
-                f"finetune.freeze: the model has no part {part}. It has such parts as embedding, "
-                "encoder, encoder.layers.0 and decoder.layers.*.cross_attention."
-            )
+    if recipe.finetune.freeze:
+        _check_freeze(recipe, parent)
     if recipe.learns_from_text_alone and is_paired(parent.vocabulary):
         raise InputError(f"{recipe.finetune.model} has Marian's vocabulary, which has no mask.")
-    has_head = task.has_labels and not recipe.pretrain.steps
-    if len(frozen(names, recipe.finetune.freeze)) == len(names) and not has_head:
-        raise InputError("finetune.freeze leaves nothing to train.")
     settings = replace(parent.settings, **given)
     for export in recipe.export.each():
         export.check(settings, recipe.decode)
-    return Recipe.model_validate(recipe.document() | {"model": vars(settings)})
+    document = recipe.document() | {"model": vars(settings)}
+    if not settings.is_pretrained:  # so the usual defaults hold
+        document |= recipe.model_dump(mode="json", include={"train", "average"})
+    return Recipe.model_validate(document)
+
+
+def _check_kind(recipe: Recipe, parent: ModelFolder) -> None:
+    name = recipe.finetune.model
+    if not parent.settings.is_pretrained:
+        for key in (key for key in ("prompt", "lora") if getattr(recipe.finetune, key)):
+            raise InputError(
+                f"finetune.{key} is for a checkpoint that transformers runs, and {name} runs on "
+                "attnflow's own layers."
+            )
+        return
+    if recipe.finetune.lora:
+        need("peft")
+    if recipe.pretrain.steps:
+        raise InputError(
+            f"pretrain cannot start from {name}. Fine-tune it with the task "
+            f"{parent.task.pretraining} first, and name that run as finetune.model."
+        )
+    definition = Definition.of(parent.code)
+    if recipe.document()["model"].get("max_length", 0) > definition.longest:
+        raise InputError(f"model.max_length can be at most {definition.longest} for {name}.")
+    for export in recipe.export.each():
+        export.check_checkpoint(definition)
+
+
+def _check_freeze(recipe: Recipe, parent: ModelFolder) -> None:
+    has_head = recipe.as_task().has_labels and not recipe.pretrain.steps
+    if parent.settings.is_pretrained:  # its file may have older names
+        from ...model.network.building import new_network
+
+        names, has_head = list(new_network(parent.settings, 0, 0, parent.code).state_dict()), False
+        starts = dict.fromkeys(re.sub(r"(\.\d+)\..*|\.\w+$", r"\1", name) for name in names)
+        examples = ", ".join(list(starts)[:4])
+    else:
+        names = [name for name, _ in deserialize(parent.weights)]  # type: ignore[no-untyped-call]
+        examples = "embedding, encoder, encoder.layers.0 and decoder.layers.*.cross_attention"
+    for part in recipe.finetune.freeze:
+        if not frozen(names, [part]):
+            raise InputError(
+                f"finetune.freeze: the model has no part {part}. It has such parts as {examples}."
+            )
+    if len(frozen(names, recipe.finetune.freeze)) == len(names) and not has_head:
+        raise InputError("finetune.freeze leaves nothing to train.")
 
 
 def frozen(names: Iterable[str], parts: Collection[str]) -> list[str]:

@@ -11,6 +11,7 @@ from pydantic_core import ErrorDetails
 
 from ... import InputError
 from ...data.source import Languages, Source
+from ...model.settings import LoraSettings
 from . import reference
 from .layers import Key, Layer, document_layers, layers_of, override_layer, parse_override
 from .paths import pair_up, spell_out
@@ -34,6 +35,8 @@ def load_recipe(recipe: str | Path | Mapping[str, Any], overrides: Overrides = (
     values: dict[str, Any] = {}
     places: dict[Key, str] = {}
     for layer in layers:
+        if ("train", "steps") in _keys(layer.values) and isinstance(values.get("train"), dict):
+            values["train"].pop("epochs", None)  # which would otherwise stand in their place
         values = _merge(values, spell_out(layer.values, layer.folder), layer, ())
         places |= layer.places
     _join_sides(values.get("data"))
@@ -48,6 +51,12 @@ def load_recipe(recipe: str | Path | Mapping[str, Any], overrides: Overrides = (
             _placed(f"{'.'.join(key)} should be a number, not true or false.", key, places)
         )
     return loaded
+
+
+def _keys(values: dict[str, Any]) -> set[Key]:
+    return {
+        (block, key) for block, part in values.items() if isinstance(part, dict) for key in part
+    }
 
 
 def _numbers_given_as_switches(given: Any, taken: Any, key: Key) -> Iterator[Key]:
@@ -122,7 +131,8 @@ def _placed(text: str, key: Key, places: dict[Key, str]) -> str:
 def _nearest(key: Key) -> str:
     blocks = {name: [f.name for f in fields(kind)] for name, kind in reference.blocks().items()}
     top = [*Recipe.model_fields, "extends"]
-    siblings = [top, blocks.get(key[0], []), [f.name for f in fields(Source)]][min(len(key), 3) - 1]
+    inner = [f.name for f in fields(LoraSettings if key[0] == "finetune" else Source)]
+    siblings = [top, blocks.get(key[0], []), inner][min(len(key), 3) - 1]
     # Later entries win: a name in its own block, and else in any other than `pretrain`.
     others = sorted(blocks, key=lambda block: block != "pretrain")
     candidates = {name: f"{block}.{name}" for block in others for name in blocks[block]}

@@ -7,6 +7,7 @@ from itertools import pairwise
 from typing import Any
 
 from ...data.source import Source
+from ...model.settings import LoraSettings
 from .layers import built_in_names
 from .schema import Recipe
 
@@ -35,7 +36,7 @@ def json_schema() -> Json:
     just its path."""
     schema = Recipe.model_json_schema()
     definitions = schema["$defs"]
-    for kind in (Recipe, Source, *blocks().values()):
+    for kind in (Recipe, Source, LoraSettings, *blocks().values()):
         part = schema if kind is Recipe else definitions[kind.__name__]
         part |= {"additionalProperties": False, "required": ["path"] if kind is Source else []}
         part.pop("description", None)

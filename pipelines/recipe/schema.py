@@ -14,9 +14,12 @@ from ...data.source import ROLES, Languages
 from ...infra.cluster.workers import ComputeSettings
 from ...model.exchange.formats import ExportSettings
 from ...model.settings import (
+    PRETRAINED,
+    TEXT,
     AverageSettings,
     DecodeSettings,
     EvaluateSettings,
+    LoraSettings,
     ModelSettings,
     NoiseSettings,
     PretrainSettings,
@@ -26,6 +29,11 @@ from ...model.tasks import TASKS, Name, Task
 from .sweep import SweepSettings
 
 SHARED_WITH_PRETRAINING = ("seed", "optimizer", "weight_decay", "clip_norm", "log_every")
+# The keys of `train` that have other defaults for a checkpoint of `transformers`.
+TUNING_KEYS = {
+    *("steps", "batch_tokens", "learning_rate", "warmup_steps", "schedule", "clip_norm"),
+    *("label_smoothing", "checkpoint_every", "valid_sentences", "log_every"),
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,10 +48,17 @@ class FinetuneSettings:
     """Any `MODEL` to start from. Its vocabulary and shape are kept; the dropouts may change."""
     freeze: tuple[str, ...] = ()
     """Parts that stay as they are, such as `[embedding, encoder.layers.0]`. `*` matches any."""
+    prompt: str | None = None
+    """What a `transformers` checkpoint reads, with `{text}` in it. Left out: its own prefix."""
+    lora: LoraSettings | None = None
+    """Train only low-rank adapters of such a checkpoint, as in `{rank: 16}`."""
 
     def __post_init__(self) -> None:
-        if self.freeze and not self.model:
-            raise ValueError("freeze needs finetune.model, the model to start from")
+        for key in ("freeze", "prompt", "lora"):
+            if getattr(self, key) and not self.model:
+                raise ValueError(f"{key} needs finetune.model, the model to start from")
+        if self.prompt is not None and self.prompt.count(TEXT) != 1:
+            raise ValueError(f"prompt must hold {TEXT} once, where the text goes")
 
 
 class Recipe(BaseModel):
@@ -73,16 +88,18 @@ class Recipe(BaseModel):
     compute: ComputeSettings = ComputeSettings()
     sweep: SweepSettings = SweepSettings()
 
-    _left_to_parent: frozenset[str] = frozenset()  # keys of `model`
+    _left_to_parent: frozenset[str] = frozenset()  # dotted keys, and `average`
 
     @model_validator(mode="wrap")
     @classmethod
     def _note_what_is_left_out(cls, values: Any, build: ModelWrapValidatorHandler[Self]) -> Self:
-        """In fine-tuning, a key of `model` that is left out is the parent's, not the default."""
+        """In fine-tuning, the parent decides what is left out of `model`, and some other keys."""
         values = _with_the_tasks_defaults(values)
         recipe = build(values)
         if recipe.finetune.model and isinstance(values, dict):
-            recipe._left_to_parent = frozenset(vars(recipe.model).keys() - values.get("model", {}))
+            keys = {"model": vars(recipe.model).keys(), "train": TUNING_KEYS}
+            left = {f"{b}.{key}" for b in keys for key in keys[b] - values.get(b, {}).keys()}
+            recipe._left_to_parent = frozenset(left | {"average"} - values.keys())
         return recipe
 
     @model_validator(mode="after")
@@ -100,6 +117,13 @@ class Recipe(BaseModel):
                 )
         if self.average.ema and not self.train.ema_decay:
             raise ValueError("average.ema needs train.ema_decay, such as 0.999")
+        if self.average.ema and self.finetune.lora:
+            raise ValueError(
+                "average.ema cannot go with finetune.lora, since the product of two averages is "
+                "not the average of the products; use average.last or average.best"
+            )
+        if self.model.is_pretrained and not self.finetune.model:
+            raise ValueError("model.network is transformers only with such a finetune.model")
         if self.finetune.model and self.vocab.model:
             raise ValueError("vocab.model cannot be set, as fine-tuning keeps the vocabulary")
         return self
@@ -107,10 +131,12 @@ class Recipe(BaseModel):
     @model_validator(mode="after")
     def _check_against_the_task(self) -> Self:
         task = self.as_task()
-        if not all(getattr(self.model, key) for key in task.layer_keys):
+        if not (self.model.is_pretrained or all(getattr(self.model, k) for k in task.layer_keys)):
             raise ValueError(f"model needs {' and '.join(task.layer_keys)} to {task.command}")
         if self.train.valid_metric not in (known := ("loss", *task.metrics[:1])):
             raise ValueError(f"train.valid_metric must be {' or '.join(known)} for {self.task}")
+        if self.finetune.prompt and not (task.has_references or task.has_labels):
+            raise ValueError(f"finetune.prompt is for a task with answers, not for {self.task}")
         if self.pretrain.steps and not task.pretraining:
             able = " and ".join(name for name, each in TASKS.items() if each.pretraining)
             raise ValueError(f"pretrain is for {able}, not for {self.task}")
@@ -142,6 +168,10 @@ class Recipe(BaseModel):
     def learns_from_text_alone(self) -> bool:
         return not self.as_task().has_targets or bool(self.pretrain.steps)
 
+    @property
+    def left_to_parent(self) -> list[str]:
+        return sorted(self._left_to_parent)
+
     def as_task(self) -> Task:
         return TASKS[self.task].configured(self.noise)
 
@@ -172,7 +202,10 @@ class Recipe(BaseModel):
 
     def document(self) -> dict[str, Any]:
         """Every setting, as plain data that gives this recipe again."""
-        document = self.model_dump(mode="json", exclude={"model": set(self._left_to_parent)})
+        document = self.model_dump(mode="json")
+        for key in self._left_to_parent | ({"train.steps"} if self.train.epochs else set()):
+            block, _, name = key.partition(".")
+            del (document[block] if name else document)[name or block]
         tests = {name: list(map(_brief, each)) for name, each in (self.data.test or {}).items()}
         document["data"] |= {
             "train": list(map(_brief, self.data.train)),
@@ -198,7 +231,8 @@ def _with_the_tasks_defaults(values: Any) -> Any:
     for block, defaults in task.defaults.items():
         if isinstance(given := values.get(block, {}), dict):
             values[block] = {**defaults, **given}
-    if task.absent_layers and isinstance(given := values.get("model", {}), dict):
+    given = values.get("model", {})
+    if task.absent_layers and isinstance(given, dict) and given.get("network") != PRETRAINED:
         values["model"] = given | task.absent_layers
     return values
 

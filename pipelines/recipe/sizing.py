@@ -2,19 +2,25 @@
 
 import json
 from dataclasses import dataclass
+from statistics import fmean
 from typing import Any
 
 from ...data.source import ROLES
 from ...data.survey import Survey
 from ...data.vocabulary import FIXED_PIECES
+from ...model.folder import ModelFolder
+from ...model.pretrained.tuning import EPOCHS
 from ...model.settings import ModelSettings
-from ...model.tasks import TASKS
-from ..terminal import plural
+from ...model.tasks import TASKS, Task
+from ...model.tokenizer import load_tokenizer
+from .timing import Machine, Timing
 
 CHARACTERS_IN_A_TOKEN = 3.6
 SENTENCE = 100  # characters of a document that count as one pair
 CORE_FLOPS, GPU_FLOPS = 35e9, 20e12  # what training gets out of each, roughly
 MOST_EPOCHS = 40
+OWN_BATCH_TOKENS = 1024  # for fine-tuning a model on our own layers
+SEARCH = "\ndecode:\n  beam: 4\n  length_penalty: 1.0\n"
 
 
 @dataclass(frozen=True)
@@ -43,43 +49,114 @@ ON_GPU = (
 )
 
 
-def sized_recipe(
-    name: str, data: dict[str, Any], survey: Survey, cores: int, gpus: int, task: str = "translate"
-) -> str:
-    """The recipe as commented YAML."""
+@dataclass(frozen=True)
+class Job:
+    name: str
+    task: str
+    data: dict[str, Any]
+    survey: Survey  # of the training text
+    valid: int  # texts
+    test: int
+    machine: Machine
+    minutes: float | None = None  # for the whole run
+
+    def opening(self) -> str:
+        reads, pairs = TASKS[self.task].reads, self.survey.pairs
+        unit = ROLES[reads].unit if reads in ROLES else "pair"
+        sets = "\n".join(f"  {key}: {_written(value)}" for key, value in self.data.items())
+        return f"""\
+# Sized for {pairs:,} {unit}s on {self.machine}. `attnflow recipes THIS_FILE` shows every setting.
+name: {_written(self.name)}
+task: {self.task}
+
+# Paths are relative to this file. Without `valid` or `test`, that set is split off from `train`.
+data:
+{sets}
+"""
+
+
+def _written(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def tuning_recipe(job: Job, reference: str, parent: ModelFolder) -> tuple[str, float]:
+    """The recipe as commented YAML, and the seconds that its run should take."""
     from ...model.network.building import new_network
 
-    reads, absent = TASKS[task].reads, TASKS[task].absent_layers
-    unit = ROLES[reads].unit if reads in ROLES else "pair"
+    task, tokenizer, pairs = TASKS[job.task], load_tokenizer(parent.vocabulary), job.survey.pairs
+    network = new_network(parent.settings, tokenizer.vocab_size, 2 * task.has_labels, parent.code)
+    texts = [pair[:2] for pair in job.survey.drawn]
+    source, target = (fmean(map(len, tokenizer.encode(side))) for side in zip(*texts, strict=True))
+    tokens = _sides(task, source, target)
+    answered = 4 * min(job.valid, 200), 2 * (job.valid + job.test)  # before and after
+    timing = Timing.of(job.machine, network, task, tokens, pairs, *answered)
+    epochs = float(f"{timing.epochs_in(job.minutes):.2g}") if job.minutes else EPOCHS
+    steps = epochs * pairs * max(tokens) / OWN_BATCH_TOKENS
+    options = """\
+  # lora: {rank: 16}  # trains small adapters, in far less memory
+
+# The rate, the batches, the warm-up and the validations follow from the model and the text.
+"""
+    own_layers = f"""\
+  batch_tokens: {OWN_BATCH_TOKENS}
+  learning_rate: {0.0003 if parent.settings.d_model < 512 else 0.00005:.5f}
+  warmup_steps: {max(1, round(steps / 20))}
+  schedule: linear
+  clip_norm: 1.0
+  checkpoint_every: {min(max(1, round(steps / 4)), 1000)}
+
+average:
+  last: 1
+"""
+    options, own_layers = (options, "") if parent.settings.is_pretrained else ("\n", own_layers)
+    text = f"""{job.opening()}
+finetune:
+  model: {_written(reference)}  # {network.size / 1e6:.3g}M parameters
+{options}train:
+  epochs: {epochs:g}
+{own_layers}{SEARCH * task.has_references}"""
+    return text, timing.seconds(epochs)
+
+
+def _sides(task: Task, source: float, target: float) -> tuple[float, float]:
+    """The tokens that are read, and those that are predicted."""
+    if task.has_targets:
+        return source, 1 if task.has_labels else target
+    if "encoder" not in task.stacks:
+        return 1, source
+    return source, source if "decoder" in task.stacks else 0.15 * source
+
+
+def sized_recipe(job: Job) -> tuple[str, float]:
+    """The same, for a new model."""
+    from ...model.network.building import new_network
+
+    survey, task, (cores, gpus, _) = job.survey, job.task, job.machine
+    absent = TASKS[task].absent_layers
     sentences = survey.characters / SENTENCE if not TASKS[task].has_targets else survey.pairs
     size = next(size for size in (ON_GPU if gpus else ON_CPU) if sentences <= size.most_pairs)
     alphabet = sum(count > 1 for count in survey.alphabet.values())
     vocab = max(size.vocab, round(FIXED_PIECES + 2 * alphabet + 500, -3))
     layers: dict[str, Any] = dict(zip(TASKS[task].layer_keys, size.layers, strict=False))
     shape: dict[str, Any] = {"d_model": size.d_model, "d_ff": size.d_ff, **layers, **absent}
-    parameters = new_network(ModelSettings(**shape), vocab).size
+    network = new_network(ModelSettings(**shape), vocab, 2 * TASKS[task].has_labels)
+    parameters = network.size
     stacks = "\n".join(f"  {key}: {count}" for key, count in layers.items())
-    search = "\ndecode:\n  beam: 4\n  length_penalty: 1.0\n" * (not absent)
+    search = SEARCH * (not absent)
     flops = gpus * GPU_FLOPS or min(cores, 8) * CORE_FLOPS
     step_seconds = 6 * parameters * size.batch_tokens / flops
     epoch_steps = (survey.characters / CHARACTERS_IN_A_TOKEN + survey.pairs) / size.batch_tokens
     steps = min(60 * size.minutes / step_seconds, MOST_EPOCHS * epoch_steps)
     steps = max(200, int(round(steps, -2)))
+    length = survey.characters / CHARACTERS_IN_A_TOKEN / survey.pairs + 1
+    answered = 6 * min(job.valid, 1000), 2 * job.valid + job.test
+    tokens = _sides(TASKS[task], length, length)
+    timing = Timing.of(job.machine, network, TASKS[task], tokens, survey.pairs, *answered)
+    if job.minutes:
+        steps = max(10, int(round(timing.epochs_in(job.minutes) * epoch_steps, -1)))
     epochs = steps / epoch_steps
     dropout = 0.0 if epochs < 5 else 0.1 if epochs < 20 else 0.3
-    machine = plural(gpus, "GPU") if gpus else plural(cores, "CPU core")
-    sets = "\n".join(
-        f"  {key}: {json.dumps(value, ensure_ascii=False)}" for key, value in data.items()
-    )
-    return f"""\
-# Sized for {survey.pairs:,} {unit}s on {machine}. `attnflow recipes THIS_FILE` shows every setting.
-name: {json.dumps(name, ensure_ascii=False)}
-task: {task}
-
-# Paths are relative to this file. Without `valid` or `test`, that set is split off from `train`.
-data:
-{sets}
-
+    text = f"""{job.opening()}
 vocab:
   size: {vocab}  # pieces for a text that uses {alphabet:,} characters
 
@@ -97,7 +174,7 @@ train:
   batch_tokens: {size.batch_tokens}
   optimizer: {size.optimizer}
   learning_rate: {size.learning_rate}  # the peak, after which it falls with the root of the step
-  warmup_steps: {min(4000, max(50, steps // 15))}
+  warmup_steps: {min(4000, max(min(50, steps // 4), steps // 15))}
   weight_decay: {0.1 if size.optimizer == "muon" else 0.0}
   clip_norm: 1.0
   ema_decay: {round(max(0.95, 1 - 7 / steps), 5)}  # the model is this moving average of the weights
@@ -107,3 +184,4 @@ train:
 average:
   ema: true
 {search}"""
+    return text, timing.seconds(epochs)

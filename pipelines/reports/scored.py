@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 from ...data.source import Languages
-from ...model.scoring import Measurement, Measurements, Scores, measure, signature_key
+from ...model.scoring import Measurement, Measurements, Scores, measure, signature_key, summary
 from ...model.scoring.metrics import Counts
+from ...model.tasks import Task
 from ...model.tasks.metrics import for_one_text, headline
 from ...model.tokenizer import tidy
 from .presentation import TITLES
@@ -30,6 +31,24 @@ class ScoredSet:
     references: list[list[str]]
     translations: list[str]
     measurements: Measurements
+
+    @classmethod
+    def of(
+        cls,
+        task: Task,
+        sources: list[str],
+        references: list[list[str]],
+        answers: list[str],
+        found: Measurements,
+    ) -> Self:
+        if task.has_targets:
+            return cls(sources, references, answers, found)
+        return cls(task.examples.items(sources), [answers], answers, found)
+
+    def summary(self, baseline: Measurements | None = None) -> Scores:
+        scores = summary(self.measurements, baseline)
+        scores["signature"] = scores[signature_key(headline(scores))]
+        return scores | ({"confusion": self.confusion()} if "macro_f1" in scores else {})
 
     def sentences(self) -> list[Sentence]:
         references = map(list, zip(*self.references, strict=True))

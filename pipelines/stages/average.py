@@ -1,15 +1,15 @@
 """average: checkpoints -> a model folder."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ...data.source import Languages
 from ...infra.storage.artifact import Artifact, ArtifactWriter
 from ...model import averaging
 from ...model.folder import ModelFolder
-from ...model.settings import AverageSettings
+from ...model.settings import AverageSettings, LoraSettings
 from ...model.tasks import Task
 from ..context.stage import current_context, stage
-from ..passes.models import write_model
+from ..passes.models import whole_weights, write_model
 from .train import EMA, Checkpoints, weights_at
 from .vocab import Vocab
 
@@ -22,6 +22,7 @@ class Model:
     task: Task
     steps: list[int]  # that it is the mean of; none for the exponential average
     parent: Artifact | None
+    lora: LoraSettings | None
 
     @property
     def how(self) -> str:
@@ -44,14 +45,15 @@ def averaged(
     checkpoints: Checkpoints, vocab: Vocab, sides: Languages, settings: AverageSettings
 ) -> Model:
     stored, task = checkpoints.files, checkpoints.task
+    settings = vocab.tuning.averaging(settings) if vocab.tuning else settings
     ranked, last = stored.json("result.json")["ranked"], settings.last
     steps = sorted(ranked)[-last:] if last else sorted(ranked[: settings.best or 0])
     names = list(map(weights_at, steps)) or [EMA]
 
     def make(writer: ArtifactWriter) -> None:
-        weights = averaging.average(map(stored.read, names))
-        folder = ModelFolder(vocab.model, *sides, weights, vocab.serialized, task, vocab.code)
-        write_model(folder, writer)
+        folder = ModelFolder(vocab.model, *sides, b"", vocab.serialized, task, vocab.code)
+        weights = whole_weights(folder, vocab.parent, vocab.lora, map(stored.read, names))
+        write_model(replace(folder, weights=averaging.average(weights)), writer)
 
     spec = {
         "checkpoints": [stored.files[name].sha256 for name in names],
@@ -59,5 +61,7 @@ def averaged(
         "languages": list(sides),
         "model": vocab.model_spec,
     }
+    if vocab.lora and vocab.parent:
+        spec |= {"parent": vocab.parent.digest(), "lora": vars(vocab.lora)}
     folder = current_context().cache.build(spec | task.described(), make)
-    return Model(folder, task, steps, vocab.parent)
+    return Model(folder, task, steps, vocab.parent, vocab.lora)

@@ -13,11 +13,12 @@ from ...data.source import Languages, Synthesis
 from ...infra.home import Home
 from ...infra.storage.artifact import Artifact, ArtifactWriter, Miss, digest_of
 from ...infra.tracking.tracker import Point
-from ...model.folder import CONFIG
+from ...model.folder import config_of
+from ...model.pretrained.fitting import Use, takes_orders
 from ...model.settings import DecodeSettings
 from ...model.tasks import TRANSLATE
 from ..context.stage import current_context, stage
-from ..passes.models import write_model
+from ..passes.models import write_fitted, write_model
 from ..passes.reading import read_shard
 from ..passes.synthesizing import PAIRS, load_teacher, publish_piece
 from ..recipe.schema import non_default
@@ -44,6 +45,12 @@ def synthesize(texts: list[Text], languages: Languages) -> list[Text]:
 def _paired(text: Text, synthesis: Synthesis, languages: Languages) -> Text:
     context, model = current_context(), _teacher(str(synthesis.model))
     backwards = _is_backwards(model, languages, synthesis)
+    if not config_of(model.read).get("checkpoint", {"tuned": True})[
+        "tuned"
+    ]:  # so it is told its direction
+        use = Use(TRANSLATE, *languages[:: -1 if backwards else 1])
+        fit = partial(write_fitted, model, use, str(synthesis.model))
+        model = context.cache.build({"model": model.digest(), "use": use.described()}, fit)
     decode = DecodeSettings(
         beam=synthesis.beam, temperature=synthesis.temperature, top_k=synthesis.top_k
     )
@@ -84,7 +91,8 @@ def _teacher(name: str) -> Artifact:
         if (found := find(reference, Home(context.run.home))).digest != digest:
             raise InputError(f"{reference} has changed since this run began. Start a new run.")
         folder, _ = found.read()
-        folder.task.require(TRANSLATE.command, name)
+        if not takes_orders(folder):
+            folder.task.require(TRANSLATE.command, name)
         write_model(folder, writer)
 
     return context.cache.build({"model": digest}, copy)
@@ -93,7 +101,7 @@ def _teacher(name: str) -> Artifact:
 def _is_backwards(model: Artifact, languages: Languages, synthesis: Synthesis) -> bool:
     if synthesis.supplies:
         return synthesis.supplies == "source"
-    config = model.json(CONFIG)
+    config = config_of(model.read)
     direction = config["source"], config["target"]
     sides = [side_of(code, languages) for code in direction]
     if sides not in ([0, 1], [1, 0]):

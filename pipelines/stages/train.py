@@ -8,9 +8,12 @@ import math
 import statistics
 from dataclasses import dataclass
 from functools import partial
+from itertools import takewhile
 
 from safetensors import deserialize
 
+from ...data.batches import BatchPlan
+from ...data.shards import from_parquet
 from ...infra.home import Home
 from ...infra.storage.artifact import Artifact, ArtifactWriter, Spec, digest_of
 from ...infra.tracking.tracker import Point
@@ -73,7 +76,7 @@ def trained(
     freeze: tuple[str, ...],
     start: Artifact | None,
 ) -> Checkpoints:
-    context = current_context()
+    context, settings = current_context(), _planned(settings, tokens, corpus, vocab)
     course = non_default(settings, besides=(*STOPPING, "log_every", "decay_steps"))
     if settings.schedule != "inverse_sqrt":
         course["decay_steps"] = settings.decay_steps or settings.steps
@@ -90,6 +93,8 @@ def trained(
         spec["examples version"] = version
     if start:
         spec |= {"parent": start.digest(), "frozen": sorted(freeze)}
+    if vocab.lora:
+        spec |= {"lora": vars(vocab.lora)}
     context.cache.keep(name := f"trajectories/{digest_of([context.cache.version, spec])}")
     sources, (targets, *_) = corpus.with_references("valid")
     job = Job(
@@ -106,6 +111,7 @@ def trained(
         language=corpus.sides.target,
         parent=start,
         freeze=freeze,
+        lora=vocab.lora,
     )
     stopping = {key: value for key, value in non_default(settings).items() if key in STOPPING}
     make = partial(_make, job, start is not None and start is vocab.parent)
@@ -114,6 +120,33 @@ def trained(
     )
     _log(job, checkpoints)
     return checkpoints
+
+
+def _planned(given: TrainSettings, tokens: Tokens, corpus: Corpus, vocab: Vocab) -> TrainSettings:
+    """With steps in place of epochs, and with a checkpoint's own defaults."""
+    context, shards = current_context(), tokens.shards
+    window = vocab.model.max_length if tokens.task.examples.packs_rows else None
+
+    def epoch_steps(batch_tokens: int) -> int:
+        def count(writer: ArtifactWriter) -> None:
+            first = takewhile(lambda batch: batch.next_position[0] == 0, plan.batches())
+            writer.write_json("steps.json", sum(1 for _ in first) or 1)
+
+        names, how = shards.names("train/"), (batch_tokens, given.seed, corpus.weights, window)
+        plan = BatchPlan(lambda index: from_parquet(shards.read(names[index])), len(names), *how)
+        spec = {"epoch of": shards.digest("train/"), "batches": list(how)}
+        return int(context.cache.build(spec, count).json("steps.json"))
+
+    if vocab.tuning:
+        report = shards.json("report.json")
+        sides = (sum(n * rows for n, rows in enumerate(s)) for s in report["histograms"].values())
+        settings = vocab.tuning.training(given, max(sides), epoch_steps)
+    else:
+        settings = given.in_steps(epoch_steps)
+    if settings != given:
+        chosen = {f"train.{key}": each for key, each in vars(settings).items() if key != "epochs"}
+        context.tracker.parameters(chosen, context.run.attempt)
+    return settings
 
 
 def _make(job: Job, from_parent: bool, writer: ArtifactWriter) -> None:
@@ -158,7 +191,7 @@ def _beginning(job: Job, checkpoint: Checkpoint | None, from_parent: bool) -> st
     if any(  # the user may think to carry that run on
         record.goes_by(context.run.recipe["name"])
         and "train" in record.stages
-        and record.recipe["train"]["steps"] != settings.steps
+        and record.recipe["train"].get("steps", settings.steps) != settings.steps
         for record in all_records(Home(context.run.home))
     ):
         return (

@@ -10,18 +10,32 @@ from ...data.vocabulary import read_model as read_sentencepiece
 from ...data.vocabulary import size_of
 from ...infra.home import Home
 from ...infra.storage.artifact import Artifact, ArtifactWriter, Spec
-from ...model.folder import VOCABULARY
-from ...model.settings import ModelSettings
+from ...model.folder import VOCABULARY, ModelFolder
+from ...model.pretrained.definition import Definition
+from ...model.pretrained.tuning import Tuning, for_training
+from ...model.settings import TEXT, LoraSettings, ModelSettings
 from ...model.tokenizer import load_tokenizer
 from ..context.stage import current_context, stage
-from ..passes.models import read_model, write_model
-from ..passes.tokenizing import learn_vocabulary
-from ..recipe.inheritance import inherit
+from ..passes.models import read_model, write_fitted, write_model
+from ..passes.reading import read_shard
+from ..passes.tokenizing import characters_in, learn_vocabulary
+from ..recipe.inheritance import inherit, use_in
 from ..recipe.schema import Recipe, dependencies, non_default
 from ..records.pins import Parent
 from ..references import Found, find
 from ..terminal import plural
 from .clean import Corpus
+
+SHAPE = (
+    "network",
+    "d_model",
+    "heads",
+    "d_ff",
+    "encoder_layers",
+    "decoder_layers",
+    "dropout",
+    "max_length",
+)
 
 
 @dataclass(frozen=True)
@@ -30,9 +44,14 @@ class Vocab:
 
     serialized: bytes
     model: ModelSettings
-    code: bytes  # of its attention or network, if that is the user's
+    code: bytes  # of the user's attention or network, or a checkpoint's definition
     dependencies: Spec  # what that code reads
     parent: Artifact | None = None
+    tuning: Tuning | None = None  # if the parent is a checkpoint that `transformers` runs
+
+    @property
+    def lora(self) -> LoraSettings | None:
+        return self.tuning.lora if self.tuning else None
 
     @property
     def sha256(self) -> str:
@@ -80,23 +99,62 @@ def _of_parent(corpus: Corpus, recipe: Recipe) -> Vocab:
         context.pins.parent = _choose(recipe, found, corpus.digest("train"))
     parent = context.pins.parent
     copy = context.cache.build({"parent": parent.digest}, partial(_copy, parent, found))
-    recipe = inherit(recipe, context.pins.code, folder := read_model(copy))
-    context.log.results["recipe"] = recipe.document()
-
+    tags = {"model": parent.reference, "run_id": parent.run_id or "", "model_digest": copy.digest()}
+    context.tracker.tags({f"parent.{key}": value for key, value in tags.items()})
+    if (folder := read_model(copy)).settings.is_pretrained:
+        return _of_checkpoint(corpus, recipe, copy, Definition.of(folder.code).head)
+    recipe = _inherited(recipe, folder)
     other_languages = (folder.source, folder.target) != recipe.sides
     if folder.task.translates and recipe.as_task().translates and other_languages:
         context.log.warn(
             f"{parent.reference} was made to translate {folder.source} to {folder.target}."
         )
-    shape = {key: value for key, value in recipe.flat().items() if key.startswith("model.")}
-    context.tracker.parameters(shape, context.run.attempt)
-    tags = {"model": parent.reference, "run_id": parent.run_id or "", "model_digest": copy.digest()}
-    context.tracker.tags({f"parent.{key}": value for key, value in tags.items()})
     pieces = load_tokenizer(folder.vocabulary).vocab_size
     context.log.report(f"the parent's {plural(pieces, 'piece')}", copy)
     return Vocab(
         folder.vocabulary, recipe.model, folder.code, dependencies(recipe.depends_on), copy
     )
+
+
+def _inherited(recipe: Recipe, parent: ModelFolder) -> Recipe:
+    context, given = current_context(), recipe.flat()
+    recipe = inherit(recipe, context.pins.code, parent)
+    context.log.results["recipe"] = recipe.document()
+    taken = {key: value for key, value in recipe.flat().items() if key not in given}
+    if parent.settings.is_pretrained:  # our other keys of `model` say nothing of its layers
+        taken = {key: taken[key] for key in taken.keys() & {f"model.{name}" for name in SHAPE}}
+    context.tracker.parameters(taken, context.run.attempt)
+    return recipe
+
+
+def _of_checkpoint(corpus: Corpus, recipe: Recipe, copy: Artifact, head: str) -> Vocab:
+    """Fit it to the recipe, and give its vocabulary the characters that it lacks."""
+    context, use = current_context(), use_in(recipe)
+    fit = partial(write_fitted, copy, use, f"finetune.model: {recipe.finetune.model}")
+    fitted = context.cache.build({"parent": copy.digest(), "use": use.described()}, fit)
+    recipe = _inherited(recipe, folder := read_model(fitted))
+
+    def extend(writer: ArtifactWriter) -> None:
+        shards = [partial(read_shard, corpus.shards, n) for n in corpus.shards.names("train/")]
+        sides = ["source", "target"][: 1 + folder.task.has_references]
+        found = context.read_shards(shards).write(partial(characters_in, sides)).values()
+        characters = set(Definition.of(folder.code).prompt.replace(TEXT, "")).union(*found)
+        vocabulary, child, added = for_training(folder, recipe.model, characters)
+        writer.write("vocabulary.zip", vocabulary)
+        writer.write("definition.json", child.code())
+        writer.write_json("report.json", [load_tokenizer(vocabulary).vocab_size, added])
+
+    spec = {"parent": fitted.digest(), "training text": corpus.digest("train")}
+    made = context.cache.build(spec | {"model": non_default(recipe.model)}, extend)
+    (pieces, added), child = made.json("report.json"), Definition.of(made.read("definition.json"))
+    context.tracker.tags({"finetune.prompt": child.prompt, "vocab.added": " ".join(added)})
+    if child.prompt.replace(TEXT, ""):
+        context.log.note(f"the prompt is {child.prompt!r}")
+    news = f", with those added for {' '.join(added[:40])}{' ...' * (len(added) > 40)}"
+    context.log.report(plural(pieces, "piece") + news * bool(added), made, added=added)
+    tuning = Tuning(child.config["model_type"], recipe.left_to_parent, recipe.finetune.lora)
+    parent = fitted if child.head == head else copy  # with a new head it has no scores of its own
+    return Vocab(made.read("vocabulary.zip"), recipe.model, child.code(), {}, parent, tuning)
 
 
 def _find(parent: str) -> Found:

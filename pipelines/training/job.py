@@ -5,7 +5,7 @@ from typing import Any
 
 from ...infra.cluster.workers import ComputeSettings
 from ...infra.storage.artifact import Artifact
-from ...model.settings import ModelSettings, TrainSettings
+from ...model.settings import LoraSettings, ModelSettings, TrainSettings
 from ...model.tasks import Task
 from .checkpoints import CheckpointManager
 
@@ -25,6 +25,7 @@ class Job:
     language: str  # of the answers
     parent: Artifact | None  # the model folder to start from,
     freeze: tuple[str, ...]  # and its parts that stay as they are
+    lora: LoraSettings | None = None
 
 
 def trainer_options(compute: ComputeSettings) -> dict[str, Any]:

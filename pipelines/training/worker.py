@@ -18,6 +18,8 @@ from ...data.shards import from_parquet
 from ...infra.processes import repeating
 from ...model.folder import ModelFolder
 from ...model.network.base import Network
+from ...model.pretrained.lora import adapt
+from ...model.pretrained.memory import require_memory_to_train
 from ...model.tokenizer import load_tokenizer
 from ...model.tokens import Example
 from ...model.training import hardware
@@ -52,7 +54,8 @@ def work(job: Job, device: torch.device) -> None:
         trial, _ = examples.held_out(*(side[:TRIAL_TEXTS] for side in job.valid))
         trainer = _new_trainer(job, tokenizer.vocab_size, device, trial)
         if group.rank == 0:
-            job.checkpoints.require_room(trainer.model.size, settings)
+            stored = sum(weight.numel() for weight in trainer.model.state_dict().values())
+            job.checkpoints.require_room(stored, settings)
         hooks = CheckpointHooks(job, trainer, earlier=_resume(job, trainer))
         validate = Validator(tokenizer, *job.valid, job.language, hooks.show, job.task)
         batches = examples.batches(plan.batches(trainer.progress.position), settings.seed)
@@ -73,23 +76,24 @@ def _new_trainer(job: Job, vocab_size: int, device: torch.device, trial: list[Ex
         device,
         labels=len(job.task.labels),
         code=job.code,
-        prepare=partial(_start_from_parent, job),
+        prepare=partial(_start_from_parent, job, device),
         trial=trial,
         **trainer_options(job.compute),
     )
 
 
-def _start_from_parent(job: Job, model: Network) -> None:
+def _start_from_parent(job: Job, device: torch.device, model: Network) -> None:
     """Only the weights are the parent's: the step count, the optimiser and the schedule are new."""
     if job.parent:
-        parent, weights = ModelFolder.read(job.parent.read), model.state_dict()
-        for name, weight in load(parent.weights).items():
-            if not name.startswith("head.") or parent.task.labels == job.task.labels:
-                weights[name] = weight
-        model.load_state_dict(weights)
-        parameters = dict(model.named_parameters())
-        for name in frozen(parameters, job.freeze):
-            parameters[name].requires_grad_(False)
+        parent = ModelFolder.read(job.parent.read)
+        model.start_from(load(parent.weights), parent.task.labels == job.task.labels)
+        weights = model.state_dict(keep_vars=True)
+        for name in frozen(weights, job.freeze):
+            weights[name].requires_grad_(False)
+        if job.lora:
+            adapt(model, job.lora)
+        if job.model.is_pretrained and device.type == "cpu":
+            require_memory_to_train(model)
 
 
 def _resume(job: Job, trainer: Trainer) -> dict[int, str]:

@@ -228,7 +228,6 @@ def test_old_weights_are_read_but_no_code_in_them_is_run(opus, tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"model_type": "t5"}, "model_type is 't5'"),
         ({"decoder_ffn_dim": 8}, "cannot express decoder_ffn_dim=8"),
         ({"share_encoder_decoder_embeddings": False}, "share_encoder_decoder_embeddings=false"),
         ({"activation_function": "tanh"}, 'activation_function="tanh"'),

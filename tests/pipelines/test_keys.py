@@ -50,6 +50,7 @@ OTHER_VALUES = {
     "model.dropout": 0.2,
     "train.clip_norm": 1.0,
     "train.patience": 3,
+    "train.epochs": 1,
     "train.keep_last": 9,
     "average.last": 1,
     "average.best": 1,

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from ....infra.tracking.tracker import Point
 from ....model.exchange.formats import ExportSettings
-from ....model.folder import CONFIG
+from ....model.folder import config_of
 from ....model.scoring import Scores
 from ....model.scoring.checks import doubts
 from ....model.settings import DecodeSettings, EvaluateSettings
@@ -14,6 +14,7 @@ from ....model.tasks.metrics import brief, leading
 from ...context.stage import current_context, stage
 from ...reports.run import REPORT, RunReport
 from ...reports.scored import ScoredSet
+from ...terminal import plural
 from ..average import Model
 from ..clean import Corpus
 from ..tokenize import Tokens
@@ -56,6 +57,8 @@ def evaluate(
     if long := found["long"]:
         fate = "translated in parts" if model.task.translates else "read only up to it"
         context.log.warn(f"{long} texts exceed model.max_length, and were {fate}.")
+    if unknown := found.get("unknown"):
+        context.log.warn(f"{plural(unknown, 'text')} had characters that the vocabulary lacks.")
     before = _parents_scores(scorer, model)
     scores = {
         name: {**each, "leaks": corpus.leaks[name], **before.get(name, {})}
@@ -93,7 +96,7 @@ def _samples(task: Task, scored: ScoredSet, checkpoints: Checkpoints) -> list[tu
 
 def _parents_scores(scorer: Scorer, model: Model) -> dict[str, Scores]:
     """On this run's sets, decoded in this run's way: the scores before fine-tuning."""
-    if model.parent is None or task_of(model.parent.json(CONFIG)) != model.task:
+    if model.parent is None or task_of(config_of(model.parent.read)) != model.task:
         return {}
     tracker, results, found = current_context().tracker, scorer.results(model.parent), {}
     for name, scores in results.json("scores.json")["scores"].items():

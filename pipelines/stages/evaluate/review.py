@@ -64,7 +64,8 @@ def _averaging(
         return None
 
     def make(writer: ArtifactWriter) -> None:
-        last = partial(load_model, partial(with_weights, model.folder, stored, name))
+        read = partial(with_weights, model.folder, model.parent, model.lora, stored, name)
+        last = partial(load_model, read)
         sets, _ = scorer.score(last, ["valid"], leading(averaged.measurements))
         alone = sets["valid"].measurements
         together = {key: averaged.measurements[key] for key in alone}

@@ -12,19 +12,15 @@ from ....model.scoring import (
     Measurements,
     Scores,
     metric_keys,
-    signature_key,
-    summary,
     tokenizer_for,
 )
-from ....model.scoring.checks import TER_SECONDS, ter_seconds
+from ....model.scoring.checks import usual_metrics
 from ....model.scoring.comet import comet
-from ....model.scoring.metrics import QUICK, USUAL
 from ....model.settings import DecodeSettings, EvaluateSettings
 from ....model.tasks import Task
-from ....model.tasks.metrics import headline
 from ...context.stage import current_context
 from ...passes.models import read_model
-from ...passes.scoring import BATCH_SENTENCES, Loader, joined, load_model, load_scorer
+from ...passes.scoring import BATCH_SENTENCES, NOTED, Loader, joined, load_model, load_scorer
 from ...recipe.schema import non_default
 from ...reports.scored import ScoredSet, counts_as_json, lines, measurements_of, split_lines
 from ..clean import Corpus
@@ -60,20 +56,20 @@ class Scorer:
         self, load: Loader, names: list[str], writer: ArtifactWriter, *, only_main: bool = False
     ) -> None:
         settings = self.settings
-        sets, long = self.score(load, names, ["bleu"] if only_main else self.metrics(names))
+        sets, noted = self.score(load, names, ["bleu"] if only_main else self.metrics(names))
         if settings.comet and not only_main:
             sets = _with_comet(settings.comet, sets)
         for name, scored in sets.items():
             writer.write(self.file(name), lines(scored.translations).encode())
             writer.write(f"counts/{name}.json", counts_as_json(scored.measurements).encode())
-        scores = {name: _summary(each) for name, each in sets.items()}
+        scores = {name: each.summary() for name, each in sets.items()}
         by_length = {name: each.by_length() for name, each in sets.items()}
-        writer.write_json("scores.json", {"scores": scores, "by_length": by_length, "long": long})
+        writer.write_json("scores.json", {"scores": scores, "by_length": by_length, **noted})
 
     def score(
         self, load: Loader, names: list[str], metrics: Sequence[str]
-    ) -> tuple[dict[str, ScoredSet], int]:
-        """The sets, and how many of their texts were too long for the model."""
+    ) -> tuple[dict[str, ScoredSet], dict[str, int]]:
+        """The sets, and how many of their texts were too long, or had unknown characters."""
         context, sizes = current_context(), [self.corpus.sizes[name] for name in names]
         # Two batches make a shard, unless there are enough workers for one each.
         rows = BATCH_SENTENCES * (1 + (sum(sizes) > BATCH_SENTENCES * context.cluster.total("CPU")))
@@ -95,7 +91,7 @@ class Scorer:
             )
             for name in names
         }
-        return sets, sum(sum(batches["long"].to_pylist()) for batches in done.values())
+        return sets, {key: sum(sum(t[key].to_pylist()) for t in done.values()) for key in NOTED}
 
     def file(self, name: str) -> str:
         return f"{name}.{self.corpus.sides.target}"
@@ -105,17 +101,12 @@ class Scorer:
         return self._scored(name, split_lines(results.read(self.file(name))), measurements)
 
     def metrics(self, names: list[str]) -> list[str]:
-        """TER's cost goes by the references, so that every model gets the same metrics."""
-        sets = (self.corpus.with_references(name)[1] for name in names)
-        seconds = max(ter_seconds(each[:1], each, self.corpus.sides.target) for each in sets)
-        usual = USUAL if seconds <= TER_SECONDS else QUICK
+        sets = [self.corpus.with_references(name)[1] for name in names]
+        usual = usual_metrics(sets, self.corpus.sides.target)
         return metric_keys(self.settings.paper_bleu, self.settings.tokenized_bleu, usual)
 
     def _scored(self, name: str, answers: list[str], found: Measurements) -> ScoredSet:
-        sources, references = self.corpus.with_references(name)
-        if self.task.has_targets:
-            return ScoredSet(sources, references, answers, found)
-        return ScoredSet(self.task.examples.items(sources), [answers], answers, found)
+        return ScoredSet.of(self.task, *self.corpus.with_references(name), answers, found)
 
 
 def loader_of(model: Artifact) -> Loader:
@@ -133,9 +124,3 @@ def _with_comet(model: str, sets: dict[str, ScoredSet]) -> dict[str, ScoredSet]:
         own = replace(whole, counts=[next(counts) for _ in each.sources])
         scored[name] = replace(each, measurements={**each.measurements, "comet": own})
     return scored
-
-
-def _summary(scored: ScoredSet) -> Scores:
-    scores = summary(scored.measurements)
-    scores["signature"] = scores[signature_key(headline(scores))]
-    return scores | ({"confusion": scored.confusion()} if "macro_f1" in scores else {})

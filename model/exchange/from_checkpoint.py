@@ -1,0 +1,49 @@
+"""Exports of a model that `transformers` runs. Its folder is nearly one already."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+
+from safetensors.torch import save
+
+from ..folder import CONFIG, ModelFolder
+from ..pretrained.definition import Definition
+from ..pretrained.library import folder_of, quietly
+from ..settings import DecodeSettings
+from ..tasks.opening import open_model
+from ..tokenizer import load_tokenizer, unpack
+from .exported import describe
+
+
+def to_huggingface(folder: ModelFolder, decode: DecodeSettings, precision: str, path: Path) -> None:
+    definition, half = Definition.of(folder.code), precision == "fp16"
+    if half:
+        weights = open_model(folder, decode, "cpu").model.half().state_dict()
+        definition = replace(definition, config=definition.config | {"dtype": "float16"})
+        folder = replace(folder, weights=save(weights))
+    if folder.task.has_references and decode.beam > 1:
+        search = {"num_beams": decode.beam, "length_penalty": decode.length_penalty}
+        definition = replace(definition, generation=definition.generation | search)
+    for name, content in replace(folder, code=definition.code()).files().items():
+        (path / name).write_bytes(content)
+
+
+def to_ctranslate2(folder: ModelFolder, decode: DecodeSettings, precision: str, path: Path) -> None:
+    """By its own converter. We give it whole inputs, so it is to add no token itself."""
+    from ctranslate2.converters import TransformersConverter
+
+    definition = Definition.of(folder.code)  # the converter needs a key that only old configs have
+    pre_norm = {"normalize_before": definition.config["model_type"] != "bart"}
+    code = replace(definition, config=pre_norm | definition.config).code()
+    with folder_of(replace(folder, code=code).files()) as source, quietly():
+        kind = {"fp32": "float32", "fp16": "float16"}.get(precision, precision)
+        TransformersConverter(str(source)).convert(str(path), quantization=kind, force=True)
+    (start,) = load_tokenizer(folder.vocabulary).pieces(definition.frame.start[:1])
+    ours = {"add_source_bos": False, "add_source_eos": False, "decoder_start_token": start}
+    (path / CONFIG).write_text(json.dumps(json.loads((path / CONFIG).read_text()) | ours))
+    for name, content in unpack(folder.vocabulary).items():
+        (path / name).write_bytes(content)
+    describe(folder, decode, path)
+
+
+WRITERS = {"huggingface": to_huggingface, "ctranslate2": to_ctranslate2}

@@ -1,0 +1,82 @@
+"""The ways into `transformers`. None of them runs code that came with a checkpoint."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from ... import InputError
+
+
+def need(name: str) -> None:
+    if find_spec(name) is None:
+        raise InputError(f"This needs {name}: pip install 'attnflow[huggingface]'")
+
+
+def library(name: str = "transformers") -> Any:
+    need(name.partition(".")[0])
+    return import_module(name)
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Without its progress bars, and its tables of weights, which we check ourselves."""
+    logging = library().utils.logging
+    level, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(level)
+        if bars:
+            logging.enable_progress_bar()
+
+
+def config_from(values: Mapping[str, Any]) -> Any:
+    """Without the keys that name code: an "implementation" may be a kernel on the hub."""
+
+    def harmless(part: dict[str, Any]) -> dict[str, Any]:
+        return {k: v for k, v in part.items() if k != "auto_map" and "_implementation" not in k}
+
+    with quietly():
+        return library().AutoConfig.for_model(
+            **json.loads(json.dumps(values), object_hook=harmless)
+        )
+
+
+def class_name(head: str, model_type: str) -> str | None:
+    """Such as T5ForConditionalGeneration, if the library has this head for the architecture."""
+    tables = library("transformers.models.auto.modeling_auto")
+    words = {"Seq2SeqLM": "SEQ_TO_SEQ_CAUSAL_LM", "CausalLM": "CAUSAL_LM", "MaskedLM": "MASKED_LM"}
+    table = getattr(tables, f"MODEL_FOR_{words.get(head, 'SEQUENCE_CLASSIFICATION')}_MAPPING_NAMES")
+    return dict[str, str](table).get(model_type)
+
+
+@contextmanager
+def folder_of(files: Mapping[str, bytes]) -> Iterator[Path]:
+    with TemporaryDirectory() as scratch:
+        for name, content in files.items():
+            Path(scratch, Path(name).name).write_bytes(content)
+        yield Path(scratch)
+
+
+def tokenizer_at(path: Path, **options: Any) -> Any:
+    with quietly():
+        load = library().AutoTokenizer.from_pretrained
+        return load(path, trust_remote_code=False, local_files_only=True, **options)
+
+
+def tokenizer_from(files: Mapping[str, bytes], **options: Any) -> Any:
+    with folder_of(files) as path:
+        return tokenizer_at(path, **options)
+
+
+def files_of(tokenizer: Any) -> dict[str, bytes]:
+    with TemporaryDirectory() as scratch:
+        tokenizer.save_pretrained(scratch)
+        return {path.name: path.read_bytes() for path in Path(scratch).iterdir() if path.is_file()}

@@ -1,0 +1,124 @@
+"""evaluate: models on test files, in this process. It starts no engine, and records no run."""
+
+import json
+import sys
+import warnings
+from argparse import Namespace
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ... import InputError
+from ...data.readers import Pair
+from ...data.shards import as_references
+from ...model.predictor import TextWarning
+from ...model.scoring import Measurements, measure
+from ...model.scoring.checks import doubts, usual_metrics
+from ...model.tasks import TASKS, TRANSLATE
+from ...model.tasks.scores import score
+from ..api import load_for
+from ..reports.data import DataReport
+from ..reports.scored import ScoredSet
+from ..reports.sets import EvaluationReport
+from ..terminal import Terminal, plural
+from .reading import entries, sides_of, sources_of
+from .scores import show_legend, show_scores
+from .translation import warn_of_languages
+
+TEXTS_AT_ONCE = 512  # as in the stage, so that both give the same scores
+SHOWN_WARNINGS = 3
+
+
+def evaluate(arguments: Namespace) -> None:
+    output, sets, read = Path(arguments.output), dict[str, ScoredSet](), dict[str, list[Pair]]()
+    if output.is_dir() or not output.parent.is_dir():
+        raise InputError(f"Cannot write {output}: name a file in a folder that exists.")
+    for number, reference in enumerate(arguments.models, start=1):
+        model = _load(reference, arguments)  # one at a time, and the first tells how to read
+        read = read or _test_set(arguments)
+        places = [f"{file}, line {pair.line}" for file, pairs in read.items() for pair in pairs]
+        name = f"{reference} ({number})" if reference in sets else reference
+        sets[name] = _scored(
+            model, [p for pairs in read.values() for p in pairs], places, arguments
+        )
+        del model
+
+    first = next(iter(sets.values()))
+    scores = {n: s.summary(None if s is first else first.measurements) for n, s in sets.items()}
+    if arguments.task == TRANSLATE.name:
+        outputs = [each.translations for each in sets.values()]
+        for doubt in doubts(outputs, first.references, arguments.target):
+            Terminal().warn(doubt)
+    by_length = {name: each.by_length() for name, each in sets.items()}
+    data = DataReport(list(read), [], languages=sides_of(arguments))
+    where = dict.fromkeys(sets, places) if len(places) == len(first.sources) else {}
+    output.write_text(EvaluationReport(sets, by_length, data, where).page(scores), encoding="utf-8")
+    if arguments.json:
+        named = zip(arguments.models, scores.values(), strict=True)
+        systems = [{"model": name, "scores": {"test": each}} for name, each in named]
+        print(json.dumps({"systems": systems, "report": str(output.resolve())}))
+    else:
+        show_scores(out := Terminal(sys.stdout), list(scores.items()))
+        show_legend(out, len(sets) > 1)
+        out.say("Report: ", (str(output), "cyan"))
+
+
+def _load(reference: str, arguments: Namespace) -> Any:
+    """What the flags leave open is taken from this model, and then holds for the later ones."""
+    command, told = arguments.task and TASKS[arguments.task].command, arguments.source
+    model = load_for(command, [reference], None, arguments.trust_code, told, arguments.target)
+    task = getattr(model, "task", TRANSLATE)  # an export has none
+    if task.name != (arguments.task or task.name):
+        raise InputError(f"{reference} is {task.noun}, and not {TASKS[arguments.task].noun}.")
+    arguments.task = task.name
+    if task.translates:
+        warn_of_languages(model, reference, arguments)
+        own = [None if each == "und" else each for each in (model.source, model.target)]
+        arguments.source, arguments.target = arguments.source or own[0], arguments.target or own[1]
+    flags = {key: getattr(arguments, key) for key in ("beam", "length_penalty")}
+    return model.using(replace(model.decode, **{k: v for k, v in flags.items() if v is not None}))
+
+
+def _test_set(arguments: Namespace) -> dict[str, list[Pair]]:
+    read, sides = {}, sides_of(arguments)
+    for name, items in entries(sources_of(arguments.test, arguments), sides):
+        every = list(items)
+        read[name] = [item for item in every if isinstance(item, Pair)]
+        if not read[name]:
+            raise InputError(f"{name} has no {sides.unit}s. `attnflow inspect` shows what is read.")
+        if skipped := len(every) - len(read[name]):
+            Terminal().warn(f"{name}: {plural(skipped, 'item')} skipped; see `attnflow inspect`.")
+    return read
+
+
+def _scored(model: Any, pairs: list[Pair], places: list[str], arguments: Namespace) -> ScoredSet:
+    task, language = TASKS[arguments.task], arguments.target
+    sources, references = [p.source for p in pairs], as_references(p.target for p in pairs)
+    metrics, answers, remarks = (
+        usual_metrics([references], language) if task.translates else (),
+        [],
+        [],
+    )
+    found: Measurements = {}
+    with Terminal().progress("evaluate") as advance:
+        for start in range(0, len(sources), TEXTS_AT_ONCE):
+            advance(start, len(sources), f"{start:,} texts")
+            texts, *right = (side[start : start + TEXTS_AT_ONCE] for side in (sources, *references))
+            with warnings.catch_warnings(record=True, action="always") as caught:
+                if task.translates:
+                    given = model.translate(texts)
+                    part = measure(metrics, given, right, language)
+                else:
+                    given, part = score(model, texts, right)
+            said = (each.message for each in caught if isinstance(each.message, TextWarning))
+            remarks += [f"{places[start + each.number - 1]}: {each.cause}." for each in said]
+            answers += given
+            earlier = {key: each.counts for key, each in found.items()}
+            found = {
+                k: replace(m, counts=[*earlier.get(k, []), *m.counts]) for k, m in part.items()
+            }
+    for remark in remarks[:SHOWN_WARNINGS]:
+        Terminal().warn(remark)
+    if more := len(remarks[SHOWN_WARNINGS:]):
+        Terminal().warn(f"And {more:,} more like these.")
+    return ScoredSet.of(task, sources, references, answers, found)
