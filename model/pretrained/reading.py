@@ -1,7 +1,6 @@
 """From a folder for `transformers` to a model folder. The weights are taken as they are."""
 
 import json
-import os
 import pickle
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager

@@ -76,12 +76,15 @@ def test_an_encoder_decoder_has_the_loss_and_the_greedy_text_of_transformers(mad
         expected += F.cross_entropy(
             model(**batch).logits[0, learnt], labels[learnt], reduction="sum"
         )
-        start = {"forced_bos_token_id": int(labels[0])} if forced else {}
-        start |= {"decoder_start_token_id": int(labels[-1])} if kind == "mbart" else {}
-        never = [t for t in ours.reserved if t != labels[0] or not forced]
-        options = {"max_new_tokens": 8 + forced, "forced_eos_token_id": None, **start}
-        options["min_new_tokens"] = 1 + forced  # as our search gives no empty answer
-        written = model.generate(batch.input_ids, suppress_tokens=never, **options)
+        start = [labels[-1] if kind == "mbart" else model.config.decoder_start_token_id]
+        written = model.generate(
+            batch.input_ids,
+            decoder_input_ids=torch.tensor([[*start, *labels[:forced]]]),
+            decoder_start_token_id=start[0],
+            suppress_tokens=ours.reserved,
+            forced_eos_token_id=None,
+            max_new_tokens=8,
+        )
         texts.append(tokenizer.decode(written[0], skip_special_tokens=True))
     examples, _ = ours.examples.held_out(ENGLISH, GERMAN)
     assert_close(tiny.loss(ours.model, examples, 0.0), expected, rtol=1e-4, atol=0)
