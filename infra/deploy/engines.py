@@ -6,31 +6,33 @@ from pathlib import Path
 import httpx
 
 from .seaweedfs import S3
-from .service import Service
+from .service import LOOPBACK, Service
 
 PYTHON = (sys.executable, "-P", "-m")
 ON_LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}  # on Linux too
 
 
-def mlflow(folder: Path, port: int, database: str, s3: S3) -> Service:
-    command = [*PYTHON, "mlflow", "server", "--host=127.0.0.1", f"--port={port}", "--workers=1"]
+def mlflow(folder: Path, port: int, database: str, s3: S3, host: str = LOOPBACK) -> Service:
+    command = [*PYTHON, "mlflow", "server", f"--host={host}", f"--port={port}", "--workers=1"]
     environment = s3.environment | {
         "MLFLOW_BACKEND_STORE_URI": f"postgresql+psycopg://{database}/mlflow",
         "MLFLOW_ARTIFACTS_DESTINATION": f"s3://{s3.bucket}/mlflow",
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",  # or it starts 14 more processes
     }
-    return Service(folder, command, environment, lambda: _answers(port, "health"))
+    return Service(folder, command, environment, lambda: _answers(f"http://{host}:{port}/health"))
 
 
-def prefect(folder: Path, port: int, database: str) -> Service:
-    command = [*PYTHON, "prefect", "server", "start", "--host=127.0.0.1", f"--port={port}"]
+def prefect(folder: Path, port: int, database: str, host: str = LOOPBACK) -> Service:
+    command = [*PYTHON, "prefect", "server", "start", f"--host={host}", f"--port={port}"]
     environment = {
-        "PREFECT_API_URL": f"http://127.0.0.1:{port}/api",
+        "PREFECT_API_URL": f"http://{host}:{port}/api",
         "PREFECT_SERVER_DATABASE_CONNECTION_URL": f"postgresql+asyncpg://{database}/prefect",
         "PREFECT_SERVER_CORS_ALLOWED_ORIGINS": f"http://localhost:{port}",
         "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(folder / "ui"),
     }
-    return Service(folder, command, environment, lambda: _answers(port, "api/health"))
+    return Service(
+        folder, command, environment, lambda: _answers(f"http://{host}:{port}/api/health")
+    )
 
 
 def ray_head(folder: Path, port: int, environment: dict[str, str]) -> Service:
@@ -58,8 +60,8 @@ def _ray(folder: Path, command: list[str], environment: dict[str, str]) -> Servi
     return service
 
 
-def _answers(port: int, path: str) -> bool:
+def _answers(url: str) -> bool:
     try:
-        return httpx.get(f"http://127.0.0.1:{port}/{path}", trust_env=False).is_success
+        return httpx.get(url, trust_env=False).is_success
     except httpx.TransportError:
         return False

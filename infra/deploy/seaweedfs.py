@@ -9,7 +9,7 @@ from pathlib import Path
 
 from pyarrow import fs
 
-from .service import START_SECONDS, Service
+from .service import LOOPBACK, START_SECONDS, Service
 
 PARTS = ("master", "volume", "filer", "s3")
 REGION = "us-east-1"
@@ -64,12 +64,12 @@ class S3:
 
 
 @contextmanager
-def seaweedfs(folder: Path) -> Iterator[tuple[Service, S3]]:
+def seaweedfs(folder: Path, host: str = LOOPBACK) -> Iterator[tuple[Service, S3]]:
     """A server that has been started, and may not answer yet."""
     ports = _free_ports([f"{part}.{kind}" for part in PARTS for kind in ("port", "port.grpc")])
-    s3 = S3(f"http://127.0.0.1:{ports['s3.port']}")
+    s3 = S3(f"http://{host}:{ports['s3.port']}")
     command = [
-        *("weed", "server", "-s3", "-dir=.", "-ip=127.0.0.1", "-ip.bind=127.0.0.1"),
+        *("weed", "server", "-s3", "-dir=.", f"-ip={host}", f"-ip.bind={host}"),
         *("-master.telemetry=false", "-master.peers=none"),
         *("-master.volumeSizeLimitMB=1024", "-volume.max=100"),
         *("-filer.localSocket=filer.sock", "-s3.localSocket=s3.sock", "-s3.port.iceberg=0"),

@@ -13,6 +13,7 @@ from ... import RunError
 from .. import SWITCHES
 from ..processes import Process, end, shielded
 
+LOOPBACK = "127.0.0.1"
 START_SECONDS = 180
 SETTINGS_OF_OTHER_CLUSTERS = ("AWS_", "MLFLOW_", "PG", "PREFECT_", "RAY_")
 

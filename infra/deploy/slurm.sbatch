@@ -48,7 +48,9 @@ os.execvp("ray", sys.argv[1:])' ray start --block "${role[@]}" \
 }
 
 start_ray() {
-    HEAD=$(hostname --ip-address | awk '{print $NF}')
+    # The address of this host's name, unless that stands for loopback, as it does on Debian.
+    HEAD=$({ hostname --ip-address || true; hostname --all-ip-addresses; } |
+        awk -v RS='[ \n]' '/^[0-9.]+$/ && !/^127\./ && !seen++')
     PORT=$(python -c 'from attnflow.infra.processes import free_port; print(free_port())')
     RAY_AUTH_TOKEN=$(python -c 'import secrets; print(secrets.token_hex())')
     export HEAD PORT RAY_AUTH_TOKEN RAY_AUTH_MODE=token RAY_worker_niceness=0
