@@ -15,7 +15,7 @@ from pathlib import Path
 from bench import ENVIRONMENTS, Bench, Failed
 from corpus import FILES
 from results import Results
-from rows import attention, commands, decoding, finetuning, scoring, training
+from rows import attention, batches, commands, decoding, finetuning, scoring, training
 
 ROWS = {
     "commands": commands.commands,
@@ -25,6 +25,7 @@ ROWS = {
     "overhead": training.overhead,
     "quality": training.quality,
     "attention": attention.attention,
+    "batches": batches.batches,
     "scoring": scoring.scoring,
     "finetuning": finetuning.finetuning,
 }
@@ -38,7 +39,7 @@ def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     add, rows = parser.add_argument, [*ROWS, *ON_REQUEST]
     peers = sorted({*training.TRAINERS, *training.LEARNERS})
-    add("rows", nargs="*", metavar="ROW", help=f"of {', '.join(rows)}; left out: the first nine")
+    add("rows", nargs="*", metavar="ROW", help=f"of {', '.join(rows)}; left out: the first ten")
     add("--data", type=folder, required=True, help="holds Multi30k's train.en.gz and the others")
     add("--work", type=folder, required=True, help="for the peers, the runs and the results")
     add("--peers", nargs="+", choices=peers, help="left out: all that a row supports")
@@ -94,7 +95,7 @@ def main() -> int:
         torch=version("torch"),
     )
     bench = Bench(options, results)
-    if not options.rows or {*options.rows} - {"attention", "finetuning"}:  # which need no more
+    if {*(options.rows or ROWS)} & {"tiny", "base", "quality", "install"}:
         bench.install_peers()
     for row in options.rows or ROWS:
         started = time.perf_counter()

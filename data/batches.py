@@ -7,6 +7,7 @@ A language model's documents are shuffled, laid end to end, and cut into rows of
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import count
 
@@ -51,7 +52,8 @@ class BatchPlan:
 
     def _window(self, shards: list[int], epoch: int, number: int, first: int) -> Iterator[Batch]:
         random = np.random.default_rng([self.seed, epoch, number + 1])
-        table = pa.concat_tables(self.read_shard(shard) for shard in shards)
+        with ThreadPoolExecutor(len(shards)) as readers:
+            table = pa.concat_tables(readers.map(self.read_shard, shards))
         columns = [table[f.name].combine_chunks() for f in table.schema if pa.types.is_list(f.type)]
         weights = np.asarray(self.weights)[table["part"].to_numpy()]
         del table  # the columns are a copy, and the window lives long

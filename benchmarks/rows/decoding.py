@@ -39,7 +39,7 @@ def decoding(bench: Bench) -> None:
             if result := bench.trial(who, "decoders", task, "plain"):
                 rates[-1][who], outputs[who] = len(texts) / result["seconds"], result["outputs"]
                 results.add(WHAT, who, rates[-1][who])
-    results.compare(WHAT, rates, max, "at least 0.8")
+    results.compare(WHAT, rates, max, "at least 1")
     for who, lines in outputs.items():
         results.add("beam 4, test BLEU", who, corpus_bleu(lines, [references]).score)
         if who != "ours" and "ours" in outputs:

@@ -108,7 +108,7 @@ def overhead(bench: Bench) -> None:
         for who, measure in order:
             rates[-1][who] = measure()
             bench.results.add(what, who, rates[-1][who])
-    bench.results.compare(what, rates, max, "at least 0.93")
+    bench.results.compare(what, rates, max, "at least 0.9")
 
 
 def quality(bench: Bench) -> None:

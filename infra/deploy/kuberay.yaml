@@ -58,6 +58,8 @@ spec:
                 image: *image
                 envFrom:
                   - secretRef: { name: attnflow-store }
+                # For InfiniBand, add your RDMA device plugin's resource to these limits, such as
+                # rdma/hca: 1. Without it NCCL quietly uses TCP between nodes.
                 resources:
                   limits: { cpu: "16", memory: 64Gi, nvidia.com/gpu: 4 }
   submitterPodTemplate:

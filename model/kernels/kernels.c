@@ -210,6 +210,9 @@ void paged_attention(Rows out, Rows q, Rows k, Rows v, const int64_t *table, int
     }
 }
 
+#if defined(__AVX512F__) && !defined(__clang__)  // by itself GCC uses only half of each register
+__attribute__((target("prefer-vector-width=512"), flatten))
+#endif
 void log_softmax(Rows logits, int64_t rows, int64_t size) {
 #pragma omp parallel for
     for (int64_t row = 0; row < rows; row++) {

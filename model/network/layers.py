@@ -33,12 +33,14 @@ class Dropout(nn.Dropout):
 
     def forward(self, input: Tensor, onto: Tensor | None = None) -> Tensor:
         """Dropout(input), added to `onto` if that is given."""
-        if self.training and self.p and library.serves(input):
-            return cast(Tensor, cpu.AddDropped.apply(onto, input, self.p))  # type: ignore[no-untyped-call]
-        return self._plain(input) if onto is None else onto + self._plain(input)
+        if self.training and self.p:
+            if library.serves(input):
+                return cast(Tensor, cpu.AddDropped.apply(onto, input, self.p))  # type: ignore[no-untyped-call]
+            input = self._plain(input)
+        return input if onto is None else onto + input
 
     def _plain(self, input: Tensor) -> Tensor:
-        if not (self.training and self.p and input.is_cpu) or torch.compiler.is_compiling():
+        if not input.is_cpu or torch.compiler.is_compiling():
             return super().forward(input)
         draws = torch.empty(-(-input.numel() // 4), dtype=torch.int64).random_(-(2**63), None)
         bits = draws.view(torch.int16)[: input.numel()].view_as(input)  # four elements a draw

@@ -11,7 +11,7 @@ from ..tokens import Example
 from .progress import Validation
 from .trainer import Totals, Trainer, Update
 
-BATCHES_AHEAD = 8  # enough to hide the reading of the next shards
+BATCHES_AHEAD = 32  # enough to hide the reading of the next shards
 
 
 class Batch(Protocol):

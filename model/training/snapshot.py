@@ -1,7 +1,11 @@
 """A copy of a training's state, which another thread turns into files while training goes on."""
 
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
 import torch
-from safetensors.torch import save
+from safetensors import SafetensorError
+from safetensors.torch import save, save_file
 from torch import Tensor
 
 from .progress import Progress
@@ -43,4 +47,10 @@ class Snapshot:
     def _file(self, tensors: Tensors) -> bytes:
         for copy in self._copies:
             copy.synchronize()
-        return save(tensors)
+        # Through a file, since `save` would hold Python's lock, and so stop training, for seconds.
+        with TemporaryDirectory() as scratch:
+            try:
+                save_file(tensors, path := Path(scratch, "tensors"))
+            except SafetensorError:  # there is no room, and a pause is better than no checkpoint
+                return save(tensors)
+            return path.read_bytes()

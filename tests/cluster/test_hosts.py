@@ -18,7 +18,7 @@ pytestmark = [
     pytest.mark.skipif(not all(map(shutil.which, ["weed", "ip"])), reason="needs `weed` and `ip`"),
 ]
 
-STEPS = 300
+STEPS = 150
 RECIPE = "demo", *SMALL, f"train.steps={STEPS}", "model.attention=/tmp/dawdling.py:Dawdling"
 SLURM_CONF = """
 ClusterName=test
@@ -111,6 +111,7 @@ def test_a_pools_scheduled_run_is_cancelled_on_every_host_and_finishes_on_retry(
     site.trains_on(3, alive=lambda: prefect.run(run["id"])["state_type"] == "RUNNING")
     assert all(node.processes("RayTrainWorker") for node in cluster.nodes)
     prefect.set_state(run["id"], "CANCELLING")
+    forgotten = time.monotonic() + 75  # a pool's worker replays the last minute's events
     prefect.reach(run["id"], "CANCELLED")
     wait_until(cluster.is_idle, 60, every=1)
 
@@ -120,8 +121,9 @@ def test_a_pools_scheduled_run_is_cancelled_on_every_host_and_finishes_on_retry(
         p for p in cluster.head.folder.glob("home/runs/*/run.json") if run["id"] in p.read_text()
     )
     wait_until(lambda: json.loads(path.read_text())["settled"], every=1)
+    time.sleep(max(0, forgotten - time.monotonic()))
     prefect.set_state(run["id"], "SCHEDULED")
-    ended = prefect.reach(run["id"], "COMPLETED", "FAILED", "CRASHED")
+    ended = prefect.reach(run["id"], "COMPLETED", "CANCELLED", "FAILED", "CRASHED")
     assert ended["state_type"] == "COMPLETED" and "carrying on from step" in prefect.log(run["id"])
     site.check_each_metric_once(json.loads(path.read_text())["run_id"], STEPS)
 

@@ -280,3 +280,20 @@ def test_bf32_gives_nearly_the_fp32_gradient_and_the_next_trainer_is_exact_again
     assert (rounded - before).norm() < 0.15 * before.norm() and after.equal(before)
     if torch.cpu._is_avx512_bf16_supported():  # other CPUs stay exact
         assert not rounded.equal(before)
+
+
+def test_a_snapshot_keeps_its_step_while_training_goes_on():
+    trainer = tiny.trainer(ema_decay=0.9)
+    trainer.step(LOPSIDED)
+    snapshot, files = trainer.snapshot(), (trainer.weights(), trainer.state())
+    trainer.step(LOPSIDED)
+    assert (snapshot.weights(), snapshot.state()) == files != (trainer.weights(), trainer.state())
+
+
+def test_the_curves_count_both_sides_and_the_targets_alone():
+    hooks, points = tiny.Hooks(), []
+    hooks.log = lambda step, kind, values: points.append(values)
+    tiny.fit(tiny.trainer(steps=1), hooks)
+    sources, targets = (sum(map(len, s)) for s in zip(*next(tiny.plan().batches()).examples, strict=True))
+    share = points[0]["target_tokens_per_second"] / points[0]["tokens_per_second"]
+    assert share == pytest.approx(targets / (sources + targets))
