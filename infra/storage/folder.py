@@ -114,7 +114,8 @@ class Folder:
         if self.on_disk:
             shutil.rmtree(self.path, ignore_errors=True)
         elif self.filesystem.get_file_info(self.path).type == fs.FileType.Directory:
-            self.filesystem.delete_dir(self.path)
+            with suppress(FileNotFoundError):  # a server may tidy an empty folder away meanwhile
+                self.filesystem.delete_dir(self.path)
 
     def _listing(self, recursive: bool) -> list[fs.FileInfo]:
         selector = fs.FileSelector(self.path, allow_not_found=True, recursive=recursive)
