@@ -110,7 +110,7 @@ class Host:
         """As in a power cut, it tells nobody."""
         if self.machine.poll() is None:
             self.connect(False)
-            self.init.kill()
+            self.machine.kill()
             self.machine.wait()
 
 
