@@ -81,6 +81,11 @@ class Home:
         return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{quote(bytes(self.database))}"
 
     @property
+    def has_tracking(self) -> bool:
+        """Whether there is an MLflow to ask, without making its database."""
+        return bool(os.environ.get("MLFLOW_TRACKING_URI")) or self.database.exists()
+
+    @property
     def database(self) -> Path:
         return self.path / "mlflow.db"
 

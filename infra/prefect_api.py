@@ -2,9 +2,9 @@
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from contextvars import copy_context
 from datetime import UTC, datetime
 from functools import partial
@@ -14,12 +14,17 @@ from uuid import UUID
 from . import offline  # noqa: F401
 
 # isort: split
+import httpx
 from prefect import State, get_client
 from prefect.artifacts import create_progress_artifact, update_progress_artifact
 from prefect.client.schemas.actions import LogCreate
 from prefect.client.schemas.filters import FlowRunFilter, FlowRunFilterId
 from prefect.client.schemas.objects import FlowRun, TaskRun
 from prefect.exceptions import ObjectNotFound
+from prefect.settings import PREFECT_UI_URL
+from prefect.states import Pending
+
+QUEUED = "Queued"  # the name of a Pending state
 
 
 def read_flow_run(flow_run_id: str | None) -> FlowRun | None:
@@ -27,6 +32,10 @@ def read_flow_run(flow_run_id: str | None) -> FlowRun | None:
     with get_client(sync_client=True) as client, suppress(ObjectNotFound):
         return client.read_flow_run(UUID(flow_run_id)) if flow_run_id else None
     return None
+
+
+def page_of(flow_run_id: object) -> str:
+    return f"{str(PREFECT_UI_URL.value()).rstrip('/')}/runs/flow-run/{flow_run_id}"
 
 
 def _task_runs(flow_run_id: UUID) -> list[TaskRun]:
@@ -57,6 +66,27 @@ def end_flow_run(flow_run_id: UUID, state: State[Any]) -> None:
         now = client.read_flow_run(flow_run_id).state
         if now and (now.is_running() or now.is_pending() or now.is_cancelling()):
             client.set_flow_run_state(flow_run_id, state, force=True)
+
+
+@contextmanager
+def shown_as_queued(flow_run_id: str | None) -> Iterator[Callable[[str], None]]:
+    """Gives a function that shows a flow run as Queued, with a reason, until the block ends."""
+    before: list[State[Any]] = []
+
+    def change(state: State[Any]) -> None:
+        """Never from what a button has set. An outage stops nothing."""
+        with suppress(httpx.HTTPError, ObjectNotFound):
+            now = run.state if flow_run_id and (run := read_flow_run(flow_run_id)) else None
+            if now and (now.name == QUEUED or (not before and now.type in ("PENDING", "RUNNING"))):
+                before.append(now)
+                with get_client(sync_client=True) as client:
+                    client.set_flow_run_state(UUID(flow_run_id), state, force=True)
+
+    try:
+        yield lambda why: change(Pending(name=QUEUED, message=why))
+    finally:
+        if before:
+            change(State(type=before[0].type))
 
 
 def log_to(flow_run_id: UUID, message: str) -> None:

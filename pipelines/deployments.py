@@ -40,7 +40,9 @@ def tag_of(home: Home) -> str:
     return f"home-{home.once('id', lambda: secrets.token_hex(4))}"
 
 
-def deploy(name: str, recipe: dict[str, Any] | None, **options: Any) -> UUID:
+def deploy(
+    name: str, recipe: dict[str, Any] | None, keep: int | None = None, **options: Any
+) -> UUID:
     """Create or replace a deployment. Its form asks for a recipe only if it has none."""
     hidden: dict[str, str] = {}
 
@@ -49,6 +51,7 @@ def deploy(name: str, recipe: dict[str, Any] | None, **options: Any) -> UUID:
         return address if shown(address) == address else hidden.setdefault(address, mask)
 
     parameters = {"recipe": without_secrets(recipe, hide)} if recipe else {}
+    parameters |= {"keep": keep} if keep else {}
     if hidden:
         addresses: Any = {mask: address for address, mask in hidden.items()}
         Secret(value=addresses).save(_block_of(name), overwrite=True)

@@ -2,6 +2,7 @@
 
 import os
 import platform
+import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
@@ -144,12 +145,20 @@ class Doctor:
             partial(_measure, trainer_options(compute)),
             store / "probes" / uuid.uuid4().hex,
         )
+        if not self.cluster.is_local:
+            patience = partial(_give_up_at, time.monotonic() + compute.wait_seconds)
+            checks.check_resources(workers, compute.wait_seconds, patience)
         compute = replace(compute, restarts=0)
         self.measured = found = training.fit(
             self.cluster, work, workers, compute, scratch, lambda: None
         )
         devices = "; ".join(dict.fromkeys(found.devices))
         return f"{plural(len(found.devices), 'worker')} in {found.precision} on {devices}"
+
+
+def _give_up_at(deadline: float, why: str) -> None:
+    if time.monotonic() > deadline:
+        raise RunError(f"{why} A run would wait for them; raise compute.wait_seconds to do so too.")
 
 
 def _node_versions(*_: object) -> dict[str, str]:

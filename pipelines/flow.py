@@ -20,6 +20,7 @@ from . import deployments
 from .context.dry_run import stage_names
 from .context.runner import Finished, StageRunner
 from .context.stage import RUNNER, setting
+from .events import announce
 from .recipe.schema import Recipe
 from .records.record import STOPPED
 from .runs.dispatcher import host
@@ -66,6 +67,7 @@ def text_to_model(
     overrides: str | None = None,
     until: str | None = None,
     rerun: str | None = None,
+    keep: int | None = None,
 ) -> State[Any]:
     """Raw text to a trained, averaged, scored and registered Transformer."""
     if runner := OWN_RUN.get(None):  # its record holds what the parameters asked for
@@ -89,6 +91,7 @@ def execute(runner: StageRunner) -> None:
         record.end("stopped", f"Prefect did not start it: {state and state.message}", STOPPED)
         record.save()
         end_flow_run(flow_run.id, Cancelled(message=record.cause))
+        announce(record)
     return None
 
 

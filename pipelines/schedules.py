@@ -4,6 +4,7 @@ import json
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
+from uuid import UUID
 
 from ..infra import offline  # noqa: F401
 
@@ -18,20 +19,38 @@ from .. import InputError
 from ..infra.home import Home
 from ..infra.processes import Process
 from ..infra.storage.folder import Folder
-from . import deployments
+from ..model.tasks import TRANSLATE
+from . import deployments, notifications
+from .gates import check_direction, open_registry
 from .recipe.cron import Cron
+from .recipe.schema import Recipe
 from .reports.presentation import as_markdown
 
 SERVER = "server.json"  # names the process that serves: `ui` for a home, `schedule` for a schedule
 
 
-def deploy(recipe: dict[str, Any], cron: Cron, home: Home, pool: str | None = None) -> None:
+def check_name(recipe: Recipe, home: Home) -> None:
+    """Refuse to replace another pair's schedule, or to fill another pair's registered model."""
+    if old := find(recipe.name):
+        stored = old.parameters["recipe"]
+        if stored.get("task", TRANSLATE.name) == TRANSLATE.name:
+            check_direction(recipe, "{source} to {target}".format(**stored["data"]), "schedule")
+    if home.has_tracking:
+        with suppress(ConnectionError), open_registry(home, recipe.name) as registry:
+            check_direction(recipe, registry.direction())  # as each run does again
+
+
+def deploy(
+    recipe: dict[str, Any], cron: Cron, home: Home, pool: str | None = None, keep: int | None = None
+) -> DeploymentResponse:
     """With a pool, each run is left to its workers, which use their own ATTNFLOW_HOME."""
     with get_client(sync_client=True) as client:
         if pool and pool not in [each.name for each in client.read_work_pools()]:
             raise InputError(f"There is no work pool {pool}. `prefect work-pool create` makes one.")
     when = CronSchedule(cron=cron.expression, timezone=cron.timezone)
-    _deploy(recipe, [DeploymentScheduleCreate(schedule=when, active=True)], False, home, pool)
+    schedules = [DeploymentScheduleCreate(schedule=when, active=True)]
+    with get_client(sync_client=True) as client:
+        return client.read_deployment(_deploy(recipe, schedules, False, home, pool, keep))
 
 
 def _deploy(
@@ -40,10 +59,12 @@ def _deploy(
     paused: bool,
     home: Home,
     pool: str | None,
-) -> None:
-    deployments.deploy(
+    keep: int | None,
+) -> UUID:
+    return deployments.deploy(
         recipe["name"],
         recipe,
+        keep,
         description=as_markdown(recipe["description"]) or None,
         schedules=schedules,
         paused=paused,
@@ -66,7 +87,7 @@ def adopt_old(home: Home, server_is_own: bool) -> None:
                 DeploymentScheduleCreate(schedule=s.schedule, active=s.active)
                 for s in old.schedules
             ]
-            _deploy(recipe, kept, old.paused, home, None)
+            _deploy(recipe, kept, old.paused, home, None, old.parameters.get("keep"))
 
 
 def find(name: str) -> DeploymentResponse | None:
@@ -84,6 +105,7 @@ def pause(name: str) -> None:
 def remove(name: str) -> None:
     if (deployment := find(name)) is None:
         raise InputError(f"There is no schedule {name}. `attnflow schedule --list` shows them.")
+    notifications.take_down(deployment)
     deployments.delete(deployment)
 
 
@@ -104,16 +126,3 @@ def is_on(deployment: DeploymentResponse) -> bool:
 def crons_of(deployment: DeploymentResponse) -> list[Cron]:
     crons = [s.schedule for s in deployment.schedules if isinstance(s.schedule, CronSchedule)]
     return [Cron(each.cron, each.timezone or "UTC") for each in crons]
-
-
-def listing(home: Home) -> list[str]:
-    lines = []
-    for each in filter(lambda one: "recipe" in one.parameters, deployments.all_deployments()):
-        served = each.status == "READY"  # Prefect's word lags by minutes, so we prefer our own
-        if deployments.tag_of(home) in each.tags:
-            served = is_served(home.schedules / each.name) or is_served(home.path)
-        where = "served" if served else "not running: start `attnflow schedule` again"
-        where = f"on the pool {each.work_pool_name}" if each.work_pool_name else where
-        when = ", ".join(map(str, crons_of(each)))
-        lines.append(f"{each.name}  {when}  {where if is_on(each) else 'paused'}")
-    return lines

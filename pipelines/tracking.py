@@ -14,6 +14,7 @@ from ..infra.home import Home
 from ..infra.tracking.tracker import OUTAGE_SECONDS, Tracker
 from ..model.tasks.metrics import headline
 from .context.stop import StopRequest
+from .gates import check_direction
 from .recipe.layers import to_yaml
 from .recipe.schema import Recipe
 from .records.record import Record
@@ -31,6 +32,7 @@ STATUS = {"finished": "FINISHED", "failed": "FAILED", "stopped": "KILLED", "cras
 def start_tracking(record: Record, prefect_link: str, terminal: Terminal) -> Tracker:
     from ..infra.tracking.client import connect
     from ..infra.tracking.errors import Refusal, plain_errors
+    from ..infra.tracking.registry import Registry
 
     def warn(words: str) -> None:
         terminal.warn(without_secrets(words))
@@ -38,7 +40,10 @@ def start_tracking(record: Record, prefect_link: str, terminal: Terminal) -> Tra
     home, recipe = Home(record.home), Recipe.model_validate(record.recipe)
     try:
         with plain_errors():
-            _open_run(client := connect(home), record, recipe, warn)
+            client = connect(home)
+            if record.until in (None, "register") and not record.is_sweep:  # it will register
+                check_direction(recipe, Registry(client, recipe.name).direction())
+            _open_run(client, record, recipe, warn)
     except Refusal as refusal:
         advice = "Check MLFLOW_TRACKING_URI, and any token or password for it."
         raise RunError(f"{without_secrets(str(refusal))} {advice}") from refusal

@@ -29,7 +29,10 @@ class Prefect:
         return cls(said[1], (place.folder / said[2]).read_text())
 
     def post(self, path, **body):
-        return self.api.post(path, json=body).raise_for_status().json()
+        def answer():  # with 503, a busy database asks to be asked again
+            return (reply := self.api.post(path, json=body)).status_code != 503 and reply
+
+        return wait_until(answer, every=1).raise_for_status().json()
 
     def run(self, id):
         return self.api.get(f"flow_runs/{id}").raise_for_status().json()
@@ -41,6 +44,12 @@ class Prefect:
     def log(self, id):
         entries = self.post("logs/filter", logs={"flow_run_id": {"any_": [id]}})
         return "\n".join(entry["message"] for entry in entries)
+
+    def events(self, id):
+        """The names of a flow run's attnflow events, once one is stored."""
+        asked = {"event": {"prefix": ["attnflow."]}, "resource": {"id": [f"prefect.flow-run.{id}"]}}
+        found = wait_until(lambda: self.post("events/filter", filter=asked)["events"], 60, every=1)
+        return sorted(each["event"] for each in found)
 
     def set_state(self, id, kind):
         return self.post(f"flow_runs/{id}/set_state", state={"type": kind})

@@ -20,7 +20,8 @@ FORBIDDEN = {
 
 # Each part of `pipelines` may import only those before it.
 LAYERS = """terminal recipe records serving references reports preflight passes context training
-stages tracking deployments runs sweeps flow schedules doctor child api cli""".split()  # noqa: SIM905
+gates stages tracking deployments events notifications runs sweeps flow schedules overview doctor
+child api cli""".split()  # noqa: SIM905
 
 
 def imports_of(path):

@@ -3,10 +3,11 @@
 import time
 import uuid
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import ray
-from ray.util.placement_group import placement_group, remove_placement_group
+from ray.util.placement_group import PlacementGroup, placement_group, remove_placement_group
 
 from ... import InputError
 from ..storage.folder import Folder
@@ -14,7 +15,7 @@ from .gpus import usable_gpus
 from .workers import ComputeSettings, Workers, plan_workers
 
 R = TypeVar("R")
-PROBE_SECONDS = 60
+PROBE_SECONDS, POLL_SECONDS = 60, 2
 
 
 def working_nodes() -> dict[str, dict[str, Any]]:
@@ -25,28 +26,59 @@ def working_nodes() -> dict[str, dict[str, Any]]:
 
 def check_size(settings: ComputeSettings) -> None:
     """A cluster that is too small is refused before the hours that the data may take."""
-    nodes = [node["Resources"] for node in working_nodes().values()]
-    workers = plan_workers(settings, nodes, can_grow=True)
-    if sum(map(workers.room_on, nodes)) < workers.least:
-        check_resources(workers, settings.wait_seconds)
+    workers = plan_workers(settings, _resources(), can_grow=True)
+    if not _is_large_enough(workers):
+        with _asking_for(workers):
+            _wait_for_nodes(workers, settings.wait_seconds, lambda _: None)
 
 
-def check_resources(workers: Workers, seconds: float) -> None:
-    """Ray Train would wait for ever. Asking for them also wakes a cluster that scales itself."""
-    reservation = placement_group([workers.resources] * workers.least)
+def check_resources(workers: Workers, seconds: float, waiting: Callable[[str], None]) -> None:
+    """Return once the workers have room, however long the cluster is busy.
+
+    Until then `waiting` is told why not, and may raise. A cluster that is too small, and stays so
+    for `seconds`, is refused: Ray Train would wait for ever.
+    """
+    with _asking_for(workers) as request:
+        while not request.wait(POLL_SECONDS):
+            _wait_for_nodes(workers, seconds, waiting)
+            waiting(f"{_needs(workers)}. Other jobs are using them.")
+
+
+@contextmanager
+def _asking_for(workers: Workers) -> Iterator[PlacementGroup]:
+    """Ray grants all of it or none. Asking also wakes a cluster that scales itself."""
+    request = placement_group([workers.resources] * workers.least)
     try:
-        if reservation.wait(seconds):
-            return
+        yield request
     finally:
-        remove_placement_group(reservation)
+        remove_placement_group(request)
         time.sleep(0.5)  # until Ray counts them as free again
-    kind = workers.kind
-    total, free = (each().get(kind, 0) for each in (ray.cluster_resources, ray.available_resources))
-    raise InputError(
-        f"Training needs {workers.least} x {workers.resources[kind]:g} {kind}, and the cluster has "
-        f"{total:g}, {free:g} of them free. Lower compute.workers, or raise compute.wait_seconds "
-        "if more are on their way."
-    )
+
+
+def _wait_for_nodes(workers: Workers, seconds: float, waiting: Callable[[str], None]) -> None:
+    deadline = time.monotonic() + seconds
+    while not _is_large_enough(workers):
+        if time.monotonic() > deadline:
+            raise InputError(
+                f"{_needs(workers)}. Lower compute.workers, or raise compute.wait_seconds if more "
+                "are on their way."
+            )
+        waiting(f"{_needs(workers)}. More may be on their way.")
+        time.sleep(0.5)
+
+
+def _resources() -> list[dict[str, float]]:
+    return [node["Resources"] for node in working_nodes().values()]
+
+
+def _is_large_enough(workers: Workers) -> bool:
+    return sum(map(workers.room_on, _resources())) >= workers.least
+
+
+def _needs(workers: Workers) -> str:
+    kind, total = workers.kind, sum(node.get(workers.kind, 0) for node in _resources())
+    each = f"{workers.resources[kind]:g} {kind}"
+    return f"Training needs {workers.least} x {each}, and the cluster has {total:g}"
 
 
 def on_each_node(

@@ -26,7 +26,6 @@ from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
 from ... import RunError
 from ..storage.folder import Folder
-from .checks import check_resources
 from .connection import Cluster
 from .workers import ComputeSettings, Workers
 
@@ -79,8 +78,6 @@ def fit(
                 raise _Lasting(error) from error
 
     def run() -> R:
-        if not cluster.is_local:
-            check_resources(workers, settings.wait_seconds)
         trainer = DataParallelTrainer(
             in_worker,
             backend_config=_SharedGpus(),

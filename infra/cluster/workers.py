@@ -18,7 +18,7 @@ class ComputeSettings:
     workers: int | tuple[int, int] | None = None
     """Training workers, or `[least, most]` to use what there is. Left out: every GPU, else one."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
-    """`auto` takes GPUs if there are any. Each worker gets one."""
+    """`auto` takes GPUs if there are any, busy or not. Each worker gets one."""
     threads: int | None = None
     """Threads for each worker. Left out: its share of the cores."""
     precision: Literal["auto", "fp32", "bf32", "bf16", "fp16"] = "auto"
@@ -39,7 +39,7 @@ class ComputeSettings:
     stall_seconds: float = 900
     """Restart the workers if one step, or one validation, takes longer."""
     wait_seconds: float = 15
-    """How long to wait for a cluster's resources. Raise it for one that scales itself."""
+    """How long a cluster that is too small may take to grow. One that is busy is waited for."""
     restarts: int = 5
     """How often lost or stalled workers are restarted in one try of the stage."""
 

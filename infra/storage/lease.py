@@ -10,7 +10,8 @@ import random
 import time
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 
 from ..processes import Process, repeating
 from .folder import Folder
@@ -41,10 +42,35 @@ def lease(folder: Folder, waiting: Callable[[Process], None]) -> Iterator[None]:
             folder.remove(name)
 
 
-def _other_holder(folder: Folder, mine: str) -> Process | None:
+@contextmanager
+def lease_in_order(
+    folder: Folder, arrival: float, waiting: Callable[[Process], None]
+) -> Iterator[None]:
+    """The same, but of those who wait, the one that arrived first is next."""
+    line, name = Folder(folder.filesystem, f"{folder.path}-line"), f"{arrival:020f}-{uuid.uuid4()}"
+    claim = partial(line.write, name, json.dumps(Process.current()).encode(), durable=False)
+
+    def wait_in_line(holder: Process | None) -> None:
+        if holder:
+            waiting(holder)
+        while claim() and (earlier := _other_holder(line, name, only_earlier=True)):
+            waiting(earlier)
+            time.sleep(1)
+
+    with ExitStack() as held:
+        try:
+            wait_in_line(None)
+            held.enter_context(lease(folder, wait_in_line))
+        finally:
+            with suppress(OSError):
+                line.remove(name)
+        yield
+
+
+def _other_holder(folder: Folder, mine: str, only_earlier: bool = False) -> Process | None:
     now = folder.info(mine).mtime_ns  # the storage's clock, which all machines share
     for name, info in folder.files().items():
-        if name == mine:
+        if name == mine or (only_earlier and name > mine):
             continue
         with suppress(FileNotFoundError):
             if holder := _holder(folder.read(name), age=(now - info.mtime_ns) / 1e9):

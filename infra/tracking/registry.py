@@ -5,10 +5,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import mlflow.artifacts
 from mlflow import MlflowClient
-from mlflow.entities import LoggedModelOutput, Metric
+from mlflow.entities import LoggedModelOutput, Metric, Run
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.models import Model
 from mlflow.store.artifact.utils.models import get_model_name_and_version
@@ -18,7 +19,7 @@ from ... import InputError
 from .errors import ABSENT, EXISTS, Refusal, ignoring, plain_errors, reason
 
 CHAMPION = "champion"
-DIGEST = "model_digest"
+DIGEST, DIRECTION, KEPT = "model_digest", "direction", "kept"  # tags of a version
 LONGEST_DESCRIPTION = 5000  # MLflow's limit
 
 
@@ -91,6 +92,34 @@ class Registry:
         with ignoring(ABSENT):
             number = self.client.get_registered_model(self.name).aliases.get(CHAMPION)
         return None if number is None else self.client.get_model_version(self.name, str(number))
+
+    def direction(self) -> str | None:
+        """The languages that this name holds, such as "en to de", if its models translate."""
+        newest = self.versions(max_results=1, order_by=["version_number DESC"])
+        if not newest:
+            return None
+        if DIRECTION in (version := self.champion() or newest[0]).tags:
+            return str(version.tags[DIRECTION]) or None
+        run = self.run_of(version)  # an older version has no such tag
+        asked = run.data.params if run else {}
+        translates = "data.source" in asked and asked.get("task", "translate") == "translate"
+        return f"{asked['data.source']} to {asked['data.target']}" if translates else None
+
+    def kept(self, version: ModelVersion) -> int | None:
+        """The size of the cleaned corpus that a version was trained on, if that is known."""
+        if KEPT in version.tags:
+            return int(version.tags[KEPT])
+        run = self.run_of(version)  # an older version has no such tag
+        points = self.client.get_metric_history(run.info.run_id, "data/kept") if run else []
+        return next((int(point.value) for point in points if point.step == 0), None)
+
+    def versions(self, **options: Any) -> list[ModelVersion]:
+        return list(self.client.search_model_versions(f"name = '{self.name}'", **options))
+
+    def run_of(self, version: ModelVersion) -> Run | None:
+        with ignoring(ABSENT):
+            return self.client.get_run(version.run_id) if version.run_id else None
+        return None
 
     def promote(self, version: ModelVersion) -> None:
         self.client.set_registered_model_alias(self.name, CHAMPION, version.version)

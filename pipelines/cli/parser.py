@@ -8,6 +8,7 @@ from typing import Any
 from ... import __version__
 
 METRICS = ("bleu", "chrf", "chrfpp", "ter")
+ALARMS = ("failed", "rejected", "out-of-time", "missed")
 MODEL = "a model folder, a run, models:/name@champion, or a checkpoint's folder or hub name"
 
 
@@ -164,12 +165,16 @@ def build() -> argparse.ArgumentParser:
     )
     add("--port", type=int, help="for MLflow, if it is free (default: its last, or 5000)")
 
-    add = command("services.schedule", "run a recipe on a schedule, or list or remove schedules")
+    add = command("services.schedule", "schedule a recipe, or list or remove schedules", json=True)
     _recipe(add, nargs="?")
     add("--cron", help='when to run, such as "0 2 * * *"')
     add("--timezone", help="such as Europe/Berlin (default: this machine's)")
     add("--pool", help="deploy to this Prefect work pool, instead of serving from this process")
-    add("--list", action="store_true", help="list the schedules")
+    add("--notify", metavar="BLOCK", help="a notification block of Prefect's: slack-webhook/team")
+    told = {"nargs": "+", "choices": (*ALARMS, "promoted", "unchanged", "cancelled")}
+    add("--notify-on", **told, metavar="OUTCOME", help="of %(choices)s (default: the first four)")
+    add("--keep", metavar="N", type=_positive, help="free the files of all but its last N runs")
+    add("--list", action="store_true", help="show how each schedule and its champion stand")
     add("--remove", metavar="NAME", help="remove a schedule")
     return parser
 

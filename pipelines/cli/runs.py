@@ -87,6 +87,7 @@ def _in_order(plans: Iterable[list[str]]) -> list[str]:
 
 def _described(record: Record) -> dict[str, object]:
     facts = {"state": record.state, "started": record.started, "cause": record.cause}
+    facts["waiting"] = record.waiting
     return asdict(result_of(record)) | facts | {"log": str(record.log)}
 
 
@@ -100,6 +101,8 @@ def _list(record: Record, width: int, stages: list[str], out: Terminal) -> None:
     scores = "".join(f"  {name} {brief(scores)}" for name, scores in record.scores.items())
     state = (f"{record.state:<10}", STYLES.get(record.state, "red"))
     out.say(f"{record.name:<{width}}  ", state, *marks, scores)
+    if record.waiting:
+        out.say((f"    Waiting: {record.waiting}", "yellow"))
     if record.state == "running" and record.run_id:
         out.say("    ", *how_to_review(record))
     if record.cause and record.state != "abandoned":
@@ -114,6 +117,7 @@ def _show(record: Record, out: Terminal) -> None:
         out.stage(name, stage.state, stage.seconds, stage.summary)
     lines = {
         "Cause": record.cause,
+        "Waiting": record.waiting,
         "Log": near(record.log),
         "MLflow run": record.run_id,
         "Review": record.run_id and "attnflow ui, then " * needs_ui(record) + link_of(record),

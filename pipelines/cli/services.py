@@ -1,5 +1,6 @@
 """ui and schedule: commands that keep servers running, and start the runs that Prefect asks for."""
 
+import json
 import os
 from argparse import Namespace
 from collections.abc import Iterator
@@ -21,7 +22,8 @@ from ..reports.presentation import mlflow_link
 from ..reports.views import runs_page
 from ..runs.launcher import FLOW_ENVIRONMENT, listening
 from ..runs.recovery import recover
-from ..terminal import Terminal, near
+from ..terminal import Terminal, near, printable
+from .parser import ALARMS
 
 if TYPE_CHECKING:
     from prefect.client.schemas.responses import DeploymentResponse
@@ -73,13 +75,15 @@ def schedule(arguments: Namespace) -> None:
             if arguments.remove:
                 schedules.remove(arguments.remove)
                 terminal.say(f"Removed the schedule {arguments.remove}.")
-            else:
-                print("\n".join(schedules.listing(home)) or "No schedules.")
+            if arguments.list or arguments.json:
+                _list(home, arguments.json)
         return
     if not arguments.recipe or not arguments.cron:
         raise InputError('Give a recipe and --cron, such as "0 2 * * *"; or --list or --remove.')
     if arguments.pool and not os.environ.get("PREFECT_API_URL"):
         raise InputError("--pool needs PREFECT_API_URL: the server that the pool's workers ask.")
+    if arguments.notify_on and not arguments.notify:
+        raise InputError("--notify-on needs --notify BLOCK, which says whom to tell.")
     from ..recipe.cron import Cron
 
     cron, recipe = (
@@ -95,20 +99,38 @@ def schedule(arguments: Namespace) -> None:
         home.create()
         check_servers()
         check_store(home.store(recipe.compute.storage))
-        save_services(home.schedules / recipe.name, os.environ)
+    given = dict(os.environ)
     with _prefect(home):
-        from .. import schedules
+        from .. import notifications, schedules
 
-        schedules.deploy(recipe.document(), cron, home, arguments.pool)
-        if arguments.pool:
-            terminal.say(_outlook(recipe.name, schedules.find(recipe.name)))
-        _show_prefect(home, terminal)
+        schedules.check_name(recipe, home)
+        block = notifications.find_block(arguments.notify) if arguments.notify else None
         if not arguments.pool:
-            terminal.say(("It runs only while this command does. Ctrl-C pauses it.", "dim"))
-            _serve(recipe.name, home, terminal)
+            save_services(home.schedules / recipe.name, given)
+        made = schedules.deploy(recipe.document(), cron, home, arguments.pool, arguments.keep)
+        if block:
+            notifications.set_up(made, block, arguments.notify_on or ALARMS)
+        else:
+            notifications.take_down(made)
+        if arguments.pool:
+            terminal.say(_outlook(recipe.name, made))
+        _show_prefect(home, terminal)
+        if arguments.json:
+            _list(home, as_json=True)
+        if not arguments.pool:
+            _serve(recipe.name, home, terminal, is_watched=bool(block))
 
 
-def _serve(name: str, home: Home, terminal: Terminal) -> None:
+def _list(home: Home, as_json: bool) -> None:
+    from ..overview import lines, overview
+
+    found = overview(home)
+    text = "\n".join(line for each in found for line in lines(each)) or "No schedules."
+    print(json.dumps({"schedules": found}) if as_json else printable(text), flush=True)
+
+
+def _serve(name: str, home: Home, terminal: Terminal, is_watched: bool) -> None:
+    """A schedule that notifies is never paused, since then no night would count as missed."""
     from .. import schedules
     from ..runs.dispatcher import serve
 
@@ -121,12 +143,15 @@ def _serve(name: str, home: Home, terminal: Terminal) -> None:
             terminal.say(said)
         return [deployment] if deployment else None
 
+    after = "After Ctrl-C, its runs count as missed." if is_watched else "Ctrl-C pauses it."
+    terminal.say((f"It runs only while this command does. {after}", "dim"))
     schedules.begin_serving(home.schedules / name)
     with listening() as signals:
         try:
             serve(home, wanted, signals)
         finally:
-            schedules.pause(name)
+            if not is_watched:
+                schedules.pause(name)
 
 
 def _outlook(name: str, deployment: "DeploymentResponse | None") -> str:

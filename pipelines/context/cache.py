@@ -25,6 +25,7 @@ class Cache:
     record: Record
     stop: StopRequest
     note: Callable[[str], None]
+    wait_for_turn: Callable[[], None]
     made_something: bool = False
 
     def __post_init__(self) -> None:
@@ -62,6 +63,7 @@ class Cache:
         return [found[name] or entries[name].require() for name in names]
 
     def _make(self, key: str, misses: dict[int, Miss], make_all: MakeAll, afresh: bool) -> None:
+        self.wait_for_turn()
         with self.lock(key):  # whoever we waited for has probably made them
             if misses := {n: miss for n, miss in misses.items() if afresh or not miss.entry.find()}:
                 self.made_something = True

@@ -1,7 +1,6 @@
 """Runs a run's stages as Prefect tasks, and keeps the record of each."""
 
 import logging
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -18,7 +17,6 @@ from ... import Stopped
 from ...infra.cluster.connection import Cluster
 from ...infra.prefect_api import Artifacts, wait_for_task
 from ...infra.tracking.tracker import Point, Tracker
-from ..recipe.schema import Recipe
 from ..records.record import Record, StageRecord
 from ..reports.presentation import as_markdown
 from ..terminal import Terminal, duration
@@ -26,6 +24,7 @@ from .cache import Cache
 from .log import StageLog
 from .stage import CONTEXT, WITHIN_TASK, Context, Stage, is_outage, setting
 from .stop import StopRequest
+from .turn import Turn
 
 
 class Finished(Exception):
@@ -42,11 +41,14 @@ class StageRunner:
     artifacts: Artifacts = field(default_factory=Artifacts)
     last_task: str | None = None
 
+    def __post_init__(self) -> None:
+        self.turn = Turn(self.record, self.cluster, self.stop)
+
     def __call__(self, stage: Stage, /, *arguments: Any, **keywords: Any) -> Any:
         self.stop.check()
         entry = self.record.stages[stage.name] = StageRecord()
         self.record.save()
-        with setting(WITHIN_TASK, partial(self._attempt, stage, entry, time.monotonic())):
+        with setting(WITHIN_TASK, partial(self._attempt, stage, entry, self.turn.clock())):
             state = Task.__call__(stage, *arguments, **keywords)
         if state.is_cancelled():
             raise Stopped(state.message)
@@ -57,9 +59,10 @@ class StageRunner:
     def context(self, stage: Stage, logger: Any, cache: type[Cache] = Cache) -> Context:
         record, entry = self.record, self.record.stages[stage.name]
         log = StageLog(stage.name, entry, self.terminal, self.tracker, logger, self.artifacts)
-        store = cache(stage.name, stage.key_version, record, self.stop, log.note)
-        compute = Recipe.model_validate(record.recipe).compute
-        return Context(record, record, compute, store, self.cluster, self.tracker, log, self.stop)
+        turn, wait = self.turn, partial(self.turn.wait, stage.name, log.note)
+        store = cache(stage.name, stage.key_version, record, self.stop, log.note, wait)
+        engines = self.cluster, self.tracker
+        return Context(record, record, turn.compute, store, *engines, log, self.stop, turn)
 
     def _attempt(
         self, stage: Stage, entry: StageRecord, started: float, work: Callable[[], Any]
@@ -79,7 +82,9 @@ class StageRunner:
                 context.log.note(f"trying again after: {error}")
             raise
         finally:
-            entry.seconds = round(time.monotonic() - started, 2)
+            entry.seconds = round(self.turn.clock() - started, 2)
+            if stage.always:  # what it has done outside the store stands, even if it then fails
+                self._keep_results(context.log)
         self._completed(context)
         name = "Cached" if entry.state == "cached" else "Completed"
         return Completed(name=name, message=entry.summary, data=result)
@@ -87,8 +92,7 @@ class StageRunner:
     def _completed(self, context: Context) -> None:
         log, name, entry = context.log, context.log.stage, context.log.entry
         entry.state = "ran" if context.cache.made_something else "cached"
-        for key, value in log.results.items():
-            setattr(self.record, key, value)
+        self._keep_results(log)
         context.cache.rerun_begun()
         self.terminal.stage(name, entry.state, entry.seconds, entry.summary)
         log.logger.info("%s in %s: %s", entry.state, duration(entry.seconds), entry.summary)
@@ -99,6 +103,10 @@ class StageRunner:
             self.artifacts.progress(name, 100, lines[0])
         self.tracker.points([Point(f"seconds/{name}", entry.seconds, self.record.attempt - 1)])
         self.tracker.tags({f"stage.{name}": entry.state})
+
+    def _keep_results(self, log: StageLog) -> None:
+        for key, value in log.results.items():
+            setattr(self.record, key, value)
 
     def close(self) -> None:
         with suppress(Exception):

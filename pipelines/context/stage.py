@@ -22,6 +22,7 @@ from ..terminal import Advance
 from .cache import Cache, Make
 from .log import StageLog
 from .stop import StopRequest
+from .turn import Turn
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -47,6 +48,7 @@ class Context:
     tracker: Tracker
     log: StageLog
     stop: StopRequest
+    turn: Turn
 
     @property
     def gpus(self) -> int:

@@ -5,6 +5,8 @@ import time
 
 from ... import Stopped
 
+OUT_OF_TIME, PAUSED = "Stopped at the time limit.", "Paused in Prefect."
+
 
 class StopRequest:
     def __init__(self, parent: "StopRequest | None" = None) -> None:
@@ -22,7 +24,7 @@ class StopRequest:
 
     @property
     def cause(self) -> str | None:
-        late = "Stopped at the time limit." if time.monotonic() > self._deadline else None
+        late = OUT_OF_TIME if time.monotonic() > self._deadline else None
         return self._cause or (self._parent and self._parent.cause) or late
 
     def check(self) -> None:

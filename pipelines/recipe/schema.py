@@ -26,6 +26,7 @@ from ...model.settings import (
     TrainSettings,
 )
 from ...model.tasks import TASKS, Name, Task
+from .registry import RegistrySettings
 from .sweep import SweepSettings
 
 SHARED_WITH_PRETRAINING = ("seed", "optimizer", "weight_decay", "clip_norm", "log_every")
@@ -34,12 +35,6 @@ TUNING_KEYS = {
     *("steps", "batch_tokens", "learning_rate", "warmup_steps", "schedule", "clip_norm"),
     *("label_smoothing", "checkpoint_every", "valid_sentences", "log_every"),
 }
-
-
-@dataclass(frozen=True, kw_only=True)
-class RegistrySettings:
-    margin: float = 0.0
-    """A model becomes `champion` only if its main validation score is better by more than this."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -140,6 +135,7 @@ class Recipe(BaseModel):
         if self.pretrain.steps and not task.pretraining:
             able = " and ".join(name for name, each in TASKS.items() if each.pretraining)
             raise ValueError(f"pretrain is for {able}, not for {self.task}")
+        self.registry.check(self.data, task, self.evaluate)
         if task.translates:
             if missing := [side for side in Languages._fields if not getattr(self.data, side)]:
                 raise ValueError(f"data.{missing[0]} is missing")
@@ -163,6 +159,11 @@ class Recipe(BaseModel):
     def sides(self) -> Languages:
         """The two languages, or what stands in their place, such as text and label."""
         return ROLES.get(self.as_task().reads) or self.data.languages
+
+    @property
+    def direction(self) -> str | None:
+        """Such as "en to de", if it translates. A name holds only one."""
+        return " to ".join(self.sides) if self.as_task().translates else None
 
     @property
     def learns_from_text_alone(self) -> bool:

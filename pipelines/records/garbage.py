@@ -2,8 +2,8 @@
 
 Kept are: all that an unfinished run uses, so that it can be retried; all that the newest finished
 run and the newest sweep of each recipe name use, so that they stay cached and can train on; and
-every registered model. The runs of all who share the store count, since each leaves its record
-there.
+every registered model. A schedule with `--keep N` keeps its last N runs, finished or not, and gives
+up older ones. The runs of all who share the store count, since each leaves its record there.
 """
 
 from collections.abc import Collection, Iterator
@@ -29,6 +29,18 @@ def delete(home: Home, folders: list[Folder]) -> None:
     for folder in folders:
         if folder in still_unneeded:
             CacheEntry(folder).delete()
+
+
+def trim(record: Record) -> int:
+    """Delete what can go of all that this run's schedule has used. Returns the bytes freed."""
+    store, freed = record.store(), 0
+    ours = {
+        str(store / n) for r in _records(store) if r.schedule == record.schedule for n in r.uses
+    }
+    for folder in [each for each in _unneeded(store, Home(record.home), ()) if str(each) in ours]:
+        freed += folder.size()
+        CacheEntry(folder).delete()
+    return freed
 
 
 def abandonable(record: Record) -> Record:
@@ -64,13 +76,26 @@ def _unneeded(store: Folder, home: Home, abandoned: Collection[str]) -> Iterator
 def _needed(records: list[Record]) -> set[str]:
     finished = [record for record in records if record.state == "finished" and not record.is_sweep]
     sweeps = {(r.home, r.recipe["name"]): r.sweep for r in records if r.sweep}  # the newest of each
+    recent, given_up = _by_schedules(records)
     unfinished = [r for r in records if r.state not in ("finished", "abandoned")]
+    unfinished = [r for r in unfinished if r.state == "running" or r.name not in given_up]
     current = {None, *sweeps.values(), *(record.sweep for record in unfinished)}
     finished = [record for record in finished if record.sweep in current or record.registered]
     # By `until` as well, so that a run of a few stages does not displace a whole one.
     newest = {(r.home, r.recipe["name"], r.until, r.trial): r for r in finished}
     models = {record.model for record in records if record.registered and record.model}
-    return models | {name for record in (*unfinished, *newest.values()) for name in record.uses}
+    return models | {name for r in (*unfinished, *newest.values(), *recent) for name in r.uses}
+
+
+def _by_schedules(records: list[Record]) -> tuple[list[Record], set[str]]:
+    """The runs that their schedules keep, and the names of those that they have given up."""
+    recent, given_up = list[Record](), set[str]()
+    for schedule, keep in {r.schedule: r.keep for r in records if r.schedule}.items():
+        if keep:  # as its newest run has it
+            runs = [r for r in records if r.schedule == schedule and r.state != "abandoned"]
+            recent += runs[-keep:]
+            given_up |= {record.name for record in runs[:-keep]}
+    return recent, given_up
 
 
 def _records(store: Folder) -> list[Record]:

@@ -35,6 +35,8 @@ class Request(BaseModel):
     alias: str | None = None  # the name that it was given in Prefect's form
     sweep: str | None = None  # the name of the sweep that it is a run of,
     trial: str | None = None  # and its variant and seed
+    schedule: str | None = None  # the id of the deployment that it is a run of,
+    keep: int | None = None  # and of how many of its last runs that keeps the files
     until: str | None = None
     rerun: list[str] = []  # stages that have yet to be run again though they are cached
     started: float = Field(default_factory=time.time)
@@ -71,6 +73,7 @@ class Request(BaseModel):
 class Attempt(BaseModel):
     attempt: int = 1
     starter: Starter = "command"
+    asked: float = Field(default_factory=time.time)  # when, which gives its place in a queue
     callers: list[str] = []  # the flow runs that it is a subflow of, the nearest first
     calling_task: str | None = None
     owner: Process = Field(default_factory=Process.current)  # the launcher
@@ -78,6 +81,8 @@ class Attempt(BaseModel):
     scratch: str | None = None  # a folder for it and all that it starts
     state: Literal["running", "finished", "failed", "stopped", "crashed", "abandoned"] = "running"
     cause: str | None = None
+    waiting: str | None = None  # why, while it is in the cluster's queue
+    verdict: Literal["promoted", "rejected"] | None = None  # of the registry, or of a gate
     exit_status: int = FAILED
     settled: bool = False  # whether its processes are gone, and MLflow and Prefect know its end
 
@@ -151,10 +156,15 @@ class Record(Outcome, Pins, Attempt, Request):
         return self.model_copy(update={**attempt, "until": until, "stages": {}}, deep=True)
 
     def end(self, state: Literal["failed", "stopped", "crashed"], cause: str, status: int) -> None:
-        self.state, self.cause, self.exit_status = state, cause, status
+        self.state, self.cause, self.exit_status, self.waiting = state, cause, status, None
         for stage in self.stages.values():
             if stage.state == "running":
                 stage.state = "stopped" if state == "stopped" else "failed"
+
+    @property
+    def ending(self) -> str:
+        """Why it did not finish, or else what the registry made of its model."""
+        return self.cause or self.stages.get("register", StageRecord()).summary
 
     def undoes(self, earlier: Self) -> bool:
         done = sum(stage.state in ("ran", "cached") for stage in self.stages.values())

@@ -48,4 +48,6 @@ def failure_of(record: Record) -> BaseException:
     if record.exit_status == STOPPED:
         saved = "" if "saved" in str(record.cause) else " Its work is saved."
         return Stopped(f"{record.cause}{saved} To carry on: {again}")
+    if record.verdict == "rejected":  # as it would be again
+        return RunError(record.cause)
     return RunError(f"{record.cause}\nThe log is {near(record.log)}. To carry on: {again}")

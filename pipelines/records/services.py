@@ -4,7 +4,9 @@ They may hold keys, so only their owner can read the file.
 """
 
 import json
-from collections.abc import Mapping
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
 from ...infra.storage.folder import Folder
@@ -30,3 +32,20 @@ def with_services(folder: Path, environment: Mapping[str, str], *, only: bool) -
         PREFIXES[:-1] if only else ()
     )  # the Prefect server that asks for a run is the right one
     return saved | {name: v for name, v in environment.items() if not name.startswith(replaced)}
+
+
+@contextmanager
+def using_services(folder: Path) -> Iterator[None]:
+    """Within this block, this process has the saved variables."""
+    before = dict(os.environ)
+    try:
+        _become(with_services(folder, before, only=True))
+        yield
+    finally:
+        _become(before)
+
+
+def _become(environment: Mapping[str, str]) -> None:
+    for name in os.environ.keys() - environment.keys():
+        del os.environ[name]
+    os.environ.update(environment)

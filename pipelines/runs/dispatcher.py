@@ -6,7 +6,7 @@ import shlex
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from datetime import UTC, datetime, timedelta
 from itertools import count
 from typing import Any
@@ -16,14 +16,15 @@ from prefect import State, get_client
 from prefect.client.schemas.objects import FlowRun
 from prefect.client.schemas.responses import DeploymentResponse, SetStateStatus
 from prefect.context import FlowRunContext
-from prefect.states import Cancelled, Failed, Pending
+from prefect.states import Cancelled, Failed, Late, Pending
 
-from ... import InputError, Stopped
+from ... import InputError, RunError, Stopped
 from ...data.sources.address import without_secrets
 from ...infra.home import Home
-from ...infra.prefect_api import end_flow_run, log_to, read_flow_run
-from ...infra.storage.lease import lease
+from ...infra.prefect_api import end_flow_run, log_to, read_flow_run, shown_as_queued
+from ...infra.storage.lease import lease_in_order
 from ..deployments import revealed
+from ..events import announce_planned, announce_unstarted
 from ..records.naming import LONGEST_LABEL
 from ..records.record import Record, Starter, all_records
 from ..records.result import failure_of
@@ -36,6 +37,7 @@ from .session import final_state
 POLL_SECONDS = 3
 MISSED = "Skipped: nothing was serving the schedule when this run was due."
 BUSY = "the schedule's last run has not ended"
+SKIPPED = f"Skipped: {BUSY}."
 
 
 def serve(
@@ -65,10 +67,16 @@ def _claim(flow_run: Any, since: datetime) -> bool:
     by_clock = flow_run.auto_scheduled and flow_run.state.name in ("Scheduled", "Late")
     missed = by_clock and flow_run.expected_start_time < since
     with get_client(sync_client=True) as client:
+        if missed:  # which notifies people. Prefect refuses it if it has said so itself.
+            client.set_flow_run_state(
+                flow_run.id, Late(scheduled_time=flow_run.expected_start_time)
+            )
         state: State[Any] = Cancelled(message=MISSED) if missed else Pending()
         answer = client.set_flow_run_state(flow_run.id, state)
     if missed:
         _tell(flow_run, MISSED)
+        announce_planned(flow_run)
+        announce_unstarted(flow_run.id, "cancelled", MISSED)
     return not missed and answer.status == SetStateStatus.ACCEPT
 
 
@@ -91,15 +99,19 @@ def _turn_of(flow_run: FlowRun, record: Record, signals: Signals | None) -> Iter
             raise Stopped("Cancelled before its turn came.")
         if next(looks) == 3:  # two that come at once may each see the other at first
             if flow_run.auto_scheduled and record.attempt == 1:
-                _tell(flow_run, skipped := f"Skipped: {BUSY}.")
-                raise Stopped(skipped)
-            _tell(flow_run, f"Waiting: {BUSY}.")
+                _tell(flow_run, SKIPPED)
+                raise Stopped(SKIPPED)
+            _tell(flow_run, words := f"Waiting: {BUSY}.")
+            show(words)
 
     with get_client(sync_client=True) as client:
         of = flow_run.deployment_id and client.read_deployment(flow_run.deployment_id)
     scheduled = of and "recipe" in of.parameters
-    name = f"schedule-{flow_run.deployment_id}"
-    with lease(record.store() / "leases" / name, waiting) if scheduled else nullcontext():
+    folder = record.store() / "leases" / f"schedule-{flow_run.deployment_id}"
+    with ExitStack() as held:
+        if scheduled:
+            with shown_as_queued(str(flow_run.id)) as show:
+                held.enter_context(lease_in_order(folder, record.asked, waiting))
         yield
 
 
@@ -116,11 +128,18 @@ def _start(home: Home, flow_run: Any, deployment: str, signals: Signals) -> None
         else:
             terminal.say((f"{record.name} {record.state}: ", "yellow"), str(failure_of(record)))
     except Stopped as stop:
-        end_flow_run(flow_run.id, Cancelled(message=str(stop)))
+        end_flow_run(flow_run.id, _unstarted(flow_run, stop))
     except Exception as error:
         terminal.say((f"{flow_run.name} could not start: ", "red"), str(error))
         log_to(flow_run.id, str(error))
-        end_flow_run(flow_run.id, Failed(message=str(error)))
+        end_flow_run(flow_run.id, _unstarted(flow_run, error))
+
+
+def _unstarted(flow_run: FlowRun, error: BaseException) -> State[Any]:
+    """Announce the end of a run that did not start, and give the state that it is to end in."""
+    cause, stopped = str(error), isinstance(error, Stopped)
+    announce_unstarted(flow_run.id, "cancelled" if stopped else "failed", cause, cause == SKIPPED)
+    return Cancelled(message=cause) if stopped else Failed(message=cause)
 
 
 def host(home: Home) -> State[Any]:
@@ -133,10 +152,8 @@ def host(home: Home) -> State[Any]:
             _turn_of(flow_run, record, signals),
         ):
             return final_state(launch(record, signals))
-    except Stopped as stop:
-        return Cancelled(message=str(stop))
-    except InputError as error:
-        return Failed(message=str(error))
+    except (Stopped, InputError, RunError, OSError) as error:
+        return _unstarted(flow_run, error)
 
 
 def _record_of(flow_run: FlowRun, home: Home, starter: Starter) -> Record:
@@ -146,10 +163,14 @@ def _record_of(flow_run: FlowRun, home: Home, starter: Starter) -> Record:
             return next_attempt(record, starter=starter)
     asked, name = flow_run.parameters, flow_run.name
     with get_client(sync_client=True) as client:
-        recipe = asked.get("recipe")
+        recipe, fields = asked.get("recipe"), dict[str, Any]()
         if flow_run.deployment_id:
             client.update_flow_run(flow_run.id, parameters=without_secrets(asked))
-            recipe = revealed(recipe, client.read_deployment(flow_run.deployment_id))
+            recipe = revealed(recipe, of := client.read_deployment(flow_run.deployment_id))
+            if "recipe" in of.parameters:
+                fields = {"schedule": str(of.id), "keep": of.parameters.get("keep")}
+        if flow_run.expected_start_time:
+            fields["asked"] = min(flow_run.expected_start_time.timestamp(), time.time())
         if not recipe or not isinstance(recipe, str | dict):
             raise InputError("Give a recipe: a built-in name such as demo, or a YAML file.")
         try:
@@ -158,7 +179,7 @@ def _record_of(flow_run: FlowRun, home: Home, starter: Starter) -> Record:
             raise InputError(f"The overrides cannot be read: {error}.") from None
         alias = None if flow_run.auto_scheduled else name
         label = re.sub(r"[^\w.]+", "-", alias or "")[:LONGEST_LABEL].strip("-")
-        fields = {"until": asked.get("until") or None, "rerun": rerun, "alias": alias}
+        fields |= {"until": asked.get("until") or None, "rerun": rerun, "alias": alias}
         fields |= {"starter": starter, "flow_run_id": str(flow_run.id)}
         record = new_record(home, recipe, overrides, label, **fields)
         client.update_flow_run(flow_run.id, name=alias or record.name)

@@ -69,12 +69,14 @@ def _tell_the_engines(record: Record) -> None:
 
     from ...infra.prefect_api import end_flow_run
     from ...infra.tracking.client import connect, is_active
+    from ..events import announce
     from ..tracking import STATUS
 
     try:
         PrefectServer(Home(record.home)).wait(os.environ["PREFECT_API_URL"])
         state = {"stopped": Cancelled, "finished": Completed, "failed": Failed}.get(record.state)
         end_flow_run(UUID(record.flow_run_id), (state or Crashed)(message=record.cause))
+        announce(record)
     finally:
         if record.run_id and is_active(client := connect(Home(record.home)), record.run_id):
             client.set_tag(record.run_id, "cause", record.cause or "")

@@ -13,22 +13,25 @@ from prefect.client.schemas.objects import FlowRun
 from prefect.context import FlowRunContext
 from prefect.exceptions import Pause
 from prefect.results import get_result_store
-from prefect.settings import PREFECT_API_URL, PREFECT_UI_URL
+from prefect.settings import PREFECT_API_URL
 from prefect.states import Cancelled, Completed, Failed
 
 from ... import InputError, RunError
 from ...data.sources.address import shown
 from ...infra.home import Home
-from ...infra.prefect_api import read_flow_run
+from ...infra.prefect_api import QUEUED, page_of, read_flow_run
 from ...infra.servers import PrefectServer
 from ..context.runner import StageRunner
-from ..context.stop import StopRequest
+from ..context.stop import PAUSED, StopRequest
+from ..events import announce
+from ..gates import Rejected
 from ..preflight import check_servers, check_store, preflight
 from ..recipe.schema import Recipe
+from ..records.garbage import trim
 from ..records.record import DONE, FAILED, STOPPED, WRONG_INPUT, Record
 from ..records.result import result_of
 from ..reports.presentation import how_to_review, link_of, needs_ui
-from ..terminal import near
+from ..terminal import near, size
 from ..tracking import finish_tracking, start_tracking
 from .recovery import RESERVE
 
@@ -39,10 +42,10 @@ POLL_SECONDS = 2
 def session(runner: StageRunner) -> Iterator[None]:
     """Whatever the block raises ends up in the record, and goes no further."""
     record, stop, recipe = runner.record, runner.stop, Recipe.model_validate(runner.record.recipe)
-    page = shown(f"{str(PREFECT_UI_URL.value()).rstrip('/')}/runs/flow-run/{record.flow_run_id}")
+    page = shown(page_of(record.flow_run_id))
     stop.make_after(recipe.compute.time_limit_minutes)
     try:
-        with _room_to_end(record), _heeding_prefect(record, stop):
+        with _room_to_end(record), _heeding_prefect(record, stop), runner.turn:
             check_servers()
             runner.tracker = start_tracking(record, page, runner.terminal)
             _show_links(runner, page)
@@ -61,20 +64,39 @@ def session(runner: StageRunner) -> Iterator[None]:
     record.save()
     with suppress(OSError):
         record.share()
+    _at_the_end(runner)
     runner.close()
+
+
+def _at_the_end(runner: StageRunner) -> None:
+    """Neither of these may change how the run has ended."""
+    try:
+        announce(runner.record)
+    except Exception as error:
+        runner.terminal.warn(f"Prefect has no event for this run, so nobody is notified: {error}")
+    try:
+        if runner.record.keep and (freed := trim(runner.record)):
+            get_run_logger().info("Freed %s of this schedule's older runs.", size(freed))
+    except (OSError, InputError) as error:
+        get_run_logger().warning("The files of older runs are not freed: %s", error)
 
 
 def final_state(record: Record) -> State[Any]:
     """The state that the flow is to end in. A run that was paused keeps the one that it has."""
     flow_run = read_flow_run(record.flow_run_id)
     now = flow_run.state if flow_run else None
-    if now and (now.is_paused() or now.is_scheduled() or now.is_pending()):
+    if _was_paused(now):
         raise Pause(state=now)
     if record.state == "stopped" or (now and now.is_cancelling()):
         return Cancelled(message=record.cause)
     if record.state == "finished":
-        return Completed(data=result_of(record))
+        return Completed(message=record.ending or None, data=result_of(record))
     return Failed(message=record.cause)
+
+
+def _was_paused(state: State[Any] | None) -> bool:
+    """It may have been resumed already."""
+    return bool(state and state.type in ("PAUSED", "SCHEDULED", "PENDING") and state.name != QUEUED)
 
 
 @contextmanager
@@ -100,8 +122,8 @@ def _heeding_prefect(record: Record, stop: StopRequest) -> Iterator[None]:
                 stop.make("Cancelled in Prefect, with the flow that called it.", overriding=True)
             elif own and own.state_type in ("CANCELLING", "CANCELLED"):
                 stop.make("Cancelled in Prefect.", overriding=True)
-            elif own and own.state_type in ("PAUSED", "SCHEDULED", "PENDING"):  # or resumed already
-                stop.make("Paused in Prefect.", overriding=True)
+            elif own and _was_paused(own.state):
+                stop.make(PAUSED, overriding=True)
 
     def watch() -> None:
         while not stop.made.wait(POLL_SECONDS) and not done.is_set():
@@ -113,7 +135,7 @@ def _heeding_prefect(record: Record, stop: StopRequest) -> Iterator[None]:
     try:
         yield
     except Pause:
-        stop.make("Paused in Prefect.")
+        stop.make(PAUSED)
         raise
     finally:
         done.set()
@@ -146,6 +168,9 @@ def _show_links(runner: StageRunner, page: str) -> None:
 def _record_failure(record: Record, stop: StopRequest, error: BaseException) -> None:
     if isinstance(error, InputError):
         record.end("failed", str(error), WRONG_INPUT)
+    elif isinstance(error, Rejected):
+        record.end("failed", str(error), FAILED)
+        record.verdict = "rejected"
     elif stop.cause:
         record.end("stopped", f"{stop.cause} {stop.saved}".strip(), STOPPED)
     elif isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
@@ -158,7 +183,7 @@ def _record_failure(record: Record, stop: StopRequest, error: BaseException) -> 
         plain = isinstance(error, RunError | OSError)
         record.end("failed", str(error) if plain else f"{type(error).__name__}: {error}", FAILED)
     logger = get_run_logger()
-    if record.exit_status == FAILED:
+    if record.exit_status == FAILED and record.verdict != "rejected":
         logger.error("%s", record.cause, exc_info=error)
     else:
         logger.warning("%s", record.cause)

@@ -18,6 +18,7 @@ from ...data.source import Languages, Roles, Synthesis
 from ...infra.storage.artifact import Artifact, ArtifactWriter, Spec, digest_of
 from ...infra.tracking.tracker import Point
 from ..context.stage import current_context, stage
+from ..gates import check_shrink
 from ..passes.cleaning import Filter, Origin, Shuffle, read_part, write_training_shard
 from ..passes.reading import read_shard
 from ..recipe.schema import dependencies, non_default
@@ -92,6 +93,7 @@ def clean(
     sizes, leaks = summary["sizes"], summary["leaks"]
     corpus = Corpus(shards, sides, weights, sizes, leaks, report, further, files)
     _log(corpus, texts)
+    check_shrink(report.kept, report.unit)
     return corpus
 
 

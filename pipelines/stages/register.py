@@ -13,10 +13,12 @@ from ...model.settings import DecodeSettings
 from ...model.tasks import TRANSLATE, Task
 from ...model.tasks.metrics import METRICS, headline
 from ..context.stage import current_context, stage
+from ..gates import Rejected, breaches, check_direction, open_registry
 from ..passes.models import read_model, write_model
-from ..recipe.schema import RegistrySettings
+from ..recipe.registry import RegistrySettings
+from ..recipe.schema import Recipe
 from ..references import PARENT, find
-from ..reports.presentation import version_line
+from ..reports.presentation import as_markdown, version_line
 from .average import Model
 from .evaluate import VERSION as SCORING
 from .evaluate import Evaluation
@@ -40,26 +42,27 @@ def register(
     decode: DecodeSettings,
     settings: RegistrySettings,
 ) -> None:
-    from ...infra.tracking.client import connect
-    from ...infra.tracking.errors import plain_errors
-    from ...infra.tracking.registry import Registry
     from ..serving import save_pyfunc
 
     context, digest = current_context(), model.folder.digest()
     tracker, run = context.tracker, context.run
+    recipe, breached = Recipe.model_validate(run.recipe), breaches(run.scores, settings.require)
     tracker.wait(OUTAGE_SECONDS, context.stop.check)
-    with context.cache.lock(f"registry-{name}"), plain_errors():
-        registry = Registry(connect(Home(run.home)), name)
+    with context.cache.lock(f"registry-{name}"), open_registry(Home(run.home), name) as registry:
+        check_direction(recipe, registry.direction())  # another may have taken the name since
         _check_task(model.task, registry)
         if (version := registry.find(digest)) is None:
             context.cache.made_something = True
             save = partial(save_pyfunc, read_model(model.folder), decode)
-            tags = {PARENT: parent.model_dump_json()} if (parent := context.pins.parent) else {}
-            version = registry.add(digest, tracker.run_id, save, **tags, task=model.task.name)
+            version = registry.add(digest, tracker.run_id, save, **_tags(recipe, evaluation))
         if version.run_id == tracker.run_id:
             registry.tell(version, version_line(run, "Registered by"))
         tracker.call(lambda _: registry.link(version, tracker.run_id))
-        promoted, decision = _contest(registry, version, evaluation, settings.margin)
+        if breached:
+            promoted, decision = False, f"rejected by registry.require: {'; '.join(breached)}"
+            registry.tell(version, as_markdown(f"It was {decision}."))
+        else:
+            promoted, decision = _contest(registry, version, evaluation, settings.margin)
         if decision.startswith(WON):
             _crown(registry, version, decision)
     uri = context.log.results["registered"] = f"models:/{name}/{version.version}"
@@ -68,14 +71,27 @@ def register(
     summary = f"{name} version {version.version}, {decision}"
     context.log.report(summary, version=int(version.version), champion=promoted)
     context.log.entry.path = uri
+    if breached:
+        raise Rejected(f"{name} version {version.version} is {decision}. `champion` has not moved.")
+
+
+def _tags(recipe: Recipe, evaluation: Evaluation) -> dict[str, str]:
+    from ...infra.tracking.registry import DIRECTION, KEPT
+
+    kept, parent = evaluation.scorer.corpus.report.kept, current_context().pins.parent
+    tags = {"task": recipe.task, DIRECTION: recipe.direction or "", KEPT: str(kept)}
+    return tags | ({PARENT: parent.model_dump_json()} if parent else {})
 
 
 def _crown(registry: "Registry", version: "ModelVersion", decision: str) -> None:
     """The reason is written first, so that no champion is ever without one."""
+    from ...infra.tracking.rollbacks import PROMOTED_BY, promote
+
     context = current_context()
     won = context.log.results["won"] = f"Version {version.version} became {decision}."
-    registry.tell(version, version_line(context.run, f"{won} Promoted by"))
-    registry.promote(version)
+    registry.tell(version, version_line(context.run, f"{won} {PROMOTED_BY}"))
+    promote(registry, version)
+    context.log.results["verdict"] = "promoted"
     if (source := version.run_id) and source != context.tracker.run_id:
         context.tracker.call(partial(_log_later_win, source, decision, context.run.name))
 
@@ -111,11 +127,17 @@ def _contest(
     registry: "Registry", version: "ModelVersion", evaluation: Evaluation, margin: float
 ) -> tuple[bool, str]:
     """Whether this model is to be the champion, and why."""
+    from ...infra.tracking.rollbacks import is_rolled_back
+
     champion, scores, scorer = registry.champion(), evaluation.valid, evaluation.scorer
+    rolled_back = is_rolled_back(registry, version)
+    if champion and str(champion.version) == str(version.version):
+        return True, "already the champion"
+    if rolled_back:
+        registry.tell(version, "A person took `champion` from it, so no run promotes it again.")
+        return False, "not the champion: a person rolled it back, so no run promotes it again"
     if champion is None:
         return True, "the first champion"
-    if str(champion.version) == str(version.version):
-        return True, "already the champion"
     if registry.is_deleted(champion):
         return True, f"the new champion: the model of version {champion.version} was deleted"
     figure = METRICS[main := headline(scores)]

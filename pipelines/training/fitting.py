@@ -40,6 +40,7 @@ def _run_workers(context: Context, job: Job) -> None:
             f"Each of {workers.most} workers gets only {share:,} tokens a step, and will mostly "
             f"wait for the others. Raise {context.log.stage}.batch_tokens or lower compute.workers."
         )
+    context.turn.wait_for_room(workers, context.log.note)
     job.checkpoints.clear_signals()
     with context.log.progress() as advance:
         monitor = Monitor(context, job, advance)

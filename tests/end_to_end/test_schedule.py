@@ -31,7 +31,8 @@ def said(place, words):
 
 
 def listing(place):
-    return place.start("schedule", "--list").communicate()[0]
+    """Its first line."""
+    return place.start("schedule", "--list").communicate()[0].splitlines(keepends=True)[0]
 
 
 def write_corpus(place, pairs):
@@ -99,6 +100,7 @@ def test_ctrl_c_saves_a_schedules_run_and_one_started_by_hand_has_waited_visibly
     deployment = prefect.api.get("deployments/name/attnflow/small").json()["id"]
     by_hand = prefect.post(f"deployments/{deployment}/create_flow_run")["id"]
     wait_until(lambda: "Waiting: the schedule's last run" in prefect.log(by_hand), every=1)
+    wait_until(lambda: prefect.run(by_hand)["state_name"] == "Queued", 30)
     said(place, "Skipped: the schedule's last run")
     prefect.set_state(by_hand, "CANCELLING")
     server.send_signal(signal.SIGINT)

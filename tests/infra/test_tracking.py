@@ -9,6 +9,7 @@ from commands import mlflow_client
 
 from attnflow.infra.home import Home, is_served
 from attnflow.infra.servers import PrefectServer
+from attnflow.infra.tracking import rollbacks
 from attnflow.infra.tracking.client import open_experiment, pointing_at
 from attnflow.infra.tracking.moving import follow_move
 from attnflow.infra.tracking.notes import rewritten
@@ -136,6 +137,56 @@ def test_an_experiment_may_have_a_name_of_its_own_and_its_restoring_is_told(
     client.delete_experiment(experiment.experiment_id)
     open_experiment(client, home, "plain", warnings.append)
     assert len(warnings) == 1 and "restored, with all of its runs" in warnings[0]
+
+
+def test_an_earlier_releases_version_tells_its_languages_and_its_corpus(client):
+    registry = Registry(client, "small")
+    assert (registry.direction(), registry.kept(registry.champion())) == ("en to de", 560)
+    assert Registry(client, "unknown").direction() is None
+
+
+def versions(client, name, *digests):
+    client.create_registered_model(name)
+    made = [client.create_model_version(name, "file:///a", tags={DIGEST: d}) for d in digests]
+    return Registry(client, name), made
+
+
+@pytest.mark.parametrize("how", ["moved", "removed", "deleted", "before_tags"])
+def test_a_model_that_a_person_took_champion_from_is_known_for_good(client, how):
+    registry, (old, bad, later) = versions(client, how, "old", "bad", "later")
+    for version in (old, bad):
+        if how == "before_tags":
+            registry.tell(version, f"It won. {rollbacks.PROMOTED_BY} a run.")
+            registry.promote(version)
+        else:
+            rollbacks.promote(registry, version)
+    if how == "removed":
+        client.delete_registered_model_alias(how, "champion")
+    elif how == "deleted":
+        client.delete_model_version(how, bad.version)
+        bad = client.create_model_version(how, "file:///a", tags={DIGEST: "bad"})
+    else:
+        client.set_registered_model_alias(how, "champion", old.version)
+    rollbacks.promote(registry, later)
+    found = [rollbacks.is_rolled_back(registry, version) for version in (old, bad, later)]
+    assert found == [False, True, False]
+
+
+@pytest.mark.parametrize(("first", "moved"), [(False, False), (False, True), (True, False)])
+def test_a_crash_while_champion_moves_is_no_rollback(client, monkeypatch, first, moved):
+    registry, both = versions(client, f"crash-{first}-{moved}", "old", "new")
+    if not first:
+        rollbacks.promote(registry, both[0])
+
+    def crash(version):
+        if moved:
+            Registry.promote(registry, version)
+        raise ConnectionError
+
+    monkeypatch.setattr(registry, "promote", crash)
+    with pytest.raises(ConnectionError):
+        rollbacks.promote(registry, both[1])
+    assert not any(rollbacks.is_rolled_back(registry, version) for version in both)
 
 
 def test_a_logged_model_gets_its_version_and_scores_and_once_deleted_is_not_found(client):

@@ -330,6 +330,46 @@ def test_more_steps_carry_on_and_the_champion_moves_only_by_the_margin(engines, 
     assert ran(engines.run("average.best=2", until="average")) == ["average"]
 
 
+def events_of(record):
+    """The names and payloads of its attnflow events, once Prefect has stored one."""
+    from prefect import get_client
+
+    asked = {"event": {"prefix": ["attnflow."]}}
+    asked["resource"] = {"id": [f"prefect.flow-run.{record.flow_run_id}"]}
+    with get_client(sync_client=True) as client:
+        read = partial(client.request, "POST", "/events/filter", json={"filter": asked})
+        found = wait_until(lambda: read().json()["events"], 30, every=0.5)
+    return [(each["event"], each["payload"]) for each in found]
+
+
+def test_a_first_version_below_a_floor_is_rejected_and_its_one_event_says_so(engines, first):
+    record = engines.run("name=gated", "registry.require={test.chrf: 99}", state="failed")
+    figures = f"test chrF is {first.scores['test']['chrf']:.2f}, and must be at least 99"
+    assert record.exit_status == 1 and figures in record.cause
+    assert engines.mlflow.get_registered_model("gated").aliases == {}
+    assert figures in engines.mlflow.get_model_version("gated", "1").description
+    ((name, told),) = events_of(record)
+    assert (name, told["cause"]) == ("attnflow.run.rejected", record.cause)
+    assert told["scores"]["test"]["bleu"] == first.scores["test"]["bleu"]
+    assert record.run_id in told["mlflow"] and told["prefect"].endswith(record.flow_run_id)
+    assert told["registered"] == "models:/gated/1"
+    assert [name for name, _ in events_of(first)] == ["attnflow.run.promoted"]
+
+    other = engines.run("name=gated", "data.source=de", "data.target=en", state="failed")
+    assert (other.exit_status, other.stages, other.run_id) == (2, {}, None)
+    assert "gated translates en to de, and this recipe translates de to en" in other.cause
+
+
+def test_a_corpus_that_has_shrunk_too_far_fails_in_clean(engines, first, tmp_path):
+    shrunk = write_corpus(tmp_path, 100), "registry.max_shrink=0.2"
+    record = engines.run(*shrunk, state="failed")
+    before = first.stages["clean"].summary.split()[0]
+    assert "100 pairs kept, where the champion" in record.cause and f"had {before}." in record.cause
+    assert (record.exit_status, record.verdict, [*record.stages][-1]) == (1, "rejected", "clean")
+    assert dry_run(pipeline, engines.record(*shrunk))["clean"]["state"] == "cached"
+    engines.run(*shrunk, "name=no-champion-yet", until="clean")
+
+
 def test_fine_tuning_makes_its_own_updates_and_does_not_chase_its_own_champion(
     engines, first, tmp_path
 ):
@@ -626,6 +666,7 @@ def test_a_schedule_can_go_to_a_work_pool_and_be_listed_and_removed(engines):
     from prefect.client.schemas.actions import WorkPoolCreate
 
     from attnflow.pipelines import schedules
+    from attnflow.pipelines.overview import lines, overview
 
     recipe, cron = load_recipe("demo").document(), Cron.of("0 2 * * *", "Europe/Berlin")
     with pytest.raises(attnflow.InputError, match="no work pool"):
@@ -635,11 +676,16 @@ def test_a_schedule_can_go_to_a_work_pool_and_be_listed_and_removed(engines):
         schedules.deploy(recipe, cron, engines.home, "training")
         deployment = client.read_deployment_by_name("attnflow/demo")
     assert deployment.entrypoint == "attnflow.pipelines.flow.text_to_model"
-    assert schedules.listing(engines.home) == [
-        'demo  "0 2 * * *" (Europe/Berlin)  on the pool training'
-    ]
+    (facts,) = overview(engines.home)
+    title, upcoming, last, _ = lines(facts)
+    assert title.endswith(
+        '"0 2 * * *" (Europe/Berlin)  on the pool training, which no worker serves'
+    )
+    assert "T02:00:00+0" in facts["next_run"] and "next" in upcoming and last.endswith("none")
+    with pytest.raises(attnflow.InputError, match="the schedule demo translates en to de"):
+        schedules.check_name(load_recipe("demo", "data.target=fr"), engines.home)
     schedules.remove("demo")
-    assert schedules.listing(engines.home) == []
+    assert overview(engines.home) == []
 
 
 def test_a_sweep_shares_its_stages_outlives_a_failure_and_then_finishes(engines, first, tmp_path):

@@ -31,7 +31,7 @@ DEFAULTS = json.loads((Path(__file__).parents[1] / "stored/defaults.json").read_
 EXEMPT = {
     "compute.*": "says where, not what",
     "sweep.*": "makes other recipes",
-    "registry.margin": "the registry is always asked",
+    "registry.*": "the registry is always asked",
     "noise.*": "is for other tasks",
     "pretrain.*": "is for other tasks",
     "train.log_every": "only chooses the points on the curves",

@@ -1,0 +1,73 @@
+"""A run's turn on a cluster that it shares: from its first need of it to its end."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+
+from ...infra.cluster.connection import Cluster
+from ...infra.cluster.workers import Workers, plan_workers
+from ...infra.prefect_api import shown_as_queued
+from ..recipe.schema import Recipe
+from ..records.record import Record
+from .stop import StopRequest
+
+# The stages that need the resource that training needs. The others do not wait for it.
+WITH_A_MODEL = ("synthesize", "pretrain", "train", "evaluate")
+NEEDING = {"GPU": WITH_A_MODEL, "CPU": ("ingest", "clean", "vocab", "tokenize", *WITH_A_MODEL)}
+
+
+class Turn(ExitStack):
+    """Closing it lets the next run in."""
+
+    def __init__(self, record: Record, cluster: Cluster, stop: StopRequest) -> None:
+        super().__init__()
+        self.record, self.cluster, self.stop = record, cluster, stop
+        self.compute = Recipe.model_validate(record.recipe).compute
+        self.has_come, self._waited = False, 0.0
+
+    def clock(self) -> float:
+        """It stands still in the queue, so that a stage's time is its own."""
+        return time.monotonic() - self._waited
+
+    def wait(self, stage: str, note: Callable[[str], None]) -> None:
+        """Before a stage makes anything, and so before it holds a lock that others may need."""
+        if self.has_come or self.cluster.is_local or stage not in NEEDING["CPU"]:
+            return
+        workers = plan_workers(self.compute, self.cluster.nodes(), can_grow=True)
+        if workers.on_gpu:  # a cluster that scales itself may since let its idle GPUs go
+            self.compute = replace(self.compute, device="cuda")
+        if stage in NEEDING[workers.kind]:
+            from ...infra.cluster.queue import take_turn
+
+            run, seconds = self.record, self.compute.wait_seconds
+            with self._visibly(note) as waiting:
+                self.callback(take_turn(run.name, run.asked, workers, seconds, waiting).leave)
+            self.has_come = True
+
+    def wait_for_room(self, workers: Workers, note: Callable[[str], None]) -> None:
+        """A job that is not ours may have taken it since the turn came."""
+        if not self.cluster.is_local:
+            from ...infra.cluster.checks import check_resources
+
+            with self._visibly(note) as waiting:
+                check_resources(workers, self.compute.wait_seconds, waiting)
+
+    @contextmanager
+    def _visibly(self, note: Callable[[str], None]) -> Iterator[Callable[[str], None]]:
+        def waiting(why: str) -> None:
+            self.stop.check()
+            if why != self.record.waiting:
+                self.record.waiting = why
+                self.record.save()
+                note(words := f"Waiting: {why}")
+                show(words)
+
+        began = time.monotonic()
+        with shown_as_queued(self.record.flow_run_id) as show:
+            try:
+                yield waiting
+            finally:
+                self._waited += time.monotonic() - began
+                self.record.waiting = None
+                self.record.save()

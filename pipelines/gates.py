@@ -1,0 +1,75 @@
+"""What keeps a model from a registered name, or from `champion`, whatever its rival scores."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from .. import InputError, RunError
+from ..infra.home import Home
+from ..model.scoring import Scores
+from ..model.tasks.metrics import METRICS
+from .context.stage import current_context
+from .recipe.schema import Recipe
+from .terminal import plural
+
+if TYPE_CHECKING:
+    from ..infra.tracking.registry import Registry
+
+
+class Rejected(RunError):
+    """A gate was breached."""
+
+
+@contextmanager
+def open_registry(home: Home, name: str) -> Iterator["Registry"]:
+    from ..infra.tracking.client import connect
+    from ..infra.tracking.errors import plain_errors
+    from ..infra.tracking.registry import Registry
+
+    with plain_errors():
+        yield Registry(connect(home), name)
+
+
+def check_direction(recipe: Recipe, held: str | None, holder: str = "registered model") -> None:
+    """A name holds one language pair."""
+    if held and recipe.direction and _plain(held) != _plain(recipe.direction):
+        raise InputError(
+            f"name: the {holder} {recipe.name} translates {held}, and this recipe translates "
+            f"{recipe.direction}. Give it a name of its own, with name=ANOTHER."
+        )
+
+
+def _plain(direction: str) -> str:
+    return direction.lower().replace("_", "-")
+
+
+def check_shrink(kept: int, unit: str) -> None:
+    """Hold the cleaned corpus to `registry.max_shrink`."""
+    from_sweep = (context := current_context()).run.sweep and context.run.until
+    recipe = Recipe.model_validate(context.run.recipe)
+    if (limit := recipe.registry.max_shrink) is None or from_sweep or not context.tracker.run_id:
+        return  # the last is a dry run
+    with open_registry(Home(context.run.home), recipe.name) as registry:
+        if (champion := registry.champion()) is None:
+            return
+        before, whose = registry.kept(champion), f"the champion, version {champion.version},"
+    if not before:
+        context.log.warn(f"registry.max_shrink is not checked: {whose} has no corpus on record.")
+    elif (shrink := (before - kept) / before) > limit:
+        raise Rejected(
+            f"The corpus has shrunk by {shrink:.1%}, and registry.max_shrink allows {limit:.1%}: "
+            f"{plural(kept, unit)} kept, where {whose} had {before:,}. Nothing was trained."
+        )
+
+
+def breaches(scores: Mapping[str, Scores], floors: Mapping[str, float]) -> list[str]:
+    """A phrase for each score that `registry.require` does not allow."""
+    found = []
+    for key, floor in floors.items():
+        name, _, metric = key.rpartition(".")
+        figure, score = METRICS[metric], scores[name].get(metric)
+        if score is None or not figure.sign * (score - floor) >= 0:  # nor is NaN allowed
+            value = "was not measured" if score is None else f"is {figure.written(score)}"
+            bound = "at least" if figure.sign > 0 else "at most"
+            found.append(f"{name} {figure.title} {value}, and must be {bound} {floor:g}")
+    return found
