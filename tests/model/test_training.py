@@ -294,6 +294,8 @@ def test_the_curves_count_both_sides_and_the_targets_alone():
     hooks, points = tiny.Hooks(), []
     hooks.log = lambda step, kind, values: points.append(values)
     tiny.fit(tiny.trainer(steps=1), hooks)
-    sources, targets = (sum(map(len, s)) for s in zip(*next(tiny.plan().batches()).examples, strict=True))
+    sources, targets = (
+        sum(map(len, s)) for s in zip(*next(tiny.plan().batches()).examples, strict=True)
+    )
     share = points[0]["target_tokens_per_second"] / points[0]["tokens_per_second"]
     assert share == pytest.approx(targets / (sources + targets))
