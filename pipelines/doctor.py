@@ -138,19 +138,15 @@ class Doctor:
         if not plan_workers(compute, nodes, can_grow=True).on_gpu:
             compute = replace(compute, workers=compute.workers or len(nodes))
         workers = plan_workers(compute, nodes, can_grow=not self.cluster.is_local)
-        store = (
-            Folder.at(self.scratch) if self.cluster.is_local else self.home.store(compute.storage)
-        )
-        work, scratch = (
-            partial(_measure, trainer_options(compute)),
-            store / "probes" / uuid.uuid4().hex,
-        )
+        store = Folder.at(self.scratch)
         if not self.cluster.is_local:
+            store = self.home.store(compute.storage)
             patience = partial(_give_up_at, time.monotonic() + compute.wait_seconds)
             checks.check_resources(workers, compute.wait_seconds, patience)
-        compute = replace(compute, restarts=0)
+        work, once = partial(_measure, trainer_options(compute)), replace(compute, restarts=0)
+        scratch = store / "probes" / uuid.uuid4().hex
         self.measured = found = training.fit(
-            self.cluster, work, workers, compute, scratch, lambda: None
+            self.cluster, work, workers, once, scratch, lambda: None
         )
         devices = "; ".join(dict.fromkeys(found.devices))
         return f"{plural(len(found.devices), 'worker')} in {found.precision} on {devices}"

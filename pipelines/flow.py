@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from contextvars import ContextVar
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +26,7 @@ from .recipe.schema import Recipe
 from .records.record import STOPPED
 from .runs.dispatcher import host
 from .runs.requests import check_stage_names
-from .runs.session import final_state, session, within_flow_run
+from .runs.session import attempt, final_state, within_flow_run
 from .stages.average import average
 from .stages.clean import clean
 from .stages.download import download
@@ -98,7 +99,12 @@ def execute(runner: StageRunner) -> None:
 def _carry_out(runner: StageRunner) -> None:
     record, recipe = runner.record, Recipe.model_validate(runner.record.recipe)
     record.plan = [] if recipe.sweep else stage_names(pipeline, recipe)
-    with session(runner), setting(RUNNER, runner), suppress(Finished):
+    attempt(runner, partial(_run_stages, runner, recipe))
+
+
+def _run_stages(runner: StageRunner, recipe: Recipe) -> None:
+    record = runner.record
+    with setting(RUNNER, runner), suppress(Finished):
         check_stage_names(record.plan, record.until, record.rerun)
         if recipe.sweep:
             return run_sweep(runner, recipe, execute)

@@ -114,10 +114,7 @@ def _explain(problem: ErrorDetails, places: dict[Key, str]) -> str:
     elif problem["type"] == "missing":
         text = f"{dotted} is missing."
     elif problem["type"] == "value_error":
-        named = (
-            *key,
-            *message.split()[0].split("."),
-        )  # most open with the key at fault
+        named = (*key, *message.split()[0].split("."))  # most open with the key at fault
         text, key = f"{dotted}: {message}.".removeprefix(": "), named
     elif problem["type"] in ("dataclass_type", "dict_type"):
         text = f"{dotted} should be a block of keys, not {problem['input']!r}."

@@ -2,7 +2,7 @@
 
 import errno
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import copy_context
 from typing import Any
@@ -38,9 +38,8 @@ from .recovery import RESERVE
 POLL_SECONDS = 2
 
 
-@contextmanager
-def session(runner: StageRunner) -> Iterator[None]:
-    """Whatever the block raises ends up in the record, and goes no further."""
+def attempt(runner: StageRunner, work: Callable[[], None]) -> None:
+    """Whatever the checks or the work raise ends up in the record, and goes no further."""
     record, stop, recipe = runner.record, runner.stop, Recipe.model_validate(runner.record.recipe)
     page = shown(page_of(record.flow_run_id))
     stop.make_after(recipe.compute.time_limit_minutes)
@@ -52,11 +51,7 @@ def session(runner: StageRunner) -> Iterator[None]:
             check_store(record.store())
             if record.starter != "command" and record.inputs is None:  # a command has checked
                 preflight(recipe)
-            if (
-                not runner.cluster.is_local
-            ):  # to refuse a cluster that will not do, before any stage
-                runner.cluster.connect()
-            yield
+            work()
         record.state, record.exit_status = "finished", DONE
     except BaseException as error:
         _record_failure(record, stop, error)

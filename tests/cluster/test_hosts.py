@@ -160,7 +160,7 @@ def test_a_store_that_a_node_lacks_and_a_gpu_that_is_none_are_named_before_any_s
     assert "cannot see the store /tmp/home/store: it is not there" in failed["store"]
     refusal = cluster.result(cluster.start("attnflow", "run", "demo", site.storage, "--json"), 2)
     assert refusal["error"] == failed["devices"] and phantom.address in refusal["error"]
-    assert "download" not in cluster.head.said()
+    assert " ran " not in cluster.head.said()
     for node in cluster.nodes:
         node.kill()
 

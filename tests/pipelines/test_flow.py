@@ -171,6 +171,12 @@ def test_a_bug_in_one_worker_ends_the_others_and_the_run_with_no_restart(
     wait_until(lambda: not any(psutil.pid_exists(int(p.name)) for p in tmp_path.iterdir()), 10)
 
 
+def test_a_refusal_before_the_first_stage_is_the_flow_runs_own_failure(engines):
+    record = engines.run("data.mirror=/nowhere", starter="dispatcher", state="failed")
+    state = in_prefect(record, "flow_run").state
+    assert (state.type, state.message) == ("FAILED", "data.mirror: /nowhere is not a folder.")
+
+
 def test_actors_load_once_see_whole_shards_and_pass_an_error_on_as_it_is(engines, tmp_path):
     from attnflow.infra.cluster.datasets import ShardDataset
 
