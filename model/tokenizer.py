@@ -220,8 +220,9 @@ class PretrainedTokenizer(Tokenizer):
         return super().spelling(token)
 
     def blank(self) -> list[int]:
+        """Not the start token, which BART writes three times before its first word."""
         spaces = (token for token, piece in enumerate(self._pieces) if not piece.strip("▁Ġ"))
-        return sorted({*spaces, *self._special} - {self.inner.unk_token_id} | {self.eos_id})
+        return [*spaces, self.eos_id]
 
     def _unknown(self) -> int | None:
         return cast(int | None, self.inner.unk_token_id)

@@ -42,8 +42,8 @@ class PretrainedDecoder:
             rows = torch.arange(len(written), device=written.device)
             self._select(rows // (len(written) // len(self.lead)))
         tokens = torch.cat([self.lead, written], dim=1)
-        arguments: dict[str, Any] = {"use_cache": True}
-        arguments["cache" if "cache" in self.takes else "past_key_values"] = self.cache
+        name = "cache" if "cache" in self.takes else "past_key_values"
+        arguments: dict[str, Any] = {"use_cache": True, name: self.cache}
         if self.memory is not None:
             arguments |= {"encoder_outputs": (self.memory,), "attention_mask": self.mask}
             arguments["decoder_input_ids"] = tokens[:, self.known :]
@@ -51,10 +51,10 @@ class PretrainedDecoder:
             mask = torch.cat([self.mask, torch.ones_like(written)], dim=1)
             positions = (mask.cumsum(1) - 1).clamp(min=0)[:, self.known :]
             optional = {"position_ids": positions, "logits_to_keep": 1}
-            arguments |= {name: each for name, each in optional.items() if name in self.takes}
+            arguments |= {key: each for key, each in optional.items() if key in self.takes}
             arguments |= {"input_ids": tokens[:, self.known :], "attention_mask": mask}
         output = self.module(**arguments)
-        self.cache = output.get("cache", output.get("past_key_values"))
+        self.cache = output.get(name)
         self.known = 0 if self.cache is None else tokens.shape[1]
         logits = output.logits[:, -1].float()
         for rule in self.rules:

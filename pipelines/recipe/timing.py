@@ -9,11 +9,11 @@ from ..terminal import plural
 if TYPE_CHECKING:
     from ...model.network.base import Network
 
-ENGINE_SECONDS = 70  # to start and stop them, and for the stages that hardly compute
+ENGINE_SECONDS = 90  # to start and stop them, and for the stages that hardly compute
 SECONDS_FOR_A_PAIR = 1e-4  # to read, clean and tokenize it
 SECONDS_FOR_A_WEIGHT = 2e-6  # to copy, hash, load and save it, all through a run
 # The shares of a large matrix product's speed that training and searching get.
-TRAINING_SHARE, SEARCH_SHARE = {True: 0.15, False: 0.5}, {True: 0.02, False: 0.3}  # by GPU
+TRAINING_SHARE, SEARCH_SHARE = {True: 0.15, False: 0.4}, {True: 0.02, False: 0.2}  # by GPU
 
 
 class Machine(NamedTuple):
