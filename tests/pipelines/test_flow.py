@@ -367,10 +367,10 @@ def test_a_first_version_below_a_floor_is_rejected_and_its_one_event_says_so(eng
 
 
 def test_a_corpus_that_has_shrunk_too_far_fails_in_clean(engines, first, tmp_path):
-    shrunk = write_corpus(tmp_path, 100), "registry.max_shrink=0.2"
+    shrunk = write_corpus(tmp_path, 90), "registry.max_shrink=0.2"
     record = engines.run(*shrunk, state="failed")
     before = first.stages["clean"].summary.split()[0]
-    assert "100 pairs kept, where the champion" in record.cause and f"had {before}." in record.cause
+    assert "90 pairs kept, where the champion" in record.cause and f"had {before}." in record.cause
     assert (record.exit_status, record.verdict, [*record.stages][-1]) == (1, "rejected", "clean")
     assert dry_run(pipeline, engines.record(*shrunk))["clean"]["state"] == "cached"
     engines.run(*shrunk, "name=no-champion-yet", until="clean")
