@@ -17,7 +17,7 @@ from filelock import FileLock
 from .. import RunError
 from . import SWITCHES
 from .home import Home, is_served
-from .processes import Process, collect_rarely, end, free_port, shielded
+from .processes import Process, end, free_port, shielded
 from .storage.folder import Folder
 
 START_SECONDS = 180
@@ -116,7 +116,7 @@ class PrefectServer:
             **{f"PREFECT_SERVER_SERVICES_{name}_LOOP_SECONDS": "60" for name in UNHURRIED},
         }
         # What `prefect server start` runs, without the seconds that its command line costs.
-        command = ["uvicorn", "--factory", f"{__name__}:prefect_app"]
+        command = ["uvicorn", "--factory", f"{__package__}.prefect_app:create"]
         options = ["--log-level", "warning", "--timeout-graceful-shutdown", "2"]
         with shielded():
             return start([*command, *options], port, environment, self.log, self.folder)
@@ -144,13 +144,6 @@ class PrefectServer:
 
 def _api_url(port: int) -> str:
     return f"http://127.0.0.1:{port}/api"
-
-
-def prefect_app() -> object:
-    collect_rarely()
-    from prefect.server.api.server import create_app
-
-    return create_app()
 
 
 def mlflow_address(home: Home, uri: str | None = None) -> str:
