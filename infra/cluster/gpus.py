@@ -15,7 +15,9 @@ def usable_gpus(counted: int = 1) -> list[str]:
     if sys.platform == "darwin":
         raise InputError("attnflow does not train on Apple's GPUs. Set compute.device=cpu.")
     if not (torch.version.cuda or torch.version.hip):
-        raise InputError(f"{build} was built without CUDA. Install a CUDA build. {TO_THE_CPU}")
+        raise InputError(
+            f"{build} has no CUDA, which GPUs need. Install a CUDA build. {TO_THE_CPU}"
+        )
     try:
         torch.cuda.init()  # type: ignore[no-untyped-call]
         for index in range(torch.cuda.device_count()):
@@ -24,7 +26,7 @@ def usable_gpus(counted: int = 1) -> list[str]:
         cause = str(error).strip().splitlines()[0].partition(". ")[0].rstrip(".")
         if "out of memory" not in cause and "busy" not in cause:  # another job's, for now
             raise InputError(
-                f"{build} cannot run a kernel: {cause}. It is for CUDA {torch.version.cuda}. "
+                f"{build} for CUDA {torch.version.cuda} cannot run on GPUs here: {cause}. "
                 "Install the build that suits the card and the driver that `nvidia-smi` shows, or "
                 f"a newer driver. {TO_THE_CPU}"
             ) from None
