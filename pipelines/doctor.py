@@ -23,7 +23,6 @@ from ..infra.servers import PrefectServer
 from ..infra.storage.folder import Folder
 from .preflight import check_servers, check_store
 from .terminal import near, plural, size
-from .tracking import LIBRARIES
 from .training.job import trainer_options
 
 if TYPE_CHECKING:
@@ -89,7 +88,7 @@ class Doctor:
     def _prefect(self, server: PrefectServer) -> str:
         server.wait(url := server.url())
         check_servers({"PREFECT_API_URL": url})
-        from prefect import get_client
+        from prefect import get_client  # only now, as it reads the environment once
 
         with get_client(sync_client=True) as client:
             client.read_flow_runs(limit=1)
@@ -113,7 +112,7 @@ class Doctor:
                         f"{node} has {name} {theirs[name]}, and this machine {ours}. Install the "
                         "same version on every node."
                     )
-        libraries = (f"{name} {version(name)}" for name in LIBRARIES)
+        libraries = (f"{name} {version(name)}" for name in (*ON_NODES, "prefect", "mlflow"))
         return ", ".join([f"Python {platform.python_version()}", *libraries])
 
     def _store(self, on_nodes: bool) -> str:

@@ -34,7 +34,7 @@ def waits(bench: Bench) -> None:
         raise Failed("waits needs what the row `commands` leaves")
     for _ in bench.rounds((), usual=3):
         _, seconds, saw_ray = _run(bench)
-        bench.results.add("multi30k, cached", "seconds", seconds, "at most 15")
+        bench.results.add("multi30k, cached", "seconds", seconds, "at most 7")
         bench.results.add("multi30k, cached", "starts Ray", "yes" if saw_ray else "no", "no")
         bench.results.add("translate", "seconds to the first line", _first_line(bench), "at most 3")
 

@@ -1,5 +1,8 @@
 """`attnflow doctor`. A store that one node lacks is in cluster/test_hosts.py."""
 
+import subprocess
+import sys
+
 import pytest
 import torch
 from commands import SMALL, Workplace
@@ -12,6 +15,12 @@ without_a_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="needs a ma
 
 def verdicts(result):
     return {check["name"]: check["ok"] or check["detail"] for check in result["checks"]}
+
+
+def test_prefect_is_imported_only_once_its_address_is_known():
+    """Or else its client would start a temporary server, and the check would be of that."""
+    code = "import sys, attnflow.pipelines.cli.doctor; sys.exit('prefect' in sys.modules)"
+    assert subprocess.call([sys.executable, "-P", "-c", code]) == 0
 
 
 @pytest.mark.slow
