@@ -33,6 +33,7 @@ def test_a_plain_machine_passes_and_gets_a_speed(tmp_path):
     assert "B/s for each worker" in place.errors and len(place.errors.splitlines()) == 10
 
 
+@pytest.mark.slow
 @without_a_gpu
 def test_a_gpu_that_pytorch_cannot_use_and_servers_that_are_down_are_named(tmp_path):
     nowhere = f"http://127.0.0.1:{free_port()}"

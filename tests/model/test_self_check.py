@@ -72,6 +72,7 @@ def test_a_kernel_with_a_wrong_gradient_is_given_up(monkeypatch):
     assert trainer.weights() == stepped(compile=False).weights()
 
 
+@pytest.mark.slow
 def test_after_a_compile_failure_the_next_path_is_tried():
     trainer = compiled_by(fastest=crashing, next="eager")
     assert (trainer.fast_path, trainer.model.layout) == ("next", "uniform")
