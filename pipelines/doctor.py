@@ -56,7 +56,6 @@ class Doctor:
 
     def checks(self) -> Iterator[Check]:
         """A check that needs an earlier one to pass is left out if that has failed."""
-        self.home.create()
         self.cluster = Cluster(self.scratch, None, replace(self.compute, device="cpu"))
         server = PrefectServer(self.home)
         with ExitStack() as stack:  # the home's Prefect server starts meanwhile

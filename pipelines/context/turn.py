@@ -34,7 +34,7 @@ class Turn(ExitStack):
         """Before a stage makes anything, and so before it holds a lock that others may need."""
         if self.has_come or self.cluster.is_local:
             return
-        self.cluster.connect()  # one that will not do is refused before any work
+        # Asking for the nodes connects, so a cluster that will not do is refused before any work.
         workers = plan_workers(self.compute, self.cluster.nodes(), can_grow=True)
         if workers.on_gpu:  # a cluster that scales itself may since let its idle GPUs go
             self.compute = replace(self.compute, device="cuda")
