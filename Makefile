@@ -3,17 +3,31 @@ VENV ?= .venv
 DATA ?= multi30k
 WORK ?= .attnflow/benchmarks
 BIN := $(abspath $(VENV))/bin
+INSTALL := $(BIN)/pip install --constraint constraints.txt
 
 .PHONY: install demo cluster benchmark weights test test-slow lint types
 
+# Everything: the extras, and the tools for tests, lint and types.
 install: $(VENV)/.installed
 
-$(VENV)/.installed: pyproject.toml constraints.txt
-	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+$(VENV)/.installed: pyproject.toml constraints.txt | $(VENV)/.torch
+	@echo "Installing attnflow with all its extras and the test tools, which takes some minutes."
+	$(INSTALL) --quiet --editable '.[dev]'
+	touch $(VENV)/.installed-base $@
+
+# attnflow alone, with pip's progress in view.
+$(VENV)/.installed-base: pyproject.toml constraints.txt | $(VENV)/.torch
+	@echo "Installing attnflow. For PyTorch's far smaller CPU build, see TORCH_INDEX in the README."
+	$(INSTALL) --no-compile --editable .
 	touch $@
 
-demo: install
+# TORCH_INDEX is the address of another build of PyTorch, which then comes first.
+$(VENV)/.torch:
+	$(PYTHON) -m venv $(VENV)
+	$(if $(TORCH_INDEX),$(INSTALL) --no-deps --index-url "$(TORCH_INDEX)" torch)
+	touch $@
+
+demo: $(VENV)/.installed-base
 	$(BIN)/attnflow run demo
 
 cluster: install

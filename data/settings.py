@@ -2,19 +2,29 @@
 
 import re
 from dataclasses import dataclass, field
+from itertools import filterfalse
 from typing import Literal
 
 from .source import Languages, Source
 
 Sources = tuple[Source, ...]
+_CODE = re.compile(r"[A-Za-z0-9]+([-_][A-Za-z0-9]+)*")
+
+
+def _listed(codes: str | tuple[str, ...] | None) -> tuple[str, ...]:
+    return ("und",) if codes is None else (codes,) if isinstance(codes, str) else codes
 
 
 @dataclass(frozen=True, kw_only=True)
 class DataSettings:
-    source: str | None = None
-    """The language to translate from, as a code such as `en`. Other tasks need none."""
-    target: str | None = None
-    """The language to translate into."""
+    source: str | tuple[str, ...] | None = None
+    """The language to translate from, as a code such as `en`, or a list. Other tasks need none."""
+    target: str | tuple[str, ...] | None = None
+    """The language to translate into, or a list."""
+    directions: tuple[str, ...] | None = None
+    """Which of those one model learns, such as `[en-de, de-en]`. Left out: all."""
+    sampling_temperature: float = 5.0
+    """A direction is drawn by its size to the power of 1 over this. 1 keeps the proportions."""
     train: Sources
     """One source of training text, or a list."""
     valid: Sources | None = None
@@ -29,8 +39,8 @@ class DataSettings:
     """SHA-256 by address, or by file name. A pinned file is checked, and fetched only once."""
 
     def __post_init__(self) -> None:
-        for side, code in (("source", self.source), ("target", self.target)):
-            if code is not None and not re.fullmatch(r"[A-Za-z0-9]+([-_][A-Za-z0-9]+)*", code):
+        for side, codes in (("source", self.source), ("target", self.target)):
+            for code in filterfalse(_CODE.fullmatch, _listed(codes)):
                 raise ValueError(
                     f"{side} must be a language code such as en or pt-BR, not {code!r}"
                 )
@@ -55,10 +65,56 @@ class DataSettings:
             )
         if self.split_size < 1:
             raise ValueError(f"split_size must be at least 1, not {self.split_size}")
+        if self.sampling_temperature < 1:
+            raise ValueError(
+                f"sampling_temperature must be at least 1, not {self.sampling_temperature}"
+            )
+        self._check_directions()
+
+    def _check_directions(self) -> None:
+        if unknown := [name for name in self.directions or () if name not in self._possible]:
+            raise ValueError(
+                f"directions names {unknown[0]}, but source and target allow only "
+                + ", ".join(self._possible)
+            )
+        if not self.all_directions:
+            raise ValueError("directions, source and target leave no direction to translate in")
+        for source in (source for sources in self.sets.values() for source in sources):
+            if not (pairs := self.pairs_of(source)):
+                given = " and ".join(source.languages or ())
+                raise ValueError(f"a source has the languages {given}, which no direction has")
+            if self.is_multilingual and (source.model or source.references):
+                raise ValueError("a source's `model` and `references` need just one direction")
+            two_files = isinstance(source.path, tuple) and "{lang}" not in "".join(source.path)
+            if two_files and len(pairs) > 1:
+                raise ValueError(f"the source {source.path[0]} needs `languages`, such as [en, de]")
+
+    @property
+    def _possible(self) -> dict[str, Languages]:
+        every = [Languages(a, b) for a in _listed(self.source) for b in _listed(self.target)]
+        return {each.name: each for each in every if each.source != each.target or len(every) == 1}
+
+    @property
+    def all_directions(self) -> list[Languages]:
+        names = self._possible if self.directions is None else dict.fromkeys(self.directions)
+        return [self._possible[name] for name in names]
+
+    @property
+    def is_multilingual(self) -> bool:
+        return len(self.all_directions) > 1
 
     @property
     def languages(self) -> Languages:
-        return Languages(self.source or "und", self.target or "und")
+        """Of the first direction."""
+        return self.all_directions[0]
+
+    def pairs_of(self, source: Source) -> list[Languages]:
+        """The languages to read from a source. A direction and its reverse are read as one."""
+        every = self.all_directions
+        if source.languages:
+            given = Languages(*source.languages)
+            return [given] * (given in every or given.swapped in every)
+        return [each for n, each in enumerate(every) if each.swapped not in every[:n]]
 
     @property
     def sets(self) -> dict[str, Sources]:

@@ -9,6 +9,15 @@ class Languages(NamedTuple):
     target: str
 
     @property
+    def name(self) -> str:
+        """As a direction, such as en-de."""
+        return "-".join(self)
+
+    @property
+    def swapped(self) -> "Languages":
+        return Languages(self.target, self.source)
+
+    @property
     def unit(self) -> str:
         """What one entry of a corpus is called."""
         return "pair"
@@ -46,6 +55,8 @@ class ReadOptions:
     """The text encoding. A byte order mark overrides it."""
     lines: tuple[int, int] | None = None
     """Only `[first, last]` of each file's lines or entries, counted from 1."""
+    keep_codes: bool = False
+    """Keep the inline codes of TMX and XLIFF, as tags such as `<g1>` to train on."""
     documents: Literal["passages", "lines", "paragraphs", "file"] = "passages"
     """What counts as a document in plain text. A passage is some hundreds of characters."""
     label_until: str | None = None
@@ -76,6 +87,8 @@ class Source(Synthesis, ReadOptions):
     """A file, glob or address. Two line-aligned files are a pair of paths, or one with `{lang}`."""
     weight: float = 1.0
     """How often each of its pairs is trained on in an epoch, on average."""
+    languages: tuple[str, str] | None = None
+    """In a multilingual recipe: the two languages that it is for, in the order of its sides."""
     references: tuple[str, ...] = ()
     """Files with further reference translations, line by line, of a validation or test source."""
 

@@ -1,6 +1,7 @@
 """A shard of text, as a shard of tokens."""
 
 from collections.abc import Callable, Iterable, Sequence, Sized
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,10 +13,18 @@ from .shards import Tally, sides
 Row = tuple[Sized, ...]
 
 
-def bulk_encoder(model: bytes) -> Callable[[pa.Table], list[Sized]]:
+def bulk_encoder(model: bytes) -> Callable[[pa.Table], list[Any]]:
     """From a shard to the tokens of both its sides, each closed by the end token."""
     pieces = SentencePieceProcessor(model_proto=model, add_eos=True, num_threads=1)
     return lambda shard: [pieces.encode(side) for side in sides(shard)]
+
+
+def with_leads(
+    shard: pa.Table, sources: Iterable[Any], leads: Sequence[Sequence[int]]
+) -> list[Any]:
+    """Before each source, the token that asks for the language of its part."""
+    parts = shard["part"].to_pylist()
+    return [[*leads[part], *tokens] for part, tokens in zip(parts, sources, strict=True)]
 
 
 def pair_rows(shard: pa.Table, encoded: Iterable[Sized], max_length: int) -> pa.Table:

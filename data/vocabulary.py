@@ -3,7 +3,7 @@
 import io
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,18 +21,26 @@ _HARD_TO_KEEP = "a\n  \U0001f9a4"
 _PART = re.compile(r".{1,300}[^ \n]{0,100}")
 
 
-def learn(shards: Iterable[pa.Table], settings: VocabSettings, roles: Roles | None = None) -> bytes:
+def learn(
+    shards: Iterable[pa.Table],
+    settings: VocabSettings,
+    roles: Roles | None = None,
+    targets: Sequence[str] = (),
+) -> bytes:
     """A SentencePiece model that gives any text back unchanged: what it lacks, it spells in bytes.
 
-    Training shards are in hash order, so their first pairs are a fair and repeatable sample.
+    Training shards are in hash order, so their first pairs are a fair and repeatable sample. Each
+    of the `targets` gets a token such as >>de<<, which no text gives.
     """
     sample, model = _sample(shards, settings.sample_pairs, roles), io.BytesIO()
     # A space before each text makes its first word like any other, but is not in a document.
-    as_it_is: dict[str, Any] = {}  # only where needed, as whatever is given is in the model's bytes
+    options: dict[str, Any] = {}  # only where needed, as whatever is given is in the model's bytes
     if roles == DOCUMENTS or settings.type == "char":
-        as_it_is["add_dummy_prefix"] = False
+        options["add_dummy_prefix"] = False
     if roles == DOCUMENTS:
-        as_it_is["allow_whitespace_only_pieces"] = True  # for indentation
+        options["allow_whitespace_only_pieces"] = True  # for indentation
+    if targets:
+        options["control_symbols"] = [f">>{code}<<" for code in targets]
     try:
         SentencePieceTrainer.train(
             sentence_iterator=iter(sample),
@@ -47,7 +55,7 @@ def learn(shards: Iterable[pa.Table], settings: VocabSettings, roles: Roles | No
             max_sentence_length=1 << 16,
             num_threads=4,  # fixed, because a unigram model depends on it
             minloglevel=2,
-            **as_it_is,
+            **options,
         )
     except RuntimeError as error:
         if needed := re.search(r"smaller than required_chars\. \d+ vs (\d+)", str(error)):

@@ -11,12 +11,13 @@ from pathlib import Path
 from typing import Any, Self
 
 from .. import InputError
+from .languages import Direction
 from .pretrained.definition import Definition
 from .settings import ModelSettings
 from .tasks import TRANSLATE, Task, task_of
 from .tokenizer import FILE, pack, unpack
 
-FORMAT = 5  # a model is written in the earliest one that can hold it
+FORMAT = 6  # a model is written in the earliest one that can hold it
 CONFIG, WEIGHTS, VOCABULARY = "config.json", "model.safetensors", FILE
 OWN_CONFIG = "attnflow_config.json"  # where CONFIG is that of `transformers`
 
@@ -52,6 +53,7 @@ class ModelFolder:
     vocabulary: bytes
     task: Task = TRANSLATE
     code: bytes = b""  # the content of `settings.code_file`, or a checkpoint's definition
+    directions: tuple[Direction, ...] = ()  # of a multilingual model; the two above are the first
 
     def files(self) -> dict[str, bytes]:
         files, model = {WEIGHTS: self.weights, **unpack(self.vocabulary)}, self.settings.portable()
@@ -79,6 +81,8 @@ class ModelFolder:
         if model.is_pretrained:
             config |= {"format": 5, "checkpoint": json.loads(self.code)}
             files |= Definition.of(self.code).files(self.task.labels)
+        if self.directions:
+            config |= {"format": 6, "directions": self.directions}
         return {
             OWN_CONFIG if model.is_pretrained else CONFIG: json.dumps(config, indent=2).encode(),
             **files,
@@ -122,4 +126,5 @@ class ModelFolder:
         languages, code = (config["source"], config["target"]), files.pop(settings.code_file, b"")
         if settings.is_pretrained:
             code = Definition.of(json.dumps(config["checkpoint"]).encode()).code()
-        return cls(settings, *languages, files.pop(WEIGHTS), pack(files), task, code)
+        directions = tuple((source, target) for source, target in config.get("directions", ()))
+        return cls(settings, *languages, files.pop(WEIGHTS), pack(files), task, code, directions)

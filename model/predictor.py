@@ -2,11 +2,12 @@
 
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from copy import copy
 from typing import NamedTuple, Self
 
 from .. import InputError
+from .languages import Direction
 from .settings import DecodeSettings
 from .tokenizer import Tokenizer, tidy
 
@@ -37,6 +38,7 @@ class Predictor(ABC):
     decode: DecodeSettings
     max_length: int
     source = target = "und"  # the languages, where they are known
+    directions: Sequence[Direction] = ()  # of a multilingual model
     marker = ""  # in a text, what the tokenizer never sees
 
     @abstractmethod
@@ -54,12 +56,19 @@ class Predictor(ABC):
         return other
 
     def _checked(self, texts: Iterable[str], n: int) -> list[str]:
+        for number, text in enumerate(texts := self._listed(texts, n), start=1):
+            self._warn_of_lacking(tidy(text).replace(self.marker, ""), number)
+        return texts
+
+    def _warn_of_lacking(self, text: str, number: int) -> None:
+        if lacking := self.tokenizer.lacks(text):
+            cause = f"the model's vocabulary lacks {' '.join(lacking)}"
+            warnings.warn(UnknownCharacterWarning(number, cause), stacklevel=4)
+
+    @staticmethod
+    def _listed(texts: Iterable[str], n: int) -> list[str]:
         if isinstance(texts, str):
             raise InputError("Give a list of texts, not one text: [text].")
         if n < 1:
             raise InputError("The number of answers must be at least 1.")
-        for number, text in enumerate(texts := list(texts), start=1):
-            if lacking := self.tokenizer.lacks(tidy(text).replace(self.marker, "")):
-                cause = f"the model's vocabulary lacks {' '.join(lacking)}"
-                warnings.warn(UnknownCharacterWarning(number, cause), stacklevel=3)
-        return texts
+        return list(texts)

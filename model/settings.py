@@ -15,6 +15,11 @@ from .. import InputError
 
 ATTENTIONS = ("full", "window", "strided", "linformer", "performer")
 USERS_CLASS = re.compile(r".+\.py:\w+")
+DROPOUTS = ("dropout", "attention_dropout", "activation_dropout", "word_dropout")
+AUGMENTATIONS = (  # the keys of `train` that vary a translation's pairs
+    *("augment_case", "augment_typos", "augment_copies"),
+    *("subword_sampling", "both_directions_steps"),
+)
 PRETRAINED = "transformers"  # the `network` of a model that comes from such a checkpoint
 TEXT = "{text}"  # its place in a prompt
 
@@ -45,14 +50,22 @@ class ModelSettings:
     """Layers of the decoder. A classifier or a masked model has none."""
     dropout: float = 0.1
     """Dropout on each sub-layer's output, and on embeddings plus positions."""
+    attention_dropout: float = 0.0
+    """Dropout on the weights of full attention."""
+    activation_dropout: float = 0.0
+    """Dropout inside the feed-forward networks, after the activation."""
     word_dropout: float = 0.0
     """The share of input tokens that training blanks out whole, leaving only their position."""
-    positions: Literal["sinusoidal", "learned", "sinusoidal_halves"] = "sinusoidal"
-    """How positions are encoded. `sinusoidal_halves` puts all sines first, as Marian does."""
+    positions: Literal["sinusoidal", "learned", "sinusoidal_halves", "rotary"] = "sinusoidal"
+    """How positions are encoded. `sinusoidal_halves` puts all sines first, as Marian does, and
+    `rotary` turns the queries and keys of self-attention, as Llama does."""
     norm: Literal["post", "pre"] = "post"
     """Normalise after each residual sum, or before each sub-layer and after each stack."""
-    activation: Literal["relu", "gelu", "gelu_tanh", "swish"] = "relu"
-    """The feed-forward networks' activation. `gelu_tanh` is GPT-2's approximation."""
+    norm_type: Literal["layer", "rms"] = "layer"
+    """LayerNorm, or RMSNorm, which has no mean and no bias."""
+    activation: Literal["relu", "gelu", "gelu_tanh", "swish", "swiglu"] = "relu"
+    """The feed-forward networks' activation. `gelu_tanh` is GPT-2's approximation. `swiglu` adds
+    a third matrix, so two thirds of `d_ff` keep the size."""
     max_length: int = 256
     """Most tokens read at once. Translation drops longer pairs, and splits longer input."""
     output_bias: bool = False
@@ -80,13 +93,15 @@ class ModelSettings:
         _require(self, "d_model heads d_k d_v d_ff", 1)
         _require(self, "encoder_layers", 0 if self.decoder_layers else 1)
         _require(self, "decoder_layers norm_epsilon", 0)
-        _require(self, "dropout word_dropout", 0, 1)
+        _require(self, "dropout attention_dropout activation_dropout word_dropout", 0, 1)
         _require(self, "max_length", 8)
         if self.d_model % self.heads and not (self.d_k and self.d_v):
             raise ValueError(
                 f"heads ({self.heads}) must divide d_model ({self.d_model}), "
                 "unless d_k and d_v are both given"
             )
+        if self.positions == "rotary" and self.head_widths[0] % 2:
+            raise ValueError(f"positions=rotary needs an even d_k, not {self.head_widths[0]}")
         if not (self.attention in ATTENTIONS or USERS_CLASS.fullmatch(self.attention)):
             choices = f"{', '.join(ATTENTIONS)} or file.py:Class"
             raise ValueError(f"attention must be {choices}, not {self.attention!r}")
@@ -146,6 +161,19 @@ class TrainSettings:
     """Decoupled weight decay of the matrices."""
     label_smoothing: float = 0.1
     """Probability spread evenly over all answers. Left out: 0, but to translate or summarize."""
+    r_drop: float = 0.0
+    """R-Drop: each batch runs twice, and the mean of the two KL divergences between the results is
+    added to the loss with this weight. A step takes over twice as long."""
+    subword_sampling: float = 0.0
+    """The chance that a piece is split into the two that it was merged from, as in BPE-dropout."""
+    both_directions_steps: int = 0
+    """For this many steps at the start, half the pairs have their sides swapped."""
+    augment_case: float = 0.0
+    """The share of pairs that are put in capitals, on both sides."""
+    augment_typos: float = 0.0
+    """The share of pairs whose source is mistyped."""
+    augment_copies: float = 0.0
+    """The share of pairs that get an address, a number or an emoji to copy, on both sides."""
     clip_norm: float | None = None
     """Largest gradient norm. Left out: no clipping."""
     ema_decay: float | None = None
@@ -168,10 +196,13 @@ class TrainSettings:
     def __post_init__(self) -> None:
         _require(self, "steps batch_tokens warmup_steps decay_steps checkpoint_every", 1)
         _require(self, "keep_last valid_sentences patience log_every", 1)
-        _require(self, "keep_best weight_decay", 0)
+        _require(self, "keep_best weight_decay r_drop both_directions_steps", 0)
         _require(self, "seed", 0, 2**63)
         _require(self, "epochs learning_rate clip_norm", 1e-12)
-        _require(self, "label_smoothing ema_decay", 0, 1)
+        _require(self, "label_smoothing ema_decay subword_sampling", 0, 1)
+        _require(self, "augment_case augment_typos augment_copies", 0)
+        if self.augment_case + self.augment_typos + self.augment_copies > 1:
+            raise ValueError("augment_case, augment_typos and augment_copies add up to over 1")
 
     def in_steps(self, epoch_steps: Callable[[int], int]) -> Self:
         """With steps in place of epochs. `epoch_steps` takes the size of a batch."""
@@ -274,7 +305,11 @@ class DecodeSettings:
     split_sentences: bool = True
     """Translate a paragraph sentence by sentence."""
     keep_placeholders: bool = True
-    """See that addresses, format fields and tags come through unchanged, or else warn."""
+    """See that tags, format fields and addresses come through unchanged."""
+    mend_text: bool = True
+    """Mend untidy text before the search, and see that numbers and emoji stay and nothing loops."""
+    glossary: str | dict[str, str | dict[str, str]] | None = None
+    """A table or a TBX file of terms and their translations, or the terms as a mapping."""
 
     def __post_init__(self) -> None:
         _require(self, "beam", 1, 4096)
@@ -283,6 +318,12 @@ class DecodeSettings:
         _require(self, "temperature top_k max_tokens seed", 0)
         if not 0 < self.top_p <= 1:
             raise ValueError(f"top_p must be above 0 and at most 1, not {self.top_p}")
+
+    def unaided(self) -> Self:
+        """With each text given to the model as it is, and its translation taken as it is."""
+        return replace(
+            self, split_sentences=False, keep_placeholders=False, mend_text=False, glossary=None
+        )
 
 
 @dataclass(frozen=True, kw_only=True)

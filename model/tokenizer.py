@@ -19,6 +19,8 @@ FILE = "sentencepiece.model"
 PAIRED_FILES = ("source.spm", "target.spm", "vocab.json")  # of a Marian model
 PAD = "<pad>"
 SPACES = "attnflow_spaces"  # in a tokenizer's config: whether one opens the source, and the target
+DIRECTIONS = "attnflow_directions"  # and a multilingual one's, each as "en de"
+MOST_LANGUAGES = 1000  # their tokens come before all pieces of text
 LANGUAGE_CODE = re.compile(r">>\S*?<<")  # asks an imported model for one of its languages
 
 _ZIP = b"PK\x03\x04"  # no SentencePiece model begins so
@@ -70,12 +72,17 @@ def is_paired(serialized: bytes) -> bool:
     return PAIRED_FILES[0] in unpack(serialized)
 
 
+def _codes_among(pieces: Iterable[str]) -> dict[str, int]:
+    return {piece[2:-2]: n for n, piece in enumerate(pieces) if LANGUAGE_CODE.fullmatch(piece)}
+
+
 class Tokenizer(Protocol):
     """The end token also starts the decoder, and nothing is padded."""
 
     vocab_size: int
     eos_id: int
     unk_id: int  # also the mask: text never needs it, where it can be spelt in bytes
+    language_tokens: Mapping[str, int] = {}  # by what each asks a multilingual model for
 
     def encode_exactly(self, text: str, target: bool = False) -> list[int]:
         """With its spaces and line breaks as they are, and no end token."""
@@ -121,6 +128,10 @@ class Tokenizer(Protocol):
         byte = re.fullmatch("<0x([0-9A-F]{2})>", piece)
         return bytes.fromhex(byte[1]) if byte else piece.replace("▁", " ").encode()
 
+    @cached_property
+    def spellings(self) -> list[bytes]:
+        return list(map(self.spelling, range(self.vocab_size)))
+
     def blank(self) -> list[int]:
         """The tokens that show nothing. The unknown one may not, but it stands for a character."""
         return [t for t in range(self.vocab_size) if t != self.unk_id and not self.decode([t])]
@@ -131,6 +142,10 @@ class SentencePieceTokenizer(Tokenizer):
         self.model = SentencePieceProcessor(model_proto=model)
         self.vocab_size = len(self.model)
         self.eos_id, self.unk_id = self.model.eos_id(), self.model.unk_id()
+        first = self.pieces(range(min(self.vocab_size, MOST_LANGUAGES)))
+        self.language_tokens = {
+            c: t for c, t in _codes_among(first).items() if self.model.is_control(t)
+        }
 
     def encode_exactly(self, text: str, target: bool = False) -> list[int]:
         return list(self.model.encode(text))
@@ -156,6 +171,7 @@ class MarianTokenizer(Tokenizer):
         self.names = sorted(self.ids, key=self.ids.__getitem__)
         self.vocab_size = len(self.ids)
         self.eos_id, self.unk_id = self.ids["</s>"], self.ids["<unk>"]
+        self.language_tokens = _codes_among(self.names)
 
     def encode_exactly(self, text: str, target: bool = False) -> list[int]:
         """A text may open with a code such as >>fra<<, which asks for that language."""
@@ -180,6 +196,9 @@ class PretrainedTokenizer(Tokenizer):
     def __init__(self, vocabulary: bytes) -> None:
         self.inner = inner = tokenizer_from(unpack(vocabulary))
         self.vocab_size = len(inner)
+        # No token of the vocabulary: the network puts that direction's frame in its place.
+        directions = inner.init_kwargs.get(DIRECTIONS, ())
+        self.language_tokens = {name: -number for number, name in enumerate(directions, start=1)}
         self.spaces = inner.init_kwargs.get(SPACES, [False, False])
         self.eos_id = inner.sep_token_id if inner.eos_token_id is None else inner.eos_token_id
         masks = inner.mask_token_id, inner.unk_token_id, self.eos_id

@@ -1,14 +1,16 @@
 """`attnflow.run` and `attnflow.load`, on which the command line is built too."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import reduce
 from pathlib import Path
 from typing import Any
 
 from .. import InputError
 from ..infra.home import Home
+from ..model.decoding.text import GivenGlossary, TextTranslator
 from ..model.exchange.exported import ExportedTranslator
+from ..model.languages import Direction
 from ..model.pretrained.fitting import Use, as_it_is
 from ..model.tasks import TASKS, TRANSLATE
 from .records.record import Record
@@ -56,13 +58,15 @@ def load(
     task: str | None = None,
     source: str | None = None,
     target: str | None = None,
+    glossary: GivenGlossary = None,
 ) -> Any:
     """A model with its task's method: `translate`, `generate`, `classify`, `fill` or `summarize`.
 
     `model` is a folder, a run, `models:/name@champion`, a checkpoint's folder or hub name, or a
     CTranslate2 export. A list of models is an ensemble, which decodes as its first one does.
     `trust_code` lets a model from elsewhere run the attention or the network that it holds.
-    `task`, `source` and `target` choose among what a public checkpoint can do.
+    `task`, `source` and `target` choose among what a checkpoint or a multilingual model can do.
+    `glossary` is a file or a mapping of terms, in place of the model's own.
     """
     models = model if isinstance(model, list) else [model]
     references = [each.name if isinstance(each, Result) else str(each) for each in models]
@@ -70,7 +74,8 @@ def load(
         raise InputError("Give at least one model.")
     if task is not None and task not in TASKS:
         raise InputError(f"task must be one of {', '.join(TASKS)}, not {task!r}.")
-    return load_for(task and TASKS[task].command, references, device, trust_code, source, target)
+    command = task and TASKS[task].command
+    return load_for(command, references, device, trust_code, source, target, glossary)
 
 
 def load_for(
@@ -80,8 +85,35 @@ def load_for(
     trust_code: bool = False,
     source: str | None = None,
     target: str | None = None,
+    glossary: GivenGlossary = None,
 ) -> Any:
     """The same, but a model that the command has no use for is refused."""
+    model = _opened(command, references, device, trust_code, source, target)
+    if not isinstance(model, TextTranslator):
+        if glossary is not None:
+            raise InputError(f"A glossary is for translation, and this is {model.task.noun}.")
+        return model
+    model.read_glossary = _read_glossary
+    model = model.with_glossary(model.decode.glossary if glossary is None else None)
+    if model.directions and (source or target):
+        model = model.between(source, target)
+    return model if glossary is None else model.with_glossary(glossary)
+
+
+def _read_glossary(path: str, directions: Sequence[Direction]) -> Mapping[str, Any]:
+    from ..data.glossary import read_glossary  # the readers take a moment to import
+
+    return read_glossary(path, directions)
+
+
+def _opened(
+    command: str | None,
+    references: list[str],
+    device: str | None,
+    trust_code: bool,
+    source: str | None,
+    target: str | None,
+) -> Any:
     if len(references) == 1 and is_export(references[0]):
         TRANSLATE.require(command or TRANSLATE.command, references[0])
         return ExportedTranslator(Path(os.path.expanduser(references[0])), device=device)

@@ -46,7 +46,7 @@ OWN_RUN: ContextVar[StageRunner] = ContextVar("the run that this process was lau
 def pipeline(recipe: Recipe) -> None:
     """Prefect draws an edge wherever a stage's result is another's argument."""
     files = download(recipe.data, recipe.sides)
-    texts = ingest(files, recipe.sides)
+    texts = ingest(files, recipe.directions)
     texts = synthesize(texts, recipe.sides) if recipe.synthesizes else texts
     corpus = clean(texts, recipe.data, recipe.sides, recipe.clean, recipe.depends_on)
     pieces = vocab(corpus, recipe)
@@ -57,7 +57,7 @@ def pipeline(recipe: Recipe) -> None:
     scores = evaluate(
         model, corpus, recipe.decode, recipe.evaluate, recipe.export, tokens, checkpoints
     )
-    register(model, scores, recipe.name, recipe.decode, recipe.registry)
+    register(model, scores, recipe.name, recipe.registry)
 
 
 @flow(name=deployments.FLOW, persist_result=False)

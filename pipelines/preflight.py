@@ -30,6 +30,7 @@ from ..model.pretrained.reading import model_type
 from ..model.settings import ModelSettings
 from .recipe.inheritance import inherit
 from .recipe.schema import Recipe, dependencies
+from .recipe.terms import with_terms
 from .references import find, is_hub_name
 
 READ_BYTES = 4 << 20  # of local files, in all; larger ones are first read by `ingest`
@@ -39,11 +40,14 @@ def preflight(recipe: Recipe) -> None:
     _check_text(recipe.data, recipe.sides)
     dependencies(recipe.depends_on)
     user_filter = UserFilter.read(recipe.clean.filter) if recipe.clean.filter else None
-    Rules(recipe.clean, recipe.sides, user_filter)
+    for sides in recipe.directions:
+        Rules(recipe.clean, sides, user_filter)
+    with_terms(recipe.decode, recipe.directions)
     if recipe.vocab.model:
         read_model(recipe.vocab.model, lossless=recipe.learns_from_text_alone)
     for export in recipe.export.each():
         export.check(None if recipe.finetune.model else recipe.model, recipe.decode)
+        export.check_directions(recipe.data.is_multilingual and not recipe.finetune.model, False)
         if cluster_address() is None:  # it is the workers that need it
             require(LIBRARIES[export.format], export.format)
     check_model(recipe)
@@ -118,10 +122,18 @@ def _check_text(data: DataSettings, sides: Languages) -> None:
     for name, sources in reversed(data.to_read.items()):  # the small ones first
         local = [source for source in sources if _is_local(source) and not source.model]
         pairs, whole = 0, len(local) == len(sources)
-        for part in (part for source in local for part in locate(source, sides)):
+        parts = [
+            (part, pair if source.languages else sides)
+            for source in local
+            for pair in data.pairs_of(source)
+            for part in locate(source, pair if data.is_multilingual or source.languages else sides)
+        ]
+        if data.is_multilingual:  # where a file may well lack some direction
+            continue
+        for part, languages in parts:
             size = sum(Path(location).stat().st_size for location in part.locations)
             if size <= budget:
-                budget, pairs = budget - size, pairs + _usable_pairs(part, sides)
+                budget, pairs = budget - size, pairs + _usable_pairs(part, languages)
             else:
                 whole = False
         if whole and not pairs:

@@ -51,12 +51,17 @@ class Served(PythonModel):
         # No annotations, since MLflow would take them for a signature. Ours gives one column.
         try:
             texts = self._texts(model_input)
-            decode = self._decode(params or {})
+            params, model = dict(params or {}), self.model
+            languages = params.pop("source", None) or None, params.pop("to", None) or None
+            decode = self._decode(params)
+            if any(languages):
+                self.task.require("translate")
+                model = model.between(*languages)
             if self.task.open_ended:
                 tokens = len(texts) * (decode.max_tokens or self.model.max_length)
                 self._limit("The texts times max_tokens", tokens, "ATTNFLOW_MAX_NEW_TOKENS")
             with self.turn:
-                return self.model.using(decode).predict(texts)
+                return model.using(decode).predict(texts)
         except ValueError as error:
             raise Refusal.invalid_parameter_value(str(error)) from None
 
@@ -74,7 +79,14 @@ class Served(PythonModel):
         return texts
 
     def _decode(self, params: dict[str, Any]) -> Any:
-        decode = replace(self.model.decode, **params)
+        terms, decode = params.pop("glossary", None), self.model.decode
+        if terms:  # beside the model's own. It is never a path, since a request may name no file
+            self._limit("The length of the glossary", len(terms), "ATTNFLOW_MAX_REQUEST_CHARACTERS")
+            rows = [line.split("\t") for line in terms.splitlines()]
+            if any(len(row) != 2 for row in rows):
+                raise ValueError("Each line of glossary must be a term, a tab and its translation.")
+            params["glossary"] = (decode.glossary or {}) | dict(rows)
+        decode = replace(decode, **params)
         for field in fields(decode):
             choices, value = get_args(field.type), getattr(decode, field.name)
             if get_origin(field.type) is Literal and value not in choices:

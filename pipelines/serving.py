@@ -22,12 +22,23 @@ from ..model.settings import DecodeSettings
 DECODE = "decode.json"
 TYPES = {bool: "boolean", int: "long", float: "double", str: "string"}
 EXAMPLE = ["A dog runs across the meadow.", "Two children are playing."]
-REQUIREMENTS = ("babel", "mlflow", "numpy", "safetensors", "sentencepiece", "sentencex", "torch")
+REQUIREMENTS = (
+    "babel",
+    "mlflow",
+    "numpy",
+    "regex",
+    "safetensors",
+    "sentencepiece",
+    "sentencex",
+    "torch",
+)
 
 
 def save_pyfunc(folder: ModelFolder, decode: DecodeSettings, path: Path, about: Model) -> None:
     """The saved model holds the code of `attnflow.model`, and so loads without attnflow."""
-    options = [ParamSpec(name, TYPES[type(value)], value) for name, value in asdict(decode).items()]
+    of_a_request = dict.fromkeys(("glossary", "to", "source"), "")
+    defaults = asdict(decode) | of_a_request
+    options = [ParamSpec(name, TYPES[type(value)], value) for name, value in defaults.items()]
     needed = (*REQUIREMENTS, *["transformers"] * folder.settings.is_pretrained)
     with TemporaryDirectory() as scratch:
         model = Path(scratch, "model")

@@ -68,6 +68,7 @@ class Terminal:
             console=self.console,
             transient=True,
             refresh_per_second=2,
+            speed_estimate_period=3600,  # or a validation would make the time left jump
             redirect_stdout=False,
             redirect_stderr=False,
         ) as bar:
@@ -81,17 +82,18 @@ class Terminal:
             yield advance
 
     def _plain_progress(self, name: str) -> Advance:
-        last: tuple[float, float] | None = None
+        first: tuple[float, float] | None = None  # the time, and the amount that was done by then
+        last = first  # the same, of the last line
 
         def advance(done: float, total: float | None, text: str) -> None:
-            nonlocal last
+            nonlocal first, last
             now = time.monotonic()
             if not total:  # until then it is not known what a resume finds done
                 last = None
-            elif last is None or not done or done < last[1]:  # a restart goes back
-                last = now, done
+            elif not (first and last and done) or done < last[1]:  # a restart goes back
+                first = last = now, done
             elif now - last[0] >= PLAIN_PROGRESS_SECONDS and done > last[1]:
-                left = (total - done) * (now - last[0]) / (done - last[1])
+                left = (total - done) * (now - first[0]) / (done - first[1])
                 state = f"{done / total:<8.0%}{duration(left):>7} left"
                 self.say((f"  {name:<{NAME_WIDTH}} {state}  {text}", "dim"))
                 last = now, done

@@ -11,7 +11,7 @@ from attnflow.pipelines.recipe.loading import load_recipe
 from attnflow.pipelines.recipe.reference import json_schema
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 def test_the_page_of_recipe_keys_is_current():
@@ -23,6 +23,15 @@ def test_the_page_of_recipe_keys_is_current():
 def test_links_lead_somewhere(page):
     links = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
     assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_to_a_section_name_one_that_exists(page):
+    for file, section in re.findall(r"\]\((?!https?:)([^)#]*)#([^)]+)\)", page.read_text()):
+        titles = re.findall(r"(?m)^#+ (.*)", (page.parent / file if file else page).read_text())
+        assert section in [
+            re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in titles
+        ]
 
 
 def test_the_example_recipe_loads(tmp_path):

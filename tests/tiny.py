@@ -22,6 +22,7 @@ from attnflow.model.training.trainer import Trainer
 
 VOCAB, END = 23, 2
 SHAPE = {"d_model": 16, "heads": 2, "d_ff": 24, "encoder_layers": 2, "decoder_layers": 2}
+MODERN = {"positions": "rotary", "norm_type": "rms", "activation": "swiglu"}
 EXAMPLES = Path(__file__).parents[1] / "examples"
 SWAPPED = {  # with options so small that a short sentence meets every case
     "window": {"attention": "window", "attention_options": {"size": 3}},

@@ -5,7 +5,8 @@ ones for `test`. As a corpus grows, that bar can only fall, so no sentence that 
 was trained on ever moves into a set.
 """
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import astuple, dataclass
 from typing import Self
 
 import numpy as np
@@ -33,6 +34,14 @@ class HeldOut:
         sources, targets = ([fingerprint(text) for text in side] for side in sides(pairs))
         taken = pairs["hash"].to_pylist() if "hash" in pairs.column_names else []
         return cls(*(np.array(each, dtype=np.uint64) for each in (sources, targets, taken)))
+
+    @classmethod
+    def of_directions(cls, sets: Iterable[pa.Table]) -> Self:
+        """A sentence that one direction holds out may stand on neither side of any other."""
+        sources, targets, taken = map(
+            np.concatenate, zip(*(astuple(cls.of(s)) for s in sets), strict=True)
+        )
+        return cls(both := np.concatenate([sources, targets]), both, taken)
 
     def repeated_in(self, filtered: pa.Table) -> NDArray[np.bool_]:
         in_sources = np.isin(filtered["source_print"].to_numpy(), self.sources)

@@ -17,7 +17,7 @@ from ... import InputError
 from ..readers import Pair
 from ..settings import CleanSettings
 from ..shards import PAIRS, Tally, sides
-from ..source import DOCUMENTS, Roles
+from ..source import DOCUMENTS, Languages, Roles
 from .held_out import HeldOut
 from .rules import Rules
 from .text import digest, fingerprint, normalize
@@ -46,6 +46,18 @@ def filter_pairs(
         pair = source if rule else opening + source, target, line
         rows.append((*pair, part, digest(f"{source}\n{target}"), *prints, rule))
     return pa.table(list(zip(*rows, strict=True)) or [[]] * len(FILTERED), schema=FILTERED)
+
+
+def in_direction(rows: pa.Table, direction: Languages, pivot: int) -> pa.Table:
+    """For filtered pairs of a multilingual corpus. Equal pairs of two directions are no duplicates.
+
+    The side `pivot` decides what is split off, so that directions take the same sentences.
+    """
+    hashes = pa.array(rows["hash"].to_numpy() ^ np.uint64(digest(direction.name)))
+    prints = [rows["source_print"], rows["target_print"]][:: -1 if pivot else 1]
+    for (name, _), column in zip(HASHES, [hashes, *prints], strict=True):
+        rows = rows.set_column(rows.column_names.index(name), name, column)
+    return rows
 
 
 def drop_marked(rows: pa.Table) -> tuple[pa.Table, Tally]:

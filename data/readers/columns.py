@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ... import InputError
 from ..source import Languages
-from .languages import best_matches, label_language, label_role, side_of
+from .languages import OtherLanguages, best_matches, label_language, label_role, side_of
 from .records import Pair, Skipped, entry
 
 SAMPLE_ROWS = 200
@@ -75,9 +75,8 @@ class Columns:
 
     def missing(self, labels: Iterable[str], line: int | None = None) -> InputError:
         names = " and ".join(map(str, self.given or self.languages[: len(self.wanted)]))
-        return self.unclear(
-            f"cannot find the column{'s' * (' and ' in names)} {names}", labels, line
-        )
+        cause = f"cannot find the column{'s' * (' and ' in names)} {names}"
+        return OtherLanguages(*self.unclear(cause, labels, line).args)
 
     def unclear(self, cause: str, labels: Iterable[str], line: int | None = None) -> InputError:
         shown = ", ".join(repr(label[:40]) for label in islice(labels, 20))

@@ -27,13 +27,14 @@ FORMATS = {
     "parquet": (".parquet", ".pq"),
     "tmx": (".tmx",),
     "xliff": (".xlf", ".xliff", ".xlf2", ".sdlxliff", ".mqxliff", ".mxliff"),
+    "tbx": (".tbx",),
     "xml": (".xml",),
     "po": (".po", ".pot"),
 }
 TABLES = {"tsv", "csv", "xlsx", "json", "jsonl", "parquet"}
 # Raise a format's number when a file that it could read before gives other pairs.
 REVISIONS = {"tmx": 2, "xliff": 2, "xml": 2, "subtitles": 2, "json": 2, "jsonl": 2}
-_UNSUPPORTED = (".xls", ".ods", ".numbers", ".doc", ".docx", ".pdf", ".mo", ".7z", ".rar")
+UNSUPPORTED = (".xls", ".ods", ".numbers", ".doc", ".docx", ".pdf", ".mo", ".7z", ".rar")
 
 
 def read_pairs(
@@ -124,7 +125,7 @@ def _format(document: Document, options: ReadOptions) -> str | None:
             f"{document.name}: the `format` {options.format!r} is unknown. "
             f"Choose from {', '.join(FORMATS)}."
         )
-    if options.format is None and document.suffix in _UNSUPPORTED:
+    if options.format is None and document.suffix in UNSUPPORTED:
         raise InputError(
             f"{document.name}: {document.suffix} files cannot be read. "
             "Save it as xlsx, CSV, TMX or plain text, in a zip if you wish."
@@ -146,7 +147,7 @@ def _reader(document: Document, options: ReadOptions, languages: Languages) -> R
             return read_labelled
         case "labelled":
             raise InputError(f"{document.name}: the `format` labelled is for `task: classify`.")
-        case "tmx" | "xliff" | "xml" | "po" | "sgml" if isinstance(languages, Roles):
+        case "tmx" | "tbx" | "xliff" | "xml" | "po" | "sgml" if isinstance(languages, Roles):
             raise InputError(
                 f"{document.name}: this format is read only for translation. Give a table or plain "
                 "text, or set the source's `format`."
@@ -156,7 +157,7 @@ def _reader(document: Document, options: ReadOptions, languages: Languages) -> R
                 f"{document.name}: a file of {kind} holds one side only. Give both files, as a "
                 "pair of paths or with {lang} in the path."
             )
-        case "tmx" | "xliff" | "xml":
+        case "tmx" | "tbx" | "xliff" | "xml":
             from .markup import read_xml
 
             return read_xml

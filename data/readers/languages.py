@@ -20,6 +20,10 @@ _FILLERS = {"text", "sentence", "sentences", "sent", "segment", "string", "phras
 _COUNTERS = {"id", "no", "nr"}
 
 
+class OtherLanguages(InputError):
+    """A file lacks the two languages that are asked for, and may well hold others."""
+
+
 @lru_cache(maxsize=1024)
 def _subtags(tag: str) -> tuple[str, frozenset[str]]:
     language, *rest = re.split("[-_@]", tag.strip().lower().replace("@latin", "@latn"))
@@ -94,7 +98,7 @@ def is_reversed(source: str | None, target: str | None, languages: Languages) ->
 
 
 def wrong_languages(name: str, found: Iterable[str], languages: Languages) -> InputError:
-    return InputError(
+    return OtherLanguages(
         f"{name}: it has no pairs of {languages.source} and {languages.target}. "
         f"Its languages are: {', '.join(sorted(found)) or 'not stated'}."
     )

@@ -1,29 +1,22 @@
-"""The XML formats: TMX, XLIFF 1.2 and 2, and WMT's test sets."""
+"""The XML formats: TMX, XLIFF 1.2 and 2, TBX, and WMT's test sets."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import chain
 
 from ..source import Languages, ReadOptions
+from .codes import Tags, without_codes
 from .languages import TagsMet, is_reversed, side_of, wrong_languages
 from .records import Pair, Skipped, entry
 from .unpack import Document
 from .xml_stream import Element, elements, tag_of
 
 _XML_LANG = "{http://www.w3.org/XML/1998/namespace}lang"
-# These hold the original document's markup. Other inline elements (g, pc, hi, mrk) wrap text.
-_CODES = {"bpt", "ept", "it", "ph", "ut", "x", "bx", "ex", "sc", "ec"}
-_SPACING_TYPES = {"lb", "pb", "xlf:lb", "xlf:pb", "x-br", "x-html-br", "tab", "x-tab"}
-_SPACING_MARKUP = re.compile(
-    r"(<|&lt;)/?(\w+:)?(br|hr|p|li|div|td|tr|h[1-6]|tab|line-break)(?![\w:-])"  # HTML and Office
-    r"|\\(line|par|tab)\b"  # RTF
-    r"|\A(\s|\\[nrt]|&nbsp;|&#(9|10|13|160|x[9ad]);)+\Z",
-    re.IGNORECASE,
-)
-_DELETED = {"x-sdl-deleted", "x-sdl-feedback-deleted"}  # under Trados's change tracking
-_UNTRANSLATED = {"new", "needs-translation", "initial"}
+UNTRANSLATED = {"new", "needs-translation", "initial"}
 _CONFIRMED = {"Translated", "ApprovedTranslation", "ApprovedSignOff"}  # in Trados
+
+_STATUS_NOTES = ("administrativeStatus", "normativeAuthorization", "usageStatus")
+_REJECTED = ("deprecated", "superseded", "notRecommended", "obsolete", "forbidden")  # in TBX
 
 Outcome = tuple[str, str] | str  # an entry's two texts, or the reason to skip it
 
@@ -32,7 +25,8 @@ def read_xml(
     document: Document, options: ReadOptions, languages: Languages
 ) -> Iterator[Pair | Skipped]:
     readers = {"tu": _tmx, "trans-unit": _xliff1, "unit": _xliff2, "doc": _wmt}
-    file, number, found = _File(languages), 0, False
+    readers |= {"termEntry": _tbx, "conceptEntry": _tbx}
+    file, number, found = _File(languages, keeps_codes=options.keep_codes), 0, False
     for unit in elements(document, options.encoding, readers):
         for outcome in readers[tag_of(unit)](unit, file):
             number += 1
@@ -47,26 +41,21 @@ class _File(TagsMet):
     """What the units before this one have told."""
 
     markup: dict[str | None, str] = field(default_factory=dict)  # that codes refer to, by its id
+    keeps_codes: bool = False
 
     def text(self, element: Element | None) -> str:
-        """The text without inline codes, and without the file's own indentation."""
-        if element is None:
-            return ""
-        lines = (line.strip(" \t\r") for line in "".join(self._pieces(element)).split("\n"))
-        return " ".join(filter(None, lines))
+        return "" if element is None else unindented("".join(without_codes(element, self.markup)))
 
-    def _pieces(self, element: Element) -> Iterator[str]:
-        yield element.text or ""
-        for child in element:
-            if _SPACING_TYPES.intersection(map(child.get, ("type", "ctype", "subType"))):
-                yield "\n"
-            elif tag_of(child) in _CODES:
-                apart = self.markup.get(child.get("dataRef") or child.get("id", ""))
-                forms = child.text, apart, *map(child.get, ("equiv-text", "equiv", "disp"))
-                yield "\n" * any(map(_SPACING_MARKUP.search, filter(None, forms)))
-            elif child.get("mtype") not in _DELETED:
-                yield from self._pieces(child)
-            yield child.tail or ""
+    def texts(self, source: Element | None, target: Element | None) -> tuple[str, str]:
+        if source is None or target is None or not self.keeps_codes:
+            return self.text(source), self.text(target)
+        tags = Tags(source, self.markup)
+        return unindented(tags.source), unindented(tags.target(target))
+
+
+def unindented(text: str) -> str:
+    """On one line, without the file's own indentation."""
+    return " ".join(filter(None, (line.strip(" \t\r") for line in text.split("\n"))))
 
 
 def _tmx(unit: Element, file: _File) -> Iterator[Outcome]:
@@ -74,9 +63,29 @@ def _tmx(unit: Element, file: _File) -> Iterator[Outcome]:
     tags = [variant.get(_XML_LANG) or variant.get("lang", "") for variant in variants]
     source, target = (file.choose(tags, side) for side in (0, 1))
     if isinstance(source, int) and isinstance(target, int):
-        yield file.text(variants[source].find("{*}seg")), file.text(variants[target].find("{*}seg"))
+        yield file.texts(variants[source].find("{*}seg"), variants[target].find("{*}seg"))
     else:
         yield "missing_language" if "missing_language" in (source, target) else "other_script"
+
+
+def _tbx(concept: Element, file: _File) -> Iterator[Outcome]:
+    """Each term of the source language, with the target language's preferred one."""
+    sections = [*concept.iterfind("{*}langSet"), *concept.iterfind("{*}langSec")]
+    tags = [section.get(_XML_LANG, "") for section in sections]
+    source, target = (file.choose(tags, side) for side in (0, 1))
+    if not (isinstance(source, int) and isinstance(target, int)):
+        yield "missing_language" if "missing_language" in (source, target) else "other_script"
+        return
+    statuses = {term: _status(term) for term in sections[target].iter("{*}term")}
+    allowed = [term for term in statuses if not statuses[term].startswith(_REJECTED)]
+    best = max(allowed, key=lambda term: statuses[term].startswith("preferred"), default=None)
+    yield from ((file.text(term), file.text(best)) for term in sections[source].iter("{*}term"))
+
+
+def _status(term: Element) -> str:
+    """TBX has it in a note's type, or in an element's name."""
+    kinds = {note: note.get("type") or tag_of(note) for note in term.itersiblings()}
+    return next((note.text or "" for note in kinds if kinds[note] in _STATUS_NOTES), "").strip()
 
 
 def _xliff1(unit: Element, file: _File) -> Iterator[Outcome]:
@@ -86,7 +95,7 @@ def _xliff1(unit: Element, file: _File) -> Iterator[Outcome]:
         file.markup = {tag.get("id"): tag.findtext("{*}ph", "") for tag in header.iter("{*}tag")}
     target = unit.find("{*}target")
     state = "" if target is None else target.get("state", "")
-    sources, targets = _segments(unit.find("{*}seg-source")), _segments(target)
+    sources, targets = segments_of(unit.find("{*}seg-source")), segments_of(target)
     statuses = {seg.get("id"): seg.get("conf") for seg in unit.iterfind("{*}seg-defs/{*}seg")}
     entries: list[tuple[Element | None, Element | None, list[str | None]]]
     if sources and (targets or not file.text(target)):
@@ -100,7 +109,7 @@ def _xliff1(unit: Element, file: _File) -> Iterator[Outcome]:
         yield _xliff_entry(unit, source, translation, tags, state, file)
 
 
-def _segments(side: Element | None) -> dict[str | None, Element]:
+def segments_of(side: Element | None) -> dict[str | None, Element]:
     """By id. Trados spells the space in that of a split segment, "2 a", only here as _x0020_."""
     marks = () if side is None else side.iterfind(".//{*}mrk[@mtype='seg']")
     return {mark.get("mid", str(n)).replace("_x0020_", " "): mark for n, mark in enumerate(marks)}
@@ -131,13 +140,17 @@ def _xliff_entry(
         return "missing_language"
     if not all(map(file.keeps_script, (1, 0) if swap else (0, 1), tags)):
         return "other_script"
-    flags = (element.get("translate") for element in chain([holder], holder.iterancestors()))
-    if next(filter(None, flags), "yes") == "no" or state in _UNTRANSLATED:
+    if is_locked(holder) or state in UNTRANSLATED:
         return "untranslated"
     if state.startswith("needs-"):  # review, adaptation or localisation
         return "fuzzy"
-    texts = file.text(source), file.text(target)
-    return texts[::-1] if swap else texts
+    return file.texts(target, source) if swap else file.texts(source, target)
+
+
+def is_locked(holder: Element) -> bool:
+    """Whether it, or the nearest element above it that says, has translate="no"."""
+    flags = (element.get("translate") for element in chain([holder], holder.iterancestors()))
+    return next(filter(None, flags), "yes") == "no"
 
 
 def _wmt(doc: Element, file: _File) -> Iterator[Outcome]:

@@ -24,7 +24,7 @@ codecs.register(lambda name: getattr(webencodings.lookup(_WEB.get(name, "")), "c
 def read_po(
     document: Document, options: ReadOptions, languages: Languages
 ) -> Iterator[Pair | Skipped]:
-    catalogue = _parse(document, options.encoding)
+    catalogue = parse(document, options.encoding)
     swap = _is_reversed(catalogue, document, languages)
     singular, plural = _plural_forms(catalogue)
     for number, message in enumerate(catalogue, 1):
@@ -38,15 +38,19 @@ def read_po(
             yield entry(message.msgid, message.msgstr, number, swap=swap)
 
 
-def _parse(document: Document, encoding: str) -> polib.POFile:
+def stated_encoding(document: Document, encoding: str) -> str:
     if encoding == "utf-8":  # a catalogue states its own. Templates say ASCII, whatever follows
         with document.open() as stream:
             # polib looks for a space before the word, which not every editor writes.
             header = stream.read(CHUNK_BYTES).replace(b";charset=", b"; charset=") + b"\n"
         stated = polib.detect_encoding(header)
         encoding = encoding if stated == "ASCII" else stated
+    return encoding
+
+
+def parse(document: Document, encoding: str) -> polib.POFile:
     # polib takes a path or the text itself. The last line break keeps it from being a path.
-    text = "\n".join(document_lines(document, encoding)) + "\n"
+    text = "\n".join(document_lines(document, stated_encoding(document, encoding))) + "\n"
     try:
         return polib.pofile(text, encoding="utf-8")
     except (OSError, ValueError) as error:

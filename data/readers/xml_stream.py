@@ -12,7 +12,7 @@ from .unpack import CHUNK_BYTES, Document
 
 Element = etree._Element
 
-ROOTS = ("tmx", "xliff", "dataset")
+ROOTS = ("tmx", "xliff", "dataset", "martif", "tbx")
 # What XML forbids, raw or as a reference. Word's line break (U+000B) is the usual one. libxml2's
 # own recovery would join the words on either side, and pass over a file that is cut short.
 _CONTROL = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
@@ -31,12 +31,16 @@ def elements(document: Document, encoding: str, tags: Iterable[str]) -> Iterator
                 while (parent := element.getparent()) is not None and parent[0] is not element:
                     del parent[0]
     except etree.XMLSyntaxError as error:
-        cause = error.msg.partition("\n")[0].partition(", line ")[0]
-        mend = " If it states a wrong encoding, correct that or set the source's `encoding`."
-        raise InputError(
-            f"{document.name}:{error.lineno or 1}: the XML is not valid ({cause})."
-            + mend * (error.lineno == 1)
-        ) from error
+        raise invalid(document, error) from error
+
+
+def invalid(document: Document, error: etree.XMLSyntaxError) -> InputError:
+    cause = error.msg.partition("\n")[0].partition(", line ")[0]
+    mend = " If it states a wrong encoding, correct that or set the source's `encoding`."
+    return InputError(
+        f"{document.name}:{error.lineno or 1}: the XML is not valid ({cause})."
+        + mend * (error.lineno == 1)
+    )
 
 
 def tag_of(element: Element) -> str:
@@ -52,7 +56,7 @@ def _parse(document: Document, encoding: str, tags: Iterable[str]) -> Iterator[E
         remove_comments=True,
         remove_pis=True,
     )
-    encoding = _stated_encoding(document) if encoding == "utf-8" else encoding
+    encoding = stated_encoding(document) if encoding == "utf-8" else encoding
     for text in _allowed(document_text(document, encoding)):
         parser.feed(text)
         for _, found in parser.read_events():
@@ -62,7 +66,7 @@ def _parse(document: Document, encoding: str, tags: Iterable[str]) -> Iterator[E
     yield from (found for _, found in parser.read_events())
 
 
-def _stated_encoding(document: Document) -> str:
+def stated_encoding(document: Document) -> str:
     with document.open() as stream:
         start = stream.read(CHUNK_BYTES)
     if start.startswith(b"\0<"):  # of which lxml would say only "UTF-16"
@@ -91,6 +95,6 @@ def _allowed(texts: Iterable[str]) -> Iterator[str]:
 def _check_root(root: Element, document: Document) -> None:
     if tag_of(root) not in ROOTS:
         raise InputError(
-            f"{document.name}: its root element is <{tag_of(root)}>, so it is not TMX, XLIFF or a "
-            "WMT test set with both sides. If it holds one side, give both files."
+            f"{document.name}: its root element is <{tag_of(root)}>, so it is not TMX, XLIFF, TBX "
+            "or a WMT test set with both sides. If it holds one side, give both files."
         )

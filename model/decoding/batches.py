@@ -13,9 +13,11 @@ from torch import Tensor
 from ..network.base import Decoder, Network
 from ..settings import DecodeSettings
 from ..tokens import Tokens
+from .attempts import Hypothesis
+from .constrained import EXTRA_WIDTH, Speller, constrained_search
+from .drafts import Constraints
 from .sampling import sample
 from .search import Rules, beam_search
-from .text import Hypothesis
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -39,10 +41,16 @@ class Ensemble:
 
 
 def search(
-    models: Sequence[Network], rules: Rules, sources: list[Tokens], decode: DecodeSettings, n: int
+    models: Sequence[Network],
+    rules: Rules,
+    sources: list[Tokens],
+    decode: DecodeSettings,
+    n: int,
+    steering: tuple[Sequence[Constraints], Speller] | None = None,
 ) -> list[list[Hypothesis]]:
     """Up to n hypotheses for each source, best first. Sources of like length share a batch."""
     width, device = n if decode.temperature else decode.beam, models[0].device.type
+    width = decode.beam + EXTRA_WIDTH if steering else width
     most = min(model.settings.max_length for model in models)
     most = min(most, decode.max_tokens + 1) if decode.max_tokens else most
 
@@ -52,6 +60,11 @@ def search(
         first, *others = (model.start_decoding(batch) for model in models)
         decoder = Ensemble([first, *others]) if others else first
         limits = [min(len(source) + decode.max_extra_tokens, most) for source in batch]
+        if steering:
+            constraints, sizes = [steering[0][index] for index in group], list(map(len, batch))
+            return constrained_search(
+                decoder, sizes, limits, constraints, rules, steering[1], decode, n
+            )
         if not decode.temperature:
             return beam_search(decoder, limits, rules, decode, n)
         generators = [np.random.default_rng([decode.seed, *source.tolist()]) for source in batch]

@@ -11,8 +11,8 @@ from torch import Tensor
 from ..network.base import Decoder, Network
 from ..settings import DecodeSettings
 from ..tokenizer import Tokenizer
+from .attempts import Hypothesis
 from .search import Rules, length_penalty
-from .text import Hypothesis
 
 
 def draw(log_p: Tensor, settings: DecodeSettings, dice: NDArray[np.float64]) -> Tensor:

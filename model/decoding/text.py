@@ -1,38 +1,73 @@
-"""All that lies between a user's text and a search over tokens. It needs no PyTorch."""
+"""All that lies between a user's text and the sentences that a model gets. It needs no PyTorch."""
 
-import warnings
-from collections.abc import Callable, Iterable, Iterator
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from copy import copy, deepcopy
 from dataclasses import replace
-from typing import NamedTuple
-
-import numpy as np
+from typing import Any, ClassVar, Self
 
 from ... import InputError
-from ..predictor import Answer, LongInputWarning, Predictor, TextWarning
-from ..settings import DecodeSettings
+from ..languages import Direction, choose_direction, name_of
+from ..predictor import Answer
 from ..tokenizer import LANGUAGE_CODE, base_code, tidy
-from ..tokens import Tokens
-from . import placeholders
+from .attempts import Sentence, SentenceTranslator
+from .glossary import Glossary, terms_for
+from .mending import Recaser, is_in_capitals, visible
+from .placeholders import Kind, parse
+from .sentences import split
 
-SENTENCE_ENDS = tuple(".!?;。！？।؟")
-UNSPACED = ("zh", "ja")  # languages with no space between sentences
-
-
-class Hypothesis(NamedTuple):
-    tokens: list[int]  # without the end token
-    score: float  # log-probability, divided by the length penalty
+VERSION = 2  # part of cache keys: raise it when the same model and settings give other translations
+GivenGlossary = str | os.PathLike[str] | Mapping[str, Any] | None
 
 
-class PlaceholderWarning(TextWarning):
-    """A placeholder or an address did not come through unchanged."""
+def _no_reader(path: str, directions: Sequence[Direction]) -> Mapping[str, Any]:
+    raise InputError("This model cannot read a glossary's file. Give its terms as a mapping.")
 
 
-class TextTranslator(Predictor):
-    search: Callable[[list[Tokens], DecodeSettings, int], list[list[Hypothesis]]]  # the n best
+class TextTranslator(SentenceTranslator):
+    read_glossary = staticmethod(_no_reader)  # `attnflow.load` gives it one
+    _is_set = False  # to one of its directions
+    # The last glossary of each direction, with what it was made of. All models share them.
+    _glossaries: ClassVar[dict[str, tuple[object, Glossary]]] = {}
 
-    def translate(self, texts: Iterable[str], *, beam: int | None = None) -> list[str]:
-        """One translation for each text, in order. A blank text gives an empty one."""
-        return [best.text for best, *_ in self.n_best(texts, 1, beam=beam)]
+    def translate(
+        self,
+        texts: Iterable[str],
+        *,
+        beam: int | None = None,
+        glossary: GivenGlossary = None,
+        to: str | None = None,
+        source: str | None = None,
+    ) -> list[str]:
+        """One translation for each text, in order. A blank text gives an empty one.
+
+        `glossary` is a file, or a mapping from terms to their translations. `to` and `source`
+        choose among the languages of a multilingual model.
+        """
+        model = self.between(source, to) if to or source else self
+        model = model if glossary is None else model.with_glossary(glossary)
+        return [best.text for best, *_ in model.n_best(texts, 1, beam=beam)]
+
+    def between(self, source: str | None, target: str | None) -> Self:
+        """The same model, set to one of its directions."""
+        other, own = copy(self), (self.source, self.target)
+        direction, other._lead = choose_direction(
+            self.tokenizer, self.directions, own, source, target
+        )
+        other.source, other.target, other._is_set = *direction, True
+        return other
+
+    def with_glossary(self, glossary: GivenGlossary) -> Self:
+        if isinstance(glossary, str | os.PathLike):
+            own, path = (self.source, self.target), os.fspath(glossary)
+            if self.directions and self._is_set:  # so that they hold for no other direction
+                glossary = {name_of(own): self.read_glossary(path, [own])}
+            else:
+                glossary = self.read_glossary(path, self.directions or [own])
+        elif not isinstance(glossary, Mapping | None):
+            raise InputError("A glossary is a file, or a mapping from terms to their translations.")
+        return self.using(replace(self.decode, glossary=dict(glossary) if glossary else None))
 
     def n_best(
         self, texts: Iterable[str], n: int, *, beam: int | None = None
@@ -40,88 +75,37 @@ class TextTranslator(Predictor):
         """Up to n translations of each text with their scores, best first."""
         if beam is not None and beam < 1:
             raise InputError("The beam must be at least 1.")
+        if self.directions and not self._is_set:
+            return self.between(None, None).n_best(texts, n, beam=beam)
         decode = replace(self.decode, beam=max(n, beam or self.decode.beam))
-        paragraphs = [self._sentences(tidy(text)) for text in self._checked(texts, n)]
-        numbered = [(i, each) for i, text in enumerate(paragraphs, start=1) for each in text]
-        results = self._sentence_by_sentence(numbered, decode, n)
-        if decode.keep_placeholders:
-            self._mend_placeholders(numbered, results, decode, n)
-        found = iter(results)
-        return [self._join([next(found) for _ in text]) for text in paragraphs]
+        glossary, numbered = self.glossary(), enumerate(self._listed(texts, n), start=1)
+        cut = [self._cut(text, number, glossary) for number, text in numbered]
+        self._answer([sentence for sentences, _ in cut for sentence in sentences], decode, n)
+        return [self._join([each.answers for each in sentences], gaps) for sentences, gaps in cut]
 
-    def _sentences(self, text: str) -> list[str]:
-        """A model that was trained on single sentences would translate only the first."""
-        if not self.decode.split_sentences:
-            return [text]
-        from sentencex import segment
+    def glossary(self) -> Glossary:
+        terms, direction = self.decode.glossary, name_of((self.source, self.target))
+        if (last := self._glossaries.get(direction)) is None or last[0] != terms:
+            last = deepcopy(terms), Glossary(terms_for(terms, direction))
+            self._glossaries[direction] = last
+        return last[1]
 
-        code = f"{found[0]} " if (found := LANGUAGE_CODE.match(text)) else ""
-        sentences = segment(base_code(self.source), text.removeprefix(code.strip()).lstrip())
-        return [code + sentence for sentence in placeholders.rejoined(sentences)]
-
-    def _sentence_by_sentence(
-        self, numbered: list[tuple[int, str]], decode: DecodeSettings, n: int
-    ) -> list[list[Answer]]:
-        encoded = self.tokenizer.encode([sentence for _, sentence in numbered])
-        parts = [list(self._split(t, i)) for t, (i, _) in zip(encoded, numbered, strict=True)]
-        found = (
-            [Answer(self.tokenizer.decode(each.tokens), each.score) for each in hypotheses]
-            for hypotheses in self.search([part for each in parts for part in each], decode, n)
-        )
-        return [self._join([next(found) for _ in sentence]) for sentence in parts]
-
-    def _mend_placeholders(
-        self,
-        numbered: list[tuple[int, str]],
-        results: list[list[Answer]],
-        decode: DecodeSettings,
-        n: int,
-    ) -> None:
-        """Where one was lost, try again with stand-ins, and failing that, say so."""
-        spoilt = {}
-        for index, (_, sentence) in enumerate(numbered):
-            if placeholders.is_all_placeholders(sentence):
-                results[index] = [Answer(sentence.strip(), 0.0)]
-            elif placeholders.lost(sentence, results[index][0].text):
-                spoilt[index] = placeholders.disguise(sentence)
-        disguised = [(numbered[index][0], text) for index, (text, _) in spoilt.items()]
-        retried = self._sentence_by_sentence(disguised, decode, max(n, decode.beam))
-        for (index, (_, originals)), tries in zip(spoilt.items(), retried, strict=True):
-            number, sentence = numbered[index]
-            revealed = (t._replace(text=placeholders.reveal(t.text, originals)) for t in tries)
-            if intact := [each for each in revealed if not placeholders.lost(sentence, each.text)]:
-                results[index] = intact[:n]
-            else:
-                missing = " ".join(placeholders.lost(sentence, results[index][0].text))
-                warning = PlaceholderWarning(number, f"the translation lacks {missing}")
-                warnings.warn(warning, stacklevel=4)
-
-    def _split(self, tokens: Tokens, number: int) -> Iterator[Tokens]:
-        """No part for a blank text, several for one that is too long, and otherwise one."""
-        if len(tokens) > (limit := self.max_length):
-            cause = f"{len(tokens)} tokens, but the model reads {limit} at once"
-            warnings.warn(LongInputWarning(number, f"{cause}; translated in parts"), stacklevel=6)
-            while len(tokens) > limit // 2:  # half, to leave room for a longer translation
-                cut = self._best_cut(tokens[: limit // 2].tolist())
-                yield np.append(tokens[:cut], self.tokenizer.eos_id)
-                tokens = tokens[cut:]
-        if len(tokens) > 1:
-            yield tokens
-
-    def _best_cut(self, tokens: list[int]) -> int:
-        """After the last sentence, or else before the last word, or else before the last token."""
-        pieces = self.tokenizer.pieces(tokens)
-        return max(
-            range(1, len(pieces)),
-            key=lambda at: (pieces[at - 1].endswith(SENTENCE_ENDS), pieces[at][0] in "▁Ġ", at),
-        )
-
-    def _join(self, parts: list[list[Answer]]) -> list[Answer]:
-        """The best parts together, then the second best, and so on. Scores add up."""
-        space = "" if base_code(self.target) in UNSPACED else " "
-        ranks = range(max(map(len, parts), default=1))
-        rows = ([part[min(rank, len(part) - 1)] for part in parts] for rank in ranks)
-        return [
-            Answer(space.join(t.text for t in row if t.text), sum((t.score for t in row), 0.0))
-            for row in rows
+    def _cut(self, text: str, number: int, glossary: Glossary) -> tuple[list[Sentence], list[str]]:
+        """Its sentences, mended, and the text that is copied around them."""
+        mends, indentation = self.decode.mend_text, ""
+        if mends and text.strip() and not any(map(str.isalpha, text)):
+            return [], [" ".join(text.splitlines())]
+        if mends and (text := visible(text)).strip():
+            indentation = re.findall(r"^[ \t\xa0\u3000]*", text)[0]
+        code = f"{found[0]} " if (found := LANGUAGE_CODE.match(text := tidy(text))) else ""
+        text = text.removeprefix(code.strip()).lstrip()
+        parts = glossary.marked(parse(text, self.decode.keep_placeholders, emoji=mends))
+        given, gaps = split(parts, base_code(self.source), self.decode)
+        mended = list(map(Recaser(self.tokenizer, self.source), given)) if mends else given
+        words = (part.text for sentence in mended for part in sentence if part.kind == Kind.TEXT)
+        self._warn_of_lacking("".join(words), number)
+        sentences = [
+            Sentence(number, code, new, was_in_capitals=new != old and is_in_capitals(old))
+            for old, new in zip(given, mended, strict=True)
         ]
+        return sentences, [indentation + gaps[0], *gaps[1:]]

@@ -20,6 +20,7 @@ def export(folder: ModelFolder, decode: DecodeSettings, how: Export, path: Path)
             f"Use `attnflow {folder.task.command}`, or serve its registered version."
         )
     how.check(folder.settings, decode if folder.task.translates else DecodeSettings())
+    how.check_directions(bool(folder.directions), pretrained)
     if pretrained:
         how.check_checkpoint(Definition.of(folder.code))
     if os.path.lexists(path) and (not path.is_dir() or any(path.iterdir())):

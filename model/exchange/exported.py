@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from ... import InputError
-from ..decoding.text import Hypothesis, TextTranslator
+from ..decoding.attempts import Hypothesis
+from ..decoding.text import TextTranslator
 from ..folder import ModelFolder
 from ..pretrained.definition import Definition, Frame
 from ..settings import DecodeSettings
@@ -16,7 +17,7 @@ from ..tokenizer import FILE, PAIRED_FILES, load_tokenizer, pack, unpack
 from ..tokens import Tokens
 from .formats import require
 
-FORMAT = 2  # which has a checkpoint's frame and tokenizer. Any other export is written in 1
+FORMAT = 3  # has directions, and 2 a checkpoint's frame and tokenizer. Any other export is in 1
 ABOUT = "attnflow.json"  # what CTranslate2's own files do not say
 BATCH_TOKENS = 4096  # input tokens times the beam
 CUBLAS = "libcublas.so.12"  # CTranslate2 loads it at its first translation; PyTorch brings 13
@@ -40,6 +41,8 @@ def describe(folder: ModelFolder, decode: DecodeSettings, path: Path) -> None:
     if folder.settings.is_pretrained:
         frame, files = Definition.of(folder.code).frame, list(unpack(folder.vocabulary))
         about |= {"format": 2, "frame": asdict(frame), "tokenizer": files}
+    if folder.directions:
+        about |= {"format": 3, "directions": folder.directions}
     (path / ABOUT).write_text(json.dumps(about, indent=2))
 
 
@@ -59,6 +62,7 @@ class ExportedTranslator(TextTranslator):
             if about["format"] > FORMAT:
                 raise ValueError(f"it has format {about['format']}. Upgrade attnflow")
             self.source, self.target = about["source"], about["target"]
+            self.directions = [(source, target) for source, target in about.get("directions", ())]
             self.max_length = about["max_length"]
             self.decode = decode or DecodeSettings(**about["decode"])
             names = PAIRED_FILES if (path / PAIRED_FILES[0]).exists() else (FILE,)
@@ -96,6 +100,15 @@ class ExportedTranslator(TextTranslator):
             return_end_token=True,
         )
         return [self._ranked(*each, decode)[:n] for each in zip(results, limits, strict=True)]
+
+    def log_probs(self, sources: list[Tokens], targets: list[Tokens]) -> list[list[float]]:
+        forced = list(self.frame.start[1:])
+        scored = self.engine.score_batch(
+            [self.tokenizer.pieces(self.frame.around(source).tolist()) for source in sources],
+            [self.tokenizer.pieces([*forced, *target[:-1].tolist()]) for target in targets],
+            max_input_length=0,
+        )
+        return [each.log_probs[len(forced) :] for each in scored]
 
     def _ranked(self, result: Any, limit: int, decode: DecodeSettings) -> list[Hypothesis]:
         ranked = []

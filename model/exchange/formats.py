@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from ... import InputError
 from ..pretrained.definition import Definition
-from ..settings import DecodeSettings, ModelSettings
+from ..settings import DROPOUTS, DecodeSettings, ModelSettings
 
 Precision = Literal["fp32", "fp16", "int8"]
 LIBRARIES = {"ctranslate2": "ctranslate2", "huggingface": "transformers"}  # which read each
@@ -16,13 +16,16 @@ CONVERTED = ("t5", "mt5", "bart", "mbart", "m2m_100", "pegasus")  # by CTranslat
 # What each format can express. Any setting that is not named here must be at its default.
 _ANY_VALUE = (
     *("d_model", "heads", "d_ff", "encoder_layers", "decoder_layers", "max_length"),
-    *("dropout", "word_dropout", "output_bias", "start_vector"),
+    *("norm", "output_bias", "start_vector", *DROPOUTS),
 )
-_BOTH = {"activation": ("relu", "gelu", "swish"), "norm": ("post", "pre")}
-_SINUSOIDS = ("sinusoidal", "sinusoidal_halves")
+_ACTIVATIONS, _SINUSOIDS = ("relu", "gelu", "swish"), ("sinusoidal", "sinusoidal_halves")
 _CHOICES = {
-    "ctranslate2": _BOTH | {"positions": (*_SINUSOIDS, "learned")},
-    "huggingface": _BOTH | {"positions": _SINUSOIDS},
+    "ctranslate2": {
+        "activation": (*_ACTIVATIONS, "swiglu"),
+        "norm_type": ("layer", "rms"),
+        "positions": (*_SINUSOIDS, "learned", "rotary"),
+    },
+    "huggingface": {"activation": _ACTIVATIONS, "positions": _SINUSOIDS},
 }
 
 
@@ -48,6 +51,15 @@ class Export(NamedTuple):
             able = (other for other in LIBRARIES if not _inexpressible(model, other))
             advice = "".join(f" The {other} format can." for other in able)
             raise InputError(f"The {self.format} format cannot express {settings}.{advice}")
+
+    def check_directions(self, several: bool, is_checkpoint: bool) -> None:
+        """Marian's tokenizer cannot give our language tokens, and CTranslate2 gets one frame."""
+        if several and is_checkpoint != (self.format == "huggingface"):
+            able = "huggingface" if is_checkpoint else "ctranslate2"
+            raise InputError(
+                f"The {self.format} format cannot express this model's data.directions. "
+                f"The {able} format can."
+            )
 
     def check_checkpoint(self, definition: Definition) -> None:
         if self.format == "ctranslate2" and definition.config["model_type"] not in CONVERTED:

@@ -4,14 +4,19 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from ctranslate2.specs import Activation, TransformerSpec
+from ctranslate2.specs import (
+    Activation,
+    TransformerDecoderSpec,
+    TransformerEncoderSpec,
+    TransformerSpec,
+)
 from ctranslate2.specs.model_spec import visit_spec
 from numpy.typing import NDArray
 from safetensors.numpy import load
 
 from ..folder import ModelFolder
 from ..network.transformer import Embedding
-from ..settings import DecodeSettings
+from ..settings import DecodeSettings, ModelSettings
 from ..tokenizer import load_tokenizer
 from .exported import describe
 from .formats import refuse_unused
@@ -45,27 +50,31 @@ def write(folder: ModelFolder, decode: DecodeSettings, precision: str, path: Pat
 
 def _spec(folder: ModelFolder) -> Any:
     settings, weights = folder.settings, load(folder.weights)
-    spec = TransformerSpec.from_config(
-        (settings.encoder_layers, settings.decoder_layers),
-        settings.heads,
-        pre_norm=settings.norm == "pre",
-        activation=Activation[settings.activation.upper()],
+    gated, rotary = settings.activation == "swiglu", settings.positions == "rotary"
+    options = {
+        "pre_norm": settings.norm == "pre",
+        "activation": Activation.SWISH if gated else Activation[settings.activation.upper()],
+        "ffn_glu": gated,
+        "rms_norm": settings.norm_type == "rms",
+        **({"rotary_dim": 0, "rotary_interleave": False} if rotary else {}),  # 0 is a whole head
+    }
+    spec = TransformerSpec(
+        TransformerEncoderSpec(settings.encoder_layers, settings.heads, **options),
+        TransformerDecoderSpec(settings.decoder_layers, settings.heads, **options),
     )
+    if settings.norm_type == "rms":  # for which its own default is another
+        spec.config.layer_norm_epsilon = settings.norm_epsilon
     embedding = weights.pop("embedding.weight")
     spec.encoder.embeddings[0].weight = spec.decoder.embeddings.weight = embedding
     spec.decoder.projection.weight = embedding
     if "embedding.bias" in weights:
         spec.decoder.projection.bias = weights.pop("embedding.bias")
 
-    # Always as a table, since CTranslate2's own sinusoids are not the paper's.
-    positions = weights.pop("embedding.positions", None)
-    if positions is None:
-        positions = Embedding(settings, 1).positions.numpy()
-    spec.encoder.position_encodings.encodings = positions
-    spec.decoder.position_encodings.encodings = positions = positions.copy()
-    if "embedding.start" in weights:  # it is only ever added to the first position
-        spec.decoder.start_from_zero_embedding = True
-        positions[0] += weights.pop("embedding.start") * settings.d_model**0.5
+    if rotary:  # its encoder would add sinusoids unless given a table
+        shape = settings.max_length, settings.d_model
+        spec.encoder.position_encodings.encodings = np.zeros(shape, np.float32)
+    else:
+        _positions(spec, settings, weights)
 
     for name, stack in (("encoder", spec.encoder), ("decoder", spec.decoder)):
         if settings.norm == "pre":
@@ -73,28 +82,45 @@ def _spec(folder: ModelFolder) -> Any:
         for index, layer in enumerate(stack.layer):
             at = f"{name}.layers.{index}"
             own = layer.self_attention
-            _residual(own, own.linear, weights, f"{at}.self_attention", "qkv", "o")
+            _residual(own, own.linear, weights, f"{at}.self_attention", "q k v", "o")
             if name == "decoder":
                 cross = layer.attention
-                _residual(cross, cross.linear, weights, f"{at}.cross_attention", "q", "kv", "o")
-            inner = layer.ffn.linear_0, layer.ffn.linear_1
-            _residual(layer.ffn, inner, weights, f"{at}.feed_forward", "1", "2")
+                _residual(cross, cross.linear, weights, f"{at}.cross_attention", "q", "k v", "o")
+            inner = {"1": layer.ffn.linear_0, "2": layer.ffn.linear_1}
+            inner |= {"up": layer.ffn.linear_0_noact} if gated else {}
+            _residual(layer.ffn, inner.values(), weights, f"{at}.feed_forward", *inner)
     refuse_unused(weights, "ctranslate2")
     return spec
 
 
+def _positions(spec: Any, settings: ModelSettings, weights: Weights) -> None:
+    """Always as a table, since CTranslate2's own sinusoids are not the paper's."""
+    positions = weights.pop("embedding.positions", None)
+    if positions is None:
+        positions = Embedding(settings, 1).get_buffer("positions").numpy()
+    spec.encoder.position_encodings.encodings = positions
+    spec.decoder.position_encodings.encodings = positions = positions.copy()
+    if "embedding.start" in weights:  # it is only ever added to the first position
+        spec.decoder.start_from_zero_embedding = True
+        positions[0] += weights.pop("embedding.start") * settings.d_model**0.5
+
+
 def _residual(spec: Any, linears: Any, weights: Weights, at: str, *groups: str) -> None:
-    """Each of CTranslate2's matrices stacks a group of ours: "kv" is w_k above w_v."""
+    """Each of CTranslate2's matrices stacks a group of ours: "k v" is w_k above w_v."""
     _norm(spec.layer_norm, weights, f"{at}.norm")
     for linear, group in zip(linears, groups, strict=True):
         linear.weight, linear.bias = (
-            np.concatenate([weights.pop(f"{at}.sublayer.w_{letter}.{kind}") for letter in group])
+            np.concatenate(
+                [weights.pop(f"{at}.sublayer.w_{each}.{kind}") for each in group.split()]
+            )
             for kind in ("weight", "bias")
         )
 
 
 def _norm(spec: Any, weights: Weights, at: str) -> None:
-    spec.gamma, spec.beta = weights.pop(f"{at}.weight"), weights.pop(f"{at}.bias")
+    spec.gamma = weights.pop(f"{at}.weight")
+    if f"{at}.bias" in weights:
+        spec.beta = weights.pop(f"{at}.bias")
 
 
 def _quantize(spec: Any, name: str, weight: Any) -> None:

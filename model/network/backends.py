@@ -29,11 +29,17 @@ def project(x: Tensor, *projections: nn.Linear) -> tuple[Tensor, ...]:
 
 
 def attend(
-    attention: Attention, qkv: list[Tensor], queries: Packing, keys: Keys, causal: bool, fuse: bool
+    attention: Attention,
+    qkv: list[Tensor],
+    queries: Packing,
+    keys: Keys,
+    causal: bool,
+    fuse: bool,
+    dropout: float = 0.0,
 ) -> Tensor:
     """Each head's output, for packed q, k and v (N, H, K). With `fuse`, kernels do equation 1."""
     q, k, v = qkv
-    by_kernel = fuse and cpu.can_attend(q, v)
+    by_kernel = fuse and not dropout and cpu.can_attend(q, v)
     if isinstance(keys, BlockTable):  # each of its rows has equally many queries
         queries = Packing(keys.batch_size, q.shape[0] // keys.batch_size)
         if by_kernel and not (causal and queries.max_seqlen > 1):
@@ -51,7 +57,7 @@ def attend(
     if fuse and not (q.is_cpu and k.shape[2] <= SHORT_SENTENCE):
         # Padding comes last, so looking leftwards already hides it.
         mask = None if causal or keys.mask is None else keys.mask[:, None, None, :]
-        heads = F.scaled_dot_product_attention(q, k, v, mask, is_causal=causal and q.shape[2] > 1)
+        heads = F.scaled_dot_product_attention(q, k, v, mask, dropout, causal and q.shape[2] > 1)
     else:
         mask = k.new_ones(len(k), k.shape[2], dtype=torch.bool) if keys.mask is None else keys.mask
         shape = *q.shape[:3], v.shape[3]

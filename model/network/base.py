@@ -94,6 +94,20 @@ class Network(nn.Module, ABC):
         gold = inputs.target.tokens
         return F.cross_entropy(self(inputs), gold, label_smoothing=smoothing, reduction="sum")
 
+    def r_drop_loss(self, inputs: Inputs, smoothing: float, weight: float) -> Tensor:
+        """R-Drop (Liang et al. 2021): two passes with their own dropout, which should agree."""
+        gold, real = inputs.target.tokens[: inputs.predictions], slice(inputs.predictions)
+        p, q = (self(inputs)[real].log_softmax(1, dtype=self._loss_dtype) for _ in range(2))
+        both = p + q
+        entropies = (1 - smoothing) * F.nll_loss(both, gold, reduction="sum")
+        entropies = entropies - smoothing * both.mean(1).sum()
+        divergences = ((p.exp() - q.exp()) * (p - q)).sum()
+        return torch.div(entropies + weight * divergences, 2)
+
+    @property
+    def _loss_dtype(self) -> torch.dtype:
+        return torch.promote_types(next(self.parameters()).dtype, torch.float32)
+
     @abstractmethod
     def start_decoding(self, sources: Sequence[Tokens]) -> Decoder:
         """Encode the sources. A language model has none."""

@@ -38,7 +38,7 @@ def new_network(
 def _new_attention(settings: ModelSettings, code: bytes, causal: bool) -> Attention:
     kind = _load(settings.attention, code) if settings.code_file else KINDS.get(settings.attention)
     if kind is None or (causal and not getattr(kind, "supports_causal", True)):
-        return FullAttention()
+        return FullAttention(settings.attention_dropout)
     sizes = settings.heads, settings.head_widths[0], settings.max_length
     attention: Attention = kind(*sizes, **settings.attention_options or {})
     return attention

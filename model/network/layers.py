@@ -9,11 +9,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from ..kernels import cpu, library
 from ..settings import ModelSettings
 from .attention import FullAttention, MultiHeadAttention
 from .base import Attention
 from .cache import KVCache
+from .dropout import Dropout
 from .packing import Memory, Packing
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
@@ -21,44 +21,32 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "gelu": F.gelu,
     "gelu_tanh": partial(F.gelu, approximate="tanh"),
     "swish": F.silu,
+    "swiglu": F.silu,  # of the gate
 }
 
 
 def layer_norm(settings: ModelSettings, wanted: bool = True) -> nn.Module:
-    return nn.LayerNorm(settings.d_model, settings.norm_epsilon) if wanted else nn.Identity()
-
-
-class Dropout(nn.Dropout):
-    """Dropout that is cheap on a CPU, where PyTorch draws one random number for each element."""
-
-    def forward(self, input: Tensor, onto: Tensor | None = None) -> Tensor:
-        """Dropout(input), added to `onto` if that is given."""
-        if self.training and self.p:
-            if library.serves(input):
-                return cast(Tensor, cpu.AddDropped.apply(onto, input, self.p))  # type: ignore[no-untyped-call]
-            input = self._plain(input)
-        return input if onto is None else onto + input
-
-    def _plain(self, input: Tensor) -> Tensor:
-        if not input.is_cpu or torch.compiler.is_compiling():
-            return super().forward(input)
-        draws = torch.empty(-(-input.numel() // 4), dtype=torch.int64).random_(-(2**63), None)
-        bits = draws.view(torch.int16)[: input.numel()].view_as(input)  # four elements a draw
-        kept = bits >= int(self.p * 2**16) - 2**15
-        return input * kept.to(input.dtype).div_(1 - self.p)
+    kind = nn.RMSNorm if settings.norm_type == "rms" else nn.LayerNorm
+    return kind(settings.d_model, settings.norm_epsilon) if wanted else nn.Identity()
 
 
 class FeedForward(nn.Module):
-    """Equation 2: max(0, x W1 + b1) W2 + b2."""
+    """Equation 2: max(0, x W1 + b1) W2 + b2. SwiGLU (Shazeer 2020) gates a second x W with it."""
 
     def __init__(self, settings: ModelSettings) -> None:
         super().__init__()
         self.w_1 = nn.Linear(settings.d_model, settings.d_ff)
         self.w_2 = nn.Linear(settings.d_ff, settings.d_model)
+        gated = settings.activation == "swiglu"
+        self.w_up = nn.Linear(settings.d_model, settings.d_ff) if gated else None
         self.activation = ACTIVATIONS[settings.activation]
+        self.dropout = Dropout(settings.activation_dropout)
 
     def forward(self, x: Tensor) -> Tensor:
-        return cast(Tensor, self.w_2(self.activation(self.w_1(x))))
+        hidden = self.activation(self.w_1(x))
+        if self.w_up is not None:
+            hidden = hidden * self.w_up(x)
+        return cast(Tensor, self.w_2(self.dropout(hidden)))
 
 
 class Residual(nn.Module):
@@ -108,7 +96,8 @@ class DecoderLayer(nn.Module):
         masked = MultiHeadAttention(settings, attention, causal=True)
         self.self_attention = Residual(masked, settings)
         if settings.encoder_layers:
-            self.cross_attention = Residual(MultiHeadAttention(settings, FullAttention()), settings)
+            full = FullAttention(settings.attention_dropout)
+            self.cross_attention = Residual(MultiHeadAttention(settings, full), settings)
         self.feed_forward = Residual(FeedForward(settings), settings)
 
     def forward(

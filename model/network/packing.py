@@ -4,7 +4,7 @@ Every product, norm and loss works on (N, D). Attention alone needs to know wher
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, Self
 
 import numpy as np
@@ -36,6 +36,7 @@ class Packing:
     indices: Tensor | None = None  # (N,), each token's place in the flattened batch
     cu_seqlens: Tensor | None = None  # (B + 1,), where each sentence starts, and the last one ends
     varlen: bool = False  # whether `cu_seqlens` is all that is known
+    positions: Tensor | None = None  # (N,), from 0 in each sentence
 
     def pad(self, x: Tensor) -> Tensor:
         """(N, ...) to (B, T, ...), with zeros after each sentence."""
@@ -107,14 +108,11 @@ class Packed:
         mask, varlen = np.arange(longest) < lengths[:, None], layout == "fixed"
         indices = np.flatnonzero(mask)
         starts = send(np.r_[0, lengths.cumsum()].astype(np.int32), device)
-        if varlen or (layout == "tight" and mask.all()):
-            packing = Packing(len(lengths), longest, cu_seqlens=starts, varlen=varlen)
-        else:
-            packing = Packing(
-                len(lengths), longest, send(mask, device), send(indices, device), starts
-            )
-        tokens = np.concatenate(sentences, dtype=np.int64)
-        return cls(send(tokens, device), send(indices % longest, device), packing)
+        positions = send(indices % longest, device)
+        packing = Packing(len(lengths), longest, None, None, starts, varlen, positions)
+        if not varlen and (layout != "tight" or not mask.all()):
+            packing = replace(packing, mask=send(mask, device), indices=send(indices, device))
+        return cls(send(np.concatenate(sentences, dtype=np.int64), device), positions, packing)
 
 
 def filled_up(sides: Sequence[Sequence[Tokens]]) -> list[list[Tokens]]:

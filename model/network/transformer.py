@@ -14,7 +14,8 @@ from ..tokens import Tokens
 from .attention import FullAttention
 from .base import Attention, Decoder, Inputs, Network
 from .cache import KVCache
-from .layers import DecoderLayer, Dropout, EncoderLayer, OutputTransform, Stack, layer_norm
+from .dropout import Dropout
+from .layers import DecoderLayer, EncoderLayer, OutputTransform, Stack, layer_norm
 from .loss import ChunkLoss, loss_and_gradient, smoothed_cross_entropy
 from .packing import Memory, Packed, Packing
 
@@ -31,7 +32,7 @@ def sinusoids(length: int, d_model: int) -> Tensor:
 class Embedding(nn.Module):
     """One matrix serves both languages and the output layer, so there are no ties to break."""
 
-    positions: Tensor
+    positions: Tensor | None
 
     def __init__(self, settings: ModelSettings, vocab_size: int) -> None:
         super().__init__()
@@ -41,6 +42,8 @@ class Embedding(nn.Module):
         self.weight = nn.Parameter(torch.randn(vocab_size, settings.d_model) / root)
         if settings.positions == "learned":  # as loud beside the tokens as a sinusoid
             self.positions = nn.Parameter(torch.randn(shape) * (0.5**0.5 * (self.scale / root)))
+        elif settings.positions == "rotary":  # which attention applies
+            self.positions = None
         else:
             table = sinusoids(*shape)
             if settings.positions == "sinusoidal_halves":
@@ -57,8 +60,10 @@ class Embedding(nn.Module):
             x = x * (torch.rand(len(x), 1, device=x.device) >= self.word_dropout)
         if start and self.start is not None:
             x = torch.where(positions[:, None] == 0, self.start, x)
-        x = self.norm(x * self.scale + torch.embedding(self.positions, positions))
-        return cast(Tensor, self.dropout(x))
+        x = x * self.scale
+        if self.positions is not None:
+            x = x + torch.embedding(self.positions, positions)
+        return cast(Tensor, self.dropout(self.norm(x)))
 
 
 class Transformer(Network):
@@ -149,7 +154,7 @@ class CachedDecoder:
         self.cache.allocate(tokens := prefixes[:, :, known:].flatten(0, 1))
         positions = torch.arange(known, length, device=tokens.device)
         x = model.embedding(tokens, positions, start=self.memory is not None).flatten(0, 1)
-        packing = Packing(len(tokens), length - known)
+        packing = Packing(len(tokens), length - known, positions=positions.repeat(len(tokens)))
         states = packing.pad(model.decoder(x, packing, self.memory, self.cache))[:, -1]
         return log_softmax(model.logits(states)).view(*prefixes.shape[:2], -1)
 

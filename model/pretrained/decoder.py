@@ -2,6 +2,7 @@
 
 import inspect
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -19,19 +20,24 @@ class PretrainedDecoder:
     """Each hypothesis is a row. It opens with a lead: the start tokens, or the whole prompt."""
 
     def __init__(
-        self, module: Any, definition: Definition, vocab_size: int, sources: dict[str, Tensor]
+        self,
+        module: Any,
+        definition: Definition,
+        vocab_size: int,
+        sources: dict[str, Tensor],
+        starts: Sequence[Sequence[int]],
     ) -> None:
         self.module, self.vocab_size, self.memory = module, vocab_size, None
         self.skipped = int(bool(sources))  # a search's prefixes open with our end token
         self.cache: Any = None
         self.known, self.rules = 0, _rules(definition.generation, module.device)
         self.takes = inspect.signature(module.forward).parameters
-        lead = definition.frame.start if sources else definition.frame.before
-        self.lead = torch.tensor([lead], dtype=torch.int64, device=module.device)
+        self.lead = torch.tensor(
+            starts or [definition.frame.before], dtype=torch.int64, device=module.device
+        )
         self.mask = sources.get("attention_mask", torch.ones_like(self.lead))
         if definition.head == SEQ2SEQ:
             self.memory = module.get_encoder()(**sources)[0]
-            self.lead = self.lead.expand(len(self.memory), -1)
         elif sources:  # with the padding first, so that all prompts end in one place
             order = self.mask.argsort(dim=1, stable=True)
             self.lead, self.mask = sources["input_ids"].gather(1, order), self.mask.gather(1, order)

@@ -39,6 +39,7 @@ class Definition:
     head: str = ""
     prompt: str = ""  # none where a model only continues a text, or fills its gaps
     frame: Frame = Frame()
+    frames: dict[str, Frame] = field(default_factory=dict)  # by direction, as "en de", if several
     longest: int = 0  # the most that model.max_length can be; 0 until it is fitted to a task
     tuned: bool = False  # by attnflow, and so made for one task
     new_tokens: list[int] = field(default_factory=list)  # which its parent lacks,
@@ -47,7 +48,18 @@ class Definition:
     @classmethod
     def of(cls, code: bytes) -> Self:
         values = json.loads(code)
-        return cls(**values | {"frame": Frame(**values["frame"])})
+        frames = {name: Frame(**each) for name, each in values.get("frames", {}).items()}
+        return cls(**values | {"frame": Frame(**values["frame"]), "frames": frames})
+
+    def framed(self, texts: Sequence[Tokens]) -> tuple[list[Tokens], list[Sequence[int]]]:
+        """Each text in its frame, and what its decoder reads first.
+
+        A text that opens with -n is of the nth direction, in the order of their names.
+        """
+        every = [self.frames[name] for name in sorted(self.frames)]
+        frames = [every[-1 - text[0]] if text[0] < 0 else self.frame for text in texts]
+        whole = [frame.around(text[text >= 0]) for frame, text in zip(frames, texts, strict=True)]
+        return whole, [frame.start for frame in frames]
 
     def code(self) -> bytes:
         return json.dumps(asdict(self), sort_keys=True).encode()

@@ -6,12 +6,13 @@ from typing import Any, NamedTuple
 
 from ... import InputError
 from ..folder import ModelFolder
+from ..languages import Direction
 from ..settings import DecodeSettings
 from ..tasks import Task
-from ..tokenizer import SPACES, pack, unpack
+from ..tokenizer import DIRECTIONS, SPACES, pack, unpack
 from .definition import CAUSAL, CLASSIFIER, MASKED, SEQ2SEQ, Definition
 from .library import class_name, files_of, tokenizer_from
-from .prompts import code_for, frame_for, language_codes, spaces_for, usual_prompt
+from .prompts import frame_for, frames_for, set_languages, spaces_for, usual_prompt
 
 USUAL_LENGTH = 1024  # the most that model.max_length is, unless a recipe asks for more
 Model = tuple[ModelFolder, DecodeSettings]
@@ -24,6 +25,7 @@ class Use(NamedTuple):
     source: str | None = None
     target: str | None = None
     prompt: str | None = None
+    directions: tuple[Direction, ...] = ()  # to learn several
 
     def described(self) -> dict[str, Any]:
         """For a key."""
@@ -56,8 +58,10 @@ def fitted(folder: ModelFolder, use: Use, where: str) -> ModelFolder:
     definition, task = Definition.of(folder.code), use.task or folder.task
     if task.has_labels and folder.task.has_labels:
         task = folder.task
-    use = Use(task, use.source or folder.source, use.target or folder.target, use.prompt)
-    same = use[:3] == (folder.task, folder.source, folder.target)
+    use = Use(task, use.source or folder.source, use.target or folder.target, *use[3:])
+    same = use[:3] == (folder.task, folder.source, folder.target) and not (
+        use.directions or definition.frames
+    )
     if definition.longest and same and use.prompt in (None, definition.prompt):
         return folder
     try:
@@ -72,10 +76,12 @@ def fit(folder: ModelFolder, use: Use) -> ModelFolder:
     head, tokenizer = head_for(task, config), tokenizer_from(unpack(folder.vocabulary))
     if task.noise and tokenizer.mask_token_id is None:
         raise InputError(f"its vocabulary has no mask, which the task {task.name} needs")
-    if codes := language_codes(tokenizer):
-        told = languages if task.translates else (tokenizer.src_lang,) * 2
-        tokenizer.tgt_lang, tokenizer.src_lang = (code_for(each, codes) for each in told[::-1])
-        tokenizer.init_kwargs |= {"src_lang": tokenizer.src_lang, "tgt_lang": tokenizer.tgt_lang}
+    frames = frames_for(tokenizer, config, head, sorted(map(" ".join, use.directions)))
+    tokenizer.init_kwargs.pop(DIRECTIONS, None)
+    tokenizer.init_kwargs |= {DIRECTIONS: list(frames)} if frames else {}
+    set_languages(
+        tokenizer, languages if task.translates else [getattr(tokenizer, "src_lang", "")] * 2
+    )
     prompt = use.prompt or ""
     if task.has_references and not prompt:
         prompt = usual_prompt(config, head, languages if task.translates else None)
@@ -85,7 +91,8 @@ def fit(folder: ModelFolder, use: Use) -> ModelFolder:
     stated = (config.get(key) for key in ("max_position_embeddings", "n_positions"))
     positions = min(tokenizer.model_max_length, 2**20, *filter(None, stated))
     room = positions - max(
-        len(frame.before) + len(frame.after) - bool(frame.after), len(frame.start)
+        max(len(each.before) + len(each.after) - bool(each.after), len(each.start))
+        for each in (frame, *frames.values())
     )
     room = (room - 1) // 2 if head == CAUSAL and prompt else room  # text and answer share them
     if room < 8:
@@ -95,10 +102,20 @@ def fit(folder: ModelFolder, use: Use) -> ModelFolder:
         config["problem_type"] = "single_label_classification"
         if config.get("pad_token_id") is None:  # by which a decoder finds the end of a text
             config["pad_token_id"] = tokenizer.eos_token_id
-    code = replace(definition, config=config, head=head, prompt=prompt, frame=frame, longest=room)
+    code = replace(
+        definition,
+        config=config,
+        head=head,
+        prompt=prompt,
+        frame=frame,
+        frames=frames,
+        longest=room,
+    )
     settings = replace(folder.settings, max_length=min(room, USUAL_LENGTH))
     vocabulary = pack(files_of(tokenizer))
-    return ModelFolder(settings, *languages, folder.weights, vocabulary, task, code.code())
+    return ModelFolder(
+        settings, *languages, folder.weights, vocabulary, task, code.code(), use.directions
+    )
 
 
 def head_for(task: Task, config: Mapping[str, Any]) -> str:

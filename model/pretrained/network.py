@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from ... import InputError
 from ..network.base import Decoder, Inputs, Network
-from ..network.layers import Dropout
+from ..network.dropout import Dropout
 from ..network.packing import Packed
 from ..settings import ModelSettings
 from ..tokens import Example, Tokens
@@ -117,7 +117,7 @@ class PretrainedNetwork(Network):
 
     def collate(self, examples: Sequence[Example]) -> Inputs:
         definition, (given, gold) = self.definition, zip(*examples, strict=True)
-        frame, texts = definition.frame, list(map(definition.frame.around, given))
+        frame, (texts, starts) = definition.frame, definition.framed(given)
         if definition.head == CAUSAL and not definition.prompt:  # one token, and no end token
             texts = [np.array([*frame.before, *first]) for first in given]
         if definition.head in (CLASSIFIER, MASKED):
@@ -127,7 +127,7 @@ class PretrainedNetwork(Network):
                 places = [rows[:, 0] + len(frame.before) for rows in gold]
                 gold = tuple(rows[:, 1] for rows in gold)
         else:
-            leads = [frame.start] * len(texts) if definition.head == SEQ2SEQ else texts
+            leads = starts if definition.head == SEQ2SEQ else texts
             pairs = list[tuple[Any, Tokens]](zip(leads, gold, strict=True))
             places = [len(lead) - 1 + np.arange(len(answer)) for lead, answer in pairs]
             source, arguments = self.padded([np.r_[lead, answer[:-1]] for lead, answer in pairs])
@@ -154,9 +154,9 @@ class PretrainedNetwork(Network):
         return logits if len(logits) == inputs.predictions else logits[inputs.places]
 
     def start_decoding(self, sources: Sequence[Tokens]) -> Decoder:
-        texts = list(map(self.definition.frame.around, sources))
+        texts, starts = self.definition.framed(sources)
         arguments = self.padded(texts)[1] if texts else {}
-        return PretrainedDecoder(self.module, self.definition, self.vocab_size, arguments)
+        return PretrainedDecoder(self.module, self.definition, self.vocab_size, arguments, starts)
 
     def flops(self, source_tokens: int, target_tokens: int, length: float) -> float:
         """Of its matrices. A frozen one needs no gradient, which saves a third."""

@@ -1,7 +1,7 @@
 """How a checkpoint is told what to do: by its task's prefix, its language codes, or a prompt."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from ... import InputError
@@ -102,6 +102,26 @@ def frame_for(tokenizer: Any, config: Mapping[str, Any], head: str, prompt: str)
     starts = (config.get(f"{name}_token_id") for name in ("decoder_start", "bos", "pad"))
     first = next(token for token in starts if token is not None)
     return Frame(before=before, after=after, start=[first, *opening, *code])
+
+
+def set_languages(tokenizer: Any, languages: Sequence[str]) -> None:
+    if codes := language_codes(tokenizer):
+        tokenizer.tgt_lang, tokenizer.src_lang = (code_for(each, codes) for each in languages[::-1])
+        tokenizer.init_kwargs |= {"src_lang": tokenizer.src_lang, "tgt_lang": tokenizer.tgt_lang}
+
+
+def frames_for(
+    tokenizer: Any, config: Mapping[str, Any], head: str, directions: Iterable[str]
+) -> dict[str, Frame]:
+    """For each direction, given as "en de". This changes the tokenizer's languages."""
+    frames = {}
+    for name in directions:
+        source, target = name.split()
+        set_languages(tokenizer, (source, target))
+        frames[name] = frame_for(
+            tokenizer, config, head, usual_prompt(config, head, (source, target))
+        )
+    return frames
 
 
 def spaces_for(head: str, prompt: str) -> list[bool]:

@@ -10,14 +10,14 @@ from ..settings import AverageSettings, LoraSettings, ModelSettings, TrainSettin
 from ..tokenizer import PretrainedTokenizer, pack
 from .definition import Definition
 from .library import files_of
-from .prompts import frame_for
+from .prompts import frame_for, frames_for
 from .reading import dropout_keys
 
 EPOCHS = 3
 RARE = -100.0  # the log-probability of a piece that is taken only where no other fits
 # T5's weights are many times as large as those of other models, and so are its steps.
 RATES = {"t5": 1e-3, "other": 5e-5}
-LORA_RATES = {"t5": 2e-3, "other": 5e-4}
+LORA_RATES = {"t5": 3e-3, "other": 5e-4}
 
 
 def for_training(
@@ -39,7 +39,10 @@ def for_training(
     generation = {k: v for k, v in definition.generation.items() if k.endswith("_token_id")}
     generation |= {"max_length": settings.max_length} if generation else {}
     frame = frame_for(after.inner, config, definition.head, definition.prompt)
-    child = replace(definition, config=config, generation=generation, frame=frame, tuned=True)
+    frames = frames_for(after.inner, config, definition.head, definition.frames)
+    child = replace(
+        definition, config=config, generation=generation, frame=frame, frames=frames, tuned=True
+    )
     return vocabulary, replace(child, new_tokens=list(range(size, grown)), parent_rows=rows), added
 
 

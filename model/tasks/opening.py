@@ -25,4 +25,5 @@ def open_model(folder: ModelFolder, decode: DecodeSettings, device: str | None =
     model.to(device or ("cuda" if torch.cuda.is_available() else "cpu")).eval()
     predictor = task.predictor(task, model, tokenizer, decode)
     predictor.source, predictor.target = folder.source, folder.target
+    predictor.directions = folder.directions
     return predictor

@@ -10,7 +10,7 @@ import numpy as np
 
 from ... import InputError
 from ..attention_maps import END, AttentionMaps
-from ..decoding.text import Hypothesis
+from ..decoding.attempts import Hypothesis
 from ..predictor import Answer, LongInputWarning, Predictor
 from ..settings import DecodeSettings
 from ..tokenizer import Tokenizer, tidy
@@ -20,6 +20,7 @@ from .base import Task
 if TYPE_CHECKING:
     from torch import Tensor
 
+    from ..decoding.search import Rules
     from ..network.base import Network
 
 BATCH_TOKENS = 4096
@@ -89,10 +90,13 @@ class Seq2SeqPredictor(NetworkPredictor):
 
     def search(self, texts: list[Tokens], decode: DecodeSettings, n: int) -> list[list[Hypothesis]]:
         from ..decoding.batches import search
+
+        return search([self.model, *self.partners], self._rules(), texts, decode, n)
+
+    def _rules(self) -> "Rules":
         from ..decoding.search import Rules
 
-        rules = Rules.of(self.tokenizer.eos_id, self.reserved, self.blank, self.model.device)
-        return search([self.model, *self.partners], rules, texts, decode, n)
+        return Rules.of(self.tokenizer.eos_id, self.reserved, self.blank, self.model.device)
 
     def _to_draw(self, text: str, answer: str | None) -> tuple[Example, str]:
         source = self._tokens(text, 1)

@@ -117,6 +117,8 @@ def _obstacle_to_flash(model: Transformer, dtype: torch.dtype) -> str | None:
     d_k, d_v = model.settings.head_widths
     if dtype == torch.float32 or torch.cuda.get_device_capability(model.device)[0] < 8:
         return "flash attention needs half precision on an Ampere card or later"
+    if model.settings.attention_dropout:
+        return "flash attention on packed sentences has no model.attention_dropout"
     if d_k != d_v or d_k % 8 or d_k > 256:
         return "flash attention needs d_k equal to d_v, a multiple of 8 up to 256"
     return None

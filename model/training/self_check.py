@@ -52,12 +52,7 @@ class SelfCheck:
         learning = {name: p for name, p in model.named_parameters() if p.requires_grad}
         buffers = {name: buffer.clone() for name, buffer in model.named_buffers()}
         with torch.random.fork_rng([device] if device.type == "cuda" else []):
-            if model.layout == "fixed":
-                torch.compiler.cudagraph_mark_step_begin()  # type: ignore[no-untyped-call]
-            with self.trainer.autocast():
-                loss = model.loss(
-                    model.collate(self.examples), self.trainer.settings.label_smoothing
-                )
+            loss = self.trainer.loss(model.collate(self.examples))
             gradients = torch.autograd.grad(loss, list(learning.values()), materialize_grads=True)
         for name, buffer in buffers.items():
             model.get_buffer(name).copy_(buffer)

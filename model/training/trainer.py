@@ -122,6 +122,16 @@ class Trainer:
     def autocast(self) -> AbstractContextManager[object]:
         return torch.autocast(self.model.device.type, self.dtype, self.dtype != torch.float32)
 
+    def loss(self, inputs: Inputs) -> Tensor:
+        """The forward pass of one micro-batch."""
+        smoothing, r_drop = self.settings.label_smoothing, self.settings.r_drop
+        if self.model.layout == "fixed":  # CUDA graphs may now reuse their memory
+            torch.compiler.cudagraph_mark_step_begin()  # type: ignore[no-untyped-call]
+        with self.autocast():
+            if r_drop:
+                return self.model.r_drop_loss(inputs, smoothing, r_drop)
+            return self.model.loss(inputs, smoothing)
+
     def _find_gradients(
         self, examples: Sequence[Example], factor: float, stop: bool, meanwhile: Callable[[], None]
     ) -> Totals:
@@ -149,10 +159,7 @@ class Trainer:
         # `factor` comes from the whole batch, so how that is divided cannot change the gradient.
         for index, part in enumerate(parts):
             self._seed_dropout(index)
-            if self.model.layout == "fixed":  # CUDA graphs may now reuse their memory
-                torch.compiler.cudagraph_mark_step_begin()  # type: ignore[no-untyped-call]
-            with self.autocast():
-                loss = self.model.loss(part, self.settings.label_smoothing)
+            loss = self.loss(part)
             if index == len(parts) - 1:
                 self.gradients.send_during_next_backward()
             torch.autograd.backward(loss * factor)

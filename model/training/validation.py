@@ -2,13 +2,16 @@
 
 import math
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
+from statistics import fmean
 
+import numpy as np
 import torch
 
 from ... import RunError
+from ..languages import Direction, leads_for, name_of
 from ..predictor import TextWarning
 from ..scoring import measure
 from ..settings import DecodeSettings
@@ -17,7 +20,7 @@ from ..tokenizer import Tokenizer
 from .compiling import uncompiled
 from .trainer import Trainer, micro_batches
 
-GREEDY = DecodeSettings(beam=1, split_sentences=False, keep_placeholders=False)
+GREEDY = DecodeSettings(beam=1).unaided()
 SAMPLES = 5
 SAMPLE_TOKENS = 100  # of a language model's continuation
 Show = Callable[[int, list[list[str]]], None]  # the step; some texts, right answers, and answers
@@ -32,9 +35,10 @@ class Validator:
         language: str,
         show: Show = lambda step, samples: None,
         task: Task = TRANSLATE,
+        direction: Direction | None = None,  # of a multilingual model
     ) -> None:
         self.tokenizer, self.language, self.show, self.task = tokenizer, language, show, task
-        self.sources, self.targets = sources, targets
+        self.sources, self.targets, self.direction = sources, targets, direction
         temperature = task.default_decode.temperature  # where greedy text would go round in circles
         drawn = replace(GREEDY, temperature=temperature, max_tokens=SAMPLE_TOKENS)
         self.decode = drawn if temperature else GREEDY
@@ -58,6 +62,9 @@ class Validator:
         model = trainer.model
         maker = self.task.examples_for(self.tokenizer, model.settings.max_length)
         examples, _ = maker.held_out(self.sources, self.targets)
+        if self.direction:
+            lead = leads_for(self.tokenizer, [self.direction])[self.direction]
+            examples = [(np.array([*lead, *source]), target) for source, target in examples]
         examples.sort(key=lambda example: max(map(len, example)))
         total = torch.zeros(1, dtype=torch.float64, device=model.device)
         for part in micro_batches(trainer.group.share(examples), trainer.micro_batch_tokens):
@@ -74,6 +81,7 @@ class Validator:
         mine = group.share(range(count))
         with warnings.catch_warnings(action="ignore", category=TextWarning):
             asked = self.task.predictor(self.task, model, self.tokenizer, self.decode)
+            asked.directions = [self.direction] if self.direction else []
             answers = asked.predict([questions[index][0] for index in mine])
         done = sorted(chain(*group.gather(list(zip(mine, answers, strict=True)))))
         rows = [[*questions[index], answer] for index, answer in done]
@@ -81,3 +89,28 @@ class Validator:
         _, references, outputs = zip(*rows, strict=True)
         found = measure(metric, outputs, [references], self.language)
         return {key: each.score for key, each in found.items()}
+
+
+def by_direction(
+    tokenizer: Tokenizer, sets: Mapping[Direction, tuple[list[str], list[str]]], show: Show
+) -> Callable[[Trainer], dict[str, float]]:
+    """Validation for a multilingual model: each direction's scores, and their mean."""
+
+    def validate(trainer: Trainer) -> dict[str, float]:
+        scores, samples = {}, list[list[str]]()
+        for direction, texts in sets.items():
+            one = Validator(
+                tokenizer,
+                *texts,
+                direction[1],
+                lambda _, rows: samples.append(rows[len(samples) % len(rows)]),
+                direction=direction,
+            )
+            scores[name_of(direction)] = one(trainer)
+        show(trainer.progress.step, samples)
+        own = {
+            f"{name}/{key}": value for name, each in scores.items() for key, value in each.items()
+        }
+        return {key: fmean(each[key] for each in scores.values()) for key in ("loss", "bleu")} | own
+
+    return validate

@@ -26,7 +26,11 @@ def attention(arguments: Namespace) -> None:
         raise InputError(f"--translation is for a decoder, and {arguments.model} has none.")
     from ...model.tasks.opening import open_model
 
-    maps = open_model(folder, decode).attention(arguments.sentence, arguments.translation)
+    model = open_model(folder, decode)
+    if arguments.to:
+        folder.task.require("translate", arguments.model)
+        model = model.between(None, arguments.to)
+    maps = model.attention(arguments.sentence, arguments.translation)
     try:
         output.write_text(_written(maps, output.suffix.lower(), arguments), encoding="utf-8")
     except OSError as error:

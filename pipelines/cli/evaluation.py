@@ -11,9 +11,11 @@ from typing import Any
 from ... import InputError
 from ...data.readers import Pair
 from ...data.shards import as_references
+from ...model.decoding.glossary import terms_for
 from ...model.predictor import TextWarning
 from ...model.scoring import Measurements, measure
 from ...model.scoring.checks import doubts, usual_metrics
+from ...model.scoring.fidelity import in_words
 from ...model.tasks import TASKS, TRANSLATE
 from ...model.tasks.scores import score
 from ..api import load_for
@@ -59,6 +61,8 @@ def evaluate(arguments: Namespace) -> None:
         print(json.dumps({"systems": systems, "report": str(output.resolve())}))
     else:
         show_scores(out := Terminal(sys.stdout), list(scores.items()))
+        for name, each in scores.items() if arguments.task == TRANSLATE.name else ():
+            out.say(f"  {name}: {in_words(each)}")
         show_legend(out, len(sets) > 1)
         out.say("Report: ", (str(output), "cyan"))
 
@@ -66,12 +70,14 @@ def evaluate(arguments: Namespace) -> None:
 def _load(reference: str, arguments: Namespace) -> Any:
     """What the flags leave open is taken from this model, and then holds for the later ones."""
     command, told = arguments.task and TASKS[arguments.task].command, arguments.source
-    model = load_for(command, [reference], None, arguments.trust_code, told, arguments.target)
+    how = arguments.trust_code, told, arguments.target, arguments.glossary
+    model = load_for(command, [reference], None, *how)
     task = getattr(model, "task", TRANSLATE)  # an export has none
     if task.name != (arguments.task or task.name):
         raise InputError(f"{reference} is {task.noun}, and not {TASKS[arguments.task].noun}.")
     arguments.task = task.name
     if task.translates:
+        model = model.between(told, arguments.target) if model.directions else model
         warn_of_languages(model, reference, arguments)
         own = [None if each == "und" else each for each in (model.source, model.target)]
         arguments.source, arguments.target = arguments.source or own[0], arguments.target or own[1]
@@ -121,4 +127,5 @@ def _scored(model: Any, pairs: list[Pair], places: list[str], arguments: Namespa
         Terminal().warn(remark)
     if more := len(remarks[SHOWN_WARNINGS:]):
         Terminal().warn(f"And {more:,} more like these.")
-    return ScoredSet.of(task, sources, references, answers, found)
+    terms = terms_for(model.decode.glossary, f"{model.source}-{model.target}")
+    return ScoredSet.of(task, sources, references, answers, found, terms)

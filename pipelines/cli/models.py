@@ -7,12 +7,48 @@ from argparse import Namespace
 from contextlib import nullcontext
 from dataclasses import fields, replace
 from functools import cache, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ... import InputError
-from ..terminal import Terminal
+from ..terminal import Terminal, plural
 from .lines import count_lines, lines_of, output_to
 from .translation import here, on_ray, warn_of_languages
+
+if TYPE_CHECKING:
+    from ...data.catalogues import Catalogue
+
+
+def translate(arguments: Namespace) -> None:
+    from ...data.catalogues import open_catalogue
+
+    name, is_file = arguments.input, arguments.input not in (None, "-") and not arguments.texts
+    if is_file and (catalogue := open_catalogue(name, arguments.format, arguments.encoding)):
+        _fill(catalogue, name, arguments)
+    elif arguments.format in (None, "lines"):
+        answer(arguments)
+    else:
+        raise InputError(f"--format {arguments.format} needs a file. Give it with -i.")
+
+
+def _fill(catalogue: "Catalogue", name: str, arguments: Namespace) -> None:
+    if arguments.n_best:
+        raise InputError(f"{name} has room for one translation of an entry, and not for --n-best.")
+    arguments.source = arguments.source or catalogue.source or None
+    arguments.target = arguments.target or catalogue.target.partition("@")[0] or None
+    terminal, work, translations = Terminal(), on_ray if arguments.ray else here, list[str]()
+    with output_to(arguments.output) as output:
+        model = _load(arguments)
+        model = model.using(replace(model.decode, keep_placeholders=True))
+        entries = catalogue.untranslated(model.target)
+        with terminal.progress("translate") as advance:
+            for n_best, remarks in work(model, 1, (entry.text for entry in entries)):
+                for number, cause in remarks:
+                    entry = entries[len(translations) + number - 1]
+                    terminal.warn(f"{name}:{entry.line}: {cause}.")
+                translations += [best.text for best, *_ in n_best]
+                advance(len(translations), len(entries), f"{len(translations):,} texts")
+        output.write(catalogue.filled(translations, model.target))
+    terminal.say(f"Translated {plural(len(entries), 'text')}, and marked them for review.")
 
 
 def answer(arguments: Namespace) -> None:
@@ -76,8 +112,11 @@ def _load(arguments: Namespace) -> Any:
         device,
         arguments.trust_code,
         flags.get("source"),
-        flags.get("target"),
+        flags.get("to") or flags.get("target"),
+        flags.pop("glossary", None),
     )
+    if to := flags.get("to"):  # unlike --target, it is refused where it cannot be followed
+        model = model.between(flags.get("source") if model.directions else None, to)
     gc.freeze()
     gc.enable()
     warn_of_languages(model, arguments.model, arguments)

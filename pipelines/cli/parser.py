@@ -79,7 +79,7 @@ def build() -> argparse.ArgumentParser:
     add("--limit", metavar="N", type=_positive, help="read only the first N entries of each")
     _reading(add)
 
-    add = command("models.answer", "translate lines of text", name="translate")
+    add = command("models.translate", "translate lines of text, or a PO or XLIFF file")
     _answering(add)
     _languages(add)
     _searching(add)
@@ -88,6 +88,11 @@ def build() -> argparse.ArgumentParser:
     add("--ensemble", metavar="MODEL", action="append", default=[], help="one more model to ask")
     whole = {"dest": "split_sentences", "action": "store_false", "default": None}
     add("--no-split", **whole, help="do not split a paragraph into sentences")
+    raw = {"dest": "mend_text", "action": "store_false", "default": None}
+    add("--no-mend", **raw, help="leave untidy text, numbers and repetition to the model")
+    add("--to", metavar="LANG", help="the language to ask a multilingual model for")
+    add("--glossary", metavar="FILE", help="terms and their translations, as a table or TBX")
+    add("--format", choices=["lines", "po", "xliff"], help="of the input (default: by its name)")
     add("--ray", action="store_true", help="share out the lines on Ray, at RAY_ADDRESS or here")
 
     add = command("models.generate", "continue a text with a language model")
@@ -115,6 +120,7 @@ def build() -> argparse.ArgumentParser:
     add("--test", metavar="FILE", nargs="+", required=True, help="all are scored as one set")
     add("-o", "--output", metavar="FILE", default="evaluation.html", help="the report")
     add("--trust-code", action="store_true", help="run the Python file that a model holds")
+    add("--glossary", metavar="FILE", help="terms and their translations, as a table or TBX")
     _searching(add)
     _reading(add, task=None)
 
@@ -138,6 +144,7 @@ def build() -> argparse.ArgumentParser:
     add = command("attention.attention", "draw where a model looks while it reads a text")
     _model(add)
     add("sentence", metavar="SENTENCE")
+    add("--to", metavar="LANG", help="the language to ask a multilingual model for")
     add("--translation", metavar="TEXT", help="default: the model's own")
     add("--kind", choices=["cross", "encoder", "decoder"], help="default: the first it has")
     add("--layer", metavar="N", type=_positive, help="from 1 (default: the last)")
@@ -228,6 +235,7 @@ def _reading(add: Any, task: str | None = "translate") -> None:
     add("--label-until", metavar="TEXT", help="keep only what stands before this in a label")
     add("--separator", help="of a table's columns")
     add("--quoted", choices=["true", "false"], help="whether a table's fields may be in quotes")
+    add("--keep-codes", action="store_true", help="keep the inline codes of TMX and XLIFF as tags")
     add("--sheet", help="of a workbook")
     add("--member", help="what to read inside an archive")
 

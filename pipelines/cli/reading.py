@@ -25,7 +25,16 @@ def sides_of(arguments: Namespace) -> Languages:
 
 
 def sources_of(names: list[str], arguments: Namespace) -> list[Source]:
-    keys = ("encoding", "format", "separator", "sheet", "member", "documents", "label_until")
+    keys = (
+        "encoding",
+        "format",
+        "separator",
+        "sheet",
+        "member",
+        "documents",
+        "label_until",
+        "keep_codes",
+    )
     options = {key: getattr(arguments, key) for key in keys}
     if arguments.column and arguments.columns:
         raise InputError("Give --column or --columns, not both.")

@@ -13,6 +13,7 @@ from ...model.scoring.checks import TER_SECONDS, doubts, ter_seconds, unspaced_l
 from ...model.scoring.comet import comet
 from ...model.scoring.metrics import QUICK, USUAL, ter_splits_characters
 from ...model.tasks.metrics import METRICS, with_interval
+from ..reports.directions import whole_name
 from ..reports.presentation import TITLES
 from ..terminal import Terminal, duration, plural
 from .lines import lines_of
@@ -76,7 +77,10 @@ def compare(arguments: Namespace) -> None:
         for run, system in numbered[1:]:
             _show_changes(out, run, system)
     out.say()
-    if left := sorted({name for each in records for name in each.scores} - result["sets"].keys()):
+    if left := sorted(
+        {name for each in records for name in each.scores}
+        - {whole_name(name) for name in result["sets"]}
+    ):
         out.say((f"Not compared: {', '.join(left)}.", "dim"))
     show_legend(out, tested=True)
 

@@ -22,10 +22,18 @@ class Origin(NamedTuple):
     name: str
     is_synthetic: bool
     tag: str | None
+    direction: Languages | None = None  # in a multilingual corpus
 
 
-def read_part(part: int, shards: Artifact, name: str) -> pa.Table:
+def read_pairs(shards: Artifact, name: str, swapped: bool) -> pa.Table:
     rows = read_shard(shards, name)
+    return (
+        rows.select(["target", "source", "line"]).rename_columns(PAIRS.names) if swapped else rows
+    )
+
+
+def read_part(part: int, shards: Artifact, name: str, swapped: bool) -> pa.Table:
+    rows = read_pairs(shards, name, swapped)
     return rows.append_column("part", pa.repeat(part, len(rows)))
 
 
@@ -37,9 +45,14 @@ class Filter:
     origins: list[Origin]
 
     def __call__(self, rows: pa.Table) -> pa.Table:
-        rules, part = Rules(self.settings, self.sides, self.user_filter), rows["part"][0].as_py()
-        name, _, tag = self.origins[part]
-        return passes.filter_pairs(rows, part, name, rules, tag)
+        name, _, tag, direction = self.origins[part := rows["part"][0].as_py()]
+        rules = Rules(self.settings, direction or self.sides, self.user_filter)
+        rows = passes.filter_pairs(rows, part, name, rules, tag)
+        if direction is None:
+            return rows
+        codes = [code for origin in self.origins for code in origin.direction or ()]
+        commonest = max(direction, key=lambda code: (codes.count(code), code))
+        return passes.in_direction(rows, direction, direction.index(commonest))
 
 
 @dataclass(frozen=True)

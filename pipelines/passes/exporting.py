@@ -11,6 +11,7 @@ from ...model.exchange.export import export
 from ...model.exchange.exported import ABOUT, ExportedTranslator
 from ...model.exchange.formats import Export
 from ...model.folder import OWN_CONFIG
+from ...model.languages import Direction
 from ...model.scoring import Measurements, measure
 from ...model.settings import DecodeSettings
 from .models import read_model
@@ -31,20 +32,27 @@ def load_export(folder: Artifact, decode: DecodeSettings, device: str) -> Score:
         return load_model(partial(read_model, folder), decode, device)
     with on_disk(folder) as path:
         if ABOUT in folder.files:
-            return partial(_score, ExportedTranslator(path, decode, device).translate)
+            return partial(_score, partial(_translate, ExportedTranslator(path, decode, device)))
         from ...model.exchange.with_transformers import load
 
-        return partial(_score, load(path, decode.max_extra_tokens, device))
+        translate = load(path, decode.max_extra_tokens, device)
+        return partial(_score, lambda texts, _: translate(texts))
+
+
+def _translate(model: ExportedTranslator, texts: list[str], direction: Direction) -> list[str]:
+    return (model.between(*direction) if model.directions else model).translate(texts)
 
 
 def _score(
-    translate: Callable[[list[str]], list[str]],
+    translate: Callable[[list[str], Direction], list[str]],
     sources: list[str],
     references: list[list[str]],
     metrics: Sequence[str],
-    language: str,
+    direction: Direction,
 ) -> tuple[list[str], Measurements]:
-    return (answers := translate(sources)), measure(metrics, answers, references, language)
+    return (answers := translate(sources, direction)), measure(
+        metrics, answers, references, direction[1]
+    )
 
 
 @contextmanager

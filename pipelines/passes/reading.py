@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from ... import InputError
 from ...data.readers import InputFile, Pair, read_one_side, read_pairs
+from ...data.readers.languages import OtherLanguages
 from ...data.shards import Tally, cut_into_shards, from_parquet, to_parquet
 from ...data.source import Languages
 from ...data.warnings import CHECKED, warning_about
@@ -63,6 +64,14 @@ def check_unchanged(file: File, sha256: str) -> None:
             f"{file.name} has changed since this run began. `attnflow run` starts a run on what it "
             "holds now."
         )
+
+
+def write_shards_if_any(download: Download, languages: Languages, writer: ArtifactWriter) -> None:
+    """For one of several pairs of languages, which a file need not all have."""
+    try:
+        write_shards(download, languages, writer)
+    except OtherLanguages as error:
+        writer.write_json("report.json", {"pairs": 0, "skipped": [], "refusal": str(error)})
 
 
 def write_shards(download: Download, languages: Languages, writer: ArtifactWriter) -> None:

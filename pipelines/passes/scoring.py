@@ -5,12 +5,14 @@ import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import pyarrow as pa
 
 from ...infra.storage.artifact import Artifact
 from ...model.attention_maps import AttentionMaps
 from ...model.folder import ModelFolder
+from ...model.languages import Direction
 from ...model.predictor import LongInputWarning, UnknownCharacterWarning
 from ...model.scoring import Measurement, Measurements
 from ...model.settings import DecodeSettings, LoraSettings
@@ -21,8 +23,10 @@ BATCH_SENTENCES = 512
 DRAWN_TOKENS = 16
 NOTED = {"long": LongInputWarning, "unknown": UnknownCharacterWarning}
 
-# From sources, their references, the metrics and the language, to the answers and their counts.
-Score = Callable[[list[str], list[list[str]], Sequence[str], str], tuple[list[str], Measurements]]
+# From sources, their references, the metrics and the direction, to the answers and their counts.
+Score = Callable[
+    [list[str], list[list[str]], Sequence[str], Direction], tuple[list[str], Measurements]
+]
 Loader = Callable[[DecodeSettings, str], Score]  # from how to decode, and the device
 
 
@@ -36,18 +40,31 @@ def with_weights(
 def load_model(read: Callable[[], ModelFolder], decode: DecodeSettings, device: str) -> Score:
     from ...model.tasks.opening import open_model
 
-    return partial(score, open_model(read(), decode, device))
+    return partial(_score, open_model(read(), decode, device))
+
+
+def _score(
+    model: Any,
+    sources: list[str],
+    references: list[list[str]],
+    metrics: Sequence[str],
+    direction: Direction,
+) -> tuple[list[str], Measurements]:
+    model = model.between(*direction) if model.directions else model
+    return score(model, sources, references, metrics, direction[1])
 
 
 def load_scorer(
-    load: Loader, decode: DecodeSettings, device: str, metrics: Sequence[str], language: str
+    load: Loader, decode: DecodeSettings, device: str, metrics: Sequence[str]
 ) -> Callable[[pa.Table], pa.Table]:
-    """From rows with a source and its references, to a row for each batch of them."""
+    """From rows with two languages, a source and its references, to a row for each batch."""
 
     def scored(batch: pa.RecordBatch) -> dict[str, object]:
-        sources, *references = (column.to_pylist() for column in batch.columns)
+        (source, *_), (target, *_), sources, *references = (
+            column.to_pylist() for column in batch.columns
+        )
         with warnings.catch_warnings(record=True, action="always") as caught:
-            answers, measurements = measured(sources, references, metrics, language)
+            answers, measurements = measured(sources, references, metrics, (source, target))
         counts = {key: [each.counts, each.signature] for key, each in measurements.items()}
         warned = {key: sum(each.category is kind for each in caught) for key, kind in NOTED.items()}
         return {"answers": answers, "counts": json.dumps(counts), **warned}
@@ -69,7 +86,10 @@ def joined(batches: pa.Table) -> tuple[list[str], Measurements]:
 
 
 def attention_for_one(
-    model: Callable[[], ModelFolder], decode: DecodeSettings, sources: list[str]
+    model: Callable[[], ModelFolder],
+    decode: DecodeSettings,
+    direction: Direction,
+    sources: list[str],
 ) -> AttentionMaps | None:
     """For the sentence that makes the best picture: of a good size, and in whole words."""
     from ...model.tasks.opening import open_model
@@ -77,6 +97,7 @@ def attention_for_one(
     if (folder := model()).settings.network:  # whose attention, if it has any, is its own affair
         return None
     predictor = open_model(folder, decode, "cpu")
+    predictor = predictor.between(*direction) if folder.directions else predictor
     longest = min(4 * DRAWN_TOKENS, predictor.max_length - 1)
     if not folder.task.translates:  # whose texts may all be too long for a picture
         sources = [*sources, *(" ".join(text.split()[:8])[: longest // 2] for text in sources)]

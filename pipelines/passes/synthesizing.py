@@ -14,11 +14,16 @@ PAIRS = "pairs.parquet"
 
 
 def load_teacher(
-    model: Artifact, decode: DecodeSettings, backwards: bool, device: str
+    model: Artifact,
+    decode: DecodeSettings,
+    direction: tuple[str, str],
+    backwards: bool,
+    device: str,
 ) -> Callable[[pa.Table], pa.Table]:
     from ...model.tasks.opening import open_model
 
     translator = open_model(read_model(model), decode, device)
+    translator = translator.between(*direction) if translator.directions else translator
 
     def pair_up(lines: pa.Table) -> pa.Table:
         made = translator.translate(given := lines["source"].to_pylist())

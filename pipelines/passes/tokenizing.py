@@ -1,7 +1,8 @@
 """Learning a vocabulary, and the operation and the sink of the dataset of `tokenize`."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -15,30 +16,46 @@ from ...infra.storage.artifact import Artifact, ArtifactWriter
 from ...infra.storage.folder import Entry, Folder
 from ...model.folder import VOCABULARY
 from ...model.tasks import Task
-from ...model.tokenizer import is_plain, load_tokenizer
+from ...model.tokenizer import Tokenizer, is_plain, load_tokenizer
 from .reading import read_shard
 
 MOST_LABELS = 1000
 
 
 def learn_vocabulary(
-    corpus: Artifact, settings: VocabSettings, roles: Roles | None, writer: ArtifactWriter
+    corpus: Artifact,
+    settings: VocabSettings,
+    roles: Roles | None,
+    targets: list[str],
+    writer: ArtifactWriter,
 ) -> None:
     shards = (read_shard(corpus, name) for name in corpus.names("train/"))
-    writer.write(VOCABULARY, learn(shards, settings, roles))
+    writer.write(VOCABULARY, learn(shards, settings, roles, targets))
 
 
-def load_encoder(task: Task, vocabulary: bytes, longest: int) -> Callable[[pa.Table], pa.Table]:
+def load_encoder(
+    task: Task, vocabulary: bytes, longest: int, leads: list[list[int]]
+) -> Callable[[pa.Table], pa.Table]:
+    """`leads` has the language token of each part of a multilingual corpus."""
     if not task.translates:
         examples = task.examples_for(load_tokenizer(vocabulary), longest)
         return lambda shard: tokens.text_rows(shard, examples.rows)
-    if is_plain(vocabulary):
-        both = tokens.bulk_encoder(vocabulary)
-        return lambda shard: tokens.pair_rows(shard, both(shard), longest)
-    encode = load_tokenizer(vocabulary).encode
-    return lambda shard: tokens.pair_rows(
-        shard, [encode(side, target=bool(n)) for n, side in enumerate(sides(shard))], longest
+    both = (
+        tokens.bulk_encoder(vocabulary)
+        if is_plain(vocabulary)
+        else partial(_by_side, load_tokenizer(vocabulary))
     )
+
+    def encode(shard: pa.Table) -> pa.Table:
+        sources, targets = both(shard)
+        sources = tokens.with_leads(shard, sources, leads) if leads else sources
+        return tokens.pair_rows(shard, [sources, targets], longest)
+
+    return encode
+
+
+def _by_side(tokenizer: Tokenizer, shard: pa.Table) -> list[Any]:
+    return [tokenizer.encode(side, target=bool(n)) for n, side in enumerate(sides(shard))]
 
 
 class Written(NamedTuple):

@@ -12,13 +12,15 @@ from ...model.folder import ModelFolder
 from ...model.pretrained.definition import Definition
 from ...model.pretrained.fitting import Use
 from ...model.pretrained.library import need
+from ...model.settings import DROPOUTS
 from ...model.tokenizer import is_paired
 from .schema import Recipe
 
 
 def use_in(recipe: Recipe) -> Use:
     """What a checkpoint is fitted to, before the recipe inherits from it."""
-    return Use(recipe.as_task(), *recipe.sides, recipe.finetune.prompt)
+    directions = tuple(recipe.directions) if recipe.data.is_multilingual else ()
+    return Use(recipe.as_task(), *recipe.sides, recipe.finetune.prompt, directions)
 
 
 def inherit(recipe: Recipe, code: bytes, parent: ModelFolder) -> Recipe:
@@ -35,14 +37,14 @@ def inherit(recipe: Recipe, code: bytes, parent: ModelFolder) -> Recipe:
             "trained with. Fine-tuning keeps the model's own."
         )
     given = {key: getattr(recipe.model.portable(), key) for key in recipe.document()["model"]}
-    changeable = "dropout", "max_length" if parent.settings.is_pretrained else "word_dropout"
+    changeable = ("dropout", "max_length") if parent.settings.is_pretrained else DROPOUTS
     if parent.settings.is_pretrained:  # whose stacks stay, even if the task reads only one
         given = {key: value for key, value in given.items() if key not in task.absent_layers}
     for key, value in given.items():
         if key not in changeable and value != (kept := getattr(parent.settings, key)):
             raise InputError(
                 f"model.{key} is {value}, but {recipe.finetune.model} has {kept}. Fine-tuning "
-                f"keeps the shape, so leave it out: only {' and '.join(changeable)} may change."
+                f"keeps the shape, so leave it out: only {', '.join(changeable)} may change."
             )
     if recipe.finetune.freeze:
         _check_freeze(recipe, parent)
@@ -51,6 +53,8 @@ def inherit(recipe: Recipe, code: bytes, parent: ModelFolder) -> Recipe:
     settings = replace(parent.settings, **given)
     for export in recipe.export.each():
         export.check(settings, recipe.decode)
+        several = recipe.data.is_multilingual or bool(parent.directions)
+        export.check_directions(several, settings.is_pretrained)
     document = recipe.document() | {"model": vars(settings)}
     if not settings.is_pretrained:  # so the usual defaults hold
         document |= recipe.model_dump(mode="json", include={"train", "average"})
@@ -68,6 +72,11 @@ def _check_kind(recipe: Recipe, parent: ModelFolder) -> None:
         return
     if recipe.finetune.lora:
         need("peft")
+    if recipe.train.both_directions_steps:
+        raise InputError(
+            f"train.both_directions_steps cannot go with {name}, which is told its "
+            "direction. Use data.directions."
+        )
     if recipe.pretrain.steps:
         raise InputError(
             f"pretrain cannot start from {name}. Fine-tune it with the task "

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import fields
 from difflib import get_close_matches
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -90,13 +91,23 @@ def _join_sides(data: Any) -> None:
     """Read `train: [train.en, train.de]` as the one source that it is."""
     if not isinstance(data, dict):
         return
-    languages = Languages(str(data.get("source")), str(data.get("target")))
+    sides = (
+        each if isinstance(each, list | tuple) else [each]
+        for each in map(data.get, Languages._fields)
+    )
+    every = [Languages(str(source), str(target)) for source, target in product(*sides)]
+    every = [each for n, each in enumerate(every) if each.swapped not in every[:n]]
+    named = data.get("directions") if isinstance(data.get("directions"), list) else None
+    used = [e for e in every if not named or e.name in named or e.swapped.name in named]
     tests = data["test"].values() if isinstance(data.get("test"), dict) else ()
     for entries in filter(None, (data.get("train"), data.get("valid"), *tests)):
         bare = [e["path"] for e in entries if e.keys() == {"path"} and isinstance(e["path"], str)]
-        for pair in (each for each in pair_up(bare, languages) if isinstance(each, tuple)):
-            entries[entries.index({"path": pair[0]})] = {"path": pair}
-            entries.remove({"path": pair[1]})
+        pairs = [(p, each) for each in used for p in pair_up(bare, each) if isinstance(p, tuple)]
+        for pair, languages in pairs:
+            stated = {"languages": languages[:]} if len(every) > 1 else {}
+            entries.insert(entries.index({"path": pair[0]}), {"path": pair, **stated})
+        joined = [{"path": path} for pair, _ in pairs for path in pair]
+        entries[:] = [entry for entry in entries if entry not in joined]
 
 
 def _is_unknown_key(problem: ErrorDetails) -> bool:

@@ -8,7 +8,13 @@ from ...data.source import Languages
 from ...model.settings import USERS_CLASS
 from .layers import override_layer
 
-PATH_KEYS = (("data", "mirror"), ("vocab", "model"), ("clean", "filter"), ("compute", "storage"))
+PATH_KEYS = (
+    ("data", "mirror"),
+    ("vocab", "model"),
+    ("clean", "filter"),
+    ("compute", "storage"),
+    ("decode", "glossary"),
+)
 CLASS_KEYS = ("attention", "network")  # of `model`; paths only in the form file.py:Class
 
 

@@ -14,6 +14,7 @@ from ...data.source import ROLES, Languages
 from ...infra.cluster.workers import ComputeSettings
 from ...model.exchange.formats import ExportSettings
 from ...model.settings import (
+    AUGMENTATIONS,
     PRETRAINED,
     TEXT,
     AverageSettings,
@@ -139,14 +140,18 @@ class Recipe(BaseModel):
         if task.translates:
             if missing := [side for side in Languages._fields if not getattr(self.data, side)]:
                 raise ValueError(f"data.{missing[0]} is missing")
+            self._check_languages()
             return self
         sources = [source for each in self.data.sets.values() for source in each]
         for key, used in {
+            "a list of languages": self.data.is_multilingual,
+            "decode.glossary": self.decode.glossary,
             "export": self.export.each(),
             "clean.language_id": self.clean.language_id,
             "a source's `model`": any(source.model for source in sources),
             "a source's `references`": not task.has_references
             and any(s.references for s in sources),
+            **{f"train.{key}": getattr(self.train, key) for key in AUGMENTATIONS},
             "evaluate.comet": self.evaluate.comet,
             "evaluate.paper_bleu": self.evaluate.paper_bleu,
             "evaluate.tokenized_bleu": self.evaluate.tokenized_bleu,
@@ -155,6 +160,17 @@ class Recipe(BaseModel):
                 raise ValueError(f"{key} is for translation, not for {self.task}")
         return self
 
+    def _check_languages(self) -> None:
+        if self.data.is_multilingual and self.train.both_directions_steps:
+            raise ValueError(
+                "train.both_directions_steps is for one direction; "
+                "list the reverse ones in data.directions"
+            )
+        if self.data.is_multilingual and self.finetune.prompt:
+            raise ValueError(
+                "finetune.prompt is for one direction; several take the checkpoint's own"
+            )
+
     @property
     def sides(self) -> Languages:
         """The two languages, or what stands in their place, such as text and label."""
@@ -162,8 +178,14 @@ class Recipe(BaseModel):
 
     @property
     def direction(self) -> str | None:
-        """Such as "en to de", if it translates. A name holds only one."""
-        return " to ".join(self.sides) if self.as_task().translates else None
+        """Such as "en to de", if it translates. A name holds only one such value."""
+        names = sorted(" to ".join(each) for each in self.directions)
+        return ", ".join(names) if self.as_task().translates else None
+
+    @property
+    def directions(self) -> list[Languages]:
+        """`sides`, and after it those of a multilingual model's other directions."""
+        return self.data.all_directions if self.as_task().translates else [self.sides]
 
     @property
     def learns_from_text_alone(self) -> bool:

@@ -20,6 +20,14 @@ SENTENCE = 100  # characters of a document that count as one pair
 CORE_FLOPS, GPU_FLOPS = 35e9, 20e12  # what training gets out of each, roughly
 MOST_EPOCHS = 40
 OWN_BATCH_TOKENS = 1024  # for fine-tuning a model on our own layers
+# They learn far faster, and a step takes longer than its arithmetic alone would say.
+MODERN_BLOCKS, MODERN_COST = {"positions": "rotary", "activation": "swiglu"}, 1.2
+AUGMENTATION = """\
+  # The shares of the pairs that are put in capitals, mistyped, or given something to copy.
+  augment_case: 0.01
+  augment_typos: 0.02
+  augment_copies: 0.02
+"""
 SEARCH = "\ndecode:\n  beam: 4\n  length_penalty: 1.0\n"
 
 
@@ -90,7 +98,11 @@ def tuning_recipe(job: Job, reference: str, parent: ModelFolder) -> tuple[str, f
     tokens = _sides(task, source, target)
     answered = 4 * min(job.valid, 200), 2 * (job.valid + job.test)  # before and after
     timing = Timing.of(job.machine, network, task, tokens, pairs, *answered)
-    epochs = float(f"{timing.epochs_in(job.minutes):.2g}") if job.minutes else EPOCHS
+    epochs = (
+        float(f"{timing.epochs_in(job.minutes):.2g}")
+        if job.minutes
+        else EPOCHS - task.has_references
+    )  # fewer, where a pass costs more
     steps = epochs * pairs * max(tokens) / OWN_BATCH_TOKENS
     options = """\
   # lora: {rank: 16}  # trains small adapters, in far less memory
@@ -114,7 +126,7 @@ finetune:
   model: {_written(reference)}  # {network.size / 1e6:.3g}M parameters
 {options}train:
   epochs: {epochs:g}
-{own_layers}{SEARCH * task.has_references}"""
+{AUGMENTATION * task.translates}{own_layers}{SEARCH * task.has_references}"""
     return text, timing.seconds(epochs)
 
 
@@ -138,13 +150,15 @@ def sized_recipe(job: Job) -> tuple[str, float]:
     alphabet = sum(count > 1 for count in survey.alphabet.values())
     vocab = max(size.vocab, round(FIXED_PIECES + 2 * alphabet + 500, -3))
     layers: dict[str, Any] = dict(zip(TASKS[task].layer_keys, size.layers, strict=False))
-    shape: dict[str, Any] = {"d_model": size.d_model, "d_ff": size.d_ff, **layers, **absent}
+    translates = TASKS[task].translates  # for which alone the modern blocks have been measured
+    d_ff, blocks = (size.d_ff * 3 // 4, MODERN_BLOCKS) if translates else (size.d_ff, {})
+    shape: dict[str, Any] = {"d_model": size.d_model, "d_ff": d_ff, **layers, **blocks, **absent}
     network = new_network(ModelSettings(**shape), vocab, 2 * TASKS[task].has_labels)
     parameters = network.size
-    stacks = "\n".join(f"  {key}: {count}" for key, count in layers.items())
+    stacks = "\n".join(f"  {key}: {count}" for key, count in (layers | blocks).items())
     search = SEARCH * (not absent)
     flops = gpus * GPU_FLOPS or min(cores, 8) * CORE_FLOPS
-    step_seconds = 6 * parameters * size.batch_tokens / flops
+    step_seconds = 6 * parameters * size.batch_tokens / flops * (MODERN_COST if blocks else 1)
     epoch_steps = (survey.characters / CHARACTERS_IN_A_TOKEN + survey.pairs) / size.batch_tokens
     steps = min(60 * size.minutes / step_seconds, MOST_EPOCHS * epoch_steps)
     steps = max(200, int(round(steps, -2)))
@@ -163,7 +177,7 @@ vocab:
 model:  # {parameters / 1e6:.2g}M parameters
   d_model: {size.d_model}
   heads: {max(4, size.d_model // 64)}
-  d_ff: {size.d_ff}
+  d_ff: {d_ff}
 {stacks}
   norm: pre  # trains safely at a high rate
   dropout: {dropout}  # the more often the text is seen, the more it needs
@@ -180,7 +194,7 @@ train:
   ema_decay: {round(max(0.95, 1 - 7 / steps), 5)}  # the model is this moving average of the weights
   checkpoint_every: {steps // 5 if steps < 5000 else 1000}
   patience: 5  # stop after this many checkpoints without a lower validation loss
-
+{AUGMENTATION * translates}
 average:
   ema: true
 {search}"""

@@ -2,7 +2,7 @@
 
 from pydantic import BaseModel
 
-from ...data.source import ReadOptions, Synthesis
+from ...data.source import Languages, ReadOptions, Synthesis
 
 
 class Origin(BaseModel, frozen=True):
@@ -21,6 +21,8 @@ class Input(BaseModel, frozen=True):
     options: ReadOptions
     weight: float
     synthesis: Synthesis | None = None
+    languages: Languages | None = None  # to read, where they are not just the recipe's two
+    entry: int = 0  # the place of its source in the set's list
 
 
 class Parent(BaseModel, frozen=True):

@@ -12,6 +12,7 @@ from ...model.tasks import TRANSLATE
 from ...model.tasks.metrics import PER_TOKEN, for_one_text
 from ..recipe.schema import Recipe
 from ..records.record import Record
+from .directions import DIRECTIONS, by_direction, part_name, whole_name
 from .presentation import TITLES, parameters
 from .scored import ScoredSet
 
@@ -20,8 +21,9 @@ Json = dict[str, Any]
 
 def compare(records: Sequence[Record], names: Sequence[str] = (), sentences: int = 5) -> Json:
     """Each run against the first, on the named sets, or else on all that they share."""
-    names = _shared_sets(records, names)
-    scored = [_scored_sets(record, names) for record in records]
+    several = any(DIRECTIONS in each for record in records for each in record.scores.values())
+    names = _shared_sets(records, names, several)
+    scored = [_scored_sets(record, names, several) for record in records]
     sets = {}
     for name in names:
         runs = [(record.name, each[name]) for record, each in zip(records, scored, strict=True)]
@@ -90,7 +92,7 @@ def _changes(baseline: ScoredSet, other: ScoredSet, count: int) -> Json:
     return {"changed": len(changed), "changed_most": ranked[:count]}
 
 
-def _shared_sets(records: Sequence[Record], wanted: Sequence[str]) -> list[str]:
+def _shared_sets(records: Sequence[Record], wanted: Sequence[str], several: bool) -> list[str]:
     for record in records:
         if len(tasks := {r.recipe.get("task", TRANSLATE.name) for r in (records[0], record)}) > 1:
             raise InputError(
@@ -99,25 +101,47 @@ def _shared_sets(records: Sequence[Record], wanted: Sequence[str]) -> list[str]:
             )
         if not record.scores:
             raise InputError(f"{record.name} has no scores. Try `attnflow retry {record.name}`.")
-        if missing := [name for name in wanted if name not in record.scores]:
+        if missing := [name for name in wanted if whole_name(name) not in record.scores]:
             sets = ", ".join(record.scores)
             raise InputError(f"{record.name} has no set {missing[0]}, only {sets}.")
-    return list(wanted) or [n for n in records[0].scores if all(n in r.scores for r in records)]
+    first, *others = (_parts(record, several) for record in records)
+    return [
+        n
+        for n in first
+        if all(n in each for each in others) and (not wanted or {n, whole_name(n)} & set(wanted))
+    ]
 
 
-def _scored_sets(record: Record, names: Sequence[str]) -> dict[str, ScoredSet]:
+def _parts(record: Record, several: bool) -> dict[str, str]:
+    """The name in this run of each set that may be compared. Beside a multilingual run, a run of
+    one direction counts as that direction."""
+    recipe, names = Recipe.model_validate(record.recipe), by_direction(record.scores)
+    if several and not recipe.data.is_multilingual:
+        return {part_name(name, recipe.sides): name for name in names}
+    return {name: name for name in names}
+
+
+def _scored_sets(record: Record, names: Sequence[str], several: bool) -> dict[str, ScoredSet]:
     from mlflow.exceptions import MlflowException
 
     from ...infra.tracking.client import connect
 
-    languages = Recipe.model_validate(record.recipe).sides
+    recipe, own, scores = (
+        Recipe.model_validate(record.recipe),
+        _parts(record, several),
+        by_direction(record.scores),
+    )
+    directions = {each.name: each for each in recipe.directions}
     with TemporaryDirectory() as copy:
         try:
             client = connect(Home(record.home))
             folder = Path(client.download_artifacts(str(record.run_id), "translations", copy))
             return {
                 name: ScoredSet.read(
-                    lambda file: (folder / file).read_bytes(), name, languages, record.scores[name]
+                    lambda file: (folder / file).read_bytes(),
+                    own[name],
+                    directions.get(name.partition("/")[2], recipe.sides),
+                    scores[own[name]],
                 )
                 for name in names
             }

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from .direction import written_in
+from .bidi import written_in
 
 _templates = Environment(
     loader=FileSystemLoader(Path(__file__).with_name("templates")),

@@ -13,6 +13,7 @@ from ...model.scoring import Scores
 from ..records.record import Record
 from . import attention
 from .data import DataReport
+from .directions import by_direction
 from .plots import curves
 from .samples import Samples, histories
 from .scored import ScoredSet
@@ -51,7 +52,7 @@ class RunReport(SetsReport):
     def page(self) -> str:
         return self.render(
             "run.html",
-            self.record.scores,
+            by_direction(self.record.scores, means=True),
             rows_are="Set",
             histories=histories(self.samples),
             draw=attention.draw,

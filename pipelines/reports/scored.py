@@ -2,12 +2,14 @@
 
 import json
 from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import NamedTuple, Self
 
 from ...data.source import Languages
 from ...model.scoring import Measurement, Measurements, Scores, measure, signature_key, summary
+from ...model.scoring.fidelity import Audit, audit
 from ...model.scoring.metrics import Counts
 from ...model.tasks import Task
 from ...model.tasks.metrics import for_one_text, headline
@@ -31,6 +33,7 @@ class ScoredSet:
     references: list[list[str]]
     translations: list[str]
     measurements: Measurements
+    terms: Mapping[str, str] = field(default_factory=dict)  # of the glossary that was used
 
     @classmethod
     def of(
@@ -40,15 +43,22 @@ class ScoredSet:
         references: list[list[str]],
         answers: list[str],
         found: Measurements,
+        terms: Mapping[str, str] | None = None,
     ) -> Self:
         if task.has_targets:
-            return cls(sources, references, answers, found)
+            return cls(sources, references, answers, found, terms or {})
         return cls(task.examples.items(sources), [answers], answers, found)
 
     def summary(self, baseline: Measurements | None = None) -> Scores:
         scores = summary(self.measurements, baseline)
         scores["signature"] = scores[signature_key(headline(scores))]
+        scores |= self.fidelity.shares
         return scores | ({"confusion": self.confusion()} if "macro_f1" in scores else {})
+
+    @cached_property
+    def fidelity(self) -> Audit:
+        translates = "bleu" in self.measurements
+        return audit(self.sources, self.translations, self.terms) if translates else Audit({}, {})
 
     def sentences(self) -> list[Sentence]:
         references = map(list, zip(*self.references, strict=True))
@@ -94,6 +104,15 @@ class ScoredSet:
                 for key, each in measure(keys, translations, references, languages.target).items()
             }
         return cls(sources, references, translations, measurements)
+
+
+def pooled(sets: Iterable[ScoredSet], keys: Sequence[str]) -> Measurements:
+    """Of several sets as one, such as the directions of a multilingual model."""
+    every = [each.measurements for each in sets]
+    return {
+        key: replace(every[0][key], counts=[row for m in every for row in m[key].counts])
+        for key in keys
+    }
 
 
 def counts_as_json(measurements: Measurements) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 from markupsafe import Markup
 
 from ...model.scoring import Scores, signature_key
+from ...model.scoring.fidelity import TITLES as FIDELITY
 from ...model.tasks.metrics import METRICS, for_one_text, headline, leading
 from ...model.tokenizer import tidy
 from .data import DataReport
@@ -37,6 +38,7 @@ class SetsReport:
             leading=leading(first),
             signature_key=signature_key,
             report=self.data,
+            fidelity=FIDELITY,
             **values,
         )
 
@@ -51,6 +53,13 @@ class SetsReport:
         scored = self.sets[name]
         counts = Counter(filter(None, map(tidy, [*scored.references[0], *scored.translations])))
         return sorted(label for label, _ in counts.most_common(MOST_LABELS))
+
+    def least_faithful(self, name: str) -> list[tuple[Sentence, list[str]]]:
+        """The lines with the most faults, and among those the worst translated, with the faults."""
+        scored = self.sets[name]
+        flawed = scored.fidelity.flawed
+        found = [(each, flawed[each.line]) for each in scored.sentences() if each.line in flawed]
+        return sorted(found, key=lambda each: (-len(each[1]), each[0].score))[:EXTREMES]
 
     def extremes(self, name: str) -> dict[str, list[Sentence]]:
         """Of equally good answers, the longer ones say more."""

@@ -5,14 +5,16 @@ from ...model.tokenizer import tidy
 from ..recipe.schema import Recipe
 from ..records.record import Record
 from ..terminal import NAME_WIDTH, Terminal, near
+from .directions import by_direction
 from .presentation import how_to_review
 
 
 def summarize(record: Record, terminal: Terminal) -> None:
     recipe = Recipe.model_validate(record.recipe)
-    width = max([NAME_WIDTH, *map(len, record.scores)])
+    rows = by_direction(record.scores, means=True)
+    width = max([NAME_WIDTH, *map(len, rows)])
     terminal.say()
-    for name, scores in record.scores.items():
+    for name, scores in rows.items():
         main = headline(scores)
         figures = "  ".join(
             f"{each.title} "
@@ -26,9 +28,11 @@ def summarize(record: Record, terminal: Terminal) -> None:
             )
         removed = recipe.clean.drop_leaks or name in recipe.data.split_off
         fate = "removed" if removed else "KEPT IN THE TRAINING TEXT"
-        leaks = f"  training {recipe.sides.unit}s that repeat it: {scores['leaks']:,}, {fate}"
+        leaks = (
+            f"  training {recipe.sides.unit}s that repeat it: {scores.get('leaks', 0):,}, {fate}"
+        )
         terminal.say(
-            f"  {name:<{width}} ", (figures, "bold"), (leaks if scores["leaks"] else "", "dim")
+            f"  {name:<{width}} ", (figures, "bold"), (leaks if scores.get("leaks") else "", "dim")
         )
     if record.scores:
         terminal.say((f"  {'':<{width}} {record.scores['valid']['signature']}\n", "dim"))
@@ -36,7 +40,10 @@ def summarize(record: Record, terminal: Terminal) -> None:
         terminal.say((f"  {tidy(question)[:300]}\n", "dim"), f"  {tidy(answer)[:300]}\n")
     if record.model:
         command = recipe.as_task().command
-        terminal.say(f"{command.title() + ':':<12}", (f"attnflow {command} {record.name}", "cyan"))
+        to = f" --to {recipe.sides.target}" * recipe.data.is_multilingual
+        terminal.say(
+            f"{command.title() + ':':<12}", (f"attnflow {command} {record.name}{to}", "cyan")
+        )
     for name, export in record.exports.items():
         terminal.say("Exported:   ", (near(export["path"]), "cyan"), (f"  {name}", "dim"))
     if not record.registered:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from ...data.source import Languages
-from ...infra.storage.artifact import Artifact, ArtifactWriter
+from ...infra.storage.artifact import Artifact, ArtifactWriter, Spec
 from ...model import averaging
 from ...model.folder import ModelFolder
 from ...model.settings import AverageSettings, LoraSettings
@@ -51,16 +51,20 @@ def averaged(
     names = list(map(weights_at, steps)) or [EMA]
 
     def make(writer: ArtifactWriter) -> None:
-        folder = ModelFolder(vocab.model, *sides, b"", vocab.serialized, task, vocab.code)
+        folder = ModelFolder(
+            vocab.model, *sides, b"", vocab.serialized, task, vocab.code, tuple(vocab.leads)
+        )
         weights = whole_weights(folder, vocab.parent, vocab.lora, map(stored.read, names))
         write_model(replace(folder, weights=averaging.average(weights)), writer)
 
-    spec = {
+    spec: Spec = {
         "checkpoints": [stored.files[name].sha256 for name in names],
         "vocabulary": vocab.sha256,
         "languages": list(sides),
         "model": vocab.model_spec,
     }
+    if vocab.leads:
+        spec["directions"] = list(map(list, vocab.leads))
     if vocab.lora and vocab.parent:
         spec |= {"parent": vocab.parent.digest(), "lora": vars(vocab.lora)}
     folder = current_context().cache.build(spec | task.described(), make)

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import chain, groupby, product
 
 import pyarrow as pa
 
@@ -19,10 +20,11 @@ from ...infra.storage.artifact import Artifact, ArtifactWriter, Spec, digest_of
 from ...infra.tracking.tracker import Point
 from ..context.stage import current_context, stage
 from ..gates import check_shrink
-from ..passes.cleaning import Filter, Origin, Shuffle, read_part, write_training_shard
+from ..passes.cleaning import Filter, Origin, Shuffle, read_pairs, read_part, write_training_shard
 from ..passes.reading import read_shard
 from ..recipe.schema import dependencies, non_default
 from ..reports.data import DataReport, Row
+from ..reports.directions import part_name, whole_name
 from ..terminal import plural
 from .ingest import Text
 
@@ -32,11 +34,21 @@ class Corpus:
     shards: Artifact
     sides: Languages
     weights: list[float]  # of the training sources
-    sizes: dict[str, int]  # of the held-out sets
+    sizes: dict[str, int]  # of the held-out sets, or of each of their directions
     leaks: dict[str, int]
     report: DataReport
     further_references: dict[str, list[list[str]]] = field(default_factory=dict)
     files: dict[str, list[str]] = field(default_factory=dict)  # that each held-out pair is from
+    # Of a multilingual corpus: the direction of each training source, and of each held-out set.
+    source_directions: list[Languages] = field(default_factory=list)
+    set_directions: dict[str, Languages] = field(default_factory=dict)
+
+    @property
+    def validation_sets(self) -> list[str]:
+        return [name for name in self.sizes if whole_name(name) == "valid"]
+
+    def sides_of(self, name: str) -> Languages:
+        return self.set_directions.get(name, self.sides)
 
     def digest(self, name: str) -> str:
         return self.shards.digest(f"{name}/")
@@ -77,13 +89,16 @@ def clean(
     if made := {str(n): t.synthesis.tag for n, t in enumerate(texts) if t.synthesis}:
         spec["synthetic"] = made
     training = [text for text in texts if text.set == "train"]
+    if data.is_multilingual or any(text.swapped for text in texts):
+        spec["directions"] = [[part_name(t.set, t.direction), t.swapped] for t in texts]
     origins = [
-        Origin(t.name, bool(t.synthesis), (t.synthesis or Synthesis()).tag) for t in training
+        Origin(t.name, bool(t.synthesis), (t.synthesis or Synthesis()).tag, t.direction)
+        for t in training
     ]
     make = partial(_make, texts, training, data, Filter(settings, sides, user_filter, origins))
     shards = current_context().cache.build(spec, make)
 
-    summary, weights = shards.json("report.json"), [text.weight for text in training]
+    summary = shards.json("report.json")
     further = {
         name: [_reference(each, size, texts) for each in data.further_references(name)]
         for name, size in summary["sizes"].items()
@@ -91,7 +106,12 @@ def clean(
     report = _report(training, summary["tally"], sides)
     files = {name: _files(name, texts, summary) for name in summary["sizes"]}
     sizes, leaks = summary["sizes"], summary["leaks"]
-    corpus = Corpus(shards, sides, weights, sizes, leaks, report, further, files)
+    weights = _weights(training, report, data)
+    directions = [text.direction for text in training if text.direction]
+    of_sets = {part_name(whole_name(name), each): each for name in sizes for each in directions}
+    corpus = Corpus(
+        shards, sides, weights, sizes, leaks, report, further, files, directions, of_sets
+    )
     _log(corpus, texts)
     check_shrink(report.kept, report.unit)
     return corpus
@@ -105,9 +125,14 @@ def _make(
     writer: ArtifactWriter,
 ) -> None:
     context, tally, leaks = current_context(), Tally(), Counter[str]()
-    sets = {name: _given(name, texts) for name in data.sets if name != "train"}
+    names = [
+        [part_name(t.set, t.direction) for t in texts if t.set == name] or [name]
+        for name in data.sets
+        if name != "train"
+    ]
+    sets = {name: _given(name, texts) for name in chain(*names)}
     readers = [
-        partial(read_part, part, text.shards, name)
+        partial(read_part, part, text.shards, name, text.swapped)
         for part, text in enumerate(training)
         for name in text.shards.names("pairs/")
     ]
@@ -122,17 +147,24 @@ def _make(
         tally.merge(dropped)
     if not (usable := pairs - tally.counts.total()):
         raise _report(training, tally.rows(), rules.sides).nothing_left()
-    for name in data.split_off:
+    for name, direction in product(data.split_off, dict.fromkeys(t.direction for t in training)):
         candidates = pa.concat_tables(of_shard[name] for _, of_shard in filtered.values())
-        sets[name] = lowest(candidates, name, data.split_size)
-        if usable < FEWEST_TO_SPLIT or not len(sets[name]):
+        own = [training[part].direction == direction for part in candidates["part"].to_pylist()]
+        rows = lowest(candidates.filter(pa.array(own, pa.bool_())), name, data.split_size)
+        if usable < FEWEST_TO_SPLIT or not len(rows):
             raise too_small_to_split(usable, data.split_off, rules.sides.unit)
+        sets[part_name(name, direction)] = rows
 
-    held_out = {name: HeldOut.of(rows) for name, rows in sets.items()}
+    held_out = {
+        name: HeldOut.of(sets[name])
+        if name in sets
+        else HeldOut.of_directions(sets[p] for p in parts)
+        for name, parts in groupby(sets, whole_name)
+    }
     written = (
         context.read_shards([partial(shuffle.read, list(filtered), n) for n in range(partitions)])
         .map_batches(partial(deduplicate, held_out=held_out, settings=rules.settings))
-        .write(partial(write_training_shard, writer.folder, list(sets)))
+        .write(partial(write_training_shard, writer.folder, list(held_out)))
     )
     for files, outcome, repeats in written.values():
         writer.files |= files
@@ -142,16 +174,20 @@ def _make(
         raise _report(training, tally.rows(), rules.sides).nothing_left()
     shuffle.scratch.delete()
 
-    sizes = {name: len(sets[name]) for name in sorted(sets, key=lambda name: name != "valid")}
+    sizes = {
+        name: len(sets[name]) for name in sorted(sets, key=lambda name: whole_name(name) != "valid")
+    }
     for name, rows in sets.items():
         writer.write(f"{name}/pairs.parquet", to_parquet(plain(rows)))
-    parts = {name: sets[name]["part"].to_pylist() for name in data.split_off}
+    parts = {
+        name: sets[name]["part"].to_pylist() for name in sets if whole_name(name) in data.split_off
+    }
     summary = {"tally": tally.rows(), "sizes": sizes, "leaks": leaks, "parts": parts}
     writer.write_json("report.json", summary)
 
 
 def _files(name: str, texts: list[Text], summary: Spec) -> list[str]:
-    if given := [text.name for text in texts if text.set == name for _ in range(text.pairs)]:
+    if given := [text.name for text in _texts_of(name, texts) for _ in range(text.pairs)]:
         return given
     training = [text for text in texts if text.set == "train"]
     if "parts" in summary:
@@ -165,14 +201,37 @@ def _files(name: str, texts: list[Text], summary: Spec) -> list[str]:
 def _report(training: list[Text], cleaned: list[Row], sides: Languages) -> DataReport:
     skipped = [row | {"part": n} for n, text in enumerate(training) for row in text.skipped]
     names = [text.name for text in training]
-    return DataReport(names, skipped + cleaned, unit=sides.unit, languages=sides)
+    languages = ("", "") if training[0].direction else sides
+    return DataReport(names, skipped + cleaned, unit=sides.unit, languages=languages)
+
+
+def _weights(training: list[Text], report: DataReport, data: DataSettings) -> list[float]:
+    """Each source's own. Directions are evened out by temperature, and the epoch keeps its size."""
+    if not data.is_multilingual:
+        return [text.weight for text in training]
+    sizes = dict.fromkeys(data.all_directions, 0.0)
+    for row in (row for row in report.rows if row["rule"] == "kept"):
+        text = training[row["part"]]
+        sizes[text.direction or data.languages] += row["count"] * text.weight
+    if empty := [direction.name for direction in sizes if not sizes[direction]]:
+        raise InputError(
+            f"No training pair is left for {empty[0]}. Add text, or take it out of data.directions."
+        )
+    shares = {
+        direction: size ** (1 / data.sampling_temperature) for direction, size in sizes.items()
+    }
+    factors = {d: shares[d] / sum(shares.values()) * sum(sizes.values()) / sizes[d] for d in sizes}
+    return [round(text.weight * factors[text.direction or data.languages], 6) for text in training]
+
+
+def _texts_of(name: str, texts: list[Text]) -> list[Text]:
+    return [text for text in texts if name in (text.set, part_name(text.set, text.direction))]
 
 
 def _given(name: str, texts: list[Text]) -> pa.Table:
     shards = [
-        read_shard(text.shards, shard)
-        for text in texts
-        if text.set == name
+        read_pairs(text.shards, shard, text.swapped)
+        for text in _texts_of(name, texts)
         for shard in text.shards.names("pairs/")
     ]
     if not shards:
@@ -195,7 +254,7 @@ def _log(corpus: Corpus, texts: list[Text]) -> None:
     context = current_context()
     kept, dropped = corpus.report.kept, corpus.report.dropped
     for name, pairs in {"train": kept, **corpus.sizes}.items():
-        origins = [text.name for text in texts if text.set == name]
+        origins = [text.name for text in _texts_of(name, texts)]
         where = ", ".join(origins[:20]) or "split off from train"
         context.tracker.dataset(name, corpus.digest(name), where, pairs)
     counts = {"kept": kept} | {f"dropped/{rule}": count for rule, count in dropped.items()}

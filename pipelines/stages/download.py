@@ -41,8 +41,11 @@ def download(data: DataSettings, sides: Languages) -> list[Download]:
 def _inputs(data: DataSettings, sides: Languages) -> Iterator[Input]:
     mirror = Path(data.mirror) if data.mirror else None
     for name, sources in data.to_read.items():
-        for source in sources:
-            for part in locate(source, sides, mirror):
+        for entry, source, pair in (
+            (n, s, p) for n, s in enumerate(sources) for p in data.pairs_of(s)
+        ):
+            languages = pair if data.is_multilingual or source.languages else None
+            for part in locate(source, languages or sides, mirror):
                 checksums = [pinned(at, data.checksums) or part.checksum for at in part.addresses]
                 yield Input(
                     set=name,
@@ -50,6 +53,8 @@ def _inputs(data: DataSettings, sides: Languages) -> Iterator[Input]:
                     options=part.options,
                     weight=source.weight,
                     synthesis=source.synthesis if source.model else None,
+                    languages=languages,
+                    entry=entry,
                 )
 
 

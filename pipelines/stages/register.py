@@ -5,11 +5,10 @@ from typing import TYPE_CHECKING
 
 from ... import InputError
 from ...infra.home import Home
-from ...infra.storage.artifact import ArtifactWriter
+from ...infra.storage.artifact import ArtifactWriter, digest_of
 from ...infra.tracking.tracker import OUTAGE_SECONDS, Point
 from ...model.folder import UntrustedCode
 from ...model.scoring import Scores
-from ...model.settings import DecodeSettings
 from ...model.tasks import TRANSLATE, Task
 from ...model.tasks.metrics import METRICS, headline
 from ..context.stage import current_context, stage
@@ -18,6 +17,7 @@ from ..passes.models import read_model, write_model
 from ..recipe.registry import RegistrySettings
 from ..recipe.schema import Recipe
 from ..references import PARENT, find
+from ..reports.directions import with_means
 from ..reports.presentation import as_markdown, version_line
 from .average import Model
 from .evaluate import VERSION as SCORING
@@ -39,12 +39,13 @@ def register(
     model: Model,
     evaluation: Evaluation,
     name: str,
-    decode: DecodeSettings,
     settings: RegistrySettings,
 ) -> None:
     from ..serving import save_pyfunc
 
     context, digest = current_context(), model.folder.digest()
+    if terms := evaluation.decode.glossary:  # so that other terms make another version
+        digest = digest_of([digest, terms])
     tracker, run = context.tracker, context.run
     recipe, breached = Recipe.model_validate(run.recipe), breaches(run.scores, settings.require)
     tracker.wait(OUTAGE_SECONDS, context.stop.check)
@@ -53,7 +54,7 @@ def register(
         _check_task(model.task, registry)
         if (version := registry.find(digest)) is None:
             context.cache.made_something = True
-            save = partial(save_pyfunc, read_model(model.folder), decode)
+            save = partial(save_pyfunc, read_model(model.folder), evaluation.decode)
             version = registry.add(digest, tracker.run_id, save, **_tags(recipe, evaluation))
         if version.run_id == tracker.run_id:
             registry.tell(version, version_line(run, "Registered by"))
@@ -170,8 +171,8 @@ def _rescore(champion: "ModelVersion", scorer: Scorer) -> Scores:
         # A copy in the store, since the workers have no way to MLflow.
         found = find(uri, Home(current_context().run.home))
         model = cache.build({"model": digest}, lambda to: write_model(found.read()[0], to))
-        scorer.write(loader_of(model), ["valid"], writer, only_main=True)
+        scorer.write(loader_of(model), names, writer, only_main=True)
 
     digest = champion.tags.get(DIGEST, str(champion.source))
-    results = cache.build(scorer.spec(digest, ["valid"]), make)
-    return dict(results.json("scores.json")["scores"]["valid"])
+    results = cache.build(scorer.spec(digest, names := scorer.corpus.validation_sets), make)
+    return with_means(results.json("scores.json")["scores"])["valid"]

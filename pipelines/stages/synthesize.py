@@ -11,8 +11,9 @@ from ... import InputError
 from ...data.readers.languages import side_of
 from ...data.source import Languages, Synthesis
 from ...infra.home import Home
-from ...infra.storage.artifact import Artifact, ArtifactWriter, Miss, digest_of
+from ...infra.storage.artifact import Artifact, ArtifactWriter, Miss, Spec, digest_of
 from ...infra.tracking.tracker import Point
+from ...model.decoding.text import VERSION as TEXT_HANDLING
 from ...model.folder import config_of
 from ...model.pretrained.fitting import Use, takes_orders
 from ...model.settings import DecodeSettings
@@ -45,16 +46,19 @@ def synthesize(texts: list[Text], languages: Languages) -> list[Text]:
 def _paired(text: Text, synthesis: Synthesis, languages: Languages) -> Text:
     context, model = current_context(), _teacher(str(synthesis.model))
     backwards = _is_backwards(model, languages, synthesis)
-    if not config_of(model.read).get("checkpoint", {"tuned": True})[
-        "tuned"
-    ]:  # so it is told its direction
-        use = Use(TRANSLATE, *languages[:: -1 if backwards else 1])
+    direction = languages.swapped if backwards else languages
+    if (
+        not config_of(model.read).get("checkpoint", {}).get("tuned", True)
+    ):  # it is told its direction
+        use = Use(TRANSLATE, direction.source, direction.target)
         fit = partial(write_fitted, model, use, str(synthesis.model))
         model = context.cache.build({"model": model.digest(), "use": use.described()}, fit)
     decode = DecodeSettings(
         beam=synthesis.beam, temperature=synthesis.temperature, top_k=synthesis.top_k
     )
-    how = {"model": model.digest(), "backwards": backwards, "decode": non_default(decode)}
+    how: Spec = {"model": model.digest(), "backwards": backwards, "decode": non_default(decode)}
+    how |= {"text handling": TEXT_HANDLING}
+    how |= {"direction": list(direction)} if "directions" in config_of(model.read) else {}
     cuts = [
         (name, slice(first, first + LINES_IN_A_PIECE))
         for name in text.shards.names("pairs/")
@@ -63,7 +67,7 @@ def _paired(text: Text, synthesis: Synthesis, languages: Languages) -> Text:
 
     def translate(misses: dict[int, Miss]) -> None:
         lines = context.read_shards([partial(read_shard, text.shards, *cuts[n]) for n in misses])
-        teacher = partial(load_teacher, model, decode, backwards, context.device)
+        teacher = partial(load_teacher, model, decode, direction, backwards, context.device)
         lines.map_on_actors(teacher, context.gpus).write(partial(publish_piece, [*misses.values()]))
 
     def gather(writer: ArtifactWriter) -> None:
@@ -102,6 +106,10 @@ def _is_backwards(model: Artifact, languages: Languages, synthesis: Synthesis) -
     if synthesis.supplies:
         return synthesis.supplies == "source"
     config = config_of(model.read)
+    if "directions" in config:
+        raise InputError(
+            f"data.train: {synthesis.model} is multilingual. Set `supplies` on its source."
+        )
     direction = config["source"], config["target"]
     sides = [side_of(code, languages) for code in direction]
     if sides not in ([0, 1], [1, 0]):

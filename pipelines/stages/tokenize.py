@@ -61,21 +61,26 @@ def tokenize(corpus: Corpus, vocab: Vocab, task: Task) -> Tokens:
 
 
 def tokenized(corpus: Corpus, vocab: Vocab, task: Task) -> Tokens:
-    spec = {
+    spec: Spec = {
         "training text": corpus.digest("train"),
         "vocabulary": vocab.sha256,
         "model": {"max_length": vocab.model.max_length},
     } | ({} if task.translates else {"task": task.name})
-    shards = current_context().cache.build(spec, partial(_make, corpus, vocab, task))
+    directions = corpus.source_directions or [corpus.sides] * len(corpus.weights)
+    leads = [vocab.leads[each] for each in directions] if vocab.leads else []
+    spec |= {"language tokens": leads} if leads else {}
+    shards = current_context().cache.build(spec, partial(_make, corpus, vocab, task, leads))
     return Tokens(shards, replace(task, labels=tuple(shards.json("report.json").get("labels", ()))))
 
 
-def _make(corpus: Corpus, vocab: Vocab, task: Task, writer: ArtifactWriter) -> None:
+def _make(
+    corpus: Corpus, vocab: Vocab, task: Task, leads: list[list[int]], writer: ArtifactWriter
+) -> None:
     names, longest, tally = corpus.shards.names("train/"), vocab.model.max_length, Tally()
     text = current_context().read_shards([partial(read_shard, corpus.shards, n) for n in names])
     if task.has_labels:
         task = replace(task, labels=_labels(text, corpus))
-    tokens = text.map_on_actors(partial(load_encoder, task, vocab.serialized, longest))
+    tokens = text.map_on_actors(partial(load_encoder, task, vocab.serialized, longest, leads))
     written = tokens.write(partial(write_tokens, writer.folder, names, longest)).values()
     for each in written:
         writer.files |= each.files

@@ -12,8 +12,6 @@ from itertools import takewhile
 
 from safetensors import deserialize
 
-from ...data.batches import BatchPlan
-from ...data.shards import from_parquet
 from ...infra.home import Home
 from ...infra.storage.artifact import Artifact, ArtifactWriter, Spec, digest_of
 from ...infra.tracking.tracker import Point
@@ -26,7 +24,7 @@ from ..reports.samples import Samples
 from ..terminal import plural
 from ..training.checkpoints import WEIGHTS, Checkpoint, CheckpointManager
 from ..training.fitting import fit, is_final
-from ..training.job import Job
+from ..training.job import Job, batch_plan
 from ..training.monitor import forward
 from .clean import Corpus
 from .tokenize import Tokens
@@ -96,7 +94,7 @@ def trained(
     if vocab.lora:
         spec |= {"lora": vars(vocab.lora)}
     context.cache.keep(name := f"trajectories/{digest_of([context.cache.version, spec])}")
-    sources, (targets, *_) = corpus.with_references("valid")
+    valid = {corpus.sides_of(each): corpus.with_references(each) for each in corpus.validation_sets}
     job = Job(
         model=vocab.model,
         code=vocab.code,
@@ -107,8 +105,8 @@ def trained(
         tokens=tokens.shards,
         weights=corpus.weights,
         vocabulary=vocab.serialized,
-        valid=(sources, targets),
-        language=corpus.sides.target,
+        valid={sides: (sources, targets) for sides, (sources, (targets, *_)) in valid.items()},
+        multilingual=bool(vocab.leads),
         parent=start,
         freeze=freeze,
         lora=vocab.lora,
@@ -129,11 +127,12 @@ def _planned(given: TrainSettings, tokens: Tokens, corpus: Corpus, vocab: Vocab)
 
     def epoch_steps(batch_tokens: int) -> int:
         def count(writer: ArtifactWriter) -> None:
-            first = takewhile(lambda batch: batch.next_position[0] == 0, plan.batches())
+            first = takewhile(
+                lambda batch: batch.next_position[0] == 0, batch_plan(shards, *how).batches()
+            )
             writer.write_json("steps.json", sum(1 for _ in first) or 1)
 
-        names, how = shards.names("train/"), (batch_tokens, given.seed, corpus.weights, window)
-        plan = BatchPlan(lambda index: from_parquet(shards.read(names[index])), len(names), *how)
+        how = batch_tokens, given.seed, corpus.weights, window
         spec = {"epoch of": shards.digest("train/"), "batches": list(how)}
         return int(context.cache.build(spec, count).json("steps.json"))
 

@@ -1,7 +1,7 @@
 """vocab: the training split -> one SentencePiece model for both sides, or else the parent's."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from ... import InputError
@@ -10,7 +10,8 @@ from ...data.vocabulary import read_model as read_sentencepiece
 from ...data.vocabulary import size_of
 from ...infra.home import Home
 from ...infra.storage.artifact import Artifact, ArtifactWriter, Spec
-from ...model.folder import VOCABULARY, ModelFolder
+from ...model.folder import VOCABULARY, ModelFolder, config_of
+from ...model.languages import Direction, leads_for
 from ...model.pretrained.definition import Definition
 from ...model.pretrained.tuning import Tuning, for_training
 from ...model.settings import TEXT, LoraSettings, ModelSettings
@@ -48,6 +49,8 @@ class Vocab:
     dependencies: Spec  # what that code reads
     parent: Artifact | None = None
     tuning: Tuning | None = None  # if the parent is a checkpoint that `transformers` runs
+    # For each direction of a multilingual model, the tokens that go before a source.
+    leads: dict[Direction, list[int]] = field(default_factory=dict)
 
     @property
     def lora(self) -> LoraSettings | None:
@@ -66,8 +69,14 @@ class Vocab:
 @stage(version=1)
 def vocab(corpus: Corpus, recipe: Recipe) -> Vocab:
     """It takes the whole recipe, since all of that has to suit a parent."""
-    if recipe.finetune.model:
-        return _of_parent(corpus, recipe)
+    found = _of_parent(corpus, recipe) if recipe.finetune.model else _new(corpus, recipe)
+    inherited = found.parent and not found.tuning and config_of(found.parent.read).get("directions")
+    if recipe.data.is_multilingual or (inherited and recipe.as_task().translates):
+        return replace(found, leads=leads_for(load_tokenizer(found.serialized), recipe.directions))
+    return found
+
+
+def _new(corpus: Corpus, recipe: Recipe) -> Vocab:
     context, settings = current_context(), recipe.vocab
     if settings.model:
         own = read_sentencepiece(settings.model, lossless=recipe.learns_from_text_alone)
@@ -77,7 +86,10 @@ def vocab(corpus: Corpus, recipe: Recipe) -> Vocab:
         roles = ROLES.get(recipe.as_task().reads)
         spec = {"training text": corpus.digest("train"), "vocab": non_default(settings)}
         spec |= {"sides": list(roles)} if roles else {}
-        learn = partial(learn_vocabulary, corpus.shards, settings, roles)
+        targets = sorted({direction.target for direction in recipe.directions})
+        targets = targets if len(targets) > 1 else []
+        spec |= {"language tokens": targets} if targets else {}
+        learn = partial(learn_vocabulary, corpus.shards, settings, roles, targets)
         (artifact,) = context.build_on_cluster([(spec, learn)])
 
     pieces = size_of(serialized := artifact.read(VOCABULARY))
@@ -104,7 +116,7 @@ def _of_parent(corpus: Corpus, recipe: Recipe) -> Vocab:
     if (folder := read_model(copy)).settings.is_pretrained:
         return _of_checkpoint(corpus, recipe, copy, Definition.of(folder.code).head)
     recipe = _inherited(recipe, folder)
-    other_languages = (folder.source, folder.target) != recipe.sides
+    other_languages = recipe.sides not in [(folder.source, folder.target), *folder.directions]
     if folder.task.translates and recipe.as_task().translates and other_languages:
         context.log.warn(
             f"{parent.reference} was made to translate {folder.source} to {folder.target}."

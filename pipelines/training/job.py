@@ -3,8 +3,11 @@
 from dataclasses import dataclass
 from typing import Any
 
+from ...data.batches import BatchPlan
+from ...data.shards import from_parquet
 from ...infra.cluster.workers import ComputeSettings
 from ...infra.storage.artifact import Artifact
+from ...model.languages import Direction
 from ...model.settings import LoraSettings, ModelSettings, TrainSettings
 from ...model.tasks import Task
 from .checkpoints import CheckpointManager
@@ -21,11 +24,23 @@ class Job:
     tokens: Artifact
     weights: list[float]  # of the sources
     vocabulary: bytes
-    valid: tuple[list[str], list[str]]
-    language: str  # of the answers
+    valid: dict[Direction, tuple[list[str], list[str]]]
+    multilingual: bool
     parent: Artifact | None  # the model folder to start from,
     freeze: tuple[str, ...]  # and its parts that stay as they are
     lora: LoraSettings | None = None
+
+
+def batch_plan(
+    tokens: Artifact, batch_tokens: int, seed: int, weights: list[float], window: int | None
+) -> BatchPlan:
+    """That of a single worker."""
+    names = tokens.names("train/")
+
+    def read(index: int) -> Any:
+        return from_parquet(tokens.read(names[index]))
+
+    return BatchPlan(read, len(names), batch_tokens, seed, weights, window)
 
 
 def trainer_options(compute: ComputeSettings) -> dict[str, Any]:

@@ -7,14 +7,13 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
 import torch
 from safetensors.torch import load
 
 from ... import RunError
-from ...data.batches import BatchPlan
-from ...data.shards import from_parquet
 from ...infra.processes import repeating
 from ...model.folder import ModelFolder
 from ...model.network.base import Network
@@ -23,13 +22,14 @@ from ...model.pretrained.memory import require_memory_to_train
 from ...model.tokenizer import load_tokenizer
 from ...model.tokens import Example
 from ...model.training import hardware
+from ...model.training.augmentation import Augmenter
 from ...model.training.distributed import ProcessGroup
 from ...model.training.loop import train
 from ...model.training.setup import new_trainer
 from ...model.training.trainer import Trainer
-from ...model.training.validation import Validator
+from ...model.training.validation import Validator, by_direction
 from ..recipe.inheritance import frozen
-from .job import Job, trainer_options
+from .job import Job, batch_plan, trainer_options
 
 HEARTBEAT_SECONDS = 0.5
 TRIAL_TEXTS = 32  # on which a fast path proves itself
@@ -38,27 +38,24 @@ TRIAL_TEXTS = 32  # on which a fast path proves itself
 def work(job: Job, device: torch.device) -> None:
     """Train until the end or until asked to stop."""
     settings, tokenizer = job.settings, load_tokenizer(job.vocabulary)
-    shards, group = job.tokens.names("train/"), ProcessGroup()
-    examples = job.task.examples_for(tokenizer, job.model.max_length)
-    plan = BatchPlan(
-        lambda index: from_parquet(job.tokens.read(shards[index])),
-        len(shards),
-        settings.batch_tokens,
-        settings.seed,
-        job.weights,
-        examples.window,
-        group.rank,
-        group.world_size,
+    examples, group = job.task.examples_for(tokenizer, job.model.max_length), ProcessGroup()
+    plan = batch_plan(
+        job.tokens, settings.batch_tokens, settings.seed, job.weights, examples.window
     )
+    plan = replace(plan, rank=group.rank, world_size=group.world_size)
     try:
-        trial, _ = examples.held_out(*(side[:TRIAL_TEXTS] for side in job.valid))
+        (_, language), first = next(iter(job.valid.items()))
+        trial, _ = examples.held_out(*(side[:TRIAL_TEXTS] for side in first))
         trainer = _new_trainer(job, tokenizer.vocab_size, device, trial)
         if group.rank == 0:
             stored = sum(weight.numel() for weight in trainer.model.state_dict().values())
             job.checkpoints.require_room(stored, settings)
         hooks = CheckpointHooks(job, trainer, earlier=_resume(job, trainer))
-        validate = Validator(tokenizer, *job.valid, job.language, hooks.show, job.task)
+        one = Validator(tokenizer, *first, language, hooks.show, job.task)
+        validate = by_direction(tokenizer, job.valid, hooks.show) if job.multilingual else one
         batches = examples.batches(plan.batches(trainer.progress.position), settings.seed)
+        augmenter = Augmenter(tokenizer, settings, job.model.max_length)
+        batches = augmenter.batches(batches, trainer.progress.step)
         try:
             with repeating(hooks.heartbeat, HEARTBEAT_SECONDS):
                 train(trainer, batches, validate, hooks)

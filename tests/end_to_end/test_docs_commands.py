@@ -5,6 +5,7 @@ import re
 import shlex
 from pathlib import Path
 
+import pretrained
 import pytest
 import tasks
 import tiny
@@ -16,17 +17,19 @@ from attnflow.pipelines.recipe import layers
 from attnflow.pipelines.runs import launcher
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-QUICK = ("README.md", "tasks.md", "attention.md", "translating.md", "scores.md", "recovery.md")
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+QUICK = ("README.md", "tutorial.md", "rerun.md", "attention.md", "translating.md", "scores.md")
 # These serve until stopped, or need a network or a Ray of their own. Each has a test of its own.
 ONLY_PARSED = r"attnflow (ui|schedule|doctor)|Unbabel/|wmt14-|-pretrained"
-ONLY_PARSED += r"|Helsinki-NLP/|google-t5/|facebook/|distilbert/|run t5.yaml"
+ONLY_PARSED += r"|Helsinki-NLP/|google-t5/|facebook/|distilbert/|run t5.yaml|s3://"
+STAND_IN = "google-t5/t5-small"  # in its place, the guides get a small model with random weights
 
 
 def commands_in(page):
     """Each with its standard input."""
     for block in re.findall(r"```sh\n(.*?)```", page.read_text(), re.S):
         for line in block.splitlines():
+            line = line.replace(STAND_IN, "t5") if page.parent.name == "guides" else line
             if found := re.match(r'(?:echo "(.*)" \| )?(attnflow .*)', line):
                 yield found[2].replace(" RUN", " multi30k"), (found[1] or "").encode()
 
@@ -44,6 +47,7 @@ def typed(command, engines, tmp_path, monkeypatch):
         address, text = r"https://\S+/task1/raw/(\w+)\.(\S+?)\.gz", path.read_text()
         text = re.sub(r"  checksums:\n(    .*\n)+", "", text)
         text = re.sub(address, lambda at: f"synthetic://demo/{names[at[1]]}.{at[2]}", text)
+        text = text.replace(", en-fr, fr-en]", "]")  # the synthetic corpus has no French
         (recipes / path.name).write_text(text)
     monkeypatch.setattr(layers, "BUILT_IN", recipes)
     for module in (launcher, sweeps):
@@ -52,8 +56,12 @@ def typed(command, engines, tmp_path, monkeypatch):
     write_the_files_that_the_docs_name()
 
     def typed(line, stdin=b""):
-        words = shlex.split(line, comments=True)[1:]
-        if words[0] in ("run", "sweep"):
+        words = shlex.split(line.replace("--to fr", "--to de"), comments=True)[1:]
+        if "--from" in words:
+            pretrained.make("t5", "t5")
+        if words[:2] == ["run", "tuned.yaml"]:
+            words += ["train.steps=2", "decode.max_tokens=6", "compute.threads=1"]
+        elif words[0] in ("run", "sweep"):
             words[2:2] = [*SMALL, "compute.threads=1", "evaluate.last_checkpoint=false"]
         return command(*words, stdin=stdin)
 
@@ -71,6 +79,17 @@ def write_the_files_that_the_docs_name():
         f"<tmx><body>{''.join(map(unit.format, english, german))}</body></tmx>"
     )
     Path("memory.yaml").write_text("data: {source: en, target: de, train: memory.tmx}")
+    for name, part in (("train", slice(360)), ("val", slice(360, None))):
+        for code, lines in (("en", english), ("de", german)):
+            Path(f"{name}.{code}").write_text("\n".join(lines[part]))
+    Path("messages.po").write_text('msgid "Save the account of %s."\nmsgstr ""\n')
+    for name, page in {
+        "terms.tsv": "translation-memory",
+        "nightly.yaml": "nightly",
+        "sharp.py": "change-the-model",
+    }.items():
+        text = (ROOT / f"docs/guides/{page}.md").read_text()
+        Path(name).write_text(re.search(rf"`{name}`[^`]*```\w*\n(.*?)```", text, re.S)[1])
     Path("in.txt").write_text("\n".join(english[:3]))
     for name in ("baseline.de", "new.de", "ref.A.de", "ref.B.de"):
         Path(name).write_text("\n".join(german[:3]))

@@ -159,7 +159,11 @@ def test_the_example_is_a_request_and_every_decoding_option_is_a_parameter(logge
     model = Model.load(logged)
     answer = post((logged / "serving_input_example.json").read_bytes())
     assert len(answer.json()["predictions"]) == len(model.load_input_example(str(logged))) == 2
-    assert {each.name for each in model.signature.params} == vars(DecodeSettings()).keys()
+    assert {each.name for each in model.signature.params} == {
+        *vars(DecodeSettings()),
+        "to",
+        "source",
+    }
 
 
 @pytest.mark.parametrize(
@@ -179,6 +183,8 @@ def test_the_example_is_a_request_and_every_decoding_option_is_a_parameter(logge
         ({"inputs": ["a"], "params": {"beam": 4000}}, "the limit is 16"),
         ({"inputs": ["a"], "params": {"beam": "wide"}}, "beam"),
         ({"inputs": ["a"], "params": {"penalty_form": "mine"}}, "one of gnmt, fairseq"),
+        ({"inputs": ["a"], "params": {"glossary": "terms.tsv"}}, "a term, a tab and"),
+        ({"inputs": ["a"], "params": {"to": "fr"}}, "and not to fr"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

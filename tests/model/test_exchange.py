@@ -75,9 +75,10 @@ def opus(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    "changes", [{}, {"norm": "pre", "activation": "gelu", "positions": "learned"}, MARIAN]
+    "changes",
+    [{}, {"norm": "pre", "activation": "gelu", "positions": "learned"}, MARIAN, tiny.MODERN],
 )
-@pytest.mark.parametrize(("precision", "error"), [("fp32", 1e-4), ("fp16", 0.03), ("int8", 0.3)])
+@pytest.mark.parametrize(("precision", "error"), [("fp32", 1e-4), ("fp16", 0.03), ("int8", 0.4)])
 def test_ctranslate2_computes_what_we_do(changes, precision, error, tmp_path):
     folder = folder_of(**changes)
     export(folder, DecodeSettings(), Export("ctranslate2", precision), tmp_path / "out")

@@ -13,7 +13,7 @@ from torch.testing import assert_close
 from attnflow.model.kernels import library
 from attnflow.model.network import backends
 from attnflow.model.network.attention import FullAttention
-from attnflow.model.network.layers import Dropout
+from attnflow.model.network.dropout import Dropout
 from attnflow.model.network.loss import loss_and_gradient
 from attnflow.model.network.packing import Packed
 

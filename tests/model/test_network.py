@@ -11,7 +11,7 @@ from torch.testing import assert_close
 from attnflow.model.network import loss
 from attnflow.model.network.attention import FullAttention, MultiHeadAttention
 from attnflow.model.network.building import new_network
-from attnflow.model.network.layers import Dropout
+from attnflow.model.network.dropout import Dropout
 from attnflow.model.network.packing import Packed
 from attnflow.model.network.transformer import sinusoids
 from attnflow.model.settings import ModelSettings

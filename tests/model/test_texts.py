@@ -10,9 +10,10 @@ import torch
 from torch.testing import assert_close
 
 from attnflow import InputError
+from attnflow.model.decoding.attempts import Hypothesis, PlaceholderWarning
 from attnflow.model.decoding.batches import BATCH_TOKENS
 from attnflow.model.decoding.placeholders import PLACEHOLDER
-from attnflow.model.decoding.text import Hypothesis, PlaceholderWarning, TextTranslator
+from attnflow.model.decoding.text import TextTranslator
 from attnflow.model.kernels import library
 from attnflow.model.settings import DecodeSettings
 from attnflow.model.tokenizer import load_tokenizer
@@ -38,17 +39,19 @@ def translator(seed=0, **decode):
     model = tiny.model(vocabulary.vocab_size).eval()
     torch.manual_seed(seed)
     model.embedding.weight.data.normal_()  # sharp enough for a few tokens to matter
-    return tiny.translator(model, DecodeSettings(**{"max_extra_tokens": 4} | decode))
+    return tiny.translator(
+        model, DecodeSettings(**{"max_extra_tokens": 4, "mend_text": False} | decode)
+    )
 
 
 def test_a_paragraph_goes_sentence_by_sentence_unless_told_not_to():
-    text, mark = 'Dr. Smith paid 3.50 today. Why? "No," he said.', "[{}]".format
+    text, mark = 'Dr. Smith paid 3.50 today. Why? "No," he said.', "[ {} ]".format
     assert Scripted(mark).translate([text, " "]) == [
-        '[Dr. Smith paid 3.50 today.] [Why?] ["No," he said.]',
+        '[ Dr. Smith paid 3.50 today. ] [ Why? ] [ "No," he said. ]',
         "",
     ]
-    assert Scripted(mark, "zh").translate(["Yes. Not now."]) == ["[Yes.][Not now.]"]
-    assert Scripted(mark, split_sentences=False).translate([text]) == [f"[{text}]"]
+    assert Scripted(mark, "zh").translate(["Yes. Not now."]) == ["[ Yes. ][ Not now. ]"]
+    assert Scripted(mark, split_sentences=False).translate([text]) == [f"[ {text} ]"]
 
 
 @pytest.mark.parametrize(
@@ -74,6 +77,8 @@ def test_a_paragraph_goes_sentence_by_sentence_unless_told_not_to():
         "<br/>",
         '<a href="x y">',
         "{{ user.name }}",
+        *("__name__", "$1", "$NAME$", "JAVA_HOME", "`ls -l`", "%(count)05d", "%zu", "%%"),
+        *("[b]", "[/b]", "[url=a.org]", "<0>", "</0>", "<input disabled>", "&nbsp;", "&#39;"),
     ],
 )
 def test_a_placeholder_is_found_whole(span):
@@ -94,7 +99,19 @@ def test_no_sentence_ends_inside_a_placeholder():
     ]
 
 
-@pytest.mark.parametrize("text", ["5% of 10%discount", "a < b and c > d", "50 % off", "{ a b }"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "5% of 10%discount",
+        "a < b and c > d",
+        "50 % off",
+        "{ a b }",
+        "$100",
+        "_Open",
+        "[sic]",
+        "R&D; ok",
+    ],
+)
 def test_ordinary_text_holds_none(text):
     assert not PLACEHOLDER.findall(text)
 
@@ -109,9 +126,9 @@ def test_placeholders_come_through_a_model_that_spoils_them():
         ]
 
 
-def test_or_else_the_text_is_reported():
-    with pytest.warns(PlaceholderWarning, match="text 2: the translation lacks %s") as caught:
-        assert Scripted(lambda text: "Nein").translate(["Yes", "Yes %s"]) == ["Nein", "Nein"]
+def test_one_that_no_search_brings_back_is_put_in_and_reported():
+    with pytest.warns(PlaceholderWarning, match="text 2: the model left out %s") as caught:
+        assert Scripted(lambda text: "Nein").translate(["Yes", "Yes %s"]) == ["Nein", "Nein %s"]
     assert len(caught) == 1
 
 

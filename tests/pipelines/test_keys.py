@@ -37,11 +37,12 @@ EXEMPT = {
     "train.log_every": "only chooses the points on the curves",
     "train.decay_steps": "the inverse square root has no end",
     "evaluate.last_checkpoint": "only leaves out a comparison that has its own key",
+    "data.sampling_temperature": "is for several directions",
     "data.mirror": "holds the same bytes",
 }
 # A run with one of these cannot be planned without a file, a model or a library.
 NEED_MORE = ("source.*", "finetune.*", "clean.filter", "vocab.model", "evaluate.comet", "export.h*")
-NEED_MORE += ("model.network", "model.*_options")
+NEED_MORE += ("model.network", "model.*_options", "decode.glossary", "data.directions")
 OTHER_VALUES = {
     "data.source": "de",
     "data.target": "en",

@@ -24,9 +24,9 @@ from attnflow.pipelines.cli import main
 from attnflow.pipelines.recipe.loading import load_recipe
 from attnflow.pipelines.records.record import Record
 from attnflow.pipelines.reports.attention import draw, labels
+from attnflow.pipelines.reports.bidi import direction_of, written_in
 from attnflow.pipelines.reports.comparison import compare_set
 from attnflow.pipelines.reports.data import DataReport
-from attnflow.pipelines.reports.direction import direction_of, written_in
 from attnflow.pipelines.reports.plots import Dot, curves, dots
 from attnflow.pipelines.reports.presentation import description
 from attnflow.pipelines.reports.run import RunReport

@@ -1,7 +1,7 @@
 """evaluate: a model folder -> its answers to the held-out sets, their scores, and the report."""
 
 import json
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from ....infra.tracking.tracker import Point
 from ....model.exchange.formats import ExportSettings
@@ -12,6 +12,8 @@ from ....model.settings import DecodeSettings, EvaluateSettings
 from ....model.tasks import Task, task_of
 from ....model.tasks.metrics import brief, leading
 from ...context.stage import current_context, stage
+from ...recipe.terms import with_terms
+from ...reports.directions import by_direction, with_means
 from ...reports.run import REPORT, RunReport
 from ...reports.scored import ScoredSet
 from ...terminal import plural
@@ -31,6 +33,7 @@ SAMPLES = 3
 class Evaluation:
     valid: Scores
     scorer: Scorer
+    decode: DecodeSettings  # with the terms of its glossary
 
 
 @stage(version=VERSION)
@@ -45,25 +48,30 @@ def evaluate(
 ) -> Evaluation:
     """The last two only add to the report."""
     # For the paper's BLEU, a test set's lines go to the model as they are, as its did.
-    as_they_are = replace(decode, split_sentences=False, keep_placeholders=False)
-    scorer = Scorer(corpus, model.task, as_they_are if settings.paper_bleu else decode, settings)
+    decode = with_terms(decode, list(dict.fromkeys(corpus.source_directions)) or [corpus.sides])
+    scorer = Scorer(
+        corpus, model.task, decode.unaided() if settings.paper_bleu else decode, settings
+    )
     context, results = current_context(), scorer.results(model.folder)
     found = results.json("scores.json")
     sets = {name: scorer.stored(results, name, each) for name, each in found["scores"].items()}
     for name, scored in sets.items():
-        _log(scorer, name, scored, found["scores"][name])
+        for file, text in scored.files(name, corpus.sides_of(name)).items():
+            context.tracker.text(f"translations/{file}", text)
+    for name, each in by_direction(with_means(found["scores"]), means=True).items():
+        _log(name, each)
     if model.task.translates:
-        _qualify(sets, corpus.sides.target)
+        _qualify(sets, corpus)
     if long := found["long"]:
         fate = "translated in parts" if model.task.translates else "read only up to it"
         context.log.warn(f"{long} texts exceed model.max_length, and were {fate}.")
     if unknown := found.get("unknown"):
         context.log.warn(f"{plural(unknown, 'text')} had characters that the vocabulary lacks.")
     before = _parents_scores(scorer, model)
-    scores = {
-        name: {**each, "leaks": corpus.leaks[name], **before.get(name, {})}
-        for name, each in found["scores"].items()
-    }
+    means = with_means(
+        {name: each | before.get(name, {}) for name, each in found["scores"].items()}
+    )
+    scores = {name: each | {"leaks": corpus.leaks[name]} for name, each in means.items()}
     context.log.results |= {
         "scores": scores,
         "samples": _samples(model.task, [*sets.values()][-1], checkpoints),
@@ -75,15 +83,15 @@ def evaluate(
     write_report(RunReport(run, sets, found["by_length"], data), scorer, model, checkpoints)
     figures = ", ".join(f"{name} {brief(each)}" for name, each in scores.items())
     context.log.report(figures, results, report=str(run.folder / REPORT))
-    return Evaluation(found["scores"]["valid"], scorer)
+    return Evaluation(with_means(found["scores"])["valid"], scorer, decode)
 
 
-def _qualify(sets: dict[str, ScoredSet], language: str) -> None:
+def _qualify(sets: dict[str, ScoredSet], corpus: Corpus) -> None:
     log = current_context().log
-    if "ter" not in sets["valid"].measurements:
+    if "ter" not in sets[corpus.validation_sets[0]].measurements:
         log.note("TER is left out, as it would take long. `attnflow score --metrics ter` gives it.")
     for name, scored in sets.items():
-        for doubt in doubts([scored.translations], scored.references, language):
+        for doubt in doubts([scored.translations], scored.references, corpus.sides_of(name).target):
             log.warn(f"{name}: {doubt}")
 
 
@@ -98,6 +106,9 @@ def _parents_scores(scorer: Scorer, model: Model) -> dict[str, Scores]:
     """On this run's sets, decoded in this run's way: the scores before fine-tuning."""
     if model.parent is None or task_of(config_of(model.parent.read)) != model.task:
         return {}
+    known = {tuple(each) for each in config_of(model.parent.read).get("directions", ())}
+    if known and not known.issuperset(map(scorer.corpus.sides_of, scorer.corpus.sizes)):
+        return {}
     tracker, results, found = current_context().tracker, scorer.results(model.parent), {}
     for name, scores in results.json("scores.json")["scores"].items():
         found[name] = {f"parent_{key}": scores[key] for key in leading(scores)}
@@ -106,10 +117,8 @@ def _parents_scores(scorer: Scorer, model: Model) -> dict[str, Scores]:
     return found
 
 
-def _log(scorer: Scorer, name: str, scored: ScoredSet, scores: Scores) -> None:
+def _log(name: str, scores: Scores) -> None:
     tracker = current_context().tracker
-    for file, text in scored.files(name, scorer.corpus.sides).items():
-        tracker.text(f"translations/{file}", text)
     if confusion := scores.get("confusion"):
         tracker.text(f"confusion/{name}.json", json.dumps(confusion, indent=1, ensure_ascii=False))
     tracker.tags({f"scores.{name}.{k}": v for k, v in scores.items() if isinstance(v, str)})

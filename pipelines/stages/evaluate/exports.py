@@ -9,7 +9,8 @@ from ....model.exchange.formats import Export
 from ....model.settings import DecodeSettings
 from ...context.stage import current_context
 from ...passes.exporting import load_export, on_disk, write_export
-from ...recipe.schema import non_default
+from ...recipe.terms import decode_spec
+from ...reports.directions import with_means
 from ...terminal import size
 from .scorer import Scorer
 
@@ -22,14 +23,14 @@ def score_exports(
 ) -> dict[str, dict[str, Any]]:
     context, found = current_context(), {}
     # The exporter's version rises when the same model gives other files.
-    spec = {"exporter": 2, "model": model.digest(), "decode": non_default(decode)}
+    spec = {"exporter": 2, "model": model.digest(), "decode": decode_spec(decode)}
     tracker = context.tracker
     jobs = [({"export": e.name, **spec}, partial(write_export, model, decode, e)) for e in exports]
     for how, folder in zip(exports, context.build_on_cluster(jobs), strict=True):
         results = scorer.results(folder, partial(load_export, folder))
         scores, prefix = results.json("scores.json")["scores"], f"exports/{how.name}"
         total = sum(entry.size for entry in folder.files.values())
-        found[how.name] = {"path": str(folder.folder), "bytes": total, "scores": scores}
+        found[how.name] = {"path": str(folder.folder), "bytes": total, "scores": with_means(scores)}
         tracker.call(partial(_upload, folder, tracker.run_id, prefix))
         tracker.points([Point(f"{prefix}/bytes", total)])
         for name, figures in scores.items():

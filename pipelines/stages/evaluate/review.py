@@ -13,7 +13,7 @@ from ...context.stage import current_context
 from ...passes.models import read_model
 from ...passes.scoring import attention_for_one, load_model, with_weights
 from ...reports.run import REPORT, Averaging, RunReport
-from ...reports.scored import ScoredSet
+from ...reports.scored import ScoredSet, pooled
 from ..average import Model
 from ..train import Checkpoints, weights_at
 from .scorer import Scorer
@@ -22,9 +22,12 @@ ATTENTION = "attention.json"
 
 
 def write_report(report: RunReport, scorer: Scorer, model: Model, checkpoints: Checkpoints) -> None:
-    context, valid = current_context(), report.sets["valid"]
-    spec: Spec = scorer.spec(model.folder.digest(), ["valid"]) | {"evaluate": {}}
-    report.attention = _attention(scorer, model, spec, valid.sources)
+    context, valid = (
+        current_context(),
+        {name: report.sets[name] for name in scorer.corpus.validation_sets},
+    )
+    spec: Spec = scorer.spec(model.folder.digest(), list(valid)) | {"evaluate": {}}
+    report.attention = _attention(scorer, model, spec, *next(iter(valid.items())))
     report.points, report.samples = checkpoints.points(), checkpoints.samples()
     report.places = {name: list(_places(scorer, name)) for name in report.sets}
     report.averaging = _averaging(scorer, model, checkpoints, spec, valid)
@@ -43,11 +46,16 @@ def _places(scorer: Scorer, name: str) -> Iterator[str]:
 
 
 def _attention(
-    scorer: Scorer, model: Model, spec: Spec, sources: list[str]
+    scorer: Scorer, model: Model, spec: Spec, name: str, scored: ScoredSet
 ) -> AttentionMaps | None:
     def make(writer: ArtifactWriter) -> None:
-        work = partial(attention_for_one, partial(read_model, model.folder), scorer.decode)
-        (maps,) = current_context().map(work, [sources])
+        work = partial(
+            attention_for_one,
+            partial(read_model, model.folder),
+            scorer.decode,
+            scorer.corpus.sides_of(name),
+        )
+        (maps,) = current_context().map(work, [scored.sources])
         writer.write(ATTENTION, (maps.to_json() if maps else "").encode())
 
     stored = current_context().cache.build(spec | {"attention": True}, make).read(ATTENTION)
@@ -55,7 +63,11 @@ def _attention(
 
 
 def _averaging(
-    scorer: Scorer, model: Model, checkpoints: Checkpoints, spec: Spec, averaged: ScoredSet
+    scorer: Scorer,
+    model: Model,
+    checkpoints: Checkpoints,
+    spec: Spec,
+    averaged: dict[str, ScoredSet],
 ) -> Averaging | None:
     """The model beside its last checkpoint. On validation text, since one may choose by it."""
     context, stored = current_context(), checkpoints.files
@@ -66,9 +78,9 @@ def _averaging(
     def make(writer: ArtifactWriter) -> None:
         read = partial(with_weights, model.folder, model.parent, model.lora, stored, name)
         last = partial(load_model, read)
-        sets, _ = scorer.score(last, ["valid"], leading(averaged.measurements))
-        alone = sets["valid"].measurements
-        together = {key: averaged.measurements[key] for key in alone}
+        keys = leading(next(iter(averaged.values())).measurements)
+        sets, _ = scorer.score(last, list(averaged), keys)
+        alone, together = (pooled(each.values(), keys) for each in (sets, averaged))
         writer.write_json("scores.json", [summary(alone), summary(together, alone)])
 
     compared = context.cache.build(spec | {"last checkpoint": stored.files[name].sha256}, make)

@@ -8,6 +8,8 @@ from itertools import chain
 import pyarrow as pa
 
 from ....infra.storage.artifact import Artifact, ArtifactWriter, Spec, digest_of
+from ....model.decoding.glossary import terms_for
+from ....model.decoding.text import VERSION as TEXT_HANDLING
 from ....model.scoring import (
     Measurements,
     Scores,
@@ -22,6 +24,7 @@ from ...context.stage import current_context
 from ...passes.models import read_model
 from ...passes.scoring import BATCH_SENTENCES, NOTED, Loader, joined, load_model, load_scorer
 from ...recipe.schema import non_default
+from ...recipe.terms import decode_spec
 from ...reports.scored import ScoredSet, counts_as_json, lines, measurements_of, split_lines
 from ..clean import Corpus
 
@@ -39,9 +42,10 @@ class Scorer:
             return digest_of([digest, further]) if further else digest
 
         return {
+            **({"text handling": TEXT_HANDLING} if self.task.translates else {}),
             "model": model_digest,
             "text": {name: text(name) for name in names},
-            "decode": non_default(self.decode),
+            "decode": decode_spec(self.decode),
             "evaluate": non_default(self.settings, besides=("last_checkpoint",)),
             "tokenizer": tokenizer_for(self.corpus.sides.target),
         }
@@ -76,10 +80,11 @@ class Scorer:
         shards: list[tuple[str, dict[str, list[str]]]] = []
         for name, size in zip(names, sizes, strict=True):
             sources, references = self.corpus.with_references(name)
-            columns = {str(number): side for number, side in enumerate([sources, *references])}
+            languages = ([code] * size for code in self.corpus.sides_of(name))
+            columns = {str(n): side for n, side in enumerate([*languages, sources, *references])}
             for n in range(0, size, rows):
                 shards.append((name, {key: side[n : n + rows] for key, side in columns.items()}))
-        how = self.decode, context.device, metrics, self.corpus.sides.target
+        how = self.decode, context.device, metrics
         done = (
             context.read_shards([partial(pa.table, shard) for _, shard in shards])
             .map_on_actors(partial(load_scorer, load, *how), context.gpus)
@@ -94,19 +99,22 @@ class Scorer:
         return sets, {key: sum(sum(t[key].to_pylist()) for t in done.values()) for key in NOTED}
 
     def file(self, name: str) -> str:
-        return f"{name}.{self.corpus.sides.target}"
+        return f"{name}.{self.corpus.sides_of(name).target}"
 
     def stored(self, results: Artifact, name: str, scores: Scores) -> ScoredSet:
         measurements = measurements_of(results.json(f"counts/{name}.json"), scores)
         return self._scored(name, split_lines(results.read(self.file(name))), measurements)
 
     def metrics(self, names: list[str]) -> list[str]:
-        sets = [self.corpus.with_references(name)[1] for name in names]
-        usual = usual_metrics(sets, self.corpus.sides.target)
+        sets = (
+            ([self.corpus.with_references(n)[1]], self.corpus.sides_of(n).target) for n in names
+        )
+        usual = min((usual_metrics(*each) for each in sets), key=len)
         return metric_keys(self.settings.paper_bleu, self.settings.tokenized_bleu, usual)
 
     def _scored(self, name: str, answers: list[str], found: Measurements) -> ScoredSet:
-        return ScoredSet.of(self.task, *self.corpus.with_references(name), answers, found)
+        terms = terms_for(self.decode.glossary, self.corpus.sides_of(name).name)
+        return ScoredSet.of(self.task, *self.corpus.with_references(name), answers, found, terms)
 
 
 def loader_of(model: Artifact) -> Loader:

@@ -1,0 +1,41 @@
+"""Filling in the untranslated entries of PO and XLIFF files, and leaving the rest as it is."""
+
+from pathlib import Path
+
+from ... import InputError
+from ..readers import InputFile
+from ..readers.formats import FORMATS, UNSUPPORTED
+from ..readers.unpack import Document
+from .entries import Catalogue
+
+__all__ = ["Catalogue", "open_catalogue"]
+
+MOST_BYTES = 200 << 20  # since a catalogue is held whole
+OTHER_STRUCTURES = (
+    *(".yaml", ".yml", ".toml", ".ini", ".properties", ".strings", ".resx", ".arb", ".ts"),
+    *(".ass", ".odt", ".pptx", ".epub", *UNSUPPORTED),
+)
+
+
+def open_catalogue(name: str, format: str | None, encoding: str) -> Catalogue | None:
+    """None for a file of plain lines. Any other structured file is refused."""
+    document = Document(InputFile(Path(name), name))
+    by_name = (each for each, suffixes in FORMATS.items() if document.suffix in suffixes)
+    format = format or next(
+        by_name, document.suffix if document.suffix in OTHER_STRUCTURES else "lines"
+    )
+    if format == "lines":
+        return None
+    if format not in ("po", "xliff"):
+        raise InputError(
+            f"{name}: this is a file of the format {format.strip('.')}, which translating line by "
+            "line would garble. Give PO, XLIFF or plain lines, or insist with --format lines."
+        )
+    if not Path(name).is_file():
+        raise InputError(f"{name}: no such file.")
+    if Path(name).stat().st_size > MOST_BYTES:
+        raise InputError(f"{name}: it is larger than the limit of {MOST_BYTES >> 20} MB. Split it.")
+    from .po import PoCatalogue
+    from .xliff import XliffCatalogue
+
+    return (PoCatalogue if format == "po" else XliffCatalogue)(document, encoding)

@@ -1,0 +1,135 @@
+"""PO and POT. The text is edited in place, since writing it anew would wrap every entry again."""
+
+import gettext
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+import polib
+from babel import UnknownLocaleError
+from babel.messages.plurals import get_plural
+
+from ... import InputError
+from ..readers.languages import base_language
+from ..readers.po import parse, stated_encoding
+from ..readers.text import document_text
+from ..readers.unpack import Document
+from .entries import Edit, Entry, edited
+
+_VALUE = r'[ \t]*".*"(?:\s*\n[ \t]*".*")*'  # on any number of lines
+_ENTRY = re.compile(
+    rf"""(?P<comments>(?:^[ \t]*\#(?!~).*\n\s*?)*)
+    ^[ \t]*(?:msgctxt{_VALUE}\s*)? msgid(?P<one>{_VALUE})\s* (?:msgid_plural(?P<many>{_VALUE})\s*)?
+    (?P<translations>msgstr(?:\[\d+\])?{_VALUE}(?:\s*msgstr\[\d+\]{_VALUE})*)""",
+    re.VERBOSE | re.MULTILINE,
+)
+_FIELD = re.compile(r"%\(\w+\)|%|\{\w*")
+
+
+class PoCatalogue:
+    def __init__(self, document: Document, encoding: str) -> None:
+        self.header = parse(document, encoding).metadata
+        self.name, self.encoding = document.name, stated_encoding(document, encoding)
+        self.text = "".join(document_text(document, self.encoding))
+        self.newline = "\r\n" if "\r\n" in self.text else "\n"
+        self.source = self.header.get("X-Source-Language", "")
+        self.target = self.header.get("Language", "")
+        self.messages = list(_ENTRY.finditer(self.text))
+
+    def untranslated(self, target: str) -> list[Entry]:
+        return [
+            each for _, forms in self._gaps(target) for each in forms if isinstance(each, Entry)
+        ]
+
+    def filled(self, translations: Sequence[str], target: str) -> bytes:
+        answers, edits = iter(translations), []
+        for message, forms in self._gaps(target):
+            texts = [f.restored(next(answers)) if isinstance(f, Entry) else f for f in forms]
+            keys = [f"msgstr[{n}]" for n in range(len(forms))] if message["many"] else ["msgstr"]
+            lines = (f'{key} "{polib.escape(t)}"' for key, t in zip(keys, texts, strict=True))
+            edits += [
+                *self._fuzzy(message),
+                Edit(*message.span("translations"), self.newline.join(lines)),
+            ]
+        if (
+            re.search(r"charset=[\w-]", stated := self.header.get("Content-Type", ""))
+            and "CHARSET" not in stated
+        ):
+            with suppress(UnicodeError):
+                encoding = "ascii" if "ascii" in stated.lower() else self.encoding
+                return edited(self.text, [*self._header(target, {}), *edits]).encode(encoding)
+        in_utf8 = {"Content-Type": "text/plain; charset=UTF-8"}
+        return edited(self.text, [*self._header(target, in_utf8), *edits]).encode()
+
+    def _gaps(self, target: str) -> Iterator[tuple[re.Match[str], list[Entry | str]]]:
+        """Each message that lacks a form. A form is its translation, or else what to translate."""
+        line, counted = 1, 0
+        for message in self.messages:
+            sources, given = (
+                [_value(message["one"])],
+                re.split(r"(?m)^\s*msgstr", message["translations"])[1:],
+            )
+            if message["many"]:
+                sources = self._forms(sources[0], _value(message["many"]), target)
+            given = [*map(_value, given), *[""] * len(sources)][: len(sources)]
+            if sources[0] and not all(given):
+                line, counted = (
+                    line + self.text.count("\n", counted, message.start("one")),
+                    message.start("one"),
+                )
+                yield message, [g or Entry(s, line) for g, s in zip(given, sources, strict=True)]
+
+    def _forms(self, one: str, many: str, target: str) -> list[str]:
+        """The source of each plural form. Russian's first is also for 21, so it needs a number."""
+        count, rule = re.findall(
+            r"nplurals\s*=\s*(\d{1,2})\s*;\s*plural\s*=([^;]+)", self._plural_forms(target)
+        )[0]
+        try:
+            form = gettext.c2py(rule.strip())
+            only_one = form(1) not in map(form, range(2, 202))
+        except (ValueError, ZeroDivisionError):
+            raise InputError(f"{self.name}: the rule in its Plural-Forms is not valid.") from None
+        will_do = only_one or (int(count) > 1 and _FIELD.findall(one) == _FIELD.findall(many))
+        return [one if n == form(1) and will_do else many for n in range(int(count))]
+
+    def _plural_forms(self, target: str) -> str:
+        if re.search(
+            r"nplurals\s*=\s*[1-9]\d?\s*;\s*plural\s*=[^;]",
+            stated := self.header.get("Plural-Forms", ""),
+        ):
+            return stated
+        for language in (target.replace("-", "_"), base_language(target)):
+            with suppress(UnknownLocaleError, ValueError):
+                return get_plural(language).plural_forms
+        raise InputError(
+            f"{self.name}: add Plural-Forms to its header, as those of {target} are not known."
+        )
+
+    def _fuzzy(self, message: re.Match[str]) -> Iterator[Edit]:
+        start, comments = message.start(), message["comments"]
+        if not (flags := re.search(r"(?m)^[ \t]*#,(.*)", comments)):
+            earlier = re.search(r"(?m)^#\||\Z", comments)  # the flags come before the old msgid
+            yield Edit(
+                at := start + (earlier.start() if earlier else 0), at, f"#, fuzzy{self.newline}"
+            )
+        elif not re.search(r"(?m)^[ \t]*#,.*\bfuzzy\b", comments):
+            yield Edit(at := start + flags.start(1), at, " fuzzy,")
+
+    def _header(self, target: str, changes: dict[str, str]) -> Iterator[Edit]:
+        """A template's gains what a catalogue needs. Any other stays as it is."""
+        if not self.target and target != "und":
+            changes = changes | {"Language": target.replace("-", "_")}
+        if "Plural-Forms" in self.header or any(message["many"] for message in self.messages):
+            changes = changes | {"Plural-Forms": self._plural_forms(target)}
+        if (fields := self.header | changes) == self.header:
+            return
+        lines = (f'"{key}: {polib.escape(value)}\\n"' for key, value in fields.items())
+        text = self.newline.join(['msgstr ""', *lines])
+        if old := next((m for m in self.messages if not _value(m["one"])), None):
+            yield Edit(*old.span("translations"), text)
+        else:
+            yield Edit(0, 0, f'msgid ""{self.newline}{text}{self.newline * 2}')
+
+
+def _value(lines: str) -> str:
+    return polib.unescape("".join(re.findall(r'"(.*)"', lines)))

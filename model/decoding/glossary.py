@@ -1,0 +1,82 @@
+"""Finding a glossary's terms in a text."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+
+from ... import InputError
+from ..tokenizer import tidy
+from .mending import visible
+from .placeholders import Kind, Part, is_word_character, joined, parse, sliced, starts_of
+
+
+def terms_for(glossary: object, direction: str) -> dict[str, str]:
+    """Those of `decode.glossary`, once that is read. They may stand under a direction's name."""
+    if not isinstance(glossary, dict | None):
+        raise InputError(f"The glossary {glossary} has not been read.")
+    own = (glossary or {}).get(direction)
+    general = {term: each for term, each in (glossary or {}).items() if not isinstance(each, dict)}
+    return (own if isinstance(own, dict) else {}) | general
+
+
+class Glossary:
+    def __init__(self, terms: Mapping[str, str]) -> None:
+        self.entries: dict[str, list[Part]] = defaultdict(list)  # by the term in lower case
+        self.lengths: dict[str, set[int]] = defaultdict(set)  # by the term's first character
+        for entry in terms.items():
+            sides = [tidy(visible(side)) if isinstance(side, str) else "" for side in entry]
+            if not all(sides):
+                raise InputError(f"A glossary's entry must be two texts, and not {entry!r}.")
+            term, translation = sides
+            self.entries[term.lower()].append(Part(Kind.TERM, term, translation))
+            self.lengths[term[0].lower()].add(len(term))
+
+    def marked(self, parts: list[Part]) -> list[Part]:
+        """The same text, in which each term is a part. Of two that overlap, the longer one wins."""
+        if not self.entries:
+            return parts
+        text, taken, chosen = joined(parts), set[int](), []
+        starts = starts_of(parts)
+        inside = {
+            at
+            for part, start in zip(parts, starts, strict=False)
+            if part.kind != Kind.TEXT
+            for at in range(start + 1, start + len(part.text))
+        }
+        for start, term in sorted(self._found(text, inside), key=lambda each: -len(each[1].text)):
+            if taken.isdisjoint(span := range(start, start + len(term.text))):
+                taken.update(span)
+                chosen.append((start, term))
+        marked, end = [], 0
+        for start, term in sorted(chosen, key=lambda each: each[0]):
+            marked += [*sliced(parts, starts, end, start), term]
+            end = start + len(term.text)
+        return [*marked, *sliced(parts, starts, end, len(text))]
+
+    def _found(self, text: str, inside: set[int]) -> Iterator[tuple[int, Part]]:
+        def is_edge(at: int) -> bool:
+            around = text[max(0, at - 1) : at + 1]
+            in_word = len(around) == 2 and all(map(is_word_character, around))
+            return at <= len(text) and not in_word and at not in inside
+
+        for start, first in enumerate(text):
+            for length in self.lengths.get(first.lower(), ()) if is_edge(start) else ():
+                written = text[start : start + length]
+                fitting = [e for e in self.entries.get(written.lower(), ()) if _fits(e, written)]
+                if fitting and is_edge(start + length):
+                    best = max(fitting, key=lambda entry: entry.text == written)
+                    yield start, best._replace(text=written)
+
+
+def _fits(entry: Part, written: str) -> bool:
+    """A term's capitals must be there, and its small letters match both kinds.
+
+    An entry that would add or lose markup or a format field is passed over.
+    """
+
+    def placeholders(text: str) -> list[str]:
+        return sorted(
+            p.text for p in parse(text, emoji=False) if p.text[0] in "<[{%$" and p.kind != Kind.TEXT
+        )
+
+    cased = all(a == b or a.islower() for a, b in zip(entry.text, written, strict=False))
+    return cased and placeholders(written) == placeholders(entry.translation)

@@ -1,0 +1,159 @@
+"""What happens to a text before and after the search, shown with a search that is a function."""
+
+import warnings
+
+import pytest
+from test_texts import Scripted
+
+from attnflow import InputError
+from attnflow.model.decoding.attempts import FidelityWarning
+from attnflow.model.decoding.fidelity import faults
+from attnflow.model.decoding.glossary import Glossary
+from attnflow.model.decoding.mending import visible
+from attnflow.model.decoding.placeholders import Kind, parse
+from attnflow.model.scoring.fidelity import audit
+
+
+def read(text, **decode):
+    """The sentences that the model is given, and the output if it copies them."""
+    seen = []
+    with warnings.catch_warnings(action="error"):
+        (output,) = Scripted(lambda each: seen.append(each) or each, **decode).translate([text])
+    return seen, output
+
+
+@pytest.mark.parametrize("marks", ['""', "''", "“”", "„“", "«»", "‘’", "()", "[]", "「」"])
+def test_each_sentence_of_a_quotation_is_translated(marks):
+    text = f"He said: {marks[0]}The dog's here. The cat sleeps.{marks[1]} Then he left."
+    assert read(text) == (["He said:", "The dog's here.", "The cat sleeps.", "Then he left."], text)
+
+
+def test_a_quotation_of_one_sentence_stays_in_its_sentence():
+    text = '"Stop," he said (twice).'
+    assert read(text) == ([text], text)
+
+
+@pytest.mark.parametrize("unseen", "\xad\u200b\u200c\u200d\u200e\u202a\u2060\u2066\ufeff")
+def test_invisible_characters_go(unseen):
+    assert read(f"The wo{unseen}man {unseen}sleeps.")[0] == ["The woman sleeps."]
+
+
+@pytest.mark.parametrize("text", ["می\u200cخواهم", "क्\u200dष", "👨\u200d👩\u200d👧", "❤️\u200d🔥"])
+def test_a_joiner_that_is_part_of_the_spelling_stays(text):
+    assert visible(text) == text
+
+
+@pytest.mark.parametrize("text", ["-", "***", " 3.14  7 ", "00:01:02,500 --> 00:01:04,000", "🎉"])
+def test_a_line_without_letters_is_copied(text):
+    assert read(text) == ([], text)
+
+
+@pytest.mark.parametrize("marks", ["## ", "    - ", "\t* ", "> > ", "12. ", "- [x] ", "a) ", "  "])
+def test_list_marks_are_copied(marks):
+    assert read(f"{marks}The dog runs.") == (["The dog runs."], f"{marks}The dog runs.")
+
+
+@pytest.mark.parametrize(
+    ("text", "given", "output"),
+    [
+        ("THE DOG SEES THE CAT.", "The dog sees the cat.", "THE DOG SEES THE CAT."),
+        ("The Dog Sees the Cat", "The dog sees the cat", "The dog sees the cat"),
+        ("THE DOG SEES {name}.", "The dog sees {name}.", "THE DOG SEES {name}."),
+        ("The dog sees Anna Smith.", "The dog sees Anna Smith.", "The dog sees Anna Smith."),
+        ("The dog reads the README.", "The dog reads the README.", "The dog reads the README."),
+    ],
+)
+def test_capitals_are_made_ordinary(text, given, output):
+    assert read(text) == ([given], output)
+
+
+def test_mending_can_be_switched_off():
+    text = "- THE\xadDOG 🎉"
+    assert read(text, mend_text=False) == ([text], text)
+
+
+@pytest.mark.parametrize(
+    ("text", "given"),
+    [
+        ("<p>The dog runs.</p><p>The cat sleeps.</p>", ["The dog runs.", "The cat sleeps."]),
+        ("<b>The dog runs. The cat sleeps.</b> &amp;", ["The dog runs.", "The cat sleeps."]),
+        ("🎉 The dog runs. 👍🏽🇩🇪 The cat sleeps. ❤️", ["The dog runs.", "The cat sleeps."]),
+        ("<b>The dog</b> runs.<br>The cat sleeps.", ["<b>The dog</b> runs.", "The cat sleeps."]),
+        ("{n, plural, =0 {no dog} other {# dogs}}", ["no dog", "# dogs"]),
+    ],
+)
+def test_markup_between_sentences_is_copied(text, given):
+    assert read(text) == (given, text)
+
+
+@pytest.mark.parametrize(
+    ("source", "translation", "kinds"),
+    [
+        ("It is 1,234.50 at 09:30", "Es ist 1 234,50 um 9.30", set()),
+        ("In 1874", "Im Jahr ١٨٧٤", set()),
+        ("It is 283.75", "Es ist 28375", {"numbers"}),
+        ("7 and 7", "7 und 77", {"numbers"}),
+        ("A <b>a</b> <i>b</i>", "<i>B</i> <b>A</b>", set()),
+        ("A <b>a</b> <i>b</i>", "<b>A <i></b>B</i>", {"tags"}),
+        ("A <b>a</b>", "A <b></b> B", {"tags"}),
+        ("A %s and %d", "%d und %s", {"tags"}),
+        ("A {a} and {b}", "{b} und {a}", set()),
+        ("A %s", "%s %s", {"tags"}),
+        ("A %s", "%s 5 %", {"tags"}),
+        ("A and B", "A & B", {"tags"}),
+        ("See www.a.org", "Siehe www.a.orgs", {"tags"}),
+        ("A 🐶 b 🎉 c", "A 🎉 b 🐶 c", {"tags"}),
+        ("Drain", "Abflussussussuss", {"repeats"}),
+        ("No", "Nein, nein, NEIN, nein", {"repeats"}),
+        ("Ha ha ha ha", "Ha ha ha ha", set()),
+    ],
+)
+def test_faults_are_found(source, translation, kinds):
+    assert faults(parse(source), translation).keys() == kinds
+
+
+def test_what_cannot_be_mended_is_reported_with_its_number():
+    with pytest.warns(FidelityWarning) as caught:
+        Scripted(lambda text: "la la la la" if "dog" in text else text).translate(["Yes", "A dog"])
+    assert [str(each.message) for each in caught] == ["text 2: the translation repeats itself"]
+
+
+def test_a_number_that_was_spoilt_comes_back_by_a_stand_in():
+    spoil = Scripted(lambda text: text.replace("48213", "444122"))
+    assert spoil.translate(["Runner 48213 won an MP3."]) == ["Runner 48213 won an MP3."]
+
+
+@pytest.mark.parametrize(
+    ("text", "terms"),
+    [
+        ("A hot dog stand and a Dog.", ["dog stand", "Dog"]),
+        ("Dogs and hotdog, at www.a.org/dog", []),
+        ("A web address, a Web Address", ["Web Address"]),
+        ("我的狗粮和狗。", ["狗粮", "狗"]),
+        ("Open <b>Q&amp;A</b>.", ["Q&amp;A"]),
+    ],
+)
+def test_terms_are_whole_words_and_the_longest_wins(text, terms):
+    glossary = Glossary(
+        dict.fromkeys(["dog", "hot dog", "dog stand", "Web Address", "狗", "狗粮", "Q&amp;A"], "X")
+    )
+    assert [part.text for part in glossary.marked(parse(text)) if part.kind == Kind.TERM] == terms
+
+
+def test_a_term_that_the_search_cannot_place_is_reported_and_not_pasted():
+    with pytest.warns(FidelityWarning, match="text 1: .* Köter for dog"):
+        found = Scripted(lambda text: "Ein Hund").translate(
+            ["A dog", "dog"], glossary={"dog": "Köter"}
+        )
+    assert found == ["Ein Hund", "Köter"]
+    with pytest.raises(InputError, match="two texts"):
+        Scripted(str).translate(["A dog"], glossary={"dog": ""})
+
+
+def test_the_shares_are_of_the_lines_that_have_such_things():
+    sources = ["A <b>dog</b>", "A <b>cat</b>", "3 cats", "Yes"]
+    found = audit(
+        sources, ["Ein <b>Köter</b>", "Eine Katze", "3 Katzen", "Ja ja ja ja"], {"dog": "Köter"}
+    )
+    assert found.shares == {"tags_kept": 0.5, "numbers_kept": 1, "terms_kept": 1, "repeating": 0.25}
+    assert list(found.flawed) == [2, 4]
