@@ -25,7 +25,7 @@ def read_glossary(path: str, directions: Sequence[tuple[str, str]]) -> dict[str,
     if not found:
         raise refusals[0]
     first, *others = found.values()
-    if first in others:
+    if first in others and any(term != first[term] for term in first):  # as names alone may be
         raise InputError(f"{path}:1: name the language of each column, as the model has several.")
     return dict(found) if len(directions) > 1 else dict(first)
 

@@ -319,6 +319,11 @@ class DecodeSettings:
         if not 0 < self.top_p <= 1:
             raise ValueError(f"top_p must be above 0 and at most 1, not {self.top_p}")
 
+    def penalty(self, length: int) -> float:
+        """What the log-probability of so many tokens is divided by."""
+        base = (5 + length) / 6 if self.penalty_form == "gnmt" else length
+        return math.pow(base, self.length_penalty)
+
     def unaided(self) -> Self:
         """With each text given to the model as it is, and its translation taken as it is."""
         return replace(

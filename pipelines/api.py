@@ -10,7 +10,7 @@ from .. import InputError
 from ..infra.home import Home
 from ..model.decoding.text import GivenGlossary, TextTranslator
 from ..model.exchange.exported import ExportedTranslator
-from ..model.languages import Direction
+from ..model.languages import Direction, language_token
 from ..model.pretrained.fitting import Use, as_it_is
 from ..model.tasks import TASKS, TRANSLATE
 from .records.record import Record
@@ -95,7 +95,8 @@ def load_for(
         return model
     model.read_glossary = _read_glossary
     model = model.with_glossary(model.decode.glossary if glossary is None else None)
-    if model.directions and (source or target):
+    has_token = target and language_token(model.tokenizer, ("", target)) is not None
+    if has_token or (model.directions and (source or target)):
         model = model.between(source, target)
     return model if glossary is None else model.with_glossary(glossary)
 

@@ -13,7 +13,8 @@ __all__ = ["Catalogue", "open_catalogue"]
 MOST_BYTES = 200 << 20  # since a catalogue is held whole
 OTHER_STRUCTURES = (
     *(".yaml", ".yml", ".toml", ".ini", ".properties", ".strings", ".resx", ".arb", ".ts"),
-    *(".ass", ".odt", ".pptx", ".epub", *UNSUPPORTED),
+    *(".xcstrings", ".stringsdict", ".xaml", ".rc", ".ftl", ".json5", ".html", ".htm"),
+    *(".ass", ".ssa", ".odt", ".pptx", ".epub", *UNSUPPORTED),
 )
 
 

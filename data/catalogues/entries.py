@@ -5,11 +5,11 @@ from collections.abc import Iterable, Sequence
 from itertools import count
 from typing import NamedTuple, Protocol
 
-_BREAK = re.compile(r"\s*[\n\t]\s*")
+_BREAK = re.compile(r"\s*(?:\x1b\[[\d;]*[A-Za-z]|[\x00-\x1f])\s*")
 
 
 class Entry:
-    """A text to translate. Its line breaks and tabs go through the model as tags."""
+    """A text to translate. Its line breaks and other control codes go through the model as tags."""
 
     def __init__(self, text: str, line: int) -> None:
         names = (name for name in map("<lb{}/>".format, count(1)) if name not in text)

@@ -23,6 +23,7 @@ _ENTRY = re.compile(
     (?P<translations>msgstr(?:\[\d+\])?{_VALUE}(?:\s*msgstr\[\d+\]{_VALUE})*)""",
     re.VERBOSE | re.MULTILINE,
 )
+_ESCAPE = re.compile(r"""\\(?:[0-3][0-7]{0,2}|x[\da-fA-F]{2}|[abfnrtv"'\\])""")
 _FIELD = re.compile(r"%\(\w+\)|%|\{\w*")
 
 
@@ -46,7 +47,7 @@ class PoCatalogue:
         for message, forms in self._gaps(target):
             texts = [f.restored(next(answers)) if isinstance(f, Entry) else f for f in forms]
             keys = [f"msgstr[{n}]" for n in range(len(forms))] if message["many"] else ["msgstr"]
-            lines = (f'{key} "{polib.escape(t)}"' for key, t in zip(keys, texts, strict=True))
+            lines = (f'{key} "{_escaped(t)}"' for key, t in zip(keys, texts, strict=True))
             edits += [
                 *self._fuzzy(message),
                 Edit(*message.span("translations"), self.newline.join(lines)),
@@ -123,7 +124,7 @@ class PoCatalogue:
             changes = changes | {"Plural-Forms": self._plural_forms(target)}
         if (fields := self.header | changes) == self.header:
             return
-        lines = (f'"{key}: {polib.escape(value)}\\n"' for key, value in fields.items())
+        lines = (f'"{key}: {_escaped(value)}\\n"' for key, value in fields.items())
         text = self.newline.join(['msgstr ""', *lines])
         if old := next((m for m in self.messages if not _value(m["one"])), None):
             yield Edit(*old.span("translations"), text)
@@ -132,4 +133,13 @@ class PoCatalogue:
 
 
 def _value(lines: str) -> str:
-    return polib.unescape("".join(re.findall(r'"(.*)"', lines)))
+    """The text of some quoted lines. Their escapes are C's, and so Python's."""
+
+    def meant(escape: re.Match[str]) -> str:
+        return escape[0].encode().decode("unicode_escape")
+
+    return _ESCAPE.sub(meant, "".join(re.findall(r'"(.*)"', lines)))
+
+
+def _escaped(text: str) -> str:
+    return re.sub(r"[\x00-\x1f]", lambda code: f"\\{ord(code[0]):03o}", polib.escape(text))

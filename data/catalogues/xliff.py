@@ -148,6 +148,7 @@ class XliffCatalogue:
 
     def _written(self, code: Code) -> str:
         start, content, content_end, end = self.places[code.element]
+        end = end if code.until is None else self.places[code.until].end
         bounds = {"whole": (start, end), "start": (start, content), "end": (content_end, end)}
         return self.text[slice(*bounds[code.part])]
 

@@ -45,6 +45,7 @@ def _breaks_line(code: Element, markup: Markup) -> bool:
 class Code(NamedTuple):
     element: Element
     part: Literal["whole", "start", "end"]
+    until: Element | None = None  # the end of a span that is not to be translated
 
 
 class Tags:
@@ -77,24 +78,30 @@ class Tags:
                 self.codes[form.format(name)] = code
             return form.format(name) if name else ""
 
+        def name_of(code: Element, is_pair: bool) -> str:
+            return self._name(code, is_pair, seen, is_source)
+
         yield element.text or ""
-        for child in element:
+        for child in (children := iter(element)):
             role, link = _role(child)
-            if role == "end" and unclosed.get(link):
+            if (
+                role == "start"
+                and child.get("translate") == "no"
+                and (end := _end_of(child, link)) is not None
+            ):
+                yield tag("<{}/>", name_of(child, False), Code(child, "whole", end))
+                child = next(each for each in children if each is end)
+            elif role == "end" and unclosed.get(link):
                 yield tag("</{}>", unclosed[link].pop(), Code(child, "whole"))
             elif role == "start":
-                unclosed.setdefault(link, []).append(
-                    name := self._name(child, True, seen, is_source)
-                )
+                unclosed.setdefault(link, []).append(name := name_of(child, True))
                 yield tag("<{}>", name, Code(child, "whole"))
             elif role == "wrapper":
-                yield tag(
-                    "<{}>", name := self._name(child, True, seen, is_source), Code(child, "start")
-                )
+                yield tag("<{}>", name := name_of(child, True), Code(child, "start"))
                 yield from self._pieces(child, seen, unclosed, is_source)
                 yield tag("</{}>", name, Code(child, "end"))
             elif role:
-                yield tag("<{}/>", self._name(child, False, seen, is_source), Code(child, "whole"))
+                yield tag("<{}/>", name_of(child, False), Code(child, "whole"))
             yield child.tail or ""
 
     def _name(self, code: Element, is_pair: bool, seen: Counter[object], is_source: bool) -> str:
@@ -107,6 +114,10 @@ class Tags:
             letters = (("x", "lb"), ("g", "p"))[is_pair][breaks]
             self._names[identity, seen[identity]] = f"{letters}{next(self._numbers)}"
         return self._names.get((identity, seen[identity]), "")
+
+
+def _end_of(start: Element, link: object) -> Element | None:
+    return next((each for each in start.itersiblings() if _role(each) == ("end", link)), None)
 
 
 def _role(code: Element) -> tuple[str, object]:

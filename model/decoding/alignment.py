@@ -13,7 +13,7 @@ import numpy as np
 import regex
 from numpy.typing import NDArray
 
-from .drafts import bare
+from .drafts import bare, separates_words
 from .fidelity import NUMBER
 from .placeholders import MARKUP, WORD_CHARACTER, Kind, Part, neighbours, partners, whole_word
 
@@ -162,8 +162,14 @@ class Alignment:
                 elif part.kind != Kind.CLOSE and before == " ":
                     yield Part(Kind.TEXT, " ")
                     space = space if after == " " else ""
-                elif part.plain == " " and after != " ":  # it stands in place of the space
-                    space = ""
+                elif (part.plain == " " and after != " ") or separates_words(self.source, at):
+                    space = ""  # it stands in its place
+                elif (
+                    part.kind == Kind.CLOSE
+                    and after == " "
+                    and self.is_word[unit : unit + 1] == [True]
+                ):
+                    space = space or " " * bool(spaces[unit])  # which an empty pair has used up
                 yield part
             yield Part(Kind.TEXT, space + "".join(each[0] for each in self.units[unit : unit + 1]))
 

@@ -18,6 +18,7 @@ from .mending import in_capitals
 from .placeholders import Kind, Part, joined
 
 SENTENCE_ENDS = tuple(".!?;。！？।؟")
+GUESS = -2.0  # a token's mean log-probability; that of a sound translation is above -1
 UNSPACED = ("zh", "ja")  # languages with no space between sentences
 
 
@@ -74,11 +75,22 @@ class SentenceTranslator(Predictor):
         sources, done = {s: self._encoded(s, joined(s.parts)) for s in readable}, set()
         for sentence, (best, *others) in self._searched(sources, decode, n).items():
             sentence.answers = [best]
-            if not self._faults(sentence.parts, best.text):
-                kept = [best, *(a for a in others if not self._faults(sentence.parts, a.text))]
+            faults = self._faults(sentence.parts, best.text)
+            if gives_up := faults == [fidelity.REPEATS] and self._is_guess(best, decode):
+                warnings.warn(FidelityWarning(sentence.number, fidelity.REPEATS), stacklevel=5)
+            if gives_up or not faults:
+                kept = [
+                    best,
+                    *(a for a in others if self._faults(sentence.parts, a.text) in ([], faults)),
+                ]
                 sentence.answers = [self._cased(sentence, each) for each in kept]
                 done.add(sentence)
         return done
+
+    def _is_guess(self, answer: Answer, decode: DecodeSettings) -> bool:
+        """Whether the model was unsure all along, so that another search would find no better."""
+        length = len(self.tokenizer.encode([answer.text], target=True)[0])
+        return answer.score * decode.penalty(length) / length < GUESS
 
     def _second_try(self, sentences: list[Sentence], decode: DecodeSettings, n: int) -> None:
         firsts = {s: s.answers[0].text if s.answers else "" for s in sentences}

@@ -21,7 +21,7 @@ from .attempts import Hypothesis
 from .drafts import ROOT, Constraints, Phrase
 from .fidelity import LONGEST_UNIT, LOOP, letters, loop_pattern
 from .placeholders import Kind, is_word_character
-from .search import Rules, length_penalty
+from .search import Rules
 
 EXTRA_WIDTH = 6  # places in the beam for hypotheses that are ahead with the phrases
 Spelling = tuple[int, ...]
@@ -87,7 +87,7 @@ class _Sentence:
         self.spellings = [speller.spellings(phrase.text) for phrase in self.phrases]
         self.sizes = [max(map(len, each), default=0) for each in self.spellings]
         self.barred, self.eos_id = speller.holding(barred), speller.tokenizer.eos_id
-        self.source_penalty = length_penalty(size, settings)
+        self.source_penalty = settings.penalty(size)
         self.paths, self.finished = [_Path()], list[Hypothesis]()
         self.patience: int | None = None  # steps left, since the best path would have ended
 
@@ -176,7 +176,7 @@ class _Sentence:
 
     def _ranked(self, path: _Path) -> float:
         """The phrases' cost is not divided by the length, or a long output would dilute it."""
-        own = (path.score - path.forced) / length_penalty(len(path.tokens) + 1, self.settings)
+        own = (path.score - path.forced) / self.settings.penalty(len(path.tokens) + 1)
         return own + path.forced / self.source_penalty
 
     def is_settled(self) -> bool:

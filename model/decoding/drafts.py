@@ -150,7 +150,18 @@ class Draft:
 
 
 def bare(parts: list[Part]) -> str:
-    return "".join(part.plain if part.kind in MARKUP else part.text for part in parts)
+    """The text without its markup."""
+    return "".join(
+        " " if separates_words(parts, at) else part.plain if part.kind in MARKUP else part.text
+        for at, part in enumerate(parts)
+    )
+
+
+def separates_words(parts: list[Part], at: int) -> bool:
+    """Whether this is all that stands between two words, as in "dog&mdash;cat"."""
+    part, touches = parts[at], all(map(is_word_character, neighbours(parts, at)))
+    within_word = part.plain in ("'", "’") or part.text == "&shy;" or part.name == "wbr"
+    return part.kind == Kind.VOID and touches and not within_word
 
 
 def numbers_as_fields(parts: list[Part]) -> list[Part]:

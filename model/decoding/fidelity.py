@@ -12,11 +12,18 @@ import regex
 
 from .placeholders import Kind, Part, joined, partners, whole_word
 
-NUMBER = re.compile(r"\d+(?:[.,:'’\u00a0\u202f]\d+)*")
+NUMBER = re.compile(
+    r"(?:(?<![\w.,)%-])[-−.])?"  # a sign, or a decimal point
+    r"(?:\d{1,3}(?: \d{3})+(?!\d)|\d+)(?:[.,:'’\u00a0\u202f]\d+)*"
+)
+_DATE = re.compile(
+    r"(?<![\d.])(\d\d?)\.(\d\d?)\.(\d{4}|\d\d)(?!\d)"
+)  # whose numbers may be in any order
 _SEPARATOR = r"[.,:'’\s٫٬]"
 _LETTERS = regex.compile(r"[\p{L}\p{M}]+")
 _ORDINARY = (Kind.TEXT, Kind.TERM)
 LOOP = 4  # the same letters this many times in a row
+REPEATS = "the translation repeats itself"
 LONGEST_UNIT = 60  # letters
 
 
@@ -89,19 +96,27 @@ def numbers(source: Sequence[Part]) -> list[str]:
 
 def lost_numbers(source: Sequence[Part], translation: str) -> list[str]:
     """A number may change its separators, its script and its leading zeros, and nothing else."""
-    lost, rest = [], ""
-    for number in sorted(numbers(source), key=len, reverse=True):
-        first, *groups = re.split(r"\D", _in_ascii(number))
-        first = first.lstrip("0") or "0"
-        cuts = sorted({0, *range(len(first), 0, -3)})
-        pattern = f"{_SEPARATOR}?".join(first[a:b] for a, b in pairwise(cuts))
-        for group in groups:  # only a thousands separator may go
-            pattern += rf"(?:{_SEPARATOR}|\s?h\s?|[/-]){'?' * (len(group) == 3)}{group}"
-        rest, found = re.subn(
-            rf"(?<!\d)0*{pattern}(?!\d)", "#", rest or _in_ascii(translation), count=1
-        )
+    if not (wanted := numbers(source)):
+        return []
+    others = [part.output for part in source if part.kind != Kind.TEXT]  # such as <g1> or %2$s
+    rest = _in_ascii(" ".join(cut_at(others, translation)[::2]))
+    lost, rest = [], _DATE.sub(r"\1/\2/\3", rest)
+    for number in sorted(wanted, key=len, reverse=True):
+        rest, found = re.subn(_spellings(_in_ascii(number)), "#", rest, count=1)
         lost += [number] * (not found)
     return lost
+
+
+def _spellings(number: str) -> str:
+    """A pattern for the same number, however it is punctuated."""
+    first, *groups = re.split(r"\D", number.lstrip("-−"))
+    first = first.lstrip("0")
+    cuts = sorted({0, *range(len(first), 0, -3)})
+    pattern = f"{_SEPARATOR}?".join(first[a:b] for a, b in pairwise(cuts))
+    for group in groups:  # only a thousands separator may go
+        pattern += rf"(?:{_SEPARATOR}|\s?h\s?|[/-]){'?' * bool(first and len(group) == 3)}{group}"
+    sign = "[-−–]" if number[0] in "-−" else r"(?<!\d)(?<!\d[.,])"
+    return rf"{sign}0*{pattern or 0}(?![.,]?\d)"
 
 
 def _in_ascii(text: str) -> str:
@@ -143,5 +158,5 @@ def faults(source: Sequence[Part], translation: str, times: int = LOOP) -> dict[
         wanted = " and ".join(f"{term.translation} for {term.text}" for term in terms)
         found["terms"] = f"the translation lacks the glossary's {wanted}"
     if repeats("".join(part.output for part in source), translation, times):
-        found["repeats"] = "the translation repeats itself"
+        found["repeats"] = REPEATS
     return found

@@ -9,25 +9,26 @@ from .mending import visible
 from .placeholders import Kind, Part, is_word_character, joined, parse, sliced, starts_of
 
 
-def terms_for(glossary: object, direction: str) -> dict[str, str]:
+def terms_for(glossary: object, *directions: str) -> dict[str, str]:
     """Those of `decode.glossary`, once that is read. They may stand under a direction's name."""
     if not isinstance(glossary, dict | None):
         raise InputError(f"The glossary {glossary} has not been read.")
-    own = (glossary or {}).get(direction)
-    general = {term: each for term, each in (glossary or {}).items() if not isinstance(each, dict)}
-    return (own if isinstance(own, dict) else {}) | general
+    entries = glossary or {}
+    own = (each for name in reversed(directions) if isinstance(each := entries.get(name), dict))
+    general = {term: each for term, each in entries.items() if not isinstance(each, dict)}
+    return {term: translation for each in own for term, translation in each.items()} | general
 
 
 class Glossary:
     def __init__(self, terms: Mapping[str, str]) -> None:
-        self.entries: dict[str, list[Part]] = defaultdict(list)  # by the term in lower case
+        self.entries: dict[str, list[Part]] = defaultdict(list)  # by the folded term
         self.lengths: dict[str, set[int]] = defaultdict(set)  # by the term's first character
         for entry in terms.items():
             sides = [tidy(visible(side)) if isinstance(side, str) else "" for side in entry]
             if not all(sides):
                 raise InputError(f"A glossary's entry must be two texts, and not {entry!r}.")
             term, translation = sides
-            self.entries[term.lower()].append(Part(Kind.TERM, term, translation))
+            self.entries[_folded(term)].append(Part(Kind.TERM, term, translation))
             self.lengths[term[0].lower()].add(len(term))
 
     def marked(self, parts: list[Part]) -> list[Part]:
@@ -61,10 +62,14 @@ class Glossary:
         for start, first in enumerate(text):
             for length in self.lengths.get(first.lower(), ()) if is_edge(start) else ():
                 written = text[start : start + length]
-                fitting = [e for e in self.entries.get(written.lower(), ()) if _fits(e, written)]
+                fitting = [e for e in self.entries.get(_folded(written), ()) if _fits(e, written)]
                 if fitting and is_edge(start + length):
                     best = max(fitting, key=lambda entry: entry.text == written)
                     yield start, best._replace(text=written)
+
+
+def _folded(text: str) -> str:
+    return text.lower().replace("’", "'").replace("\xa0", " ")
 
 
 def _fits(entry: Part, written: str) -> bool:
@@ -78,5 +83,5 @@ def _fits(entry: Part, written: str) -> bool:
             p.text for p in parse(text, emoji=False) if p.text[0] in "<[{%$" and p.kind != Kind.TEXT
         )
 
-    cased = all(a == b or a.islower() for a, b in zip(entry.text, written, strict=False))
+    cased = all(b.isupper() or not a.isupper() for a, b in zip(entry.text, written, strict=False))
     return cased and placeholders(written) == placeholders(entry.translation)

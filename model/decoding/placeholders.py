@@ -5,7 +5,7 @@ import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from enum import Enum, auto
-from itertools import accumulate
+from itertools import accumulate, takewhile
 from typing import NamedTuple
 
 import regex
@@ -13,25 +13,28 @@ import regex
 # An address ends at a space or a quotation mark, and where a script without spaces begins.
 _NOT_IN_ADDRESS = r'\s<>"«»\u0e00-\u0eff\u2000-\u206f\u2e80-\ud7af\uff00-\uffef'
 _ADDRESS = rf"\b(?:(?:https?|ftp)://|www\.)[^{_NOT_IN_ADDRESS}]*[^{_NOT_IN_ADDRESS}.,;:!?')\]]"
+_PRINTF = r"[-+0\#',]*(?:\d+|\*)?(?:\.(?:\d+|\*))?(?:hh|ll|[hlLjzt])?[A-Za-z@]"  # after the %
 PLACEHOLDER = re.compile(
     _ADDRESS
     + r"""
     | (?<![\w.+-])[\w.+-]+@[\w-]+(?:\.[\w-]+)+                       # e-mail
     | \{\{[^{}]{1,80}\}\} | [$%]?\{[^{}\s]{0,80}\}                   # {{ name }}, {0}, ${name}
-    | \{\w+,\s*(?:number|date|time)\b[^{}]{0,80}\} | \{%[^{}]{1,200}%\}
-    | %(?:\(\w+\)|\d+\$)[-+0\#]?\d*(?:\.\d+)?l{0,2}[a-zA-Z@] | %%    # %(name)s, %1$d
-    | (?<!\d)%[-+0\#]?\d*(?:\.[\d*]+)?(?:l{0,2}|[hz])[sdifuxXceEgopr@](?![a-z]{2})  # %s, %.2f
+    | \{\w*(?:[:!]|,\s*(?:number|date|time)\b)[^{}]{0,80}\} | \{\ \$\w+\ \} | \{%[^{}]{1,200}%\}
+    | %(?:\([^()\s]{1,80}\)|\d+\$)PRINTF | %% | (?<!\d)%L\d          # %(name)s, %1$d, %L1
+    | (?<!\d)(?<!\d\s)%(?!-[A-Z]\w)PRINTF                            # %s, %.2f, %dms
+    | %(?!-[A-Z])PRINTF(?![a-z])(?<![G-WYZ])                         # 100%s, but not 5 %iger
     | (?<!\d)[%$]\d(?![.,]?\d) | \$\w+\$ | \$[A-Za-z_]\w*            # %1, $1, $NAME$, $name
+    | !?\[(?=[^][]{1,500}\]\([^()\s]+\)) | \]\([^()\s]{1,500}\) | \*\*  # Markdown
     | \#\w+\# | `[^`]{1,200}`                                        # #name#, `code`
     | \b(?=\w*_)(?=\w*[A-Za-z])(?!(?:_[A-Za-z]|[A-Z][a-z]*_)[a-z]*\b)\w+  # JAVA_HOME, but not _Open
     | &(?:[A-Za-z]\w{1,30}|\#\d{1,7}|\#[xX][\da-fA-F]{1,6});         # &amp;
     | </?\w[\w:.-]*(?:\s+[\w:.@-]+(?:\s*=\s*(?:"[^"]*"|'[^']*'|[^\s"'<>]+))?)*\s*/?>  # <b>, <0>
-    | <!--.{0,1000}?-->
+    | <!--.{0,1000}?--> | <\?.{0,1000}?\?>
     | \[/?(?i:b|i|u|s|br|url|img|code|quote|color|size|font|list|center|spoiler)(?:=[^][]*)?\]
-    """,
+    """.replace("PRINTF", _PRINTF),
     re.VERBOSE | re.ASCII,
 )
-_MAY_HOLD_ONE = re.compile(r"[<{%$&@\[_#`]|://|www\.")
+_MAY_HOLD_ONE = re.compile(r"[<{%$&@\[_#`*]|\]\(|://|www\.")
 _EMOJI = regex.compile(
     r"(?:(?=[\p{Extended_Pictographic}\p{Regional_Indicator}\u2600-\u27bf]|.\ufe0f)\X)+"
 )
@@ -122,7 +125,9 @@ def _spans(text: str) -> Iterator[tuple[int, int, Kind]]:
             continue
         elif found[0][0] == "&" and html.unescape(found[0]).isalpha():  # caf&eacute; is one word
             start -= len(re.findall(r"^\w*", text[at:start][::-1])[0])
-            end, kind = end + len(re.findall(r"^\w*", text[end : end + 100])[0]), Kind.FIELD
+            rest = re.findall(r"\w+|&#?\w+;|.", text[end : end + 200])
+            end += sum(map(len, takewhile(lambda each: html.unescape(each).isalnum(), rest)))
+            kind = Kind.FIELD
         else:
             kind = _kind(found[0], text[end : end + 10].lstrip()[:1])
         yield start, end, kind
@@ -131,7 +136,7 @@ def _spans(text: str) -> Iterator[tuple[int, int, Kind]]:
 
 def _kind(placeholder: str, following: str) -> Kind:
     if not (tag := _TAG.match(placeholder)):
-        return Kind.VOID if placeholder[0] in "&<" and placeholder != "&amp;" else Kind.FIELD
+        return Kind.VOID if placeholder[0] in "&<![]*" and placeholder != "&amp;" else Kind.FIELD
     if _LINE_BREAK.fullmatch(name := tag[2].lower()):
         return Kind.VOID if following.islower() else Kind.BLOCK  # or else it ends a sentence
     if _BLOCK_TAG.fullmatch(name):

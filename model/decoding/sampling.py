@@ -12,7 +12,7 @@ from ..network.base import Decoder, Network
 from ..settings import DecodeSettings
 from ..tokenizer import Tokenizer
 from .attempts import Hypothesis
-from .search import Rules, length_penalty
+from .search import Rules
 
 
 def draw(log_p: Tensor, settings: DecodeSettings, dice: NDArray[np.float64]) -> Tensor:
@@ -55,7 +55,7 @@ def sample(
         for row in ended.all(1).nonzero()[:, 0].tolist():
             drawn = [each[: each.index(rules.eos_id)] for each in prefixes[row, :, 1:].tolist()]
             found[live[row]] = [
-                Hypothesis(each, score / length_penalty(len(each) + 1, settings))
+                Hypothesis(each, score / settings.penalty(len(each) + 1))
                 for each, score in zip(drawn, scores[row].tolist(), strict=True)
             ]
         if not len(rows := (~ended.all(1)).nonzero()[:, 0]):

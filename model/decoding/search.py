@@ -47,11 +47,6 @@ class Rules:
                 others.index_fill_(0, rows, -math.inf)
 
 
-def length_penalty(length: int, settings: DecodeSettings) -> float:
-    base = (5 + length) / 6 if settings.penalty_form == "gnmt" else length
-    return math.pow(base, settings.length_penalty)
-
-
 @dataclass
 class _Sentence:
     limit: int  # most tokens, the end token included
@@ -67,7 +62,7 @@ class _Sentence:
         # With a full beam of results, stop once the leader is behind. Until then, stop only when
         # it could not catch up even by running to the limit at no cost.
         horizon = length if len(self.finished) >= settings.beam else self.limit
-        return leader / length_penalty(horizon, settings) <= self.finished[n_best - 1].score
+        return leader / settings.penalty(horizon) <= self.finished[n_best - 1].score
 
 
 def beam_search(
@@ -89,7 +84,7 @@ def beam_search(
         totals, choices = torch.stack([each.double() for each in best]).cpu().numpy()
         parents, tokens = np.divmod(choices.astype(np.int64), log_p.shape[2])
 
-        ends, penalty = tokens == rules.eos_id, length_penalty(length, settings)
+        ends, penalty = tokens == rules.eos_id, settings.penalty(length)
         for row, rank in np.argwhere((ends & np.isfinite(totals))[:, :beam]).tolist():
             prefix = prefixes[row, parents[row, rank], 1:].tolist()
             live[row].finished.append(Hypothesis(prefix, float(totals[row, rank]) / penalty))

@@ -28,8 +28,9 @@ def _no_reader(path: str, directions: Sequence[Direction]) -> Mapping[str, Any]:
 class TextTranslator(SentenceTranslator):
     read_glossary = staticmethod(_no_reader)  # `attnflow.load` gives it one
     _is_set = False  # to one of its directions
+    _told_source: str | None = None
     # The last glossary of each direction, with what it was made of. All models share them.
-    _glossaries: ClassVar[dict[str, tuple[object, Glossary]]] = {}
+    _glossaries: ClassVar[dict[tuple[str, ...], tuple[object, Glossary]]] = {}
 
     def translate(
         self,
@@ -52,6 +53,13 @@ class TextTranslator(SentenceTranslator):
     def between(self, source: str | None, target: str | None) -> Self:
         """The same model, set to one of its directions."""
         other, own = copy(self), (self.source, self.target)
+        if (
+            not source
+            and self._told_source
+            and (self.source, target or self.target) in self.directions
+        ):
+            source = self._told_source
+        other._told_source = source
         direction, other._lead = choose_direction(
             self.tokenizer, self.directions, own, source, target
         )
@@ -84,10 +92,12 @@ class TextTranslator(SentenceTranslator):
         return [self._join([each.answers for each in sentences], gaps) for sentences, gaps in cut]
 
     def glossary(self) -> Glossary:
-        terms, direction = self.decode.glossary, name_of((self.source, self.target))
-        if (last := self._glossaries.get(direction)) is None or last[0] != terms:
-            last = deepcopy(terms), Glossary(terms_for(terms, direction))
-            self._glossaries[direction] = last
+        """Unless a multilingual model is told its source, the terms of every source count."""
+        terms, own = self.decode.glossary, (self.source, self.target)
+        others = (each for each in self.directions if each[1] == own[1] and not self._told_source)
+        names = tuple(map(name_of, [own, *others]))
+        if (last := self._glossaries.get(names)) is None or last[0] != terms:
+            last = self._glossaries[names] = deepcopy(terms), Glossary(terms_for(terms, *names))
         return last[1]
 
     def _cut(self, text: str, number: int, glossary: Glossary) -> tuple[list[Sentence], list[str]]:

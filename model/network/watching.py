@@ -28,7 +28,12 @@ def attention_weights(model: Network, example: Example) -> dict[str, list[Weight
 
     layers = {name: m for name, m in model.named_modules() if isinstance(m, MultiHeadAttention)}
     if not layers:
-        raise InputError(f"The network {model.settings.network} has no attention maps to show.")
+        name = (
+            "A public checkpoint"
+            if model.settings.is_pretrained
+            else f"The network {model.settings.network}"
+        )
+        raise InputError(f"{name} has no attention maps to show.")
     with ExitStack() as hooks:
         for name, layer in layers.items():
             hook = partial(note, "cross" if "cross" in name else name.partition(".")[0])

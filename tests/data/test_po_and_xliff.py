@@ -131,6 +131,22 @@ def test_xliff_changes_only_where_a_translation_is_missing(encoding, tmp_path):
     assert filled(path).decode(encoding) == text
 
 
+def test_control_codes_and_spans_that_are_not_to_be_translated_stay(tmp_path):
+    (po := tmp_path / "a.po").write_text(r'msgid "a \033[1mb\007 c"' + '\nmsgstr ""\n')
+    assert rb'msgstr "A \033[1mB\007 C"' in filled(
+        po, translate=lambda text: re.sub(r"\b[abc]\b", lambda c: c[0].upper(), text)
+    )
+    span = '<sm id="m" translate="no"/>big <ph id="1"/>dog<em startRef="m"/>'
+    unit = f"<unit id='1'><segment><source>a {span} runs</source></segment></unit>"
+    (path := tmp_path / "a.xlf").write_text(
+        f'<xliff version="2.0" srcLang="en"><file id="f">{unit}</file></xliff>'
+    )
+    assert (
+        f"<target>A {span} RUNS</target>"
+        in filled(path, translate=lambda text: text.upper().replace("<X", "<x")).decode()
+    )
+
+
 def test_the_command_fills_half_of_a_real_catalogue(corpora, model, command):
     whole = polib.pofile(str(corpora / "formats/django.en-de.po"))
     whole[:] = [entry for entry in whole if entry.msgid_plural or "%" in entry.msgid][:30]

@@ -56,7 +56,8 @@ def typed(command, engines, tmp_path, monkeypatch):
     write_the_files_that_the_docs_name()
 
     def typed(line, stdin=b""):
-        words = shlex.split(line.replace("--to fr", "--to de"), comments=True)[1:]
+        line = line.replace("--to fr", "--to de").replace("steps=3000", "steps=25")
+        words = shlex.split(line, comments=True)[1:]
         if "--from" in words:
             pretrained.make("t5", "t5")
         if words[:2] == ["run", "tuned.yaml"]:

@@ -70,7 +70,7 @@ def test_placeholders_survive_whatever_a_model_writes(text, spoil):
 @settings(max_examples=25, deadline=None, derandomize=True)
 @given(MARKUP)
 def test_they_survive_a_random_network(text):
-    assert_survives(text, *translator().translate([text]))
+    assert_survives(text, *translator(mend_text=True).translate([text]))
 
 
 @pytest.mark.parametrize("beam", [1, 4])

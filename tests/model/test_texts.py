@@ -78,6 +78,7 @@ def test_a_paragraph_goes_sentence_by_sentence_unless_told_not_to():
         '<a href="x y">',
         "{{ user.name }}",
         *("__name__", "$1", "$NAME$", "JAVA_HOME", "`ls -l`", "%(count)05d", "%zu", "%%"),
+        *("%*d", "%-*s", "%hhu", "%'d", "%L1", "%1$,d", "%(a.b)s", "%Y", "{n: >5}", "{ $name }"),
         *("[b]", "[/b]", "[url=a.org]", "<0>", "</0>", "<input disabled>", "&nbsp;", "&#39;"),
     ],
 )
@@ -107,6 +108,8 @@ def test_no_sentence_ends_inside_a_placeholder():
         "50 % off",
         "{ a b }",
         "$100",
+        "5 %-Hürde",
+        "5 %iger",
         "_Open",
         "[sic]",
         "R&D; ok",

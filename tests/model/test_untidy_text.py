@@ -92,6 +92,12 @@ def test_markup_between_sentences_is_copied(text, given):
         ("It is 1,234.50 at 09:30", "Es ist 1 234,50 um 9.30", set()),
         ("In 1874", "Im Jahr ١٨٧٤", set()),
         ("It is 283.75", "Es ist 28375", {"numbers"}),
+        ("5 euros", "5,99 Euro", {"numbers"}),
+        ("It is -5 or .5", "Es ist −5 oder 0,5", set()),
+        ("It is -5", "Es ist 5", {"numbers"}),
+        ("1 000 000 on 3/4/2020", "1.000.000 am 4.3.2020", set()),
+        ("<g1>Save</g1> 1 file", "<g1>Sichere</g1> eine Datei", {"numbers"}),
+        ("For %dms", "Für kurz", {"tags"}),
         ("7 and 7", "7 und 77", {"numbers"}),
         ("A <b>a</b> <i>b</i>", "<i>B</i> <b>A</b>", set()),
         ("A <b>a</b> <i>b</i>", "<b>A <i></b>B</i>", {"tags"}),
@@ -116,6 +122,25 @@ def test_what_cannot_be_mended_is_reported_with_its_number():
     with pytest.warns(FidelityWarning) as caught:
         Scripted(lambda text: "la la la la" if "dog" in text else text).translate(["Yes", "A dog"])
     assert [str(each.message) for each in caught] == ["text 2: the translation repeats itself"]
+
+
+@pytest.mark.parametrize(
+    ("text", "bare", "output"),
+    [
+        ("Ages 10&ndash;12 play", "Ages 10 12 play", "AGES 10&ndash;12 PLAY"),
+        ("The dog&mdash;the cat", "The dog the cat", "THE DOG&mdash;THE CAT"),
+        (
+            "See [the snow](a/b.md) and **run** now",
+            "See the snow and run now",
+            "SEE [THE SNOW](a/b.md) AND **RUN** NOW",
+        ),
+        ("The <b>😀</b> dog", "The dog", "THE <b>😀</b> DOG"),
+        ("The r&eacute;sum&eacute; ends", "The 12 ends", "THE r&eacute;sum&eacute; ENDS"),
+    ],
+)
+def test_a_model_that_drops_markup_reads_the_bare_text(text, bare, output):
+    model = Scripted(lambda each: each.upper() if each == bare else "no")
+    assert model.translate([text]) == [output]
 
 
 def test_a_number_that_was_spoilt_comes_back_by_a_stand_in():
