@@ -29,13 +29,20 @@ _FIELD = re.compile(r"%\(\w+\)|%|\{\w*")
 
 class PoCatalogue:
     def __init__(self, document: Document, encoding: str) -> None:
-        self.header = parse(document, encoding).metadata
+        self.header = (parsed := parse(document, encoding)).metadata
         self.name, self.encoding = document.name, stated_encoding(document, encoding)
         self.text = "".join(document_text(document, self.encoding))
         self.newline = "\r\n" if "\r\n" in self.text else "\n"
         self.source = self.header.get("X-Source-Language", "")
         self.target = self.header.get("Language", "")
         self.messages = list(_ENTRY.finditer(self.text))
+        found = [_value(message["one"]) for message in self.messages]
+        if len(wanted := [e for e in parsed if e.msgid and not e.obsolete]) > sum(map(bool, found)):
+            line = next((entry.linenum for entry in wanted if entry.msgid not in found), 1) or 1
+            raise InputError(
+                f"{self.name}:{line}: this entry is not laid out as gettext writes it. Save the "
+                "file with line feeds, or pass it through msgcat."
+            )
 
     def untranslated(self, target: str) -> list[Entry]:
         return [

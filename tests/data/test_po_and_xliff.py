@@ -195,11 +195,19 @@ def test_another_structured_file_is_refused_by_name(name, model, command):
 
 
 @pytest.mark.parametrize(
-    ("name", "text"), [("a.po", 'msgid "a"\nnonsense\n'), ("a.xlf", "<xliff>\n<file></xliff>")]
+    ("name", "text"),
+    [
+        ("a.po", 'msgid "a"\nnonsense\n'),
+        ("b.po", '#\rmsgid "a"\rmsgstr ""\r'),
+        ("a.xlf", "<xliff>\n<file></xliff>"),
+    ],
 )
 def test_a_broken_file_is_named_with_its_line_and_left_alone(name, text, model, command):
     Path(name).write_text(text)
-    assert f"{name}:2: " in command("translate", model, "-i", name, "-o", name, status=2).err
+    assert (
+        f"{name}:{1 + (name != 'b.po')}: "
+        in command("translate", model, "-i", name, "-o", name, status=2).err
+    )
     assert Path(name).read_text() == text
 
 
