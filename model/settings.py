@@ -307,7 +307,7 @@ class DecodeSettings:
     keep_placeholders: bool = True
     """See that tags, format fields and addresses come through unchanged."""
     mend_text: bool = True
-    """Mend untidy text before the search, and see that numbers and emoji stay and nothing loops."""
+    """Mend untidy text before the search, see that numbers and emoji stay, and report loops."""
     glossary: str | dict[str, str | dict[str, str]] | None = None
     """A table or a TBX file of terms and their translations, or the terms as a mapping."""
 

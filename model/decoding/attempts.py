@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +18,8 @@ from .mending import in_capitals
 from .placeholders import Kind, Part, joined
 
 SENTENCE_ENDS = tuple(".!?;。！？।؟")
-GUESS = -2.0  # a token's mean log-probability; that of a sound translation is above -1
+# A loop alone is only reported. A model that loops is lost, and another search would hide that.
+NOT_TRIED_AGAIN: tuple[list[str], ...] = [], [fidelity.REPEATS]
 UNSPACED = ("zh", "ja")  # languages with no space between sentences
 
 
@@ -41,6 +42,7 @@ class Sentence:
     code: str  # such as >>fra<<, if its text opens with one
     parts: list[Part]
     was_in_capitals: bool
+    in_markup: bool  # whether its text has placeholders anywhere
     answers: list[Answer] = field(default_factory=list)
 
 
@@ -75,22 +77,16 @@ class SentenceTranslator(Predictor):
         sources, done = {s: self._encoded(s, joined(s.parts)) for s in readable}, set()
         for sentence, (best, *others) in self._searched(sources, decode, n).items():
             sentence.answers = [best]
-            faults = self._faults(sentence.parts, best.text)
-            if gives_up := faults == [fidelity.REPEATS] and self._is_guess(best, decode):
-                warnings.warn(FidelityWarning(sentence.number, fidelity.REPEATS), stacklevel=5)
-            if gives_up or not faults:
+            if (faults := self._faults(sentence, best.text)) in NOT_TRIED_AGAIN:
+                if faults:
+                    warnings.warn(FidelityWarning(sentence.number, fidelity.REPEATS), stacklevel=5)
                 kept = [
                     best,
-                    *(a for a in others if self._faults(sentence.parts, a.text) in ([], faults)),
+                    *(a for a in others if self._faults(sentence, a.text) in NOT_TRIED_AGAIN),
                 ]
                 sentence.answers = [self._cased(sentence, each) for each in kept]
                 done.add(sentence)
         return done
-
-    def _is_guess(self, answer: Answer, decode: DecodeSettings) -> bool:
-        """Whether the model was unsure all along, so that another search would find no better."""
-        length = len(self.tokenizer.encode([answer.text], target=True)[0])
-        return answer.score * decode.penalty(length) / length < GUESS
 
     def _second_try(self, sentences: list[Sentence], decode: DecodeSettings, n: int) -> None:
         firsts = {s: s.answers[0].text if s.answers else "" for s in sentences}
@@ -108,16 +104,19 @@ class SentenceTranslator(Predictor):
             self._finish(sentence, drafts[sentence], found[sentence], n)
             # Barred from a fourth round, a model that is lost goes round three times.
             times = fidelity.LOOP - fidelity.repeats(joined(sentence.parts), firsts[sentence])
-            for cause in self._faults(sentence.parts, sentence.answers[0].text, times):
+            for cause in self._faults(sentence, sentence.answers[0].text, times):
                 warnings.warn(FidelityWarning(sentence.number, cause), stacklevel=5)
 
     def _finish(self, sentence: Sentence, draft: Draft, answers: list[Answer], n: int) -> None:
         """Take a draft's answers with the fewest faults, and put the placeholders back in them."""
-        faults, sentence.answers = [len(self._faults(draft.shown, a.text)) for a in answers], []
+        shown = replace(sentence, parts=draft.shown)
+        faults, sentence.answers = [len(self._faults(shown, a.text)) for a in answers], []
         best = [each for each, count in zip(answers, faults, strict=True) if count == min(faults)]
         for text, score in best[:n]:
             has_markup, added = draft.shown == draft.parts, list[str]()
-            if self._watches_tags(draft.parts) and fidelity.broken_placeholders(draft.shown, text):
+            if self._watches_tags(draft.parts) and fidelity.broken_placeholders(
+                draft.shown, text, sentence.in_markup
+            ):
                 (text, added), has_markup = draft.completed(text), False
             if added and not sentence.answers:
                 cause = f"the model left out {' '.join(added)}, whose place is a guess"
@@ -134,11 +133,11 @@ class SentenceTranslator(Predictor):
         return alignment.placed(list(map(tokenizer.spelling, target[:-1].tolist())), log_p)
 
     def _faults(
-        self, source: list[Part], translation: str, times: int = fidelity.LOOP
+        self, sentence: Sentence, translation: str, times: int = fidelity.LOOP
     ) -> list[str]:
         unwatched = [] if self.decode.mend_text else ["numbers", "repeats"]
-        unwatched += [] if self._watches_tags(source) else ["tags"]
-        found = fidelity.faults(source, translation, times)
+        unwatched += [] if self._watches_tags(sentence.parts) else ["tags"]
+        found = fidelity.faults(sentence.parts, translation, times, sentence.in_markup)
         return [cause for kind, cause in found.items() if kind not in unwatched]
 
     def _watches_tags(self, source: list[Part]) -> bool:

@@ -6,7 +6,7 @@ for each amount of the phrases that is written, so one that holds them all is al
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache, partial
 
 import numpy as np
@@ -53,7 +53,7 @@ class Speller:
         return [each for each in dict.fromkeys(found) if each]
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class _Path:
     """A hypothesis that has not ended."""
 
@@ -105,7 +105,7 @@ class _Sentence:
             (path.score + value, row, token, begins)
             for row, path in enumerate(self.paths)
             for token, begins in self._choices(path, best[row])
-            if math.isfinite(value := float(table[row, token]))
+            if math.isfinite(value := table.item(row, token))
         ]
         kept, ahead, furthest = list[_Path](), list[_Path](), -1
         for score, row, token, begins in sorted(candidates, key=lambda each: -each[0]):
@@ -115,11 +115,10 @@ class _Sentence:
             if not among_best and progress <= furthest:
                 continue
             if token == self.eos_id:
-                self.finished.append(
-                    Hypothesis(list(old.tokens), self._ranked(replace(old, score=score)))
-                )
+                self.finished.append(Hypothesis(list(old.tokens), self._ranked(old, score)))
             elif path := self._extended(old, token, begins, score):
-                (kept if among_best else ahead).append(replace(path, progress=progress, row=row))
+                path.progress, path.row = progress, row
+                (kept if among_best else ahead).append(path)
                 furthest = max(furthest, progress)
         spread = np.linspace(len(ahead) - 1, 0, min(len(ahead), width - len(kept))).round()
         self.paths = kept + [ahead[int(at)] for at in spread]
@@ -155,35 +154,36 @@ class _Sentence:
     ) -> _Path | None:
         """None for a free token that closes a loop, or spells a phrase that is yet to come."""
         shown = self.speller.bytes[token]
-        path = replace(old, tokens=(*old.tokens, token), text=old.text + shown, score=score)
+        path = _Path((*old.tokens, token), old.text + shown, score, old.forced)
+        path.begun, path.unclosed, pending = old.begun, old.unclosed, old.pending
         if begins:
-            (number, spelling), unclosed = begins, old.unclosed
-            phrase = self.phrases[number]
-            unclosed = unclosed[:-1] if phrase.kind == Kind.CLOSE else unclosed
-            unclosed += (number,) * (phrase.kind == Kind.OPEN)
-            path = replace(
-                path, begun=old.begun | {number}, unclosed=unclosed, last=phrase, pending=spelling
-            )
-        if path.pending:
-            return replace(path, pending=path.pending[1:], forced=old.forced + score - old.score)
+            number, pending = begins
+            path.last, path.begun = self.phrases[number], old.begun | {number}
+            path.unclosed = old.unclosed[:-1] if path.last.kind == Kind.CLOSE else old.unclosed
+            path.unclosed += (number,) * (path.last.kind == Kind.OPEN)
+        if pending:
+            path.last, path.pending = path.last or old.last, pending[1:]
+            path.forced += score - old.score
+            return path
         left = (s for n, each in enumerate(self.spellings) if n not in old.begun for s in each)
         if any(path.tokens[-len(spelling) :] == spelling for spelling in left):
             return None
         if self.bars_loops and _ends_in_loop(path.text, len(shown)):
             return None
-        is_blank = not shown.strip() and old.last and old.last.kind == Kind.OPEN
-        return path if is_blank else replace(path, last=None)
+        if old.last and old.last.kind == Kind.OPEN and not shown.strip():  # the pair is still empty
+            path.last = old.last
+        return path
 
-    def _ranked(self, path: _Path) -> float:
+    def _ranked(self, path: _Path, score: float) -> float:
         """The phrases' cost is not divided by the length, or a long output would dilute it."""
-        own = (path.score - path.forced) / self.settings.penalty(len(path.tokens) + 1)
+        own = (score - path.forced) / self.settings.penalty(len(path.tokens) + 1)
         return own + path.forced / self.source_penalty
 
     def is_settled(self) -> bool:
         if not self.finished or self.patience is None or self.patience > 0:
             return not self.paths
         whole = (path for path in self.paths if len(path.begun) == len(self.phrases))
-        return all(self._ranked(path) <= self.finished[0].score for path in whole)
+        return all(self._ranked(path, path.score) <= self.finished[0].score for path in whole)
 
 
 _LOOP = loop_pattern(LOOP)

@@ -8,7 +8,7 @@ from itertools import count
 from typing import NamedTuple
 
 from ..tokenizer import tidy
-from .fidelity import LOOP, NUMBER, cut_at, letters, loop_pattern, strays
+from .fidelity import NUMBER, cut_at, loops, strays
 from .placeholders import MARKUP, Kind, Part, is_word_character, joined, neighbours
 
 ROOT = -1  # the parent of what stands in no pair of tags
@@ -58,8 +58,8 @@ class Draft:
             stays = _FIGURE.fullmatch(part.text) and (
                 len(part.text) < 3 or before.text or after.text
             )
-            stays = stays or part.text in first_try or (writes_tags and part.name)
-            if (part.kind == Kind.FIELD and not stays) or lacks(part.translation):
+            copied = part.text in first_try or (writes_tags and part.name)
+            if (part.kind == Kind.FIELD and not (stays or copied)) or lacks(part.translation):
                 stand_in = "&" if part.text == "&amp;" and bare_ampersand else next(numbers)
                 draft.originals[stand_in] = part
                 draft.parts += [p for p in (before, Part(Kind.FIELD, stand_in), after) if p.text]
@@ -97,8 +97,7 @@ class Draft:
             phrases.append(Phrase(part.text, part.kind, parent, frozenset(after), (left, right)))
         free = joined([part for part in parts if part.kind == Kind.TEXT])
         barred = self._strays() + ("" if re.search(r"\d", free) else string.digits)
-        loops = loop_pattern(LOOP).search(letters(self.text))
-        return Constraints(phrases, barred, bars_loops and not loops)
+        return Constraints(phrases, barred, bars_loops and not loops(self.text))
 
     def _strays(self) -> str:
         every = *self.parts, *self.originals.values()

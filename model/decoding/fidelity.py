@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from itertools import pairwise
 from typing import Any
 
@@ -21,17 +21,18 @@ _DATE = re.compile(
 )  # whose numbers may be in any order
 _SEPARATOR = r"[.,:'’\s٫٬]"
 _LETTERS = regex.compile(r"[\p{L}\p{M}]+")
+_TAG = re.compile(r"</\w+>?|<\w+/?>")
 _ORDINARY = (Kind.TEXT, Kind.TERM)
 LOOP = 4  # the same letters this many times in a row
 REPEATS = "the translation repeats itself"
 LONGEST_UNIT = 60  # letters
 
 
-def broken_placeholders(source: Sequence[Part], translation: str) -> list[str]:
+def broken_placeholders(source: Sequence[Part], translation: str, in_markup: bool) -> list[str]:
     """Those that are lost, doubled, out of turn or wrongly nested, and markup that is made up."""
     wanted = [part for part in source if part.kind not in _ORDINARY]
-    if not wanted:
-        return [each for each in strays(source) if each in translation]
+    if not wanted and not in_markup:  # in plain text a bare < or & does no harm
+        return _TAG.findall(translation) if "<" in strays(source) else []
     known = {part.text: part for part in wanted}
     pieces = cut_at(list(known), translation)
     found = [known[text] if n % 2 else Part(Kind.TEXT, text) for n, text in enumerate(pieces)]
@@ -135,22 +136,32 @@ def letters(text: str) -> str:
     return "".join(_LETTERS.findall(text.casefold()))
 
 
-def loop_pattern(times: int) -> re.Pattern[str]:
-    return re.compile(rf"(.{{1,{LONGEST_UNIT}}}?)\1{{{times - 1}}}")
+@cache
+def loop_pattern(times: int, longest: int = LONGEST_UNIT) -> re.Pattern[str]:
+    return re.compile(rf"(.{{1,{longest}}}?)\1{{{times - 1}}}")
+
+
+def loops(text: str, times: int = LOOP) -> bool:
+    text = letters(text)
+    return bool(loop_pattern(times, min(LONGEST_UNIT, len(text) // times + 1)).search(text))
 
 
 def repeats(source: str, translation: str, times: int = LOOP) -> bool:
     """Whether it goes round in circles where its source does not, or runs far too long."""
     if len(translation) > 3 * len(source) + 40:
         return True
-    loop = loop_pattern(times)
-    return bool(loop.search(letters(translation))) and not loop.search(letters(source))
+    return loops(translation, times) and not loops(source, times)
 
 
-def faults(source: Sequence[Part], translation: str, times: int = LOOP) -> dict[str, str]:
-    """What is wrong with a translation, in words, by the kind of fault."""
+def faults(
+    source: Sequence[Part], translation: str, times: int = LOOP, in_markup: bool = False
+) -> dict[str, str]:
+    """What is wrong with a translation, in words, by the kind of fault.
+
+    `in_markup` says that the source is a sentence of a text that has placeholders elsewhere.
+    """
     found = {}
-    if broken := broken_placeholders(source, translation):
+    if broken := broken_placeholders(source, translation, in_markup):
         found["tags"] = f"the translation does not keep {' '.join(broken)} as the source has it"
     if lost := lost_numbers(source, translation):
         found["numbers"] = f"the translation lacks the number {' and '.join(lost)}"

@@ -193,7 +193,9 @@ def starts_of(parts: Sequence[Part]) -> list[int]:
 
 def sliced(parts: Sequence[Part], starts: list[int], start: int, end: int) -> list[Part]:
     """The parts of these characters."""
-    places = range(bisect_right(starts, start) - 1, bisect_left(starts, end)) if start < end else ()
+    if start == end or (start, end) == (0, starts[-1]):  # as for most lines
+        return list(parts) if start < end else []
+    places = range(bisect_right(starts, start) - 1, bisect_left(starts, end))
     cuts = ((parts[at], slice(max(0, start - starts[at]), end - starts[at])) for at in places)
     return [part._replace(text=part.text[cut]) for part, cut in cuts]
 

@@ -12,6 +12,7 @@ _LIST_MARKS = re.compile(  # of Markdown's headings, lists, tasks and quotations
 )
 _BRACKETS = ("()", "[]", "（）", "【】")
 _QUOTES = ("“”", "„“", "„”", "””", "«»", "»«", "‹›", "›‹", "‚‘", "「」", "『』")
+_OPENING_MARK = re.compile(f"[{re.escape(''.join(p[0] for p in _BRACKETS + _QUOTES))}\"'‘]")
 _QUOTED = re.compile(
     "|".join(
         [
@@ -35,7 +36,8 @@ def split(
     if not decode.split_sentences:
         bounds = [_trimmed(masked, 0, len(masked), decode)]
     else:
-        masked = _unquoted(masked, language) if decode.mend_text else masked
+        if decode.mend_text and _OPENING_MARK.search(masked):
+            masked = _unquoted(masked, language)
         bounds = [_trimmed(masked, *each, decode) for each in _sentences(masked, language)]
     starts = starts_of(parts)
     pairs = [

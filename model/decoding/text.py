@@ -114,8 +114,9 @@ class TextTranslator(SentenceTranslator):
         mended = list(map(Recaser(self.tokenizer, self.source), given)) if mends else given
         words = (part.text for sentence in mended for part in sentence if part.kind == Kind.TEXT)
         self._warn_of_lacking("".join(words), number)
+        in_markup = any(part.kind not in (Kind.TEXT, Kind.TERM) for part in parts)
         sentences = [
-            Sentence(number, code, new, was_in_capitals=new != old and is_in_capitals(old))
+            Sentence(number, code, new, new != old and is_in_capitals(old), in_markup)
             for old, new in zip(given, mended, strict=True)
         ]
         return sentences, [indentation + gaps[0], *gaps[1:]]

@@ -44,7 +44,7 @@ def inherit(recipe: Recipe, code: bytes, parent: ModelFolder) -> Recipe:
         if key not in changeable and value != (kept := getattr(parent.settings, key)):
             raise InputError(
                 f"model.{key} is {value}, but {recipe.finetune.model} has {kept}. Fine-tuning "
-                f"keeps the shape, so leave it out: only {', '.join(changeable)} may change."
+                f"keeps the shape, so leave it out: only {' and '.join(changeable)} may change."
             )
     if recipe.finetune.freeze:
         _check_freeze(recipe, parent)

@@ -208,7 +208,7 @@ def test_a_broken_file_is_named_with_its_line_and_left_alone(name, text, model, 
         f"{name}:{1 + (name != 'b.po')}: "
         in command("translate", model, "-i", name, "-o", name, status=2).err
     )
-    assert Path(name).read_text() == text
+    assert Path(name).read_bytes() == text.encode()
 
 
 def test_inline_codes_are_kept_as_tags_that_match_on_both_sides(tmp_path):

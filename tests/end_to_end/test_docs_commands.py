@@ -18,7 +18,7 @@ from attnflow.pipelines.runs import launcher
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
-QUICK = ("README.md", "tutorial.md", "rerun.md", "attention.md", "translating.md", "scores.md")
+QUICK = ("README.md", "rerun.md", "attention.md", "translating.md", "scores.md")
 # These serve until stopped, or need a network or a Ray of their own. Each has a test of its own.
 ONLY_PARSED = r"attnflow (ui|schedule|doctor)|Unbabel/|wmt14-|-pretrained"
 ONLY_PARSED += r"|Helsinki-NLP/|google-t5/|facebook/|distilbert/|run t5.yaml|s3://"

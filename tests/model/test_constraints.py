@@ -50,7 +50,8 @@ MARKUP = st.recursive(
 
 
 def assert_survives(source, output):
-    ElementTree.fromstring(f"<_>{output.replace('&nbsp;', ' ')}</_>")
+    if PLACEHOLDER.search(source):
+        ElementTree.fromstring(f"<_>{output.replace('&nbsp;', ' ')}</_>")
     for each, count in Counter(PLACEHOLDER.findall(source)).items():
         assert count <= output.count(each) <= source.count(each), output
     assert output.count("🎉") == source.count("🎉")

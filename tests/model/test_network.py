@@ -33,7 +33,8 @@ def stock_weights(ours):
                     )
                     weights[f"{at}.{name}.in_proj_{kind}"] = torch.cat(inputs)
                     weights[f"{at}.{name}.out_proj.{kind}"] = output
-                for index, linear in enumerate(parts[-1].sublayer.children(), start=1):
+                inner = parts[-1].sublayer
+                for index, linear in enumerate((inner.w_1, inner.w_2), start=1):
                     weights[f"{at}.linear{index}.{kind}"] = getattr(linear, kind)
                 for index, part in enumerate(parts, start=1):
                     weights[f"{at}.norm{index}.{kind}"] = getattr(part.norm, kind)

@@ -172,7 +172,8 @@ def test_a_run_takes_ter_only_if_it_is_quick_on_every_set():
 
     sets = {"valid": ["a short line"] * 1000, "test": ["word " * 1000]}
     corpus = SimpleNamespace(
-        sides=Languages("en", "de"), with_references=lambda name: (sets[name], [sets[name]])
+        sides_of=lambda _: Languages("en", "de"),
+        with_references=lambda name: (sets[name], [sets[name]]),
     )
     scorer = Scorer(corpus, None, None, EvaluateSettings(paper_bleu=True))
     assert scorer.metrics(["valid"]) == ["bleu", "chrf", "chrfpp", "ter", "paper_bleu"]

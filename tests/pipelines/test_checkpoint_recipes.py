@@ -105,7 +105,7 @@ def test_init_writes_a_recipe_for_a_checkpoint_and_sizes_any_run_to_the_minutes(
     Path("recipes").mkdir()
     said = command(*words, "--from", "public", "-o", "recipes/tune.yaml").err
     recipe = load_recipe("recipes/tune.yaml")
-    assert (recipe.finetune.model, recipe.train.epochs) == (str(Path.cwd() / "public"), 3)
+    assert (recipe.finetune.model, recipe.train.epochs) == (str(Path.cwd() / "public"), 2)
     assert "should take about" in said and "train.learning_rate" in recipe.left_to_parent
     for more, key in (((), "steps"), (("--from", "public"), "epochs")):
         for minutes in (10, 1000):

@@ -150,7 +150,8 @@ def test_translate_answers_a_pipe_that_stays_open_and_ends_cleanly_at_ctrl_c(mod
                 == attnflow.load(model).translate([text])[0] + "\n"
             )
         process.send_signal(signal.SIGINT)
-        assert (process.wait(60), process.stderr.read()) == (75, b"Stopped.\n")
+        said = [line for line in process.stderr if b"repeats itself" not in line]  # as it may
+        assert (process.wait(60), said) == (75, [b"Stopped.\n"])
 
 
 @pytest.mark.slow

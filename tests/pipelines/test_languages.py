@@ -149,6 +149,7 @@ def test_scores_are_by_direction_and_their_mean(engines, run):
     )
 
 
+@pytest.mark.slow
 def test_a_rival_is_compared_by_direction_and_judged_by_the_mean(engines, files, run):
     rival = engines.run(*overrides(files), "train.steps=10")
     assert list(compare([run, rival], ["test"])["sets"]) == [
