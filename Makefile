@@ -18,7 +18,7 @@ $(VENV)/.installed: pyproject.toml constraints.txt | $(VENV)/.torch
 # attnflow alone, with pip's progress in view.
 $(VENV)/.installed-base: pyproject.toml constraints.txt | $(VENV)/.torch
 	@echo "Installing attnflow. For PyTorch's far smaller CPU build, see TORCH_INDEX in the README."
-	$(INSTALL) --no-compile --editable .
+	$(INSTALL) --editable .
 	touch $@
 
 # TORCH_INDEX is the address of another build of PyTorch, which then comes first.
