@@ -55,6 +55,10 @@ class Predictor(ABC):
         other.decode = decode
         return other
 
+    def in_direction(self, direction: Direction) -> Self:
+        """The model that answers texts of these languages: this one, unless it has several."""
+        return self
+
     def _checked(self, texts: Iterable[str], n: int) -> list[str]:
         for number, text in enumerate(texts := self._listed(texts, n), start=1):
             self._warn_of_lacking(tidy(text).replace(self.marker, ""), number)

@@ -66,6 +66,9 @@ class TextTranslator(SentenceTranslator):
         other.source, other.target, other._is_set = *direction, True
         return other
 
+    def in_direction(self, direction: Direction) -> Self:
+        return self.between(*direction) if self.directions else self
+
     def with_glossary(self, glossary: GivenGlossary) -> Self:
         if isinstance(glossary, str | os.PathLike):
             own, path = (self.source, self.target), os.fspath(glossary)

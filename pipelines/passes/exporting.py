@@ -40,7 +40,7 @@ def load_export(folder: Artifact, decode: DecodeSettings, device: str) -> Score:
 
 
 def _translate(model: ExportedTranslator, texts: list[str], direction: Direction) -> list[str]:
-    return (model.between(*direction) if model.directions else model).translate(texts)
+    return model.in_direction(direction).translate(texts)
 
 
 def _score(
@@ -50,9 +50,8 @@ def _score(
     metrics: Sequence[str],
     direction: Direction,
 ) -> tuple[list[str], Measurements]:
-    return (answers := translate(sources, direction)), measure(
-        metrics, answers, references, direction[1]
-    )
+    answers = translate(sources, direction)
+    return answers, measure(metrics, answers, references, direction[1])
 
 
 @contextmanager

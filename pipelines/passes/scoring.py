@@ -5,7 +5,6 @@ import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import pyarrow as pa
 
@@ -16,6 +15,7 @@ from ...model.languages import Direction
 from ...model.predictor import LongInputWarning, UnknownCharacterWarning
 from ...model.scoring import Measurement, Measurements
 from ...model.settings import DecodeSettings, LoraSettings
+from ...model.tasks.predictor import NetworkPredictor
 from ...model.tasks.scores import score
 from .models import read_model, whole_weights
 
@@ -44,14 +44,13 @@ def load_model(read: Callable[[], ModelFolder], decode: DecodeSettings, device: 
 
 
 def _score(
-    model: Any,
+    model: NetworkPredictor,
     sources: list[str],
     references: list[list[str]],
     metrics: Sequence[str],
     direction: Direction,
 ) -> tuple[list[str], Measurements]:
-    model = model.between(*direction) if model.directions else model
-    return score(model, sources, references, metrics, direction[1])
+    return score(model.in_direction(direction), sources, references, metrics, direction[1])
 
 
 def load_scorer(
@@ -96,8 +95,7 @@ def attention_for_one(
 
     if (folder := model()).settings.network:  # whose attention, if it has any, is its own affair
         return None
-    predictor = open_model(folder, decode, "cpu")
-    predictor = predictor.between(*direction) if folder.directions else predictor
+    predictor = open_model(folder, decode, "cpu").in_direction(direction)
     longest = min(4 * DRAWN_TOKENS, predictor.max_length - 1)
     if not folder.task.translates:  # whose texts may all be too long for a picture
         sources = [*sources, *(" ".join(text.split()[:8])[: longest // 2] for text in sources)]

@@ -22,8 +22,7 @@ def load_teacher(
 ) -> Callable[[pa.Table], pa.Table]:
     from ...model.tasks.opening import open_model
 
-    translator = open_model(read_model(model), decode, device)
-    translator = translator.between(*direction) if translator.directions else translator
+    translator = open_model(read_model(model), decode, device).in_direction(direction)
 
     def pair_up(lines: pa.Table) -> pa.Table:
         made = translator.translate(given := lines["source"].to_pylist())

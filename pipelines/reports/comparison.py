@@ -126,11 +126,8 @@ def _scored_sets(record: Record, names: Sequence[str], several: bool) -> dict[st
 
     from ...infra.tracking.client import connect
 
-    recipe, own, scores = (
-        Recipe.model_validate(record.recipe),
-        _parts(record, several),
-        by_direction(record.scores),
-    )
+    recipe, own = Recipe.model_validate(record.recipe), _parts(record, several)
+    scores = by_direction(record.scores)
     directions = {each.name: each for each in recipe.directions}
     with TemporaryDirectory() as copy:
         try:

@@ -22,10 +22,8 @@ ATTENTION = "attention.json"
 
 
 def write_report(report: RunReport, scorer: Scorer, model: Model, checkpoints: Checkpoints) -> None:
-    context, valid = (
-        current_context(),
-        {name: report.sets[name] for name in scorer.corpus.validation_sets},
-    )
+    context = current_context()
+    valid = {name: report.sets[name] for name in scorer.corpus.validation_sets}
     spec: Spec = scorer.spec(model.folder.digest(), list(valid)) | {"evaluate": {}}
     report.attention = _attention(scorer, model, spec, *next(iter(valid.items())))
     report.points, report.samples = checkpoints.points(), checkpoints.samples()
