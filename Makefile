@@ -37,7 +37,7 @@ cluster: install
 benchmark: install
 	$(BIN)/python benchmarks/run.py $(ROWS) --data "$(DATA)" --work "$(WORK)"
 
-# The tests on public checkpoints skip without these (2.7 GB).
+# The slow tests on public checkpoints skip without these (2.7 GB).
 weights: install
 	for name in distilbert/distilgpt2 google-bert/bert-base-uncased google-t5/t5-small \
 		facebook/bart-large-cnn; do \

@@ -63,24 +63,25 @@ class BatchPlan:
         copies = (weights + random.random(len(weights))).astype(np.int64)  # `weights` on average
         rows = random.permutation(np.repeat(np.arange(len(weights)), copies))
         if self.context and len(rows):
-            sides = [_packed(*sides[0], rows, self.context, random)]
+            sides = [_pack_documents(*sides[0], rows, self.context, random)]
             rows = random.permutation(len(sides[0][1]) - 1)
             lengths = np.full((1, len(rows)), self.context)
         rows = rows[np.argsort(lengths.max(axis=0)[rows], kind="stable")]
-        groups = np.split(rows, _cuts(lengths[:, rows], self.batch_tokens)) if len(rows) else []
-        before = np.pad(lengths[-1, rows].cumsum(), (1, 0))
+        ordered = lengths[:, rows]
+        groups = np.split(rows, _batch_boundaries(ordered, self.batch_tokens)) if len(rows) else []
+        before = np.pad(ordered[-1].cumsum(), (1, 0))
         totals = np.diff(before[np.cumsum([0, *map(len, groups)])])
-        mine = slice(self.rank, None, self.world_size)  # dealing like cards evens out the lengths
+        share = slice(self.rank, None, self.world_size)  # dealing like cards evens out the lengths
         for index, group in list(enumerate(random.permutation(len(groups))))[first:]:
             examples = [
                 tuple(tokens[offsets[row] : offsets[row + 1]] for tokens, offsets in sides)
-                for row in groups[group][mine].tolist()
+                for row in groups[group][share].tolist()
             ]
-            places = range(len(groups[group]))[mine]
+            places = range(len(groups[group]))[share]
             yield Batch(examples, places, int(totals[group]), [epoch, number, index + 1])
 
 
-def _packed(
+def _pack_documents(
     tokens: NDArray[np.int32],
     offsets: NDArray[np.integer],
     documents: NDArray[np.integer],
@@ -98,7 +99,7 @@ def _packed(
     return rows.flatten(), np.arange(count + 1) * (context + 1)
 
 
-def _cuts(lengths: NDArray[np.integer], batch_tokens: int) -> list[int]:
+def _batch_boundaries(lengths: NDArray[np.integer], batch_tokens: int) -> list[int]:
     """Where to cut so that no side of a group has over `batch_tokens`, and none is a mere rest."""
     before = np.pad(lengths.cumsum(axis=1), ((0, 0), (1, 0)))  # tokens before each row, by side
     cuts = [0]

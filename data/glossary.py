@@ -17,9 +17,9 @@ def read_glossary(path: str, directions: Sequence[tuple[str, str]]) -> dict[str,
     if not Path(path).expanduser().is_file():
         raise InputError(f"{path}: there is no such glossary.")
     found, refusals = dict[str, Terms](), []
-    for direction in directions:
+    for languages in map(Languages._make, directions):
         try:
-            found["-".join(direction)] = _terms(path, Languages(*direction))
+            found[languages.name] = _terms(path, languages)
         except OtherLanguages as error:
             refusals.append(error)
     if not found:

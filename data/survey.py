@@ -29,7 +29,7 @@ class Survey:
     def add(self, name: str, items: Iterable[Pair | Skipped], sides: Languages) -> int:
         """Take in one source, and return how many usable pairs it has."""
         pairs, lengths, first = 0, [], []
-        dice = random.Random(0)
+        rng = random.Random(0)
         for item in items:
             if (
                 isinstance(item, Pair)
@@ -39,7 +39,7 @@ class Survey:
                 pairs += 1
                 if len(self.sample) < SAMPLE:
                     self.sample.append((item.source, item.target))
-                if (place := int(dice.random() * (self.pairs + pairs))) < DRAWN:
+                if (place := int(rng.random() * (self.pairs + pairs))) < DRAWN:
                     self.drawn[place : place + (len(self.drawn) == DRAWN)] = [item]
                 if pairs <= CHECKED:
                     first.append(item)

@@ -19,7 +19,7 @@ def bulk_encoder(model: bytes) -> Callable[[pa.Table], list[Any]]:
     return lambda shard: [pieces.encode(side) for side in sides(shard)]
 
 
-def with_leads(
+def with_language_tokens(
     shard: pa.Table, sources: Iterable[Any], leads: Sequence[Sequence[int]]
 ) -> list[Any]:
     """Before each source, the token that asks for the language of its part."""

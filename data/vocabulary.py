@@ -17,7 +17,7 @@ from .source import DOCUMENTS, LABELS, Roles
 
 FIXED_PIECES = 256 + 3  # the bytes, and the unknown, start and end tokens
 LEAST_COVERAGE = 0.98  # SentencePiece accepts no less
-_HARD_TO_KEEP = "a\n  \U0001f9a4"
+_ROUND_TRIP_TEXT = "a\n  \U0001f9a4"
 _PART = re.compile(r".{1,300}[^ \n]{0,100}")
 
 
@@ -97,15 +97,14 @@ def read_model(path: str, *, lossless: bool = False) -> bytes:
     """
     try:
         model = Path(path).read_bytes()
-        has_end = bool(model) and SentencePieceProcessor(model_proto=model).eos_id() >= 0
+        pieces = SentencePieceProcessor(model_proto=model) if model else None
     except OSError as error:
         raise InputError(f"vocab.model: {path}: {error.strerror}.") from None
     except RuntimeError:
         raise InputError(f"vocab.model: {path} is not a SentencePiece model.") from None
-    if not has_end:
+    if pieces is None or pieces.eos_id() < 0:
         raise InputError(f"vocab.model: {path} has no end-of-sentence piece (eos_id).")
-    pieces = SentencePieceProcessor(model_proto=model)
-    if lossless and pieces.decode(pieces.encode(_HARD_TO_KEEP)) != _HARD_TO_KEEP:
+    if lossless and pieces.decode(pieces.encode(_ROUND_TRIP_TEXT)) != _ROUND_TRIP_TEXT:
         raise InputError(
             f"vocab.model: {path} loses spaces or rare characters, and this task needs them all. "
             "Leave vocab.model out, or train it with byte_fallback, the identity normalization "

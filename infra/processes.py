@@ -19,7 +19,7 @@ STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 @cache
-def _kernel() -> str:
+def _kernel_id() -> str:
     """Tells one boot of one machine, and within it one container, whatever the host is called."""
     with suppress(OSError):  # only Linux has these
         boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
@@ -39,18 +39,20 @@ class Process(NamedTuple):
 
     @classmethod
     def of(cls, pid: int) -> "Process":
-        return cls(socket.gethostname(), pid, _start_of(pid, bool(_kernel())), _kernel())
+        return cls(socket.gethostname(), pid, _start_of(pid, bool(_kernel_id())), _kernel_id())
 
     @property
     def is_here(self) -> bool:
         """Whether this machine has started it, perhaps before its last boot."""
-        return bool(self.kernel and self.kernel == _kernel()) or self.host == socket.gethostname()
+        return (
+            bool(self.kernel and self.kernel == _kernel_id()) or self.host == socket.gethostname()
+        )
 
     def alive(self) -> bool:
         """Whether it is running on this machine."""
         with suppress(psutil.NoSuchProcess):
             same = abs(_start_of(self.pid, bool(self.kernel)) - self.started) < 2
-            here = self.kernel == _kernel() if self.kernel else self.is_here
+            here = self.kernel == _kernel_id() if self.kernel else self.is_here
             return here and same and psutil.Process(self.pid).status() != psutil.STATUS_ZOMBIE
         return False
 

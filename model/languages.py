@@ -16,9 +16,8 @@ def language_token(tokenizer: Tokenizer, direction: Direction) -> int | None:
     """A vocabulary has one for each target. That of a public checkpoint tells the source too."""
     tokens, target = tokenizer.language_tokens, direction[1]
     near = (code for code in tokens if " " not in code and base_code(code) == base_code(target))
-    return next(
-        (tokens[key] for key in (" ".join(direction), target, *near) if key in tokens), None
-    )
+    keys = " ".join(direction), target, *near
+    return next((tokens[key] for key in keys if key in tokens), None)
 
 
 def leads_for(tokenizer: Tokenizer, directions: Sequence[Direction]) -> dict[Direction, list[int]]:
@@ -51,17 +50,13 @@ def choose_direction(
         ]
     known = ", ".join(" to ".join(each) for each in directions or [own])
     if not fitting:
-        asked = " ".join(
-            f"{word} {code}" for word, code in (("from", source), ("to", target)) if code
-        )
+        asked = " ".join(f"{w} {code}" for w, code in (("from", source), ("to", target)) if code)
         raise InputError(f"This model translates {known}, and not {asked}.")
     tokens = {language_token(tokenizer, each) for each in fitting} if directions else set()
     if len(tokens) > 1:
-        flag, keyword = (
-            ("--source", "source") if len({t for _, t in fitting}) == 1 else ("--to", "to")
-        )
+        name = "source" if len({each[1] for each in fitting}) == 1 else "to"
         raise InputError(
-            f"This model translates {known}. Choose with {flag}, "
-            f"or `{keyword}` in Python or in a request."
+            f"This model translates {known}. Choose with --{name}, "
+            f"or `{name}` in Python or in a request."
         )
     return fitting[0], [token for token in tokens if token is not None]

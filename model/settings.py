@@ -93,7 +93,7 @@ class ModelSettings:
         _require(self, "d_model heads d_k d_v d_ff", 1)
         _require(self, "encoder_layers", 0 if self.decoder_layers else 1)
         _require(self, "decoder_layers norm_epsilon", 0)
-        _require(self, "dropout attention_dropout activation_dropout word_dropout", 0, 1)
+        _require(self, " ".join(DROPOUTS), 0, 1)
         _require(self, "max_length", 8)
         if self.d_model % self.heads and not (self.d_k and self.d_v):
             raise ValueError(
@@ -298,8 +298,8 @@ class DecodeSettings:
     top_p: float = 1.0
     """Draw only among the fewest tokens that together have this much probability."""
     max_tokens: int = 0
-    """Most tokens in a summary or a continuation. 0 is `model.max_length`. A language model's
-    default is 200."""
+    """Most tokens in a translation, a summary or a continuation. 0 is `model.max_length`. A
+    language model's default is 200."""
     seed: int = 1
     """Decides the draws. The same text and seed give the same result."""
     split_sentences: bool = True

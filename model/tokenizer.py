@@ -84,6 +84,9 @@ class Tokenizer(Protocol):
     unk_id: int  # also the mask: text never needs it, where it can be spelt in bytes
     language_tokens: Mapping[str, int] = {}  # by what each asks a multilingual model for
 
+    def __hash__(self) -> int:
+        return id(self)
+
     def encode_exactly(self, text: str, target: bool = False) -> list[int]:
         """With its spaces and line breaks as they are, and no end token."""
 
@@ -264,7 +267,8 @@ class PretrainedTokenizer(Tokenizer):
 
 
 def load_tokenizer(vocabulary: bytes) -> Tokenizer:
-    if not is_plain(vocabulary) and not is_paired(vocabulary):
-        return PretrainedTokenizer(vocabulary)
-    kind = MarianTokenizer if is_paired(vocabulary) else SentencePieceTokenizer
-    return kind(*unpack(vocabulary).values())
+    if is_plain(vocabulary):
+        return SentencePieceTokenizer(vocabulary)
+    if is_paired(vocabulary):
+        return MarianTokenizer(*unpack(vocabulary).values())
+    return PretrainedTokenizer(vocabulary)

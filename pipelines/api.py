@@ -11,7 +11,7 @@ from ..infra.home import Home
 from ..model.decoding.text import GivenGlossary, TextTranslator
 from ..model.exchange.exported import ExportedTranslator
 from ..model.languages import Direction, language_token
-from ..model.pretrained.fitting import Use, as_it_is
+from ..model.pretrained.fitting import Use, fitted_without_training
 from ..model.tasks import TASKS, TRANSLATE
 from .records.record import Record
 from .records.result import Result as Result
@@ -119,7 +119,10 @@ def _opened(
         TRANSLATE.require(command or TRANSLATE.command, references[0])
         return ExportedTranslator(Path(os.path.expanduser(references[0])), device=device)
     use = Use(next((t for t in TASKS.values() if t.command == command), None), source, target)
-    found = [as_it_is(find(name, Home.find(), trust_code).read(), use, name) for name in references]
+    found = [
+        fitted_without_training(find(name, Home.find(), trust_code).read(), use, name)
+        for name in references
+    ]
     if command := command or (TRANSLATE.command if len(found) > 1 else None):
         for reference, (folder, _) in zip(references, found, strict=True):
             folder.task.require(command, reference)

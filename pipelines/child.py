@@ -10,7 +10,7 @@ from pathlib import Path
 from ..infra.cluster.connection import Cluster
 from ..infra.home import Home
 from ..infra.processes import STOP_SIGNALS, Process, collect_rarely, repeating
-from ..infra.servers import PrefectServer
+from ..infra.servers.prefect_server import PrefectServer
 from .context.stop import StopRequest
 from .recipe.schema import Recipe
 from .records.record import Record

@@ -78,6 +78,11 @@ def deploy_for(home: Home) -> UUID:
     return deploy(tag := tag_of(home), None, description=about, tags=[tag])
 
 
+def is_schedule(deployment: DeploymentResponse) -> bool:
+    """A schedule has its recipe. A home's own deployment asks for one in its form."""
+    return "recipe" in deployment.parameters
+
+
 def revealed(recipe: Any, deployment: DeploymentResponse) -> Any:
     if HIDDEN not in str(recipe):
         return recipe

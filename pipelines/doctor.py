@@ -19,14 +19,14 @@ from ..infra.cluster.connection import Cluster, cluster_address
 from ..infra.cluster.gpus import usable_gpus
 from ..infra.cluster.workers import ComputeSettings, plan_workers
 from ..infra.home import Home
-from ..infra.servers import PrefectServer
+from ..infra.servers.prefect_server import PrefectServer
 from ..infra.storage.folder import Folder
 from .preflight import check_servers, check_store
 from .terminal import near, plural, size
 from .training.job import trainer_options
 
 if TYPE_CHECKING:
-    from ..model.training.measuring import Measurement
+    from ..model.training.measuring import TrainingSpeed
 
 ON_NODES = ("torch", "ray", "pyarrow", "sentencepiece", "safetensors", "sacrebleu")
 
@@ -52,7 +52,7 @@ class Doctor:
     home: Home
     compute: ComputeSettings
     scratch: Path
-    measured: "Measurement | None" = field(default=None, init=False)
+    measured: "TrainingSpeed | None" = field(default=None, init=False)
 
     def checks(self) -> Iterator[Check]:
         """A check that needs an earlier one to pass is left out if that has failed."""
@@ -160,13 +160,13 @@ def _node_versions(*_: object) -> dict[str, str]:
     return {name: version(name).partition("+")[0] for name in ON_NODES}
 
 
-def _measure(options: dict[str, Any], device: Any) -> "Measurement":
+def _measure(options: dict[str, Any], device: Any) -> "TrainingSpeed":
     from ..model.training.measuring import measure
 
     return measure(device, **options)
 
 
-def _findings(found: "Measurement") -> Iterator[Check]:
+def _findings(found: "TrainingSpeed") -> Iterator[Check]:
     passed = f"loss and gradients with {found.fast_path} are those of the plain path"
     said = found.warnings or [passed if found.fast_path else "no fast path is in use", *found.notes]
     advice = ". Runs fall back in the same way; compute.compile=false skips the trial"

@@ -45,10 +45,11 @@ def _plain(direction: str) -> str:
 
 def check_shrink(kept: int, unit: str) -> None:
     """Hold the cleaned corpus to `registry.max_shrink`."""
-    from_sweep = (context := current_context()).run.sweep and context.run.until
+    context = current_context()
     recipe = Recipe.model_validate(context.run.recipe)
-    if (limit := recipe.registry.max_shrink) is None or from_sweep or not context.tracker.run_id:
-        return  # the last is a dry run
+    from_sweep, is_dry_run = context.run.sweep and context.run.until, not context.tracker.run_id
+    if (limit := recipe.registry.max_shrink) is None or from_sweep or is_dry_run:
+        return
     with open_registry(Home(context.run.home), recipe.name) as registry:
         if (champion := registry.champion()) is None:
             return

@@ -21,6 +21,7 @@ from ..model.tasks.metrics import METRICS, headline
 from . import deployments, schedules
 from .events import OUTCOMES
 from .gates import open_registry
+from .recipe.cron import Cron
 from .records.services import using_services
 from .reports.presentation import shorten
 from .runs.dispatcher import MISSED, SKIPPED
@@ -32,7 +33,7 @@ BY_STATE = {"COMPLETED": "finished", "CANCELLED": "cancelled", "SCHEDULED": "mis
 
 
 def overview(home: Home) -> list[Facts]:
-    found = [each for each in deployments.all_deployments() if "recipe" in each.parameters]
+    found = filter(deployments.is_schedule, deployments.all_deployments())
     return [_facts(each, home) for each in sorted(found, key=lambda each: each.name)]
 
 
@@ -106,7 +107,7 @@ def lines(facts: Facts) -> list[str]:
     where = "served" if facts["served"] else "not running: start `attnflow schedule` again"
     if facts["pool"]:
         where = f"on the pool {facts['pool']}" + ", which no worker serves" * (not facts["served"])
-    when = ", ".join('"{expression}" ({timezone})'.format(**cron) for cron in facts["crons"])
+    when = ", ".join(str(Cron(**cron)) for cron in facts["crons"])
     last, champion = facts["last_run"], facts["champion"]
     rows = [
         ("next", facts["next_run"] and _time(facts["next_run"])),

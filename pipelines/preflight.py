@@ -24,13 +24,13 @@ from ..infra.cluster.gpus import usable_gpus
 from ..infra.cluster.workers import plan_workers
 from ..infra.home import Home
 from ..infra.storage.folder import Folder
-from ..model.exchange.formats import LIBRARIES, require
+from ..model.exchange.formats import LIBRARIES
 from ..model.pretrained.library import need
 from ..model.pretrained.reading import model_type
 from ..model.settings import ModelSettings
+from .recipe.glossary import load_glossary
 from .recipe.inheritance import inherit
-from .recipe.schema import Recipe, dependencies
-from .recipe.terms import with_terms
+from .recipe.schema import Recipe, dependencies, languages_to_read
 from .references import find, is_hub_name
 
 READ_BYTES = 4 << 20  # of local files, in all; larger ones are first read by `ingest`
@@ -42,14 +42,14 @@ def preflight(recipe: Recipe) -> None:
     user_filter = UserFilter.read(recipe.clean.filter) if recipe.clean.filter else None
     for sides in recipe.directions:
         Rules(recipe.clean, sides, user_filter)
-    with_terms(recipe.decode, recipe.directions)
+    load_glossary(recipe.decode, recipe.directions)
     if recipe.vocab.model:
         read_model(recipe.vocab.model, lossless=recipe.learns_from_text_alone)
     for export in recipe.export.each():
         export.check(None if recipe.finetune.model else recipe.model, recipe.decode)
         export.check_directions(recipe.data.is_multilingual and not recipe.finetune.model, False)
         if cluster_address() is None:  # it is the workers that need it
-            require(LIBRARIES[export.format], export.format)
+            need(LIBRARIES[export.format], export.format)
     check_model(recipe)
     if recipe.evaluate.comet and cluster_address() is None:
         from ..model.scoring.comet import require_comet
@@ -123,10 +123,10 @@ def _check_text(data: DataSettings, sides: Languages) -> None:
         local = [source for source in sources if _is_local(source) and not source.model]
         pairs, whole = 0, len(local) == len(sources)
         parts = [
-            (part, pair if source.languages else sides)
+            (part, languages or sides)
             for source in local
-            for pair in data.pairs_of(source)
-            for part in locate(source, pair if data.is_multilingual or source.languages else sides)
+            for languages in languages_to_read(data, source)
+            for part in locate(source, languages or sides)
         ]
         if data.is_multilingual:  # where a file may well lack some direction
             continue

@@ -100,9 +100,8 @@ def _on_hub(reference: str) -> Found:
         raise InputError(f"{reference} on the Hugging Face hub is not a model for transformers.")
     pinned = f"{reference.partition('@')[0]}@{path.name}"  # the folder is named after its commit
     if kind == "marian":
-        if not (
-            _fetch(pinned, *marian.FILES, WEIGHTS, watched=not (path / WEIGHTS).exists()) / WEIGHTS
-        ).exists():
+        fetched = _fetch(pinned, *marian.FILES, WEIGHTS, watched=not (path / WEIGHTS).exists())
+        if not (fetched / WEIGHTS).exists():
             _fetch(pinned, marian.OLD_WEIGHTS)
         return _marian(pinned, path)
 

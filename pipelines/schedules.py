@@ -19,7 +19,6 @@ from .. import InputError
 from ..infra.home import Home
 from ..infra.processes import Process
 from ..infra.storage.folder import Folder
-from ..model.tasks import TRANSLATE
 from . import deployments, notifications
 from .gates import check_direction, open_registry
 from .recipe.cron import Cron
@@ -32,9 +31,8 @@ SERVER = "server.json"  # names the process that serves: `ui` for a home, `sched
 def check_name(recipe: Recipe, home: Home) -> None:
     """Refuse to replace another pair's schedule, or to fill another pair's registered model."""
     if old := find(recipe.name):
-        stored = old.parameters["recipe"]
-        if stored.get("task", TRANSLATE.name) == TRANSLATE.name:
-            check_direction(recipe, "{source} to {target}".format(**stored["data"]), "schedule")
+        scheduled = Recipe.model_validate(old.parameters["recipe"])
+        check_direction(recipe, scheduled.direction, "schedule")
     if home.has_tracking:
         with suppress(ConnectionError), open_registry(home, recipe.name) as registry:
             check_direction(recipe, registry.direction())  # as each run does again
@@ -44,12 +42,11 @@ def deploy(
     recipe: dict[str, Any], cron: Cron, home: Home, pool: str | None = None, keep: int | None = None
 ) -> DeploymentResponse:
     """With a pool, each run is left to its workers, which use their own ATTNFLOW_HOME."""
-    with get_client(sync_client=True) as client:
-        if pool and pool not in [each.name for each in client.read_work_pools()]:
-            raise InputError(f"There is no work pool {pool}. `prefect work-pool create` makes one.")
     when = CronSchedule(cron=cron.expression, timezone=cron.timezone)
     schedules = [DeploymentScheduleCreate(schedule=when, active=True)]
     with get_client(sync_client=True) as client:
+        if pool and pool not in [each.name for each in client.read_work_pools()]:
+            raise InputError(f"There is no work pool {pool}. `prefect work-pool create` makes one.")
         return client.read_deployment(_deploy(recipe, schedules, False, home, pool, keep))
 
 
@@ -93,7 +90,7 @@ def adopt_old(home: Home, server_is_own: bool) -> None:
 def find(name: str) -> DeploymentResponse | None:
     with get_client(sync_client=True) as client, suppress(ObjectNotFound):
         found = client.read_deployment_by_name(f"{deployments.FLOW}/{name}")
-        return found if "recipe" in found.parameters else None
+        return found if deployments.is_schedule(found) else None
     return None
 
 

@@ -90,7 +90,7 @@ class Terminal:
             now = time.monotonic()
             if not total:  # until then it is not known what a resume finds done
                 last = None
-            elif not (first and last and done) or done < last[1]:  # a restart goes back
+            elif not (first and last) or done < last[1]:  # a restart goes back
                 first = last = now, done
             elif now - last[0] >= PLAIN_PROGRESS_SECONDS and done > last[1]:
                 left = (total - done) * (now - first[0]) / (done - first[1])

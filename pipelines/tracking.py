@@ -88,11 +88,16 @@ def _open_run(
     record.run_id = client.create_run(record.experiment_id, run_name=record.name).info.run_id
     with suppress(Refusal), plain_errors():  # not everybody who may log may change an experiment
         if VIEW_TAG not in experiment.tags:
-            task = recipe.as_task()
-            main = headline([*task.metrics, *task.likelihood_metrics])
-            scores = [f"scores/{name}/{main}" for name in recipe.data.sets if name != "train"]
-            client.set_experiment_tag(record.experiment_id, VIEW_TAG, saved_view(scores[:3]))
+            client.set_experiment_tag(record.experiment_id, VIEW_TAG, runs_view(recipe))
         record.has_view = True
+
+
+def runs_view(recipe: Recipe) -> str:
+    """MLflow's table of runs, with the main score of the first three held-out sets."""
+    task = recipe.as_task()
+    main = headline([*task.metrics, *task.likelihood_metrics])
+    tests = ["test"] if recipe.data.test is None else recipe.data.test
+    return saved_view([f"scores/{name}/{main}" for name in ("valid", *tests)][:3])
 
 
 def finish_tracking(

@@ -9,7 +9,7 @@ from commands import SMALL, mlflow_client
 
 from attnflow.infra.cluster.connection import Cluster
 from attnflow.infra.home import Home
-from attnflow.infra.servers import PrefectServer
+from attnflow.infra.servers.prefect_server import PrefectServer
 from attnflow.pipelines.recipe.loading import load_recipe
 from attnflow.pipelines.records.record import Record
 from attnflow.pipelines.terminal import Terminal

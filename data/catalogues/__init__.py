@@ -4,7 +4,7 @@ from pathlib import Path
 
 from ... import InputError
 from ..readers import InputFile
-from ..readers.formats import FORMATS, UNSUPPORTED
+from ..readers.formats import FORMAT_OF_SUFFIX, UNSUPPORTED
 from ..readers.unpack import Document
 from .entries import Catalogue
 
@@ -21,10 +21,8 @@ OTHER_STRUCTURES = (
 def open_catalogue(name: str, format: str | None, encoding: str) -> Catalogue | None:
     """None for a file of plain lines. Any other structured file is refused."""
     document = Document(InputFile(Path(name), name))
-    by_name = (each for each, suffixes in FORMATS.items() if document.suffix in suffixes)
-    format = format or next(
-        by_name, document.suffix if document.suffix in OTHER_STRUCTURES else "lines"
-    )
+    otherwise = document.suffix if document.suffix in OTHER_STRUCTURES else "lines"
+    format = format or FORMAT_OF_SUFFIX.get(document.suffix, otherwise)
     if format == "lines":
         return None
     if format not in ("po", "xliff"):

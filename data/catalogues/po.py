@@ -4,6 +4,7 @@ import gettext
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import cache
 
 import polib
 from babel import UnknownLocaleError
@@ -12,7 +13,7 @@ from babel.messages.plurals import get_plural
 from ... import InputError
 from ..readers.languages import base_language
 from ..readers.po import parse, stated_encoding
-from ..readers.text import document_text
+from ..readers.text import document_text, split_lines
 from ..readers.unpack import Document
 from .entries import Edit, Entry, edited
 
@@ -24,19 +25,22 @@ _ENTRY = re.compile(
     re.VERBOSE | re.MULTILINE,
 )
 _ESCAPE = re.compile(r"""\\(?:[0-3][0-7]{0,2}|x[\da-fA-F]{2}|[abfnrtv"'\\])""")
+_PLURAL_FORMS = re.compile(r"nplurals\s*=\s*([1-9]\d?)\s*;\s*plural\s*=([^;]+)")
 _FIELD = re.compile(r"%\(\w+\)|%|\{\w*")
 
 
 class PoCatalogue:
     def __init__(self, document: Document, encoding: str) -> None:
-        self.header = (parsed := parse(document, encoding)).metadata
         self.name, self.encoding = document.name, stated_encoding(document, encoding)
-        self.text = "".join(document_text(document, self.encoding))
+        pieces = list(document_text(document, self.encoding))
+        parsed = parse(split_lines(pieces, self.name), self.name)
+        self.text, self.header = "".join(pieces), parsed.metadata
         self.newline = "\r\n" if "\r\n" in self.text else "\n"
         self.source = self.header.get("X-Source-Language", "")
         self.target = self.header.get("Language", "")
         self.messages = list(_ENTRY.finditer(self.text))
-        found = [_value(message["one"]) for message in self.messages]
+        self._gaps = cache(lambda target: list(self._find_gaps(target)))
+        found = [_unquote(message["one"]) for message in self.messages]
         if len(wanted := [e for e in parsed if e.msgid and not e.obsolete]) > sum(map(bool, found)):
             line = next((entry.linenum for entry in wanted if entry.msgid not in found), 1) or 1
             raise InputError(
@@ -59,52 +63,43 @@ class PoCatalogue:
                 *self._fuzzy(message),
                 Edit(*message.span("translations"), self.newline.join(lines)),
             ]
-        if (
-            re.search(r"charset=[\w-]", stated := self.header.get("Content-Type", ""))
-            and "CHARSET" not in stated
-        ):
+        stated = self.header.get("Content-Type", "")
+        if re.search(r"charset=[\w-]", stated) and "CHARSET" not in stated:
             with suppress(UnicodeError):
                 encoding = "ascii" if "ascii" in stated.lower() else self.encoding
                 return edited(self.text, [*self._header(target, {}), *edits]).encode(encoding)
         in_utf8 = {"Content-Type": "text/plain; charset=UTF-8"}
         return edited(self.text, [*self._header(target, in_utf8), *edits]).encode()
 
-    def _gaps(self, target: str) -> Iterator[tuple[re.Match[str], list[Entry | str]]]:
+    def _find_gaps(self, target: str) -> Iterator[tuple[re.Match[str], list[Entry | str]]]:
         """Each message that lacks a form. A form is its translation, or else what to translate."""
-        line, counted = 1, 0
+        line, counted, rule = 1, 0, None
         for message in self.messages:
-            sources, given = (
-                [_value(message["one"])],
-                re.split(r"(?m)^\s*msgstr", message["translations"])[1:],
-            )
+            sources = [one := _unquote(message["one"])]
             if message["many"]:
-                sources = self._forms(sources[0], _value(message["many"]), target)
-            given = [*map(_value, given), *[""] * len(sources)][: len(sources)]
+                count, singular, only_for_one = rule = rule or self._plural_rule(target)
+                many = _unquote(message["many"])
+                # Russian's singular is also for 21, so its source has to show the number.
+                fits = only_for_one or (count > 1 and _FIELD.findall(one) == _FIELD.findall(many))
+                sources = [one if n == singular and fits else many for n in range(count)]
+            given = re.split(r"(?m)^\s*msgstr", message["translations"])[1:]
+            given = [*map(_unquote, given), *[""] * len(sources)][: len(sources)]
             if sources[0] and not all(given):
-                line, counted = (
-                    line + self.text.count("\n", counted, message.start("one")),
-                    message.start("one"),
-                )
+                line += self.text.count("\n", counted, message.start("one"))
+                counted = message.start("one")
                 yield message, [g or Entry(s, line) for g, s in zip(given, sources, strict=True)]
 
-    def _forms(self, one: str, many: str, target: str) -> list[str]:
-        """The source of each plural form. Russian's first is also for 21, so it needs a number."""
-        count, rule = re.findall(
-            r"nplurals\s*=\s*(\d{1,2})\s*;\s*plural\s*=([^;]+)", self._plural_forms(target)
-        )[0]
+    def _plural_rule(self, target: str) -> tuple[int, int, bool]:
+        """How many forms there are, which is for the number 1, and whether it is for no other."""
+        count, expression = _PLURAL_FORMS.findall(self._plural_forms(target))[0]
         try:
-            form = gettext.c2py(rule.strip())
-            only_one = form(1) not in map(form, range(2, 202))
+            form = gettext.c2py(expression.strip())
+            return int(count), form(1), form(1) not in map(form, range(2, 202))
         except (ValueError, ZeroDivisionError):
             raise InputError(f"{self.name}: the rule in its Plural-Forms is not valid.") from None
-        will_do = only_one or (int(count) > 1 and _FIELD.findall(one) == _FIELD.findall(many))
-        return [one if n == form(1) and will_do else many for n in range(int(count))]
 
     def _plural_forms(self, target: str) -> str:
-        if re.search(
-            r"nplurals\s*=\s*[1-9]\d?\s*;\s*plural\s*=[^;]",
-            stated := self.header.get("Plural-Forms", ""),
-        ):
+        if _PLURAL_FORMS.search(stated := self.header.get("Plural-Forms", "")):
             return stated
         for language in (target.replace("-", "_"), base_language(target)):
             with suppress(UnknownLocaleError, ValueError):
@@ -116,15 +111,14 @@ class PoCatalogue:
     def _fuzzy(self, message: re.Match[str]) -> Iterator[Edit]:
         start, comments = message.start(), message["comments"]
         if not (flags := re.search(r"(?m)^[ \t]*#,(.*)", comments)):
-            earlier = re.search(r"(?m)^#\||\Z", comments)  # the flags come before the old msgid
-            yield Edit(
-                at := start + (earlier.start() if earlier else 0), at, f"#, fuzzy{self.newline}"
-            )
+            earlier = re.search(r"(?m)^#\|", comments)  # the flags come before the old msgid
+            at = start + (earlier.start() if earlier else len(comments))
+            yield Edit(at, at, f"#, fuzzy{self.newline}")
         elif not re.search(r"(?m)^[ \t]*#,.*\bfuzzy\b", comments):
             yield Edit(at := start + flags.start(1), at, " fuzzy,")
 
     def _header(self, target: str, changes: dict[str, str]) -> Iterator[Edit]:
-        """A template's gains what a catalogue needs. Any other stays as it is."""
+        """The edit that adds what a template's header lacks. A complete header gets none."""
         if not self.target and target != "und":
             changes = changes | {"Language": target.replace("-", "_")}
         if "Plural-Forms" in self.header or any(message["many"] for message in self.messages):
@@ -133,19 +127,19 @@ class PoCatalogue:
             return
         lines = (f'"{key}: {_escaped(value)}\\n"' for key, value in fields.items())
         text = self.newline.join(['msgstr ""', *lines])
-        if old := next((m for m in self.messages if not _value(m["one"])), None):
+        if old := next((m for m in self.messages if not _unquote(m["one"])), None):
             yield Edit(*old.span("translations"), text)
         else:
             yield Edit(0, 0, f'msgid ""{self.newline}{text}{self.newline * 2}')
 
 
-def _value(lines: str) -> str:
+def _unquote(lines: str) -> str:
     """The text of some quoted lines. Their escapes are C's, and so Python's."""
 
-    def meant(escape: re.Match[str]) -> str:
+    def unescape(escape: re.Match[str]) -> str:
         return escape[0].encode().decode("unicode_escape")
 
-    return _ESCAPE.sub(meant, "".join(re.findall(r'"(.*)"', lines)))
+    return _ESCAPE.sub(unescape, "".join(re.findall(r'"(.*)"', lines)))
 
 
 def _escaped(text: str) -> str:

@@ -1,6 +1,7 @@
 """XLIFF 1.2 and 2. The text is edited in place, so that a diff shows only the new translations."""
 
 import re
+from codecs import BOM_UTF8, BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -22,6 +23,7 @@ _MARKUP = re.compile(
     | <(/?)(?:[^>"']|"[^"]*"|'[^']*')*>""",
     re.VERBOSE | re.DOTALL,
 )
+_STATES_ASCII = re.compile(r"""<\?xml[^>]*\sencoding\s*=\s*["'](us-)?ascii["']""", re.IGNORECASE)
 _XML_SPACE = "{http://www.w3.org/XML/1998/namespace}space"
 UNREVIEWED = {  # on the target in XLIFF 1.2, and on the segment in XLIFF 2
     "trans-unit": {"state": "needs-review-translation", "state-qualifier": "mt-suggestion"},
@@ -29,7 +31,7 @@ UNREVIEWED = {  # on the target in XLIFF 1.2, and on the segment in XLIFF 2
 }
 
 
-class Place(NamedTuple):
+class Span(NamedTuple):
     """Where an element stands in the text. Its content is what lies between its two tags."""
 
     start: int
@@ -52,16 +54,18 @@ class XliffCatalogue:
         self.encoding = stated_encoding(document) if encoding == "utf-8" else encoding
         self.text = "".join(document_text(document, self.encoding))
         with document.open() as stream:
-            self.mark = "\ufeff" * stream.read(3).startswith(
-                (b"\xef\xbb\xbf", b"\xff\xfe", b"\xfe\xff")
-            )
+            has_bom = stream.read(3).startswith((BOM_UTF8, BOM_UTF16_LE, BOM_UTF16_BE))
+        self.bom = "\ufeff" if has_bom else ""
+        is_ascii = self.encoding == "utf-8" and not has_bom and self.text.isascii()
+        if is_ascii and _STATES_ASCII.match(self.text):
+            self.encoding = "ascii"  # other characters are then written as references
         parser = etree.XMLParser(encoding="utf-8", resolve_entities="internal", no_network=True)
         try:
             self.root = etree.fromstring(self.text.encode(), parser)
         except etree.XMLSyntaxError as error:
             raise invalid(document, error) from error
-        elements, places = list(self.root.iter("*")), _places(self.text)
-        if tag_of(self.root) != "xliff" or len(elements) != len(places):
+        elements, spans = list(self.root.iter("*")), _element_spans(self.text)
+        if tag_of(self.root) != "xliff" or len(elements) != len(spans):
             cause = (
                 f"its root element is <{tag_of(self.root)}>"
                 if tag_of(self.root) != "xliff"
@@ -70,13 +74,11 @@ class XliffCatalogue:
             raise InputError(
                 f"{document.name}:{self.root.sourceline}: it cannot be read as XLIFF: {cause}."
             )
-        self.places = dict(zip(elements, places, strict=True))
-        self.is_first_version = not self.root.get("version", "").startswith("2")
-        self.heads = self.root.findall("{*}file") if self.is_first_version else [self.root]
+        self.spans = dict(zip(elements, spans, strict=True))
+        self.is_xliff1 = not self.root.get("version", "").startswith("2")
+        self.heads = self.root.findall("{*}file") if self.is_xliff1 else [self.root]
         self.language_keys = (
-            ("source-language", "target-language")
-            if self.is_first_version
-            else ("srcLang", "trgLang")
+            ("source-language", "target-language") if self.is_xliff1 else ("srcLang", "trgLang")
         )
         self.source, self.target = (self._stated(key, document) for key in self.language_keys)
         self.gaps = [
@@ -102,42 +104,32 @@ class XliffCatalogue:
         for gap, translation in zip(self.gaps, translations, strict=True):
             edits.update(self._filled(gap, self._as_xml(gap.entry.restored(translation), gap.tags)))
         encoding = "utf-16-le" if self.encoding.lower() == "utf-16" else self.encoding
-        return (self.mark + edited(self.text, edits)).encode(encoding, "xmlcharrefreplace")
+        return (self.bom + edited(self.text, edits)).encode(encoding, "xmlcharrefreplace")
 
     def _filled(self, gap: Gap, content: str) -> Iterator[Edit]:
-        holder, whole, state = (
-            gap.holder,
-            gap.holder.find("{*}target"),
-            UNREVIEWED[tag_of(gap.holder)],
-        )
+        holder = gap.holder
+        whole, state = holder.find("{*}target"), UNREVIEWED[tag_of(holder)]
         if holder.get("approved") == "yes":
             yield self._with_attributes(holder, {"approved": "no"})
-        if not self.is_first_version:
+        if not self.is_xliff1:
             yield self._with_attributes(holder, state)
         elif whole is not None and whole is not gap.target:  # one of its segments is filled
             yield self._with_attributes(whole, state)
-        own = state if self.is_first_version and gap.target is whole else {}
+        own = state if self.is_xliff1 and gap.target is whole else {}
         if gap.target is None:
-            name, place = (
-                ":".join(filter(None, (gap.source.prefix, "target"))),
-                self.places[gap.source],
-            )
-            indentation = re.findall(r"\s*\Z", self.text[max(0, place.start - 200) : place.start])[
-                0
-            ]
-            opening, start, end = indentation + _set(f"<{name}>", own), place.end, place.end
+            name, span = _prefixed(gap.source, "target"), self.spans[gap.source]
+            before = self.text[max(0, span.start - 200) : span.start]
+            indentation = before[len(before.rstrip()) :]
+            opening, start = indentation + _set_attributes(f"<{name}>", own), span.end
         else:
-            name, place = (
-                ":".join(filter(None, (gap.target.prefix, tag_of(gap.target)))),
-                self.places[gap.target],
-            )
+            name, span = _prefixed(gap.target, tag_of(gap.target)), self.spans[gap.target]
             opening = re.sub(r"\s*/>$", ">", self._with_attributes(gap.target, own).text)
-            start, end = place.start, place.end
-        yield Edit(start, end, f"{opening}{content}</{name}>")
+            start = span.start
+        yield Edit(start, span.end, f"{opening}{content}</{name}>")
 
     def _with_attributes(self, element: Element, attributes: dict[str, str]) -> Edit:
-        start, end, *_ = self.places[element]
-        return Edit(start, end, _set(self.text[start:end], attributes))
+        start, end, *_ = self.spans[element]
+        return Edit(start, end, _set_attributes(self.text[start:end], attributes))
 
     def _as_xml(self, translation: str, tags: Tags) -> str:
         """Each tag becomes the source's own code again."""
@@ -147,8 +139,8 @@ class XliffCatalogue:
         )
 
     def _written(self, code: Code) -> str:
-        start, content, content_end, end = self.places[code.element]
-        end = end if code.until is None else self.places[code.until].end
+        start, content, content_end, end = self.spans[code.element]
+        end = end if code.until is None else self.spans[code.until].end
         bounds = {"whole": (start, end), "start": (start, content), "end": (content_end, end)}
         return self.text[slice(*bounds[code.part])]
 
@@ -159,24 +151,17 @@ def _gaps(holder: Element) -> Iterator[Gap]:
         return
     segmented = holder.find("{*}seg-source")
     source = segmented if segmented is not None and segments_of(segmented) else source
-    places: list[tuple[Element, Element | None]] = [(source, target)]
+    segments: list[tuple[Element, Element | None]] = [(source, target)]
     if source is segmented and (marks := segments_of(target)):
-        places = [(each, marks[mid]) for mid, each in segments_of(source).items() if mid in marks]
-    state = (
-        holder.get("state", "") if target is None else target.get("state", holder.get("state", ""))
-    )
+        segments = [(each, marks[mid]) for mid, each in segments_of(source).items() if mid in marks]
+    state = holder.get("state", "")
+    state = state if target is None else target.get("state", state)
+    originals = holder.xpath("../*/*[local-name()='data']") if tag_of(holder) == "segment" else []
+    markup = {data.get("id"): data.text or "" for data in originals}
     spaces = (element.get(_XML_SPACE) for element in (source, *source.iterancestors()))
     keeps_spaces = next(filter(None, spaces), "") == "preserve"
-    for own, other in places:
-        tags = Tags(
-            own,
-            {
-                data.get("id"): data.text or ""
-                for data in holder.xpath("../*/*[local-name()='data']")
-            }
-            if tag_of(holder) == "segment"
-            else {},
-        )
+    for own, other in segments:
+        tags = Tags(own, markup)
         is_empty = other is None or not (len(other) or (other.text or "").strip())
         # Some tools copy the source into a new entry.
         is_copy = (
@@ -189,20 +174,24 @@ def _gaps(holder: Element) -> Iterator[Gap]:
             yield Gap(holder, own, other, tags, Entry(text, own.sourceline or 1))
 
 
-def _places(text: str) -> list[Place]:
+def _element_spans(text: str) -> list[Span]:
     """Of each element, in the order of the document."""
-    places, unclosed = list[Place](), list[int]()
+    spans, unclosed = list[Span](), list[int]()
     for tag in (each for each in _MARKUP.finditer(text) if each[1] is not None):
         if tag[1]:
             at = unclosed.pop()
-            places[at] = places[at]._replace(content_end=tag.start(), end=tag.end())
+            spans[at] = spans[at]._replace(content_end=tag.start(), end=tag.end())
         else:
-            unclosed += [len(places)] * (not tag[0].endswith("/>"))
-            places.append(Place(tag.start(), tag.end(), tag.end(), tag.end()))
-    return places
+            unclosed += [len(spans)] * (not tag[0].endswith("/>"))
+            spans.append(Span(tag.start(), tag.end(), tag.end(), tag.end()))
+    return spans
 
 
-def _set(start_tag: str, attributes: dict[str, str]) -> str:
+def _prefixed(element: Element, name: str) -> str:
+    return f"{element.prefix}:{name}" if element.prefix else name
+
+
+def _set_attributes(start_tag: str, attributes: dict[str, str]) -> str:
     """The tag with these values, each in the place of its old one or else at the end."""
     left = dict(attributes)
 

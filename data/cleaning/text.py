@@ -4,8 +4,8 @@ import re
 import unicodedata
 from hashlib import blake2b
 
-_GAPS = re.compile("[\x00-\x20\x7f-\x9f\u2028\u2029\ufeff]+")
-_DENSE = re.compile("[\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\uf900-\ufaff\U00020000-\U0003ffff]")
+_SPACES_AND_CONTROLS = re.compile("[\x00-\x20\x7f-\x9f\u2028\u2029\ufeff]+")
+_CJK = re.compile("[\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\uf900-\ufaff\U00020000-\U0003ffff]")
 
 
 def normalize(text: str) -> str:
@@ -14,13 +14,13 @@ def normalize(text: str) -> str:
     Not NFKC, which would rewrite full-width punctuation, no-break spaces, "…" and "²".
     """
     if "  " in text or not text.isprintable():  # rare, and the pattern is slow
-        text = _GAPS.sub(" ", text)
+        text = _SPACES_AND_CONTROLS.sub(" ", text)
     return unicodedata.normalize("NFC", text).strip()
 
 
 def length(text: str) -> float:
     """A length that compares across scripts. Words would not: many scripts have no spaces."""
-    return len(text) if text.isascii() else len(text) + 1.5 * len(_DENSE.findall(text))
+    return len(text) if text.isascii() else len(text) + 1.5 * len(_CJK.findall(text))
 
 
 def digest(text: str) -> int:

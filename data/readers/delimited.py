@@ -66,7 +66,8 @@ def _rows(
             cells = next(reader)
         except csv.Error:
             cells = []
-        csv.field_size_limit(before)
+        finally:
+            csv.field_size_limit(before)
         if not cells:
             yield Skipped("bad_quoting", number)
             continue
@@ -92,7 +93,8 @@ def _find_separator(
     lines: Sequence[str], document: Document, options: ReadOptions, columns: Columns
 ) -> str:
     """The one that reveals a header, or else the one that splits most rows alike."""
-    if len(columns.wanted) == 1 and (options.format or document.suffix[1:]) == "csv":
+    named = options.format or document.suffix[1:]
+    if len(columns.wanted) == 1 and named == "csv":
         first = next(filter(None, lines), "")  # a single column shows no separator
         is_wanted = columns.find([""]) or columns.header(_sample(lines, NO_SEPARATOR))
         if is_wanted and not any(separator in first for separator in SEPARATORS):
@@ -111,7 +113,6 @@ def _find_separator(
     if not shares or shares.get("\t", 0) >= 0.5:
         return "\t"
     best = max(shares, key=shares.__getitem__)
-    named = options.format or document.suffix[1:]
     # One side of a corpus has commas too, so only a file called CSV is split at those.
     if shares[best] >= (0.5 if named == "csv" else 0.9) and (best != "," or named == "csv"):
         return best

@@ -31,6 +31,7 @@ FORMATS = {
     "xml": (".xml",),
     "po": (".po", ".pot"),
 }
+FORMAT_OF_SUFFIX = {suffix: name for name, suffixes in FORMATS.items() for suffix in suffixes}
 TABLES = {"tsv", "csv", "xlsx", "json", "jsonl", "parquet"}
 # Raise a format's number when a file that it could read before gives other pairs.
 REVISIONS = {"tmx": 2, "xliff": 2, "xml": 2, "subtitles": 2, "json": 2, "jsonl": 2}
@@ -130,8 +131,7 @@ def _format(document: Document, options: ReadOptions) -> str | None:
             f"{document.name}: {document.suffix} files cannot be read. "
             "Save it as xlsx, CSV, TMX or plain text, in a zip if you wish."
         )
-    by_name = (name for name, suffixes in FORMATS.items() if document.suffix in suffixes)
-    return options.format or next(by_name, None)
+    return options.format or FORMAT_OF_SUFFIX.get(document.suffix)
 
 
 def _reader(document: Document, options: ReadOptions, languages: Languages) -> Reader:

@@ -12,7 +12,7 @@ from ... import InputError
 from ..source import Languages, ReadOptions
 from .cells import text_of, typed_entry
 from .columns import SAMPLE_ROWS, Columns, Row, table_pairs
-from .languages import TagsMet, label_language
+from .languages import SeenTags, label_language
 from .records import Pair, Skipped
 from .roles import RoleColumns, columns_of
 from .text import document_lines, document_text
@@ -130,11 +130,11 @@ def _record_pairs(records: Iterable[tuple[int, Any]], columns: Columns) -> Itera
         if chosen := columns.find(known):
             columns = replace(columns, given=tuple(known[at] for at in chosen))
     find = lru_cache(maxsize=256)(columns.find)
-    first_labels, found, met = None, False, TagsMet(columns.languages)
+    first_labels, found, seen = None, False, SeenTags(columns.languages)
 
     @lru_cache(maxsize=256)
     def keeps_script(side: int, label: str) -> bool:
-        return met.keeps_script(side, label_language(label, columns.languages))
+        return seen.keeps_script(side, label_language(label, columns.languages))
 
     for number, record in records:
         fields = _flatten(record) if isinstance(record, dict) else {}

@@ -69,7 +69,7 @@ def best_matches(tags: Sequence[str], languages: Languages, side: int) -> list[i
 
 
 @dataclass
-class TagsMet:
+class SeenTags:
     """The language tags of one file so far. A side keeps to the script in which it began."""
 
     languages: Languages

@@ -6,7 +6,7 @@ from itertools import chain
 
 from ..source import Languages, ReadOptions
 from .codes import Tags, without_codes
-from .languages import TagsMet, is_reversed, side_of, wrong_languages
+from .languages import SeenTags, is_reversed, side_of, wrong_languages
 from .records import Pair, Skipped, entry
 from .unpack import Document
 from .xml_stream import Element, elements, tag_of
@@ -37,7 +37,7 @@ def read_xml(
 
 
 @dataclass
-class _File(TagsMet):
+class _File(SeenTags):
     """What the units before this one have told."""
 
     markup: dict[str | None, str] = field(default_factory=dict)  # that codes refer to, by its id

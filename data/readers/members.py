@@ -12,7 +12,9 @@ from .unpack import Document
 
 MAX_MEMBERS = 100_000
 
-_PAPERWORK = re.compile(r"_?(readme|licen[cs]e|copying|notice|about|citation)\b", re.IGNORECASE)
+_README_OR_LICENCE = re.compile(
+    r"_?(readme|licen[cs]e|copying|notice|about|citation)\b", re.IGNORECASE
+)
 _ONE_SIDE_SUFFIXES = (".txt", ".sgm", ".sgml", ".srt", ".vtt")
 
 
@@ -84,7 +86,9 @@ def _matching(archive: Document, pattern: str) -> list[Document]:
 
 
 def _contents(archive: Document) -> list[Document]:
-    return [found for found in _listing(archive) if not _PAPERWORK.match(found.filename.name)]
+    return [
+        found for found in _listing(archive) if not _README_OR_LICENCE.match(found.filename.name)
+    ]
 
 
 def _listing(archive: Document, until: str | None = None) -> list[Document]:

@@ -3,6 +3,9 @@
 from collections.abc import Iterator
 from itertools import chain
 
+import pyarrow as pa
+import pyarrow.parquet as pq
+
 from ... import InputError
 from ..source import Languages, ReadOptions
 from .cells import typed_entry
@@ -14,9 +17,6 @@ from .unpack import Document
 def read_parquet(
     document: Document, options: ReadOptions, languages: Languages
 ) -> Iterator[Pair | Skipped]:
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
     columns = columns_of(document.name, options, languages)
     with document.open_seekable() as stream:
         try:

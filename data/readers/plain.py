@@ -9,13 +9,13 @@ from .records import Pair, Skipped
 from .text import document_lines
 from .unpack import Document
 
-LONGEST = 4_000_000  # characters; a longer document is cut at a line's end
+MAX_CHARACTERS = 4_000_000  # a longer document is cut at a line's end
 # From how many characters on a document ends at a blank line, and at any line's end.
-ENDS = {
+SPLIT_AT = {
     "lines": (0, 0),
-    "paragraphs": (0, LONGEST),
+    "paragraphs": (0, MAX_CHARACTERS),
     "passages": (300, 1000),
-    "file": (LONGEST, LONGEST),
+    "file": (MAX_CHARACTERS, MAX_CHARACTERS),
 }
 _FASTTEXT = re.compile(r"__label__(\S+)")
 _LABEL_CELL = re.compile(r'^"?(\w[\w.-]*)"?[;,|](?! )|[;,|]"?(\w[\w.-]*)"?\s*$')  # first or last
@@ -23,7 +23,7 @@ _LABEL_CELL = re.compile(r'^"?(\w[\w.-]*)"?[;,|](?! )|[;,|]"?(\w[\w.-]*)"?\s*$')
 
 def read_documents(document: Document, options: ReadOptions, _: Languages) -> Iterator[Pair]:
     """Each keeps its own spaces, line breaks and blank lines."""
-    at_a_blank, anywhere = ENDS[options.documents]
+    at_a_blank, anywhere = SPLIT_AT[options.documents]
     first, last = options.lines or (1, None)
     numbered = islice(enumerate(document_lines(document, options.encoding), 1), first - 1, last)
     lines, start, size = list[str](), 0, 0

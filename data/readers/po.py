@@ -3,7 +3,7 @@
 import codecs
 import gettext
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import polib
 import webencodings
@@ -24,9 +24,10 @@ codecs.register(lambda name: getattr(webencodings.lookup(_WEB.get(name, "")), "c
 def read_po(
     document: Document, options: ReadOptions, languages: Languages
 ) -> Iterator[Pair | Skipped]:
-    catalogue = parse(document, options.encoding)
+    lines = document_lines(document, stated_encoding(document, options.encoding))
+    catalogue = parse(lines, document.name)
     swap = _is_reversed(catalogue, document, languages)
-    singular, plural = _plural_forms(catalogue)
+    singular, plural = _singular_and_plural(catalogue)
     for number, message in enumerate(catalogue, 1):
         if message.obsolete or message.fuzzy:
             yield Skipped("obsolete" if message.obsolete else "fuzzy", number)
@@ -48,15 +49,15 @@ def stated_encoding(document: Document, encoding: str) -> str:
     return encoding
 
 
-def parse(document: Document, encoding: str) -> polib.POFile:
+def parse(lines: Iterable[str], name: str) -> polib.POFile:
     # polib takes a path or the text itself. The last line break keeps it from being a path.
-    text = "\n".join(document_lines(document, stated_encoding(document, encoding))) + "\n"
+    text = "\n".join(lines) + "\n"
     try:
         return polib.pofile(text, encoding="utf-8")
     except (OSError, ValueError) as error:
         line = re.search(r"line (\d+)", str(error))
         raise InputError(
-            f"{document.name}:{line[1] if line else 1}: this is not valid PO ({error})."
+            f"{name}:{line[1] if line else 1}: this is not valid PO ({error})."
         ) from error
 
 
@@ -74,7 +75,7 @@ def _is_reversed(catalogue: polib.POFile, document: Document, languages: Languag
     return swap
 
 
-def _plural_forms(catalogue: polib.POFile) -> tuple[int, int]:
+def _singular_and_plural(catalogue: polib.POFile) -> tuple[int, int]:
     """Which translations are for one thing and for several. In Arabic the first is for none."""
     rule = catalogue.metadata.get("Plural-Forms", "").partition("plural=")[2].partition(";")[0]
     try:

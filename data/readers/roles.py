@@ -76,13 +76,11 @@ class RoleColumns(Columns):
         width = usual_width(rows)
         if self._numbered:
             return self.find([""] * width)
-        if self.given or width != len(self.wanted):
+        if self.given or width != 2 or self.languages == DOCUMENTS:
             return None
         full = [row.cells for row in rows if len(row.cells) == width]
         sizes = [sum(map(len, column)) for column in zip(*full, strict=True)]
         order = sorted(range(len(sizes)), key=lambda column: -sizes[column])
-        if width != 2:
-            return None
         shorter = [cells[order[1]] for cells in full[1:] or full]  # the first may be a header
         is_an_id = self.languages == SUMMARIES and not holds_sentences(shorter)
         return None if is_an_id else (order[0], order[1])

@@ -2,7 +2,7 @@
 
 import codecs
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import chain
 from typing import IO
@@ -23,11 +23,11 @@ codecs.register_error(__name__, lambda e: (chr(0xDC00 + e.object[e.start]), e.en
 
 def decode_lines(stream: IO[bytes], name: str, encoding: str = "utf-8") -> Iterator[str]:
     """Yield each line as soon as it arrives, with no line break in or after it."""
-    return chain.from_iterable(_split_lines(_decode(stream, name, encoding), name))
+    return split_lines(_decode(stream, name, encoding), name)
 
 
 def document_lines(document: Document, encoding: str) -> Iterator[str]:
-    return chain.from_iterable(_split_lines(document_text(document, encoding), document.name))
+    return split_lines(document_text(document, encoding), document.name)
 
 
 def document_text(document: Document, encoding: str) -> Iterator[str]:
@@ -35,9 +35,14 @@ def document_text(document: Document, encoding: str) -> Iterator[str]:
         yield from _decode(stream, document.name, encoding)
 
 
+def split_lines(texts: Iterable[str], name: str) -> Iterator[str]:
+    """The lines of a text that comes in pieces, as from `document_text`."""
+    return chain.from_iterable(_line_blocks(iter(texts), name))
+
+
 def _decode(stream: IO[bytes], name: str, encoding: str) -> Iterator[str]:
     """Yield the text in pieces of any length. A byte order mark overrides the encoding."""
-    decoder, line = webencodings.IncrementalDecoder(_named(encoding, name), __name__), 1
+    decoder, line = webencodings.IncrementalDecoder(_lookup_encoding(encoding, name), __name__), 1
     # Unlike `read`, `read1` returns what has arrived without waiting for more.
     chunks = iter(partial(getattr(stream, "read1", stream.read), CHUNK_BYTES), b"")
     for chunk in chain(chunks, [b""]):
@@ -55,7 +60,7 @@ def _decode(stream: IO[bytes], name: str, encoding: str) -> Iterator[str]:
             yield text
 
 
-def _named(encoding: str, name: str) -> webencodings.Encoding:
+def _lookup_encoding(encoding: str, name: str) -> webencodings.Encoding:
     """Users give the web's names (windows-874) as well as Python's (latin-1)."""
     try:
         if (known := webencodings.lookup(encoding)) and known.name != "replacement":
@@ -69,7 +74,7 @@ def _named(encoding: str, name: str) -> webencodings.Encoding:
         ) from None
 
 
-def _split_lines(texts: Iterator[str], name: str) -> Iterator[list[str]]:
+def _line_blocks(texts: Iterator[str], name: str) -> Iterator[list[str]]:
     """Yield blocks of lines. Only "\\n" ends one: real corpora hold the rest in mid-sentence."""
     first = next(texts, "")
     if "\0" in first.partition("\n")[0]:

@@ -8,6 +8,9 @@ from datetime import datetime, time
 from itertools import islice
 from typing import Any
 
+import openpyxl
+from openpyxl.utils.escape import unescape
+
 from ... import InputError
 from ..source import Languages, ReadOptions
 from .columns import HEADER_ROWS, Columns, Row, table_pairs
@@ -19,8 +22,6 @@ from .unpack import Document
 def read_xlsx(
     document: Document, options: ReadOptions, languages: Languages
 ) -> Iterator[Pair | Skipped]:
-    import openpyxl
-
     columns = columns_of(document.name, options, languages)
     with document.open_seekable() as stream:
         try:
@@ -64,8 +65,6 @@ def _sheet_rows(sheet: Any) -> Iterator[Row]:
 
 
 def _cell_text(cell: Any) -> str:
-    from openpyxl.utils.escape import unescape
-
     value = cell.value
     if value is None or cell.data_type == "e":  # #N/A and other failed formulas
         return ""

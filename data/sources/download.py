@@ -12,7 +12,7 @@ from ... import InputError
 from . import checksums
 from .address import scheme_of, shown
 from .retries import TransientError, with_retries
-from .transfer import Bookmark, Remote, Transfer
+from .transfer import Remote, ResumePoint, Transfer
 
 Progress = Callable[[int, int | None], None]
 """Told the bytes held so far, and the file's size if it is known."""
@@ -62,19 +62,19 @@ class PartialFile:
         self.path = target.with_name(f"{target.name}.part")
         self.note = target.with_name(f"{target.name}.part.json")
 
-    def bookmark(self) -> Bookmark | None:
+    def resume_point(self) -> ResumePoint | None:
         # A kill may have left either file missing, or the note half written.
         with suppress(FileNotFoundError, ValueError):
             address, version, size = json.loads(self.note.read_bytes())
             held = self.path.stat().st_size
             if address == shown(self.address) and version and held:
                 # Asking for at least one byte has even a whole file's version confirmed.
-                return Bookmark(min(held, size - 1) if size else held, version)
+                return ResumePoint(min(held, size - 1) if size else held, version)
         return None
 
     def resumable_bytes(self) -> int:
-        bookmark = self.bookmark()
-        return bookmark.offset if bookmark else 0
+        resume = self.resume_point()
+        return resume.offset if resume else 0
 
     def extend(self, transfer: Transfer, progress: Progress | None) -> None:
         held = transfer.start
@@ -104,7 +104,7 @@ def _complete(partial: PartialFile, progress: Progress | None) -> None:
     remote = _remote(partial.address)
 
     def attempt() -> None:
-        with remote.read(partial.address, partial.bookmark()) as transfer:
+        with remote.read(partial.address, partial.resume_point()) as transfer:
             partial.extend(transfer, progress)
 
     # A large file on a bad line is cut many times. Carry on while the attempts gain ground.

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 from typing import NamedTuple, Protocol
 
 
-class Bookmark(NamedTuple):
+class ResumePoint(NamedTuple):
     """How far an earlier download got, and in which version of the file."""
 
     offset: int
@@ -15,11 +15,11 @@ class Bookmark(NamedTuple):
 class Transfer(NamedTuple):
     chunks: Iterable[bytes]
     start: int = 0
-    """Where in the file the chunks begin: at the bookmark if it still holds, else at 0."""
+    """Where in the file the chunks begin: at the resume point if it still holds, else at 0."""
     size: int | None = None
     """Of the whole file."""
     version: str | None = None
-    """What a later bookmark may refer to. None if the transfer cannot be resumed."""
+    """What a later resume point may refer to. None if the transfer cannot be resumed."""
 
 
 class Remote(Protocol):
@@ -27,4 +27,6 @@ class Remote(Protocol):
 
     def version(self, address: str) -> str | None: ...
 
-    def read(self, address: str, bookmark: Bookmark | None) -> AbstractContextManager[Transfer]: ...
+    def read(
+        self, address: str, resume: ResumePoint | None
+    ) -> AbstractContextManager[Transfer]: ...

@@ -114,7 +114,7 @@ class Cluster:
             advance(len(done), len(results), "")
 
         try:
-            return self.attend(lambda: list(ray.get(results)), poll)
+            return self.run_while_polling(lambda: list(ray.get(results)), poll)
         except (Exception, Stopped):
             for result in results if self.is_alive else []:
                 ray.cancel(result)
@@ -124,7 +124,7 @@ class Cluster:
     def is_alive(self) -> bool:
         return all(process.alive() for process in self._ours)
 
-    def attend(self, work: Callable[[], R], poll: Callable[[], None]) -> R:
+    def run_while_polling(self, work: Callable[[], R], poll: Callable[[], None]) -> R:
         """Do blocking work in a helper thread, so that this one stays free to notice things."""
         from ray.exceptions import RayError, RayTaskError
 
@@ -162,7 +162,7 @@ class Cluster:
             "env_vars": {"HOME": str(Path.home())},  # they may need the real one's keys
             "worker_process_setup_hook": _prepare_worker,
         }
-        with _variable("HOME", str(self.scratch)), shielded():
+        with _home_at(self.scratch), shielded():
             ray.init(
                 address="local",
                 num_cpus=joblib.cpu_count(),  # Ray would count the node's, not a batch job's
@@ -207,10 +207,10 @@ def _prepare_worker() -> None:
 
 
 @contextmanager
-def _variable(name: str, value: str) -> Iterator[None]:
-    before = os.environ.get(name, str(Path.home()))
-    os.environ[name] = value
+def _home_at(folder: Path) -> Iterator[None]:
+    before = os.environ.get("HOME", str(Path.home()))
+    os.environ["HOME"] = str(folder)
     try:
         yield
     finally:
-        os.environ[name] = before
+        os.environ["HOME"] = before

@@ -96,7 +96,9 @@ class ShardDataset:
 
         try:
             with self.progress() as advance:
-                self.cluster.attend(consume, lambda: advance(len(done), len(self.readers), ""))
+                self.cluster.run_while_polling(
+                    consume, lambda: advance(len(done), len(self.readers), "")
+                )
         finally:
             abandoned.set()
         return dict(sorted(done.items()))

@@ -1,32 +1,27 @@
 """Ray Train: it starts, restarts and resizes the workers.
 
 Checkpoints are not left to it, since its manager resumes silently by name and fails once one is
-deleted. Nor is the process group: PyTorch's usual rendezvous listens on every address.
+deleted. Nor is the process group, which `rendezvous.py` sets up.
 """
 
 import logging
 import os
-import socket
 import uuid
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
-from datetime import timedelta
-from ipaddress import ip_address
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-import psutil
 import ray
 import ray.train
 from ray.train.backend import Backend, BackendConfig
-from ray.train.collective import broadcast_from_rank_zero
 from ray.train.v2.api.config import FailureConfig, RunConfig, ScalingConfig
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
 from ... import RunError
 from ..storage.folder import Folder
 from .connection import Cluster
+from .rendezvous import process_group
 from .workers import ComputeSettings, Workers
 
 if TYPE_CHECKING:
@@ -69,13 +64,13 @@ def fit(
     rendezvous = cluster.scratch if cluster.is_local else None
 
     def in_worker() -> R:
-        with _process_group(workers, rendezvous, settings.stall_seconds) as device:
+        with process_group(workers, rendezvous, settings.stall_seconds) as device:
             try:
                 return function(device)
             except Exception as error:
-                if _is_of_a_lost_peer(error):
+                if _is_lost_peer(error):
                     raise
-                raise _Lasting(error) from error
+                raise _WorkerError(error) from error
 
     def run() -> R:
         trainer = DataParallelTrainer(
@@ -94,7 +89,7 @@ def fit(
                 failure_config=FailureConfig(
                     max_failures=settings.restarts, controller_failure_limit=settings.restarts
                 ),
-                callbacks=[_EndOnLastingErrors()],
+                callbacks=[_FailOnWorkerErrors()],
                 worker_runtime_env={"env_vars": WORKER_ENVIRONMENT},
             ),
         )
@@ -102,33 +97,33 @@ def fit(
             return cast(R, trainer.fit().return_value)  # type: ignore[attr-defined]
         except ray.train.TrainingFailedError as error:
             logging.getLogger(__name__).exception("Ray Train gave up")
-            if isinstance(failure := getattr(error, "controller_failure", None), _Lasting):
+            if isinstance(failure := getattr(error, "controller_failure", None), _WorkerError):
                 raise failure.args[0] from None
             cause = str(error).strip().splitlines()[-1]
             raise RunError(f"The workers were lost again and again: {cause}") from None
 
     try:
-        return cluster.attend(run, poll)
+        return cluster.run_while_polling(run, poll)
     finally:
         with suppress(OSError):
             scratch.delete()
 
 
-class _Lasting(Exception):
+class _WorkerError(Exception):
     """It holds a worker's own error, which would come again after a restart."""
 
 
-class _EndOnLastingErrors(ray.train.UserCallback):
+class _FailOnWorkerErrors(ray.train.UserCallback):
     """Ray Train restarts whatever raises, unless its controller fails too. Then it kills all the
     workers at once, even those that wait in a collective."""
 
     def after_exception(self, run_context: Any, worker_exceptions: dict[int, Exception]) -> None:
         for error in worker_exceptions.values():
-            if isinstance(error, _Lasting):
+            if isinstance(error, _WorkerError):
                 raise error
 
 
-def _is_of_a_lost_peer(error: Exception) -> bool:
+def _is_lost_peer(error: Exception) -> bool:
     """Gloo has no class of errors, but each of its messages names its source file."""
     import torch.distributed as dist
 
@@ -144,69 +139,3 @@ class _SharedGpus(BackendConfig):
     @property
     def backend_cls(self) -> Any:
         return _SharedGpusBackend
-
-
-@contextmanager
-def _process_group(
-    workers: Workers, rendezvous: Path | None, seconds: float
-) -> Iterator["torch.device"]:
-    """This worker's device. After an error the group stays, or the others would fail for that."""
-    import torch
-    import torch.distributed as dist
-
-    device = torch.device("cpu")
-    if workers.on_gpu:
-        from ray.train.torch import get_device
-
-        torch.cuda.set_device(device := get_device())
-    torch.set_num_threads(workers.threads)
-    context = ray.train.get_context()
-    if context.get_world_size() == 1:
-        yield device
-        return
-    timeout = timedelta(seconds=max(seconds, 60))
-    store = _meet_in(rendezvous) if rendezvous else _meet_at_the_first_worker(timeout)
-    dist.init_process_group(
-        "nccl" if workers.on_gpu else "gloo",
-        store=store,
-        timeout=timeout,
-        world_size=context.get_world_size(),
-        rank=context.get_world_rank(),
-    )
-    yield device
-    dist.destroy_process_group()
-
-
-def _meet_in(folder: Path) -> Any:
-    from torch.distributed import FileStore  # type: ignore[attr-defined]
-
-    _stay_on_loopback()
-    path = broadcast_from_rank_zero(str(folder / uuid.uuid4().hex))
-    return FileStore(path, ray.train.get_context().get_world_size())
-
-
-def _meet_at_the_first_worker(timeout: timedelta) -> Any:
-    """It listens on its node's address alone, and holds the port from the moment it names it."""
-    from torch.distributed import TCPStore  # type: ignore[attr-defined]
-
-    node = ray.util.get_node_ip_address()  # type: ignore[no-untyped-call]
-    family, *_, address = socket.getaddrinfo(node, 0)[0]
-    host = str(address[0])
-    if ip_address(host).is_loopback:
-        _stay_on_loopback()
-    for name, addresses in psutil.net_if_addrs().items():
-        if any(each.address == host for each in addresses):
-            # Gloo would go by the host's name, which on many systems stands for loopback.
-            os.environ.setdefault("GLOO_SOCKET_IFNAME", name)
-    if ray.train.get_context().get_world_rank() > 0:
-        host, port = broadcast_from_rank_zero(None)
-        return TCPStore(host, port, timeout=timeout)
-    listener = socket.create_server((host, 0), family=family)
-    port = listener.getsockname()[1]
-    broadcast_from_rank_zero((host, port))
-    return TCPStore(host, port, is_master=True, timeout=timeout, master_listen_fd=listener.detach())
-
-
-def _stay_on_loopback() -> None:
-    loopback = "lo" if Path("/sys/class/net").exists() else "lo0"
-    os.environ.update(GLOO_SOCKET_IFNAME=loopback, NCCL_SOCKET_IFNAME=loopback)

@@ -20,7 +20,7 @@ from tempfile import TemporaryDirectory
 
 from ... import RunError
 from ..processes import catching_signals, free_port
-from ..servers import without_proxy
+from ..servers.starting import without_proxy
 from . import engines
 from .postgres import postgres
 from .seaweedfs import S3, seaweedfs

@@ -80,7 +80,7 @@ class Registry:
                 scores.append(Metric(*point, model.model_id, data.name, data.digest))
         client.log_batch(run_id, scores)
 
-    def tell(self, version: ModelVersion, line: str) -> None:
+    def add_note(self, version: ModelVersion, line: str) -> None:
         """Put a line at the top of a version's description. Nothing is ever taken out of that."""
         before = self.client.get_model_version(self.name, version.version).description or ""
         after = f"{line}\n\n{before}".strip()

@@ -16,17 +16,17 @@ PROMOTED_BY = "Promoted by"  # in the description of each version that we have p
 
 
 def is_rolled_back(registry: Registry, version: ModelVersion) -> bool:
-    return TAKEN_FROM + _digest(version) in _look(registry)
+    return TAKEN_FROM + _digest(version) in _synced_tags(registry)
 
 
 def promote(registry: Registry, version: ModelVersion) -> None:
     """While the alias moves, both models count as seen. A crash is then taken for no person."""
-    _remember(registry, json.loads(_look(registry)[LAST_SEEN]) | _seen(version))
+    _remember(registry, json.loads(_synced_tags(registry)[LAST_SEEN]) | _seen(version))
     registry.promote(version)
     _remember(registry, _seen(version))
 
 
-def _look(registry: Registry) -> dict[str, str]:
+def _synced_tags(registry: Registry) -> dict[str, str]:
     """The registered model's tags, brought up to date with where the alias is."""
     client, name = registry.client, registry.name
     tags, now = dict(client.get_registered_model(name).tags), _seen(registry.champion())

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from .drafts import bare, separates_words
 from .fidelity import NUMBER
-from .placeholders import MARKUP, WORD_CHARACTER, Kind, Part, neighbours, partners, whole_word
+from .placeholders import MARKUP, WORD_CHARACTER, Kind, Part, neighbours, tag_pairs, whole_word
 
 Scores = NDArray[np.float64]  # for each unit of the translation; above 0 it belongs to the span
 Placed = tuple[int, int]  # a part of the source, and the unit before which it stands
@@ -27,7 +27,7 @@ NATS = 4.0  # a difference in log-probability that is a clear sign
 
 class Alignment:
     def __init__(self, source: list[Part], translation: str) -> None:
-        self.source, self.translation, self.pairs = source, translation, partners(source)
+        self.source, self.translation, self.pairs = source, translation, tag_pairs(source)
         whole = [whole_word(part.text) for part in source if part.kind in (Kind.FIELD, Kind.TERM)]
         whole.sort(key=len, reverse=True)
         pattern = regex.compile(
@@ -83,9 +83,7 @@ class Alignment:
         alike = likeness[inside].max(0, initial=0) - likeness[~inside].max(0, initial=0)
         first, last = (self._words_in(0, each) / max(1, len(self.words)) for each in (start, end))
         places = (np.cumsum(self.is_word) - 0.5) / max(1, sum(self.is_word))
-        depth = np.minimum(
-            places - first if start else 1, last - places
-        )  # below 0 outside the span
+        depth = np.minimum(places - first if start else 1, last - places)  # below 0 outside it
         scores = np.tanh(evidence / NATS) + SPELLING * alike + PLACE * depth
         return np.asarray(scores * self.is_word)
 
@@ -95,23 +93,17 @@ class Alignment:
         while at < closing:
             children += [at] * (at in self.spans)
             at = self.pairs.get(at, at) + 1
-        ranges, free = (
-            dict[int, tuple[int, int]](),
-            [low <= u < high for u in range(len(self.units))],
-        )
+        ranges: dict[int, tuple[int, int]] = {}
+        free = [low <= u < high for u in range(len(self.units))]
         pairs = [at for at in children if self.spans[at] > 0]
-        for left, at in enumerate(
-            sorted(pairs, key=lambda at: -self.scores[at].max(initial=0)), start=1
-        ):
+        pairs.sort(key=lambda at: -self.scores[at].max(initial=0))
+        for left, at in enumerate(pairs, start=1):
             first, end = ranges[at] = self._best_range(at, free, len(pairs) - left, high)
             free[first:end] = [False] * (end - first)
         earliest = low
         for at in (at for at in children if at not in ranges):
-            gaps = [
-                k
-                for k in range(earliest, high + 1)
-                if not any(a < k < b for a, b in ranges.values())
-            ]
+            inside = {k for a, b in ranges.values() for k in range(a + 1, b)}
+            gaps = [k for k in range(earliest, high + 1) if k not in inside]
             earliest = self._best_gap(at, gaps)
             ranges[at] = earliest, earliest
         for at in sorted(ranges, key=ranges.__getitem__):
@@ -135,10 +127,9 @@ class Alignment:
         if not choices:
             return high, high
         (_, first, end), text = max(choices), bare(self.source[slice(*self._bounds(at))]).strip()
-        first -= (
-            not text[0].isalnum() and first > 0 and free[first - 1] and not self.is_word[first - 1]
-        )
-        end += not text[-1].isalnum() and end < high and free[end] and not self.is_word[end]
+        marks = {u for u, is_free in enumerate(free) if is_free and not self.is_word[u]}
+        first -= not text[0].isalnum() and first - 1 in marks
+        end += not text[-1].isalnum() and end in marks
         return first, end
 
     def _best_gap(self, at: int, gaps: list[int]) -> int:
@@ -164,11 +155,7 @@ class Alignment:
                     space = space if after == " " else ""
                 elif (part.plain == " " and after != " ") or separates_words(self.source, at):
                     space = ""  # it stands in its place
-                elif (
-                    part.kind == Kind.CLOSE
-                    and after == " "
-                    and self.is_word[unit : unit + 1] == [True]
-                ):
+                elif part.kind == Kind.CLOSE and after == " " and any(self.is_word[unit:][:1]):
                     space = space or " " * bool(spaces[unit])  # which an empty pair has used up
                 yield part
             yield Part(Kind.TEXT, space + "".join(each[0] for each in self.units[unit : unit + 1]))

@@ -2,15 +2,14 @@
 
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from ..predictor import Answer, LongInputWarning, Predictor, TextWarning
 from ..settings import DecodeSettings
 from ..tokenizer import base_code
-from ..tokens import Tokens
+from ..tokens import Hypothesis, Tokens
 from . import fidelity
 from .alignment import Alignment
 from .drafts import Constraints, Draft, numbers_as_fields
@@ -19,13 +18,8 @@ from .placeholders import Kind, Part, joined
 
 SENTENCE_ENDS = tuple(".!?;。！？।؟")
 # A loop alone is only reported. A model that loops is lost, and another search would hide that.
-NOT_TRIED_AGAIN: tuple[list[str], ...] = [], [fidelity.REPEATS]
-UNSPACED = ("zh", "ja")  # languages with no space between sentences
-
-
-class Hypothesis(NamedTuple):
-    tokens: list[int]  # without the end token
-    score: float  # log-probability, divided by the length penalty
+ONLY_REPORTED = {"repeats"}
+NO_SPACE_BETWEEN_SENTENCES = ("zh", "ja")
 
 
 class FidelityWarning(TextWarning):
@@ -50,7 +44,7 @@ class SentenceTranslator(Predictor):
     """A backend gives `search`, and if it can, `constrained` and `log_probs`."""
 
     search: Callable[[list[Tokens], DecodeSettings, int], list[list[Hypothesis]]]  # the n best
-    _lead: Sequence[int] = ()  # the token that asks for the language
+    _language_prefix: Sequence[int] = ()  # the token that asks for the language
 
     def constrained(
         self, sources: list[Tokens], constraints: list[Constraints], decode: DecodeSettings
@@ -77,14 +71,13 @@ class SentenceTranslator(Predictor):
         sources, done = {s: self._encoded(s, joined(s.parts)) for s in readable}, set()
         for sentence, (best, *others) in self._searched(sources, decode, n).items():
             sentence.answers = [best]
-            if (faults := self._faults(sentence, best.text)) in NOT_TRIED_AGAIN:
-                if faults:
-                    warnings.warn(FidelityWarning(sentence.number, fidelity.REPEATS), stacklevel=5)
-                kept = [
-                    best,
-                    *(a for a in others if self._faults(sentence, a.text) in NOT_TRIED_AGAIN),
+            if (faults := self._faults(sentence, best.text)).keys() <= ONLY_REPORTED:
+                for cause in faults.values():
+                    warnings.warn(FidelityWarning(sentence.number, cause), stacklevel=5)
+                sound = [
+                    a for a in others if self._faults(sentence, a.text).keys() <= ONLY_REPORTED
                 ]
-                sentence.answers = [self._cased(sentence, each) for each in kept]
+                sentence.answers = [self._cased(sentence, each) for each in (best, *sound)]
                 done.add(sentence)
         return done
 
@@ -104,19 +97,17 @@ class SentenceTranslator(Predictor):
             self._finish(sentence, drafts[sentence], found[sentence], n)
             # Barred from a fourth round, a model that is lost goes round three times.
             times = fidelity.LOOP - fidelity.repeats(joined(sentence.parts), firsts[sentence])
-            for cause in self._faults(sentence, sentence.answers[0].text, times):
+            for cause in self._faults(sentence, sentence.answers[0].text, times).values():
                 warnings.warn(FidelityWarning(sentence.number, cause), stacklevel=5)
 
     def _finish(self, sentence: Sentence, draft: Draft, answers: list[Answer], n: int) -> None:
         """Take a draft's answers with the fewest faults, and put the placeholders back in them."""
-        shown = replace(sentence, parts=draft.shown)
-        faults, sentence.answers = [len(self._faults(shown, a.text)) for a in answers], []
-        best = [each for each, count in zip(answers, faults, strict=True) if count == min(faults)]
-        for text, score in best[:n]:
+        faults = [self._faults(sentence, each.text, source=draft.shown) for each in answers]
+        fewest, sentence.answers = min(map(len, faults)), []
+        best = [pair for pair in zip(answers, faults, strict=True) if len(pair[1]) == fewest]
+        for (text, score), kinds in best[:n]:
             has_markup, added = draft.shown == draft.parts, list[str]()
-            if self._watches_tags(draft.parts) and fidelity.broken_placeholders(
-                draft.shown, text, sentence.in_markup
-            ):
+            if "tags" in kinds:
                 (text, added), has_markup = draft.completed(text), False
             if added and not sentence.answers:
                 cause = f"the model left out {' '.join(added)}, whose place is a guess"
@@ -130,19 +121,22 @@ class SentenceTranslator(Predictor):
         probes = [self._tokens_of(sentence, text) for text in alignment.probes()]
         fits = probes and max(map(len, [target, *probes])) <= self.max_length
         log_p = self.log_probs(probes, [target] * len(probes)) if fits else []
-        return alignment.placed(list(map(tokenizer.spelling, target[:-1].tolist())), log_p)
+        return alignment.placed([tokenizer.spellings[token] for token in target[:-1]], log_p)
 
     def _faults(
-        self, sentence: Sentence, translation: str, times: int = fidelity.LOOP
-    ) -> list[str]:
-        unwatched = [] if self.decode.mend_text else ["numbers", "repeats"]
-        unwatched += [] if self._watches_tags(sentence.parts) else ["tags"]
-        found = fidelity.faults(sentence.parts, translation, times, sentence.in_markup)
-        return [cause for kind, cause in found.items() if kind not in unwatched]
-
-    def _watches_tags(self, source: list[Part]) -> bool:
-        """An emoji is kept as a tag is, but by `mend_text`."""
-        return self.decode.keep_placeholders or any(part.kind == Kind.VOID for part in source)
+        self,
+        sentence: Sentence,
+        translation: str,
+        times: int = fidelity.LOOP,
+        source: list[Part] | None = None,
+    ) -> dict[str, str]:
+        """Those that the settings ask for, by kind. `source` is what the model read, if a draft."""
+        ignored = set() if self.decode.mend_text else {"numbers", "repeats"}
+        has_emoji = any(part.kind == Kind.VOID for part in sentence.parts)  # kept by `mend_text`
+        if not (self.decode.keep_placeholders or has_emoji):
+            ignored.add("tags")
+        found = fidelity.faults(source or sentence.parts, translation, times, sentence.in_markup)
+        return {kind: cause for kind, cause in found.items() if kind not in ignored}
 
     def _cased(self, sentence: Sentence, answer: Answer) -> Answer:
         if not sentence.was_in_capitals:
@@ -160,17 +154,16 @@ class SentenceTranslator(Predictor):
 
     def _tokens_of(self, sentence: Sentence, text: str) -> Tokens:
         (tokens,) = self.tokenizer.encode([sentence.code + text])
-        return np.array([*self._lead, *tokens]) if self._lead else tokens
+        return np.array([*self._language_prefix, *tokens]) if self._language_prefix else tokens
 
     def _encoded(self, sentence: Sentence, text: str) -> list[Tokens]:
         """One part, or several for a sentence that is too long."""
-        tokens, lead = self._tokens_of(sentence, text), len(self._lead) + bool(sentence.code)
-        parts = []
+        tokens, parts = self._tokens_of(sentence, text), []
+        lead = len(self._language_prefix) + bool(sentence.code)  # which each part repeats
         if len(tokens) > (limit := self.max_length):
             cause = f"{len(tokens)} tokens, but the model reads {limit} at once"
-            warnings.warn(
-                LongInputWarning(sentence.number, f"{cause}; translated in parts"), stacklevel=6
-            )
+            cause += "; translated in parts"
+            warnings.warn(LongInputWarning(sentence.number, cause), stacklevel=6)
             while len(tokens) > limit // 2:  # half, to leave room for a longer translation
                 cut = lead + self._best_cut(tokens[lead : limit // 2].tolist())
                 parts.append(np.append(tokens[:cut], self.tokenizer.eos_id))
@@ -193,7 +186,7 @@ class SentenceTranslator(Predictor):
 
     def _join(self, parts: list[list[Answer]], gaps: list[str]) -> list[Answer]:
         """The best parts together, then the second best, and so on. Scores add up."""
-        space = "" if base_code(self.target) in UNSPACED else " "
+        space = "" if base_code(self.target) in NO_SPACE_BETWEEN_SENTENCES else " "
         gaps = [
             gap if gap.strip() or at in (0, len(parts)) else space for at, gap in enumerate(gaps)
         ]

@@ -12,8 +12,7 @@ from torch import Tensor
 
 from ..network.base import Decoder, Network
 from ..settings import DecodeSettings
-from ..tokens import Tokens
-from .attempts import Hypothesis
+from ..tokens import Hypothesis, Tokens
 from .constrained import EXTRA_WIDTH, Speller, constrained_search
 from .drafts import Constraints
 from .sampling import sample
@@ -46,11 +45,15 @@ def search(
     sources: list[Tokens],
     decode: DecodeSettings,
     n: int,
-    steering: tuple[Sequence[Constraints], Speller] | None = None,
+    constraints: Sequence[Constraints] = (),
+    speller: Speller | None = None,
 ) -> list[list[Hypothesis]]:
-    """Up to n hypotheses for each source, best first. Sources of like length share a batch."""
-    width, device = n if decode.temperature else decode.beam, models[0].device.type
-    width = decode.beam + EXTRA_WIDTH if steering else width
+    """Up to n hypotheses for each source, best first. Sources of like length share a batch.
+
+    With a `speller`, each source's hypotheses meet its `constraints`.
+    """
+    width = decode.beam + EXTRA_WIDTH if speller else n if decode.temperature else decode.beam
+    device = models[0].device.type
     most = min(model.settings.max_length for model in models)
     most = min(most, decode.max_tokens + 1) if decode.max_tokens else most
 
@@ -60,11 +63,9 @@ def search(
         first, *others = (model.start_decoding(batch) for model in models)
         decoder = Ensemble([first, *others]) if others else first
         limits = [min(len(source) + decode.max_extra_tokens, most) for source in batch]
-        if steering:
-            constraints, sizes = [steering[0][index] for index in group], list(map(len, batch))
-            return constrained_search(
-                decoder, sizes, limits, constraints, rules, steering[1], decode, n
-            )
+        if speller:
+            own, sizes = [constraints[index] for index in group], list(map(len, batch))
+            return constrained_search(decoder, sizes, limits, own, rules, speller, decode, n)
         if not decode.temperature:
             return beam_search(decoder, limits, rules, decode, n)
         generators = [np.random.default_rng([decode.seed, *source.tolist()]) for source in batch]

@@ -7,7 +7,7 @@ for each amount of the phrases that is written, so one that holds them all is al
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 
 import numpy as np
 import torch
@@ -17,7 +17,7 @@ from ..network.base import Decoder
 from ..network.packing import send
 from ..settings import DecodeSettings
 from ..tokenizer import Tokenizer
-from .attempts import Hypothesis
+from ..tokens import Hypothesis
 from .drafts import ROOT, Constraints, Phrase
 from .fidelity import LONGEST_UNIT, LOOP, letters, loop_pattern
 from .placeholders import Kind, is_word_character
@@ -34,13 +34,13 @@ class Speller:
         self.tokenizer = tokenizer
         self.bytes = tokenizer.spellings
         starts = (each.decode(errors="replace")[:1] for each in self.bytes)
-        self.goes_on_with_word = torch.tensor([bool(is_word_character(each)) for each in starts])
-        self.goes_on_with_word[tokenizer.eos_id] = False
-        self.holding = cache(self._holding)
+        self.continues_word = torch.tensor([bool(is_word_character(each)) for each in starts])
+        self.continues_word[tokenizer.eos_id] = False
+        self.tokens_with = cache(self._tokens_with)
 
-    def _holding(self, characters: str) -> Tensor:
-        barred = set(characters.encode())
-        mask = torch.tensor([not barred.isdisjoint(each) for each in self.bytes])
+    def _tokens_with(self, characters: str) -> Tensor:
+        banned = set(characters.encode())
+        mask = torch.tensor([not banned.isdisjoint(each) for each in self.bytes])
         mask[self.tokenizer.eos_id] = False
         return mask
 
@@ -53,8 +53,14 @@ class Speller:
         return [each for each in dict.fromkeys(found) if each]
 
 
+@lru_cache(maxsize=4)
+def speller_for(tokenizer: Tokenizer) -> Speller:
+    """Making one reads the whole vocabulary, so all copies of a model share it."""
+    return Speller(tokenizer)
+
+
 @dataclass(slots=True)
-class _Path:
+class _BeamItem:
     """A hypothesis that has not ended."""
 
     tokens: Spelling = ()
@@ -82,20 +88,20 @@ class _Sentence:
         settings: DecodeSettings,
         size: int,
     ) -> None:
-        self.phrases, barred, self.bars_loops = constraints
+        self.phrases, banned, self.bans_loops = constraints
         self.limit, self.speller, self.settings = limit, speller, settings
         self.spellings = [speller.spellings(phrase.text) for phrase in self.phrases]
         self.sizes = [max(map(len, each), default=0) for each in self.spellings]
-        self.barred, self.eos_id = speller.holding(barred), speller.tokenizer.eos_id
+        self.banned, self.eos_id = speller.tokens_with(banned), speller.tokenizer.eos_id
         self.source_penalty = settings.penalty(size)
-        self.paths, self.finished = [_Path()], list[Hypothesis]()
+        self.paths, self.finished = [_BeamItem()], list[Hypothesis]()
         self.patience: int | None = None  # steps left, since the best path would have ended
 
     def advance(self, log_p: Tensor, width: int) -> None:
         """From the log p (W, V) of each path's next token, to the next paths."""
-        beam, free = self.settings.beam, log_p.masked_fill(self.barred, -math.inf)
+        beam, free = self.settings.beam, log_p.masked_fill(self.banned, -math.inf)
         for row in (row for row, path in enumerate(self.paths) if path.ends_word):
-            free[row].masked_fill_(self.speller.goes_on_with_word, -math.inf)
+            free[row].masked_fill_(self.speller.continues_word, -math.inf)
         best, table = free.topk(min(beam + 3, free.shape[1])).indices.tolist(), log_p.numpy()
         if self.patience is not None:
             self.patience -= 1
@@ -107,7 +113,7 @@ class _Sentence:
             for token, begins in self._choices(path, best[row])
             if math.isfinite(value := table.item(row, token))
         ]
-        kept, ahead, furthest = list[_Path](), list[_Path](), -1
+        kept, ahead, furthest = list[_BeamItem](), list[_BeamItem](), -1
         for score, row, token, begins in sorted(candidates, key=lambda each: -each[0]):
             old = self.paths[row]
             progress = old.progress + bool(begins or old.pending) * self._size(token)
@@ -128,7 +134,7 @@ class _Sentence:
         return len(self.speller.bytes[token].strip())
 
     def _choices(
-        self, path: _Path, best: list[int]
+        self, path: _BeamItem, best: list[int]
     ) -> Iterator[tuple[int, tuple[int, Spelling] | None]]:
         """Each token that may come next, with the phrase that it begins, if any."""
         if path.pending:
@@ -145,16 +151,16 @@ class _Sentence:
             is_empty = phrase.kind == Kind.CLOSE and path.last and path.last.kind == Kind.OPEN
             if phrase.after <= path.begun and phrase.parent == path.unclosed[-1]:
                 for spelling in () if is_empty and has_room else self.spellings[number]:
-                    joins = in_word and self.speller.goes_on_with_word[spelling[0]]
+                    joins = in_word and self.speller.continues_word[spelling[0]]
                     if not (joins and (phrase.is_word[0] or path.ends_word)):
                         yield spelling[0], (number, spelling)
 
     def _extended(
-        self, old: _Path, token: int, begins: tuple[int, Spelling] | None, score: float
-    ) -> _Path | None:
+        self, old: _BeamItem, token: int, begins: tuple[int, Spelling] | None, score: float
+    ) -> _BeamItem | None:
         """None for a free token that closes a loop, or spells a phrase that is yet to come."""
         shown = self.speller.bytes[token]
-        path = _Path((*old.tokens, token), old.text + shown, score, old.forced)
+        path = _BeamItem((*old.tokens, token), old.text + shown, score, old.forced)
         path.begun, path.unclosed, pending = old.begun, old.unclosed, old.pending
         if begins:
             number, pending = begins
@@ -168,13 +174,13 @@ class _Sentence:
         left = (s for n, each in enumerate(self.spellings) if n not in old.begun for s in each)
         if any(path.tokens[-len(spelling) :] == spelling for spelling in left):
             return None
-        if self.bars_loops and _ends_in_loop(path.text, len(shown)):
+        if self.bans_loops and _ends_in_loop(path.text, len(shown)):
             return None
         if old.last and old.last.kind == Kind.OPEN and not shown.strip():  # the pair is still empty
             path.last = old.last
         return path
 
-    def _ranked(self, path: _Path, score: float) -> float:
+    def _ranked(self, path: _BeamItem, score: float) -> float:
         """The phrases' cost is not divided by the length, or a long output would dilute it."""
         own = (score - path.forced) / self.settings.penalty(len(path.tokens) + 1)
         return own + path.forced / self.source_penalty

@@ -28,8 +28,8 @@ class Phrase(NamedTuple):
 
 class Constraints(NamedTuple):
     phrases: list[Phrase]
-    barred: str  # characters that only the phrases may hold
-    bars_loops: bool
+    banned: str  # characters that only the phrases may hold
+    bans_loops: bool
 
 
 @dataclass
@@ -76,7 +76,7 @@ class Draft:
     def text(self) -> str:
         return joined(self.parts) if self.keeps_markup else bare(self.parts)
 
-    def constraints(self, bars_loops: bool) -> Constraints:
+    def constraints(self, bans_loops: bool) -> Constraints:
         parts, phrases, unclosed, in_turn = self.shown, list[Phrase](), [ROOT], list[int]()
         for at, part in enumerate(parts):
             if part.kind == Kind.TEXT:
@@ -96,8 +96,8 @@ class Draft:
             )
             phrases.append(Phrase(part.text, part.kind, parent, frozenset(after), (left, right)))
         free = joined([part for part in parts if part.kind == Kind.TEXT])
-        barred = self._strays() + ("" if re.search(r"\d", free) else string.digits)
-        return Constraints(phrases, barred, bars_loops and not loops(self.text))
+        banned = self._strays() + ("" if re.search(r"\d", free) else string.digits)
+        return Constraints(phrases, banned, bans_loops and not loops(self.text))
 
     def _strays(self) -> str:
         every = *self.parts, *self.originals.values()

@@ -10,21 +10,19 @@ from typing import Any
 
 import regex
 
-from .placeholders import Kind, Part, joined, partners, whole_word
+from .placeholders import Kind, Part, joined, tag_pairs, whole_word
 
 NUMBER = re.compile(
     r"(?:(?<![\w.,)%-])[-−.])?"  # a sign, or a decimal point
     r"(?:\d{1,3}(?: \d{3})+(?!\d)|\d+)(?:[.,:'’\u00a0\u202f]\d+)*"
 )
-_DATE = re.compile(
-    r"(?<![\d.])(\d\d?)\.(\d\d?)\.(\d{4}|\d\d)(?!\d)"
-)  # whose numbers may be in any order
+# A date's numbers may come in any order.
+_DATE = re.compile(r"(?<![\d.])(\d\d?)\.(\d\d?)\.(\d{4}|\d\d)(?!\d)")
 _SEPARATOR = r"[.,:'’\s٫٬]"
 _LETTERS = regex.compile(r"[\p{L}\p{M}]+")
 _TAG = re.compile(r"</\w+>?|<\w+/?>")
 _ORDINARY = (Kind.TEXT, Kind.TERM)
 LOOP = 4  # the same letters this many times in a row
-REPEATS = "the translation repeats itself"
 LONGEST_UNIT = 60  # letters
 
 
@@ -73,7 +71,7 @@ def strays(source: Sequence[Part]) -> list[str]:
 def _shape(parts: Sequence[Part], known: dict[str, Part]) -> object:
     """What is the same for two well-placed sets of the same placeholders."""
     parts = [part if part.kind in _ORDINARY else _as_tag(known[part.text]) for part in parts]
-    pairs = partners(parts)
+    pairs = tag_pairs(parts)
     paired = {at for pair in pairs.items() for at in pair}
     filled = [bool(joined(parts[a + 1 : b]).strip()) for a, b in pairs.items()]
     in_turn = [
@@ -169,5 +167,5 @@ def faults(
         wanted = " and ".join(f"{term.translation} for {term.text}" for term in terms)
         found["terms"] = f"the translation lacks the glossary's {wanted}"
     if repeats("".join(part.output for part in source), translation, times):
-        found["repeats"] = REPEATS
+        found["repeats"] = "the translation repeats itself"
     return found

@@ -1,5 +1,6 @@
 """Finding a glossary's terms in a text."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
@@ -7,6 +8,9 @@ from ... import InputError
 from ..tokenizer import tidy
 from .mending import visible
 from .placeholders import Kind, Part, is_word_character, joined, parse, sliced, starts_of
+
+_BARE_AMPERSAND = re.compile(r"&(?!#?\w+;)")
+_INLINE_CODE = re.compile(r"</?(?!h\d>)[a-z]+\d+/?>")  # XLIFF's, such as <g1>, in unescaped text
 
 
 def terms_for(glossary: object, *directions: str) -> dict[str, str]:
@@ -47,8 +51,10 @@ class Glossary:
             if taken.isdisjoint(span := range(start, start + len(term.text))):
                 taken.update(span)
                 chosen.append((start, term))
-        marked, end = [], 0
+        marked, end, is_xml = [], 0, _is_xml(parts)
         for start, term in sorted(chosen, key=lambda each: each[0]):
+            if is_xml:
+                term = term._replace(translation=_BARE_AMPERSAND.sub("&amp;", term.translation))
             marked += [*sliced(parts, starts, end, start), term]
             end = start + len(term.text)
         return [*marked, *sliced(parts, starts, end, len(text))]
@@ -66,6 +72,13 @@ class Glossary:
                 if fitting and is_edge(start + length):
                     best = max(fitting, key=lambda entry: entry.text == written)
                     yield start, best._replace(text=written)
+
+
+def _is_xml(parts: list[Part]) -> bool:
+    """Whether a text has tags or entities of XML or HTML, and no bare ampersand of its own."""
+    placeholders = (part.text for part in parts if part.kind != Kind.TEXT)
+    tagged = any(text[0] in "<&" and not _INLINE_CODE.fullmatch(text) for text in placeholders)
+    return tagged and not any("&" in part.text for part in parts if part.kind == Kind.TEXT)
 
 
 def _folded(text: str) -> str:

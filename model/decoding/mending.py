@@ -39,8 +39,12 @@ def in_capitals(text: str, language: str = "") -> str:
     return (text.replace("i", "İ") if dotted else text).replace("ß", "ẞ").upper()
 
 
+def _words_of(parts: list[Part]) -> str:
+    return " ".join(part.text for part in parts if part.kind == Kind.TEXT)
+
+
 def is_in_capitals(parts: list[Part]) -> bool:
-    text = " ".join(part.text for part in parts if part.kind == Kind.TEXT)
+    text = _words_of(parts)
     return text.isupper() and sum(map(str.isupper, text)) > 1
 
 
@@ -53,16 +57,13 @@ class Recaser:
 
     def __call__(self, parts: list[Part]) -> list[Part]:
         """A sentence in capitals or in Title Case, in ordinary case. Any other keeps its names."""
-        text = " ".join(part.text for part in parts if part.kind == Kind.TEXT)
-        if text[1:].islower():
+        if (text := _words_of(parts))[1:].islower():
             return parts
         words, capitals = _WORD.findall(text), is_in_capitals(parts)
         if not capitals and not self._is_headline(words):
             return self._changed(parts, self._unshouted)
         changed = self._changed(parts, lambda word: self._ordinary(word, capitals))
-        gain = self._pieces(text) - self._pieces(
-            " ".join(p.text for p in changed if p.kind == Kind.TEXT)
-        )
+        gain = self._length(text) - self._length(_words_of(changed))
         return changed if gain > 0 or (gain == 0 and len(words) >= HEADLINE_WORDS) else parts
 
     def _is_headline(self, words: list[str]) -> bool:
@@ -92,21 +93,21 @@ class Recaser:
             return capitalised
         if not self.keeps_names:
             return lower
-        return min([lower, capitalised] if all_capitals else [capitalised, lower], key=self._pieces)
+        spellings = [lower, capitalised] if all_capitals else [capitalised, lower]
+        return min(spellings, key=self._length)
 
     def _unshouted(self, word: str) -> str:
         """A word in capitals is lowered only if it is then an everyday one, as README is not."""
         if len(word) < 3 or not word.isupper():
             return word
         ordinary = self._ordinary(word, all_capitals=True)
-        return ordinary if self._pieces(ordinary) == 1 and self._pieces(word) > 2 else word
+        return ordinary if self._length(ordinary) == 1 and self._length(word) > 2 else word
 
     def _lower(self, word: str) -> str:
         dotless = word.replace("I", "ı") if self.language in ("tr", "az") else word
         return dotless.replace("İ", "i").lower()
 
-    def _pieces(self, text: str) -> int:
-        """Within a sentence, where some tokenizers have other pieces than at its start."""
-        return len(self.tokenizer.encode_exactly(f"a {text}")) - len(
-            self.tokenizer.encode_exactly("a")
-        )
+    def _length(self, text: str) -> int:
+        """In tokens within a sentence, where some tokenizers have others than at its start."""
+        encode = self.tokenizer.encode_exactly
+        return len(encode(f"a {text}")) - len(encode("a"))

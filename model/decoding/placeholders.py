@@ -73,9 +73,8 @@ class Part(NamedTuple):
     @property
     def name(self) -> str:
         """A tag's, and otherwise nothing."""
-        return (
-            found[2].lower() if self.kind != Kind.TEXT and (found := _TAG.match(self.text)) else ""
-        )
+        found = None if self.kind == Kind.TEXT else _TAG.match(self.text)
+        return found[2].lower() if found else ""
 
     @property
     def keeps_its_turn(self) -> bool:
@@ -154,7 +153,7 @@ def _settled(parts: list[Part]) -> list[Part]:
     return settled
 
 
-def partners(parts: Sequence[Part]) -> dict[int, int]:
+def tag_pairs(parts: Sequence[Part]) -> dict[int, int]:
     """The place of each opening tag's closing one. These pairs never cross."""
     pairs, unclosed = {}, list[int]()
     for at, part in enumerate(parts):
@@ -168,7 +167,7 @@ def partners(parts: Sequence[Part]) -> dict[int, int]:
 
 
 def unpaired_as_void(parts: Sequence[Part]) -> list[Part]:
-    paired = {at for pair in partners(parts).items() for at in pair}
+    paired = {at for pair in tag_pairs(parts).items() for at in pair}
     return [
         part._replace(kind=Kind.VOID)
         if part.kind in (Kind.OPEN, Kind.CLOSE) and at not in paired
@@ -207,15 +206,13 @@ def outside_placeholders(change: Callable[[str], str], text: str) -> str:
 UNSPACED = (
     r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"
 )
-WORD_CHARACTER = (
-    rf"[^\W{UNSPACED}]"  # of a script whose words end at a space; Korean adds particles
-)
+# Of a script whose words end at a space. Korean's do not, since it adds particles to them.
+WORD_CHARACTER = rf"[^\W{UNSPACED}]"
 is_word_character = regex.compile(WORD_CHARACTER).match
 
 
 def whole_word(text: str) -> str:
     """A pattern, for the module `regex`, that finds this text but not as a part of a word."""
     before = f"(?<!{WORD_CHARACTER})" * bool(is_word_character(text[0]))
-    return f"{before}{regex.escape(text)}" + f"(?!{WORD_CHARACTER})" * bool(
-        is_word_character(text[-1])
-    )
+    after = f"(?!{WORD_CHARACTER})" * bool(is_word_character(text[-1]))
+    return f"{before}{regex.escape(text)}{after}"

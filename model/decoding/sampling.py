@@ -11,12 +11,12 @@ from torch import Tensor
 from ..network.base import Decoder, Network
 from ..settings import DecodeSettings
 from ..tokenizer import Tokenizer
-from .attempts import Hypothesis
+from ..tokens import Hypothesis
 from .search import Rules
 
 
-def draw(log_p: Tensor, settings: DecodeSettings, dice: NDArray[np.float64]) -> Tensor:
-    """A token (..., 1) for each row of log_p (..., V), by dice (..., 1) that fell in [0, 1)."""
+def draw(log_p: Tensor, settings: DecodeSettings, uniform: NDArray[np.float64]) -> Tensor:
+    """A token (..., 1) for each row of log_p (..., V), by numbers (..., 1) drawn from [0, 1)."""
     tempered = (log_p - log_p.amax(-1, keepdim=True)) / max(settings.temperature, 1e-30)
     if 0 < settings.top_k < log_p.shape[-1]:
         least = tempered.topk(settings.top_k).values[..., -1:]
@@ -27,7 +27,7 @@ def draw(log_p: Tensor, settings: DecodeSettings, dice: NDArray[np.float64]) -> 
         above = ranked.cumsum(-1) - ranked
         p = p.scatter(-1, order, ranked * (above < max(settings.top_p, 1e-30)))
     bounds = p.cumsum(-1)
-    return torch.searchsorted(bounds, bounds.new_tensor(1 - dice) * bounds[..., -1:])
+    return torch.searchsorted(bounds, bounds.new_tensor(1 - uniform) * bounds[..., -1:])
 
 
 def sample(

@@ -17,7 +17,7 @@ from ..kernels.cpu import best_continuations
 from ..network.base import Decoder
 from ..network.packing import send
 from ..settings import DecodeSettings
-from .attempts import Hypothesis
+from ..tokens import Hypothesis
 
 
 @dataclass(frozen=True)

@@ -4,11 +4,15 @@ import re
 from collections.abc import Iterator
 
 from ..settings import DecodeSettings
-from .placeholders import MARKUP, Kind, Part, joined, partners, sliced, starts_of, unpaired_as_void
+from .placeholders import MARKUP, Kind, Part, joined, sliced, starts_of, tag_pairs, unpaired_as_void
 
 _LIST_MARKS = re.compile(  # of Markdown's headings, lists, tasks and quotations, and their like
     r"(?:(?:#{1,6}|[-*+•◦▪‣·–—]|\d{1,3}(?:\.\d{1,3})*[.)]|\(?[a-z]\)|\(\d{1,3}\)"
     r"|\[[ xX]\])\s+|>\s*)*"
+)
+_GERMAN_DATE = re.compile(  # whose day looks like the number of a list's item
+    r"(?<![\d.])\d\d?\.\s+(?:Januar|Jänner|Februar|März|April|Mai|Ju[nl]i|August|September"
+    r"|Oktober|November|Dezember)\b"
 )
 _BRACKETS = ("()", "[]", "（）", "【】")
 _QUOTES = ("“”", "„“", "„”", "””", "«»", "»«", "‹›", "›‹", "‚‘", "「」", "『』")
@@ -22,6 +26,7 @@ _QUOTED = re.compile(
             ),
             *(f"{a}[^{b}]{{1,5000}}{b}" for a, b in map(list, _QUOTES)),
             *(rf"(?<!\w){a}.{{1,5000}}?{b}(?!\w)" for a, b in map(list, ('""', "''", "‘’"))),
+            r'(?<=\d)"',  # an inch mark, since it closes none of those
         ]
     )
 )
@@ -34,18 +39,18 @@ def split(
     """The sentences, and the text before the first, between each two and after the last."""
     masked = "".join(map(_mask, parts))
     if not decode.split_sentences:
-        bounds = [_trimmed(masked, 0, len(masked), decode)]
+        bounds = [(0, len(masked))]
     else:
         if decode.mend_text and _OPENING_MARK.search(masked):
             masked = _unquoted(masked, language)
-        bounds = [_trimmed(masked, *each, decode) for each in _sentences(masked, language)]
+        bounds = list(_sentences(masked, language))
     starts = starts_of(parts)
     pairs = [
-        (starts[a], starts[a + 1], starts[b], starts[b + 1]) for a, b in partners(parts).items()
+        (starts[a], starts[a + 1], starts[b], starts[b + 1]) for a, b in tag_pairs(parts).items()
     ]
     sentences, gaps, done = [], [], 0
-    for start, end in bounds:
-        start, end = _with_tags(start, end, pairs, masked)
+    for each in bounds:
+        start, end = _with_tags(*_trimmed(masked, *each, language, decode), pairs, masked)
         sentence = sliced(parts, starts, start, end)
         if _has_words(sentence, decode):
             gaps.append(_output(sliced(parts, starts, done, start)))
@@ -72,20 +77,31 @@ def _sentences(text: str, language: str) -> Iterator[tuple[int, int]]:
 
 
 def _unquoted(text: str, language: str) -> str:
-    """A splitter leaves a quoted passage whole. Here its marks become breaks."""
+    """A splitter leaves a quoted passage whole. Here its marks become breaks.
+
+    It also takes two inch marks for a quotation, so each becomes a double prime.
+    """
 
     def opened(found: re.Match[str]) -> str:
+        if found[0] == '"':
+            return "″"
         inner = _unquoted(found[0][1:-1], language)
         several = "\n" in inner or len(list(_sentences(inner, language))) > 1
-        return f"\n{inner}\n" if several or _WHOLE_SENTENCE.fullmatch(found[0]) else found[0]
+        if several or _WHOLE_SENTENCE.fullmatch(found[0]):
+            return f"\n{inner}\n"
+        return found[0][0] + inner + found[0][-1]
 
     return _QUOTED.sub(opened, text)
 
 
-def _trimmed(masked: str, start: int, end: int, decode: DecodeSettings) -> tuple[int, int]:
+def _trimmed(
+    masked: str, start: int, end: int, language: str, decode: DecodeSettings
+) -> tuple[int, int]:
+    """Without the spaces around it, and the marks of a list before it."""
     text = masked[start:end].rstrip()
     rest = text.lstrip()
-    if decode.mend_text and (marks := _LIST_MARKS.match(rest)):
+    date = _GERMAN_DATE.search(rest) if language == "de" else None
+    if decode.mend_text and (marks := _LIST_MARKS.match(rest[: date.start() if date else None])):
         rest = rest[marks.end() :]
     return start + len(text) - len(rest), start + len(text)
 

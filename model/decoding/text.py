@@ -17,7 +17,7 @@ from .mending import Recaser, is_in_capitals, visible
 from .placeholders import Kind, parse
 from .sentences import split
 
-VERSION = 2  # part of cache keys: raise it when the same model and settings give other translations
+VERSION = 3  # part of cache keys: raise it when the same model and settings give other translations
 GivenGlossary = str | os.PathLike[str] | Mapping[str, Any] | None
 
 
@@ -27,8 +27,8 @@ def _no_reader(path: str, directions: Sequence[Direction]) -> Mapping[str, Any]:
 
 class TextTranslator(SentenceTranslator):
     read_glossary = staticmethod(_no_reader)  # `attnflow.load` gives it one
-    _is_set = False  # to one of its directions
-    _told_source: str | None = None
+    _has_direction = False  # whether one of its directions has been chosen
+    _given_source: str | None = None
     # The last glossary of each direction, with what it was made of. All models share them.
     _glossaries: ClassVar[dict[tuple[str, ...], tuple[object, Glossary]]] = {}
 
@@ -53,17 +53,13 @@ class TextTranslator(SentenceTranslator):
     def between(self, source: str | None, target: str | None) -> Self:
         """The same model, set to one of its directions."""
         other, own = copy(self), (self.source, self.target)
-        if (
-            not source
-            and self._told_source
-            and (self.source, target or self.target) in self.directions
-        ):
-            source = self._told_source
-        other._told_source = source
-        direction, other._lead = choose_direction(
+        if not source and (self.source, target or self.target) in self.directions:
+            source = self._given_source
+        other._given_source = source
+        direction, other._language_prefix = choose_direction(
             self.tokenizer, self.directions, own, source, target
         )
-        other.source, other.target, other._is_set = *direction, True
+        other.source, other.target, other._has_direction = *direction, True
         return other
 
     def in_direction(self, direction: Direction) -> Self:
@@ -72,7 +68,7 @@ class TextTranslator(SentenceTranslator):
     def with_glossary(self, glossary: GivenGlossary) -> Self:
         if isinstance(glossary, str | os.PathLike):
             own, path = (self.source, self.target), os.fspath(glossary)
-            if self.directions and self._is_set:  # so that they hold for no other direction
+            if self.directions and self._has_direction:  # so that they hold for no other direction
                 glossary = {name_of(own): self.read_glossary(path, [own])}
             else:
                 glossary = self.read_glossary(path, self.directions or [own])
@@ -86,7 +82,7 @@ class TextTranslator(SentenceTranslator):
         """Up to n translations of each text with their scores, best first."""
         if beam is not None and beam < 1:
             raise InputError("The beam must be at least 1.")
-        if self.directions and not self._is_set:
+        if self.directions and not self._has_direction:
             return self.between(None, None).n_best(texts, n, beam=beam)
         decode = replace(self.decode, beam=max(n, beam or self.decode.beam))
         glossary, numbered = self.glossary(), enumerate(self._listed(texts, n), start=1)
@@ -97,7 +93,7 @@ class TextTranslator(SentenceTranslator):
     def glossary(self) -> Glossary:
         """Unless a multilingual model is told its source, the terms of every source count."""
         terms, own = self.decode.glossary, (self.source, self.target)
-        others = (each for each in self.directions if each[1] == own[1] and not self._told_source)
+        others = (each for each in self.directions if each[1] == own[1] and not self._given_source)
         names = tuple(map(name_of, [own, *others]))
         if (last := self._glossaries.get(names)) is None or last[0] != terms:
             last = self._glossaries[names] = deepcopy(terms), Glossary(terms_for(terms, *names))

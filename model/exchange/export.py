@@ -7,8 +7,9 @@ from tempfile import TemporaryDirectory
 from ... import InputError
 from ..folder import ModelFolder
 from ..pretrained.definition import Definition
+from ..pretrained.library import need
 from ..settings import DecodeSettings
-from .formats import Export, require
+from .formats import Export
 
 
 def export(folder: ModelFolder, decode: DecodeSettings, how: Export, path: Path) -> None:
@@ -26,7 +27,7 @@ def export(folder: ModelFolder, decode: DecodeSettings, how: Export, path: Path)
     if os.path.lexists(path) and (not path.is_dir() or any(path.iterdir())):
         raise InputError(f"{path} already exists. Name a new or an empty folder.")
     if how.format == "ctranslate2":
-        require("ctranslate2", "ctranslate2")
+        need("ctranslate2", "ctranslate2")
     if pretrained:
         from .from_checkpoint import WRITERS
 

@@ -8,16 +8,15 @@ from pathlib import Path
 from typing import Any
 
 from ... import InputError
-from ..decoding.attempts import Hypothesis
 from ..decoding.text import TextTranslator
 from ..folder import ModelFolder
 from ..pretrained.definition import Definition, Frame
+from ..pretrained.library import need
 from ..settings import DecodeSettings
 from ..tokenizer import FILE, PAIRED_FILES, load_tokenizer, pack, unpack
-from ..tokens import Tokens
-from .formats import require
+from ..tokens import Hypothesis, Tokens
 
-FORMAT = 3  # has directions, and 2 a checkpoint's frame and tokenizer. Any other export is in 1
+FORMAT = 3  # 2 adds a checkpoint's frame and tokenizer, and 3 the directions
 ABOUT = "attnflow.json"  # what CTranslate2's own files do not say
 BATCH_TOKENS = 4096  # input tokens times the beam
 CUBLAS = "libcublas.so.12"  # CTranslate2 loads it at its first translation; PyTorch brings 13
@@ -51,7 +50,7 @@ class ExportedTranslator(TextTranslator):
         self, path: Path, decode: DecodeSettings | None = None, device: str | None = None
     ) -> None:
         """Without `decode`, the settings are those that the model was exported with."""
-        require("ctranslate2", "ctranslate2")
+        need("ctranslate2", "ctranslate2")
         import ctranslate2
 
         kind, _, index = (device or "auto").partition(":")
@@ -72,9 +71,8 @@ class ExportedTranslator(TextTranslator):
         except (OSError, KeyError, TypeError, ValueError, RuntimeError) as error:
             raise InputError(f"{path}: cannot load this CTranslate2 export: {error}.") from None
         self.ids = {piece: token for token, piece in enumerate(self.tokenizer.vocabulary())}
-        reserved = (
-            token for token in self.tokenizer.reserved() if token not in self.frame.start[1:]
-        )
+        self.forced = self.frame.start[1:]  # what opens every answer, such as a language's code
+        reserved = (token for token in self.tokenizer.reserved() if token not in self.forced)
         self.reserved = [[piece] for piece in self.tokenizer.pieces(reserved)]
 
     def search(
@@ -84,7 +82,7 @@ class ExportedTranslator(TextTranslator):
             raise InputError("A CTranslate2 export cannot sample. Use the model it was made from.")
         # Our limit counts the end token, which CTranslate2 does not force.
         limits = [min(len(s) + decode.max_extra_tokens, self.max_length) - 1 for s in sources]
-        forced = self.tokenizer.pieces(self.frame.start[1:])  # such as a language's code
+        forced = self.tokenizer.pieces(self.forced)
         results = self.engine.translate_batch(
             [self.tokenizer.pieces(self.frame.around(source).tolist()) for source in sources],
             [forced] * len(sources) if forced else None,
@@ -102,19 +100,18 @@ class ExportedTranslator(TextTranslator):
         return [self._ranked(*each, decode)[:n] for each in zip(results, limits, strict=True)]
 
     def log_probs(self, sources: list[Tokens], targets: list[Tokens]) -> list[list[float]]:
-        forced = list(self.frame.start[1:])
         scored = self.engine.score_batch(
             [self.tokenizer.pieces(self.frame.around(source).tolist()) for source in sources],
-            [self.tokenizer.pieces([*forced, *target[:-1].tolist()]) for target in targets],
+            [self.tokenizer.pieces([*self.forced, *target[:-1].tolist()]) for target in targets],
             max_input_length=0,
         )
-        return [each.log_probs[len(forced) :] for each in scored]
+        return [each.log_probs[len(self.forced) :] for each in scored]
 
     def _ranked(self, result: Any, limit: int, decode: DecodeSettings) -> list[Hypothesis]:
         ranked = []
         for pieces, score in zip(result.hypotheses, result.scores, strict=True):
             if decode.penalty_form == "gnmt":  # CTranslate2 has only the other form
                 score *= math.pow(6 * len(pieces) / (5 + len(pieces)), decode.length_penalty)
-            tokens = [self.ids[piece] for piece in pieces[len(self.frame.start[1:]) :][:limit]]
+            tokens = [self.ids[piece] for piece in pieces[len(self.forced) :][:limit]]
             ranked.append(Hypothesis([t for t in tokens if t != self.tokenizer.eos_id], score))
         return sorted(ranked, key=lambda each: -each.score)

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, fields
-from importlib.util import find_spec
 from typing import Literal, NamedTuple
 
 from ... import InputError
@@ -100,8 +99,3 @@ class ExportSettings:
             for name, wanted in asked.items()
             for precision in dict.fromkeys([wanted] if isinstance(wanted, str) else wanted)
         ]
-
-
-def require(library: str, extra: str) -> None:
-    if find_spec(library) is None:
-        raise InputError(f"This needs {library}: pip install 'attnflow[{extra}]'")

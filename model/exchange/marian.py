@@ -104,10 +104,8 @@ def _convert(files: Mapping[str, bytes]) -> tuple[ModelFolder, DecodeSettings]:
     weights = {"embedding.weight": embedding[: len(table)]}
     if (start := generation["decoder_start_token_id"]) != load_tokenizer(vocabulary).eos_id:
         weights["embedding.start"] = embedding[start]
-    if (
-        "final_logits_bias" in theirs
-        and (bias := theirs["final_logits_bias"][0, : len(table)]).any()
-    ):
+    bias = theirs.get("final_logits_bias")
+    if bias is not None and (bias := bias[0, : len(table)]).any():
         weights["embedding.bias"] = bias
 
     shape = {ours: config[names[0]] for ours, names in SHAPE.items()}

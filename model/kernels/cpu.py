@@ -52,6 +52,28 @@ def paged_attention(q: Tensor, k: Tensor, v: Tensor, table: Tensor) -> Tensor:
     return out
 
 
+class Rotate(torch.autograd.Function):
+    """Rotary positions for x (N, H, K), from the tables of `Rotary`."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, cos: Tensor, sin: Tensor, positions: Tensor) -> Tensor:
+        if len(positions) and int(positions.max()) >= len(cos):
+            raise IndexError(f"A position lies beyond model.max_length, which is {len(cos)}.")
+        ctx.angles = cos, sin, (positions := positions.long().contiguous())
+        return _rotate(x, cos, sin, positions, 1.0)
+
+    @staticmethod
+    def backward(ctx: Any, d_out: Tensor) -> tuple[Tensor | None, ...]:
+        cos, sin, positions = ctx.angles
+        return _rotate(d_out.contiguous(), cos, sin, positions, -1.0), None, None, None
+
+
+def _rotate(x: Tensor, cos: Tensor, sin: Tensor, positions: Tensor, direction: float) -> Tensor:
+    out = x.new_empty(x.shape)
+    call("rotate", *map(Rows.of, (out, x, cos, sin)), positions, *x.shape, direction)
+    return out
+
+
 class AddDropped(torch.autograd.Function):
     """base + Dropout(x), or Dropout(x) alone. It keeps no mask."""
 

@@ -84,6 +84,26 @@ void dropout(float *out, const float *base, const float *x, int64_t n, int64_t s
 
 // ---- Attention ----
 
+// Rotary positions: in each head, x[i] and x[i + width / 2] turn together by the angle of their row's
+// position. A direction of -1 turns them back, which is the gradient.
+void rotate(Rows out, Rows x, Rows cos, Rows sin, const int64_t *positions, int64_t rows,
+            int64_t heads, int64_t width, double direction) {
+    int64_t half = width / 2;
+    float sign = direction;
+#pragma omp parallel for
+    for (int64_t row = 0; row < rows; row++) {
+        const float *c = from(cos, positions[row], half).data, *s = from(sin, positions[row], half).data;
+        for (int64_t h = 0; h < heads; h++) {
+            float *in = from(x, row, h * width).data, *turned = from(out, row, h * width).data;
+#pragma omp simd
+            for (int64_t i = 0; i < half; i++) {
+                turned[i] = in[i] * c[i] - sign * in[half + i] * s[i];
+                turned[half + i] = in[half + i] * c[i] + sign * in[i] * s[i];
+            }
+        }
+    }
+}
+
 // A tile of c = a b, summed in registers. Element (i, j) of a is a[i * down + j * across].
 static inline __attribute__((always_inline)) void tile(
     Rows c, const float *a, int64_t down, int64_t across, Rows b, int64_t inner, int rows, int vectors

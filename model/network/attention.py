@@ -6,6 +6,7 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
+from ..kernels import cpu, library
 from ..settings import ModelSettings
 from .backends import attend, is_plain, project
 from .base import Attention
@@ -46,6 +47,8 @@ class Rotary(nn.Module):
 
     def forward(self, q: Tensor, k: Tensor, positions: Tensor) -> tuple[Tensor, ...]:
         """Both (N, H, K), turned by the angles of their positions (N,)."""
+        if library.serves(q) and library.serves(self.cos):
+            return tuple(cpu.Rotate.apply(x, self.cos, self.sin, positions) for x in (q, k))  # type: ignore[no-untyped-call]
         cos, sin = self.cos[positions].to(q.dtype), self.sin[positions].to(q.dtype)
         return tuple(torch.addcmul(x * cos, x.roll(x.shape[2] // 2, 2), sin) for x in (q, k))
 

@@ -26,3 +26,12 @@ class Dropout(nn.Dropout):
         bits = draws.view(torch.int16)[: input.numel()].view_as(input)  # four elements a draw
         kept = bits >= int(self.p * 2**16) - 2**15
         return input * kept.to(input.dtype).div_(1 - self.p)
+
+
+class WordDropout(nn.Dropout):
+    """Blanks whole rows of (N, D), and does not scale the others up."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if self.training and self.p:
+            return input * (torch.rand(len(input), 1, device=input.device) >= self.p)
+        return input

@@ -14,7 +14,7 @@ from ..tokens import Tokens
 from .attention import FullAttention
 from .base import Attention, Decoder, Inputs, Network
 from .cache import KVCache
-from .dropout import Dropout
+from .dropout import Dropout, WordDropout
 from .layers import DecoderLayer, EncoderLayer, OutputTransform, Stack, layer_norm
 from .loss import ChunkLoss, loss_and_gradient, smoothed_cross_entropy
 from .packing import Memory, Packed, Packing
@@ -52,12 +52,11 @@ class Embedding(nn.Module):
         self.bias = nn.Parameter(torch.zeros(vocab_size)) if settings.output_bias else None
         self.start = nn.Parameter(torch.zeros(shape[1])) if settings.start_vector else None
         self.norm = layer_norm(settings, settings.embedding_norm)
-        self.dropout, self.word_dropout = Dropout(settings.dropout), settings.word_dropout
+        self.dropout = Dropout(settings.dropout)
+        self.word_dropout = WordDropout(settings.word_dropout)
 
     def forward(self, tokens: Tensor, positions: Tensor, *, start: bool = False) -> Tensor:
-        x = torch.embedding(self.weight, tokens)
-        if self.training and self.word_dropout:
-            x = x * (torch.rand(len(x), 1, device=x.device) >= self.word_dropout)
+        x = self.word_dropout(torch.embedding(self.weight, tokens))
         if start and self.start is not None:
             x = torch.where(positions[:, None] == 0, self.start, x)
         x = x * self.scale

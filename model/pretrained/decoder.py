@@ -13,7 +13,7 @@ from ..kernels.cpu import log_softmax
 from .definition import SEQ2SEQ, Definition
 from .library import library
 
-BARRED = -1e4  # a finite logit, since our own limit may yet force the end token
+BANNED = -1e4  # a finite logit, since our own limit may yet force the end token
 
 
 class PretrainedDecoder:
@@ -30,8 +30,8 @@ class PretrainedDecoder:
         self.module, self.vocab_size, self.memory = module, vocab_size, None
         self.skipped = int(bool(sources))  # a search's prefixes open with our end token
         self.cache: Any = None
-        self.known, self.rules = 0, _rules(definition.generation, module.device)
-        self.takes = inspect.signature(module.forward).parameters
+        self.cached_length, self.rules = 0, _rules(definition.generation, module.device)
+        self.parameters = inspect.signature(module.forward).parameters
         self.lead = torch.tensor(
             starts or [definition.frame.before], dtype=torch.int64, device=module.device
         )
@@ -48,23 +48,23 @@ class PretrainedDecoder:
             rows = torch.arange(len(written), device=written.device)
             self._select(rows // (len(written) // len(self.lead)))
         tokens = torch.cat([self.lead, written], dim=1)
-        name = "cache" if "cache" in self.takes else "past_key_values"
+        name = "cache" if "cache" in self.parameters else "past_key_values"
         arguments: dict[str, Any] = {"use_cache": True, name: self.cache}
         if self.memory is not None:
             arguments |= {"encoder_outputs": (self.memory,), "attention_mask": self.mask}
-            arguments["decoder_input_ids"] = tokens[:, self.known :]
+            arguments["decoder_input_ids"] = tokens[:, self.cached_length :]
         else:
             mask = torch.cat([self.mask, torch.ones_like(written)], dim=1)
-            positions = (mask.cumsum(1) - 1).clamp(min=0)[:, self.known :]
+            positions = (mask.cumsum(1) - 1).clamp(min=0)[:, self.cached_length :]
             optional = {"position_ids": positions, "logits_to_keep": 1}
-            arguments |= {key: each for key, each in optional.items() if key in self.takes}
-            arguments |= {"input_ids": tokens[:, self.known :], "attention_mask": mask}
+            arguments |= {key: each for key, each in optional.items() if key in self.parameters}
+            arguments |= {"input_ids": tokens[:, self.cached_length :], "attention_mask": mask}
         output = self.module(**arguments)
         self.cache = output.get(name)
-        self.known = 0 if self.cache is None else tokens.shape[1]
+        self.cached_length = 0 if self.cache is None else tokens.shape[1]
         logits = output.logits[:, -1].float()
         for rule in self.rules:
-            logits = rule(tokens, logits).clamp(min=BARRED)
+            logits = rule(tokens, logits).clamp(min=BANNED)
         # A checkpoint may have more rows than tokens, or fewer.
         logits = F.pad(logits, (0, self.vocab_size - logits.shape[1]), value=-math.inf)
         return log_softmax(logits.contiguous()).view(*prefixes.shape[:2], -1)

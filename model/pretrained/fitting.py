@@ -11,7 +11,7 @@ from ..settings import DecodeSettings
 from ..tasks import Task
 from ..tokenizer import DIRECTIONS, SPACES, pack, unpack
 from .definition import CAUSAL, CLASSIFIER, MASKED, SEQ2SEQ, Definition
-from .library import class_name, files_of, tokenizer_from
+from .library import class_name, files_of, is_encoder, tokenizer_from
 from .prompts import frame_for, frames_for, set_languages, spaces_for, usual_prompt
 
 USUAL_LENGTH = 1024  # the most that model.max_length is, unless a recipe asks for more
@@ -32,15 +32,15 @@ class Use(NamedTuple):
         return self._asdict() | {"task": self.task and self.task.described()}
 
 
-def takes_orders(folder: ModelFolder) -> bool:
+def is_untuned_checkpoint(folder: ModelFolder) -> bool:
     """Whether its task and languages are still open. What attnflow has trained keeps its own."""
     return folder.settings.is_pretrained and not Definition.of(folder.code).tuned
 
 
-def as_it_is(model: Model, use: Use, where: str) -> Model:
+def fitted_without_training(model: Model, use: Use, where: str) -> Model:
     """For a command that trains nothing. A task that its weights cannot do is not taken up."""
     folder, decode = model
-    if not takes_orders(folder):
+    if not is_untuned_checkpoint(folder):
         return model
     task = use.task or folder.task
     if task.name == folder.task.name or not _can_do(task, Definition.of(folder.code)):
@@ -58,10 +58,10 @@ def fitted(folder: ModelFolder, use: Use, where: str) -> ModelFolder:
     definition, task = Definition.of(folder.code), use.task or folder.task
     if task.has_labels and folder.task.has_labels:
         task = folder.task
-    use = Use(task, use.source or folder.source, use.target or folder.target, *use[3:])
-    same = use[:3] == (folder.task, folder.source, folder.target) and not (
-        use.directions or definition.frames
-    )
+    source, target = use.source or folder.source, use.target or folder.target
+    use = use._replace(task=task, source=source, target=target)
+    same = (task, source, target) == (folder.task, folder.source, folder.target)
+    same = same and not (use.directions or definition.frames)
     if definition.longest and same and use.prompt in (None, definition.prompt):
         return folder
     try:
@@ -119,8 +119,7 @@ def fit(folder: ModelFolder, use: Use) -> ModelFolder:
 
 
 def head_for(task: Task, config: Mapping[str, Any]) -> str:
-    kind = config["model_type"]
-    encoder = class_name(MASKED, kind) and not config.get("is_decoder")
+    kind, encoder = config["model_type"], is_encoder(config)
     own = SEQ2SEQ if config.get("is_encoder_decoder") else MASKED if encoder else CAUSAL
     by_stacks: dict[tuple[str, ...], str] = {("encoder",): MASKED, ("decoder",): CAUSAL}
     wanted = CLASSIFIER if task.has_labels else by_stacks.get(task.stacks, SEQ2SEQ)

@@ -10,11 +10,12 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from ... import InputError
+from .definition import CAUSAL, MASKED, SEQ2SEQ
 
 
-def need(name: str) -> None:
+def need(name: str, extra: str = "huggingface") -> None:
     if find_spec(name) is None:
-        raise InputError(f"This needs {name}: pip install 'attnflow[huggingface]'")
+        raise InputError(f"This needs {name}: pip install 'attnflow[{extra}]'")
 
 
 def library(name: str = "transformers") -> Any:
@@ -52,9 +53,23 @@ def config_from(values: Mapping[str, Any]) -> Any:
 def class_name(head: str, model_type: str) -> str | None:
     """Such as T5ForConditionalGeneration, if the library has this head for the architecture."""
     tables = library("transformers.models.auto.modeling_auto")
-    words = {"Seq2SeqLM": "SEQ_TO_SEQ_CAUSAL_LM", "CausalLM": "CAUSAL_LM", "MaskedLM": "MASKED_LM"}
+    words = {SEQ2SEQ: "SEQ_TO_SEQ_CAUSAL_LM", CAUSAL: "CAUSAL_LM", MASKED: "MASKED_LM"}
     table = getattr(tables, f"MODEL_FOR_{words.get(head, 'SEQUENCE_CLASSIFICATION')}_MAPPING_NAMES")
     return dict[str, str](table).get(model_type)
+
+
+def is_encoder(config: Mapping[str, Any]) -> bool:
+    """Whether it can be a masked model. An encoder-decoder such as BART can too."""
+    return bool(class_name(MASKED, config["model_type"])) and not config.get("is_decoder")
+
+
+def meta_model(head: str, config: Any) -> Any:
+    """The library's model with this head, with shapes and no values."""
+    import torch
+
+    kind = getattr(library(), f"AutoModelFor{head}")
+    with torch.device("meta"), quietly():
+        return kind.from_config(config, trust_remote_code=False)
 
 
 @contextmanager
@@ -65,15 +80,15 @@ def folder_of(files: Mapping[str, bytes]) -> Iterator[Path]:
         yield Path(scratch)
 
 
-def tokenizer_at(path: Path, **options: Any) -> Any:
+def tokenizer_at(path: Path) -> Any:
     with quietly():
         load = library().AutoTokenizer.from_pretrained
-        return load(path, trust_remote_code=False, local_files_only=True, **options)
+        return load(path, trust_remote_code=False, local_files_only=True)
 
 
-def tokenizer_from(files: Mapping[str, bytes], **options: Any) -> Any:
+def tokenizer_from(files: Mapping[str, bytes]) -> Any:
     with folder_of(files) as path:
-        return tokenizer_at(path, **options)
+        return tokenizer_at(path)
 
 
 def files_of(tokenizer: Any) -> dict[str, bytes]:

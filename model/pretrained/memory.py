@@ -5,7 +5,7 @@ from typing import Any
 
 from ... import InputError, RunError
 from .definition import Definition
-from .library import config_from, library, quietly
+from .library import config_from, meta_model
 
 # Bytes for each parameter. Loading holds three copies. A trained one also has a gradient and two
 # moments, and is copied with those for a checkpoint.
@@ -17,12 +17,8 @@ def memory() -> int:
 
 
 def require_memory_to_load(definition: Definition) -> None:
-    import torch
-
-    kind = getattr(library(), f"AutoModelFor{definition.head}")
-    with torch.device("meta"), quietly():
-        model = kind.from_config(config_from(definition.config), trust_remote_code=False)
-    if (needed := TO_LOAD * (size := model.num_parameters())) > memory():
+    size = meta_model(definition.head, config_from(definition.config)).num_parameters()
+    if (needed := TO_LOAD * size) > memory():
         raise InputError(
             f"its {size / 1e9:,.1f} billion parameters need {needed / 1e9:,.0f} GB of memory to "
             f"load, and this machine has {memory() / 1e9:.0f} GB. Choose a smaller model"

@@ -16,7 +16,7 @@ from ..settings import ModelSettings
 from ..tokens import Example, Tokens
 from .decoder import PretrainedDecoder
 from .definition import CAUSAL, CLASSIFIER, MASKED, SEQ2SEQ, Definition
-from .library import config_from, library, quietly
+from .library import config_from, library, meta_model, quietly
 
 
 @dataclass(frozen=True)
@@ -33,9 +33,7 @@ class PretrainedNetwork(Network):
         self.definition, self.vocab_size = Definition.of(code), vocab_size
         config = config_from(self.definition.config)
         config.num_labels = labels or config.num_labels
-        kind = getattr(library(), f"AutoModelFor{self.definition.head}")
-        with torch.device("meta"), quietly():
-            self.module: Any = kind.from_config(config, trust_remote_code=False)
+        self.module: Any = meta_model(self.definition.head, config)
         self.fresh: list[str] = []  # the weights that its parent lacked
         self.adapted = False  # by LoRA
 

@@ -17,13 +17,13 @@ from ..tasks import TASKS, TRANSLATE, Task
 from ..tokenizer import pack
 from .definition import CAUSAL, CLASSIFIER, MASKED, SEQ2SEQ, Definition
 from .fitting import Use, decode_for, fit, head_for
-from .library import class_name, config_from, files_of, library, quietly, tokenizer_at
+from .library import class_name, config_from, files_of, is_encoder, library, quietly, tokenizer_at
 from .memory import require_memory_to_load
 from .prompts import UNKNOWN, language_codes, own_direction, own_tasks
 
 SMALL_FILES = ("*.json", "*.txt", "*.model", "*.spm", "*.jinja")
 WEIGHT_FILES = (("model.safetensors", "model-*.safetensors"), ("pytorch_model*.bin",))  # or else
-SEARCHING = (
+SEARCH_KEYS = (
     *("num_beams", "length_penalty", "early_stopping", "max_length", "min_length"),
     *("no_repeat_ngram_size", "repetition_penalty"),
 )
@@ -43,7 +43,7 @@ def read(
 ) -> tuple[ModelFolder, DecodeSettings]:
     """For the task that it was made for. The weights are fetched last, if all else is well."""
     library()
-    with _blaming(where):
+    with _errors_naming(where):
         definition, tokenizer = _definition(path, origin), tokenizer_at(path)
         if len(tokenizer) <= len(tokenizer.all_special_ids) + 1:  # the library makes up a blank one
             raise InputError("it has no tokenizer")
@@ -51,7 +51,7 @@ def read(
         definition = replace(definition, head=head_for(task, definition.config))
         require_memory_to_load(definition)
     fetch_weights()
-    with _blaming(where):
+    with _errors_naming(where):
         codes = language_codes(tokenizer) and tokenizer.tgt_lang
         told = (tokenizer.src_lang, tokenizer.tgt_lang) if codes else (UNKNOWN, UNKNOWN)
         source, target = languages = own_direction(definition.config) or told
@@ -65,7 +65,7 @@ def read(
 
 
 @contextmanager
-def _blaming(where: str) -> Iterator[None]:
+def _errors_naming(where: str) -> Iterator[None]:
     try:
         yield
     except InputError as error:
@@ -87,8 +87,9 @@ def _definition(path: Path, origin: str) -> Definition:
         values = json.loads(config_from(given).to_json_string(use_diff=False))
     own = path / "generation_config.json"  # an older checkpoint has these keys in its config
     generation = json.loads(own.read_bytes()) if own.exists() else given
-    generation = {k: v for k, v in generation.items() if k in SEARCHING or k.endswith("_token_id")}
-    config = {k: v for k, v in values.items() if k not in (*SEARCHING, "_name_or_path")}
+    kept = (key for key in generation if key in SEARCH_KEYS or key.endswith("_token_id"))
+    generation = {key: generation[key] for key in kept}
+    config = {k: v for k, v in values.items() if k not in (*SEARCH_KEYS, "_name_or_path")}
     if (start := generation.get("decoder_start_token_id")) is not None:
         config["decoder_start_token_id"] = start
     return Definition(config=config | {"dtype": "float32"}, generation=generation, origin=origin)
@@ -102,7 +103,7 @@ def _own_task(config: Mapping[str, Any]) -> Task:
     if config.get("is_encoder_decoder") and class_name(SEQ2SEQ, kind):
         summarizes = "summarization" in own_tasks(config) and not own_direction(config)
         return TASKS["summarize"] if summarizes else TRANSLATE
-    if class_name(MASKED, kind) and not config.get("is_decoder"):
+    if is_encoder(config):
         fills = not made_as or MASKED in made_as or "PreTraining" in made_as  # or it has no head
         return TASKS["masked_lm" if fills else "classify"].configured(NoiseSettings())
     if class_name(CAUSAL, kind) and not config.get("is_encoder_decoder"):
@@ -120,9 +121,7 @@ def _shape(values: Mapping[str, Any]) -> ModelSettings:
     width, heads = first("hidden_size", "d_model"), first("num_attention_heads") or 1
     layers, d_k = first("num_hidden_layers") or 1, first("d_kv", "head_dim") or width // heads
     both = bool(values.get("is_encoder_decoder"))
-    encodes = both or bool(
-        class_name(MASKED, values["model_type"]) and not values.get("is_decoder")
-    )
+    encodes = both or is_encoder(values)
     decoders = first("num_decoder_layers", "decoder_layers") or layers
     return ModelSettings(
         network=PRETRAINED,

@@ -48,9 +48,8 @@ def for_training(
 
 def _with_pieces(tokenizer: Any, added: list[str]) -> dict[str, bytes]:
     """As pieces of its model. An added token ends a word, and so would bring a space with it."""
-    if "tokenizer.json" not in (
-        files := files_of(tokenizer)
-    ):  # M2M100 numbers its languages after its pieces
+    files = files_of(tokenizer)
+    if "tokenizer.json" not in files:  # M2M100 numbers its languages after its pieces
         tokenizer.add_tokens(added)
         return files_of(tokenizer)
     whole, known = json.loads(files["tokenizer.json"]), tokenizer.get_vocab()

@@ -5,9 +5,9 @@ from typing import Any
 
 from .measurement import Measurement
 from .metrics import USUAL, Texts, count
-from .tokenizers import paper_tokenizer, tokenizer_for
+from .tokenizers import tokenizer_for
 
-__all__ = ["Measurement", "paper_tokenizer", "tokenizer_for"]
+__all__ = ["Measurement", "tokenizer_for"]
 
 Measurements = Mapping[str, Measurement]  # by the metric's key
 Scores = dict[str, Any]  # see `summary`

@@ -16,7 +16,7 @@ from ..tokenizer import Tokenizer
 from ..tokens import Example, Tokens
 
 Row = tuple[Tokens, ...]
-Dice = Callable[[], Generator]  # makes a row's own generator, which only a task with noise needs
+NewRng = Callable[[], Generator]  # makes a row's own generator, which only a task with noise needs
 AnyBatch = TypeVar("AnyBatch", bound=Any)
 UNSMOOTHED = {"train": {"label_smoothing": 0.0}}
 
@@ -39,16 +39,14 @@ class Examples:
         encode, limit = self.tokenizer.encode, self.max_length
         return [(*encode([source], limit), *encode([target], limit, target=True))]
 
-    def example(self, row: Row, dice: Dice) -> Example:
+    def example(self, row: Row, new_rng: NewRng) -> Example:
         return row
 
     def batches(self, batches: Iterable[AnyBatch], seed: int) -> Iterator[AnyBatch]:
         """A row's noise follows from the seed and its place, on any worker and after any resume."""
         for batch in batches:
-            origin, rows = (
-                [seed, *batch.next_position],
-                zip(batch.examples, batch.places, strict=True),
-            )
+            origin = [seed, *batch.next_position]
+            rows = zip(batch.examples, batch.places, strict=True)
             made = [self.example(row, partial(default_rng, [*origin, n + 1])) for row, n in rows]
             yield replace(batch, examples=made)
 
@@ -59,9 +57,9 @@ class Examples:
         """
         examples, owners = [], []
         for number, (source, target) in enumerate(zip(sources, targets, strict=True)):
-            dice = cache(partial(default_rng, zlib.crc32(source.encode())))
+            new_rng = cache(partial(default_rng, zlib.crc32(source.encode())))
             for row in self.rows(source, target):
-                examples.append(example := self.example(row, dice))
+                examples.append(example := self.example(row, new_rng))
                 owners += [number] * len(example[1])
         return examples, np.array(owners, dtype=np.int64)
 

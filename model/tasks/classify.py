@@ -28,7 +28,7 @@ class LabelledTexts(Examples):
 class Classifier(NetworkPredictor):
     classify = NetworkPredictor.predict  # `n_best` gives the likeliest labels with probabilities
 
-    def _to_draw(self, text: str, answer: str | None) -> tuple[Example, str]:
+    def _attention_example(self, text: str, answer: str | None) -> tuple[Example, str]:
         return (self._tokens(text, 1), ANY_LABEL), self.predict([text])[0]
 
     def _answers(self, texts: list[Tokens], n: int) -> list[list[Answer]]:

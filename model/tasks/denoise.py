@@ -8,16 +8,16 @@ import numpy as np
 
 from ..settings import NoiseSettings
 from ..tokens import Example, Tokens
-from .base import UNSMOOTHED, Dice, Row, Task
+from .base import UNSMOOTHED, NewRng, Row, Task
 from .masked_lm import Filler, MaskedTexts
 from .predictor import Seq2SeqPredictor
 
 
 class NoisedTexts(MaskedTexts):
-    def example(self, row: Row, dice: Dice) -> Example:
+    def example(self, row: Row, new_rng: NewRng) -> Example:
         """The text with one mask for each span; and the whole text, or each span after a mask."""
         noise = self.task.noise or NoiseSettings()
-        (tokens,), mask, random = row, self.tokenizer.unk_id, dice()
+        (tokens,), mask, random = row, self.tokenizer.unk_id, new_rng()
         hidden = self.count_hidden(tokens, random)
         gaps = len(tokens) - hidden  # before, between and after the tokens that stay
         count = int(np.clip(round(hidden / noise.span), 1, min(hidden, gaps)))

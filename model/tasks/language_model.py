@@ -9,7 +9,7 @@ import numpy as np
 from ... import InputError
 from ..predictor import Answer
 from ..tokens import Example, Tokens
-from .base import UNSMOOTHED, Dice, Examples, Row, Task
+from .base import UNSMOOTHED, Examples, NewRng, Row, Task
 from .predictor import NetworkPredictor
 
 
@@ -21,7 +21,7 @@ class Windows(Examples):
     def rows(self, source: str, target: str) -> list[Row]:
         return [(np.array([*chain(*self.tokenizer.encode_lines(source)), self.tokenizer.eos_id]),)]
 
-    def example(self, row: Row, dice: Dice) -> Example:
+    def example(self, row: Row, new_rng: NewRng) -> Example:
         return row[0][:1], row[0][1:]
 
     def held_out(self, sources: Sequence[str], targets: Sequence[str]) -> tuple[list[Row], Tokens]:
@@ -57,7 +57,7 @@ class Generator(NetworkPredictor):
         """n draws for each prompt, with their log-probabilities."""
         return self._answers([self._tokens(text, 1) for text in self._checked(texts, n)], n)
 
-    def _to_draw(self, text: str, answer: str | None) -> tuple[Example, str]:
+    def _attention_example(self, text: str, answer: str | None) -> tuple[Example, str]:
         if len(tokens := self._tokens(text + (answer or ""), 1)) > (limit := self.max_length):
             raise InputError(f"The text has {len(tokens)} tokens, but the model reads {limit}.")
         return (np.array([self.tokenizer.eos_id]), tokens), answer or ""

@@ -11,7 +11,7 @@ from ..predictor import Answer
 from ..settings import NoiseSettings
 from ..tokenizer import tidy
 from ..tokens import Example, Tokens
-from .base import UNSMOOTHED, Dice, Examples, Row, Task
+from .base import UNSMOOTHED, Examples, NewRng, Row, Task
 from .predictor import MASK, NetworkPredictor
 
 
@@ -26,13 +26,13 @@ class MaskedTexts(Examples):
         parts = np.array_split(tokens[:-1], count) if count else []
         return [(np.append(part, self.tokenizer.eos_id),) for part in parts]
 
-    def example(self, row: Row, dice: Dice) -> Example:
+    def example(self, row: Row, new_rng: NewRng) -> Example:
         """The text, and rows (place, token) to predict.
 
         As in BERT, a tenth of these stay and a tenth become any token, so that the model attends to
         tokens that are not masks too.
         """
-        (tokens,), mask, shown, random = row, self.tokenizer.unk_id, row[0].copy(), dice()
+        (tokens,), mask, shown, random = row, self.tokenizer.unk_id, row[0].copy(), new_rng()
         count = self.count_hidden(tokens, random)
         places = np.sort(random.choice(len(tokens) - 1, count, replace=False))
         fates, others = random.random(count), random.integers(self.tokenizer.vocab_size, size=count)
@@ -86,7 +86,7 @@ class Filler(NetworkPredictor):
 
 
 class TokenFiller(Filler):
-    def _to_draw(self, text: str, answer: str | None) -> tuple[Example, str]:
+    def _attention_example(self, text: str, answer: str | None) -> tuple[Example, str]:
         return self._example(self._tokens(text, 1)), self.predict([text])[0]
 
     def _example(self, tokens: Tokens) -> Example:

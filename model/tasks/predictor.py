@@ -10,11 +10,10 @@ import numpy as np
 
 from ... import InputError
 from ..attention_maps import END, AttentionMaps
-from ..decoding.attempts import Hypothesis
 from ..predictor import Answer, LongInputWarning, Predictor
 from ..settings import DecodeSettings
 from ..tokenizer import Tokenizer, tidy
-from ..tokens import Example, Tokens
+from ..tokens import Example, Hypothesis, Tokens
 from .base import Task
 
 if TYPE_CHECKING:
@@ -35,7 +34,7 @@ class NetworkPredictor(Predictor):
         self.max_length = model.settings.max_length
         self.examples = task.examples_for(tokenizer, self.max_length)
         self.reserved, self.blank = tokenizer.reserved(), tokenizer.blank()
-        self.partners: list[Network] = []  # the other members of an ensemble
+        self.other_models: list[Network] = []  # the other members of an ensemble
 
     @abstractmethod
     def _answers(self, texts: list[Tokens], n: int) -> list[list[Answer]]:
@@ -47,14 +46,15 @@ class NetworkPredictor(Predictor):
 
         if not tidy(text):
             raise InputError("The text is blank.")
-        example, answer = self._to_draw(text, answer)
+        example, answer = self._attention_example(text, answer)
+        weights = attention_weights(self.model, example)  # which refuses a network that has none
         names = dict(enumerate(self.tokenizer.vocabulary())) | {self.tokenizer.eos_id: END}
         names |= {self.tokenizer.unk_id: MASK} if self.task.noise else {}
         source, target = (
             [names[token] for token in side.tolist()] if stack in self.task.stacks else []
             for stack, side in zip(("encoder", "decoder"), example, strict=True)
         )
-        return AttentionMaps(source, target, answer, **attention_weights(self.model, example))
+        return AttentionMaps(source, target, answer, **weights)
 
     def n_best(self, texts: Iterable[str], n: int) -> list[list[Answer]]:
         texts = self._checked(texts, n)
@@ -81,7 +81,7 @@ class NetworkPredictor(Predictor):
         return np.append(tokens[: self.max_length - 1], self.tokenizer.eos_id)
 
     @abstractmethod
-    def _to_draw(self, text: str, answer: str | None) -> tuple[Example, str]:
+    def _attention_example(self, text: str, answer: str | None) -> tuple[Example, str]:
         """The example whose attention is drawn, and its answer."""
 
 
@@ -91,14 +91,14 @@ class Seq2SeqPredictor(NetworkPredictor):
     def search(self, texts: list[Tokens], decode: DecodeSettings, n: int) -> list[list[Hypothesis]]:
         from ..decoding.batches import search
 
-        return search([self.model, *self.partners], self._rules(), texts, decode, n)
+        return search([self.model, *self.other_models], self._rules(), texts, decode, n)
 
     def _rules(self) -> "Rules":
         from ..decoding.search import Rules
 
         return Rules.of(self.tokenizer.eos_id, self.reserved, self.blank, self.model.device)
 
-    def _to_draw(self, text: str, answer: str | None) -> tuple[Example, str]:
+    def _attention_example(self, text: str, answer: str | None) -> tuple[Example, str]:
         source = self._tokens(text, 1)
         if answer is not None:
             return (source, *self.tokenizer.encode([answer], self.max_length, target=True)), answer

@@ -7,11 +7,10 @@ import numpy as np
 
 from ... import InputError
 from ..attention_maps import AttentionMaps
-from ..decoding.attempts import Hypothesis
 from ..decoding.drafts import Constraints
 from ..decoding.text import TextTranslator
 from ..settings import DecodeSettings
-from ..tokens import Tokens
+from ..tokens import Hypothesis, Tokens
 from .base import Task
 from .predictor import Seq2SeqPredictor
 
@@ -21,12 +20,12 @@ class Translator(TextTranslator, Seq2SeqPredictor):
         self, sources: list[Tokens], constraints: list[Constraints], decode: DecodeSettings
     ) -> list[list[Hypothesis]]:
         from ..decoding.batches import search
-        from ..decoding.constrained import Speller
+        from ..decoding.constrained import speller_for
 
         if not sources:
             return []
-        steering, models = (constraints, Speller(self.tokenizer)), [self.model, *self.partners]
-        return search(models, self._rules(), sources, decode, decode.beam, steering)
+        models, speller = [self.model, *self.other_models], speller_for(self.tokenizer)
+        return search(models, self._rules(), sources, decode, decode.beam, constraints, speller)
 
     def log_probs(self, sources: list[Tokens], targets: list[Tokens]) -> list[list[float]]:
         every = zip(self.logits(list(zip(sources, targets, strict=True))), targets, strict=True)
@@ -38,9 +37,9 @@ class Translator(TextTranslator, Seq2SeqPredictor):
     def on(self, device: str) -> Self:
         """The same model on another device."""
         moved = copy(self)
-        moved.model, *moved.partners = (
+        moved.model, *moved.other_models = (
             each if str(each.device) == device else deepcopy(each).to(device)
-            for each in (self.model, *self.partners)
+            for each in (self.model, *self.other_models)
         )
         return moved
 
@@ -48,33 +47,31 @@ class Translator(TextTranslator, Seq2SeqPredictor):
         """Both models as one, which takes the mean of their probabilities."""
         if self.tokenizer.vocabulary() != other.tokenizer.vocabulary():
             raise InputError("The models of an ensemble must have the same vocabulary.")
-        if (self.source, self.target, self.directions) != (
-            other.source,
-            other.target,
-            other.directions,
-        ):
+        languages = [(each.source, each.target, each.directions) for each in (self, other)]
+        if languages[0] != languages[1]:
             raise InputError("The models of an ensemble must translate in the same direction.")
         both = copy(self)
-        both.partners = [*self.partners, other.model, *other.partners]
+        both.other_models = [*self.other_models, other.model, *other.other_models]
         both.max_length = min(self.max_length, other.max_length)
         return both
 
     def attention(self, text: str, translation: str | None = None) -> AttentionMaps:
         """Neither may be blank or too long, since a picture of a part would mislead."""
-        if self.directions and not self._is_set:
+        if self.directions and not self._has_direction:
             return self.between(None, None).attention(text, translation)
-        for what, given in (("sentence", text), ("translation", translation)):
-            if given is not None:
-                size = len(self.tokenizer.encode([given], target=what == "translation")[0])
-                if not 1 < size <= self.max_length:
-                    long = f"has {size} tokens, but the model reads {self.max_length}"
-                    raise InputError(f"The {what} {long if size > 1 else 'is blank'}.")
+        sides = ("sentence", text, len(self._language_prefix)), ("translation", translation, 0)
+        for what, given, added in sides:
+            if given is None:
+                continue
+            (tokens,) = self.tokenizer.encode([given], target=what == "translation")
+            if len(tokens) == 1:
+                raise InputError(f"The {what} is blank.")
+            if (size := len(tokens) + added) > (limit := self.max_length):
+                raise InputError(f"The {what} has {size} tokens, but the model reads {limit}.")
         return super().attention(text, translation)
 
     def _tokens(self, text: str, number: int) -> Tokens:
-        return np.array(
-            [*self._lead, *super()._tokens(text, number)[: self.max_length - len(self._lead)]]
-        )
+        return np.array([*self._language_prefix, *super()._tokens(text, number)])
 
 
 TASK = Task(

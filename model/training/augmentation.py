@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
 from string import ascii_lowercase
-from typing import Any, TypeVar
 
 import numpy as np
 from numpy.random import Generator, default_rng
@@ -13,10 +12,10 @@ from numpy.random import Generator, default_rng
 from ..decoding.mending import in_capitals
 from ..decoding.placeholders import outside_placeholders
 from ..settings import AUGMENTATIONS, TrainSettings
+from ..tasks.base import AnyBatch
 from ..tokenizer import Tokenizer
 from ..tokens import Example, Tokens
 
-AnyBatch = TypeVar("AnyBatch", bound=Any)
 Texts = tuple[str, str]
 MISTYPED_WORDS = 0.15  # of a mistyped source, and at least one
 EMOJI = range(0x1F600, 0x1F650)
@@ -39,39 +38,39 @@ class Augmenter:
             ]
             yield replace(batch, examples=examples)
 
-    def _varied(self, example: Example, step: int, dice: Generator) -> Example:
+    def _varied(self, example: Example, step: int, rng: Generator) -> Example:
         settings, varied = self.settings, example
-        if dice.random() < 0.5 and step <= settings.both_directions_steps:
+        if rng.random() < 0.5 and step <= settings.both_directions_steps:
             varied = varied[::-1]
         changes = _in_capitals, _mistyped, _with_copy
         bounds = np.cumsum([settings.augment_case, settings.augment_typos, settings.augment_copies])
-        if (chosen := bounds.searchsorted(dice.random(), side="right")) < len(changes):
-            varied = self._rewritten(varied, changes[chosen], dice)
+        if (chosen := bounds.searchsorted(rng.random(), side="right")) < len(changes):
+            varied = self._rewritten(varied, changes[chosen], rng)
         if settings.subword_sampling:
-            varied = tuple(self._resampled(side, dice) for side in varied)
+            varied = tuple(self._resampled(side, rng) for side in varied)
         return varied if max(map(len, varied)) <= self.max_length else example
 
     def _rewritten(
-        self, example: Example, change: Callable[[Texts, Generator], Texts], dice: Generator
+        self, example: Example, change: Callable[[Texts, Generator], Texts], rng: Generator
     ) -> Example:
         """The pair stays as it is where the vocabulary cannot spell the new one."""
         tokenizer, (source, target) = self.tokenizer, example
         lead, source = np.split(source, [int(source[0] in tokenizer.language_tokens.values())])
         texts = tokenizer.decode(source[:-1].tolist()), tokenizer.decode(target[:-1].tolist())
-        if not all(texts) or tokenizer.lacks("".join(texts := change(texts, dice))):
+        if not all(texts) or tokenizer.lacks("".join(texts := change(texts, rng))):
             return example
         source, target = (tokenizer.encode([t], target=bool(n))[0] for n, t in enumerate(texts))
         return np.concatenate([lead, source]), target
 
-    def _resampled(self, tokens: Tokens, dice: Generator) -> Tokens:
+    def _resampled(self, tokens: Tokens, rng: Generator) -> Tokens:
         chance, halves = self.settings.subword_sampling, self._halves
 
         def pieces(token: int, draw: float) -> list[int]:
             if draw >= chance or token not in halves:
                 return [token]
-            return [piece for half in halves[token] for piece in pieces(half, dice.random())]
+            return [piece for half in halves[token] for piece in pieces(half, rng.random())]
 
-        draws = zip(tokens.tolist(), dice.random(len(tokens)).tolist(), strict=True)
+        draws = zip(tokens.tolist(), rng.random(len(tokens)).tolist(), strict=True)
         return np.array([piece for token, draw in draws for piece in pieces(token, draw)])
 
     @cached_property
@@ -88,37 +87,37 @@ class Augmenter:
         return halves
 
 
-def _in_capitals(texts: Texts, dice: Generator) -> Texts:
+def _in_capitals(texts: Texts, rng: Generator) -> Texts:
     source, target = (outside_placeholders(in_capitals, text) for text in texts)
     return source, target
 
 
-def _mistyped(texts: Texts, dice: Generator) -> Texts:
+def _mistyped(texts: Texts, rng: Generator) -> Texts:
     """A letter is left out, doubled, swapped with the next, or replaced by another of the text."""
     parts = re.split(r"(\s+)", texts[0])
     words = [at for at, part in enumerate(parts) if len(part) > 2 and part.isalpha()]
     letters = "".join(parts[at] for at in words).lower()
-    for index in dice.permutation(words)[: max(1, round(MISTYPED_WORDS * len(words)))]:
+    for index in rng.permutation(words)[: max(1, round(MISTYPED_WORDS * len(words)))]:
         word = parts[index]
-        at = dice.integers(len(word) - 1)
-        one, following, other = word[at], word[at + 1], letters[dice.integers(len(letters))]
+        at = rng.integers(len(word) - 1)
+        one, following, other = word[at], word[at + 1], letters[rng.integers(len(letters))]
         slips = following, one + one + following, following + one, other + following
-        parts[index] = word[:at] + slips[dice.integers(len(slips))] + word[at + 2 :]
+        parts[index] = word[:at] + slips[rng.integers(len(slips))] + word[at + 2 :]
     return "".join(parts), texts[1]
 
 
-def _with_copy(texts: Texts, dice: Generator) -> Texts:
+def _with_copy(texts: Texts, rng: Generator) -> Texts:
     """It stands equally far through both sides, since no alignment is known."""
 
     def word() -> str:
-        return "".join(dice.choice(list(ascii_lowercase), dice.integers(3, 8)))
+        return "".join(rng.choice(list(ascii_lowercase), rng.integers(3, 8)))
 
-    number = dice.integers(10 ** dice.integers(2, 7))
+    number = rng.integers(10 ** rng.integers(2, 7))
     choices = (
         *(f"https://{word()}.org/{word()}", f"{word()}@{word()}.com"),
-        *(f"{number}", f"{number}.{dice.integers(100):02}", chr(dice.choice(EMOJI))),
+        *(f"{number}", f"{number}.{rng.integers(100):02}", chr(rng.choice(EMOJI))),
     )
-    copy, share = choices[dice.integers(len(choices))], dice.random()
+    copy, share = choices[rng.integers(len(choices))], rng.random()
 
     def inserted(text: str) -> str:
         words = re.split(r" (?![^<>]*>)", text)  # not within a tag

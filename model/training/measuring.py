@@ -20,7 +20,7 @@ SECONDS, SUMS = 4, 5
 
 
 @dataclass(frozen=True)
-class Measurement:
+class TrainingSpeed:
     devices: list[str]  # each worker's
     precision: str
     fast_path: str | None
@@ -31,7 +31,7 @@ class Measurement:
     target_tokens_per_second: float
 
 
-def measure(device: torch.device, **options: Any) -> Measurement:
+def measure(device: torch.device, **options: Any) -> TrainingSpeed:
     """Every worker calls it alike. The options are those of `new_trainer`."""
     group, batch = ProcessGroup(), _batch(TOKENS[device.type])
     bandwidth = _bandwidth(group, device) if group.world_size > 1 else None
@@ -45,7 +45,7 @@ def measure(device: torch.device, **options: Any) -> Measurement:
         totals = trainer.step(batch, size, time.perf_counter() - started > SECONDS).totals
         steps, stopping = steps + 1, totals.stopping
     rate = steps / (time.perf_counter() - started)
-    return Measurement(
+    return TrainingSpeed(
         devices=group.gather(describe(device)),
         precision=trainer.precision,
         fast_path=trainer.fast_path,

@@ -5,6 +5,7 @@ import sys
 import warnings
 from argparse import Namespace
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -19,15 +20,15 @@ from ...model.scoring.fidelity import in_words
 from ...model.tasks import TASKS, TRANSLATE
 from ...model.tasks.scores import score
 from ..api import load_for
+from ..passes.scoring import BATCH_SENTENCES
 from ..reports.data import DataReport
-from ..reports.scored import ScoredSet
-from ..reports.sets import EvaluationReport
+from ..reports.scored import ScoredSet, pooled
+from ..reports.sets import SetsReport
 from ..terminal import Terminal, plural
+from .prediction import warn_of_languages
 from .reading import entries, sides_of, sources_of
 from .scores import show_legend, show_scores
-from .translation import warn_of_languages
 
-TEXTS_AT_ONCE = 512  # as in the stage, so that both give the same scores
 SHOWN_WARNINGS = 3
 
 
@@ -40,9 +41,7 @@ def evaluate(arguments: Namespace) -> None:
         read = read or _test_set(arguments)
         places = [f"{file}, line {pair.line}" for file, pairs in read.items() for pair in pairs]
         name = f"{reference} ({number})" if reference in sets else reference
-        sets[name] = _scored(
-            model, [p for pairs in read.values() for p in pairs], places, arguments
-        )
+        sets[name] = _scored(model, list(chain(*read.values())), places, arguments)
         del model
 
     first = next(iter(sets.values()))
@@ -54,7 +53,9 @@ def evaluate(arguments: Namespace) -> None:
     by_length = {name: each.by_length() for name, each in sets.items()}
     data = DataReport(list(read), [], languages=sides_of(arguments))
     where = dict.fromkeys(sets, places) if len(places) == len(first.sources) else {}
-    output.write_text(EvaluationReport(sets, by_length, data, where).page(scores), encoding="utf-8")
+    report = SetsReport(sets, by_length, data, where)
+    page = report.render("evaluation.html", scores, rows_are="Model", files=data.sources)
+    output.write_text(page, encoding="utf-8")
     if arguments.json:
         named = zip(arguments.models, scores.values(), strict=True)
         systems = [{"model": name, "scores": {"test": each}} for name, each in named]
@@ -100,16 +101,13 @@ def _test_set(arguments: Namespace) -> dict[str, list[Pair]]:
 def _scored(model: Any, pairs: list[Pair], places: list[str], arguments: Namespace) -> ScoredSet:
     task, language = TASKS[arguments.task], arguments.target
     sources, references = [p.source for p in pairs], as_references(p.target for p in pairs)
-    metrics, answers, remarks = (
-        usual_metrics([references], language) if task.translates else (),
-        [],
-        [],
-    )
-    found: Measurements = {}
+    metrics = usual_metrics([references], language) if task.translates else ()
+    answers, remarks, parts = list[str](), list[str](), list[Measurements]()
     with Terminal().progress("evaluate") as advance:
-        for start in range(0, len(sources), TEXTS_AT_ONCE):
+        for start in range(0, len(sources), BATCH_SENTENCES):  # as the stage does, for equal scores
             advance(start, len(sources), f"{start:,} texts")
-            texts, *right = (side[start : start + TEXTS_AT_ONCE] for side in (sources, *references))
+            batch = slice(start, start + BATCH_SENTENCES)
+            texts, right = sources[batch], [each[batch] for each in references]
             with warnings.catch_warnings(record=True, action="always") as caught:
                 if task.translates:
                     given = model.translate(texts)
@@ -119,13 +117,10 @@ def _scored(model: Any, pairs: list[Pair], places: list[str], arguments: Namespa
             said = (each.message for each in caught if isinstance(each.message, TextWarning))
             remarks += [f"{places[start + each.number - 1]}: {each.cause}." for each in said]
             answers += given
-            earlier = {key: each.counts for key, each in found.items()}
-            found = {
-                k: replace(m, counts=[*earlier.get(k, []), *m.counts]) for k, m in part.items()
-            }
+            parts.append(part)
     for remark in remarks[:SHOWN_WARNINGS]:
         Terminal().warn(remark)
     if more := len(remarks[SHOWN_WARNINGS:]):
         Terminal().warn(f"And {more:,} more like these.")
     terms = terms_for(model.decode.glossary, f"{model.source}-{model.target}")
-    return ScoredSet.of(task, sources, references, answers, found, terms)
+    return ScoredSet.of(task, sources, references, answers, pooled(parts, parts[0]), terms)

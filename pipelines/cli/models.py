@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from ... import InputError
 from ..terminal import Terminal, plural
 from .lines import count_lines, lines_of, output_to
-from .translation import here, on_ray, warn_of_languages
+from .prediction import predict_locally, predict_on_ray, warn_of_languages
 
 if TYPE_CHECKING:
     from ...data.catalogues import Catalogue
@@ -35,7 +35,8 @@ def _fill(catalogue: "Catalogue", name: str, arguments: Namespace) -> None:
         raise InputError(f"{name} has room for one translation of an entry, and not for --n-best.")
     arguments.source = arguments.source or catalogue.source or None
     arguments.target = arguments.target or catalogue.target.partition("@")[0] or None
-    terminal, work, translations = Terminal(), on_ray if arguments.ray else here, list[str]()
+    terminal, translations = Terminal(), list[str]()
+    work = predict_on_ray if arguments.ray else predict_locally
     with output_to(arguments.output) as output:
         model = _load(arguments)
         model = model.using(replace(model.decode, keep_placeholders=True))
@@ -65,7 +66,7 @@ def answer(arguments: Namespace) -> None:
         sys.stdin.detach()  # type: ignore[union-attr]
     place = "text " if texts else f"{name or 'standard input'}:"
     with output_to(arguments.output) as output:
-        work = on_ray if getattr(arguments, "ray", False) else here
+        work = predict_on_ray if getattr(arguments, "ray", False) else predict_locally
         results = work(_load(arguments), arguments.n_best or 1, lines)
         # A bar would get in the way of typing, or of answers on the same screen.
         watched = typed or output.isatty()

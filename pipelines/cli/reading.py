@@ -25,17 +25,8 @@ def sides_of(arguments: Namespace) -> Languages:
 
 
 def sources_of(names: list[str], arguments: Namespace) -> list[Source]:
-    keys = (
-        "encoding",
-        "format",
-        "separator",
-        "sheet",
-        "member",
-        "documents",
-        "label_until",
-        "keep_codes",
-    )
-    options = {key: getattr(arguments, key) for key in keys}
+    flags = ("encoding", "format", "separator", "sheet", "member", "documents", "label_until")
+    options = {key: getattr(arguments, key) for key in (*flags, "keep_codes")}
     if arguments.column and arguments.columns:
         raise InputError("Give --column or --columns, not both.")
     if columns := [arguments.column] if arguments.column else arguments.columns:

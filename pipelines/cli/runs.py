@@ -106,7 +106,7 @@ def _list(record: Record, width: int, stages: list[str], out: Terminal) -> None:
     if record.state == "running" and record.run_id:
         out.say("    ", *how_to_review(record))
     if record.cause and record.state != "abandoned":
-        out.say(f"    in {[*record.stages, 'start'][len(record.stages) - 1]}: {record.cause}")
+        out.say(f"    in {next(reversed(record.stages), 'start')}: {record.cause}")
         out.say((f"    log: {near(record.log)}", "dim"))
 
 

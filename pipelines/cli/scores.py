@@ -13,6 +13,7 @@ from ...model.scoring.checks import TER_SECONDS, doubts, ter_seconds, unspaced_l
 from ...model.scoring.comet import comet
 from ...model.scoring.metrics import QUICK, USUAL, ter_splits_characters
 from ...model.tasks.metrics import METRICS, with_interval
+from ..recipe.sweep import as_text
 from ..reports.directions import whole_name
 from ..reports.presentation import TITLES
 from ..terminal import Terminal, duration, plural
@@ -77,10 +78,8 @@ def compare(arguments: Namespace) -> None:
         for run, system in numbered[1:]:
             _show_changes(out, run, system)
     out.say()
-    if left := sorted(
-        {name for each in records for name in each.scores}
-        - {whole_name(name) for name in result["sets"]}
-    ):
+    scored = {name for each in records for name in each.scores}
+    if left := sorted(scored - set(map(whole_name, result["sets"]))):
         out.say((f"Not compared: {', '.join(left)}.", "dim"))
     show_legend(out, tested=True)
 
@@ -133,10 +132,7 @@ def show_legend(out: Terminal, tested: bool) -> None:
 
 def _show_differences(out: Terminal, differences: Mapping[str, list[object]]) -> None:
     out.say(("\nWhat differs" if differences else "\nThe recipes are the same.", "bold"))
-    rows: list[list[Cell]] = [
-        [key, *(v if isinstance(v, str) else json.dumps(v, ensure_ascii=False) for v in values)]
-        for key, values in differences.items()
-    ]
+    rows: list[list[Cell]] = [[key, *map(as_text, row)] for key, row in differences.items()]
     if rows:
         _show_table(out, [["", *(f"run {n}" for n in range(1, len(rows[0])))], *rows])
 
@@ -146,9 +142,9 @@ def _show_changes(out: Terminal, run: str, system: Scores) -> None:
     out.say(f"\n  {run.capitalize()} changed {plural(system['changed'], what)}.")
     for each in system["changed_most"]:
         key = next(name for name in each if name.endswith("_change"))
-        figure, change = METRICS[key.removesuffix("_change")], each[key]
-        words = f"{figure.title} {figure.written(change, 1, '+')}"
-        out.say(f"\n  text {each['line']} of the set, ", (words, COLOURS[figure.sign * change > 0]))
+        metric, change = METRICS[key.removesuffix("_change")], each[key]
+        words = f"{metric.title} {metric.written(change, 1, '+')}"
+        out.say(f"\n  text {each['line']} of the set, ", (words, COLOURS[metric.sign * change > 0]))
         labels = {"source": "source", "reference": "reference", "before": "run 1", "after": run}
         shown = {label: each[k] for k, label in labels.items() if each[k] or k == "source"}
         _show_table(out, [[(label, "dim"), text] for label, text in shown.items()])

@@ -13,7 +13,8 @@ from filelock import FileLock, Timeout
 from ... import InputError, RunError
 from ...data.sources.address import shown
 from ...infra.home import Home
-from ...infra.servers import PrefectServer, mlflow_address, mlflow_ui
+from ...infra.servers.mlflow_ui import mlflow_address, mlflow_ui
+from ...infra.servers.prefect_server import PrefectServer
 from ..preflight import check_servers, check_store, preflight
 from ..recipe.loading import load_recipe
 from ..records.record import all_records
@@ -86,10 +87,8 @@ def schedule(arguments: Namespace) -> None:
         raise InputError("--notify-on needs --notify BLOCK, which says whom to tell.")
     from ..recipe.cron import Cron
 
-    cron, recipe = (
-        Cron.of(arguments.cron, arguments.timezone),
-        load_recipe(arguments.recipe, arguments.overrides),
-    )
+    cron = Cron.of(arguments.cron, arguments.timezone)
+    recipe = load_recipe(arguments.recipe, arguments.overrides)
     if recipe.sweep:
         raise InputError(f"{recipe.name} has a `sweep` block, and a sweep cannot be scheduled.")
     if recipe.name.endswith(".py"):
@@ -113,7 +112,7 @@ def schedule(arguments: Namespace) -> None:
         else:
             notifications.take_down(made)
         if arguments.pool:
-            terminal.say(_outlook(recipe.name, made))
+            terminal.say(_next_run_line(recipe.name, made))
         _show_prefect(home, terminal)
         if arguments.json:
             _list(home, as_json=True)
@@ -139,7 +138,7 @@ def _serve(name: str, home: Home, terminal: Terminal, is_watched: bool) -> None:
     def wanted() -> "list[DeploymentResponse] | None":
         nonlocal said
         deployment = schedules.find(name)
-        if said != (said := _outlook(name, deployment)):
+        if said != (said := _next_run_line(name, deployment)):
             terminal.say(said)
         return [deployment] if deployment else None
 
@@ -154,7 +153,7 @@ def _serve(name: str, home: Home, terminal: Terminal, is_watched: bool) -> None:
                 schedules.pause(name)
 
 
-def _outlook(name: str, deployment: "DeploymentResponse | None") -> str:
+def _next_run_line(name: str, deployment: "DeploymentResponse | None") -> str:
     from .. import schedules
 
     if deployment is None:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from ...data.cleaning import passes
-from ...data.cleaning.held_out import lowest
+from ...data.cleaning.held_out import split_off
 from ...data.cleaning.rules import Rules, UserFilter
 from ...data.settings import CleanSettings, DataSettings
 from ...data.shards import PAIRS, Reason, Tally, to_parquet
@@ -16,7 +16,7 @@ from ...infra.storage.folder import Entry, Folder
 from .reading import read_shard
 
 
-class Origin(NamedTuple):
+class SourceInfo(NamedTuple):
     """One of the things that the training text was read from."""
 
     name: str
@@ -27,9 +27,9 @@ class Origin(NamedTuple):
 
 def read_pairs(shards: Artifact, name: str, swapped: bool) -> pa.Table:
     rows = read_shard(shards, name)
-    return (
-        rows.select(["target", "source", "line"]).rename_columns(PAIRS.names) if swapped else rows
-    )
+    if swapped:
+        return rows.select(["target", "source", "line"]).rename_columns(PAIRS.names)
+    return rows
 
 
 def read_part(part: int, shards: Artifact, name: str, swapped: bool) -> pa.Table:
@@ -42,7 +42,7 @@ class Filter:
     settings: CleanSettings
     sides: Languages
     user_filter: UserFilter | None
-    origins: list[Origin]
+    origins: list[SourceInfo]
 
     def __call__(self, rows: pa.Table) -> pa.Table:
         name, _, tag, direction = self.origins[part := rows["part"][0].as_py()]
@@ -62,20 +62,20 @@ class Shuffle:
     scratch: Folder
     partitions: int
     data: DataSettings
-    origins: list[Origin]
+    origins: list[SourceInfo]
 
     def write(self, shard: int, rows: pa.Table) -> tuple[Tally, dict[str, pa.Table]]:
         """What was dropped of this shard, and its candidates for each set that is split off."""
         origin, (kept, tally) = self.origins[rows["part"][0].as_py()], passes.drop_marked(rows)
         self.scratch.write(f"{shard}.arrow", passes.partition(kept, self.partitions), durable=False)
         real = kept.slice(0, 0) if origin.is_synthetic else kept  # a model's text is never scored
-        return tally, {n: lowest(real, n, self.data.split_size) for n in self.data.split_off}
+        return tally, {n: split_off(real, n, self.data.split_size) for n in self.data.split_off}
 
     def read(self, shards: list[int], partition: int) -> pa.Table:
         return passes.gather((self.scratch.open(f"{shard}.arrow") for shard in shards), partition)
 
 
-def write_training_shard(
+def write_shard(
     folder: Folder, sets: list[str], shard: int, rows: pa.Table
 ) -> tuple[dict[str, Entry], Tally, dict[str, int]]:
     """The file, what became of the pairs, and how many of them repeat each held-out set."""

@@ -24,7 +24,7 @@ def write_fitted(checkpoint: Artifact, use: Use, where: str, writer: ArtifactWri
         writer.write(name, files[name])
 
 
-def whole_weights(
+def merge_adapters(
     model: ModelFolder,
     parent: Artifact | None,
     lora: LoraSettings | None,

@@ -52,10 +52,8 @@ def sha256_of(location: str) -> str:
     try:
         return Folder.at(Path(location).parent).measure(Path(location).name).sha256
     except (FileNotFoundError, PermissionError) as error:
-        gone = isinstance(error, FileNotFoundError)
-        raise InputError(
-            f"{location}: {'no such file' if gone else 'permission denied'}."
-        ) from None
+        cause = "no such file" if isinstance(error, FileNotFoundError) else "permission denied"
+        raise InputError(f"{location}: {cause}.") from None
 
 
 def check_unchanged(file: File, sha256: str) -> None:

@@ -17,11 +17,11 @@ from ...model.scoring import Measurement, Measurements
 from ...model.settings import DecodeSettings, LoraSettings
 from ...model.tasks.predictor import NetworkPredictor
 from ...model.tasks.scores import score
-from .models import read_model, whole_weights
+from .models import merge_adapters, read_model
 
 BATCH_SENTENCES = 512
 DRAWN_TOKENS = 16
-NOTED = {"long": LongInputWarning, "unknown": UnknownCharacterWarning}
+WARNINGS = {"long": LongInputWarning, "unknown": UnknownCharacterWarning}  # that are counted
 
 # From sources, their references, the metrics and the direction, to the answers and their counts.
 Score = Callable[
@@ -33,7 +33,7 @@ Loader = Callable[[DecodeSettings, str], Score]  # from how to decode, and the d
 def with_weights(
     model: Artifact, parent: Artifact | None, lora: LoraSettings | None, files: Artifact, name: str
 ) -> ModelFolder:
-    (weights,) = whole_weights(folder := read_model(model), parent, lora, [files.read(name)])
+    (weights,) = merge_adapters(folder := read_model(model), parent, lora, [files.read(name)])
     return replace(folder, weights=weights)
 
 
@@ -65,7 +65,7 @@ def load_scorer(
         with warnings.catch_warnings(record=True, action="always") as caught:
             answers, measurements = measured(sources, references, metrics, (source, target))
         counts = {key: [each.counts, each.signature] for key, each in measurements.items()}
-        warned = {key: sum(each.category is kind for each in caught) for key, kind in NOTED.items()}
+        warned = {key: sum(w.category is kind for w in caught) for key, kind in WARNINGS.items()}
         return {"answers": answers, "counts": json.dumps(counts), **warned}
 
     measured = load(decode, device)
@@ -74,7 +74,7 @@ def load_scorer(
     )
 
 
-def joined(batches: pa.Table) -> tuple[list[str], Measurements]:
+def unbatch(batches: pa.Table) -> tuple[list[str], Measurements]:
     """The answers and the measurements of the rows that `load_scorer` gives for one set."""
     counts = [json.loads(each) for each in batches["counts"].to_pylist()]
     measurements = {
@@ -84,7 +84,7 @@ def joined(batches: pa.Table) -> tuple[list[str], Measurements]:
     return [text for each in batches["answers"].to_pylist() for text in each], measurements
 
 
-def attention_for_one(
+def example_attention(
     model: Callable[[], ModelFolder],
     decode: DecodeSettings,
     direction: Direction,

@@ -48,7 +48,7 @@ def load_encoder(
 
     def encode(shard: pa.Table) -> pa.Table:
         sources, targets = both(shard)
-        sources = tokens.with_leads(shard, sources, leads) if leads else sources
+        sources = tokens.with_language_tokens(shard, sources, leads) if leads else sources
         return tokens.pair_rows(shard, [sources, targets], longest)
 
     return encode
@@ -58,7 +58,7 @@ def _by_side(tokenizer: Tokenizer, shard: pa.Table) -> list[Any]:
     return [tokenizer.encode(side, target=bool(n)) for n, side in enumerate(sides(shard))]
 
 
-class Written(NamedTuple):
+class TokenShard(NamedTuple):
     files: dict[str, Entry]
     dropped: Tally
     histograms: np.ndarray  # (sides, longest + 1); the last bar also counts all that are longer
@@ -67,12 +67,12 @@ class Written(NamedTuple):
 
 def write_tokens(
     folder: Folder, names: list[str], longest: int, shard: int, rows: pa.Table
-) -> Written:
+) -> TokenShard:
     (kept, dropped), name = tokens.drop_too_long(rows), names[shard]
     files = {name: folder.write(name, to_parquet(kept))} if len(kept) else {}
     lengths = tokens.lengths_of(kept)
     histograms = [np.bincount(side.clip(max=longest), minlength=longest + 1) for side in lengths]
-    return Written(files, dropped, np.stack(histograms), int(lengths.sum()))
+    return TokenShard(files, dropped, np.stack(histograms), int(lengths.sum()))
 
 
 def characters_in(columns: list[str], _: int, rows: pa.Table) -> set[str]:

@@ -1,6 +1,7 @@
-"""The short ways to write sources and paths, spelled out."""
+"""The short ways to write sources and paths, and their normal form."""
 
 import os
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ PATH_KEYS = (
 CLASS_KEYS = ("attention", "network")  # of `model`; paths only in the form file.py:Class
 
 
-def spell_out(values: dict[str, Any], folder: Path) -> dict[str, Any]:
+def normalize(values: dict[str, Any], folder: Path) -> dict[str, Any]:
     """A copy with absolute paths, and each set as a list of mappings. What is wrong stays wrong."""
     values = {key: dict(part) if isinstance(part, dict) else part for key, part in values.items()}
     for part, key in PATH_KEYS:
@@ -38,30 +39,32 @@ def spell_out(values: dict[str, Any], folder: Path) -> dict[str, Any]:
             named = test if isinstance(test, dict) and "path" not in test else {"test": test}
             data["test"] = {str(name): _sources(each, folder) for name, each in named.items()}
     if isinstance(sweep := values.get("sweep"), dict):
-        _spell_out_sweep(sweep, folder)
+        _normalize_sweep(sweep, folder)
     return values
 
 
-def _spell_out_sweep(sweep: dict[str, Any], folder: Path) -> None:
+def _normalize_sweep(sweep: dict[str, Any], folder: Path) -> None:
     """A variant's paths start from its file too."""
     if isinstance(variants := sweep.get("variants"), dict):
         sweep["variants"] = {
-            str(name): {key: _changed(str(key), new, folder) for key, new in changes.items()}
+            str(name): {
+                key: _normalize_value(str(key), new, folder) for key, new in changes.items()
+            }
             if isinstance(changes, dict)
             else changes
             for name, changes in variants.items()
         }
     if isinstance(grid := sweep.get("grid"), dict):
         sweep["grid"] = {
-            key: [_changed(str(key), each, folder) for each in values]
+            key: [_normalize_value(str(key), each, folder) for each in values]
             if isinstance(values, list)
             else values
             for key, values in grid.items()
         }
 
 
-def _changed(key: str, value: object, folder: Path) -> object:
-    spelled: Any = spell_out(override_layer(key, value).values, folder)
+def _normalize_value(key: str, value: object, folder: Path) -> object:
+    spelled: Any = normalize(override_layer(key, value).values, folder)
     for part in key.split("."):
         if not isinstance(spelled, dict) or part not in spelled:  # a key within a source
             return value
@@ -74,6 +77,31 @@ def model_reference(value: object, folder: Path) -> object:
     if isinstance(value, str) and not value.startswith((".", "~")):
         return _absolute(value, folder) if (folder / value / "config.json").exists() else value
     return _absolute(value, folder)
+
+
+def pair_up_sources(data: dict[str, Any]) -> None:
+    """Read `train: [train.en, train.de]` as the one source that it is.
+
+    This comes before validation, so there is no `DataSettings` to ask for the directions. A pair of
+    files takes its order from `source` and `target`, and that order is in the cache keys.
+    """
+    sides = (
+        each if isinstance(each, list | tuple) else [each]
+        for each in map(data.get, Languages._fields)
+    )
+    every = [Languages(str(source), str(target)) for source, target in product(*sides)]
+    every = [each for n, each in enumerate(every) if each.swapped not in every[:n]]
+    named = data.get("directions") if isinstance(data.get("directions"), list) else None
+    used = [e for e in every if not named or e.name in named or e.swapped.name in named]
+    tests = data["test"].values() if isinstance(data.get("test"), dict) else ()
+    for entries in filter(None, (data.get("train"), data.get("valid"), *tests)):
+        bare = [e["path"] for e in entries if e.keys() == {"path"} and isinstance(e["path"], str)]
+        pairs = [(p, each) for each in used for p in pair_up(bare, each) if isinstance(p, tuple)]
+        for pair, languages in pairs:
+            stated = {"languages": languages[:]} if len(every) > 1 else {}
+            entries.insert(entries.index({"path": pair[0]}), {"path": pair, **stated})
+        joined = [{"path": path} for pair, _ in pairs for path in pair]
+        entries[:] = [entry for entry in entries if entry not in joined]
 
 
 def pair_up(paths: list[str], languages: Languages) -> list[str | tuple[str, str]]:

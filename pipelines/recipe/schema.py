@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, ModelWrapValidatorHandler, model_val
 
 from ... import InputError
 from ...data.settings import CleanSettings, DataSettings, VocabSettings
-from ...data.source import ROLES, Languages
+from ...data.source import ROLES, Languages, Source
 from ...infra.cluster.workers import ComputeSettings
 from ...model.exchange.formats import ExportSettings
 from ...model.settings import (
@@ -271,6 +271,12 @@ def dependencies(files: tuple[str, ...]) -> dict[str, list[str]]:
     """What `depends_on` adds to the key of a stage that runs the user's code."""
     digests = [hashlib.sha256(_content("depends_on", file)).hexdigest() for file in files]
     return {"depends_on": digests} if digests else {}
+
+
+def languages_to_read(data: DataSettings, source: Source) -> list[Languages | None]:
+    """One entry for each reading of a source. None stands for the recipe's own two sides."""
+    stated = data.is_multilingual or source.languages
+    return [pair if stated else None for pair in data.pairs_of(source)]
 
 
 def non_default(settings: Any, *, besides: tuple[str, ...] = ()) -> dict[str, Any]:

@@ -21,13 +21,17 @@ CORE_FLOPS, GPU_FLOPS = 35e9, 20e12  # what training gets out of each, roughly
 MOST_EPOCHS = 40
 OWN_BATCH_TOKENS = 1024  # for fine-tuning a model on our own layers
 # They learn far faster, and a step takes longer than its arithmetic alone would say.
-MODERN_BLOCKS, MODERN_COST = {"positions": "rotary", "activation": "swiglu"}, 1.2
+MODERN_BLOCKS, MODERN_COST = {"positions": "rotary", "activation": "swiglu"}, 1.1
+# The small translation models learn well at this rate, divided by the root of the step.
+SMALL_MODEL_RATE, MOST_RATE = 0.21, 0.025
+MANY_EPOCHS = 20
 AUGMENTATION = """\
   # The shares of the pairs that are put in capitals, mistyped, or given something to copy.
   augment_case: 0.01
   augment_typos: 0.02
   augment_copies: 0.02
 """
+BOTH_DIRECTIONS = "  both_directions_steps: {}  # at first, it learns the reverse direction too\n"
 SEARCH = "\ndecode:\n  beam: 4\n  length_penalty: 1.0\n"
 
 
@@ -98,11 +102,9 @@ def tuning_recipe(job: Job, reference: str, parent: ModelFolder) -> tuple[str, f
     tokens = _sides(task, source, target)
     answered = 4 * min(job.valid, 200), 2 * (job.valid + job.test)  # before and after
     timing = Timing.of(job.machine, network, task, tokens, pairs, *answered)
-    epochs = (
-        float(f"{timing.epochs_in(job.minutes):.2g}")
-        if job.minutes
-        else EPOCHS - task.has_references
-    )  # fewer, where a pass costs more
+    epochs: float = EPOCHS - task.has_references  # fewer, where a pass costs more
+    if job.minutes:
+        epochs = float(f"{timing.epochs_in(job.minutes):.2g}")
     steps = epochs * pairs * max(tokens) / OWN_BATCH_TOKENS
     options = """\
   # lora: {rank: 16}  # trains small adapters, in far less memory
@@ -143,17 +145,17 @@ def sized_recipe(job: Job) -> tuple[str, float]:
     """The same, for a new model."""
     from ...model.network.building import new_network
 
-    survey, task, (cores, gpus, _) = job.survey, job.task, job.machine
-    absent = TASKS[task].absent_layers
-    sentences = survey.characters / SENTENCE if not TASKS[task].has_targets else survey.pairs
+    survey, task, (cores, gpus, _) = job.survey, TASKS[job.task], job.machine
+    absent = task.absent_layers
+    sentences = survey.characters / SENTENCE if not task.has_targets else survey.pairs
     size = next(size for size in (ON_GPU if gpus else ON_CPU) if sentences <= size.most_pairs)
     alphabet = sum(count > 1 for count in survey.alphabet.values())
     vocab = max(size.vocab, round(FIXED_PIECES + 2 * alphabet + 500, -3))
-    layers: dict[str, Any] = dict(zip(TASKS[task].layer_keys, size.layers, strict=False))
-    translates = TASKS[task].translates  # for which alone the modern blocks have been measured
+    layers: dict[str, Any] = dict(zip(task.layer_keys, size.layers, strict=False))
+    translates = task.translates  # for which alone the modern blocks have been measured
     d_ff, blocks = (size.d_ff * 3 // 4, MODERN_BLOCKS) if translates else (size.d_ff, {})
     shape: dict[str, Any] = {"d_model": size.d_model, "d_ff": d_ff, **layers, **blocks, **absent}
-    network = new_network(ModelSettings(**shape), vocab, 2 * TASKS[task].has_labels)
+    network = new_network(ModelSettings(**shape), vocab, 2 * task.has_labels)
     parameters = network.size
     stacks = "\n".join(f"  {key}: {count}" for key, count in (layers | blocks).items())
     search = SEARCH * (not absent)
@@ -164,12 +166,18 @@ def sized_recipe(job: Job) -> tuple[str, float]:
     steps = max(200, int(round(steps, -2)))
     length = survey.characters / CHARACTERS_IN_A_TOKEN / survey.pairs + 1
     answered = 6 * min(job.valid, 1000), 2 * job.valid + job.test
-    tokens = _sides(TASKS[task], length, length)
-    timing = Timing.of(job.machine, network, TASKS[task], tokens, survey.pairs, *answered)
+    tokens = _sides(task, length, length)
+    timing = Timing.of(job.machine, network, task, tokens, survey.pairs, *answered)
     if job.minutes:
         steps = max(10, int(round(timing.epochs_in(job.minutes) * epoch_steps, -1)))
     epochs = steps / epoch_steps
-    dropout = 0.0 if epochs < 5 else 0.1 if epochs < 20 else 0.3
+    dropout = 0.0 if epochs < 5 else 0.1 if epochs < MANY_EPOCHS else 0.3
+    warmup = min(4000, max(min(50, steps // 4), steps // 15))
+    rate, both_directions = size.learning_rate, ""
+    if translates and size.d_model == 128:  # the only width at which this has been measured
+        rate = round(min(MOST_RATE, SMALL_MODEL_RATE / warmup**0.5), 4)
+        if epochs >= MANY_EPOCHS:
+            dropout, both_directions = 0.2, BOTH_DIRECTIONS.format(steps // 3)
     text = f"""{job.opening()}
 vocab:
   size: {vocab}  # pieces for a text that uses {alphabet:,} characters
@@ -187,14 +195,14 @@ train:
   steps: {steps}
   batch_tokens: {size.batch_tokens}
   optimizer: {size.optimizer}
-  learning_rate: {size.learning_rate}  # the peak, after which it falls with the root of the step
-  warmup_steps: {min(4000, max(min(50, steps // 4), steps // 15))}
+  learning_rate: {rate}  # the peak, after which it falls with the root of the step
+  warmup_steps: {warmup}
   weight_decay: {0.1 if size.optimizer == "muon" else 0.0}
   clip_norm: 1.0
   ema_decay: {round(max(0.95, 1 - 7 / steps), 5)}  # the model is this moving average of the weights
   checkpoint_every: {steps // 5 if steps < 5000 else 1000}
   patience: 5  # stop after this many checkpoints without a lower validation loss
-{AUGMENTATION * translates}
+{both_directions}{AUGMENTATION * translates}
 average:
   ema: true
 {search}"""

@@ -1,19 +1,28 @@
 extends: multi30k
-description: Multi30k for the best score from its 29,000 pairs alone. An hour and a half on one core.
+description: Multi30k for the best score from its 29,000 pairs alone. An hour and a half on two cores.
 vocab: {size: 6000}
-model: {encoder_layers: 4, decoder_layers: 3, dropout: 0.25, word_dropout: 0.1}
+model:
+  encoder_layers: 4
+  decoder_layers: 3
+  positions: rotary
+  activation: swiglu
+  d_ff: 192
+  dropout: 0.25
+  word_dropout: 0.1
 train:
-  steps: 11000  # about 60 passes over the text
+  steps: 12000  # about 65 passes over the text
   batch_tokens: 2560
   learning_rate: 0.007
   warmup_steps: 150
   decay_steps: null
   weight_decay: 0.12
   label_smoothing: 0.1
+  both_directions_steps: 3500
+  subword_sampling: 0.03
   ema_decay: 0.999
   checkpoint_every: 1000
   valid_sentences: 250
   log_every: 100
 decode: {beam: 5, length_penalty: 1.8, penalty_form: fairseq}
-evaluate: {tokenized_bleu: true}
-compute: {precision: bf32, micro_batch_tokens: 2560}
+evaluate: {tokenized_bleu: true, last_checkpoint: false}
+compute: {precision: bf32, micro_batch_tokens: 3072}

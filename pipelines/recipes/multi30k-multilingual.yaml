@@ -6,5 +6,6 @@ data:
   directions: [en-de, de-en, en-fr, fr-en]
 train:
   steps: 1600  # 400 for each direction; for a better model, raise them
+  learning_rate: 0.01
   checkpoint_every: 800
   valid_sentences: 100

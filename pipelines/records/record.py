@@ -167,6 +167,7 @@ class Record(Outcome, Pins, Attempt, Request):
         return self.cause or self.stages.get("register", StageRecord()).summary
 
     def undoes(self, earlier: Self) -> bool:
+        """Whether this attempt has got less far than an earlier one that finished."""
         done = sum(stage.state in ("ran", "cached") for stage in self.stages.values())
         short = self.is_sweep or done < len(earlier.stages)
         return earlier.state == "finished" != self.state and short
@@ -215,13 +216,10 @@ def find_record(
     for message in (each for each in damage if each.startswith(f"{home.runs / reference}/")):
         raise InputError(message)
     for record in sorted(records, key=lambda each: (not useful(each), -each.started)):
-        if reference in (record.name, record.alias, record.flow_run_id) or record.goes_by(
-            reference
-        ):
+        names = record.name, record.alias, record.flow_run_id
+        if reference in names or record.goes_by(reference):
             return record
-    matches = [
-        record for record in records if reference and (record.run_id or "").startswith(reference)
-    ]
+    matches = [each for each in records if reference and (each.run_id or "").startswith(reference)]
     if len(matches) != 1:
         found = "Several runs match" if matches else "There is no run"
         raise InputError(f"{found} {reference} in {home.path}. `attnflow status` lists the runs.")

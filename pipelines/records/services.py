@@ -28,9 +28,8 @@ def with_services(folder: Path, environment: Mapping[str, str], *, only: bool) -
         saved: dict[str, str] = json.loads((folder / FILE).read_bytes())["variables"]
     except (FileNotFoundError, PermissionError):
         return dict(environment)
-    replaced = (
-        PREFIXES[:-1] if only else ()
-    )  # the Prefect server that asks for a run is the right one
+    # PREFECT_API_* stays, since the server that asks for a run is the one to report to.
+    replaced = PREFIXES[:-1] if only else ()
     return saved | {name: v for name, v in environment.items() if not name.startswith(replaced)}
 
 

@@ -101,9 +101,9 @@ def _shared_sets(records: Sequence[Record], wanted: Sequence[str], several: bool
             )
         if not record.scores:
             raise InputError(f"{record.name} has no scores. Try `attnflow retry {record.name}`.")
-        if missing := [name for name in wanted if whole_name(name) not in record.scores]:
-            sets = ", ".join(record.scores)
-            raise InputError(f"{record.name} has no set {missing[0]}, only {sets}.")
+        known = record.scores | _parts(record, several)
+        if missing := [name for name in wanted if name not in known]:
+            raise InputError(f"{record.name} has no set {missing[0]}, only {', '.join(known)}.")
     first, *others = (_parts(record, several) for record in records)
     return [
         n

@@ -6,7 +6,7 @@ from typing import Any
 
 from ...data.sources.address import shown, without_secrets
 from ...infra.home import Home, is_served
-from ...infra.servers import mlflow_address
+from ...infra.servers.mlflow_ui import mlflow_address
 from ...model.tasks.metrics import METRICS, brief, with_interval
 from ..recipe.schema import Recipe
 from ..records.record import Record
@@ -14,7 +14,7 @@ from ..records.services import with_services
 from .ranking import valid_score, verdict
 from .views import curves_page, run_page, version_page
 
-TITLES = {key: figure.title for key, figure in METRICS.items()}
+TITLES = {key: metric.title for key, metric in METRICS.items()}
 LINE = 80  # characters that MLflow shows without wrapping
 ROOM = 4000  # in a description, which leaves as much for people's notes
 

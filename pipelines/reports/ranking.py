@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ...model.tasks.metrics import METRICS, headline
+from ..terminal import plural
 
 Row = dict[str, Any]  # a variant, as `attnflow sweep --json` gives it
 
@@ -14,8 +15,8 @@ def main_score(rows: Sequence[Row]) -> str:
 
 def valid_score(row: Row) -> str:
     """Such as "valid BLEU 27.31"."""
-    figure = METRICS[main := main_score([row])]
-    return f"valid {figure.title} {figure.written(row['scores']['valid'][main]['mean'])}"
+    metric = METRICS[main := main_score([row])]
+    return f"valid {metric.title} {metric.written(row['scores']['valid'][main]['mean'])}"
 
 
 def caveat(rows: Sequence[Row]) -> str | None:
@@ -32,8 +33,7 @@ def leaders(rows: Sequence[Row]) -> list[Row]:
 
 def verdict(rows: Sequence[Row]) -> str:
     best, unscored = leaders(rows), sum(not row["scores"] for row in rows)
-    total = f"{len(rows)} variant{'s' * (len(rows) > 1)}"
-    total += f", {unscored} without a score" * bool(unscored)
+    total = plural(len(rows), "variant") + f", {unscored} without a score" * bool(unscored)
     if not best:
         return f"Not ranked: {total}." + " Their scores do not compare." * bool(caveat(rows))
     names = ", ".join(row["name"] for row in best)

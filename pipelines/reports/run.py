@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from markupsafe import Markup
 
@@ -12,11 +12,9 @@ from ...model.attention_maps import AttentionMaps
 from ...model.scoring import Scores
 from ..records.record import Record
 from . import attention
-from .data import DataReport
 from .directions import by_direction
 from .plots import curves
 from .samples import Samples, histories
-from .scored import ScoredSet
 from .sets import SetsReport
 
 REPORT = "report.html"
@@ -37,17 +35,13 @@ class Averaging(NamedTuple):
     after: Scores  # with p-values against `before`
 
 
-@dataclass
+@dataclass(kw_only=True)
 class RunReport(SetsReport):
     record: Record
-    sets: dict[str, ScoredSet]
-    by_length: dict[str, list[Any]]
-    data: DataReport
     points: list[Point] = field(default_factory=list)
     samples: list[Samples] = field(default_factory=list)
     averaging: Averaging | None = None
     attention: AttentionMaps | None = None
-    places: dict[str, list[str]] = field(default_factory=dict)  # where each set's texts were read
 
     def page(self) -> str:
         return self.render(

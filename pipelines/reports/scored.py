@@ -106,11 +106,10 @@ class ScoredSet:
         return cls(sources, references, translations, measurements)
 
 
-def pooled(sets: Iterable[ScoredSet], keys: Sequence[str]) -> Measurements:
-    """Of several sets as one, such as the directions of a multilingual model."""
-    every = [each.measurements for each in sets]
+def pooled(parts: Sequence[Measurements], keys: Iterable[str]) -> Measurements:
+    """Those of several batches or sets as one, such as the directions of a multilingual model."""
     return {
-        key: replace(every[0][key], counts=[row for m in every for row in m[key].counts])
+        key: replace(parts[0][key], counts=[row for part in parts for row in part[key].counts])
         for key in keys
     }
 

@@ -1,7 +1,7 @@
 """What a run's report shares with that of `attnflow evaluate`: scores, and answers to look at."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from markupsafe import Markup
@@ -20,10 +20,14 @@ EXTREMES = 5  # sentences at either end
 MOST_LABELS = 30  # in a confusion matrix
 
 
+@dataclass
 class SetsReport:
+    """In the report of `attnflow evaluate`, each model stands where a run's has a set."""
+
     sets: dict[str, ScoredSet]
     by_length: dict[str, list[Any]]
     data: DataReport
+    places: dict[str, list[str]] = field(default_factory=dict)  # where each set's texts were read
 
     def render(self, template: str, scores: dict[str, Scores], **values: object) -> str:
         first = next(iter(scores.values()))
@@ -74,16 +78,3 @@ class SetsReport:
             sentences, key=lambda each: (METRICS[key].sign * each.score, len(each.source))
         )
         return {"worst": ranked[:EXTREMES], "best": ranked[::-1][:EXTREMES]}
-
-
-@dataclass
-class EvaluationReport(SetsReport):
-    """Several models on one set. Each stands where a run's report has a set."""
-
-    sets: dict[str, ScoredSet]
-    by_length: dict[str, list[Any]]
-    data: DataReport
-    places: dict[str, list[str]]
-
-    def page(self, scores: dict[str, Scores]) -> str:
-        return self.render("evaluation.html", scores, rows_are="Model", files=self.data.sources)

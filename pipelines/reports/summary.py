@@ -23,17 +23,13 @@ def summarize(record: Record, terminal: Terminal) -> None:
             if key in scores
         )
         if (before := scores.get(f"parent_{main}")) is not None:
-            figures += (
-                f"  before fine-tuning: {METRICS[main].title} {METRICS[main].written(before)}"
-            )
+            metric = METRICS[main]
+            figures += f"  before fine-tuning: {metric.title} {metric.written(before)}"
         removed = recipe.clean.drop_leaks or name in recipe.data.split_off
         fate = "removed" if removed else "KEPT IN THE TRAINING TEXT"
-        leaks = (
-            f"  training {recipe.sides.unit}s that repeat it: {scores.get('leaks', 0):,}, {fate}"
-        )
-        terminal.say(
-            f"  {name:<{width}} ", (figures, "bold"), (leaks if scores.get("leaks") else "", "dim")
-        )
+        count, unit = scores.get("leaks"), recipe.sides.unit
+        leaks = f"  training {unit}s that repeat it: {count:,}, {fate}" if count else ""
+        terminal.say(f"  {name:<{width}} ", (figures, "bold"), (leaks, "dim"))
     if record.scores:
         terminal.say((f"  {'':<{width}} {record.scores['valid']['signature']}\n", "dim"))
     for question, answer in record.samples:

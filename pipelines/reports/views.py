@@ -15,9 +15,8 @@ def _page(path: str, **query: str) -> str:
 
 
 def runs_page(experiment: str, has_view: bool) -> str:
-    return _page(
-        f"experiments/{experiment}/runs", **{"viewStateShareKey": VIEW} if has_view else {}
-    )
+    query = {"viewStateShareKey": VIEW} if has_view else {}
+    return _page(f"experiments/{experiment}/runs", **query)
 
 
 def run_page(experiment: str | None, run: str | None, artifact: str = "") -> str:

@@ -23,7 +23,7 @@ from ...data.sources.address import without_secrets
 from ...infra.home import Home
 from ...infra.prefect_api import end_flow_run, log_to, read_flow_run, shown_as_queued
 from ...infra.storage.lease import lease_in_order
-from ..deployments import revealed
+from ..deployments import is_schedule, revealed
 from ..events import announce_planned, announce_unstarted
 from ..records.naming import LONGEST_LABEL
 from ..records.record import Record, Starter, all_records
@@ -105,11 +105,10 @@ def _turn_of(flow_run: FlowRun, record: Record, signals: Signals | None) -> Iter
             show(words)
 
     with get_client(sync_client=True) as client:
-        of = flow_run.deployment_id and client.read_deployment(flow_run.deployment_id)
-    scheduled = of and "recipe" in of.parameters
+        deployment = flow_run.deployment_id and client.read_deployment(flow_run.deployment_id)
     folder = record.store() / "leases" / f"schedule-{flow_run.deployment_id}"
     with ExitStack() as held:
-        if scheduled:
+        if deployment and is_schedule(deployment):
             with shown_as_queued(str(flow_run.id)) as show:
                 held.enter_context(lease_in_order(folder, record.asked, waiting))
         yield
@@ -166,9 +165,10 @@ def _record_of(flow_run: FlowRun, home: Home, starter: Starter) -> Record:
         recipe, fields = asked.get("recipe"), dict[str, Any]()
         if flow_run.deployment_id:
             client.update_flow_run(flow_run.id, parameters=without_secrets(asked))
-            recipe = revealed(recipe, of := client.read_deployment(flow_run.deployment_id))
-            if "recipe" in of.parameters:
-                fields = {"schedule": str(of.id), "keep": of.parameters.get("keep")}
+            deployment = client.read_deployment(flow_run.deployment_id)
+            recipe = revealed(recipe, deployment)
+            if is_schedule(deployment):
+                fields = {"schedule": str(deployment.id), "keep": deployment.parameters.get("keep")}
         if flow_run.expected_start_time:
             fields["asked"] = min(flow_run.expected_start_time.timestamp(), time.time())
         if not recipe or not isinstance(recipe, str | dict):

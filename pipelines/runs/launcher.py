@@ -17,7 +17,7 @@ from contextlib import ExitStack, contextmanager
 from ...infra import SWITCHES
 from ...infra.home import Home
 from ...infra.processes import STOP_SIGNALS, Process, catching_signals, shielded
-from ...infra.servers import PrefectServer
+from ...infra.servers.prefect_server import PrefectServer
 from ..preflight import check_servers, check_store
 from ..records.record import STOPPED, Record
 from ..records.services import save_services, with_services

@@ -11,7 +11,7 @@ from uuid import UUID
 from ...infra import SWITCHES
 from ...infra.home import Home
 from ...infra.processes import end
-from ...infra.servers import PrefectServer
+from ...infra.servers.prefect_server import PrefectServer
 from ..records.record import FAILED, Record, all_records
 from ..records.services import with_services
 from ..terminal import Terminal

@@ -20,7 +20,7 @@ from ... import InputError, RunError
 from ...data.sources.address import shown
 from ...infra.home import Home
 from ...infra.prefect_api import QUEUED, page_of, read_flow_run
-from ...infra.servers import PrefectServer
+from ...infra.servers.prefect_server import PrefectServer
 from ..context.runner import StageRunner
 from ..context.stop import PAUSED, StopRequest
 from ..events import announce
@@ -44,7 +44,7 @@ def attempt(runner: StageRunner, work: Callable[[], None]) -> None:
     page = shown(page_of(record.flow_run_id))
     stop.make_after(recipe.compute.time_limit_minutes)
     try:
-        with _room_to_end(record), _heeding_prefect(record, stop), runner.turn:
+        with _reserved_disk_space(record), _watching_prefect(record, stop), runner.turn:
             check_servers()
             runner.tracker = start_tracking(record, page, runner.terminal)
             _show_links(runner, page)
@@ -59,11 +59,11 @@ def attempt(runner: StageRunner, work: Callable[[], None]) -> None:
     record.save()
     with suppress(OSError):
         record.share()
-    _at_the_end(runner)
+    _announce_and_trim(runner)
     runner.close()
 
 
-def _at_the_end(runner: StageRunner) -> None:
+def _announce_and_trim(runner: StageRunner) -> None:
     """Neither of these may change how the run has ended."""
     try:
         announce(runner.record)
@@ -106,7 +106,7 @@ def within_flow_run(flow: Flow[..., Any], flow_run: FlowRun) -> Iterator[None]:
 
 
 @contextmanager
-def _heeding_prefect(record: Record, stop: StopRequest) -> Iterator[None]:
+def _watching_prefect(record: Record, stop: StopRequest) -> Iterator[None]:
     """Prefect itself would notice Pause only between tasks, and answer Cancel with a kill."""
     done = threading.Event()
 
@@ -137,7 +137,7 @@ def _heeding_prefect(record: Record, stop: StopRequest) -> Iterator[None]:
 
 
 @contextmanager
-def _room_to_end(record: Record) -> Iterator[None]:
+def _reserved_disk_space(record: Record) -> Iterator[None]:
     """Hold some space back, so that even on a full disk the run can record how it ended."""
     reserve = record.folder / RESERVE
     try:
@@ -153,9 +153,8 @@ def _show_links(runner: StageRunner, page: str) -> None:
     get_run_logger().info("%s: %s", words, link)
     runner.artifacts.send(create_link_artifact, link, words, description=words)
     server = PrefectServer(home)
-    password = f"  (password in {near(server.password_file)})" * server.is_at(
-        PREFECT_API_URL.value()
-    )
+    is_own = server.is_at(PREFECT_API_URL.value())
+    password = f"  (password in {near(server.password_file)})" if is_own else ""
     runner.terminal.say(("  MLflow:    ", "dim"), *how_to_review(runner.record))
     runner.terminal.say((f"  Prefect:   {page}{password}", "dim"))
 

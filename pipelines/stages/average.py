@@ -9,7 +9,7 @@ from ...model.folder import ModelFolder
 from ...model.settings import AverageSettings, LoraSettings
 from ...model.tasks import Task
 from ..context.stage import current_context, stage
-from ..passes.models import whole_weights, write_model
+from ..passes.models import merge_adapters, write_model
 from .train import EMA, Checkpoints, weights_at
 from .vocab import Vocab
 
@@ -54,7 +54,7 @@ def averaged(
         folder = ModelFolder(
             vocab.model, *sides, b"", vocab.serialized, task, vocab.code, tuple(vocab.leads)
         )
-        weights = whole_weights(folder, vocab.parent, vocab.lora, map(stored.read, names))
+        weights = merge_adapters(folder, vocab.parent, vocab.lora, map(stored.read, names))
         write_model(replace(folder, weights=averaging.average(weights)), writer)
 
     spec: Spec = {

@@ -9,7 +9,13 @@ from itertools import chain, groupby, product
 import pyarrow as pa
 
 from ... import InputError
-from ...data.cleaning.held_out import FEWEST_TO_SPLIT, HeldOut, lowest, plain, too_small_to_split
+from ...data.cleaning.held_out import (
+    FEWEST_TO_SPLIT,
+    HeldOut,
+    split_off,
+    too_small_to_split,
+    without_fingerprints,
+)
 from ...data.cleaning.passes import deduplicate
 from ...data.cleaning.rules import UserFilter
 from ...data.settings import CleanSettings, DataSettings
@@ -20,7 +26,7 @@ from ...infra.storage.artifact import Artifact, ArtifactWriter, Spec, digest_of
 from ...infra.tracking.tracker import Point
 from ..context.stage import current_context, stage
 from ..gates import check_shrink
-from ..passes.cleaning import Filter, Origin, Shuffle, read_pairs, read_part, write_training_shard
+from ..passes.cleaning import Filter, Shuffle, SourceInfo, read_pairs, read_part, write_shard
 from ..passes.reading import read_shard
 from ..recipe.schema import dependencies, non_default
 from ..reports.data import DataReport, Row
@@ -92,20 +98,20 @@ def clean(
     if data.is_multilingual or any(text.swapped for text in texts):
         spec["directions"] = [[part_name(t.set, t.direction), t.swapped] for t in texts]
     origins = [
-        Origin(t.name, bool(t.synthesis), (t.synthesis or Synthesis()).tag, t.direction)
+        SourceInfo(t.name, bool(t.synthesis), (t.synthesis or Synthesis()).tag, t.direction)
         for t in training
     ]
     make = partial(_make, texts, training, data, Filter(settings, sides, user_filter, origins))
     shards = current_context().cache.build(spec, make)
 
     summary = shards.json("report.json")
+    sizes, leaks = summary["sizes"], summary["leaks"]
     further = {
         name: [_reference(each, size, texts) for each in data.further_references(name)]
-        for name, size in summary["sizes"].items()
+        for name, size in sizes.items()
     }
     report = _report(training, summary["tally"], sides)
-    files = {name: _files(name, texts, summary) for name in summary["sizes"]}
-    sizes, leaks = summary["sizes"], summary["leaks"]
+    files = {name: _files(name, texts, summary) for name in sizes}
     weights = _weights(training, report, data)
     directions = [text.direction for text in training if text.direction]
     of_sets = {part_name(whole_name(name), each): each for name in sizes for each in directions}
@@ -130,7 +136,7 @@ def _make(
         for name in data.sets
         if name != "train"
     ]
-    sets = {name: _given(name, texts) for name in chain(*names)}
+    sets = {name: _read_set(name, texts) for name in chain(*names)}
     readers = [
         partial(read_part, part, text.shards, name, text.swapped)
         for part, text in enumerate(training)
@@ -150,7 +156,7 @@ def _make(
     for name, direction in product(data.split_off, dict.fromkeys(t.direction for t in training)):
         candidates = pa.concat_tables(of_shard[name] for _, of_shard in filtered.values())
         own = [training[part].direction == direction for part in candidates["part"].to_pylist()]
-        rows = lowest(candidates.filter(pa.array(own, pa.bool_())), name, data.split_size)
+        rows = split_off(candidates.filter(pa.array(own, pa.bool_())), name, data.split_size)
         if usable < FEWEST_TO_SPLIT or not len(rows):
             raise too_small_to_split(usable, data.split_off, rules.sides.unit)
         sets[part_name(name, direction)] = rows
@@ -164,7 +170,7 @@ def _make(
     written = (
         context.read_shards([partial(shuffle.read, list(filtered), n) for n in range(partitions)])
         .map_batches(partial(deduplicate, held_out=held_out, settings=rules.settings))
-        .write(partial(write_training_shard, writer.folder, list(held_out)))
+        .write(partial(write_shard, writer.folder, list(held_out)))
     )
     for files, outcome, repeats in written.values():
         writer.files |= files
@@ -178,7 +184,7 @@ def _make(
         name: len(sets[name]) for name in sorted(sets, key=lambda name: whole_name(name) != "valid")
     }
     for name, rows in sets.items():
-        writer.write(f"{name}/pairs.parquet", to_parquet(plain(rows)))
+        writer.write(f"{name}/pairs.parquet", to_parquet(without_fingerprints(rows)))
     parts = {
         name: sets[name]["part"].to_pylist() for name in sets if whole_name(name) in data.split_off
     }
@@ -193,9 +199,8 @@ def _files(name: str, texts: list[Text], summary: Spec) -> list[str]:
     if "parts" in summary:
         return [training[part].name for part in summary["parts"][name]]
     real = [text.name for text in training if not text.synthesis]  # an older result does not say
-    return [real[0] if len(real) == 1 else "one of the training files"] * int(
-        summary["sizes"][name]
-    )
+    file = real[0] if len(real) == 1 else "one of the training files"
+    return [file] * int(summary["sizes"][name])
 
 
 def _report(training: list[Text], cleaned: list[Row], sides: Languages) -> DataReport:
@@ -228,7 +233,7 @@ def _texts_of(name: str, texts: list[Text]) -> list[Text]:
     return [text for text in texts if name in (text.set, part_name(text.set, text.direction))]
 
 
-def _given(name: str, texts: list[Text]) -> pa.Table:
+def _read_set(name: str, texts: list[Text]) -> pa.Table:
     shards = [
         read_pairs(text.shards, shard, text.swapped)
         for text in _texts_of(name, texts)
@@ -240,7 +245,7 @@ def _given(name: str, texts: list[Text]) -> pa.Table:
 
 
 def _reference(name: str, size: int, texts: list[Text]) -> list[str]:
-    _, reference = sides_of(_given(name, texts))
+    _, reference = sides_of(_read_set(name, texts))
     if len(reference) != size:
         files = ", ".join(text.name.split(" + ")[-1] for text in texts if text.set == name)
         raise InputError(

@@ -15,6 +15,7 @@ from ...infra.storage.artifact import ArtifactWriter, digest_of
 from ..context.cache import WouldRun
 from ..context.stage import current_context, stage
 from ..passes.reading import CONTENT, Download, File, check_unchanged, sha256_of
+from ..recipe.schema import languages_to_read
 from ..records.pins import Input, Origin
 from ..terminal import plural, size
 
@@ -41,10 +42,8 @@ def download(data: DataSettings, sides: Languages) -> list[Download]:
 def _inputs(data: DataSettings, sides: Languages) -> Iterator[Input]:
     mirror = Path(data.mirror) if data.mirror else None
     for name, sources in data.to_read.items():
-        for entry, source, pair in (
-            (n, s, p) for n, s in enumerate(sources) for p in data.pairs_of(s)
-        ):
-            languages = pair if data.is_multilingual or source.languages else None
+        reads = ((n, s, pair) for n, s in enumerate(sources) for pair in languages_to_read(data, s))
+        for entry, source, languages in reads:
             for part in locate(source, languages or sides, mirror):
                 checksums = [pinned(at, data.checksums) or part.checksum for at in part.addresses]
                 yield Input(

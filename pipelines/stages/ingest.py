@@ -72,7 +72,7 @@ def ingest(downloads: list[Download], directions: list[Languages]) -> list[Text]
         )
         for text, pair in zip(texts, pairs, strict=True)
         for each in directions
-        if (each == pair or each == pair.swapped) and (text.pairs or not several)
+        if each in (pair, pair.swapped) and (text.pairs or not several)
     ]
 
 

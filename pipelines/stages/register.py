@@ -35,12 +35,7 @@ WON = ("the first champion", "the new champion")
 
 
 @stage(version=SCORING, always="it always asks the registry")  # it stores the champion's scores
-def register(
-    model: Model,
-    evaluation: Evaluation,
-    name: str,
-    settings: RegistrySettings,
-) -> None:
+def register(model: Model, evaluation: Evaluation, name: str, settings: RegistrySettings) -> None:
     from ..serving import save_pyfunc
 
     context, digest = current_context(), model.folder.digest()
@@ -57,15 +52,15 @@ def register(
             save = partial(save_pyfunc, read_model(model.folder), evaluation.decode)
             version = registry.add(digest, tracker.run_id, save, **_tags(recipe, evaluation))
         if version.run_id == tracker.run_id:
-            registry.tell(version, version_line(run, "Registered by"))
+            registry.add_note(version, version_line(run, "Registered by"))
         tracker.call(lambda _: registry.link(version, tracker.run_id))
         if breached:
             promoted, decision = False, f"rejected by registry.require: {'; '.join(breached)}"
-            registry.tell(version, as_markdown(f"It was {decision}."))
+            registry.add_note(version, as_markdown(f"It was {decision}."))
         else:
-            promoted, decision = _contest(registry, version, evaluation, settings.margin)
+            promoted, decision = _challenge(registry, version, evaluation, settings.margin)
         if decision.startswith(WON):
-            _crown(registry, version, decision)
+            _promote(registry, version, decision)
     uri = context.log.results["registered"] = f"models:/{name}/{version.version}"
     tracker.tags({"registered": uri})
     tracker.call(partial(_log_decision, tracker.run_id, decision, run.attempt))
@@ -84,13 +79,13 @@ def _tags(recipe: Recipe, evaluation: Evaluation) -> dict[str, str]:
     return tags | ({PARENT: parent.model_dump_json()} if parent else {})
 
 
-def _crown(registry: "Registry", version: "ModelVersion", decision: str) -> None:
+def _promote(registry: "Registry", version: "ModelVersion", decision: str) -> None:
     """The reason is written first, so that no champion is ever without one."""
     from ...infra.tracking.rollbacks import PROMOTED_BY, promote
 
     context = current_context()
     won = context.log.results["won"] = f"Version {version.version} became {decision}."
-    registry.tell(version, version_line(context.run, f"{won} {PROMOTED_BY}"))
+    registry.add_note(version, version_line(context.run, f"{won} {PROMOTED_BY}"))
     promote(registry, version)
     context.log.results["verdict"] = "promoted"
     if (source := version.run_id) and source != context.tracker.run_id:
@@ -124,7 +119,7 @@ def _check_task(task: Task, registry: "Registry") -> None:
         )
 
 
-def _contest(
+def _challenge(
     registry: "Registry", version: "ModelVersion", evaluation: Evaluation, margin: float
 ) -> tuple[bool, str]:
     """Whether this model is to be the champion, and why."""
@@ -135,13 +130,13 @@ def _contest(
     if champion and str(champion.version) == str(version.version):
         return True, "already the champion"
     if rolled_back:
-        registry.tell(version, "A person took `champion` from it, so no run promotes it again.")
+        registry.add_note(version, "A person took `champion` from it, so no run promotes it again.")
         return False, "not the champion: a person rolled it back, so no run promotes it again"
     if champion is None:
         return True, "the first champion"
     if registry.is_deleted(champion):
         return True, f"the new champion: the model of version {champion.version} was deleted"
-    figure = METRICS[main := headline(scores)]
+    metric = METRICS[main := headline(scores)]
     try:
         theirs = _rescore(champion, scorer)
     except UntrustedCode:
@@ -153,10 +148,10 @@ def _contest(
     numbers = {f"challenger_{main}": ours, f"holder_{main}": rival, "margin": margin}
     tracker, step = current_context().tracker, current_context().run.attempt - 1
     tracker.points(Point(f"champion/{key}", value, step) for key, value in numbers.items())
-    figures = f"valid {figure.title} {figure.written(ours)} against {figure.written(rival)}"
+    figures = f"valid {metric.title} {metric.written(ours)} against {metric.written(rival)}"
     figures += f" for version {champion.version}"
     figures += f", margin {margin:g}" if margin else ""
-    if figure.sign * (ours - rival) > margin:
+    if metric.sign * (ours - rival) > margin:
         return True, f"the new champion: {figures}"
     return False, f"not the champion: {figures}"
 

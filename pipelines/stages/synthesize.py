@@ -15,7 +15,7 @@ from ...infra.storage.artifact import Artifact, ArtifactWriter, Miss, Spec, dige
 from ...infra.tracking.tracker import Point
 from ...model.decoding.text import VERSION as TEXT_HANDLING
 from ...model.folder import config_of
-from ...model.pretrained.fitting import Use, takes_orders
+from ...model.pretrained.fitting import Use, is_untuned_checkpoint
 from ...model.settings import DecodeSettings
 from ...model.tasks import TRANSLATE
 from ..context.stage import current_context, stage
@@ -47,9 +47,8 @@ def _paired(text: Text, synthesis: Synthesis, languages: Languages) -> Text:
     context, model = current_context(), _teacher(str(synthesis.model))
     backwards = _is_backwards(model, languages, synthesis)
     direction = languages.swapped if backwards else languages
-    if (
-        not config_of(model.read).get("checkpoint", {}).get("tuned", True)
-    ):  # it is told its direction
+    is_tuned = config_of(model.read).get("checkpoint", {}).get("tuned", True)
+    if not is_tuned:  # a public checkpoint has to be told its direction
         use = Use(TRANSLATE, direction.source, direction.target)
         fit = partial(write_fitted, model, use, str(synthesis.model))
         model = context.cache.build({"model": model.digest(), "use": use.described()}, fit)
@@ -95,7 +94,7 @@ def _teacher(name: str) -> Artifact:
         if (found := find(reference, Home(context.run.home))).digest != digest:
             raise InputError(f"{reference} has changed since this run began. Start a new run.")
         folder, _ = found.read()
-        if not takes_orders(folder):
+        if not is_untuned_checkpoint(folder):
             folder.task.require(TRANSLATE.command, name)
         write_model(folder, writer)
 

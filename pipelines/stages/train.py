@@ -25,7 +25,7 @@ from ..terminal import plural
 from ..training.checkpoints import WEIGHTS, Checkpoint, CheckpointManager
 from ..training.fitting import fit, is_final
 from ..training.job import Job, batch_plan
-from ..training.monitor import forward
+from ..training.monitor import log_curves
 from .clean import Corpus
 from .tokenize import Tokens
 from .vocab import Vocab
@@ -75,16 +75,16 @@ def trained(
     start: Artifact | None,
 ) -> Checkpoints:
     context, settings = current_context(), _planned(settings, tokens, corpus, vocab)
-    course = non_default(settings, besides=(*STOPPING, "log_every", "decay_steps"))
+    hyperparameters = non_default(settings, besides=(*STOPPING, "log_every", "decay_steps"))
     if settings.schedule != "inverse_sqrt":
-        course["decay_steps"] = settings.decay_steps or settings.steps
+        hyperparameters["decay_steps"] = settings.decay_steps or settings.steps
     spec: Spec = {
         "tokens": tokens.shards.digest("train/"),
         "vocabulary": vocab.sha256,
         "validation text": corpus.digest("valid"),
         "source weights": corpus.weights,
         "model": vocab.model_spec,
-        "train": course,
+        "train": hyperparameters,
         **tokens.task.described(),
     }
     if (version := tokens.task.examples.version) > 1:
@@ -114,7 +114,7 @@ def trained(
     stopping = {key: value for key, value in non_default(settings).items() if key in STOPPING}
     make = partial(_make, job, start is not None and start is vocab.parent)
     checkpoints = Checkpoints(
-        context.cache.build(spec | {"train": course | stopping}, make), job.task
+        context.cache.build(spec | {"train": hyperparameters | stopping}, make), job.task
     )
     _log(job, checkpoints)
     return checkpoints
@@ -157,7 +157,7 @@ def _make(job: Job, from_parent: bool, writer: ArtifactWriter) -> None:
             context.cache.rerun_begun()
         checkpoint = manager.newest(settings)
         if not (checkpoint and is_final(checkpoint, job)):
-            if beginning := _beginning(job, checkpoint, from_parent):
+            if beginning := _start_note(job, checkpoint, from_parent):
                 context.log.note(beginning)
             checkpoint = fit(context, job)
 
@@ -177,7 +177,7 @@ def _make(job: Job, from_parent: bool, writer: ArtifactWriter) -> None:
         writer.write_json(SAMPLES, list(manager.samples(settings, progress.step)))
 
 
-def _beginning(job: Job, checkpoint: Checkpoint | None, from_parent: bool) -> str | None:
+def _start_note(job: Job, checkpoint: Checkpoint | None, from_parent: bool) -> str | None:
     context, settings = current_context(), job.settings
     if checkpoint:
         return f"carrying on from step {checkpoint.progress.step:,}"
@@ -204,7 +204,7 @@ def _log(job: Job, checkpoints: Checkpoints) -> None:
     context, result = current_context(), checkpoints.files.json("result.json")
     points = checkpoints.points()
     parameters = result["status"].get("parameters") or _weights_in(checkpoints.files)
-    forward(context, points, checkpoints.samples())
+    log_curves(context, points, checkpoints.samples())
     if context.log.stage == "train":
         context.tracker.points([Point("model/parameters", parameters)])
     used = result["status"].keys() & {"workers", "device", "precision"}

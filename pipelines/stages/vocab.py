@@ -27,16 +27,9 @@ from ..references import Found, find
 from ..terminal import plural
 from .clean import Corpus
 
-SHAPE = (
-    "network",
-    "d_model",
-    "heads",
-    "d_ff",
-    "encoder_layers",
-    "decoder_layers",
-    "dropout",
-    "max_length",
-)
+# The keys of `model` that also say something of a checkpoint that `transformers` runs.
+SHAPE = ("network", "d_model", "heads", "d_ff", "encoder_layers", "decoder_layers")
+CHECKPOINT_KEYS = {f"model.{name}" for name in (*SHAPE, "dropout", "max_length")}
 
 
 @dataclass(frozen=True)
@@ -133,8 +126,8 @@ def _inherited(recipe: Recipe, parent: ModelFolder) -> Recipe:
     recipe = inherit(recipe, context.pins.code, parent)
     context.log.results["recipe"] = recipe.document()
     taken = {key: value for key, value in recipe.flat().items() if key not in given}
-    if parent.settings.is_pretrained:  # our other keys of `model` say nothing of its layers
-        taken = {key: taken[key] for key in taken.keys() & {f"model.{name}" for name in SHAPE}}
+    if parent.settings.is_pretrained:
+        taken = {key: taken[key] for key in taken.keys() & CHECKPOINT_KEYS}
     context.tracker.parameters(taken, context.run.attempt)
     return recipe
 

@@ -65,8 +65,8 @@ def cells(rows: Sequence[Row]) -> list[list[str]]:
     """The table as text, with its heading first."""
     sets = list(dict.fromkeys(name for row in rows for name in row["scores"]))
     theirs = list(dict.fromkeys(name for row in rows for name in row["published"]))
-    figure = METRICS[main := main_score(rows)]
-    ours = [f"{name} {figure.title}" for name in sets]
+    metric = METRICS[main := main_score(rows)]
+    ours = [f"{name} {metric.title}" for name in sets]
     table = [["Variant", "Runs", *ours, "Perplexity", "Parameters", *theirs]]
     for row in rows:
         done = sum(run["state"] == "finished" for run in row["runs"])
@@ -74,7 +74,7 @@ def cells(rows: Sequence[Row]) -> list[list[str]]:
             [
                 row["name"],
                 str(done) if done == len(row["runs"]) else f"{done} of {len(row['runs'])}",
-                *(_figure(row["scores"].get(name, {}).get(main), figure) for name in sets),
+                *(_figure(row["scores"].get(name, {}).get(main), metric) for name in sets),
                 _figure(row["perplexity"], METRICS["perplexity"]),
                 f"{row['parameters'] / 1e6:.3g}M" if done else "",
                 *(str(row["published"].get(name, "")) for name in theirs),
@@ -85,10 +85,10 @@ def cells(rows: Sequence[Row]) -> list[list[str]]:
     return table
 
 
-def _figure(spread: dict[str, Any] | None, figure: Metric) -> str:
+def _figure(spread: dict[str, Any] | None, metric: Metric) -> str:
     if spread is None:
         return ""
-    return " ± ".join(figure.written(spread[k]) for k in ("mean", "sd") if spread[k] is not None)
+    return " ± ".join(metric.written(spread[k]) for k in ("mean", "sd") if spread[k] is not None)
 
 
 def log_table(record: Record, tracker: Tracker, rows: list[Row]) -> None:

@@ -15,7 +15,7 @@ POLL_SECONDS = 1
 STOP_GRACE_SECONDS = 45  # for workers that have not begun, and so have nothing to save
 
 
-def forward(context: Context, points: list[Point], samples: list[Samples]) -> None:
+def log_curves(context: Context, points: list[Point], samples: list[Samples]) -> None:
     """To MLflow, where those of pre-training stand apart."""
     folder = "" if context.log.stage == "train" else f"{context.log.stage}/"
     context.tracker.points(point._replace(name=folder + point.name) for point in points)
@@ -54,14 +54,11 @@ class Monitor:
             )
 
     def read(self) -> None:
-        status, settings = self.checkpoints.status(), self.settings
+        status, settings, log = self.checkpoints.status(), self.settings, self.context.log
         if status and status != self.status:
             if self.status and status["workers"] != self.status["workers"]:
-                self.context.log.note(f"going on with {plural(status['workers'], 'worker')}")
-            for kind, tell in {
-                "notes": self.context.log.note,
-                "warnings": self.context.log.warn,
-            }.items():
+                log.note(f"going on with {plural(status['workers'], 'worker')}")
+            for kind, tell in (("notes", log.note), ("warnings", log.warn)):
                 for words in status.get(kind, []):
                     if words not in self.status.get(kind, []):
                         tell(words)
@@ -72,9 +69,9 @@ class Monitor:
         if validated:
             newest = self.samples[-1]["step"] if self.samples else 0
             self.samples += self.checkpoints.samples(settings, step, after=newest)
-        forward(self.context, points, self.samples if validated else [])
+        log_curves(self.context, points, self.samples if validated else [])
         self.latest |= {point.name: point.value for point in points}
-        self.advance(step, settings.steps if self.status else None, self._words(step))
+        self.advance(step, settings.steps if step else None, self._words(step))
 
     def _words(self, step: int) -> str:
         forms = {

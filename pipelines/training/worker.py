@@ -51,8 +51,9 @@ def work(job: Job, device: torch.device) -> None:
             stored = sum(weight.numel() for weight in trainer.model.state_dict().values())
             job.checkpoints.require_room(stored, settings)
         hooks = CheckpointHooks(job, trainer, earlier=_resume(job, trainer))
-        one = Validator(tokenizer, *first, language, hooks.show, job.task)
-        validate = by_direction(tokenizer, job.valid, hooks.show) if job.multilingual else one
+        show = hooks.log_samples
+        one = Validator(tokenizer, *first, language, show, job.task)
+        validate = by_direction(tokenizer, job.valid, show) if job.multilingual else one
         batches = examples.batches(plan.batches(trainer.progress.position), settings.seed)
         augmenter = Augmenter(tokenizer, settings, job.model.max_length)
         batches = augmenter.batches(batches, trainer.progress.step)
@@ -107,7 +108,7 @@ class CheckpointHooks:
 
     def __init__(self, job: Job, trainer: Trainer, earlier: dict[int, str]) -> None:
         self.job, self.trainer, self.earlier = job, trainer, earlier
-        self.leads = trainer.group.rank == 0
+        self.is_main_process = trainer.group.rank == 0
         self.writer = ThreadPoolExecutor(max_workers=1)  # one, so that writes keep their order
         self.saving: Future[None] | None = None
         self.failure: Exception | None = None
@@ -120,15 +121,15 @@ class CheckpointHooks:
         return self.stop or self.failure is not None
 
     def log(self, step: int, kind: str, values: dict[str, float]) -> None:
-        if self.leads:
+        if self.is_main_process:
             self._write(lambda: self.job.checkpoints.log(step, kind, values))
 
-    def show(self, step: int, samples: list[list[str]]) -> None:
-        if self.leads:
+    def log_samples(self, step: int, samples: list[list[str]]) -> None:
+        if self.is_main_process:
             self._write(lambda: self.job.checkpoints.log_samples(step, samples))
 
     def save(self, trainer: Trainer) -> None:
-        if not self.leads:
+        if not self.is_main_process:
             return
         if self.saving:
             self.saving.result()  # so that at most one copy waits in memory
@@ -141,7 +142,7 @@ class CheckpointHooks:
         self.saving = self._write(publish)
 
     def heartbeat(self) -> None:
-        if self.leads:
+        if self.is_main_process:
             trainer = self.trainer
             self.stop = self.stop or self.job.checkpoints.stop_asked()
             with suppress(OSError):

@@ -131,6 +131,11 @@ def test_xliff_changes_only_where_a_translation_is_missing(encoding, tmp_path):
     assert filled(path).decode(encoding) == text
 
 
+def test_xliff_that_states_ascii_stays_in_ascii(tmp_path):
+    (path := tmp_path / "a.xlf").write_text(FIRST.format(encoding="us-ascii"))
+    assert etree.fromstring(filled(path)).findtext(".//{*}target") == "éHi "
+
+
 def test_control_codes_and_spans_that_are_not_to_be_translated_stay(tmp_path):
     (po := tmp_path / "a.po").write_text(r'msgid "a \033[1mb\007 c"' + '\nmsgstr ""\n')
     assert rb'msgstr "A \033[1mB\007 C"' in filled(

@@ -48,6 +48,8 @@ def typed(command, engines, tmp_path, monkeypatch):
         text = re.sub(r"  checksums:\n(    .*\n)+", "", text)
         text = re.sub(address, lambda at: f"synthetic://demo/{names[at[1]]}.{at[2]}", text)
         text = text.replace(", en-fr, fr-en]", "]")  # the synthetic corpus has no French
+        text = re.sub(r"https://\S+/tinyshakespeare/input.txt", "synthetic://demo/train.en", text)
+        text = text.replace("[1, 35525]", "[1, 300]").replace("[35526, 40000]", "[301, 340]")
         (recipes / path.name).write_text(text)
     monkeypatch.setattr(layers, "BUILT_IN", recipes)
     for module in (launcher, sweeps):
@@ -56,13 +58,13 @@ def typed(command, engines, tmp_path, monkeypatch):
     write_the_files_that_the_docs_name()
 
     def typed(line, stdin=b""):
-        line = line.replace("--to fr", "--to de").replace("steps=3000", "steps=25")
+        line = line.replace("--to fr", "--to de").replace("steps=2000", "steps=25")
         words = shlex.split(line, comments=True)[1:]
         if "--from" in words:
             pretrained.make("t5", "t5")
         if words[:2] == ["run", "tuned.yaml"]:
             words += ["train.steps=2", "decode.max_tokens=6", "compute.threads=1"]
-        elif words[0] in ("run", "sweep"):
+        elif words[0] in ("run", "sweep") and "table3" not in words:  # whose rows need its width
             words[2:2] = [*SMALL, "compute.threads=1", "evaluate.last_checkpoint=false"]
         return command(*words, stdin=stdin)
 

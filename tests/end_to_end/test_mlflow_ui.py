@@ -196,6 +196,6 @@ def test_a_released_home_that_was_moved_shows_its_reports_and_a_killed_ui_leaves
         page.get_by_text("report.html").first.click()
         shows(page.frame_locator("iframe"), name, "What averaging gained")
 
-        assert place.processes("tracking.server")
+        assert place.processes("mlflow_app")
         server.kill()
         wait_until(lambda: all("prefect_app" in str(p.cmdline()) for p in place.processes()), 30)

@@ -12,9 +12,9 @@ from prefect_server import Prefect
 pytestmark = pytest.mark.slow
 
 
-def works_where_it_is(place, model, *recipe):
+def works_where_it_is(place, model, *recipe, again=()):
     result = place.run("run", *recipe)
-    assert {stage["state"] for stage in result["stages"].values()} == {"cached"}
+    assert tuple(n for n, stage in result["stages"].items() if stage["state"] != "cached") == again
     first = place.run("status")["runs"][0]
     paths = [stage["path"] for name, stage in first["stages"].items() if name != "register"]
     for path in map(Path, [*paths, first["stages"]["evaluate"]["report"]]):
@@ -48,4 +48,5 @@ def test_a_project_with_its_own_files_and_a_schedule_is_moved(tmp_path):
 def test_a_home_that_the_first_release_wrote_is_moved(tmp_path):
     with Workplace(tmp_path / "a b%20c?") as place:
         released.unpack(place.folder)
-        works_where_it_is(place, "models:/small@champion", "small.yaml")
+        # Today's handling of text may give other translations, so the model is scored again.
+        works_where_it_is(place, "models:/small@champion", "small.yaml", again=("evaluate",))

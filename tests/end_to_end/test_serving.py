@@ -64,7 +64,7 @@ def briefly_trained():
     optimizer = torch.optim.Adam(model.parameters(), 0.01)
     for start in range(0, len(pairs), 16):
         optimizer.zero_grad()
-        model.loss(pairs[start : start + 16], 0.0).backward()
+        model.loss(model.collate(pairs[start : start + 16]), 0.0).backward()
         optimizer.step()
     return ModelFolder(model.settings, "en", "de", save(model.state_dict()), tiny.pieces())
 
@@ -72,7 +72,7 @@ def briefly_trained():
 @pytest.fixture(scope="module")
 def place(tmp_path_factory):
     """A user's folder, with a model registered as the `register` stage does it."""
-    from attnflow.infra.tracking.client import connect, experiment_id, pointing_at
+    from attnflow.infra.tracking.client import connect, pointing_at
     from attnflow.infra.tracking.registry import Registry
     from attnflow.pipelines.serving import save_pyfunc
 
@@ -80,7 +80,7 @@ def place(tmp_path_factory):
     (home := Home(place.home)).create()
     with pointing_at(home):
         registry = Registry(client := connect(home), "demo")
-        run = client.create_run(experiment_id(client, home, "demo"))
+        run = client.create_run(client.create_experiment("demo", home.artifacts.as_uri()))
         write = partial(save_pyfunc, briefly_trained(), DecodeSettings())
         registry.promote(registry.add("digest", run.info.run_id, write))
     return place

@@ -62,3 +62,10 @@ def test_the_maps_are_of_the_models_own_translation_or_of_a_given_one(translator
 def test_a_sentence_that_has_no_one_map_is_refused(translator, text, message):
     with pytest.raises(InputError, match=message):
         translator.attention(text)
+
+
+def test_a_languages_token_counts_towards_the_length(translator):
+    model, text = translator.using(translator.decode), "The dog sees the cat."
+    model._language_prefix, model.max_length = [5], len(model.tokenizer.encode([text])[0])
+    with pytest.raises(InputError, match=f"has {model.max_length + 1} tokens"):
+        model.attention(text)

@@ -12,7 +12,7 @@ from torch.testing import assert_close
 
 from attnflow.model.kernels import library
 from attnflow.model.network import backends
-from attnflow.model.network.attention import FullAttention
+from attnflow.model.network.attention import FullAttention, Rotary
 from attnflow.model.network.dropout import Dropout
 from attnflow.model.network.loss import loss_and_gradient
 from attnflow.model.network.packing import Packed
@@ -45,6 +45,20 @@ def test_attention_and_its_gradient_equal_the_grids_in_fp64(kind, widths):
         assert ("Attention" in out.grad_fn.name()) == (dtype == torch.float32)
         results.append([out, *torch.autograd.grad(out, leaves, d_out.to(dtype))])
     assert_close(*results, check_dtype=False, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("d_k", [2, 6, 32])
+def test_rotary_positions_and_their_gradient_equal_the_plain_ones_in_fp64(d_k):
+    rotary, positions = Rotary(40, d_k), torch.randint(40, (23,))
+    x, d_out, results = torch.randn(23, 6 * d_k), torch.randn(2, 23, 3, d_k), []
+    for dtype in (torch.float32, torch.float64):
+        leaf = x.to(dtype).requires_grad_()
+        q, k = rotary(*leaf.unflatten(1, (6, d_k)).chunk(2, dim=1), positions)
+        assert ("Rotate" in q.grad_fn.name()) == (dtype == torch.float32)
+        results.append([q, k, *torch.autograd.grad([q, k], leaf, list(d_out.to(dtype)))])
+    assert_close(*results, check_dtype=False, rtol=1e-5, atol=1e-5)
+    with pytest.raises(IndexError):
+        rotary(*d_out, positions + 40)
 
 
 @pytest.mark.parametrize("size", [1, 7, 4001])

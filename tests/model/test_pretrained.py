@@ -397,3 +397,11 @@ def test_a_public_checkpoint_gives_the_greedy_text_of_transformers(name, prefix,
         expected.append(answer if prefix is None else " ".join(answer.split()))
     greedy = replace(ours.decode, beam=1, temperature=0, max_tokens=most)
     assert ours.using(greedy).predict(texts) == expected
+
+
+def test_a_checkpoint_with_several_directions_refuses_attention_maps(made, tmp_path):
+    folder, _ = find(str(made("t5")), Home(tmp_path)).read()
+    use = Use(TRANSLATE, "en", "de", None, (("en", "de"), ("de", "fr")))
+    model = open_model(fitted(folder, use, ""), GREEDY).between("en", "de")
+    with pytest.raises(InputError, match="no attention maps"):
+        model.attention("The dog.", "Der Hund.")

@@ -10,9 +10,10 @@ import pytest
 
 from attnflow import InputError, RunError
 from attnflow.data.source import Languages
-from attnflow.model.scoring import measure, metric_keys, paper_tokenizer, summary
+from attnflow.model.scoring import measure, metric_keys, summary
 from attnflow.model.scoring.checks import TER_SECONDS, ter_seconds, unspaced_language
 from attnflow.model.scoring.comet import comet, require_comet
+from attnflow.model.scoring.tokenizers import paper_tokenizer
 from attnflow.model.settings import EvaluateSettings
 
 COMET_MODEL = os.environ.get("ATTNFLOW_TEST_COMET")

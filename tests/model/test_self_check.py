@@ -12,6 +12,7 @@ from attnflow.model.kernels import cpu, library
 from attnflow.model.settings import ModelSettings, TrainSettings
 from attnflow.model.training import compiling
 from attnflow.model.training.distributed import ProcessGroup
+from attnflow.model.training.self_check import SelfCheck
 from attnflow.model.training.setup import new_trainer
 
 TRIAL = tiny.examples((5, 6), (9, 4), (3, 11))
@@ -48,6 +49,12 @@ def compiled_by(**backends):
 
 def crashing(graph, inputs):
     raise OSError("no compiler")
+
+
+def test_a_path_that_draws_other_word_dropout_passes():
+    shape = ModelSettings(**tiny.SHAPE | {"word_dropout": 0.5})
+    trainer = new_trainer(shape, TrainSettings(), tiny.VOCAB, torch.device("cpu"))
+    assert SelfCheck(trainer, TRIAL).fault_of(lambda: torch.rand(7)) is None
 
 
 @needs_kernels

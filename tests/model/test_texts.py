@@ -10,13 +10,14 @@ import torch
 from torch.testing import assert_close
 
 from attnflow import InputError
-from attnflow.model.decoding.attempts import Hypothesis, PlaceholderWarning
+from attnflow.model.decoding.attempts import PlaceholderWarning
 from attnflow.model.decoding.batches import BATCH_TOKENS
 from attnflow.model.decoding.placeholders import PLACEHOLDER
 from attnflow.model.decoding.text import TextTranslator
 from attnflow.model.kernels import library
 from attnflow.model.settings import DecodeSettings
 from attnflow.model.tokenizer import load_tokenizer
+from attnflow.model.tokens import Hypothesis
 
 TEXTS = ["The dog sees the cat.", "Now.", "Although the aunt needs the new shirts, we wait."]
 

@@ -14,11 +14,13 @@ from attnflow.model.decoding.placeholders import Kind, parse
 from attnflow.model.scoring.fidelity import audit
 
 
-def read(text, **decode):
+def read(text, source="en", **decode):
     """The sentences that the model is given, and the output if it copies them."""
     seen = []
+    model = Scripted(lambda each: seen.append(each) or each, **decode)
+    model.source = source
     with warnings.catch_warnings(action="error"):
-        (output,) = Scripted(lambda each: seen.append(each) or each, **decode).translate([text])
+        (output,) = model.translate([text])
     return seen, output
 
 
@@ -31,6 +33,18 @@ def test_each_sentence_of_a_quotation_is_translated(marks):
 def test_a_quotation_of_one_sentence_stays_in_its_sentence():
     text = '"Stop," he said (twice).'
     assert read(text) == ([text], text)
+
+
+@pytest.mark.parametrize(
+    "sentences",
+    [
+        ['The dog is 15" tall.', 'The cat is 9" tall.', "Good."],
+        ['The dog (15" tall) runs.', 'The cat (9" tall) sleeps.'],
+        ['He said "I am 15" and left.', 'She said "I am 9" too.'],
+    ],
+)
+def test_inch_marks_hide_no_sentences_end(sentences):
+    assert read(" ".join(sentences)) == (sentences, " ".join(sentences))
 
 
 @pytest.mark.parametrize("unseen", "\xad\u200b\u200c\u200d\u200e\u202a\u2060\u2066\ufeff")
@@ -51,6 +65,19 @@ def test_a_line_without_letters_is_copied(text):
 @pytest.mark.parametrize("marks", ["## ", "    - ", "\t* ", "> > ", "12. ", "- [x] ", "a) ", "  "])
 def test_list_marks_are_copied(marks):
     assert read(f"{marks}The dog runs.") == (["The dog runs."], f"{marks}The dog runs.")
+
+
+@pytest.mark.parametrize(
+    ("source", "marks", "sentence"),
+    [
+        ("de", "", "3. Mai ist ein Tag."),
+        ("de", "- ", "3. Mai ist ein Tag."),
+        ("de", "3. ", "Mais ist gelb."),
+        ("en", "3. ", "April is a month."),
+    ],
+)
+def test_a_german_date_is_no_list_number(source, marks, sentence):
+    assert read(marks + sentence, source) == ([sentence], marks + sentence)
 
 
 @pytest.mark.parametrize(
@@ -175,6 +202,24 @@ def test_a_term_that_the_search_cannot_place_is_reported_and_not_pasted():
     assert found == ["Ein Hund", "Köter"]
     with pytest.raises(InputError, match="two texts"):
         Scripted(str).translate(["A dog"], glossary={"dog": ""})
+
+
+@pytest.mark.parametrize(
+    ("text", "output"),
+    [
+        ("The <b>dog</b> runs.", "The <b>F&amp;E</b> runs."),
+        ("<h1>The dog runs.</h1>", "<h1>The F&amp;E runs.</h1>"),
+        ("The <b>cat</b> runs.", "The <b>Q&amp;A</b> runs."),
+        ("The dog runs {n} times.", "The F&E runs {n} times."),
+        ("The <g1>dog</g1> runs.", "The <g1>F&E</g1> runs."),  # XLIFF's writer escapes it
+        ("The <b>dog</b> & I run.", "The <b>F&E</b> & I run."),
+    ],
+)
+def test_a_terms_ampersand_is_escaped_in_xml(text, output):
+    glossary = {"dog": "F&E", "cat": "Q&amp;A"}
+    with warnings.catch_warnings(action="error"):
+        assert Scripted(str).translate([text], glossary=glossary) == [output]
+    assert not audit([text], [output], glossary).flawed
 
 
 def test_the_shares_are_of_the_lines_that_have_such_things():

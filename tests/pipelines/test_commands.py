@@ -89,6 +89,8 @@ def test_init_writes_a_recipe_that_fits_and_overwrites_nothing(command, tmp_path
     small, large = load_recipe("recipes/small.yaml"), load_recipe("recipe.yaml")
     assert small.data.train[0].path == (f"{tmp_path}/mine.en", f"{tmp_path}/mine.de")
     assert small.vocab.size < large.vocab.size and small.train.steps < large.train.steps
+    assert small.train.both_directions_steps == small.train.steps // 3  # it is seen many times
+    assert small.model.dropout > large.model.dropout and not large.train.both_directions_steps
     absent = "--train", "mine.{lang}", "--valid", "absent.tsv", "-o", "-"
     assert "absent.tsv" in command("init", *absent, *languages, status=2).err
     assert "exists" in command("init", "--train", "mine.{lang}", *languages, status=2).err
@@ -116,6 +118,15 @@ def test_translate_gives_a_line_for_each_line_and_warns_of_a_long_one(command, m
     ]
     assert "standard input:4: 101 tokens" in output.err
     assert output.out.split("\n")[0] == attnflow.load(model).translate(["Hello"], beam=1)[0]
+
+
+def test_evaluate_gives_the_same_scores_in_one_batch_or_in_several(command, model, monkeypatch):
+    Path("test.tsv").write_text("en\tde\nThe dog.\tDer Hund.\nA cat.\tEine Katze.\nNo.\tNein.\n")
+    words = "evaluate", model, "--test", "test.tsv", "--beam", 1, "--json"
+    whole = command(*words).out
+    monkeypatch.setattr("attnflow.pipelines.cli.evaluation.BATCH_SENTENCES", 2)
+    assert command(*words).out == whole
+    assert "test.tsv, line 4" in Path("evaluation.html").read_text()
 
 
 def test_translate_starts_without_the_engines_or_pytorchs_compiler(model):

@@ -25,13 +25,14 @@ from attnflow.pipelines.recipe.loading import load_recipe
 from attnflow.pipelines.records.record import Record
 from attnflow.pipelines.reports.attention import draw, labels
 from attnflow.pipelines.reports.bidi import direction_of, written_in
-from attnflow.pipelines.reports.comparison import compare_set
+from attnflow.pipelines.reports.comparison import compare, compare_set
 from attnflow.pipelines.reports.data import DataReport
 from attnflow.pipelines.reports.plots import Dot, curves, dots
 from attnflow.pipelines.reports.presentation import description
 from attnflow.pipelines.reports.run import RunReport
 from attnflow.pipelines.reports.scored import ScoredSet, bleu_by_length
 from attnflow.pipelines.runs.requests import new_run
+from attnflow.pipelines.tracking import runs_view
 
 AWKWARD = [
     "<script>alert(1)</script> <img src=x> &amp;",
@@ -62,7 +63,8 @@ def test_a_users_text_stays_text_everywhere_in_the_report(tmp_path, text):
     record.scores = {"valid": summary(valid.measurements)}
     example = {"source": text, "target": text, "line": 1}
     data = DataReport([text], [{"part": 0, "rule": "copy", "count": 1, "examples": [example]}])
-    report = RunReport(record, {"valid": valid}, {}, data, [Point("train/loss", math.nan, 1)])
+    report = RunReport({"valid": valid}, {}, data, record=record)
+    report.points = [Point("train/loss", math.nan, 1)]
     report.samples, report.attention = [{"step": 1, "sentences": [[text] * 3]}], maps_of([text])
 
     page = lxml.html.fromstring(report.page())
@@ -165,6 +167,18 @@ def test_scores_on_other_text_or_with_other_signatures_are_not_compared():
     for message, other in others.items():
         with pytest.raises(InputError, match=message):
             compare_set("test", [("a", one), ("b", other)], 3)
+
+
+def test_a_direction_that_the_runs_lack_is_not_compared(tmp_path):
+    record = Record.new(Home(tmp_path), load_recipe("demo"), scores={"valid": {"bleu": 1.0}})
+    with pytest.raises(InputError, match="has no set valid/en-fr, only valid"):
+        compare([record, record], ["valid/en-fr"])
+
+
+@pytest.mark.parametrize("changes", [[], ["data.valid=null", "data.test=null"]])
+def test_the_table_of_runs_shows_the_scores_of_given_and_split_off_sets(changes):
+    state = json.loads(json.loads(runs_view(load_recipe("demo", changes)))["state"])
+    assert state["columnOrder"][1:] == [f"metrics.`scores/{n}/bleu`" for n in ("valid", "test")]
 
 
 def test_a_run_without_stored_counts_is_counted_again():

@@ -179,6 +179,15 @@ def test_the_time_left_after_a_resume_counts_only_new_steps(monkeypatch, capsys)
     assert "40.0 s left" in capsys.readouterr().err
 
 
+def test_the_time_left_counts_the_wait_for_the_first_of_a_sweeps_runs(monkeypatch, capsys):
+    clock = iter([0, 59, 60])
+    with terminal.Terminal().progress("sweep") as advance, monkeypatch.context() as patch:
+        patch.setattr(terminal.time, "monotonic", clock.__next__)
+        for done in (0, 0, 1):
+            advance(done, 2, "")
+    assert "60.0 s left" in capsys.readouterr().err
+
+
 def test_a_file_that_the_users_code_reads_is_in_its_keys():
     from attnflow.pipelines.stages.vocab import Vocab
 

@@ -2,6 +2,7 @@
 
 import time
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 
@@ -10,6 +11,7 @@ from attnflow.infra.cluster.queue import Ticket, reason_to_wait
 from attnflow.infra.home import Home
 from attnflow.infra.storage.folder import Folder
 from attnflow.infra.storage.lease import lease_in_order
+from attnflow.pipelines import schedules
 from attnflow.pipelines.events import outcome_of
 from attnflow.pipelines.gates import breaches, check_direction
 from attnflow.pipelines.recipe.loading import load_recipe
@@ -64,6 +66,16 @@ def test_a_name_holds_one_direction_however_its_codes_are_spelt():
     check_direction(load_recipe("demo", "data.target=pt-BR"), "en to pt_br")
     with pytest.raises(InputError, match="translates de to en, and this recipe translates en to"):
         check_direction(load_recipe("demo"), "de to en")
+
+
+def test_a_multilingual_schedule_can_be_replaced_by_its_own_recipe(tmp_path, monkeypatch):
+    recipe = load_recipe("multi30k-multilingual")
+    stored = SimpleNamespace(parameters={"recipe": recipe.document()})
+    monkeypatch.setattr(schedules, "find", lambda _: stored)
+    monkeypatch.delenv("MLFLOW_TRACKING_URI", raising=False)
+    schedules.check_name(recipe, Home(tmp_path))
+    with pytest.raises(InputError, match="the schedule demo translates de to en, en to de"):
+        schedules.check_name(load_recipe("demo"), Home(tmp_path))
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from .... import InputError
 from ..address import suggestion
 from ..patterns import File, Matches, fixed_folder, is_deep, match
 from ..retries import with_retries
-from ..transfer import Bookmark, Transfer
+from ..transfer import ResumePoint, Transfer
 from . import web
 
 ADDRESS = re.compile(
@@ -68,9 +68,9 @@ def version(address: str) -> str | None:
 
 
 @contextmanager
-def read(address: str, bookmark: Bookmark | None) -> Iterator[Transfer]:
+def read(address: str, resume: ResumePoint | None) -> Iterator[Transfer]:
     url = HubPath.parse(address).download_url()
-    with _explained(address), web.read(url, bookmark, _credentials(url)) as transfer:
+    with _explained(address), web.read(url, resume, _credentials(url)) as transfer:
         yield transfer
 
 

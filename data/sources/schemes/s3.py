@@ -12,7 +12,7 @@ from .. import retries
 from ..address import path_of, shown, suggestion
 from ..patterns import File, Matches, fixed_folder, is_deep, is_glob, match
 from ..retries import TransientError, Unreachable, with_retries
-from ..transfer import Bookmark, Transfer
+from ..transfer import ResumePoint, Transfer
 
 CHUNK_BYTES = 16 * 2**20
 """Each chunk is a request of its own."""
@@ -44,13 +44,13 @@ def version(address: str) -> str:
 
 
 @contextmanager
-def read(address: str, bookmark: Bookmark | None) -> Iterator[Transfer]:
+def read(address: str, resume: ResumePoint | None) -> Iterator[Transfer]:
     path = path_of(address)
     with _explained(address):
         store = _connect(address)
         current = _version(store, path)
         file = store.open_input_file(path)
-    start = bookmark.offset if bookmark and bookmark.version == current else 0
+    start = resume.offset if resume and resume.version == current else 0
 
     def chunks() -> Iterator[bytes]:
         with _explained(address):

@@ -17,7 +17,7 @@ FIRST_REFERENCE = {"A", "refA", ""}
 
 def find(address: str, languages: Languages, options: ReadOptions) -> Part:
     """The archive that holds a test set, and where in it the two sides are."""
-    name, pair = path_of(address).rstrip("/"), "-".join(languages)
+    name, pair = path_of(address).rstrip("/"), languages.name
     if name not in DATASETS:
         raise InputError(
             f"{address}: sacreBLEU has no such test set; `sacrebleu --list` names them."
@@ -50,6 +50,6 @@ def find(address: str, languages: Languages, options: ReadOptions) -> Part:
 def _unreadable(address: str, languages: Languages, reason: str) -> InputError:
     return InputError(
         f"{address} cannot be read by name, because it {reason}. Save its two sides with "
-        f"`sacrebleu -t {path_of(address)} -l {'-'.join(languages)} --echo src` and `--echo ref`, "
+        f"`sacrebleu -t {path_of(address)} -l {languages.name} --echo src` and `--echo ref`, "
         "and name those files."
     )

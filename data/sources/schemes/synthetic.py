@@ -8,7 +8,7 @@ from itertools import islice
 from .... import InputError
 from ..address import path_of, suggestion
 from ..patterns import File, Matches
-from ..transfer import Bookmark, Transfer
+from ..transfer import ResumePoint, Transfer
 from .grammar import Phrase, distinct_sentences
 
 VERSION = "1"
@@ -32,7 +32,7 @@ def version(address: str) -> str:
 
 
 @contextmanager
-def read(address: str, bookmark: Bookmark | None) -> Iterator[Transfer]:
+def read(address: str, resume: ResumePoint | None) -> Iterator[Transfer]:
     split, language = _parse(address)
     text = "".join(f"{getattr(pair, language)}\n" for pair in _corpus()[split]).encode()
     yield Transfer([text], size=len(text))

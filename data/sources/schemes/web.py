@@ -18,7 +18,7 @@ from .... import InputError, __version__
 from .. import retries
 from ..address import path_of, shown
 from ..retries import TransientError, Unreachable
-from ..transfer import Bookmark, Transfer
+from ..transfer import ResumePoint, Transfer
 
 Headers = Mapping[str, str]
 
@@ -48,15 +48,15 @@ def version(address: str, headers: Headers | None = None) -> str | None:
 
 @contextmanager
 def read(
-    address: str, bookmark: Bookmark | None, headers: Headers | None = None
+    address: str, resume: ResumePoint | None, headers: Headers | None = None
 ) -> Iterator[Transfer]:
-    if bookmark:
-        rest = {"Range": f"bytes={bookmark.offset}-", "If-Range": bookmark.version}
+    if resume:
+        rest = {"Range": f"bytes={resume.offset}-", "If-Range": resume.version}
         with _get(address, {**(headers or {}), **rest}) as response:
             if response.status_code not in (206, 416):
                 yield _whole(response, address)
                 return
-            if transfer := _continued(response, bookmark):
+            if transfer := _continued(response, resume):
                 yield transfer
                 return
     with _get(address, headers) as response:
@@ -78,7 +78,7 @@ def get_json(address: str, headers: Headers | None = None) -> tuple[Any, str | N
 def check_proxies() -> None:
     """httpx makes no client at all if one proxy is of an unknown kind, even for a local server."""
     try:
-        httpx.Client(verify=_trust()).close()
+        httpx.Client(verify=_ssl_context()).close()
     except (ValueError, httpx.InvalidURL):
         names = [n for n in os.environ if n.lower() in ("all_proxy", "http_proxy", "https_proxy")]
         usable = re.compile(r"(https?|socks5h?)://", re.IGNORECASE)
@@ -106,7 +106,7 @@ def _get(address: str, headers: Headers | None) -> Iterator[httpx.Response]:
             headers={**ours, **(headers or {})},
             timeout=httpx.Timeout(retries.STALL_SECONDS, connect=retries.CONNECT_SECONDS),
             follow_redirects=True,
-            verify=_trust(),
+            verify=_ssl_context(),
         ) as response:
             yield response
     except (httpx.InvalidURL, httpx.UnsupportedProtocol):
@@ -124,7 +124,7 @@ def _get(address: str, headers: Headers | None) -> Iterator[httpx.Response]:
 
 
 @cache
-def _trust() -> SSLContext:
+def _ssl_context() -> SSLContext:
     """Made once: loading the certificates takes longer than a small request."""
     return httpx.create_ssl_context()
 
@@ -147,12 +147,12 @@ def _whole(response: httpx.Response, address: str) -> Transfer:
     return Transfer(response.iter_raw(), 0, _length(response), _validator(response))
 
 
-def _continued(response: httpx.Response, bookmark: Bookmark) -> Transfer | None:
+def _continued(response: httpx.Response, resume: ResumePoint) -> Transfer | None:
     """The rest of the file, if this is it. Some servers obey Range and ignore If-Range."""
     span = re.fullmatch(r"bytes (\d+)-\d+/(\d+)", response.headers.get("Content-Range", ""))
-    if not span or int(span[1]) != bookmark.offset or _validator(response) != bookmark.version:
+    if not span or int(span[1]) != resume.offset or _validator(response) != resume.version:
         return None
-    return Transfer(response.iter_raw(), bookmark.offset, int(span[2]), bookmark.version)
+    return Transfer(response.iter_raw(), resume.offset, int(span[2]), resume.version)
 
 
 def _validator(response: httpx.Response) -> str | None:

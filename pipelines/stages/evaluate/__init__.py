@@ -12,7 +12,7 @@ from ....model.settings import DecodeSettings, EvaluateSettings
 from ....model.tasks import Task, task_of
 from ....model.tasks.metrics import brief, leading
 from ...context.stage import current_context, stage
-from ...recipe.terms import with_terms
+from ...recipe.glossary import load_glossary
 from ...reports.directions import by_direction, with_means
 from ...reports.run import REPORT, RunReport
 from ...reports.scored import ScoredSet
@@ -22,7 +22,7 @@ from ..clean import Corpus
 from ..tokenize import Tokens
 from ..train import Checkpoints
 from .exports import score_exports
-from .review import write_report
+from .report import write_report
 from .scorer import Scorer
 
 VERSION = 4
@@ -48,7 +48,7 @@ def evaluate(
 ) -> Evaluation:
     """The last two only add to the report."""
     # For the paper's BLEU, a test set's lines go to the model as they are, as its did.
-    decode = with_terms(decode, list(dict.fromkeys(corpus.source_directions)) or [corpus.sides])
+    decode = load_glossary(decode, list(dict.fromkeys(corpus.source_directions)) or [corpus.sides])
     scorer = Scorer(
         corpus, model.task, decode.unaided() if settings.paper_bleu else decode, settings
     )
@@ -61,7 +61,7 @@ def evaluate(
     for name, each in by_direction(with_means(found["scores"]), means=True).items():
         _log(name, each)
     if model.task.translates:
-        _qualify(sets, corpus)
+        _warn_about_scores(sets, corpus)
     if long := found["long"]:
         fate = "translated in parts" if model.task.translates else "read only up to it"
         context.log.warn(f"{long} texts exceed model.max_length, and were {fate}.")
@@ -80,13 +80,14 @@ def evaluate(
 
     data = corpus.report.after_tokenizing(**tokens.shards.json("report.json"))
     run = context.run.model_copy(update={"scores": scores})
-    write_report(RunReport(run, sets, found["by_length"], data), scorer, model, checkpoints)
+    report = RunReport(sets, found["by_length"], data, record=run)
+    write_report(report, scorer, model, checkpoints)
     figures = ", ".join(f"{name} {brief(each)}" for name, each in scores.items())
     context.log.report(figures, results, report=str(run.folder / REPORT))
     return Evaluation(with_means(found["scores"])["valid"], scorer, decode)
 
 
-def _qualify(sets: dict[str, ScoredSet], corpus: Corpus) -> None:
+def _warn_about_scores(sets: dict[str, ScoredSet], corpus: Corpus) -> None:
     log = current_context().log
     if "ter" not in sets[corpus.validation_sets[0]].measurements:
         log.note("TER is left out, as it would take long. `attnflow score --metrics ter` gives it.")

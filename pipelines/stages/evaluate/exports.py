@@ -9,7 +9,7 @@ from ....model.exchange.formats import Export
 from ....model.settings import DecodeSettings
 from ...context.stage import current_context
 from ...passes.exporting import load_export, on_disk, write_export
-from ...recipe.terms import decode_spec
+from ...recipe.glossary import decode_spec
 from ...reports.directions import with_means
 from ...terminal import size
 from .scorer import Scorer

@@ -10,21 +10,16 @@ import pyarrow as pa
 from ....infra.storage.artifact import Artifact, ArtifactWriter, Spec, digest_of
 from ....model.decoding.glossary import terms_for
 from ....model.decoding.text import VERSION as TEXT_HANDLING
-from ....model.scoring import (
-    Measurements,
-    Scores,
-    metric_keys,
-    tokenizer_for,
-)
+from ....model.scoring import Measurements, Scores, metric_keys, tokenizer_for
 from ....model.scoring.checks import usual_metrics
 from ....model.scoring.comet import comet
 from ....model.settings import DecodeSettings, EvaluateSettings
 from ....model.tasks import Task
 from ...context.stage import current_context
 from ...passes.models import read_model
-from ...passes.scoring import BATCH_SENTENCES, NOTED, Loader, joined, load_model, load_scorer
+from ...passes.scoring import BATCH_SENTENCES, WARNINGS, Loader, load_model, load_scorer, unbatch
+from ...recipe.glossary import decode_spec
 from ...recipe.schema import non_default
-from ...recipe.terms import decode_spec
 from ...reports.scored import ScoredSet, counts_as_json, lines, measurements_of, split_lines
 from ..clean import Corpus
 
@@ -92,11 +87,11 @@ class Scorer:
         )
         sets = {
             name: self._scored(
-                name, *joined(pa.concat_tables(done[n] for n in done if shards[n][0] == name))
+                name, *unbatch(pa.concat_tables(done[n] for n in done if shards[n][0] == name))
             )
             for name in names
         }
-        return sets, {key: sum(sum(t[key].to_pylist()) for t in done.values()) for key in NOTED}
+        return sets, {key: sum(sum(t[key].to_pylist()) for t in done.values()) for key in WARNINGS}
 
     def file(self, name: str) -> str:
         return f"{name}.{self.corpus.sides_of(name).target}"

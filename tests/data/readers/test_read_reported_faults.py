@@ -1,5 +1,6 @@
 """Kinds of file that other tools have misread. The examples in cases/ are model-written."""
 
+import csv
 import io
 import json
 import zipfile
@@ -276,3 +277,11 @@ def test_escape_sequences_reach_the_terminal_as_text(command):
     shown = command("inspect", "a\x1b[2J.tsv", *flags).out
     assert r"a\x1b[2J.tsv" in shown and r"a \x1b]0;title" in shown and r"\x9b31m" in shown
     assert r"b\x1b[2J.tsv" in command("inspect", "b\x1b[2J.tsv", *flags, status=2).err
+
+
+def test_an_error_in_a_quoted_cell_leaves_the_csv_modules_limit_as_it_was(read):
+    before = csv.field_size_limit()
+    table = b"text,summary\n" + b"a b c,d\n" * 300 + b'"' + b"long\n" * 20_000 + b"\xff"
+    with pytest.raises(InputError, match="byte 0xFF"):
+        read({"a.csv": table}, SUMMARIES)
+    assert csv.field_size_limit() == before

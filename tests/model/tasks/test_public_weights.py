@@ -8,6 +8,8 @@ from torch.testing import assert_close
 from attnflow.model.network.building import new_network
 from attnflow.model.settings import ModelSettings
 
+pytestmark = pytest.mark.slow
+
 TEXTS = ["The capital of France is Paris, and that of Peru is Lima.", "Dogs bark."]
 BOTH = {
     "d_model": 768,

@@ -10,14 +10,13 @@ from ...model.settings import DecodeSettings
 from .schema import non_default
 
 
-def with_terms(decode: DecodeSettings, directions: Sequence[tuple[str, str]]) -> DecodeSettings:
+def load_glossary(decode: DecodeSettings, directions: Sequence[tuple[str, str]]) -> DecodeSettings:
     if not isinstance(decode.glossary, str):
         return decode
     return replace(decode, glossary=read_glossary(decode.glossary, directions))
 
 
 def decode_spec(decode: DecodeSettings) -> dict[str, Any]:
-    """For a key."""
-    return non_default(decode) | (
-        {"glossary": digest_of(decode.glossary)} if decode.glossary else {}
-    )
+    """What the settings add to a cache key."""
+    terms = {"glossary": digest_of(decode.glossary)} if decode.glossary else {}
+    return non_default(decode) | terms

@@ -11,7 +11,7 @@ from ....model.scoring import summary
 from ....model.tasks.metrics import headline, leading
 from ...context.stage import current_context
 from ...passes.models import read_model
-from ...passes.scoring import attention_for_one, load_model, with_weights
+from ...passes.scoring import example_attention, load_model, with_weights
 from ...reports.run import REPORT, Averaging, RunReport
 from ...reports.scored import ScoredSet, pooled
 from ..average import Model
@@ -48,7 +48,7 @@ def _attention(
 ) -> AttentionMaps | None:
     def make(writer: ArtifactWriter) -> None:
         work = partial(
-            attention_for_one,
+            example_attention,
             partial(read_model, model.folder),
             scorer.decode,
             scorer.corpus.sides_of(name),
@@ -78,7 +78,9 @@ def _averaging(
         last = partial(load_model, read)
         keys = leading(next(iter(averaged.values())).measurements)
         sets, _ = scorer.score(last, list(averaged), keys)
-        alone, together = (pooled(each.values(), keys) for each in (sets, averaged))
+        alone, together = (
+            pooled([each.measurements for each in side.values()], keys) for side in (sets, averaged)
+        )
         writer.write_json("scores.json", [summary(alone), summary(together, alone)])
 
     compared = context.cache.build(spec | {"last checkpoint": stored.files[name].sha256}, make)

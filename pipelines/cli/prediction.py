@@ -22,23 +22,23 @@ LINES_AT_ONCE = 1000
 LINES_FOR_A_TASK = 2000
 
 
-class Translated(NamedTuple):
+class Predictions(NamedTuple):
     n_best: list[list[Answer]]
     remarks: list[tuple[int, str]]  # each with its line within the batch, from 1
 
 
-def translate_batch(translator: Translator, n: int, lines: list[str]) -> Translated:
+def predict_batch(translator: Translator, n: int, lines: list[str]) -> Predictions:
     with warnings.catch_warnings(record=True, action="always", category=TextWarning) as caught:
         n_best = translator.n_best(lines, n)
     remarks = (each.message for each in caught if isinstance(each.message, TextWarning))
-    return Translated(n_best, sorted({(each.number, each.cause) for each in remarks}))
+    return Predictions(n_best, sorted({(each.number, each.cause) for each in remarks}))
 
 
-def here(translator: Translator, n: int, lines: Iterator[str]) -> Iterator[Translated]:
-    return map(partial(translate_batch, translator, n), as_they_come(lines))
+def predict_locally(translator: Translator, n: int, lines: Iterator[str]) -> Iterator[Predictions]:
+    return map(partial(predict_batch, translator, n), stream_batches(lines))
 
 
-def as_they_come(lines: Iterator[str]) -> Iterator[list[str]]:
+def stream_batches(lines: Iterator[str]) -> Iterator[list[str]]:
     """Batches of whatever has been read, so a person or a program that waits gets an answer."""
     waiting: queue.Queue[str | Exception | None] = queue.Queue(2 * LINES_AT_ONCE)
 
@@ -63,7 +63,7 @@ def as_they_come(lines: Iterator[str]) -> Iterator[list[str]]:
         most = min(32 * most, LINES_AT_ONCE)
 
 
-def on_ray(translator: Translator, n: int, lines: Iterator[str]) -> Iterator[Translated]:
+def predict_on_ray(translator: Translator, n: int, lines: Iterator[str]) -> Iterator[Predictions]:
     """A window of batches at a time, so that memory stays bounded. The model goes with them."""
     from ...infra.cluster.connection import Cluster
     from ...infra.cluster.workers import ComputeSettings
@@ -82,8 +82,8 @@ def on_ray(translator: Translator, n: int, lines: Iterator[str]) -> Iterator[Tra
             cluster.close()
 
 
-def _on_a_worker(translator: Translator, device: str, n: int, lines: list[str]) -> Translated:
-    return translate_batch(translator.on(device), n, lines)
+def _on_a_worker(translator: Translator, device: str, n: int, lines: list[str]) -> Predictions:
+    return predict_batch(translator.on(device), n, lines)
 
 
 def warn_of_languages(translator: Translator, reference: str, arguments: Namespace) -> None:

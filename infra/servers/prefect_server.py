@@ -1,30 +1,22 @@
-"""The local Prefect and MLflow servers. Both listen on the loopback address only."""
+"""A home's own Prefect server."""
 
 import json
 import os
 import secrets
 import signal
-import subprocess
-import sys
-import time
-import urllib.request
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
 
 from filelock import FileLock
 
-from .. import RunError
-from . import SWITCHES
-from .home import Home, is_served
-from .processes import Process, end, free_port, shielded
-from .storage.folder import Folder
+from ..home import Home
+from ..processes import Process, end, free_port, shielded
+from ..storage.folder import Folder
+from .starting import start, wait_for, without_proxy
 
-START_SECONDS = 180
-MLFLOW_PORT = 5000
 # Above Ray's workers, and below those that the kernel might give away while our server starts.
 UNASSIGNED_PORTS = range(20_000, 32_768)
-UNHURRIED = ("CLEANUP_RECONCILER", "FOREMAN", "LATE_RUNS", "PAUSE_EXPIRATIONS")
+POLLING_SERVICES = ("CLEANUP_RECONCILER", "FOREMAN", "LATE_RUNS", "PAUSE_EXPIRATIONS")
 
 
 class PrefectServer:
@@ -113,7 +105,7 @@ class PrefectServer:
             "PREFECT_SERVER_CORS_ALLOWED_ORIGINS": f"http://localhost:{port}",
             "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_FLUSH_INTERVAL": "1",
             # By default these query the database every few seconds, on the trainer's cores.
-            **{f"PREFECT_SERVER_SERVICES_{name}_LOOP_SECONDS": "60" for name in UNHURRIED},
+            **{f"PREFECT_SERVER_SERVICES_{name}_LOOP_SECONDS": "60" for name in POLLING_SERVICES},
         }
         # What `prefect server start` runs, without the seconds that its command line costs.
         command = ["uvicorn", "--factory", f"{__package__}.prefect_app:create"]
@@ -144,81 +136,3 @@ class PrefectServer:
 
 def _api_url(port: int) -> str:
     return f"http://127.0.0.1:{port}/api"
-
-
-def mlflow_address(home: Home, uri: str | None = None) -> str:
-    """Where the MLflow UI is, or will be once it is started."""
-    uri = uri or home.tracking_uri
-    return uri.rstrip("/") if is_served(uri) else f"http://127.0.0.1:{_port(home)}"
-
-
-def _port(home: Home) -> int:
-    """The one that it last had, so that links keep working."""
-    try:
-        return int((home.path / "mlflow.port").read_text())
-    except (FileNotFoundError, ValueError):
-        return _keep_port(home, MLFLOW_PORT)
-
-
-def _keep_port(home: Home, preferred: int) -> int:
-    port = free_port(preferred)
-    Folder.at(home.path).write("mlflow.port", str(port).encode())
-    return port
-
-
-@contextmanager
-def mlflow_ui(home: Home, port: int | None = None) -> Iterator[str]:
-    """The address of an MLflow UI that shows this home's runs."""
-    if is_served(home.tracking_uri):
-        yield mlflow_address(home)
-        return
-    from .tracking.moving import follow_move
-
-    port = _keep_port(home, _port(home) if port is None else port)
-    log = home.path / "mlflow-server.log"
-    follow_move(home)
-    environment = {
-        "MLFLOW_BACKEND_STORE_URI": home.tracking_uri,  # not an argument: it may hold a password
-        "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",  # or it starts 14 more processes
-    }
-    command = [f"{__package__}.tracking.server", str(os.getpid()), "--workers", "1"]
-    command += ["--artifacts-destination", home.artifacts.as_uri()]
-    server = start(command, port, environment, log, Path.cwd())  # a database's path may start here
-    try:
-        wait_for(f"http://127.0.0.1:{port}/health", server, log)
-        yield f"http://127.0.0.1:{port}"
-    finally:
-        end([server])
-
-
-def without_proxy() -> dict[str, str]:
-    """Keeps a company's proxy out of the way to our own servers."""
-    before = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
-    return dict.fromkeys(("no_proxy", "NO_PROXY"), ",".join(filter(None, [before, "127.0.0.1"])))
-
-
-def start(
-    module: list[str], port: int, environment: dict[str, str], log: Path, folder: Path
-) -> Process:
-    """Start a Python module as a server, out of the reach of the terminal's Ctrl-C."""
-    with log.open("ab") as output:
-        server = subprocess.Popen(
-            [sys.executable, "-P", "-m", *module, "--host", "127.0.0.1", "--port", str(port)],
-            env={**SWITCHES, **os.environ, **environment},
-            cwd=folder,
-            stdin=subprocess.DEVNULL,
-            stdout=output,
-            stderr=output,
-            start_new_session=True,
-        )
-    return Process.of(server.pid)
-
-
-def wait_for(url: str, server: Process, log: Path) -> None:
-    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    deadline = time.monotonic() + START_SECONDS
-    while server.alive() and time.monotonic() < deadline:
-        with suppress(OSError), direct.open(url, timeout=2):
-            return
-        time.sleep(0.1)
-    raise RunError(f"A local server did not start. Its log is {log}")

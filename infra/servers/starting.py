@@ -1,0 +1,48 @@
+"""Starting a local server, and reaching it past a proxy."""
+
+import os
+import subprocess
+import sys
+import time
+import urllib.request
+from contextlib import suppress
+from pathlib import Path
+
+from ... import RunError
+from .. import SWITCHES
+from ..processes import Process
+
+START_SECONDS = 180
+
+
+def without_proxy() -> dict[str, str]:
+    """Keeps a company's proxy out of the way to our own servers."""
+    before = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
+    return dict.fromkeys(("no_proxy", "NO_PROXY"), ",".join(filter(None, [before, "127.0.0.1"])))
+
+
+def start(
+    module: list[str], port: int, environment: dict[str, str], log: Path, folder: Path
+) -> Process:
+    """Start a Python module as a server, out of the reach of the terminal's Ctrl-C."""
+    with log.open("ab") as output:
+        server = subprocess.Popen(
+            [sys.executable, "-P", "-m", *module, "--host", "127.0.0.1", "--port", str(port)],
+            env={**SWITCHES, **os.environ, **environment},
+            cwd=folder,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+        )
+    return Process.of(server.pid)
+
+
+def wait_for(url: str, server: Process, log: Path) -> None:
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    deadline = time.monotonic() + START_SECONDS
+    while server.alive() and time.monotonic() < deadline:
+        with suppress(OSError), direct.open(url, timeout=2):
+            return
+        time.sleep(0.1)
+    raise RunError(f"A local server did not start. Its log is {log}")
