@@ -163,7 +163,7 @@ class TrainSettings:
     """Probability spread evenly over all answers. Left out: 0, but to translate or summarize."""
     r_drop: float = 0.0
     """R-Drop: each batch runs twice, and the mean of the two KL divergences between the results is
-    added to the loss with this weight. A step takes over twice as long."""
+    added to the loss with this weight. A step takes about twice as long."""
     subword_sampling: float = 0.0
     """The chance that a piece is split into the two that it was merged from, as in BPE-dropout."""
     both_directions_steps: int = 0

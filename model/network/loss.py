@@ -42,10 +42,29 @@ def loss_and_gradient(
     return loss, p.to(logits.dtype)
 
 
+def r_drop_loss_and_gradient(
+    logits: Tensor, gold: Tensor, smoothing: float, size: int, *, weight: float
+) -> tuple[Tensor, Tensor]:
+    """The same for `Network.r_drop_loss`. The logits (2n, V) hold two passes in alternate rows."""
+    dtype = torch.promote_types(logits.dtype, torch.float32)
+    log_p = logits[:, :size].log_softmax(1, dtype=dtype).view(-1, 2, size)
+    p = log_p.exp()
+    terms = log_p.sub_(log_p.flip(1)).mul_(p)
+    divergences = terms.sum(2, keepdim=True)  # KL(p || q), where q is the other pass
+    # The gradient of KL(p || q) is p (log p - log q - KL), and that of KL(q || p) is p - q.
+    d_divergences = terms.addcmul_(p, 1 - divergences).sub_(p.flip(1)).flatten(0, 1)
+    loss, d_logits = loss_and_gradient(logits, gold.repeat_interleave(2), smoothing, size)
+    d_logits[:, :size].add_(d_divergences, alpha=weight)
+    return loss + weight * divergences.sum(), d_logits
+
+
 def smoothed_cross_entropy(
     x: Tensor, weight: Tensor, gold: Tensor, smoothing: float, chunk: ChunkLoss = loss_and_gradient
 ) -> Tensor:
-    """Equals `cross_entropy(x @ weight.T, gold, label_smoothing=smoothing, reduction="sum")`."""
+    """Equals `cross_entropy(x @ weight.T, gold, label_smoothing=smoothing, reduction="sum")`.
+
+    With states (N, P, D) from P passes, `chunk` gets P rows of logits for each gold token.
+    """
     device = x.device.type
     fast = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else weight.dtype
     with torch.autocast(device, enabled=False):
@@ -66,10 +85,11 @@ class _CrossEntropy(torch.autograd.Function):
         fast, smoothing, chunk_loss, learning = options
         if spare := -(size := len(weight)) % ALIGNMENT[x.device.type]:
             weight = F.pad(weight, (0, 0, 0, spare))
-        loss, d_x, d_weight = x.new_zeros(()), torch.empty_like(x), torch.zeros_like(weight)
-        w, count = weight.to(fast), -(-len(x) // CHUNK_ROWS[x.device.type])
+        loss, d_x, d_weight = x.new_zeros(()), x.new_empty(x.shape), torch.zeros_like(weight)
+        w, count = weight.to(fast), -(-x.shape[:-1].numel() // CHUNK_ROWS[x.device.type])
         chunks = (each.tensor_split(count) for each in (x.to(fast), gold, d_x))
         for states, right, d_states in zip(*chunks, strict=True):
+            states, d_states = states.flatten(0, -2), d_states.flatten(0, -2)
             part, d_logits = chunk_loss(states @ w.T, right, smoothing, size)
             loss += part
             if learning and fast == weight.dtype:

@@ -1,7 +1,7 @@
 """The whole model (figure 1), with its embeddings and positions (sections 3.4 and 3.5)."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import cast
 
 import torch
@@ -16,7 +16,7 @@ from .base import Attention, Decoder, Inputs, Network
 from .cache import KVCache
 from .dropout import Dropout, WordDropout
 from .layers import DecoderLayer, EncoderLayer, OutputTransform, Stack, layer_norm
-from .loss import ChunkLoss, loss_and_gradient, smoothed_cross_entropy
+from .loss import ChunkLoss, loss_and_gradient, r_drop_loss_and_gradient, smoothed_cross_entropy
 from .packing import Memory, Packed, Packing
 
 NewAttention = Callable[[bool], Attention]  # makes a layer's self-attention, causal or not
@@ -110,14 +110,24 @@ class Transformer(Network):
 
     def loss(self, inputs: Inputs, smoothing: float) -> Tensor:
         """The same as any network's, but without ever holding all logits."""
-        states, gold = self.transform(self.states(inputs)), inputs.target.tokens
+        return self._loss_of(self.states(inputs), inputs, smoothing, self.chunk_loss)
+
+    def r_drop_loss(self, inputs: Inputs, smoothing: float, weight: float) -> Tensor:
+        passes = torch.stack([self.states(inputs), self.states(inputs)], dim=1)
+        chunk_loss = partial(r_drop_loss_and_gradient, weight=weight)
+        return self._loss_of(passes, inputs, smoothing, chunk_loss) / 2
+
+    def _loss_of(
+        self, states: Tensor, inputs: Inputs, smoothing: float, chunk_loss: ChunkLoss
+    ) -> Tensor:
+        states, gold = self.transform(states), inputs.target.tokens
         if inputs.predictions < len(gold):
             states, gold = states[: inputs.predictions], gold[: inputs.predictions]
         weight, bias = self.output_layer()
         if bias is not None:  # the weight of an input that is always 1
             weight = torch.cat([weight, F.pad(bias[:, None], (0, 7))], dim=1)  # 8, for alignment
             states = F.pad(states, (0, 8), value=1)
-        return smoothed_cross_entropy(states, weight, gold, smoothing, self.chunk_loss)
+        return smoothed_cross_entropy(states, weight, gold, smoothing, chunk_loss)
 
     def start_decoding(self, sources: Sequence[Tokens]) -> Decoder:
         return CachedDecoder(self, sources)
