@@ -39,7 +39,7 @@ class Corpus:
         from attnflow.data.shards import to_parquet
         from attnflow.data.tokens import bulk_encoder, drop_too_long, pair_rows
         from attnflow.data.vocabulary import learn
-        from attnflow.model.tokenizer import tidy
+        from attnflow.model.normalization import tidy
 
         key = hashlib.sha256(repr((data, settings)).encode()).hexdigest()[:12]
         corpus = cls(work / f"corpus-{key}")

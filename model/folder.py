@@ -15,7 +15,7 @@ from .languages import Direction
 from .pretrained.definition import Definition
 from .settings import ModelSettings
 from .tasks import TRANSLATE, Task, task_of
-from .tokenizer import FILE, pack, unpack
+from .vocabulary_files import FILE, pack, unpack
 
 FORMAT = 6  # a model is written in the earliest one that can hold it
 CONFIG, WEIGHTS, VOCABULARY = "config.json", "model.safetensors", FILE

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from .. import InputError
-from .tokenizer import Tokenizer, base_code
+from .normalization import base_code
+from .tokenizer import Tokenizer
 
 Direction = tuple[str, str]  # the source language and the target language
 

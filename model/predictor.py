@@ -8,8 +8,9 @@ from typing import NamedTuple, Self
 
 from .. import InputError
 from .languages import Direction
+from .normalization import tidy
 from .settings import DecodeSettings
-from .tokenizer import Tokenizer, tidy
+from .tokenizer import Tokenizer
 
 
 class Answer(NamedTuple):

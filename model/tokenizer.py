@@ -1,75 +1,24 @@
 """Text to tokens and back."""
 
-import io
 import json
 import re
-import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Protocol, cast
-from zipfile import ZipFile, ZipInfo
 
 import numpy as np
 from sentencepiece import SentencePieceProcessor
 
+from .normalization import tidy
 from .pretrained.library import library, tokenizer_from
 from .tokens import Tokens
+from .vocabulary_files import is_paired, is_plain, unpack
 
-FILE = "sentencepiece.model"
-PAIRED_FILES = ("source.spm", "target.spm", "vocab.json")  # of a Marian model
 PAD = "<pad>"
 SPACES = "attnflow_spaces"  # in a tokenizer's config: whether one opens the source, and the target
 DIRECTIONS = "attnflow_directions"  # and a multilingual one's, each as "en de"
 MOST_LANGUAGES = 1000  # their tokens come before all pieces of text
 LANGUAGE_CODE = re.compile(r">>\S*?<<")  # asks an imported model for one of its languages
-
-_ZIP = b"PK\x03\x04"  # no SentencePiece model begins so
-_GAPS = re.compile("[\x00-\x20\x7f-\x9f\u2028\u2029\ufeff]+")
-
-
-def tidy(text: str) -> str:
-    """Text in the form that the cleaning stage gives it, and so on one line."""
-    return _GAPS.sub(" ", unicodedata.normalize("NFC", text)).strip()
-
-
-def base_code(language: str | None) -> str:
-    """`pt` for `pt-BR`, and for `por`."""
-    code = re.split("[-_]", (language or "").lower())[0]
-    if len(code) == 3:
-        from babel.core import get_global
-
-        return str(get_global("language_aliases").get(code, code)).partition("_")[0]
-    return code
-
-
-def pack(files: Mapping[str, bytes]) -> bytes:
-    """The vocabulary among these files, as the one string of bytes that is passed around.
-
-    A tokenizer for `transformers` is all of them.
-    """
-    if FILE in files and "tokenizer_config.json" not in files:
-        return files[FILE]
-    packed = io.BytesIO()
-    with ZipFile(packed, "w") as archive:
-        for name in PAIRED_FILES if PAIRED_FILES[0] in files else sorted(files):
-            archive.writestr(ZipInfo(name), files[name])  # undated, so always the same bytes
-    return packed.getvalue()
-
-
-def unpack(serialized: bytes) -> dict[str, bytes]:
-    if is_plain(serialized):
-        return {FILE: serialized}
-    with ZipFile(io.BytesIO(serialized)) as archive:
-        return {name: archive.read(name) for name in archive.namelist()}
-
-
-def is_plain(serialized: bytes) -> bool:
-    """Whether it is one SentencePiece model."""
-    return not serialized.startswith(_ZIP)
-
-
-def is_paired(serialized: bytes) -> bool:
-    return PAIRED_FILES[0] in unpack(serialized)
 
 
 def _codes_among(pieces: Iterable[str]) -> dict[str, int]:

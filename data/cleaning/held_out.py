@@ -48,7 +48,7 @@ class HeldOut:
         return in_sources | np.isin(filtered["target_print"].to_numpy(), self.targets)
 
 
-def split_off(filtered: pa.Table, name: str, size: int) -> pa.Table:
+def draw_held_out(filtered: pa.Table, name: str, size: int) -> pa.Table:
     """The set `name` of these pairs. Taking it of each shard's set gives the whole corpus's."""
     rows = filtered.filter(filtered["source_print"].to_numpy() % 2 == PARITY[name])
     rows = rows.sort_by([(key, "ascending") for key in ("source_print", "part", "line")])

@@ -155,7 +155,9 @@ class Alignment:
                     space = space if after == " " else ""
                 elif (part.plain == " " and after != " ") or separates_words(self.source, at):
                     space = ""  # it stands in its place
-                elif part.kind == Kind.CLOSE and after == " " and any(self.is_word[unit:][:1]):
+                elif (
+                    part.kind == Kind.CLOSE and after == " " and any(self.is_word[unit : unit + 1])
+                ):
                     space = space or " " * bool(spaces[unit])  # which an empty pair has used up
                 yield part
             yield Part(Kind.TEXT, space + "".join(each[0] for each in self.units[unit : unit + 1]))

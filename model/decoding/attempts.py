@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from ..normalization import base_code
 from ..predictor import Answer, LongInputWarning, Predictor, TextWarning
 from ..settings import DecodeSettings
-from ..tokenizer import base_code
 from ..tokens import Hypothesis, Tokens
 from . import fidelity
 from .alignment import Alignment

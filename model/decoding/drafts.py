@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from itertools import count
 from typing import NamedTuple
 
-from ..tokenizer import tidy
+from ..normalization import tidy
 from .fidelity import NUMBER, cut_at, loops, strays
 from .placeholders import MARKUP, Kind, Part, is_word_character, joined, neighbours
 

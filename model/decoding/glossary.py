@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
 from ... import InputError
-from ..tokenizer import tidy
+from ..normalization import tidy
 from .mending import visible
 from .placeholders import Kind, Part, is_word_character, joined, parse, sliced, starts_of
 

@@ -5,7 +5,8 @@ from collections.abc import Callable
 
 import regex
 
-from ..tokenizer import Tokenizer, base_code
+from ..normalization import base_code
+from ..tokenizer import Tokenizer
 from .placeholders import Kind, Part
 
 _LATIN_LIKE = r"\p{Latin}\p{Cyrillic}\p{Greek}\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}"

@@ -9,8 +9,9 @@ from typing import Any, ClassVar, Self
 
 from ... import InputError
 from ..languages import Direction, choose_direction, name_of
+from ..normalization import base_code, tidy
 from ..predictor import Answer
-from ..tokenizer import LANGUAGE_CODE, base_code, tidy
+from ..tokenizer import LANGUAGE_CODE
 from .attempts import Sentence, SentenceTranslator
 from .glossary import Glossary, terms_for
 from .mending import Recaser, is_in_capitals, visible

@@ -13,8 +13,9 @@ from ..folder import ModelFolder
 from ..pretrained.definition import Definition, Frame
 from ..pretrained.library import need
 from ..settings import DecodeSettings
-from ..tokenizer import FILE, PAIRED_FILES, load_tokenizer, pack, unpack
+from ..tokenizer import load_tokenizer
 from ..tokens import Hypothesis, Tokens
+from ..vocabulary_files import FILE, PAIRED_FILES, pack, unpack
 
 FORMAT = 3  # 2 adds a checkpoint's frame and tokenizer, and 3 the directions
 ABOUT = "attnflow.json"  # what CTranslate2's own files do not say

@@ -11,7 +11,8 @@ from ..pretrained.definition import Definition
 from ..pretrained.library import folder_of, quietly
 from ..settings import DecodeSettings
 from ..tasks.opening import open_model
-from ..tokenizer import load_tokenizer, unpack
+from ..tokenizer import load_tokenizer
+from ..vocabulary_files import unpack
 from .exported import describe
 
 

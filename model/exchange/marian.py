@@ -12,7 +12,8 @@ from safetensors import SafetensorError
 from ... import InputError
 from ..folder import CONFIG, WEIGHTS, ModelFolder
 from ..settings import DecodeSettings, ModelSettings
-from ..tokenizer import PAD, PAIRED_FILES, load_tokenizer, pack
+from ..tokenizer import PAD, load_tokenizer
+from ..vocabulary_files import PAIRED_FILES, pack
 
 OLD_WEIGHTS = "pytorch_model.bin"
 TOKENIZER, GENERATION = "tokenizer_config.json", "generation_config.json"

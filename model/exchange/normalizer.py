@@ -7,7 +7,8 @@ from itertools import permutations
 
 from sentencepiece import SentencePieceNormalizer, SentencePieceProcessor, set_min_log_level
 
-from ..tokenizer import tidy, unpack
+from ..normalization import tidy
+from ..vocabulary_files import unpack
 
 _CHARACTERS = "".join(map(chr, range(0x21, 0xD800)))
 

@@ -13,7 +13,8 @@ from safetensors.numpy import load, save
 
 from ..folder import CONFIG, WEIGHTS, ModelFolder
 from ..settings import DecodeSettings, ModelSettings
-from ..tokenizer import FILE, PAD, load_tokenizer
+from ..tokenizer import PAD, load_tokenizer
+from ..vocabulary_files import FILE
 from .formats import refuse_unused
 from .marian import GENERATION, NEEDED, SHAPE, TOKENIZER, layer_names
 from .normalizer import tokenizer_files

@@ -7,7 +7,7 @@ from typing import Any
 
 import transformers
 
-from ..tokenizer import tidy
+from ..normalization import tidy
 
 SENTENCES_AT_ONCE = 32
 

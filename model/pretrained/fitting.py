@@ -9,7 +9,8 @@ from ..folder import ModelFolder
 from ..languages import Direction
 from ..settings import DecodeSettings
 from ..tasks import Task
-from ..tokenizer import DIRECTIONS, SPACES, pack, unpack
+from ..tokenizer import DIRECTIONS, SPACES
+from ..vocabulary_files import pack, unpack
 from .definition import CAUSAL, CLASSIFIER, MASKED, SEQ2SEQ, Definition
 from .library import class_name, files_of, is_encoder, tokenizer_from
 from .prompts import frame_for, frames_for, set_languages, spaces_for, usual_prompt

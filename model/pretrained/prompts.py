@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from ... import InputError
+from ..normalization import base_code
 from ..settings import TEXT
-from ..tokenizer import base_code
 from .definition import CAUSAL, SEQ2SEQ, Frame
 
 CODE = re.compile(r"[a-z]{3}_[A-Z][a-z]{3}|[a-z]{2,3}(_[A-Z]{2})?")  # NLLB; mBART and M2M100

@@ -14,7 +14,7 @@ from ... import InputError
 from ..folder import CONFIG, WEIGHTS, ModelFolder
 from ..settings import PRETRAINED, DecodeSettings, ModelSettings, NoiseSettings
 from ..tasks import TASKS, TRANSLATE, Task
-from ..tokenizer import pack
+from ..vocabulary_files import pack
 from .definition import CAUSAL, CLASSIFIER, MASKED, SEQ2SEQ, Definition
 from .fitting import Use, decode_for, fit, head_for
 from .library import class_name, config_from, files_of, is_encoder, library, quietly, tokenizer_at

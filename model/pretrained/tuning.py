@@ -7,7 +7,8 @@ from typing import Any
 
 from ..folder import ModelFolder
 from ..settings import AverageSettings, LoraSettings, ModelSettings, TrainSettings
-from ..tokenizer import PretrainedTokenizer, pack
+from ..tokenizer import PretrainedTokenizer
+from ..vocabulary_files import pack
 from .definition import Definition
 from .library import files_of
 from .prompts import frame_for, frames_for

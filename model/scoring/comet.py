@@ -11,7 +11,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from ... import InputError, RunError
-from ..tokenizer import tidy
+from ..normalization import tidy
 from .measurement import Measurement
 from .metrics import Texts
 

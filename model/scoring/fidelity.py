@@ -8,7 +8,7 @@ from ..decoding.fidelity import faults, numbers
 from ..decoding.glossary import Glossary
 from ..decoding.mending import visible
 from ..decoding.placeholders import Kind, parse
-from ..tokenizer import tidy
+from ..normalization import tidy
 
 # Each is a share, from 0 to 1, of the lines that have such things. The last is of all lines.
 TITLES = {

@@ -8,7 +8,7 @@ from importlib.metadata import version
 import numpy as np
 from numpy.typing import NDArray
 
-from ..tokenizer import tidy
+from ..normalization import tidy
 
 Rows = NDArray[np.float64]
 Counted = tuple[list[list[float]], str]  # a row for each text, and the signature

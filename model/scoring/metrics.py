@@ -13,7 +13,7 @@ from sacrebleu.metrics.chrf import CHRF
 from sacrebleu.metrics.ter import TER
 
 from ... import InputError
-from ..tokenizer import base_code
+from ..normalization import base_code
 from . import formulas
 from .tokenizers import lowercasing_tokenizer, paper_tokenizer, tokenizer_for
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import regex
 
-from ..tokenizer import base_code
+from ..normalization import base_code
 
 Split = Callable[[str], str]
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"  # a word a letter

@@ -4,8 +4,8 @@ from functools import cached_property
 
 import numpy as np
 
+from ..normalization import tidy
 from ..predictor import Answer
-from ..tokenizer import tidy
 from ..tokens import Example, Tokens
 from .base import UNSMOOTHED, Examples, Row, Task
 from .predictor import NetworkPredictor

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.random import Generator
 
 from ... import InputError
+from ..normalization import tidy
 from ..predictor import Answer
 from ..settings import NoiseSettings
-from ..tokenizer import tidy
 from ..tokens import Example, Tokens
 from .base import UNSMOOTHED, Examples, NewRng, Row, Task
 from .predictor import MASK, NetworkPredictor

@@ -10,9 +10,10 @@ import numpy as np
 
 from ... import InputError
 from ..attention_maps import END, AttentionMaps
+from ..normalization import tidy
 from ..predictor import Answer, LongInputWarning, Predictor
 from ..settings import DecodeSettings
-from ..tokenizer import Tokenizer, tidy
+from ..tokenizer import Tokenizer
 from ..tokens import Example, Hypothesis, Tokens
 from .base import Task
 

@@ -13,9 +13,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
+from ...model.normalization import base_code
 from ...model.predictor import Answer, TextWarning
 from ...model.tasks.translate import Translator
-from ...model.tokenizer import base_code
 from ..terminal import Terminal
 
 LINES_AT_ONCE = 1000

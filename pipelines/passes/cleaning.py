@@ -6,7 +6,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from ...data.cleaning import passes
-from ...data.cleaning.held_out import split_off
+from ...data.cleaning.held_out import draw_held_out
 from ...data.cleaning.rules import Rules, UserFilter
 from ...data.settings import CleanSettings, DataSettings
 from ...data.shards import PAIRS, Reason, Tally, to_parquet
@@ -69,7 +69,7 @@ class Shuffle:
         origin, (kept, tally) = self.origins[rows["part"][0].as_py()], passes.drop_marked(rows)
         self.scratch.write(f"{shard}.arrow", passes.partition(kept, self.partitions), durable=False)
         real = kept.slice(0, 0) if origin.is_synthetic else kept  # a model's text is never scored
-        return tally, {n: split_off(real, n, self.data.split_size) for n in self.data.split_off}
+        return tally, {n: draw_held_out(real, n, self.data.split_size) for n in self.data.split_off}
 
     def read(self, shards: list[int], partition: int) -> pa.Table:
         return passes.gather((self.scratch.open(f"{shard}.arrow") for shard in shards), partition)

@@ -16,7 +16,8 @@ from ...infra.storage.artifact import Artifact, ArtifactWriter
 from ...infra.storage.folder import Entry, Folder
 from ...model.folder import VOCABULARY
 from ...model.tasks import Task
-from ...model.tokenizer import Tokenizer, is_plain, load_tokenizer
+from ...model.tokenizer import Tokenizer, load_tokenizer
+from ...model.vocabulary_files import is_plain
 from .reading import read_shard
 
 MOST_LABELS = 1000

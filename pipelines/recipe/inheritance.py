@@ -13,7 +13,7 @@ from ...model.pretrained.definition import Definition
 from ...model.pretrained.fitting import Use
 from ...model.pretrained.library import need
 from ...model.settings import DROPOUTS
-from ...model.tokenizer import is_paired
+from ...model.vocabulary_files import is_paired
 from .schema import Recipe
 
 

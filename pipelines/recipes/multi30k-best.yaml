@@ -1,5 +1,5 @@
 extends: multi30k
-description: Multi30k for the best score from its 29,000 pairs alone. An hour and a half on two cores.
+description: Multi30k for the best score from its 29,000 pairs alone. About two hours on one core.
 vocab: {size: 6000}
 model:
   encoder_layers: 4

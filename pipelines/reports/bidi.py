@@ -4,7 +4,7 @@ import re
 
 from markupsafe import Markup
 
-from ...model.tokenizer import base_code
+from ...model.normalization import base_code
 
 RIGHT_TO_LEFT = {"Adlm", "Arab", "Hebr", "Mand", "Nkoo", "Rohg", "Samr", "Syrc", "Thaa"}
 CODE = re.compile(r"(</?[A-Za-z][^<>]*>|\{[ -z]*\}|&#?\w+;|%[\d$.]*[A-Za-z@])", re.ASCII)

@@ -8,12 +8,12 @@ from functools import cached_property
 from typing import NamedTuple, Self
 
 from ...data.source import Languages
+from ...model.normalization import tidy
 from ...model.scoring import Measurement, Measurements, Scores, measure, signature_key, summary
 from ...model.scoring.fidelity import Audit, audit
 from ...model.scoring.metrics import Counts
 from ...model.tasks import Task
 from ...model.tasks.metrics import for_one_text, headline
-from ...model.tokenizer import tidy
 from .presentation import TITLES
 
 LENGTH_GROUPS = 5

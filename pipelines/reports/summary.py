@@ -1,7 +1,7 @@
 """The lines with which a run ends on the terminal."""
 
+from ...model.normalization import tidy
 from ...model.tasks.metrics import METRICS, headline, with_interval
-from ...model.tokenizer import tidy
 from ..recipe.schema import Recipe
 from ..records.record import Record
 from ..terminal import NAME_WIDTH, Terminal, near

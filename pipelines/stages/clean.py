@@ -12,7 +12,7 @@ from ... import InputError
 from ...data.cleaning.held_out import (
     FEWEST_TO_SPLIT,
     HeldOut,
-    split_off,
+    draw_held_out,
     too_small_to_split,
     without_fingerprints,
 )
@@ -156,7 +156,7 @@ def _make(
     for name, direction in product(data.split_off, dict.fromkeys(t.direction for t in training)):
         candidates = pa.concat_tables(of_shard[name] for _, of_shard in filtered.values())
         own = [training[part].direction == direction for part in candidates["part"].to_pylist()]
-        rows = split_off(candidates.filter(pa.array(own, pa.bool_())), name, data.split_size)
+        rows = draw_held_out(candidates.filter(pa.array(own, pa.bool_())), name, data.split_size)
         if usable < FEWEST_TO_SPLIT or not len(rows):
             raise too_small_to_split(usable, data.split_off, rules.sides.unit)
         sets[part_name(name, direction)] = rows

@@ -11,8 +11,8 @@ from ... import InputError
 from ...data.shards import Tally
 from ...infra.storage.artifact import Artifact, ArtifactWriter, Spec
 from ...infra.tracking.tracker import Point
+from ...model.normalization import tidy
 from ...model.tasks import Task
-from ...model.tokenizer import tidy
 from ..context.stage import current_context, stage
 from ..passes.reading import read_shard
 from ..passes.tokenizing import MOST_LABELS, count_labels, load_encoder, write_tokens

@@ -7,14 +7,14 @@ from hypothesis import strategies as st
 
 from attnflow import InputError
 from attnflow.data.cleaning import passes
-from attnflow.data.cleaning.held_out import HeldOut, split_off
+from attnflow.data.cleaning.held_out import HeldOut, draw_held_out
 from attnflow.data.cleaning.rules import Rules, UserFilter
 from attnflow.data.cleaning.text import normalize
 from attnflow.data.readers import Pair
 from attnflow.data.settings import CleanSettings
 from attnflow.data.shards import sides, table_of
 from attnflow.data.source import Languages
-from attnflow.model.tokenizer import tidy
+from attnflow.model.normalization import tidy
 
 EN_DE = Languages("en", "de")
 
@@ -136,7 +136,7 @@ def test_training_pairs_that_repeat_a_test_sentence_are_found_by_content(drop):
 
 def test_a_set_is_split_off_by_source_sentence():
     pairs = [(source, f"{target} {n}") for source, target in numbered(400) for n in "ab"]
-    sets = {name: split_off(filtered(pairs)[0], name, 10) for name in ("valid", "test")}
+    sets = {name: draw_held_out(filtered(pairs)[0], name, 10) for name in ("valid", "test")}
     shards = deduplicated(
         [pairs], {name: HeldOut.of(rows) for name, rows in sets.items()}, drop_leaks=False
     )
@@ -149,7 +149,9 @@ def test_a_growing_corpus_never_moves_a_trained_sentence_into_a_set():
     trained = set()
     for size in (20, 21, 50, 200, 1000, 3000):
         kept = filtered(numbered(size))[0]
-        held = {text for name in ("valid", "test") for text in sides(split_off(kept, name, 25))[0]}
+        held = {
+            text for name in ("valid", "test") for text in sides(draw_held_out(kept, name, 25))[0]
+        }
         assert held and not held & trained
         trained |= set(sides(kept)[0]) - held
 

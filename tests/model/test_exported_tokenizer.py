@@ -12,7 +12,8 @@ from attnflow.model.exchange.formats import Export
 from attnflow.model.exchange.normalizer import tokenizer_files
 from attnflow.model.folder import ModelFolder
 from attnflow.model.settings import DecodeSettings
-from attnflow.model.tokenizer import FILE, load_tokenizer
+from attnflow.model.tokenizer import load_tokenizer
+from attnflow.model.vocabulary_files import FILE
 
 UNTIDY = [
     "  The  dog\tsees \x0b a\u2028cat. \r",

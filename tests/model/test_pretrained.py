@@ -25,6 +25,7 @@ from attnflow.model.averaging import average
 from attnflow.model.exchange.export import export
 from attnflow.model.exchange.formats import Export
 from attnflow.model.folder import ModelFolder
+from attnflow.model.normalization import tidy
 from attnflow.model.predictor import UnknownCharacterWarning
 from attnflow.model.pretrained.fitting import Use, fitted
 from attnflow.model.pretrained.lora import adapt, merged
@@ -34,7 +35,7 @@ from attnflow.model.pretrained.tuning import for_training
 from attnflow.model.settings import DecodeSettings, LoraSettings, NoiseSettings, TrainSettings
 from attnflow.model.tasks import TASKS, TRANSLATE
 from attnflow.model.tasks.opening import open_model
-from attnflow.model.tokenizer import load_tokenizer, tidy
+from attnflow.model.tokenizer import load_tokenizer
 from attnflow.model.training.setup import new_trainer
 from attnflow.pipelines.references import find
 
