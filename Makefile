@@ -50,7 +50,7 @@ test: install
 
 test-slow: install
 	$(BIN)/pytest -m slow
-	$(BIN)/python tests/fault_campaign.py
+	$(BIN)/python tests/fault_campaign.py --in-a-trial 5
 
 lint: install
 	$(BIN)/ruff check .
