@@ -77,9 +77,13 @@ class Folder:
         return self.filesystem.open_input_file(f"{self.path}/{name}")
 
     def read(self, name: str) -> bytes:
-        with self.open(name) as file:
-            data: bytes = file.readall()
-            return data
+        """Arrow notes an object's size on opening it. If the object is then replaced, Arrow cuts
+        the new one to that size, or fills it up with stray bytes. So such a read is repeated."""
+        while True:
+            with self.open(name) as file:
+                data: bytes = file.readall()
+            if self.on_disk or self.info(name).size == len(data):
+                return data
 
     def measure(self, name: str) -> Entry:
         with self.open(name) as file:

@@ -127,7 +127,7 @@ class CheckpointManager:
             step = int(number)
             if name in seen or step > last or (step % grids[kind] and step != settings.steps):
                 continue
-            with suppress(json.JSONDecodeError):
+            with suppress(ValueError):
                 point = json.loads((self.folder / "curves").read(name))
                 seen.add(name)
                 for key, value in point["values"].items():
@@ -142,7 +142,7 @@ class CheckpointManager:
             step = int(name)
             counts = step % settings.checkpoint_every == 0 or step == settings.steps
             if counts and after < step <= last:
-                with suppress(json.JSONDecodeError):
+                with suppress(ValueError):
                     sentences = json.loads((self.folder / "samples").read(name))
                     yield Samples(step=step, sentences=sentences)
 
@@ -150,7 +150,7 @@ class CheckpointManager:
         self.folder.write("status", json.dumps(status).encode(), durable=False)
 
     def status(self) -> dict[str, Any]:
-        with suppress(FileNotFoundError, json.JSONDecodeError):
+        with suppress(FileNotFoundError, ValueError):
             return dict(json.loads(self.folder.read("status")))
         return {}
 

@@ -155,7 +155,7 @@ def training_status(cluster):
     trajectories = bucket(cluster) / "store/trajectories"
     try:
         return json.loads(trajectories.read(f"{trajectories.children()[0]}/status"))
-    except (IndexError, OSError, json.JSONDecodeError):  # not begun, or being replaced
+    except (IndexError, OSError, ValueError):  # not begun, or being replaced
         return {"workers": 0, "step": 0}
 
 

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+from s3_server import s3_server
 
 from attnflow import InputError
 from attnflow.infra.processes import Process, end
@@ -126,3 +127,18 @@ def test_a_process_whose_id_was_reused_is_left_alone():
     assert sleeper.poll() is None
     sleeper.kill()
     sleeper.wait()
+
+
+def test_an_object_that_is_replaced_while_it_is_read_comes_whole(tmp_path, monkeypatch):
+    with s3_server(tmp_path) as s3:
+        folder, opened = Folder(s3.filesystem, s3.bucket), Folder.open
+        folder.write("status", b"the old content")
+
+        def open_and_replace(self, name):
+            file = opened(self, name)
+            self.write(name, new)
+            return file
+
+        monkeypatch.setattr(Folder, "open", open_and_replace)
+        for new in (b"short", b"longer than it was before"):
+            assert folder.read("status") == new

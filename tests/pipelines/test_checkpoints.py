@@ -96,3 +96,12 @@ def test_a_save_that_fails_halfway_loses_nothing(trajectory, unbroken, writes, m
         train(trajectory, steps=30)
     assert {5, 10} <= set(stored_weights(trajectory))
     assert train(trajectory, steps=30) == (10, unbroken)
+
+
+@pytest.mark.parametrize("content", [b"", b'{"step": 1', b'{"step": 1}\xbb'])
+def test_a_status_a_point_or_samples_that_do_not_parse_count_as_absent(trajectory, content):
+    settings = tiny.trainer(tiny.model(), log_every=1, checkpoint_every=1).settings
+    for name in ("status", "curves/000000001-train", "samples/000000001"):
+        trajectory.folder.write(name, content)
+    assert trajectory.status() == {}
+    assert not [*trajectory.points(settings, 1, set()), *trajectory.samples(settings, 1)]
