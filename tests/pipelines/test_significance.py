@@ -3,6 +3,7 @@ import json
 import re
 import subprocess
 import sys
+from itertools import chain
 
 import pytest
 
@@ -37,7 +38,8 @@ def test_intervals_and_p_values_equal_the_sacrebleu_commands(
     for name in (*SYSTEMS, *REFERENCES):
         with gzip.open(corpora / f"wmt/wmt21-systems/newstest2021.en-de.{name}.de.gz") as file:
             (tmp_path / name).write_bytes(b"".join(file.readlines()[:lines]))
-    main(["score", *SYSTEMS[:systems], *(f"--ref={name}" for name in REFERENCES), "--json"])
+    options = "--json", "--metrics", *chain(*METRICS)  # unasked, a slow TER is left out
+    main(["score", *SYSTEMS[:systems], *(f"--ref={name}" for name in REFERENCES), *options])
     ours = json.loads(capsys.readouterr().out)["systems"]
 
     for keys, flags in METRICS.items():
