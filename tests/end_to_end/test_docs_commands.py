@@ -3,6 +3,7 @@
 import csv
 import re
 import shlex
+import shutil
 from pathlib import Path
 
 import pretrained
@@ -14,6 +15,7 @@ from commands import SMALL
 from attnflow.pipelines.cli import sweeps
 from attnflow.pipelines.cli.parser import parse
 from attnflow.pipelines.recipe import layers
+from attnflow.pipelines.records.record import Record
 from attnflow.pipelines.runs import launcher
 
 ROOT = Path(__file__).parents[2]
@@ -62,6 +64,10 @@ def typed(command, engines, tmp_path, monkeypatch):
         words = shlex.split(line, comments=True)[1:]
         if "--from" in words:
             pretrained.make("t5", "t5")
+        if "their-model/" in words:
+            (run,) = engines.home.runs.glob("alibi-*")
+            shutil.copytree(Record.load(run).model, "their-model")
+            stdin = b"The child sees the friend."
         if words[:2] == ["run", "tuned.yaml"]:
             words += ["train.steps=2", "decode.max_tokens=6", "compute.threads=1"]
         elif words[0] in ("run", "sweep") and "table3" not in words:  # whose rows need its width
