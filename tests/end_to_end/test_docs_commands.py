@@ -66,7 +66,7 @@ def typed(command, engines, tmp_path, monkeypatch):
             pretrained.make("t5", "t5")
         if "their-model/" in words:
             (run,) = engines.home.runs.glob("alibi-*")
-            shutil.copytree(Record.load(run).model, "their-model")
+            shutil.copytree(Record.load(run).stages["average"].path, "their-model")
             stdin = b"The child sees the friend."
         if words[:2] == ["run", "tuned.yaml"]:
             words += ["train.steps=2", "decode.max_tokens=6", "compute.threads=1"]
