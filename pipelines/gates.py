@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from .. import InputError, RunError
 from ..infra.home import Home
 from ..model.scoring import Scores
+from ..model.tasks import TRANSLATE
 from ..model.tasks.metrics import METRICS
 from .context.stage import current_context
 from .recipe.schema import Recipe
@@ -28,6 +29,17 @@ def open_registry(home: Home, name: str) -> Iterator["Registry"]:
 
     with plain_errors():
         yield Registry(connect(home), name)
+
+
+def check_registered_name(recipe: Recipe, registry: "Registry") -> None:
+    """A registered name holds models of one task and one direction."""
+    champion = registry.champion()
+    if champion and (held := champion.tags.get("task", TRANSLATE.name)) != recipe.task:
+        raise InputError(
+            f"name: {recipe.name} is registered for the task {held}, and this recipe's is "
+            f"{recipe.task}. Give it a name of its own, with name=ANOTHER."
+        )
+    check_direction(recipe, registry.direction())
 
 
 def check_direction(recipe: Recipe, held: str | None, holder: str = "registered model") -> None:

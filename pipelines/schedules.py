@@ -20,7 +20,7 @@ from ..infra.home import Home
 from ..infra.processes import Process
 from ..infra.storage.folder import Folder
 from . import deployments, notifications
-from .gates import check_direction, open_registry
+from .gates import check_direction, check_registered_name, open_registry
 from .recipe.cron import Cron
 from .recipe.schema import Recipe
 from .reports.presentation import as_markdown
@@ -29,13 +29,13 @@ SERVER = "server.json"  # names the process that serves: `ui` for a home, `sched
 
 
 def check_name(recipe: Recipe, home: Home) -> None:
-    """Refuse to replace another pair's schedule, or to fill another pair's registered model."""
+    """Refuse to replace another pair's schedule, or to fill a registered model of another kind."""
     if old := find(recipe.name):
         scheduled = Recipe.model_validate(old.parameters["recipe"])
         check_direction(recipe, scheduled.direction, "schedule")
     if home.has_tracking:
         with suppress(ConnectionError), open_registry(home, recipe.name) as registry:
-            check_direction(recipe, registry.direction())  # as each run does again
+            check_registered_name(recipe, registry)  # as each run does again
 
 
 def deploy(

@@ -14,7 +14,7 @@ from ..infra.home import Home
 from ..infra.tracking.tracker import OUTAGE_SECONDS, Tracker
 from ..model.tasks.metrics import headline
 from .context.stop import StopRequest
-from .gates import check_direction
+from .gates import check_registered_name
 from .recipe.layers import to_yaml
 from .recipe.schema import Recipe
 from .records.record import Record
@@ -42,7 +42,7 @@ def start_tracking(record: Record, prefect_link: str, terminal: Terminal) -> Tra
         with plain_errors():
             client = connect(home)
             if record.until in (None, "register") and not record.is_sweep:  # it will register
-                check_direction(recipe, Registry(client, recipe.name).direction())
+                check_registered_name(recipe, Registry(client, recipe.name))
             _open_run(client, record, recipe, warn)
     except Refusal as refusal:
         advice = "Check MLFLOW_TRACKING_URI, and any token or password for it."

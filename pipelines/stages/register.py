@@ -3,16 +3,14 @@
 from functools import partial
 from typing import TYPE_CHECKING
 
-from ... import InputError
 from ...infra.home import Home
 from ...infra.storage.artifact import ArtifactWriter, digest_of
 from ...infra.tracking.tracker import OUTAGE_SECONDS, Point
 from ...model.folder import UntrustedCode
 from ...model.scoring import Scores
-from ...model.tasks import TRANSLATE, Task
 from ...model.tasks.metrics import METRICS, headline
 from ..context.stage import current_context, stage
-from ..gates import Rejected, breaches, check_direction, open_registry
+from ..gates import Rejected, breaches, check_registered_name, open_registry
 from ..passes.models import read_model, write_model
 from ..recipe.registry import RegistrySettings
 from ..recipe.schema import Recipe
@@ -45,8 +43,7 @@ def register(model: Model, evaluation: Evaluation, name: str, settings: Registry
     recipe, breached = Recipe.model_validate(run.recipe), breaches(run.scores, settings.require)
     tracker.wait(OUTAGE_SECONDS, context.stop.check)
     with context.cache.lock(f"registry-{name}"), open_registry(Home(run.home), name) as registry:
-        check_direction(recipe, registry.direction())  # another may have taken the name since
-        _check_task(model.task, registry)
+        check_registered_name(recipe, registry)  # another may have taken the name since
         if (version := registry.find(digest)) is None:
             context.cache.made_something = True
             save = partial(save_pyfunc, read_model(model.folder), evaluation.decode)
@@ -108,15 +105,6 @@ def _log_later_win(source: str, decision: str, winner: str, client: "MlflowClien
         if not before.startswith(WON):
             client.set_tag(source, f"at_first.{DECISION}", before)
             client.set_tag(source, DECISION, f"{decision}, in the later run {winner}")
-
-
-def _check_task(task: Task, registry: "Registry") -> None:
-    champion = registry.champion()
-    if champion and (theirs := champion.tags.get("task", TRANSLATE.name)) != task.name:
-        raise InputError(
-            f"name: {registry.name} is registered for the task {theirs}, and this model's is "
-            f"{task.name}. Run it again with name=ANOTHER; its training is kept."
-        )
 
 
 def _challenge(

@@ -366,6 +366,12 @@ def test_a_first_version_below_a_floor_is_rejected_and_its_one_event_says_so(eng
     assert "gated translates en to de, and this recipe translates de to en" in other.cause
 
 
+def test_a_name_that_holds_another_task_is_refused_before_any_stage(engines, first, tmp_path):
+    other = engines.run(*for_task(tmp_path, "demo", "classify"), state="failed")
+    assert (other.exit_status, other.stages, other.run_id) == (2, {}, None)
+    assert "demo is registered for the task translate, and this recipe's is classify" in other.cause
+
+
 def test_a_corpus_that_has_shrunk_too_far_fails_in_clean(engines, first, tmp_path):
     shrunk = write_corpus(tmp_path, 90), "registry.max_shrink=0.2"
     record = engines.run(*shrunk, state="failed")
@@ -844,8 +850,6 @@ def test_a_classifier_starts_from_a_masked_model_and_shows_its_confusion(engines
         *for_task(tmp_path, "classify"), f"data.valid={tmp_path}/floats.txt", state="failed"
     )
     assert "no training text has, such as '1.0'" in unseen.cause
-    other = engines.run(*for_task(tmp_path, "classify", "masked_lm"), state="failed")
-    assert "is registered for the task classify" in other.cause
     with pytest.raises(attnflow.InputError, match="different tasks"):
         compare([masked, record])
 
