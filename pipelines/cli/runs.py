@@ -115,6 +115,7 @@ def _show(record: Record, out: Terminal) -> None:
     out.say((record.name, "bold"), f"  {record.state}, started {started}, attempt {record.attempt}")
     for name, stage in record.stages.items():
         out.stage(name, stage.state, stage.seconds, stage.summary)
+    can_carry_on = record.cause and record.verdict != "rejected"  # a gate would reject it again
     lines = {
         "Cause": record.cause,
         "Waiting": record.waiting,
@@ -122,7 +123,7 @@ def _show(record: Record, out: Terminal) -> None:
         "MLflow run": record.run_id,
         "Review": record.run_id and "attnflow ui, then " * needs_ui(record) + link_of(record),
         "Prefect run": record.flow_run_id,
-        "Carry on": record.cause and f"attnflow retry {record.name}",
+        "Carry on": can_carry_on and f"attnflow retry {record.name}",
     }
     for label, text in lines.items():
         if text:

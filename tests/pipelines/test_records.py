@@ -41,6 +41,12 @@ def test_status_puts_each_stages_mark_under_its_place_in_the_legend(home, comman
     assert translation.endswith("..... +...") and pretrained.endswith("......+...")
 
 
+@pytest.mark.parametrize("verdict", [None, "rejected"])
+def test_status_offers_a_retry_unless_a_gate_has_rejected_the_run(home, command, verdict):
+    record = ended(home, state="failed", cause="It went wrong.", verdict=verdict)
+    assert ("attnflow retry" in command("status", record.name).out) == (verdict is None)
+
+
 def test_gc_frees_an_earlier_sweep_but_not_one_that_is_unfinished(home):
     ended(home, sweep="old", trial="a", uses=["trajectories/a"])
     ended(home, sweep="old", trial="b", uses=["trajectories/b"], registered="models:/demo/1")
