@@ -42,7 +42,7 @@ weights: install
 	for name in distilbert/distilgpt2 google-bert/bert-base-uncased google-t5/t5-small \
 		facebook/bart-large-cnn; do \
 		$(BIN)/hf download --quiet $$name --include '*config.json' --include model.safetensors \
-			--include tokenizer.json || exit; \
+			--include tokenizer.json --include '*.model' --include '*.txt' || exit; \
 	done
 
 test: install
