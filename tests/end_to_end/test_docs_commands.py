@@ -20,7 +20,6 @@ from attnflow.pipelines.runs import launcher
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
-QUICK = ("README.md", "rerun.md", "attention.md", "translating.md", "scores.md")
 # These serve until stopped, or need a network or a Ray of their own. Each has a test of its own.
 ONLY_PARSED = r"attnflow (ui|schedule|doctor)|Unbabel/|wmt14-|-pretrained"
 ONLY_PARSED += r"|Helsinki-NLP/|google-t5/|facebook/|distilbert/|run t5.yaml|s3://"
@@ -81,7 +80,8 @@ def typed(command, engines, tmp_path, monkeypatch):
 
 
 def write_the_files_that_the_docs_name():
-    Path("examples").symlink_to(ROOT / "examples")
+    rivals = Path(shutil.copytree(ROOT / "examples", "examples"), "rivals.yaml")
+    rivals.write_text(re.sub(r"train\.steps: \d+", "train.steps: 20", rivals.read_text()))
     english, german = (tiny.text("train", code)[:400] for code in ("en", "de"))
     unit = '<tu><tuv xml:lang="en"><seg>{}</seg></tuv><tuv xml:lang="de"><seg>{}</seg></tuv></tu>'
     Path("memory.tmx").write_text(
@@ -106,10 +106,11 @@ def write_the_files_that_the_docs_name():
         csv.writer(file).writerows(zip(*tasks.corpus(tasks.TASKS["classify"]), strict=True))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "page",
     [
-        pytest.param(page, id=page.name, marks=() if page.name in QUICK else pytest.mark.slow)
+        pytest.param(page, id=page.name)
         for page in PAGES
         if any(not re.search(ONLY_PARSED, line) for line, _ in commands_in(page))
     ],
