@@ -12,17 +12,17 @@ from attnflow.model.settings import DecodeSettings
 from attnflow.model.tokenizer import load_tokenizer
 
 Translate = Callable[[list[str]], list[str]]
-# CTranslate2's penalty and rule for stopping, and each line as it is.
-DECODE = DecodeSettings(
-    beam=4, length_penalty=1.0, penalty_form="fairseq", stop_early=True, split_sentences=False
-)
+# CTranslate2's penalty and rule for stopping.
+DECODE = DecodeSettings(beam=4, length_penalty=1.0, penalty_form="fairseq", stop_early=True)
 WARM_SENTENCES = 64
 
 
-def ours(model: str) -> Translate:
+def ours(model: str, checked: bool = False) -> Translate:
+    """Unless it is `checked`, each line is translated as it is, as CTranslate2 does."""
     from attnflow.model.tasks.opening import open_model
 
-    return open_model(ModelFolder.open(Path(model)), DECODE, "cpu").translate
+    decode = DECODE if checked else DECODE.unaided()
+    return open_model(ModelFolder.open(Path(model)), decode, "cpu").translate
 
 
 def ctranslate2(model: str, exported: str, replicas: int, threads: int) -> Translate:

@@ -9,6 +9,7 @@ from corpus import FILES
 from sacrebleu import corpus_bleu
 
 WHAT = "beam 4, sentences/s"
+CHECKED = "ours, checking and mending the text"
 
 
 def decoding(bench: Bench) -> None:
@@ -22,7 +23,7 @@ def decoding(bench: Bench) -> None:
         for name in ("test.en", "test.de")
     )
     # It can share each batch among its threads, as we do, or give each thread batches of its own.
-    contenders = {"ours": {}} | {
+    contenders = {CHECKED: {"checked": True}, "ours": {}} | {
         f"CTranslate2 ({n} x {options.threads // n} threads)": {
             "exported": str(exported),
             "replicas": n,
@@ -39,9 +40,11 @@ def decoding(bench: Bench) -> None:
             if result := bench.trial(who, "decoders", task, "plain"):
                 rates[-1][who], outputs[who] = len(texts) / result["seconds"], result["outputs"]
                 results.add(WHAT, who, rates[-1][who])
+        if (checked := rates[-1].pop(CHECKED, None)) and "ours" in rates[-1]:
+            results.add(WHAT, f"{CHECKED} / ours", checked / rates[-1]["ours"], "at least 0.95")
     results.compare(WHAT, rates, max, "at least 1")
     for who, lines in outputs.items():
         results.add("beam 4, test BLEU", who, corpus_bleu(lines, [references]).score)
-        if who != "ours" and "ours" in outputs:
+        if who not in ("ours", CHECKED) and "ours" in outputs:
             same = 100 * sum(map(eq, lines, outputs["ours"])) / len(lines)
             results.add("beam 4, % of outputs the same as ours", who, same, "100")
