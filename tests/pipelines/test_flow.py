@@ -850,6 +850,8 @@ def test_a_classifier_starts_from_a_masked_model_and_shows_its_confusion(engines
         *for_task(tmp_path, "classify"), f"data.valid={tmp_path}/floats.txt", state="failed"
     )
     assert "no training text has, such as '1.0'" in unseen.cause
+    other = engines.run(*for_task(tmp_path, "classify", "masked_lm"), state="failed")
+    assert "is registered for the task classify" in other.cause
     with pytest.raises(attnflow.InputError, match="different tasks"):
         compare([masked, record])
 
