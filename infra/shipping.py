@@ -13,7 +13,8 @@ def stage_modules(folder: Path, packages: tuple[str, ...]) -> Path:
     """
     files = [file for package in packages for file in (ROOT / package).rglob("*")]
     modules = [file for file in files if file.suffix in (".py", ".c")]
-    for module in [ROOT / "__init__.py", *modules]:
+    parents = {ROOT / parent for package in packages for parent in Path(package).parents}
+    for module in [*(parent / "__init__.py" for parent in parents), *modules]:
         copy = folder / "attnflow" / module.relative_to(ROOT)
         copy.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(module, copy)

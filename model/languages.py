@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from .. import InputError
-from .normalization import base_code
+from ..data.text.languages import base_language
 from .tokenizer import Tokenizer
 
 Direction = tuple[str, str]  # the source language and the target language
@@ -16,7 +16,9 @@ def name_of(direction: Direction) -> str:
 def language_token(tokenizer: Tokenizer, direction: Direction) -> int | None:
     """A vocabulary has one for each target. That of a public checkpoint tells the source too."""
     tokens, target = tokenizer.language_tokens, direction[1]
-    near = (code for code in tokens if " " not in code and base_code(code) == base_code(target))
+    near = (
+        code for code in tokens if " " not in code and base_language(code) == base_language(target)
+    )
     keys = " ".join(direction), target, *near
     return next((tokens[key] for key in keys if key in tokens), None)
 
@@ -47,7 +49,7 @@ def choose_direction(
     for side, wanted in enumerate((source, target)):
         exact = [each for each in fitting if wanted in (None, each[side])]
         fitting = exact or [
-            each for each in fitting if base_code(each[side]) in ("und", base_code(wanted))
+            each for each in fitting if base_language(each[side]) in ("und", base_language(wanted))
         ]
     known = ", ".join(" to ".join(each) for each in directions or [own])
     if not fitting:

@@ -51,7 +51,7 @@ def save_pyfunc(folder: ModelFolder, decode: DecodeSettings, path: Path, about: 
             str(path),
             python_model=str(Path(__file__).with_name("pyfunc_model.py")),
             artifacts={"model": str(model)},
-            code_paths=[str(stage_modules(Path(scratch), ("model",)))],
+            code_paths=[str(stage_modules(Path(scratch), ("model", "data/text")))],
             signature=ModelSignature(text, text, ParamSchema(options)),
             pip_requirements=[f"{name}=={version(name).split('+')[0]}" for name in needed],
             mlflow_model=about,

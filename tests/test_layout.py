@@ -40,8 +40,8 @@ def imports_of(path):
 
 
 def imported_by(path):
-    """The outside libraries, and the top-level packages of ours."""
-    return (name[0] for name in imports_of(path))
+    """The outside libraries, and the top-level packages of ours. `data/text` is open to all."""
+    return (name[0] for name in imports_of(path) if name[:2] != ["data", "text"])
 
 
 def test_no_module_is_in_an_import_cycle():
@@ -90,7 +90,7 @@ def test_a_package_imports_no_sibling_and_no_engine_that_is_not_its_own(package)
         assert not set(imported_by(path)) & FORBIDDEN[package] - {package}, path
 
 
-@pytest.mark.parametrize("module", ["flow", "schedules", "serving", "stages.train", "cli.services"])
+@pytest.mark.parametrize("module", ["flow", "schedules", "serving", "stages.train", "cli.ui"])
 def test_the_engines_call_outs_are_off_before_any_engine_is_imported(module):
     code = f"""
 import os, sys

@@ -11,10 +11,10 @@ from babel import UnknownLocaleError
 from babel.messages.plurals import get_plural
 
 from ... import InputError
-from ..readers.languages import base_language
 from ..readers.po import parse, stated_encoding
 from ..readers.text import document_text, split_lines
 from ..readers.unpack import Document
+from ..text.languages import base_language
 from .entries import Edit, Entry, edited
 
 _VALUE = r'[ \t]*".*"(?:\s*\n[ \t]*".*")*'  # on any number of lines

@@ -9,9 +9,9 @@ from types import ModuleType
 from typing import Self
 
 from ... import InputError
-from ..readers.languages import base_language
 from ..settings import CleanSettings
 from ..source import DOCUMENTS, Languages, Roles
+from ..text.languages import base_language
 from .text import length
 
 SLACK = 10  # characters, so that "Go." may stand beside "Gehen Sie bitte!"

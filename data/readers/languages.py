@@ -3,13 +3,19 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import cache, lru_cache
-
-from babel import Locale, localedata
-from babel.core import get_global
+from functools import cache
 
 from ... import InputError
 from ..source import Languages
+from ..text.languages import (
+    base_language,
+    codes_for,
+    language_names,
+    matches,
+    parse_tag,
+    regions_and_scripts,
+    stated_script,
+)
 
 _ROLES = (
     {"source", "src", "original", "input", "msgid"},
@@ -24,47 +30,18 @@ class OtherLanguages(InputError):
     """A file lacks the two languages that are asked for, and may well hold others."""
 
 
-@lru_cache(maxsize=1024)
-def _subtags(tag: str) -> tuple[str, frozenset[str]]:
-    language, *rest = re.split("[-_@]", tag.strip().lower().replace("@latin", "@latn"))
-    return str(get_global("language_aliases").get(language, language)), frozenset(rest)
-
-
-@lru_cache(maxsize=1024)
-def _script(tag: str) -> frozenset[str]:
-    """The script that a tag states, or else the one that its region uses. Empty for neither."""
-    language, rest = _subtags(tag)
-    likely = get_global("likely_subtags")
-    usual = (likely.get(f"{language}_{part.upper()}") or likely.get(language, "") for part in rest)
-    stated = frozenset(part for part in rest if len(part) == 4 and part.isalpha())
-    return stated or frozenset(part for each in usual for part in each.lower().split("_")[1:2])
-
-
-def base_language(tag: str) -> str:
-    """`pt` for `pt-BR`, and for `por`."""
-    return _subtags(tag)[0]
-
-
-def matches(tag: str, language: str) -> bool:
-    """en-US, en_us and eng match en, and zh-TW matches zh-Hant. zh-CN and zh-TW do not match."""
-    (one, one_rest), (other, other_rest) = _subtags(tag), _subtags(language)
-    return one == other and (
-        one_rest <= other_rest | _script(language) or other_rest <= one_rest | _script(tag)
-    )
-
-
 def side_of(tag: str, languages: Languages) -> int | None:
     """0 for the source language, 1 for the target, None for any other."""
     sides = [side for side in (0, 1) if matches(tag, languages[side])]
     if len(sides) == 2:  # such as en and en-GB
-        sides = [side for side in sides if _subtags(tag) == _subtags(languages[side])]
+        sides = [side for side in sides if parse_tag(tag) == parse_tag(languages[side])]
     return sides[0] if len(sides) == 1 else None
 
 
 def best_matches(tags: Sequence[str], languages: Languages, side: int) -> list[int]:
     """The positions of the tags for one side: the exact ones, or else the regional ones."""
     found = [index for index, tag in enumerate(tags) if side_of(tag, languages) == side]
-    exact = [index for index in found if _subtags(tags[index]) == _subtags(languages[side])]
+    exact = [index for index in found if parse_tag(tags[index]) == parse_tag(languages[side])]
     return exact or found
 
 
@@ -74,10 +51,10 @@ class SeenTags:
 
     languages: Languages
     stated: set[str] = field(default_factory=set)
-    scripts: dict[int, frozenset[str]] = field(default_factory=dict)  # by side
+    scripts: dict[int, str] = field(default_factory=dict)  # by side
 
     def keeps_script(self, side: int, tag: str) -> bool:
-        script = _script(tag)
+        script = stated_script(tag)
         return not script or self.scripts.setdefault(side, script) == script
 
     def choose(self, tags: Sequence[str], side: int) -> int | str:
@@ -114,7 +91,7 @@ def label_language(label: str, languages: Languages) -> str:
         if " ".join(words) in names:
             return names[" ".join(words)]
         is_tag = words and words[0] in names and re.search(r"[-_(]", text)
-        if is_tag and _regions_and_scripts().issuperset(words[1:]):
+        if is_tag and regions_and_scripts().issuperset(words[1:]):
             return "-".join([names[words[0]], *words[1:]])
     return ""
 
@@ -133,21 +110,15 @@ def _words(label: str) -> list[str]:
 @cache
 def _language_names(languages: Languages) -> dict[str, str]:
     """Languages by code, and by their names in English and in both of ours."""
-    ours = [_subtags(language)[0] for language in languages]
+    ours = [base_language(language) for language in languages]
     names = {
-        " ".join(_words(name)): code.replace("_", "-")
+        " ".join(_words(name)): tag
         for locale in (*ours, "en")
-        if localedata.exists(locale)
-        for code, name in Locale(locale).languages.items()
-        if len(code.partition("_")[0]) == 2 or code in ours
+        for tag, name in language_names(locale).items()
+        if len(tag.partition("-")[0]) == 2 or tag in ours
     }
     codes = {code: code for code in names.values() if len(code) == 2 and code not in _COUNTERS}
     # Only our own three-letter codes: too many of the others are everyday words.
-    aliases = {alias: to for alias, to in get_global("language_aliases").items() if to in ours}
-    return names | codes | aliases | {code: code for code in ours}
-
-
-@cache
-def _regions_and_scripts() -> frozenset[str]:
-    english = Locale("en")
-    return frozenset(code.lower() for code in (*english.territories, *english.scripts))
+    aliases = {code: own for own in ours for code in codes_for(own) if code not in _COUNTERS}
+    as_given = {language.lower(): language for language in languages if language.isalpha()}
+    return names | codes | aliases | {code: code for code in ours} | as_given

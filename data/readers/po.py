@@ -11,7 +11,8 @@ from webencodings.labels import LABELS
 
 from ... import InputError
 from ..source import Languages, ReadOptions
-from .languages import is_reversed, label_language, matches, wrong_languages
+from ..text.languages import matches
+from .languages import is_reversed, label_language, wrong_languages
 from .records import Pair, Skipped, entry
 from .text import document_lines
 from .unpack import CHUNK_BYTES, Document

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ..normalization import base_code
+from ...data.text.languages import base_language
 from ..predictor import Answer, LongInputWarning, Predictor, TextWarning
 from ..settings import DecodeSettings
 from ..tokens import Hypothesis, Tokens
@@ -186,7 +186,7 @@ class SentenceTranslator(Predictor):
 
     def _join(self, parts: list[list[Answer]], gaps: list[str]) -> list[Answer]:
         """The best parts together, then the second best, and so on. Scores add up."""
-        space = "" if base_code(self.target) in NO_SPACE_BETWEEN_SENTENCES else " "
+        space = "" if base_language(self.target) in NO_SPACE_BETWEEN_SENTENCES else " "
         gaps = [
             gap if gap.strip() or at in (0, len(parts)) else space for at, gap in enumerate(gaps)
         ]

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import regex
 
-from ..normalization import base_code
+from ...data.text.languages import base_language
 from ..tokenizer import Tokenizer
 from .placeholders import Kind, Part
 
@@ -36,7 +36,7 @@ def visible(text: str) -> str:
 
 def in_capitals(text: str, language: str = "") -> str:
     """With no letter turned into another, so that lowering the case gives it back."""
-    dotted = base_code(language) in ("tr", "az")
+    dotted = base_language(language) in ("tr", "az")
     return (text.replace("i", "İ") if dotted else text).replace("ß", "ẞ").upper()
 
 
@@ -53,7 +53,7 @@ class Recaser:
     """It takes a spelling with fewer pieces for the one that the model has seen more often."""
 
     def __init__(self, tokenizer: Tokenizer, language: str) -> None:
-        self.tokenizer, self.language = tokenizer, base_code(language)
+        self.tokenizer, self.language = tokenizer, base_language(language)
         self.keeps_names = tokenizer.vocab_size >= KNOWS_NAMES or self.language in CAPITALISE_NOUNS
 
     def __call__(self, parts: list[Part]) -> list[Part]:

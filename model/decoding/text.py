@@ -8,8 +8,9 @@ from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 from ... import InputError
+from ...data.text.languages import base_language
 from ..languages import Direction, choose_direction, name_of
-from ..normalization import base_code, tidy
+from ..normalization import tidy
 from ..predictor import Answer
 from ..tokenizer import LANGUAGE_CODE
 from .attempts import Sentence, SentenceTranslator
@@ -110,7 +111,7 @@ class TextTranslator(SentenceTranslator):
         code = f"{found[0]} " if (found := LANGUAGE_CODE.match(text := tidy(text))) else ""
         text = text.removeprefix(code.strip()).lstrip()
         parts = glossary.marked(parse(text, self.decode.keep_placeholders, emoji=mends))
-        given, gaps = split(parts, base_code(self.source), self.decode)
+        given, gaps = split(parts, base_language(self.source), self.decode)
         mended = list(map(Recaser(self.tokenizer, self.source), given)) if mends else given
         words = (part.text for sentence in mended for part in sentence if part.kind == Kind.TEXT)
         self._warn_of_lacking("".join(words), number)

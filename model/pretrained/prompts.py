@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from ... import InputError
-from ..normalization import base_code
+from ...data.text.languages import base_language
 from ..settings import TEXT
 from .definition import CAUSAL, SEQ2SEQ, Frame
 
@@ -28,7 +28,7 @@ def usual_prompt(config: Mapping[str, Any], head: str, languages: tuple[str, str
     prefixes = {name: each.get("prefix") or "" for name, each in own_tasks(config).items()}
     if languages is None:
         return f"{TEXT}\nTL;DR:" if head == CAUSAL else prefixes.get("summarization", "") + TEXT
-    if prefix := prefixes.get("translation_{}_to_{}".format(*map(base_code, languages))):
+    if prefix := prefixes.get("translation_{}_to_{}".format(*map(base_language, languages))):
         return prefix + TEXT
     if head == SEQ2SEQ and not any(each.startswith("translate ") for each in prefixes.values()):
         return TEXT
@@ -43,7 +43,7 @@ def _in_english(language: str) -> str:
 
     if language == UNKNOWN:
         raise _no_languages()
-    return str(Locale("en").languages.get(base_code(language), language))
+    return str(Locale("en").languages.get(base_language(language), language))
 
 
 def _no_languages() -> InputError:
@@ -65,13 +65,13 @@ def code_for(language: str, codes: list[str]) -> str:
         raise _no_languages()
     if (tag := language.replace("-", "_")) in codes:
         return tag
-    if not (near := [code for code in codes if base_code(code) == base_code(language)]):
+    if not (near := [code for code in codes if base_language(code) == base_language(language)]):
         raise InputError(
             f"it has no code for the language {language}. Its codes are such as "
             f"{', '.join(codes[:3])}, and data.source and data.target may be one of them"
         )
     likely = get_global("likely_subtags")
-    usual = likely.get(tag) or likely.get(base_code(language), "")
+    usual = likely.get(tag) or likely.get(base_language(language), "")
     parts = [*tag.split("_")[1:], *usual.split("_")[1:]]  # a script, or a region
     return next((code for part in parts for code in near if code.endswith(f"_{part}")), near[0])
 

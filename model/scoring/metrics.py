@@ -13,7 +13,7 @@ from sacrebleu.metrics.chrf import CHRF
 from sacrebleu.metrics.ter import TER
 
 from ... import InputError
-from ..normalization import base_code
+from ...data.text.languages import base_language
 from . import formulas
 from .tokenizers import lowercasing_tokenizer, paper_tokenizer, tokenizer_for
 
@@ -45,7 +45,7 @@ def count(
     counts = metric._extract_corpus_statistics(hypotheses, references)
     signature = str(metric.get_signature())
     if preparation:
-        ours = preparation.format(base_code(language))
+        ours = preparation.format(base_language(language))
         signature = signature.replace("case:mixed|eff:no|tok:none", ours)
     return counts, signature
 
@@ -58,7 +58,7 @@ def scores_of(key: str, totals: Any) -> list[Any]:
 
 def ter_splits_characters(language: str | None) -> bool:
     """Or else each sentence would be one word."""
-    return base_code(language) in ("zh", "ja")
+    return base_language(language) in ("zh", "ja")
 
 
 def _metric(key: str, language: str | None) -> Metric:

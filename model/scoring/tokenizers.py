@@ -8,7 +8,7 @@ from typing import Any
 
 import regex
 
-from ..normalization import base_code
+from ...data.text.languages import base_language
 
 Split = Callable[[str], str]
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"  # a word a letter
@@ -16,7 +16,7 @@ _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}
 
 def tokenizer_for(language: str | None) -> str:
     """sacreBLEU's own choice, and characters where words have no spaces and it has no tokenizer."""
-    code = base_code(language)
+    code = base_language(language)
     if code == "zh":
         return "zh"
     if code == "ja" and find_spec("MeCab") and find_spec("ipadic"):
@@ -28,14 +28,14 @@ def tokenizer_for(language: str | None) -> str:
 
 def paper_tokenizer(language: str) -> Split:
     """As the paper took BLEU: cased, on Moses tokens, with German compounds split at hyphens."""
-    normalizer, split = _moses(code := base_code(language))
+    normalizer, split = _moses(code := base_language(language))
     hyphen = r"\1 ##AT##-##AT## \2" if code == "de" else r"\1-\2"
     return lambda text: re.sub(r"(\S)-(\S)", hyphen, split(normalizer.replace_unicode_punct(text)))
 
 
 def lowercasing_tokenizer(language: str) -> Split:
     """As work on Multi30k takes BLEU: lowercased, on Moses tokens, with hyphens left joined."""
-    normalizer, split = _moses(base_code(language))
+    normalizer, split = _moses(base_language(language))
     return lambda text: split(normalizer.normalize(text.lower()))
 
 

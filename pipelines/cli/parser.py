@@ -167,12 +167,10 @@ def build() -> argparse.ArgumentParser:
     add("--yes", action="store_true", help="delete without asking")
     add("--abandon", metavar="RUN", action="append", default=[], help="give up this unfinished run")
 
-    add = command(
-        "services.ui", "serve the MLflow and Prefect UIs, and run what is asked for there"
-    )
+    add = command("ui.ui", "serve the MLflow and Prefect UIs, and run what is asked for there")
     add("--port", type=int, help="for MLflow, if it is free (default: its last, or 5000)")
 
-    add = command("services.schedule", "schedule a recipe, or list or remove schedules", json=True)
+    add = command("schedule.schedule", "schedule a recipe, or list or remove schedules", json=True)
     _recipe(add, nargs="?")
     add("--cron", help='when to run, such as "0 2 * * *"')
     add("--timezone", help="such as Europe/Berlin (default: this machine's)")

@@ -13,7 +13,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
-from ...model.normalization import base_code
+from ...data.text.languages import base_language
 from ...model.predictor import Answer, TextWarning
 from ...model.tasks.translate import Translator
 from ..terminal import Terminal
@@ -90,5 +90,5 @@ def warn_of_languages(translator: Translator, reference: str, arguments: Namespa
     """Only a public checkpoint can be told others than its own."""
     for side in ("source", "target"):
         own, given = getattr(translator, side), getattr(arguments, side, None)
-        if given and base_code(own) not in (base_code(given), "und"):
+        if given and base_language(own) not in (base_language(given), "und"):
             Terminal().warn(f"{reference} has the {side} language {own}, and not {given}.")

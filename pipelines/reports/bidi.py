@@ -4,19 +4,16 @@ import re
 
 from markupsafe import Markup
 
-from ...model.normalization import base_code
+from ...data.text.languages import is_right_to_left, script_of
 
-RIGHT_TO_LEFT = {"Adlm", "Arab", "Hebr", "Mand", "Nkoo", "Rohg", "Samr", "Syrc", "Thaa"}
 CODE = re.compile(r"(</?[A-Za-z][^<>]*>|\{[ -z]*\}|&#?\w+;|%[\d$.]*[A-Za-z@])", re.ASCII)
 
 
 def direction_of(language: str) -> str:
     """`rtl` or `ltr`, by the script that the tag names or implies. `auto` if it is no language."""
-    from babel.core import get_global
-
-    likely = get_global("likely_subtags").get(base_code(language), "")
-    scripts = re.findall(r"[-_]([A-Z][a-z]{3})(?![a-z])", f"{language.title()} {likely}")
-    return "auto" if not scripts else "rtl" if scripts[0] in RIGHT_TO_LEFT else "ltr"
+    if not script_of(language):
+        return "auto"
+    return "rtl" if is_right_to_left(language) else "ltr"
 
 
 def written_in(text: str, language: str) -> Markup:

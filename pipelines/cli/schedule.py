@@ -1,76 +1,28 @@
-"""ui and schedule: commands that keep servers running, and start the runs that Prefect asks for."""
+"""The `schedule` command: make, serve, list and remove schedules."""
 
 import json
 import os
 from argparse import Namespace
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-import httpx
-from filelock import FileLock, Timeout
-
-from ... import InputError, RunError
-from ...data.sources.address import shown
+from ... import InputError
 from ...infra.home import Home
-from ...infra.servers.mlflow_ui import mlflow_address, mlflow_ui
-from ...infra.servers.prefect_server import PrefectServer
 from ..preflight import check_servers, check_store, preflight
 from ..recipe.loading import load_recipe
-from ..records.record import all_records
 from ..records.services import save_services
-from ..reports.presentation import mlflow_link
-from ..reports.views import runs_page
-from ..runs.launcher import FLOW_ENVIRONMENT, listening
-from ..runs.recovery import recover
-from ..terminal import Terminal, near, printable
+from ..runs.launcher import listening
+from ..terminal import Terminal, printable
 from .parser import ALARMS
+from .prefect_session import show_prefect, using_prefect
 
 if TYPE_CHECKING:
     from prefect.client.schemas.responses import DeploymentResponse
 
 
-def ui(arguments: Namespace) -> None:
-    home, terminal = Home.find(), Terminal()
-    if not 0 <= (arguments.port or 0) <= 65535:
-        raise InputError(f"--port must be at most 65535, and not below 0: it is {arguments.port}.")
-    home.create()
-    try:
-        only_one = FileLock(home.path / "ui.lock").acquire(blocking=False)
-    except Timeout:
-        terminal.say("`attnflow ui` is already running for this home.")
-        _show_mlflow(home, mlflow_address(home), terminal)
-        terminal.say("Prefect:  ", (_page_of(PrefectServer(home).url()), "cyan"))
-        return
-    terminal.say(("Starting the servers...", "dim"))
-    with (
-        only_one,
-        listening() as signals,
-        _prefect(home),
-        mlflow_ui(home, arguments.port) as mlflow,
-    ):
-        from .. import deployments, schedules
-        from ..runs.dispatcher import serve
-
-        def wanted() -> "list[DeploymentResponse]":
-            ours = (each for each in deployments.all_deployments() if tag in each.tags)
-            return [each for each in ours if not schedules.is_served(home.schedules / each.name)]
-
-        tag = deployments.tag_of(home)
-        deployments.deploy_for(home)
-        _show_mlflow(home, mlflow, terminal)
-        _show_prefect(home, terminal)
-        schedules.begin_serving(home.path)
-        terminal.say(
-            ("Runs that you start, retry or resume there run here. Ctrl-C stops all.", "dim")
-        )
-        serve(home, wanted, signals)
-
-
 def schedule(arguments: Namespace) -> None:
     home, terminal = Home.find(), Terminal()
     if arguments.list or arguments.remove:
-        with _prefect(home):
+        with using_prefect(home):
             from .. import schedules
 
             if arguments.remove:
@@ -99,7 +51,7 @@ def schedule(arguments: Namespace) -> None:
         check_servers()
         check_store(home.store(recipe.compute.storage))
     given = dict(os.environ)
-    with _prefect(home):
+    with using_prefect(home):
         from .. import notifications, schedules
 
         schedules.check_name(recipe, home)
@@ -113,7 +65,7 @@ def schedule(arguments: Namespace) -> None:
             notifications.take_down(made)
         if arguments.pool:
             terminal.say(_next_run_line(recipe.name, made))
-        _show_prefect(home, terminal)
+        show_prefect(home, terminal)
         if arguments.json:
             _list(home, as_json=True)
         if not arguments.pool:
@@ -165,42 +117,3 @@ def _next_run_line(name: str, deployment: "DeploymentResponse | None") -> str:
         for cron in schedules.crons_of(deployment)
     )
     return f"{name} runs at {' and '.join(times) or 'the times that Prefect shows'}."
-
-
-def _show_mlflow(home: Home, address: str, terminal: Terminal) -> None:
-    """The table that holds the newest run."""
-    tables = [(r.experiment_id, r.has_view) for r in all_records(home) if r.experiment_id]
-    page = runs_page(*[("0", False), *tables][-1])
-    terminal.say("MLflow:   ", (mlflow_link(address, page), "cyan"))
-
-
-def _page_of(api_url: str) -> str:
-    return shown(api_url).rstrip("/").removesuffix("/api")
-
-
-def _show_prefect(home: Home, terminal: Terminal) -> None:
-    server, url = PrefectServer(home), os.environ["PREFECT_API_URL"]
-    terminal.say("Prefect:  ", (_page_of(url), "cyan"))
-    if server.is_at(url):
-        if httpx.get(f"{url}/admin/version", trust_env=False, timeout=60).is_success:
-            raise RunError(
-                "This home's Prefect server has no password, as an older attnflow started it. "
-                "Stop that attnflow's commands first."
-            )
-        terminal.say("Password: ", "in ", (near(server.password_file), "cyan"))
-
-
-@contextmanager
-def _prefect(home: Home) -> Iterator[None]:
-    """Prefect reads its environment when it is imported, so import it only within this block."""
-    home.create()
-    recover(home, Terminal())
-    server, url = PrefectServer(home), os.environ.get("PREFECT_API_URL")
-    check_servers({} if server.is_at(url) else {"PREFECT_API_URL": str(url)})
-    with server.use(url) as environment:
-        os.environ.update({**FLOW_ENVIRONMENT, **os.environ, **environment})
-        from .. import schedules
-
-        server.wait(environment["PREFECT_API_URL"])
-        schedules.adopt_old(home, server.is_at(url))
-        yield

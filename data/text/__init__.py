@@ -1,0 +1,1 @@
+"""Plain text, and the language tags that describe it. `model/` may import this package."""

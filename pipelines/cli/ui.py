@@ -1,0 +1,64 @@
+"""The `ui` command: serve MLflow and Prefect, and start the runs that are asked for there."""
+
+from argparse import Namespace
+from typing import TYPE_CHECKING
+
+from filelock import FileLock, Timeout
+
+from ... import InputError
+from ...infra.home import Home
+from ...infra.servers.mlflow_ui import mlflow_address, mlflow_ui
+from ...infra.servers.prefect_server import PrefectServer
+from ..records.record import all_records
+from ..reports.presentation import mlflow_link
+from ..reports.views import runs_page
+from ..runs.launcher import listening
+from ..terminal import Terminal
+from .prefect_session import page_of, show_prefect, using_prefect
+
+if TYPE_CHECKING:
+    from prefect.client.schemas.responses import DeploymentResponse
+
+
+def ui(arguments: Namespace) -> None:
+    home, terminal = Home.find(), Terminal()
+    if not 0 <= (arguments.port or 0) <= 65535:
+        raise InputError(f"--port must be at most 65535, and not below 0: it is {arguments.port}.")
+    home.create()
+    try:
+        only_one = FileLock(home.path / "ui.lock").acquire(blocking=False)
+    except Timeout:
+        terminal.say("`attnflow ui` is already running for this home.")
+        _show_mlflow(home, mlflow_address(home), terminal)
+        terminal.say("Prefect:  ", (page_of(PrefectServer(home).url()), "cyan"))
+        return
+    terminal.say(("Starting the servers...", "dim"))
+    with (
+        only_one,
+        listening() as signals,
+        using_prefect(home),
+        mlflow_ui(home, arguments.port) as mlflow,
+    ):
+        from .. import deployments, schedules
+        from ..runs.dispatcher import serve
+
+        def wanted() -> "list[DeploymentResponse]":
+            ours = (each for each in deployments.all_deployments() if tag in each.tags)
+            return [each for each in ours if not schedules.is_served(home.schedules / each.name)]
+
+        tag = deployments.tag_of(home)
+        deployments.deploy_for(home)
+        _show_mlflow(home, mlflow, terminal)
+        show_prefect(home, terminal)
+        schedules.begin_serving(home.path)
+        terminal.say(
+            ("Runs that you start, retry or resume there run here. Ctrl-C stops all.", "dim")
+        )
+        serve(home, wanted, signals)
+
+
+def _show_mlflow(home: Home, address: str, terminal: Terminal) -> None:
+    """The table that holds the newest run."""
+    tables = [(r.experiment_id, r.has_view) for r in all_records(home) if r.experiment_id]
+    page = runs_page(*[("0", False), *tables][-1])
+    terminal.say("MLflow:   ", (mlflow_link(address, page), "cyan"))
