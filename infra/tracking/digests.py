@@ -1,0 +1,63 @@
+"""The digests of a registered model's files: recorded with its version, and checked on opening."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from pathlib import Path
+
+from ... import InputError
+from ..storage.artifact import digest_of
+
+CHECKSUMS = "sha256.json"  # a file of the model, with the SHA-256 of each other file
+FILES_DIGEST = "files_digest"  # a tag of the version, with the SHA-256 of that file
+ADDED_BY_MLFLOW = "registered_model_meta"  # on each download
+
+
+class Altered(InputError):
+    """A registered model is not what was registered."""
+
+    def __init__(self, uri: str, cause: str) -> None:
+        super().__init__(
+            f"{uri} is not what was registered: {cause}. Restore its files, or delete that version "
+            "in MLflow and run its recipe again."
+        )
+
+
+def seal(model: Path) -> dict[str, str]:
+    """List a saved model's checksums in its folder, and return the tags for its version."""
+    listing = json.dumps(checksums(model), indent=1).encode()
+    (model / CHECKSUMS).write_bytes(listing)
+    return {FILES_DIGEST: hashlib.sha256(listing).hexdigest()}
+
+
+def check_seal(uri: str, model: Path, digest: str) -> None:
+    """Refuse a model of which any file was changed, removed or added after `seal`."""
+    found = checksums(model)
+    if found.pop(CHECKSUMS, None) != digest:
+        raise Altered(uri, f"its {CHECKSUMS} does not have the version's {FILES_DIGEST}")
+    sealed = json.loads((model / CHECKSUMS).read_bytes())
+    for name in sorted(sealed.keys() | found.keys()):
+        if name not in found:
+            raise Altered(uri, f"{name} was removed")
+        if name not in sealed:
+            raise Altered(uri, f"{name} was added")
+        if found[name] != sealed[name]:
+            raise Altered(uri, f"{name} was changed")
+
+
+def unsealed_digests(files: Mapping[str, str], glossary: object) -> set[str]:
+    """The digests under which a model folder with these checksums was registered without a seal."""
+    digest = digest_of([files[name] for name in sorted(files)])
+    return {digest, digest_of([digest, glossary])}
+
+
+def checksums(folder: Path) -> dict[str, str]:
+    """The SHA-256 of each file below a folder, except those that loading a model leaves there."""
+    found = {}
+    for path in sorted(folder.rglob("*")):
+        name = path.relative_to(folder).as_posix()
+        is_bytecode = path.parent.name == "__pycache__" and path.suffix == ".pyc"
+        if path.is_file() and not is_bytecode and name != ADDED_BY_MLFLOW:
+            with path.open("rb") as file:
+                found[name] = hashlib.file_digest(file, "sha256").hexdigest()
+    return found
