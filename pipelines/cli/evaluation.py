@@ -15,7 +15,7 @@ from ...data.shards import as_references
 from ...model.decoding.glossary import terms_for
 from ...model.predictor import TextWarning
 from ...model.scoring import Measurements, measure
-from ...model.scoring.checks import doubts, usual_metrics
+from ...model.scoring.checks import usual_metrics
 from ...model.scoring.fidelity import in_words
 from ...model.tasks import TASKS, TRANSLATE
 from ...model.tasks.scores import score
@@ -46,10 +46,6 @@ def evaluate(arguments: Namespace) -> None:
 
     first = next(iter(sets.values()))
     scores = {n: s.summary(None if s is first else first.measurements) for n, s in sets.items()}
-    if arguments.task == TRANSLATE.name:
-        outputs = [each.translations for each in sets.values()]
-        for doubt in doubts(outputs, first.references, arguments.target):
-            Terminal().warn(doubt)
     by_length = {name: each.by_length() for name, each in sets.items()}
     data = DataReport(list(read), [], languages=sides_of(arguments))
     where = dict.fromkeys(sets, places) if len(places) == len(first.sources) else {}
