@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -32,9 +33,9 @@ def sides(table: pa.Table) -> tuple[list[str], list[str]]:
 
 
 def as_references(targets: Iterable[str]) -> list[list[str]]:
-    """One list for each reference. A text's first summary stands in for those that it lacks."""
+    """One list for each reference. A text has a blank line where it lacks one."""
     own = [target.split("\n") for target in targets]
-    return [[(each[n:] or each)[0] for each in own] for n in range(max(map(len, own)))]
+    return [list(reference) for reference in zip_longest(*own, fillvalue="")]
 
 
 def table_of(pairs: Iterable[Pair]) -> pa.Table:

@@ -54,8 +54,9 @@ def pipeline(recipe: Recipe) -> None:
     pretrained = pretrain(corpus, pieces, recipe) if recipe.pretrain.steps else None
     checkpoints = train(tokens, corpus, pieces, recipe.train, recipe.finetune.freeze, pretrained)
     model = average(checkpoints, pieces, recipe.sides, recipe.average)
+    gates = recipe.registry.require
     scores = evaluate(
-        model, corpus, recipe.decode, recipe.evaluate, recipe.export, tokens, checkpoints
+        model, corpus, recipe.decode, recipe.evaluate, recipe.export, gates, tokens, checkpoints
     )
     register(model, scores, recipe.name, recipe.registry)
 

@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from .measurement import Measurement
+from .measurement import Measurement, joined
 from .metrics import USUAL, Texts, count
 from .tokenizers import tokenizer_for
 
-__all__ = ["Measurement", "tokenizer_for"]
+__all__ = ["Measurement", "joined", "tokenizer_for"]
 
 Measurements = Mapping[str, Measurement]  # by the metric's key
 Scores = dict[str, Any]  # see `summary`

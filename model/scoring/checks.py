@@ -7,6 +7,7 @@ from itertools import chain, product
 import regex
 
 from .metrics import QUICK, USUAL, Texts, ter_splits_characters
+from .references import first_of_each_line
 from .tokenizers import tokenizer_for
 
 TER_SECONDS = 30.0
@@ -44,7 +45,8 @@ def doubts(
 ) -> list[str]:
     """Why the scores would be too low, if they would. The text is scored as it is even so."""
     found = []
-    if tokenizer_for(language) == "13a" and (seen := unspaced_language(references[0])):
+    seen = unspaced_language(first_of_each_line(references))
+    if seen and tokenizer_for(language) == "13a":
         found.append(
             f"The references have no spaces between words, as in {seen}, but {language} is split "
             "at spaces. So BLEU and TER mean little. Go by chrF, or correct the target language."
@@ -62,5 +64,5 @@ def doubts(
 
 def usual_metrics(sets: Sequence[Sequence[Texts]], language: str | None) -> Sequence[str]:
     """For sets with these references. TER's cost goes by them, so all models get the same."""
-    seconds = max(ter_seconds(references[:1], references, language) for references in sets)
+    seconds = max(ter_seconds([first_of_each_line(each)], each, language) for each in sets)
     return USUAL if seconds <= TER_SECONDS else QUICK

@@ -36,9 +36,10 @@ FORMULAS: dict[str, Callable[[Rows], float]] = {
 
 
 def count(key: str, answers: Sequence[str], references: Sequence[Sequence[str]]) -> Counted:
+    """`references` holds, for each text, its right answers."""
     if key.startswith("rouge"):
         return _rouge(key, answers, references)
-    pairs = [(tidy(right), given) for right, given in zip(references[0], answers, strict=True)]
+    pairs = [(tidy(right[0]), given) for right, given in zip(references, answers, strict=True)]
     if key == "accuracy":
         return [[int(right == given), 1] for right, given in pairs], "nrefs:1|match:exact"
     return [list(map(_number, pair)) for pair in pairs], "nrefs:1|match:exact|average:macro"
@@ -56,6 +57,8 @@ def _rouge(key: str, answers: Sequence[str], references: Sequence[Sequence[str]]
     from .tokenizers import RougeWords
 
     scorer = RougeScorer([key], tokenizer=RougeWords())
-    texts = zip(zip(*references, strict=True), answers, strict=True)
+    texts = zip(references, answers, strict=True)
     rows = [[100 * scorer.score_multi(right, answer)[key].fmeasure, 1] for right, answer in texts]
-    return rows, f"nrefs:{len(references)}|best:yes|stem:yes|rouge-score:{version('rouge-score')}"
+    numbers = {len(right) for right in references}
+    number = numbers.pop() if len(numbers) == 1 else "var"
+    return rows, f"nrefs:{number}|best:yes|stem:yes|rouge-score:{version('rouge-score')}"

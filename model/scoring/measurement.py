@@ -4,6 +4,7 @@ The bootstrap is that of `sacrebleu --paired-bs`, down to the seed and the preci
 figures are the same. Its own functions would count every sentence again for each use.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -57,3 +58,12 @@ class Measurement:
             return np.array([formula(counts[drawn]) for drawn in draws])
         counts = counts.astype(np.float32)
         return np.array(scores_of(self.key, (counts[drawn].sum(0) for drawn in draws)))
+
+
+def joined(parts: Sequence[Measurement]) -> Measurement:
+    """The measurement of a whole set, from those of its batches."""
+    signature = parts[0].signature
+    if len({part.signature.partition("|")[0] for part in parts}) > 1:
+        # As sacreBLEU writes it where lines have unequally many references.
+        signature = "nrefs:var|" + signature.partition("|")[2]
+    return Measurement(parts[0].key, [row for part in parts for row in part.counts], signature)

@@ -15,6 +15,7 @@ from sacrebleu.metrics.ter import TER
 from ... import InputError
 from ...data.text.languages import base_language
 from . import formulas
+from .references import as_streams, by_line
 from .tokenizers import lowercasing_tokenizer, paper_tokenizer, tokenizer_for
 
 Texts = Sequence[str]
@@ -35,14 +36,17 @@ def count(
     # Given references nested the wrong way round, sacreBLEU scores one sentence and says nothing.
     if any(isinstance(each, str) or len(each) != len(hypotheses) for each in references):
         raise InputError(f"Each reference must be a list of {len(hypotheses)} sentences.")
+    rows = by_line(references)
     if key in formulas.FORMULAS:
-        return formulas.count(key, hypotheses, references)
+        return formulas.count(key, hypotheses, rows)
     metric, preparation = _metric(key, language), None
     if key in ON_MOSES_TOKENS:
         tokenizer, preparation = ON_MOSES_TOKENS[key]
         split = tokenizer(language or "")
-        hypotheses, *references = (list(map(split, each)) for each in (hypotheses, *references))
-    counts = metric._extract_corpus_statistics(hypotheses, references)
+        hypotheses = [split(text) for text in hypotheses]
+        rows = [[split(text) for text in row] for row in rows]
+    streams: Any = as_streams(rows)  # sacreBLEU's annotation lacks the None that it documents
+    counts = metric._extract_corpus_statistics(hypotheses, streams)
     signature = str(metric.get_signature())
     if preparation:
         ours = preparation.format(base_language(language))

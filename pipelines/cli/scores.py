@@ -12,6 +12,7 @@ from ...model.scoring import Measurements, Scores, signature_key
 from ...model.scoring.checks import TER_SECONDS, doubts, ter_seconds, unspaced_language
 from ...model.scoring.comet import comet
 from ...model.scoring.metrics import QUICK, USUAL, ter_splits_characters
+from ...model.scoring.references import first_of_each_line
 from ...model.tasks.metrics import METRICS, with_interval
 from ..recipe.sweep import as_text
 from ..reports.directions import whole_name
@@ -34,7 +35,8 @@ def score(arguments: Namespace) -> None:
     texts = _aligned(names, arguments.encoding)
     references = [texts[name] for name in arguments.ref]
     outputs = [texts[name] for name in arguments.hypotheses]
-    language = arguments.target or unspaced_language(references[0])
+    reference = first_of_each_line(references)
+    language = arguments.target or unspaced_language(reference)
     for doubt in doubts(outputs, references, language):
         Terminal().warn(doubt)
     usual = arguments.metrics or _quick_metrics(outputs, references, language)
@@ -43,7 +45,7 @@ def score(arguments: Namespace) -> None:
     def measure(hypotheses: list[str]) -> Measurements:
         found = scoring.measure(keys, hypotheses, references, language)
         if arguments.comet:
-            found["comet"] = comet(arguments.comet, texts[arguments.src], hypotheses, references[0])
+            found["comet"] = comet(arguments.comet, texts[arguments.src], hypotheses, reference)
         return found
 
     baseline, *others = map(measure, outputs)

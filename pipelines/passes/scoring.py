@@ -13,7 +13,7 @@ from ...model.attention_maps import AttentionMaps
 from ...model.folder import ModelFolder
 from ...model.languages import Direction
 from ...model.predictor import LongInputWarning, UnknownCharacterWarning
-from ...model.scoring import Measurement, Measurements
+from ...model.scoring import Measurement, Measurements, joined
 from ...model.settings import DecodeSettings, LoraSettings
 from ...model.tasks.predictor import NetworkPredictor
 from ...model.tasks.scores import score
@@ -78,8 +78,7 @@ def unbatch(batches: pa.Table) -> tuple[list[str], Measurements]:
     """The answers and the measurements of the rows that `load_scorer` gives for one set."""
     counts = [json.loads(each) for each in batches["counts"].to_pylist()]
     measurements = {
-        key: Measurement(key, [row for each in counts for row in each[key][0]], signature)
-        for key, (_, signature) in counts[0].items()
+        key: joined([Measurement(key, *batch[key]) for batch in counts]) for key in counts[0]
     }
     return [text for each in batches["answers"].to_pylist() for text in each], measurements
 

@@ -8,6 +8,7 @@ from typing import Any
 from ... import InputError, RunError
 from ...infra.home import Home
 from ...model.scoring import summary
+from ...model.scoring.references import by_line
 from ...model.tasks import TRANSLATE
 from ...model.tasks.metrics import PER_TOKEN, for_one_text
 from ..recipe.schema import Recipe
@@ -57,7 +58,7 @@ def compare_set(name: str, runs: Sequence[tuple[str, ScoredSet]], sentences: int
 def _check(refusal: str, baseline: ScoredSet, other: ScoredSet, keys: list[str]) -> None:
     same = {
         "source sentences": baseline.sources == other.sources,
-        "references": sorted(baseline.references) == sorted(other.references),
+        "references": _references(baseline) == _references(other),
     }
     for what in same:
         if not same[what]:
@@ -72,6 +73,10 @@ def _check(refusal: str, baseline: ScoredSet, other: ScoredSet, keys: list[str])
                 f"{refusal}: {TITLES[key]} has different signatures, {' and '.join(signatures)}. "
                 + "`attnflow score` scores their translations alike." * ("bleu" in keys)
             )
+
+
+def _references(scored: ScoredSet) -> list[set[str]]:
+    return [set(row) for row in by_line(scored.references)]
 
 
 def _changes(baseline: ScoredSet, other: ScoredSet, count: int) -> Json:

@@ -1,22 +1,34 @@
 """A set with its answers and counts: all that a report or a comparison needs of it."""
 
+import itertools
 import json
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple, Self
 
 from ...data.source import Languages
 from ...model.normalization import tidy
-from ...model.scoring import Measurement, Measurements, Scores, measure, signature_key, summary
+from ...model.scoring import (
+    Measurement,
+    Measurements,
+    Scores,
+    joined,
+    measure,
+    signature_key,
+    summary,
+)
 from ...model.scoring.fidelity import Audit, audit
 from ...model.scoring.metrics import Counts
+from ...model.scoring.references import by_line, has_gaps
 from ...model.tasks import Task
 from ...model.tasks.metrics import for_one_text, headline
 from .presentation import TITLES
 
 LENGTH_GROUPS = 5
+FROM_A_MODEL = ("comet", "loss", "perplexity", "bits_per_byte")  # the text alone does not give them
 
 
 class Sentence(NamedTuple):
@@ -61,7 +73,7 @@ class ScoredSet:
         return audit(self.sources, self.translations, self.terms) if translates else Audit({}, {})
 
     def sentences(self) -> list[Sentence]:
-        references = map(list, zip(*self.references, strict=True))
+        references = by_line(self.references)
         scores = self.measurements[for_one_text(self.measurements)].by_sentence()
         rows = zip(self.sources, references, self.translations, scores, strict=True)
         return [Sentence(line, *row) for line, row in enumerate(rows, start=1)]
@@ -92,9 +104,11 @@ class ScoredSet:
     def read(
         cls, read: Callable[[str], bytes], name: str, languages: Languages, scores: Scores
     ) -> Self:
-        count = int(scores["signature"].split("|")[0].removeprefix("nrefs:"))
-        names = _names(name, languages, count)
-        sources, translations, *references = (split_lines(read(each)) for each in names)
+        sources, translations = (split_lines(read(each)) for each in _names(name, languages, 0))
+        references = [split_lines(read(_reference_name(name, languages, 1)))]
+        with suppress(FileNotFoundError):
+            for number in itertools.count(2):
+                references.append(split_lines(read(_reference_name(name, languages, number))))
         try:
             measurements = measurements_of(json.loads(read(f"{name}.counts.json")), scores)
         except FileNotFoundError:  # a run from before counts were kept
@@ -103,15 +117,15 @@ class ScoredSet:
                 key: replace(each, signature=scores.get(signature_key(key), each.signature))
                 for key, each in measure(keys, translations, references, languages.target).items()
             }
+        if has_gaps(references):  # which earlier releases counted as text
+            counted = [key for key in measurements if key not in FROM_A_MODEL]
+            measurements |= measure(counted, translations, references, languages.target)
         return cls(sources, references, translations, measurements)
 
 
 def pooled(parts: Sequence[Measurements], keys: Iterable[str]) -> Measurements:
     """Those of several batches or sets as one, such as the directions of a multilingual model."""
-    return {
-        key: replace(parts[0][key], counts=[row for part in parts for row in part[key].counts])
-        for key in keys
-    }
+    return {key: joined([part[key] for part in parts]) for key in keys}
 
 
 def counts_as_json(measurements: Measurements) -> str:
@@ -150,6 +164,10 @@ def split_lines(data: bytes) -> list[str]:
 
 def _names(name: str, languages: Languages, references: int) -> list[str]:
     source, target = languages
-    further = [f"{name}.reference-{number}.{target}.txt" for number in range(2, references + 1)]
-    first = f"{name}.reference.{target}.txt"
-    return [f"{name}.source.{source}.txt", f"{name}.{target}.txt", first, *further]
+    others = [_reference_name(name, languages, number) for number in range(1, references + 1)]
+    return [f"{name}.source.{source}.txt", f"{name}.{target}.txt", *others]
+
+
+def _reference_name(name: str, languages: Languages, number: int) -> str:
+    suffix = "" if number == 1 else f"-{number}"
+    return f"{name}.reference{suffix}.{languages.target}.txt"

@@ -1,6 +1,7 @@
 """evaluate: a model folder -> its answers to the held-out sets, their scores, and the report."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from ....infra.tracking.tracker import Point
@@ -25,7 +26,7 @@ from .exports import score_exports
 from .report import write_report
 from .scorer import Scorer
 
-VERSION = 4
+VERSION = 5
 SAMPLES = 3
 
 
@@ -43,15 +44,16 @@ def evaluate(
     decode: DecodeSettings,
     settings: EvaluateSettings,
     export: ExportSettings,
+    gates: Mapping[str, float],
     tokens: Tokens,
     checkpoints: Checkpoints,
 ) -> Evaluation:
-    """The last two only add to the report."""
+    """Each score that `gates` names is measured. The last two arguments only add to the report."""
     # For the paper's BLEU, a test set's lines go to the model as they are, as its did.
     decode = load_glossary(decode, list(dict.fromkeys(corpus.source_directions)) or [corpus.sides])
-    scorer = Scorer(
-        corpus, model.task, decode.unaided() if settings.paper_bleu else decode, settings
-    )
+    scored_decode = decode.unaided() if settings.paper_bleu else decode
+    needs_ter = any(key.endswith(".ter") for key in gates)  # the only one that may be left out
+    scorer = Scorer(corpus, model.task, scored_decode, settings, needs_ter)
     context, results = current_context(), scorer.results(model.folder)
     found = results.json("scores.json")
     sets = {name: scorer.stored(results, name, each) for name, each in found["scores"].items()}

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain
 
 import pyarrow as pa
 
@@ -13,6 +12,8 @@ from ....model.decoding.text import VERSION as TEXT_HANDLING
 from ....model.scoring import Measurements, Scores, metric_keys, tokenizer_for
 from ....model.scoring.checks import usual_metrics
 from ....model.scoring.comet import comet
+from ....model.scoring.metrics import QUICK, USUAL
+from ....model.scoring.references import first_of_each_line
 from ....model.settings import DecodeSettings, EvaluateSettings
 from ....model.tasks import Task
 from ...context.stage import current_context
@@ -30,6 +31,7 @@ class Scorer:
     task: Task
     decode: DecodeSettings
     settings: EvaluateSettings
+    needs_ter: bool = False  # for a gate, and so however long it takes
 
     def spec(self, model_digest: str, names: Sequence[str]) -> Spec:
         def text(name: str) -> str:
@@ -49,7 +51,10 @@ class Scorer:
         """Its answers, counts and scores on every set. `load` is for an export."""
         names, load = list(self.corpus.sizes), load or loader_of(model)
         make = partial(self.write, load, names)
-        return current_context().cache.build(self.spec(model.digest(), names), make)
+        spec = self.spec(model.digest(), names)
+        if self.needs_ter and not self._ter_is_quick(names):
+            spec |= {"slow TER": True}
+        return current_context().cache.build(spec, make)
 
     def write(
         self, load: Loader, names: list[str], writer: ArtifactWriter, *, only_main: bool = False
@@ -101,11 +106,15 @@ class Scorer:
         return self._scored(name, split_lines(results.read(self.file(name))), measurements)
 
     def metrics(self, names: list[str]) -> list[str]:
-        sets = (
-            ([self.corpus.with_references(n)[1]], self.corpus.sides_of(n).target) for n in names
-        )
-        usual = min((usual_metrics(*each) for each in sets), key=len)
+        usual = USUAL if self.needs_ter or self._ter_is_quick(names) else QUICK
         return metric_keys(self.settings.paper_bleu, self.settings.tokenized_bleu, usual)
+
+    def _ter_is_quick(self, names: list[str]) -> bool:
+        for name in names:
+            _, references = self.corpus.with_references(name)
+            if "ter" not in usual_metrics([references], self.corpus.sides_of(name).target):
+                return False
+        return True
 
     def _scored(self, name: str, answers: list[str], found: Measurements) -> ScoredSet:
         terms = terms_for(self.decode.glossary, self.corpus.sides_of(name).name)
@@ -118,8 +127,9 @@ def loader_of(model: Artifact) -> Loader:
 
 def _with_comet(model: str, sets: dict[str, ScoredSet]) -> dict[str, ScoredSet]:
     """In one task, since loading its model takes longer than scoring a set."""
-    rows = [(each.sources, each.translations, each.references[0]) for each in sets.values()]
-    sources, outputs, reference = (list(chain(*column)) for column in zip(*rows, strict=True))
+    sources = [text for each in sets.values() for text in each.sources]
+    outputs = [text for each in sets.values() for text in each.translations]
+    reference = [text for each in sets.values() for text in first_of_each_line(each.references)]
     context, work = current_context(), partial(comet, model, sources, outputs, reference)
     (whole,) = context.map(work, [context.gpus], context.gpus)
     counts, scored = iter(whole.counts), {}
