@@ -1,5 +1,6 @@
 """What keeps a model from a registered name, or from `champion`, whatever its rival scores."""
 
+import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
@@ -8,12 +9,14 @@ from .. import InputError, RunError
 from ..infra.home import Home
 from ..model.scoring import Scores
 from ..model.tasks import TRANSLATE
-from ..model.tasks.metrics import METRICS
+from ..model.tasks.metrics import METRICS, headline
 from .context.stage import current_context
 from .recipe.schema import Recipe
 from .terminal import plural
 
 if TYPE_CHECKING:
+    from mlflow.entities.model_registry import ModelVersion
+
     from ..infra.tracking.registry import Registry
 
 
@@ -33,8 +36,8 @@ def open_registry(home: Home, name: str) -> Iterator["Registry"]:
 
 def check_registered_name(recipe: Recipe, registry: "Registry") -> None:
     """A registered name holds models of one task and one direction."""
-    champion = registry.champion()
-    if champion and (held := champion.tags.get("task", TRANSLATE.name)) != recipe.task:
+    version = registry.representative()
+    if version and (held := version.tags.get("task", TRANSLATE.name)) != recipe.task:
         raise InputError(
             f"name: {recipe.name} is registered for the task {held}, and this recipe's is "
             f"{recipe.task}. Give it a name of its own, with name=ANOTHER."
@@ -55,20 +58,53 @@ def _plain(direction: str) -> str:
     return direction.lower().replace("_", "-")
 
 
+def best_standing(registry: "Registry") -> "list[ModelVersion]":
+    """The versions that could be the champion, the best first by the scores that they logged."""
+    from ..infra.tracking.rollbacks import standing_versions
+
+    def merit(version: "ModelVersion") -> float:
+        scores = registry.logged_scores(version)
+        if not scores:
+            return -math.inf
+        main = headline(scores)
+        return METRICS[main].sign * scores[main]
+
+    return sorted(standing_versions(registry), key=merit, reverse=True)
+
+
 def check_shrink(kept: int, unit: str) -> None:
     """Hold the cleaned corpus to `registry.max_shrink`."""
     context = current_context()
     recipe = Recipe.model_validate(context.run.recipe)
-    from_sweep, is_dry_run = context.run.sweep and context.run.until, not context.tracker.run_id
-    if (limit := recipe.registry.max_shrink) is None or from_sweep or is_dry_run:
+    limit = recipe.registry.max_shrink
+    from_sweep = context.run.sweep and context.run.until
+    is_dry_run = not context.tracker.run_id
+    if limit is None or limit >= 1 or from_sweep or is_dry_run:
         return
-    with open_registry(Home(context.run.home), recipe.name) as registry:
-        if (champion := registry.champion()) is None:
-            return
-        before, whose = registry.kept(champion), f"the champion, version {champion.version},"
+    with (
+        context.cache.lock(f"registry-{recipe.name}"),  # as looking for rollbacks writes tags
+        open_registry(Home(context.run.home), recipe.name) as registry,
+    ):
+        check_shrink_against(registry, kept, unit, limit)
+
+
+def check_shrink_against(registry: "Registry", kept: int, unit: str, limit: float) -> None:
+    """Compare with the champion's corpus, or without one, with that of the best version left."""
+    if version := registry.champion():
+        whose = f"the champion, version {version.version},"
+    elif standing := best_standing(registry):
+        version = standing[0]
+        whose = f"version {version.version}, the best that was not rolled back,"
+    else:
+        return
+    before = registry.kept(version)
     if not before:
-        context.log.warn(f"registry.max_shrink is not checked: {whose} has no corpus on record.")
-    elif (shrink := (before - kept) / before) > limit:
+        raise Rejected(
+            f"registry.max_shrink cannot be checked: {whose} has no corpus on record. Nothing was "
+            f"trained. If {plural(kept, unit)} is right, run with registry.max_shrink=1, or give "
+            "that version the tag `kept` in MLflow, with the number that it was trained on."
+        )
+    if (shrink := (before - kept) / before) > limit:
         raise Rejected(
             f"The corpus has shrunk by {shrink:.1%}, and registry.max_shrink allows {limit:.1%}: "
             f"{plural(kept, unit)} kept, where {whose} had {before:,}. Nothing was trained."

@@ -92,8 +92,7 @@ def _champion(name: str, home: Home) -> Facts | None:
     with open_registry(home, name) as registry:
         if (version := registry.champion()) is None:
             return None
-        metrics = run.data.metrics if (run := registry.run_of(version)) else {}
-    valid = {key: metrics[full] for key in METRICS if (full := f"scores/valid/{key}") in metrics}
+        valid = registry.logged_scores(version)
     metric = headline(valid) if valid else None
     return {
         "version": int(version.version),

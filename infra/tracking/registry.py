@@ -1,5 +1,6 @@
 """The model registry: one version for each distinct model, and the alias `champion`."""
 
+import hashlib
 import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -11,15 +12,21 @@ import mlflow.artifacts
 from mlflow import MlflowClient
 from mlflow.entities import LoggedModelOutput, Metric, Run
 from mlflow.entities.model_registry import ModelVersion
+from mlflow.exceptions import MlflowException
 from mlflow.models import Model
 from mlflow.store.artifact.utils.models import get_model_name_and_version
 from mlflow.utils.mlflow_tags import MLFLOW_MODEL_VERSIONS
 
 from ... import InputError
-from .errors import ABSENT, EXISTS, Refusal, ignoring, plain_errors, reason
+from .digests import seal
+from .errors import ABSENT, EXISTS, Refusal, ignoring, is_outage, plain_errors, reason
 
 CHAMPION = "champion"
 DIGEST, DIRECTION, KEPT = "model_digest", "direction", "kept"  # tags of a version
+WEIGHTS = "weights_digest"  # a tag of a version: the SHA-256 of its weights file
+GATES = "gates"  # a tag of a version: "passed" or "breached"
+DECISION = "champion.decision"  # a tag of a run
+WEIGHTS_FILE = "artifacts/model/model.safetensors"  # within a logged model
 LONGEST_DESCRIPTION = 5000  # MLflow's limit
 
 
@@ -43,6 +50,37 @@ class Registry:
             return False
         return True
 
+    def weights_of(self, version: ModelVersion) -> str | None:
+        """The digest of a version's weights. One that lacks the tag is read once, and gets it."""
+        if WEIGHTS in version.tags:
+            return str(version.tags[WEIGHTS])
+        if DIGEST not in version.tags:  # attnflow has not registered it
+            return None
+        weights = None
+        with ignoring(ABSENT):
+            location = self.client.get_model_version_download_uri(self.name, version.version)
+            weights = self.weights_at(location)
+        if weights:
+            self.tag(version, WEIGHTS, weights)
+        return weights
+
+    def weights_at(self, location: str) -> str | None:
+        """The digest of the weights among a logged model's files, unless those are gone."""
+        with TemporaryDirectory() as folder:
+            try:
+                uri = f"{location}/{WEIGHTS_FILE}"
+                path = mlflow.artifacts.download_artifacts(uri, dst_path=folder)
+                with Path(path).open("rb") as file:
+                    return hashlib.file_digest(file, "sha256").hexdigest()
+            except (MlflowException, FileNotFoundError) as error:
+                if is_outage(error):
+                    raise
+                return None
+
+    def tag(self, version: ModelVersion, key: str, value: str) -> None:
+        self.client.set_model_version_tag(self.name, version.version, key, value)
+        version.tags[key] = value
+
     def add(
         self, digest: str, run_id: str, save: Callable[[Path, Model], None], **tags: str
     ) -> ModelVersion:
@@ -53,12 +91,13 @@ class Registry:
         with TemporaryDirectory() as folder:
             path = Path(folder, "model")
             save(path, Model(logged.artifact_location, run_id, model_id=logged.model_id))
+            tags = {DIGEST: digest, **seal(path), **tags}
             client.log_model_artifacts(logged.model_id, str(path))
         client.finalize_logged_model(logged.model_id, "READY")
         with ignoring(EXISTS):
             client.create_registered_model(self.name)
         return client.create_model_version(
-            self.name, logged.model_uri, run_id, {DIGEST: digest, **tags}, model_id=logged.model_id
+            self.name, logged.model_uri, run_id, tags, model_id=logged.model_id
         )
 
     def link(self, version: ModelVersion, run_id: str) -> None:
@@ -93,12 +132,16 @@ class Registry:
             number = self.client.get_registered_model(self.name).aliases.get(CHAMPION)
         return None if number is None else self.client.get_model_version(self.name, str(number))
 
+    def representative(self) -> ModelVersion | None:
+        """The version that tells what this name holds: the champion, or else the newest."""
+        newest = self.versions(max_results=1, order_by=["version_number DESC"])
+        return (self.champion() or newest[0]) if newest else None
+
     def direction(self) -> str | None:
         """The languages that this name holds, such as "en to de", if its models translate."""
-        newest = self.versions(max_results=1, order_by=["version_number DESC"])
-        if not newest:
+        if (version := self.representative()) is None:
             return None
-        if DIRECTION in (version := self.champion() or newest[0]).tags:
+        if DIRECTION in version.tags:
             return str(version.tags[DIRECTION]) or None
         run = self.run_of(version)  # an older version has no such tag
         asked = run.data.params if run else {}
@@ -112,6 +155,12 @@ class Registry:
         run = self.run_of(version)  # an older version has no such tag
         points = self.client.get_metric_history(run.info.run_id, "data/kept") if run else []
         return next((int(point.value) for point in points if point.step == 0), None)
+
+    def logged_scores(self, version: ModelVersion) -> dict[str, float]:
+        """A version's validation scores, as the run that registered it measured them."""
+        run, prefix = self.run_of(version), "scores/valid/"
+        metrics = run.data.metrics if run else {}
+        return {key.removeprefix(prefix): metrics[key] for key in metrics if key.startswith(prefix)}
 
     def versions(self, **options: Any) -> list[ModelVersion]:
         return list(self.client.search_model_versions(f"name = '{self.name}'", **options))

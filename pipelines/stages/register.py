@@ -1,19 +1,21 @@
 """register: a model folder -> a version in MLflow's registry, and perhaps the alias `champion`."""
 
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
 from ...infra.home import Home
 from ...infra.storage.artifact import ArtifactWriter, digest_of
 from ...infra.tracking.tracker import OUTAGE_SECONDS, Point
-from ...model.folder import UntrustedCode
+from ...model.folder import WEIGHTS, UntrustedCode
 from ...model.scoring import Scores
-from ...model.tasks.metrics import METRICS, headline
+from ...model.tasks.metrics import headline
 from ..context.stage import current_context, stage
-from ..gates import Rejected, breaches, check_registered_name, open_registry
+from ..gates import Rejected, best_standing, breaches, check_registered_name, open_registry
 from ..passes.models import read_model, write_model
 from ..recipe.registry import RegistrySettings
 from ..recipe.schema import Recipe
+from ..records.decision import Decision, Match, Outcome
 from ..references import PARENT, find
 from ..reports.directions import with_means
 from ..reports.presentation import as_markdown, version_line
@@ -28,57 +30,143 @@ if TYPE_CHECKING:
 
     from ...infra.tracking.registry import Registry
 
-DECISION = "champion.decision"
-WON = ("the first champion", "the new champion")
+OUTCOME = "champion.outcome"  # a run's tag: the kind of decision
+HAS_WON = "champion.won"  # a tag of each run whose model has become the champion
 
 
 @stage(version=SCORING, always="it always asks the registry")  # it stores the champion's scores
 def register(model: Model, evaluation: Evaluation, name: str, settings: RegistrySettings) -> None:
+    from ...infra.tracking.registry import GATES
     from ..serving import save_pyfunc
 
-    context, digest = current_context(), model.folder.digest()
+    context = current_context()
+    tracker, run = context.tracker, context.run
+    digest = model.folder.digest()
     if terms := evaluation.decode.glossary:  # so that other terms make another version
         digest = digest_of([digest, terms])
-    tracker, run = context.tracker, context.run
-    recipe, breached = Recipe.model_validate(run.recipe), breaches(run.scores, settings.require)
+    recipe = Recipe.model_validate(run.recipe)
+    breached = breaches(run.scores, settings.require)
+    gates = "breached" if breached else "passed"
+    had_won = bool(run.won)
     tracker.wait(OUTAGE_SECONDS, context.stop.check)
     with context.cache.lock(f"registry-{name}"), open_registry(Home(run.home), name) as registry:
         check_registered_name(recipe, registry)  # another may have taken the name since
-        if (version := registry.find(digest)) is None:
+        version = registry.find(digest)
+        is_new = version is None
+        if version is None:
             context.cache.made_something = True
             save = partial(save_pyfunc, read_model(model.folder), evaluation.decode)
-            version = registry.add(digest, tracker.run_id, save, **_tags(recipe, evaluation))
+            tags = _tags(recipe, model, evaluation) | {GATES: gates}
+            version = registry.add(digest, tracker.run_id, save, **tags)
+        else:
+            registry.tag(version, GATES, gates)
         if version.run_id == tracker.run_id:
             registry.add_note(version, version_line(run, "Registered by"))
         tracker.call(lambda _: registry.link(version, tracker.run_id))
         if breached:
-            promoted, decision = False, f"rejected by registry.require: {'; '.join(breached)}"
-            registry.add_note(version, as_markdown(f"It was {decision}."))
+            decision = Decision(Outcome.REJECTED, breaches=tuple(breached))
         else:
-            promoted, decision = _challenge(registry, version, evaluation, settings.margin)
-        if decision.startswith(WON):
-            _promote(registry, version, decision)
+            decision = _contest(registry, version, model, evaluation, settings.margin)
+        if decision.promotes and not is_new:
+            _check_files(version)
+        _carry_out(decision, registry, version)
     uri = context.log.results["registered"] = f"models:/{name}/{version.version}"
     tracker.tags({"registered": uri})
-    tracker.call(partial(_log_decision, tracker.run_id, decision, run.attempt))
+    _log_match(decision.match)
+    tracker.call(partial(_log_decision, tracker.run_id, decision, run.attempt, had_won))
     summary = f"{name} version {version.version}, {decision}"
-    context.log.report(summary, version=int(version.version), champion=promoted)
+    context.log.report(summary, version=int(version.version), champion=decision.is_champion)
     context.log.entry.path = uri
     if breached:
         raise Rejected(f"{name} version {version.version} is {decision}. `champion` has not moved.")
 
 
-def _tags(recipe: Recipe, evaluation: Evaluation) -> dict[str, str]:
-    from ...infra.tracking.registry import DIRECTION, KEPT
+def _tags(recipe: Recipe, model: Model, evaluation: Evaluation) -> dict[str, str]:
+    from ...infra.tracking import registry
 
-    kept, parent = evaluation.scorer.corpus.report.kept, current_context().pins.parent
-    tags = {"task": recipe.task, DIRECTION: recipe.direction or "", KEPT: str(kept)}
-    return tags | ({PARENT: parent.model_dump_json()} if parent else {})
+    tags = {
+        "task": recipe.task,
+        registry.DIRECTION: recipe.direction or "",
+        registry.KEPT: str(evaluation.scorer.corpus.report.kept),
+        registry.WEIGHTS: model.folder.files[WEIGHTS].sha256,
+    }
+    if parent := current_context().pins.parent:
+        tags[PARENT] = parent.model_dump_json()
+    return tags
 
 
-def _promote(registry: "Registry", version: "ModelVersion", decision: str) -> None:
+def _check_files(version: "ModelVersion") -> None:
+    """Reading a version holds its files to their digest."""
+    uri = f"models:/{version.name}/{version.version}"
+    find(uri, Home(current_context().run.home), trust_code=True).read()
+
+
+def _contest(
+    registry: "Registry",
+    version: "ModelVersion",
+    model: Model,
+    evaluation: Evaluation,
+    margin: float,
+) -> Decision:
+    """A model must beat the champion, or without one, each version that was not rolled back."""
+    from ...infra.tracking.rollbacks import is_rolled_back
+
+    champion = registry.champion()
+    rolled_back = is_rolled_back(registry, version, model.folder.digest())
+    if champion and int(champion.version) == int(version.version):
+        return Decision(Outcome.ALREADY_CHAMPION)
+    if rolled_back:
+        return Decision(Outcome.ROLLED_BACK)
+    if champion and not registry.is_deleted(champion):
+        return _play(champion, evaluation, margin)
+
+    weights = registry.weights_of(version)
+    deleted = int(champion.version) if champion else None
+    if champion and registry.weights_of(champion) == weights:
+        return Decision(Outcome.RESTORED, deleted)
+    played = {weights}
+    wins = []
+    # Logged scores may be of other text, so they only say whom to meet first.
+    for rival in best_standing(registry):
+        if (theirs := registry.weights_of(rival)) is None or theirs in played:
+            continue
+        played.add(theirs)
+        decision = replace(_play(rival, evaluation, margin), rival_is_champion=False)
+        if not decision.promotes:
+            return decision
+        wins.append(decision)
+    closest = min(wins, key=lambda each: each.match.lead if each.match else 0, default=None)
+    return closest or Decision(Outcome.UNOPPOSED, deleted)
+
+
+def _play(rival: "ModelVersion", evaluation: Evaluation, margin: float) -> Decision:
+    number = int(rival.version)
+    ours = evaluation.valid
+    try:
+        theirs = _rescore(rival, evaluation.scorer)
+    except UntrustedCode:
+        return Decision(Outcome.RIVAL_UNTRUSTED, number)
+    if evaluation.scorer.task.noise and theirs["signature"] != ours["signature"]:
+        return Decision(Outcome.NOT_COMPARABLE, number)  # other tokens were hidden
+    main = headline(ours)
+    match = Match(main, ours[main], theirs[main], margin)
+    return Decision(Outcome.WON if match.is_won else Outcome.LOST, number, match=match)
+
+
+def _carry_out(decision: Decision, registry: "Registry", version: "ModelVersion") -> None:
+    if decision.outcome is Outcome.REJECTED:
+        registry.add_note(version, as_markdown(f"It was {decision}."))
+    elif decision.outcome is Outcome.ROLLED_BACK:
+        note = "A person took `champion` from these weights, so no run promotes them again."
+        registry.add_note(version, note)
+    elif decision.promotes:
+        _promote(registry, version, decision)
+
+
+def _promote(registry: "Registry", version: "ModelVersion", decision: Decision) -> None:
     """The reason is written first, so that no champion is ever without one."""
-    from ...infra.tracking.rollbacks import PROMOTED_BY, promote
+    from ...infra.tracking.history import PROMOTED_BY
+    from ...infra.tracking.rollbacks import promote
 
     context = current_context()
     won = context.log.results["won"] = f"Version {version.version} became {decision}."
@@ -89,66 +177,58 @@ def _promote(registry: "Registry", version: "ModelVersion", decision: str) -> No
         context.tracker.call(partial(_log_later_win, source, decision, context.run.name))
 
 
-def _log_decision(run_id: str, decision: str, attempt: int, client: "MlflowClient") -> None:
+def _log_match(match: Match | None) -> None:
+    if match is None:
+        return
+    context = current_context()
+    numbers = {
+        f"champion/challenger_{match.metric}": match.challenger,
+        f"champion/holder_{match.metric}": match.rival,
+        "champion/margin": match.margin,
+    }
+    step = context.run.attempt - 1
+    context.tracker.points(Point(key, value, step) for key, value in numbers.items())
+
+
+def _log_decision(
+    run_id: str, decision: Decision, attempt: int, had_won: bool, client: "MlflowClient"
+) -> None:
     """A retry leaves the reason why the run once won."""
-    before = client.get_run(run_id).data.tags.get(DECISION, "")
-    kept = before.startswith(WON) and before != decision
-    client.set_tag(run_id, f"attempt_{attempt}.{DECISION}" if kept else DECISION, decision)
+    from mlflow.entities import RunTag
+
+    from ...infra.tracking.registry import DECISION
+
+    tags = client.get_run(run_id).data.tags
+    is_kept = DECISION in tags and (had_won or HAS_WON in tags)
+    prefix = f"attempt_{attempt}." if is_kept else ""
+    tags = {prefix + DECISION: str(decision), prefix + OUTCOME: decision.outcome.value}
+    if decision.promotes:
+        tags[HAS_WON] = "true"
+    client.log_batch(run_id, tags=[RunTag(key, value) for key, value in tags.items()])  # type: ignore[no-untyped-call]
 
 
-def _log_later_win(source: str, decision: str, winner: str, client: "MlflowClient") -> None:
+def _log_later_win(source: str, decision: Decision, winner: str, client: "MlflowClient") -> None:
     """The version's page links to the run that registered it, which may have lost its contest."""
     from ...infra.tracking.client import is_active
+    from ...infra.tracking.registry import DECISION
 
-    if is_active(client, source):
-        before = client.get_run(source).data.tags.get(DECISION, "")
-        if not before.startswith(WON):
-            client.set_tag(source, f"at_first.{DECISION}", before)
-            client.set_tag(source, DECISION, f"{decision}, in the later run {winner}")
-
-
-def _challenge(
-    registry: "Registry", version: "ModelVersion", evaluation: Evaluation, margin: float
-) -> tuple[bool, str]:
-    """Whether this model is to be the champion, and why."""
-    from ...infra.tracking.rollbacks import is_rolled_back
-
-    champion, scores, scorer = registry.champion(), evaluation.valid, evaluation.scorer
-    rolled_back = is_rolled_back(registry, version)
-    if champion and str(champion.version) == str(version.version):
-        return True, "already the champion"
-    if rolled_back:
-        registry.add_note(version, "A person took `champion` from it, so no run promotes it again.")
-        return False, "not the champion: a person rolled it back, so no run promotes it again"
-    if champion is None:
-        return True, "the first champion"
-    if registry.is_deleted(champion):
-        return True, f"the new champion: the model of version {champion.version} was deleted"
-    metric = METRICS[main := headline(scores)]
-    try:
-        theirs = _rescore(champion, scorer)
-    except UntrustedCode:
-        return False, f"not the champion: version {champion.version} holds code from elsewhere"
-    if scorer.task.noise and theirs["signature"] != scores["signature"]:  # other tokens were hidden
-        other = "another vocabulary, noise or model.max_length"
-        return False, f"not the champion: version {champion.version} has {other}"
-    ours, rival = scores[main], theirs[main]
-    numbers = {f"challenger_{main}": ours, f"holder_{main}": rival, "margin": margin}
-    tracker, step = current_context().tracker, current_context().run.attempt - 1
-    tracker.points(Point(f"champion/{key}", value, step) for key, value in numbers.items())
-    figures = f"valid {metric.title} {metric.written(ours)} against {metric.written(rival)}"
-    figures += f" for version {champion.version}"
-    figures += f", margin {margin:g}" if margin else ""
-    if metric.sign * (ours - rival) > margin:
-        return True, f"the new champion: {figures}"
-    return False, f"not the champion: {figures}"
+    if not is_active(client, source):
+        return
+    tags = client.get_run(source).data.tags
+    if HAS_WON in tags:
+        return
+    if f"at_first.{DECISION}" not in tags:
+        client.set_tag(source, f"at_first.{DECISION}", tags.get(DECISION, ""))
+    client.set_tag(source, DECISION, f"{decision}, in the later run {winner}")
+    client.set_tag(source, OUTCOME, decision.outcome.value)
+    client.set_tag(source, HAS_WON, "true")
 
 
-def _rescore(champion: "ModelVersion", scorer: Scorer) -> Scores:
-    """Its scores on today's validation text, decoded in today's way."""
+def _rescore(rival: "ModelVersion", scorer: Scorer) -> Scores:
+    """A version's scores on today's validation text, decoded in today's way."""
     from ...infra.tracking.registry import DIGEST
 
-    cache, uri = current_context().cache, f"models:/{champion.name}/{champion.version}"
+    cache, uri = current_context().cache, f"models:/{rival.name}/{rival.version}"
 
     def make(writer: ArtifactWriter) -> None:
         # A copy in the store, since the workers have no way to MLflow.
@@ -156,6 +236,6 @@ def _rescore(champion: "ModelVersion", scorer: Scorer) -> Scores:
         model = cache.build({"model": digest}, lambda to: write_model(found.read()[0], to))
         scorer.write(loader_of(model), names, writer, only_main=True)
 
-    digest = champion.tags.get(DIGEST, str(champion.source))
+    digest = rival.tags.get(DIGEST, str(rival.source))
     results = cache.build(scorer.spec(digest, names := scorer.corpus.validation_sets), make)
     return with_means(results.json("scores.json")["scores"])["valid"]

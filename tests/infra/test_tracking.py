@@ -9,7 +9,7 @@ from commands import mlflow_client
 
 from attnflow.infra.home import Home, is_served
 from attnflow.infra.servers.prefect_server import PrefectServer
-from attnflow.infra.tracking import rollbacks
+from attnflow.infra.tracking import history, rollbacks
 from attnflow.infra.tracking.client import open_experiment, pointing_at
 from attnflow.infra.tracking.moving import follow_move
 from attnflow.infra.tracking.notes import rewritten
@@ -156,7 +156,7 @@ def test_a_model_that_a_person_took_champion_from_is_known_for_good(client, how)
     registry, (old, bad, later) = versions(client, how, "old", "bad", "later")
     for version in (old, bad):
         if how == "before_tags":
-            registry.add_note(version, f"It won. {rollbacks.PROMOTED_BY} a run.")
+            registry.add_note(version, f"It won. {history.PROMOTED_BY} a run.")
             registry.promote(version)
         else:
             rollbacks.promote(registry, version)

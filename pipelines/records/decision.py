@@ -1,0 +1,90 @@
+"""How a model's contest for `champion` came out, and the sentence that says so."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import assert_never
+
+from ...model.tasks.metrics import METRICS
+
+
+class Outcome(StrEnum):
+    UNOPPOSED = "unopposed"  # no version could be the champion in its place
+    RESTORED = "restored"  # it has the weights of a champion whose logged model was deleted
+    WON = "won"
+    ALREADY_CHAMPION = "already-champion"
+    LOST = "lost"
+    ROLLED_BACK = "rolled-back"
+    REJECTED = "rejected"
+    RIVAL_UNTRUSTED = "rival-untrusted"
+    NOT_COMPARABLE = "not-comparable"
+
+
+@dataclass(frozen=True)
+class Match:
+    """The main validation scores of a model and its rival, on the same text."""
+
+    metric: str
+    challenger: float
+    rival: float
+    margin: float
+
+    @property
+    def lead(self) -> float:
+        return METRICS[self.metric].sign * (self.challenger - self.rival)
+
+    @property
+    def is_won(self) -> bool:
+        return self.lead > self.margin
+
+
+@dataclass(frozen=True)
+class Decision:
+    outcome: Outcome
+    rival: int | None = None  # a version's number
+    rival_is_champion: bool = True
+    match: Match | None = None
+    breaches: tuple[str, ...] = ()
+
+    @property
+    def promotes(self) -> bool:
+        return self.outcome in (Outcome.UNOPPOSED, Outcome.RESTORED, Outcome.WON)
+
+    @property
+    def is_champion(self) -> bool:
+        return self.promotes or self.outcome is Outcome.ALREADY_CHAMPION
+
+    def __str__(self) -> str:
+        match self.outcome:
+            case Outcome.UNOPPOSED if self.rival is None:
+                return "the first champion"
+            case Outcome.UNOPPOSED | Outcome.RESTORED:
+                return f"the new champion: the model of version {self.rival} was deleted"
+            case Outcome.WON:
+                return f"the new champion: {self._figures()}"
+            case Outcome.ALREADY_CHAMPION:
+                return "already the champion"
+            case Outcome.LOST:
+                return f"not the champion: {self._figures()}"
+            case Outcome.ROLLED_BACK:
+                return "not the champion: a person rolled it back, so no run promotes it again"
+            case Outcome.REJECTED:
+                return f"rejected by registry.require: {'; '.join(self.breaches)}"
+            case Outcome.RIVAL_UNTRUSTED:
+                return f"not the champion: version {self.rival} holds code from elsewhere"
+            case Outcome.NOT_COMPARABLE:
+                other = "another vocabulary, noise or model.max_length"
+                return f"not the champion: version {self.rival} has {other}"
+            case _:
+                assert_never(self.outcome)
+
+    def _figures(self) -> str:
+        assert self.match is not None
+        metric = METRICS[self.match.metric]
+        ours = metric.written(self.match.challenger)
+        theirs = metric.written(self.match.rival)
+        words = f"valid {metric.title} {ours} against {theirs} for version {self.rival}"
+        if not self.rival_is_champion:
+            words += ", which was not rolled back"
+        if self.match.margin:
+            words += f", margin {self.match.margin:g}"
+        return words
