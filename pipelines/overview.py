@@ -19,12 +19,12 @@ from ..data.sources.address import without_secrets
 from ..infra.home import Home
 from ..model.tasks.metrics import METRICS, headline
 from . import deployments, schedules
-from .events import OUTCOMES
+from .events import MISSED_TAG, OUTCOMES
 from .gates import open_registry
 from .recipe.cron import Cron
 from .records.services import using_services
 from .reports.presentation import shorten
-from .runs.dispatcher import MISSED, SKIPPED
+from .runs import alerts
 from .terminal import plural
 
 Facts = dict[str, Any]
@@ -43,6 +43,7 @@ def _facts(schedule: DeploymentResponse, home: Home) -> Facts:
     if is_ours:  # Prefect's word lags by minutes, so we prefer our own
         served = any(map(schedules.is_served, (home.schedules / schedule.name, home.path)))
     due = min((cron.next() for cron in crons if is_on), default=None)
+    alerts.mark_untold(schedule)
     facts: Facts = {
         "name": schedule.name,
         "crons": [vars(cron) for cron in crons],
@@ -68,19 +69,23 @@ def _runs(schedule: DeploymentResponse) -> Facts:
         runs = client.read_flow_runs(
             flow_run_filter=FlowRunFilter(**asked), sort=FlowRunSort.EXPECTED_START_TIME_DESC
         )
-    last, active = None, []
+    last = None
+    active = []
+    untold = []
     for run in sorted(runs, key=lambda run: run.state.timestamp if run.state else 0):
         if state := run.state:
             facts = {"run": run.name, "time": state.timestamp.isoformat(), "cause": state.message}
+            if alerts.UNTOLD in run.tags:
+                untold.append(facts | {"outcome": _outcome(run)})
             if state.is_final() or state.name == "Late":
                 last = facts | {"outcome": _outcome(run)}
             elif not state.is_scheduled():
                 active.append(facts | {"state": state.name})
-    return {"last_run": last, "active": active}
+    return {"last_run": last, "active": active, "untold": untold}
 
 
 def _outcome(run: FlowRun) -> str:
-    if run.state and run.state.message in (MISSED, SKIPPED):
+    if MISSED_TAG in run.tags:
         return "missed"
     by_state = BY_STATE.get(run.state_type or "", "failed")
     return next((tag for tag in run.tags if tag in OUTCOMES), by_state)
@@ -114,6 +119,10 @@ def lines(facts: Facts) -> list[str]:
         ("last", last and _run(last, last["outcome"])),
         ("champion", _version(champion) if champion else facts.get("error")),
     ]
+    if untold := facts["untold"]:
+        newest = untold[-1]
+        others = f" and {plural(len(untold) - 1, 'earlier run')}" if untold[1:] else ""
+        rows.append(("alert", f"nobody was told of {newest['run']} ({newest['outcome']}){others}"))
     title = f"{facts['name']}  {when}  {'paused' if facts['paused'] else where}"
     return [title, *(f"  {label:<10}{text or 'none'}" for label, text in rows)]
 

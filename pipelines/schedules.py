@@ -73,7 +73,7 @@ def _deploy(
 
 def adopt_old(home: Home, server_is_own: bool) -> None:
     """Deploy again the schedules of a home that has moved, and those that name their home in a
-    parameter, as the first release's do."""
+    parameter, as the first release's do. Bring their notifications up to date."""
     for old in deployments.all_deployments():
         named, tagged = old.parameters.get("home"), deployments.tag_of(home) in old.tags
         was = named or old.path or str(home.path)
@@ -85,6 +85,8 @@ def adopt_old(home: Home, server_is_own: bool) -> None:
                 for s in old.schedules
             ]
             _deploy(recipe, kept, old.paused, home, None, old.parameters.get("keep"))
+        if deployments.is_schedule(old) and (tagged or old.work_pool_name):
+            notifications.bring_up_to_date(old)
 
 
 def find(name: str) -> DeploymentResponse | None:

@@ -2,7 +2,9 @@
 
 import json
 import os
+import signal
 from argparse import Namespace
+from datetime import timedelta
 from typing import TYPE_CHECKING
 
 from ... import InputError
@@ -17,6 +19,11 @@ from .prefect_session import show_prefect, using_prefect
 
 if TYPE_CHECKING:
     from prefect.client.schemas.responses import DeploymentResponse
+
+STAYS_ON = (
+    "stays switched on: `attnflow ui` starts its runs while it is running, and otherwise they are "
+    "reported as missed."
+)
 
 
 def schedule(arguments: Namespace) -> None:
@@ -53,13 +60,17 @@ def schedule(arguments: Namespace) -> None:
     given = dict(os.environ)
     with using_prefect(home):
         from .. import notifications, schedules
+        from ..runs import alerts
 
         schedules.check_name(recipe, home)
         block = notifications.find_block(arguments.notify) if arguments.notify else None
+        if block:
+            notifications.check_block(block)
         if not arguments.pool:
             save_services(home.schedules / recipe.name, given)
         made = schedules.deploy(recipe.document(), cron, home, arguments.pool, arguments.keep)
         if block:
+            alerts.mark_untold(made, timedelta(0))  # so that the new automation takes them on
             notifications.set_up(made, block, arguments.notify_on or ALARMS)
         else:
             notifications.take_down(made)
@@ -81,7 +92,7 @@ def _list(home: Home, as_json: bool) -> None:
 
 
 def _serve(name: str, home: Home, terminal: Terminal, is_watched: bool) -> None:
-    """A schedule that notifies is never paused, since then no night would count as missed."""
+    """Only Ctrl-C pauses a schedule that notifies: after a shutdown, a lost night must be told."""
     from .. import schedules
     from ..runs.dispatcher import serve
 
@@ -94,15 +105,22 @@ def _serve(name: str, home: Home, terminal: Terminal, is_watched: bool) -> None:
             terminal.say(said)
         return [deployment] if deployment else None
 
-    after = "After Ctrl-C, its runs count as missed." if is_watched else "Ctrl-C pauses it."
-    terminal.say((f"It runs only while this command does. {after}", "dim"))
+    terminal.say(("Runs start from this command. Ctrl-C pauses the schedule.", "dim"))
+    if is_watched:
+        terminal.say((f"If this command ends in any other way, the schedule {STAYS_ON}", "dim"))
     schedules.begin_serving(home.schedules / name)
     with listening() as signals:
         try:
             serve(home, wanted, signals)
         finally:
-            if not is_watched:
+            by_ctrl_c = any(number == signal.SIGINT for number, _ in signals)
+            if by_ctrl_c or not is_watched:
                 schedules.pause(name)
+                words = f"{name} is paused, and no run starts until you repeat this command."
+            else:
+                words = f"{name} {STAYS_ON}"
+            if signals:
+                terminal.say(words)
 
 
 def _next_run_line(name: str, deployment: "DeploymentResponse | None") -> str:

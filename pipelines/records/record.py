@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, Field, ValidationError, field_validator
+from pydantic import BaseModel, Field, ValidationError, field_validator, model_validator
 from pydantic_core import to_json
 
 from ... import InputError
@@ -25,6 +25,7 @@ FORMAT = 1
 DONE, FAILED, WRONG_INPUT, STOPPED = 0, 1, 2, 75  # exit statuses
 # A command or Python; `ui` or `schedule`, at Prefect's request; or a flow engine of Prefect's own.
 Starter = Literal["command", "dispatcher", "engine"]
+StopKind = Literal["request", "pause", "time-limit"]  # a request is Cancel or a signal
 
 
 class Request(BaseModel):
@@ -81,10 +82,23 @@ class Attempt(BaseModel):
     scratch: str | None = None  # a folder for it and all that it starts
     state: Literal["running", "finished", "failed", "stopped", "crashed", "abandoned"] = "running"
     cause: str | None = None
+    stopped_by: StopKind | None = None
+    saved: str = ""  # the sentence of `cause` that says what a stop has saved
     waiting: str | None = None  # why, while it is in the cluster's queue
     verdict: Literal["promoted", "rejected"] | None = None  # of the registry, or of a gate
     exit_status: int = FAILED
     settled: bool = False  # whether its processes are gone, and MLflow and Prefect know its end
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_earlier_stop(cls, stored: Any) -> Any:
+        """Earlier releases kept the kind of a stop only in its sentence."""
+        if not isinstance(stored, dict) or "stopped_by" in stored:
+            return stored
+        cause = str(stored.get("cause"))
+        openings = {"Stopped at the time limit.": "time-limit", "Paused in Prefect.": "pause"}
+        kind = next((kind for words, kind in openings.items() if cause.startswith(words)), None)
+        return stored | {"stopped_by": kind}
 
     @property
     def is_alive(self) -> bool:

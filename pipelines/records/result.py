@@ -46,7 +46,7 @@ def failure_of(record: Record) -> BaseException:
     if record.exit_status == WRONG_INPUT:
         return InputError(record.cause)
     if record.exit_status == STOPPED:
-        saved = "" if "saved" in str(record.cause) else " Its work is saved."
+        saved = "" if record.saved else " Its work is saved."
         return Stopped(f"{record.cause}{saved} To carry on: {again}")
     if record.verdict == "rejected":  # as it would be again
         return RunError(record.cause)

@@ -24,20 +24,26 @@ from ...infra.home import Home
 from ...infra.prefect_api import end_flow_run, log_to, read_flow_run, shown_as_queued
 from ...infra.storage.lease import lease_in_order
 from ..deployments import is_schedule, revealed
-from ..events import announce_planned, announce_unstarted
+from ..events import announce_missed, announce_overdue, announce_planned, announce_unstarted
 from ..records.naming import LONGEST_LABEL
 from ..records.record import Record, Starter, all_records
 from ..records.result import failure_of
 from ..records.services import with_services
 from ..terminal import Terminal
+from . import alerts
 from .launcher import Signals, launch, listening
 from .requests import new_record, next_attempt
 from .session import final_state
 
 POLL_SECONDS = 3
+ALERT_SECONDS = 10  # between looks for alerts that have not arrived
 MISSED = "Skipped: nothing was serving the schedule when this run was due."
 BUSY = "the schedule's last run has not ended"
 SKIPPED = f"Skipped: {BUSY}."
+
+
+class Skipped(Stopped):
+    """A run has fallen due while its schedule's last one is still running."""
 
 
 def serve(
@@ -48,6 +54,7 @@ def serve(
     Then wait for the runs, which the signal stops too.
     """
     since = datetime.now(UTC) - timedelta(minutes=1)
+    next_look = time.monotonic()
     with ThreadPoolExecutor(64) as pool, get_client(sync_client=True) as client:
         while not signals:
             try:
@@ -57,6 +64,11 @@ def serve(
                 for due in client.get_scheduled_flow_runs_for_deployments([*names], now):
                     if due.deployment_id in names and not signals and _claim(due, since):
                         pool.submit(_start, home, due, names[due.deployment_id], signals)
+                if time.monotonic() >= next_look:
+                    next_look = time.monotonic() + ALERT_SECONDS
+                    announce_overdue(home)
+                    for schedule in filter(is_schedule, deployments):
+                        alerts.follow_up(schedule)
             except httpx.HTTPError as error:
                 Terminal().warn(f"Prefect does not answer: {error}")
             time.sleep(POLL_SECONDS)
@@ -76,7 +88,7 @@ def _claim(flow_run: Any, since: datetime) -> bool:
     if missed:
         _tell(flow_run, MISSED)
         announce_planned(flow_run)
-        announce_unstarted(flow_run.id, "cancelled", MISSED)
+        announce_missed(flow_run.id, MISSED, is_late=True)
     return not missed and answer.status == SetStateStatus.ACCEPT
 
 
@@ -100,7 +112,7 @@ def _turn_of(flow_run: FlowRun, record: Record, signals: Signals | None) -> Iter
         if next(looks) == 3:  # two that come at once may each see the other at first
             if flow_run.auto_scheduled and record.attempt == 1:
                 _tell(flow_run, SKIPPED)
-                raise Stopped(SKIPPED)
+                raise Skipped(SKIPPED)
             _tell(flow_run, words := f"Waiting: {BUSY}.")
             show(words)
 
@@ -137,22 +149,26 @@ def _start(home: Home, flow_run: Any, deployment: str, signals: Signals) -> None
 def _unstarted(flow_run: FlowRun, error: BaseException) -> State[Any]:
     """Announce the end of a run that did not start, and give the state that it is to end in."""
     cause, stopped = str(error), isinstance(error, Stopped)
-    announce_unstarted(flow_run.id, "cancelled" if stopped else "failed", cause, cause == SKIPPED)
+    if isinstance(error, Skipped):
+        announce_missed(flow_run.id, cause, is_late=False)
+    else:
+        announce_unstarted(flow_run.id, "cancelled" if stopped else "failed", cause)
     return Cancelled(message=cause) if stopped else Failed(message=cause)
 
 
 def host(home: Home) -> State[Any]:
     """Launch the flow run that a flow engine of Prefect's own has begun in this process."""
     flow_run: Any = getattr(FlowRunContext.get(), "flow_run", None)
-    try:
-        record = _record_of(flow_run, home, "engine")
-        with (
-            listening() if flow_run.deployment_id else nullcontext() as signals,
-            _turn_of(flow_run, record, signals),
-        ):
-            return final_state(launch(record, signals))
-    except (Stopped, InputError, RunError, OSError) as error:
-        return _unstarted(flow_run, error)
+    with listening() if flow_run.deployment_id else nullcontext() as signals:
+        try:
+            record = _record_of(flow_run, home, "engine")
+            with _turn_of(flow_run, record, signals):
+                state = final_state(launch(record, signals))
+        except (Stopped, InputError, RunError, OSError) as error:
+            state = _unstarted(flow_run, error)
+        if signals is not None:
+            alerts.see_through(flow_run.deployment_id, signals)
+    return state
 
 
 def _record_of(flow_run: FlowRun, home: Home, starter: Starter) -> Record:

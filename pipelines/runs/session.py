@@ -23,7 +23,7 @@ from ...infra.prefect_api import QUEUED, page_of, read_flow_run
 from ...infra.servers.prefect_server import PrefectServer
 from ..context.runner import StageRunner
 from ..context.stop import PAUSED, StopRequest
-from ..events import announce
+from ..events import announce, announce_later
 from ..gates import Rejected
 from ..preflight import check_servers, check_store, preflight
 from ..recipe.schema import Recipe
@@ -68,7 +68,12 @@ def _announce_and_trim(runner: StageRunner) -> None:
     try:
         announce(runner.record)
     except Exception as error:
-        runner.terminal.warn(f"Prefect has no event for this run, so nobody is notified: {error}")
+        with suppress(OSError):
+            announce_later(runner.record)
+        runner.terminal.warn(
+            f"Prefect has not taken this run's event: {error}. `attnflow schedule` or "
+            "`attnflow ui` sends it, and any alert, once Prefect answers."
+        )
     try:
         if runner.record.keep and (freed := trim(runner.record)):
             get_run_logger().info("Freed %s of this schedule's older runs.", size(freed))
@@ -118,7 +123,7 @@ def _watching_prefect(record: Record, stop: StopRequest) -> Iterator[None]:
             elif own and own.state_type in ("CANCELLING", "CANCELLED"):
                 stop.make("Cancelled in Prefect.", overriding=True)
             elif own and _was_paused(own.state):
-                stop.make(PAUSED, overriding=True)
+                stop.make(PAUSED, "pause", overriding=True)
 
     def watch() -> None:
         while not stop.made.wait(POLL_SECONDS) and not done.is_set():
@@ -130,7 +135,7 @@ def _watching_prefect(record: Record, stop: StopRequest) -> Iterator[None]:
     try:
         yield
     except Pause:
-        stop.make(PAUSED)
+        stop.make(PAUSED, "pause")
         raise
     finally:
         done.set()
@@ -165,8 +170,10 @@ def _record_failure(record: Record, stop: StopRequest, error: BaseException) -> 
     elif isinstance(error, Rejected):
         record.end("failed", str(error), FAILED)
         record.verdict = "rejected"
-    elif stop.cause:
-        record.end("stopped", f"{stop.cause} {stop.saved}".strip(), STOPPED)
+    elif reason := stop.reason:
+        record.end("stopped", f"{reason.words} {stop.saved}".strip(), STOPPED)
+        record.stopped_by = reason.kind
+        record.saved = stop.saved
     elif isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
         cause = (
             f"The disk is full: could not write {error.filename}. All that was saved before is "
