@@ -204,7 +204,7 @@ def _log_decision(
     tags = {prefix + DECISION: str(decision), prefix + OUTCOME: decision.outcome.value}
     if decision.promotes:
         tags[HAS_WON] = "true"
-    client.log_batch(run_id, tags=[RunTag(key, value) for key, value in tags.items()])  # type: ignore[no-untyped-call]
+    client.log_batch(run_id, tags=[RunTag(key, value) for key, value in tags.items()])
 
 
 def _log_later_win(source: str, decision: Decision, winner: str, client: "MlflowClient") -> None:
