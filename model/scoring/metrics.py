@@ -15,8 +15,8 @@ from sacrebleu.metrics.ter import TER
 from ... import InputError
 from ...data.text.languages import base_language
 from . import formulas
-from .references import as_streams, by_line
-from .tokenizers import lowercasing_tokenizer, paper_tokenizer, tokenizer_for
+from .references import as_streams, by_line, composed_alike
+from .tokenizers import lowercasing_tokenizer, paper_tokenizer, scored_language, tokenizer_for
 
 Texts = Sequence[str]
 Counts = list[list[float]]  # a row for each sentence
@@ -36,10 +36,16 @@ def count(
     # Given references nested the wrong way round, sacreBLEU scores one sentence and says nothing.
     if any(isinstance(each, str) or len(each) != len(hypotheses) for each in references):
         raise InputError(f"Each reference must be a list of {len(hypotheses)} sentences.")
-    rows = by_line(references)
+    lines = [
+        composed_alike([text, *row])
+        for text, row in zip(hypotheses, by_line(references), strict=True)
+    ]
+    hypotheses = [line[0] for line in lines]
+    rows = [line[1:] for line in lines]
     if key in formulas.FORMULAS:
         return formulas.count(key, hypotheses, rows)
-    metric, preparation = _metric(key, language), None
+    metric = _metric(key, scored_language(references, language))
+    preparation = None
     if key in ON_MOSES_TOKENS:
         tokenizer, preparation = ON_MOSES_TOKENS[key]
         split = tokenizer(language or "")

@@ -4,7 +4,10 @@ A blank line is a missing reference. Taken as text, it would be the closest in l
 output, which lifts BLEU's brevity penalty, and it would shorten the length that TER divides by.
 """
 
+import unicodedata
 from collections.abc import Sequence
+
+import regex
 
 References = Sequence[Sequence[str]]  # one list of lines for each reference translation
 
@@ -23,6 +26,19 @@ def first_of_each_line(references: References) -> list[str]:
 def has_gaps(references: References) -> bool:
     """Whether some line lacks one of several references."""
     return any(len(row) < len(references) for row in by_line(references))
+
+
+def composed_alike(texts: list[str]) -> list[str]:
+    """One line's texts, composed (NFC) if a letter comes in two encodings, which would not match.
+
+    Any other line stays as it is, so that its counts are those of the `sacrebleu` command.
+    """
+    composed = [unicodedata.normalize("NFC", text) for text in texts]
+    if composed == texts:
+        return texts
+    letters = set(regex.findall(r"\X", " ".join(texts)))
+    distinct = {unicodedata.normalize("NFC", letter) for letter in letters}
+    return composed if len(distinct) < len(letters) else texts
 
 
 def as_streams(rows: Sequence[Sequence[str]]) -> list[list[str | None]]:

@@ -1,7 +1,7 @@
 """How text is cut into words before they are counted. This alone tells the kinds of BLEU apart."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from importlib.util import find_spec
 from typing import Any
@@ -9,9 +9,31 @@ from typing import Any
 import regex
 
 from ...data.text.languages import base_language
+from .references import References, first_of_each_line
 
 Split = Callable[[str], str]
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"  # a word a letter
+_SCRIPTS = {"zh": "Han", "th": "Thai", "lo": "Lao", "km": "Khmer", "my": "Myanmar", "bo": "Tibetan"}
+_KANA = r"[\p{Hiragana}\p{Katakana}]"
+
+
+def unspaced_language(texts: Sequence[str]) -> str | None:
+    """The language, by its script, if most of the text has no spaces between its words."""
+    text = " ".join(texts[:: len(texts) // 200 + 1])
+    counts = {code: len(regex.findall(rf"\p{{{name}}}", text)) for code, name in _SCRIPTS.items()}
+    kana, code = len(regex.findall(_KANA, text)), max(counts, key=counts.__getitem__)
+    # One of these characters says as much as several letters, and a segmenter leaves few in a run.
+    letters, words = counts[code] + kana, sum(not word.isascii() for word in text.split())
+    if letters <= sum(map(str.isalpha, text)) / 4 or letters < 3 * words:
+        return None
+    return "ja" if kana > letters / 10 else code
+
+
+def scored_language(references: References, language: str | None) -> str | None:
+    """The language whose words are counted: by their script, if the references have no spaces."""
+    if tokenizer_for(language) != "13a":
+        return language
+    return unspaced_language(first_of_each_line(references)) or language
 
 
 def tokenizer_for(language: str | None) -> str:

@@ -9,10 +9,11 @@ from ... import InputError
 from ...infra.home import Home
 from ...model import scoring
 from ...model.scoring import Measurements, Scores, signature_key
-from ...model.scoring.checks import TER_SECONDS, doubts, ter_seconds, unspaced_language
+from ...model.scoring.checks import TER_SECONDS, ter_seconds
 from ...model.scoring.comet import comet
 from ...model.scoring.metrics import QUICK, USUAL, ter_splits_characters
 from ...model.scoring.references import first_of_each_line
+from ...model.scoring.tokenizers import scored_language
 from ...model.tasks.metrics import METRICS, with_interval
 from ..recipe.sweep import as_text
 from ..reports.directions import whole_name
@@ -36,9 +37,7 @@ def score(arguments: Namespace) -> None:
     references = [texts[name] for name in arguments.ref]
     outputs = [texts[name] for name in arguments.hypotheses]
     reference = first_of_each_line(references)
-    language = arguments.target or unspaced_language(reference)
-    for doubt in doubts(outputs, references, language):
-        Terminal().warn(doubt)
+    language = arguments.target
     usual = arguments.metrics or _quick_metrics(outputs, references, language)
     keys = scoring.metric_keys(arguments.paper_bleu, arguments.tokenized_bleu, usual)
 
@@ -90,7 +89,7 @@ def _quick_metrics(
     outputs: list[list[str]], references: list[list[str]], language: str | None
 ) -> Sequence[str]:
     # By characters TER says little that chrF does not, so it is not worth a wait.
-    limit = 1 if ter_splits_characters(language) else TER_SECONDS
+    limit = 1 if ter_splits_characters(scored_language(references, language)) else TER_SECONDS
     if (seconds := ter_seconds(outputs, references, language)) <= limit:
         return USUAL
     Terminal().warn(f"TER is left out, as it may take {duration(seconds)}. --metrics ter gives it.")

@@ -11,9 +11,9 @@ import pytest
 from attnflow import InputError, RunError
 from attnflow.data.source import Languages
 from attnflow.model.scoring import measure, metric_keys, summary
-from attnflow.model.scoring.checks import TER_SECONDS, ter_seconds, unspaced_language
+from attnflow.model.scoring.checks import TER_SECONDS, ter_seconds
 from attnflow.model.scoring.comet import comet, require_comet
-from attnflow.model.scoring.tokenizers import paper_tokenizer
+from attnflow.model.scoring.tokenizers import paper_tokenizer, unspaced_language
 from attnflow.model.settings import EvaluateSettings
 
 COMET_MODEL = os.environ.get("ATTNFLOW_TEST_COMET")
@@ -128,7 +128,7 @@ def test_without_a_target_the_script_chooses_the_tokenizer(command):
     ]
     scores, warnings = scored(command, given, right)
     assert round(scores["bleu"], 2) == 76.70 and "ter" in scores and not warnings
-    assert "no spaces between words" in scored(command, given, right, "--target=en")[1]
+    assert scored(command, given, right, "--target=yue") == (scores, warnings)
 
 
 @pytest.mark.parametrize(
@@ -147,12 +147,12 @@ def test_text_without_spaces_is_known_by_its_script(text, language):
     assert unspaced_language([text]) == language
 
 
-def test_decomposed_accents_get_a_warning_on_either_side(command):
+def test_decomposed_accents_match_composed_ones_on_either_side(command):
     composed = ["Der Bäcker öffnet früh die Tür."]
     decomposed = [unicodedata.normalize("NFD", composed[0])]
     for sides in ((composed, decomposed), (decomposed, composed)):
-        assert "(NFD)" in scored(command, *sides)[1]
-    assert not scored(command, decomposed, decomposed)[1]
+        scores, _ = scored(command, *sides)
+        assert [round(scores[key]) for key in ("bleu", "chrf", "ter")] == [100, 100, 0]
 
 
 @pytest.mark.parametrize("line", ["字符" * 200, "one word " * 500], ids=["Chinese", "English"])

@@ -8,7 +8,6 @@ from ....infra.tracking.tracker import Point
 from ....model.exchange.formats import ExportSettings
 from ....model.folder import config_of
 from ....model.scoring import Scores
-from ....model.scoring.checks import doubts
 from ....model.settings import DecodeSettings, EvaluateSettings
 from ....model.tasks import Task, task_of
 from ....model.tasks.metrics import brief, leading
@@ -62,8 +61,10 @@ def evaluate(
             context.tracker.text(f"translations/{file}", text)
     for name, each in by_direction(with_means(found["scores"]), means=True).items():
         _log(name, each)
-    if model.task.translates:
-        _warn_about_scores(sets, corpus)
+    if model.task.translates and "ter" not in sets[corpus.validation_sets[0]].measurements:
+        context.log.note(
+            "TER is left out, as it would take long. `attnflow score --metrics ter` gives it."
+        )
     if long := found["long"]:
         fate = "translated in parts" if model.task.translates else "read only up to it"
         context.log.warn(f"{long} texts exceed model.max_length, and were {fate}.")
@@ -87,15 +88,6 @@ def evaluate(
     figures = ", ".join(f"{name} {brief(each)}" for name, each in scores.items())
     context.log.report(figures, results, report=str(run.folder / REPORT))
     return Evaluation(with_means(found["scores"])["valid"], scorer, decode)
-
-
-def _warn_about_scores(sets: dict[str, ScoredSet], corpus: Corpus) -> None:
-    log = current_context().log
-    if "ter" not in sets[corpus.validation_sets[0]].measurements:
-        log.note("TER is left out, as it would take long. `attnflow score --metrics ter` gives it.")
-    for name, scored in sets.items():
-        for doubt in doubts([scored.translations], scored.references, corpus.sides_of(name).target):
-            log.warn(f"{name}: {doubt}")
 
 
 def _samples(task: Task, scored: ScoredSet, checkpoints: Checkpoints) -> list[tuple[str, str]]:
