@@ -44,7 +44,7 @@ class Tokenizer(Protocol):
     def pieces(self, tokens: Iterable[int]) -> list[str]: ...
 
     def reserved(self) -> list[int]:
-        """The tokens that an answer never holds, such as the one for unknown text."""
+        """The tokens that an answer never holds: the unknown one, and all that `decode` deletes."""
 
     def encode(
         self, texts: Sequence[str], limit: int | None = None, *, target: bool = False
@@ -126,8 +126,9 @@ class MarianTokenizer(Tokenizer):
         self.language_tokens = _codes_among(self.names)
 
     def encode_exactly(self, text: str, target: bool = False) -> list[int]:
-        """A text may open with a code such as >>fra<<, which asks for that language."""
-        code = [found[0]] if (found := LANGUAGE_CODE.match(text)) else []
+        """A source may open with a code such as >>fra<<, which asks for that language."""
+        found = None if target else LANGUAGE_CODE.match(text)
+        code = [found[0]] if found else []
         rest = self.sides[target].encode(text.removeprefix("".join(code)), out_type=str)
         return [self.ids.get(piece, self.unk_id) for piece in code + rest]
 
@@ -139,7 +140,9 @@ class MarianTokenizer(Tokenizer):
         return [self.names[token] for token in tokens]
 
     def reserved(self) -> list[int]:
-        return [self.ids[PAD]] if PAD in self.ids else []  # with no bytes, it needs its <unk>
+        """Our own exports have a start token, and may pad with a piece of another name."""
+        names = "<unk>", "<s>", PAD, "<padding>"
+        return sorted(self.ids[name] for name in names if name in self.ids)
 
 
 class PretrainedTokenizer(Tokenizer):
@@ -157,9 +160,9 @@ class PretrainedTokenizer(Tokenizer):
         self.unk_id = next(token for token in masks if token is not None)
 
     def encode_exactly(self, text: str, target: bool = False) -> list[int]:
-        """What looks like a special token is text. A tokenizer in Python cannot tell it apart."""
+        """What looks like a special token is text. A tokenizer in Python must be saved so."""
         options = {"add_special_tokens": False, "verbose": False}
-        options["split_special_tokens"] = self.inner.is_fast
+        options["split_special_tokens"] = self.inner.is_fast or self.inner.split_special_tokens
         return list(self.inner.encode(text and " " * self.spaces[target] + text, **options))
 
     def encode_lines(self, text: str) -> list[list[int]]:
@@ -178,13 +181,15 @@ class PretrainedTokenizer(Tokenizer):
         return [self._pieces[token] for token in tokens]
 
     def reserved(self) -> list[int]:
-        """A decoder may need its tokens for unknown text and for the start, as BART does."""
+        """BART's start token is spared. It stands for no text, and BART writes it by itself."""
         inner = self.inner
-        written = {inner.unk_token_id, inner.bos_token_id} if inner.eos_token else set()
-        return sorted(self._special - {self.eos_id} - written)
+        spared = {self.eos_id}
+        if inner.eos_token and inner.encode("") == [inner.bos_token_id, self.eos_id]:
+            spared.add(inner.bos_token_id)
+        return sorted(self.special - spared)
 
     def spelling(self, token: int) -> bytes:
-        if token in self._special:
+        if token in self.special:
             return b""
         if self._bytes and set(piece := self._pieces[token]) <= self._bytes.keys():
             return bytes(map(self._bytes.__getitem__, piece))
@@ -203,8 +208,10 @@ class PretrainedTokenizer(Tokenizer):
         return [each or "" for each in self.inner.convert_ids_to_tokens(range(self.vocab_size))]
 
     @cached_property
-    def _special(self) -> set[int]:
-        return set(self.inner.all_special_ids)
+    def special(self) -> set[int]:
+        """The tokens that `decode` deletes. The library's own list lacks some that were added."""
+        added = self.inner.added_tokens_decoder
+        return {*self.inner.all_special_ids, *(token for token in added if added[token].special)}
 
     @cached_property
     def _bytes(self) -> dict[str, int]:

@@ -1,12 +1,15 @@
 """Small checkpoints that `transformers` makes, with the files of the public ones."""
 
+import base64
 import json
+import unicodedata
 from pathlib import Path
 
 import tiny
 import torch
 import transformers as tf
-from sentencepiece import SentencePieceProcessor, SentencePieceTrainer
+from sentencepiece import SentencePieceNormalizer, SentencePieceProcessor, SentencePieceTrainer
+from sentencepiece.sentencepiece_model_pb2 import NormalizerSpec
 from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 
 FAIRSEQ = ["<s>", "<pad>", "</s>", "<unk>"]
@@ -88,6 +91,7 @@ LLAMA = BERT | {"max_position_embeddings": 192, "bos_token_id": 1, "eos_token_id
 KINDS = {
     "t5": (t5, tf.T5ForConditionalGeneration, T5),
     "flan": (t5, tf.T5ForConditionalGeneration, T5 | {"tie_word_embeddings": False}),
+    "mt5": (t5, tf.MT5ForConditionalGeneration, T5),
     "bart": (
         lambda _: in_bytes(tf.BartTokenizer, [*FAIRSEQ, "<mask>"]),
         tf.BartForConditionalGeneration,
@@ -116,13 +120,31 @@ KINDS = {
 }
 
 
-def make(kind, path, **changes):
+def add_normalization_rules(path):
+    """Some of the NFKC rules that public SentencePiece tokenizers are compiled with."""
+    rules = [(each, unicodedata.normalize("NFKC", each)) for each in "²½⁶₂™…\ufb01\uff0c\uff01"]
+    rules += [(each, " ") for each in "\u00a0\u202f\u3000\u200c\u200d"]
+    spec = SentencePieceNormalizer(norm_map=rules).serialized_normalizer_spec()
+    charsmap = base64.b64encode(NormalizerSpec.FromString(spec).precompiled_charsmap).decode()
+    pipeline = json.loads((path / "tokenizer.json").read_text())
+    pipeline["normalizer"] = {"type": "Precompiled", "precompiled_charsmap": charsmap}
+    (path / "tokenizer.json").write_text(json.dumps(pipeline))
+
+
+def make(kind, path, normalizing=False, **changes):
+    """With `normalizing`, it has the normalization rules and output biases of a public one."""
     (path := Path(path)).mkdir(parents=True)
     new_tokenizer, model_class, shape = KINDS[kind]
     (tokenizer := new_tokenizer(path)).save_pretrained(path)
     torch.manual_seed(0)
     model = model_class(model_class.config_class(vocab_size=len(tokenizer), **shape | changes))
-    if kind == "flan":  # whose output layer is its own
+    if normalizing and kind in ("t5", "flan", "mt5", "mbart", "mbart50", "nllb"):
+        add_normalization_rules(path)
+    if normalizing and kind == "bart":
+        model.final_logits_bias.normal_()
+    if normalizing and kind == "bert":
+        model.cls.predictions.bias.data.normal_()
+    if kind in ("flan", "mt5"):  # whose output layer is its own
         model.lm_head.weight = torch.nn.Parameter(torch.randn_like(model.lm_head.weight))
     model.save_pretrained(path)
     return path

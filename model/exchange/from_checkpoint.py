@@ -8,7 +8,8 @@ from safetensors.torch import save
 
 from ..folder import CONFIG, ModelFolder
 from ..pretrained.definition import Definition
-from ..pretrained.library import folder_of, quietly
+from ..pretrained.generation import with_reserved_tokens_banned
+from ..pretrained.library import TOKENIZER_CONFIG, folder_of, quietly
 from ..settings import DecodeSettings
 from ..tasks.opening import open_model
 from ..tokenizer import load_tokenizer
@@ -17,6 +18,7 @@ from .exported import describe
 
 
 def to_huggingface(folder: ModelFolder, decode: DecodeSettings, precision: str, path: Path) -> None:
+    folder = with_reserved_tokens_banned(folder)
     definition, half = Definition.of(folder.code), precision == "fp16"
     if half:
         weights = open_model(folder, decode, "cpu").model.half().state_dict()
@@ -36,10 +38,17 @@ def to_ctranslate2(folder: ModelFolder, decode: DecodeSettings, precision: str, 
     definition = Definition.of(folder.code)  # the converter needs a key that only old configs have
     pre_norm = {"normalize_before": definition.config["model_type"] != "bart"}
     code = replace(definition, config=pre_norm | definition.config).code()
-    with folder_of(replace(folder, code=code).files()) as source, quietly():
+    files = replace(folder, code=code).files()
+    tokenizer = load_tokenizer(folder.vocabulary)
+    tokenizer_config = json.loads(files[TOKENIZER_CONFIG])
+    if "num_madeup_words" in tokenizer_config:  # M2M100's spare rows, which new tokens take
+        spare_rows = definition.config["vocab_size"] - tokenizer.vocab_size
+        tokenizer_config["num_madeup_words"] = spare_rows
+        files[TOKENIZER_CONFIG] = json.dumps(tokenizer_config).encode()
+    with folder_of(files) as source, quietly():
         kind = {"fp32": "float32", "fp16": "float16"}.get(precision, precision)
         TransformersConverter(str(source)).convert(str(path), quantization=kind, force=True)
-    (start,) = load_tokenizer(folder.vocabulary).pieces(definition.frame.start[:1])
+    (start,) = tokenizer.pieces(definition.frame.start[:1])
     ours = {"add_source_bos": False, "add_source_eos": False, "decoder_start_token": start}
     (path / CONFIG).write_text(json.dumps(json.loads((path / CONFIG).read_text()) | ours))
     for name, content in unpack(folder.vocabulary).items():

@@ -95,6 +95,8 @@ def _convert(files: Mapping[str, bytes]) -> tuple[ModelFolder, DecodeSettings]:
     _refuse_what_our_layers_lack(config | tokenizer)
     theirs = _tensors(files)
     embedding = theirs[next((name for name in EMBEDDINGS if name in theirs), EMBEDDINGS[0])]
+    if any(not embedding.equal(theirs[name]) for name in EMBEDDINGS if name in theirs):
+        raise InputError("its output layer is not its embedding, as attnflow's layers need.")
     if sorted(table.values()) != list(range(len(embedding))):
         raise InputError(f"vocab.json does not number the model's {len(embedding):,} tokens.")
 

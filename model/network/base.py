@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from ..settings import ModelSettings
 from ..tokens import Example, Tokens
+from .growth import grown
 from .packing import Layout, Packed, filled_up
 
 
@@ -66,9 +67,17 @@ class Network(nn.Module, ABC):
         self.load_state_dict(weights)
 
     def start_from(self, weights: Mapping[str, Tensor], same_labels: bool) -> None:
-        """Take a parent's. A classifier with other labels keeps its own new head."""
-        kept = {k: v for k, v in weights.items() if same_labels or not k.startswith("head.")}
-        self.load_state_dict(self.state_dict() | kept)
+        """Take a parent's weights, with new rows for the tokens that it lacks.
+
+        A classifier with other labels keeps its own new head.
+        """
+        own = self.state_dict()
+        kept = {
+            name: grown(weight, own.get(name, weight).shape)
+            for name, weight in weights.items()
+            if same_labels or not name.startswith("head.")
+        }
+        self.load_state_dict(own | kept)
 
     def recompute_activations(self) -> None:
         """Keep fewer of them for the backward pass, if this network knows how."""

@@ -51,6 +51,12 @@ class Definition:
         frames = {name: Frame(**each) for name, each in values.get("frames", {}).items()}
         return cls(**values | {"frame": Frame(**values["frame"]), "frames": frames})
 
+    @property
+    def grows_untied_output(self) -> bool:
+        """Whether it adds tokens to a T5 of the later kind, whose output layer is its own."""
+        is_t5 = "t5" in self.config["model_type"]
+        return is_t5 and not self.config.get("scale_decoder_outputs") and bool(self.new_tokens)
+
     def framed(self, texts: Sequence[Tokens]) -> tuple[list[Tokens], list[Sequence[int]]]:
         """Each text in its frame, and what its decoder reads first.
 

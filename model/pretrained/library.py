@@ -12,6 +12,9 @@ from typing import Any
 from ... import InputError
 from .definition import CAUSAL, MASKED, SEQ2SEQ
 
+TOKENIZER_CONFIG = "tokenizer_config.json"
+OWN_CLASS = "attnflow_tokenizer_class"  # in that file, if it names the generic class
+
 
 def need(name: str, extra: str = "huggingface") -> None:
     if find_spec(name) is None:
@@ -81,9 +84,18 @@ def folder_of(files: Mapping[str, bytes]) -> Iterator[Path]:
 
 
 def tokenizer_at(path: Path) -> Any:
+    """One that `with_generic_class` has saved gets its own class again, for its language codes."""
+    options = {"trust_remote_code": False, "local_files_only": True}
     with quietly():
-        load = library().AutoTokenizer.from_pretrained
-        return load(path, trust_remote_code=False, local_files_only=True)
+        saved = library().AutoTokenizer.from_pretrained(path, **options)
+        if OWN_CLASS not in saved.init_kwargs:
+            return saved
+        classes = library("transformers.models.auto.tokenization_auto")
+        own_class = classes.tokenizer_class_from_name(saved.init_kwargs[OWN_CLASS])
+        tokenizer = own_class.from_pretrained(path, **options)
+    tokenizer.backend_tokenizer.normalizer = saved.backend_tokenizer.normalizer
+    tokenizer.backend_tokenizer.pre_tokenizer = saved.backend_tokenizer.pre_tokenizer
+    return tokenizer
 
 
 def tokenizer_from(files: Mapping[str, bytes]) -> Any:
@@ -94,4 +106,13 @@ def tokenizer_from(files: Mapping[str, bytes]) -> Any:
 def files_of(tokenizer: Any) -> dict[str, bytes]:
     with TemporaryDirectory() as scratch:
         tokenizer.save_pretrained(scratch)
-        return {path.name: path.read_bytes() for path in Path(scratch).iterdir() if path.is_file()}
+        files = {path.name: path.read_bytes() for path in Path(scratch).iterdir() if path.is_file()}
+    return with_generic_class(files) if OWN_CLASS in tokenizer.init_kwargs else files
+
+
+def with_generic_class(files: Mapping[str, bytes]) -> dict[str, bytes]:
+    """A tokenizer's files, naming the one class that takes all of `tokenizer.json` as it is."""
+    config = json.loads(files[TOKENIZER_CONFIG])
+    config.setdefault(OWN_CLASS, config["tokenizer_class"])
+    config["tokenizer_class"] = "TokenizersBackend"
+    return {**files, TOKENIZER_CONFIG: json.dumps(config, indent=2, sort_keys=True).encode()}

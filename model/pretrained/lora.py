@@ -1,5 +1,6 @@
 """LoRA (Hu et al. 2021), by PEFT: each matrix stays, and the product of two thin ones is added."""
 
+import warnings
 from collections.abc import Iterable, Iterator
 
 import torch
@@ -51,5 +52,8 @@ def merged(
             network.start_from(load(parent.weights), parent.task.labels == labels)
             adapt(network, settings)  # an adapter that the checkpoint lacks adds zero
         network.load_state_dict(load(checkpoint))
-        network.module, network.adapted = vars(network)["wrapper"].merge_and_unload(), False
+        with warnings.catch_warnings():  # Flan-T5's config calls its output layer tied
+            warnings.filterwarnings("ignore", "Input and output embeddings are no longer tied")
+            network.module = vars(network)["wrapper"].merge_and_unload()
+        network.adapted = False
         yield save({name: weight.contiguous() for name, weight in network.state_dict().items()})

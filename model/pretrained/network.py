@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from ... import InputError
 from ..network.base import Decoder, Inputs, Network
 from ..network.dropout import Dropout
+from ..network.growth import grown, new_rows
 from ..network.packing import Packed
 from ..settings import ModelSettings
 from ..tokens import Example, Tokens
@@ -47,14 +48,30 @@ class PretrainedNetwork(Network):
         config, definition = self.module.config, self.definition
         if definition.head == CLASSIFIER and not same_labels:
             weights = {k: v for k, v in weights.items() if not k.startswith(self.head_parts())}
-        if definition.new_tokens:
+        shapes = {name: each.shape for name, each in self.module.state_dict().items()}
+        if definition.new_tokens and definition.parent_rows:
             config.vocab_size = definition.parent_rows
         self.fresh = self._build(weights, config)
         if definition.new_tokens:
-            with quietly():
-                self.module.resize_token_embeddings(definition.config["vocab_size"], None, False)
-            for table in self.token_tables().values():
-                _draw_rows(table.weight, definition.new_tokens)
+            self._add_rows(shapes)
+
+    @torch.no_grad()
+    def _add_rows(self, shapes: Mapping[str, Sequence[int]]) -> None:
+        """Grow each weight in place, so that what is tied stays tied and the rest stays apart.
+
+        The library's own resizing ties the output layer of Flan-T5 and mT5 to the embedding.
+        """
+        tokens, rows = self.definition.new_tokens, self.definition.config["vocab_size"]
+        for name, weight in self.module.state_dict(keep_vars=True).items():
+            weight.data = grown(weight.data, shapes[name])
+        for table in self.token_tables().values():  # T5's new tokens take its spare rows
+            table.weight[tokens] = new_rows(table.weight[: tokens[0]], len(tokens))
+        self.module.config.vocab_size = rows
+        for layer in self.module.modules():
+            if isinstance(layer, nn.Embedding):
+                layer.num_embeddings = len(layer.weight)
+            elif isinstance(layer, nn.Linear):
+                layer.out_features = len(layer.weight)
 
     def _build(self, weights: Mapping[str, Tensor], config: Any) -> list[str]:
         """The library knows older names, and which weights are tied. Returns the missing ones."""
@@ -74,8 +91,17 @@ class PretrainedNetwork(Network):
             for name, child in parent.named_children():
                 if type(child) is nn.Dropout:  # ours is several times as fast on a CPU
                     setattr(parent, name, Dropout(child.p))
+        self._forget_unmade_ties()
         self.train(self.training)
         return sorted(report["missing_keys"])
+
+    def _forget_unmade_ties(self) -> None:
+        """The library lists Flan-T5's output layer as tied, and PEFT would go by that list."""
+        module = self.module
+        for name, table in self.token_tables().items():
+            if table is module.get_output_embeddings() and module._tied_weights_keys:
+                module._tied_weights_keys = dict(module._tied_weights_keys)  # not the class's own
+                module._tied_weights_keys.pop(f"{name}.weight", None)
 
     def head_parts(self) -> tuple[str, ...]:
         """The starts of the names of a classifier's own weights."""
@@ -170,11 +196,3 @@ class PretrainedNetwork(Network):
     def matrices(self) -> dict[str, Any]:
         kinds = nn.Linear, library("transformers.pytorch_utils").Conv1D
         return {name: each for name, each in self.module.named_modules() if isinstance(each, kinds)}
-
-
-@torch.no_grad()
-def _draw_rows(table: Tensor, tokens: list[int]) -> None:
-    """As far apart as the other tokens are. Few steps could never part rows that began alike."""
-    known = table[: tokens[0]]
-    noise = torch.randn(len(tokens), table.shape[1], generator=torch.Generator().manual_seed(0))
-    table[tokens] = known.mean(0) + known.std(0) * noise

@@ -11,6 +11,7 @@ from ..tokens import Example
 from . import hardware
 from .compiling import speed_up
 from .distributed import ProcessGroup
+from .overflow import fits_fp16
 from .trainer import Trainer
 
 
@@ -45,11 +46,17 @@ def new_trainer(
         model.recompute_activations()
     choices = set(group.gather(hardware.choose_dtype(precision, device, model_settings)))
     dtype = hardware.agree_on(choices)
+    may_overflow = precision == "auto" and dtype == torch.float16 and model_settings.is_pretrained
+    overflows = may_overflow and not all(group.gather(fits_fp16(model, trial)))
+    if overflows:
+        dtype = torch.float32
     hardware.round_products(precision == "bf32")
     fitting = min(group.gather(hardware.choose_micro_batch(device, model_settings)))
     trainer = Trainer(model, train_settings, micro_batch_tokens or fitting, dtype)
     trainer.peak_flops = sum(group.gather(hardware.peak_flops(device, dtype)))
     if len(choices) > 1:
         trainer.notes.append(f"the workers' devices differ, so all compute in {trainer.precision}")
+    if overflows:
+        trainer.notes.append("this checkpoint could overflow in fp16, so it computes in float32")
     speed_up(trainer, compile, cuda_kernels, trial)
     return trainer

@@ -76,10 +76,6 @@ def write_tokens(
     return TokenShard(files, dropped, np.stack(histograms), int(lengths.sum()))
 
 
-def characters_in(columns: list[str], _: int, rows: pa.Table) -> set[str]:
-    return {each for name in columns for each in set("".join(rows[name].to_pylist()))}
-
-
 def count_labels(_: int, rows: pa.Table) -> dict[str, int]:
     """Of more labels than a classifier takes, only enough to tell that."""
     counts = rows["target"].value_counts()[: MOST_LABELS + 1].to_pylist()

@@ -6,6 +6,7 @@ from ...data.source import Languages
 from ...infra.storage.artifact import Artifact, ArtifactWriter, Spec
 from ...model import averaging
 from ...model.folder import ModelFolder
+from ...model.pretrained.generation import with_reserved_tokens_banned
 from ...model.settings import AverageSettings, LoraSettings
 from ...model.tasks import Task
 from ..context.stage import current_context, stage
@@ -55,6 +56,8 @@ def averaged(
             vocab.model, *sides, b"", vocab.serialized, task, vocab.code, tuple(vocab.leads)
         )
         weights = merge_adapters(folder, vocab.parent, vocab.lora, map(stored.read, names))
+        if vocab.model.is_pretrained:
+            folder = with_reserved_tokens_banned(folder)
         write_model(replace(folder, weights=averaging.average(weights)), writer)
 
     spec: Spec = {
@@ -63,6 +66,8 @@ def averaged(
         "languages": list(sides),
         "model": vocab.model_spec,
     }
+    if vocab.model.is_pretrained:
+        spec["generation"] = "without reserved tokens"
     if vocab.leads:
         spec["directions"] = list(map(list, vocab.leads))
     if vocab.lora and vocab.parent:

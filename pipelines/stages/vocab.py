@@ -16,15 +16,18 @@ from ...model.pretrained.definition import Definition
 from ...model.pretrained.tuning import Tuning, for_training
 from ...model.settings import TEXT, LoraSettings, ModelSettings
 from ...model.tokenizer import load_tokenizer
+from ...model.vocabulary.alphabet import Alphabet, visible_name
+from ...model.vocabulary.extension import extend
+from ...model.vocabulary_files import is_plain
 from ..context.stage import current_context, stage
 from ..passes.models import read_model, write_fitted, write_model
-from ..passes.reading import read_shard
-from ..passes.tokenizing import characters_in, learn_vocabulary
+from ..passes.tokenizing import learn_vocabulary
 from ..recipe.inheritance import inherit, use_in
 from ..recipe.schema import Recipe, dependencies, non_default
 from ..records.pins import Parent
 from ..references import Found, find
 from ..terminal import plural
+from ..training.spelling import TrainingText, columns_for, listed
 from .clean import Corpus
 
 # The keys of `model` that also say something of a checkpoint that `transformers` runs.
@@ -41,7 +44,7 @@ class Vocab:
     code: bytes  # of the user's attention or network, or a checkpoint's definition
     dependencies: Spec  # what that code reads
     parent: Artifact | None = None
-    tuning: Tuning | None = None  # if the parent is a checkpoint that `transformers` runs
+    tuning: Tuning | None = None  # if there is a parent
     # For each direction of a multilingual model, the tokens that go before a source.
     leads: dict[Direction, list[int]] = field(default_factory=dict)
 
@@ -55,7 +58,9 @@ class Vocab:
 
     @property
     def model_spec(self) -> Spec:
-        code = {"code": hashlib.sha256(self.code).hexdigest(), **self.dependencies}
+        code: Spec = {"code": hashlib.sha256(self.code).hexdigest(), **self.dependencies}
+        if self.model.is_pretrained and Definition.of(self.code).grows_untied_output:
+            code["output layer"] = "the parent's"  # older trainings in the store replaced it
         return non_default(self.model) | (code if self.code else {})
 
 
@@ -63,37 +68,73 @@ class Vocab:
 def vocab(corpus: Corpus, recipe: Recipe) -> Vocab:
     """It takes the whole recipe, since all of that has to suit a parent."""
     found = _of_parent(corpus, recipe) if recipe.finetune.model else _new(corpus, recipe)
-    inherited = found.parent and not found.tuning and config_of(found.parent.read).get("directions")
+    own_parent = None if found.model.is_pretrained else found.parent
+    inherited = own_parent and config_of(own_parent.read).get("directions")
     if recipe.data.is_multilingual or (inherited and recipe.as_task().translates):
         return replace(found, leads=leads_for(load_tokenizer(found.serialized), recipe.directions))
     return found
 
 
 def _new(corpus: Corpus, recipe: Recipe) -> Vocab:
-    context, settings = current_context(), recipe.vocab
-    if settings.model:
-        own = read_sentencepiece(settings.model, lossless=recipe.learns_from_text_alone)
-        spec: Spec = {"own model": hashlib.sha256(own).hexdigest()}
-        artifact = context.cache.build(spec, lambda writer: writer.write(VOCABULARY, own))
+    context, path = current_context(), recipe.vocab.model
+    if path:
+        given = read_sentencepiece(path, lossless=recipe.learns_from_text_alone)
+        serialized = _extended(corpus, recipe, given, f"vocab.model ({path})")
     else:
-        roles = ROLES.get(recipe.as_task().reads)
-        spec = {"training text": corpus.digest("train"), "vocab": non_default(settings)}
-        spec |= {"sides": list(roles)} if roles else {}
-        targets = sorted({direction.target for direction in recipe.directions})
-        targets = targets if len(targets) > 1 else []
-        spec |= {"language tokens": targets} if targets else {}
-        learn = partial(learn_vocabulary, corpus.shards, settings, roles, targets)
-        (artifact,) = context.build_on_cluster([(spec, learn)])
+        serialized = _learnt(corpus, recipe)
+    return Vocab(
+        serialized, recipe.model.portable(), context.pins.code, dependencies(recipe.depends_on)
+    )
+
+
+def _learnt(corpus: Corpus, recipe: Recipe) -> bytes:
+    context, settings = current_context(), recipe.vocab
+    roles = ROLES.get(recipe.as_task().reads)
+    spec: Spec = {"training text": corpus.digest("train"), "vocab": non_default(settings)}
+    spec |= {"sides": list(roles)} if roles else {}
+    targets = sorted({direction.target for direction in recipe.directions})
+    targets = targets if len(targets) > 1 else []
+    spec |= {"language tokens": targets} if targets else {}
+    learn = partial(learn_vocabulary, corpus.shards, settings, roles, targets)
+    (artifact,) = context.build_on_cluster([(spec, learn)])
 
     pieces = size_of(serialized := artifact.read(VOCABULARY))
-    if not settings.model and settings.type != "char" and pieces < settings.size:
+    if settings.type != "char" and pieces < settings.size:
         context.log.warn(
             f"vocab.size is {settings.size:,}, but this text yields only {pieces:,} pieces."
         )
     context.log.report(plural(pieces, "piece"), artifact)
-    return Vocab(
-        serialized, recipe.model.portable(), context.pins.code, dependencies(recipe.depends_on)
-    )
+    return serialized
+
+
+def _extended(corpus: Corpus, recipe: Recipe, vocabulary: bytes, owner: str) -> bytes:
+    """A SentencePiece or Marian vocabulary that gives back every training target."""
+    text = TrainingText(corpus.shards, corpus.report.sources, columns_for(recipe))
+    name = VOCABULARY if is_plain(vocabulary) else "vocabulary.zip"
+
+    def make(writer: ArtifactWriter) -> None:
+        extended, added = extend(vocabulary, text.alphabet(vocabulary))
+        text.require_round_trip(extended, owner)
+        writer.write(name, extended)
+        writer.write_json("report.json", [load_tokenizer(extended).vocab_size, added])
+
+    spec: Spec = {
+        "vocabulary": hashlib.sha256(vocabulary).hexdigest(),
+        "training text": corpus.digest("train"),
+        "targets": list(text.columns.written),
+    }
+    made = current_context().cache.build(spec, make)
+    _report_extension(made, "the parent's " if recipe.finetune.model else "")
+    return made.read(name)
+
+
+def _report_extension(made: Artifact, whose: str = "") -> None:
+    context = current_context()
+    pieces, added = made.json("report.json")
+    context.tracker.tags({"vocab.added": " ".join(map(visible_name, added))})
+    size = plural(pieces, "piece")
+    summary = f"{size}, with those added for {listed(added)}" if added else whose + size
+    context.log.report(summary, made, added=added)
 
 
 def _of_parent(corpus: Corpus, recipe: Recipe) -> Vocab:
@@ -114,11 +155,10 @@ def _of_parent(corpus: Corpus, recipe: Recipe) -> Vocab:
         context.log.warn(
             f"{parent.reference} was made to translate {folder.source} to {folder.target}."
         )
-    pieces = load_tokenizer(folder.vocabulary).vocab_size
-    context.log.report(f"the parent's {plural(pieces, 'piece')}", copy)
-    return Vocab(
-        folder.vocabulary, recipe.model, folder.code, dependencies(recipe.depends_on), copy
-    )
+    vocabulary = _extended(corpus, recipe, folder.vocabulary, parent.reference)
+    tuning = Tuning(None, recipe.left_to_parent, None, recipe.model.d_model)
+    needed = dependencies(recipe.depends_on)
+    return Vocab(vocabulary, recipe.model, folder.code, needed, copy, tuning)
 
 
 def _inherited(recipe: Recipe, parent: ModelFolder) -> Recipe:
@@ -139,24 +179,29 @@ def _of_checkpoint(corpus: Corpus, recipe: Recipe, copy: Artifact, head: str) ->
     fitted = context.cache.build({"parent": copy.digest(), "use": use.described()}, fit)
     recipe = _inherited(recipe, folder := read_model(fitted))
 
-    def extend(writer: ArtifactWriter) -> None:
-        shards = [partial(read_shard, corpus.shards, n) for n in corpus.shards.names("train/")]
-        sides = ["source", "target"][: 1 + folder.task.has_references]
-        found = context.read_shards(shards).write(partial(characters_in, sides)).values()
-        characters = set(Definition.of(folder.code).prompt.replace(TEXT, "")).union(*found)
-        vocabulary, child, added = for_training(folder, recipe.model, characters)
+    text = TrainingText(corpus.shards, corpus.report.sources, columns_for(recipe))
+
+    def make(writer: ArtifactWriter) -> None:
+        prompt = Alphabet(read=frozenset(Definition.of(folder.code).prompt.replace(TEXT, "")))
+        alphabet = text.alphabet(folder.vocabulary) | prompt
+        vocabulary, child, added = for_training(folder, recipe.model, alphabet)
+        text.require_round_trip(vocabulary, str(recipe.finetune.model))
         writer.write("vocabulary.zip", vocabulary)
         writer.write("definition.json", child.code())
         writer.write_json("report.json", [load_tokenizer(vocabulary).vocab_size, added])
 
-    spec = {"parent": fitted.digest(), "training text": corpus.digest("train")}
-    made = context.cache.build(spec | {"model": non_default(recipe.model)}, extend)
-    (pieces, added), child = made.json("report.json"), Definition.of(made.read("definition.json"))
-    context.tracker.tags({"finetune.prompt": child.prompt, "vocab.added": " ".join(added)})
+    spec: Spec = {
+        "parent": fitted.digest(),
+        "training text": corpus.digest("train"),
+        "targets": list(text.columns.written),
+        "model": non_default(recipe.model),
+    }
+    made = context.cache.build(spec, make)
+    child = Definition.of(made.read("definition.json"))
+    context.tracker.tags({"finetune.prompt": child.prompt})
     if child.prompt.replace(TEXT, ""):
         context.log.note(f"the prompt is {child.prompt!r}")
-    news = f", with those added for {' '.join(added[:40])}{' ...' * (len(added) > 40)}"
-    context.log.report(plural(pieces, "piece") + news * bool(added), made, added=added)
+    _report_extension(made)
     tuning = Tuning(child.config["model_type"], recipe.left_to_parent, recipe.finetune.lora)
     parent = fitted if child.head == head else copy  # with a new head it has no scores of its own
     return Vocab(made.read("vocabulary.zip"), recipe.model, child.code(), {}, parent, tuning)

@@ -80,6 +80,14 @@ class CheckpointManager:
                 "free. Try `attnflow gc`, a lower train.keep_last, or another compute.storage."
             )
 
+    def is_intact(self, step: int) -> bool:
+        """Whether the checkpoint of a step is whole, with all the weights that it names."""
+        state = self._state(step).find()
+        if state is None:
+            return False
+        names = (name for _, name in state.spec["weights"])
+        return all(CacheEntry(self.folder / "weights" / name).find() for name in names)
+
     def newest(self, settings: TrainSettings) -> Checkpoint | None:
         """The latest intact checkpoint from which this run goes on as if it had never stopped."""
         for step in reversed(self.steps()):

@@ -25,6 +25,7 @@ from ...model.training import hardware
 from ...model.training.augmentation import Augmenter
 from ...model.training.distributed import ProcessGroup
 from ...model.training.loop import train
+from ...model.training.parent_check import ParentCheck
 from ...model.training.setup import new_trainer
 from ...model.training.trainer import Trainer
 from ...model.training.validation import Validator, by_direction
@@ -84,6 +85,8 @@ def _start_from_parent(job: Job, device: torch.device, model: Network) -> None:
     """Only the weights are the parent's: the step count, the optimiser and the schedule are new."""
     if job.parent:
         parent = ModelFolder.read(job.parent.read)
+        texts, _ = next(iter(job.valid.values()))
+        check = ParentCheck(parent, model, job.task, texts)
         model.start_from(load(parent.weights), parent.task.labels == job.task.labels)
         weights = model.state_dict(keep_vars=True)
         for name in frozen(weights, job.freeze):
@@ -92,6 +95,7 @@ def _start_from_parent(job: Job, device: torch.device, model: Network) -> None:
             adapt(model, job.lora)
         if job.model.is_pretrained and device.type == "cpu":
             require_memory_to_train(model)
+        check.verify()
 
 
 def _resume(job: Job, trainer: Trainer) -> dict[int, str]:

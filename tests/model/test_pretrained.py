@@ -37,6 +37,7 @@ from attnflow.model.tasks import TASKS, TRANSLATE
 from attnflow.model.tasks.opening import open_model
 from attnflow.model.tokenizer import load_tokenizer
 from attnflow.model.training.setup import new_trainer
+from attnflow.model.vocabulary.alphabet import Alphabet
 from attnflow.pipelines.references import find
 
 ENGLISH = ["The dog sees the child.", "A friend.", "The old man finds a small book in the house."]
@@ -113,11 +114,11 @@ def test_a_decoder_learns_the_answer_alone_and_continues_as_in_transformers(made
 @pytest.mark.parametrize("kind", ["t5", "nllb", "gpt2", "llama"])
 @pytest.mark.parametrize("changes", [{"beam": 3}, {"temperature": 1.0}])
 def test_a_search_from_the_cache_scores_as_a_whole_pass_does(made, kind, changes):
-    decode = replace(GREEDY, max_tokens=0, max_extra_tokens=2, length_penalty=0, **changes)
+    decode = replace(GREEDY, max_tokens=12, max_extra_tokens=2, length_penalty=0, **changes)
     ours = translator(made(kind))
     sources = ours.tokenizer.encode(ENGLISH)  # of three lengths, so they end one by one
     for source, found in zip(sources, ours.search(sources, decode, 3), strict=True):
-        for tokens, score in found:
+        for tokens, score, *_ in found:
             example = source, np.array([*tokens, ours.tokenizer.eos_id])
             assert -tiny.loss(ours.model, [example], 0.0).item() == pytest.approx(score, rel=1e-3)
 
@@ -148,7 +149,7 @@ def child_of(path, task=TRANSLATE, characters="<{Ж", prompt=None):
     parent = find(str(path), Home.find()).read()[0]
     folder = fitted(parent, Use(task, "en", "de", prompt), "it")
     settings = replace(folder.settings, dropout=0.0)
-    vocabulary, definition, _ = for_training(folder, settings, characters)
+    vocabulary, definition, _ = for_training(folder, settings, Alphabet(frozenset(characters)))
     return parent, ModelFolder(settings, "en", "de", b"", vocabulary, task, definition.code())
 
 
@@ -185,7 +186,7 @@ def test_missing_characters_are_added_or_else_reported(made, kind, tmp_path):
     assert new.vocabulary()[: old.vocab_size] == old.vocabulary()
     plain = tf.AutoTokenizer.from_pretrained(written(child, tmp_path))
     back = plain.decode(plain(text).input_ids, skip_special_tokens=True)
-    if kind in ("bert", "m2m100"):  # which put spaces around them
+    if kind == "bert":  # which puts spaces around them
         back, text = back.replace(" ", "").lower(), text.replace(" ", "").lower()
     assert back == text
     model = attnflow.load(made(kind), source="en", target="de").using(GREEDY)

@@ -1,0 +1,160 @@
+"""Extending a tokenizer of `transformers`, by editing the files that the library saves."""
+
+import base64
+import json
+from collections.abc import Set
+from typing import Any
+
+from ..pretrained.library import (
+    TOKENIZER_CONFIG,
+    files_of,
+    library,
+    tokenizer_from,
+    with_generic_class,
+)
+from .alphabet import RARE, Alphabet
+from .sentencepiece_model import extend_model_with_table, nfkc_charsmap, prune_charsmap
+
+PIPELINE = "tokenizer.json"  # of the library `tokenizers`
+M2M100_MODEL = "sentencepiece.bpe.model"
+NEVER = -1e4  # the log-probability of a special token's piece, below that of any other spelling
+WHITESPACE = frozenset(filter(str.isspace, map(chr, range(0x3001))))
+TEXT_STEPS = ("normalizer", "pre_tokenizer")
+
+Files = dict[str, bytes]
+Step = dict[str, Any]
+
+
+def extend_tokenizer(tokenizer: Any, alphabet: Alphabet) -> Files:
+    """The files of the extended tokenizer. The given one is changed on the way."""
+    is_wordpiece = tokenizer.convert_tokens_to_string(["a", "##a"]) == "aa"
+    if not is_wordpiece:  # which alone loses its spaces
+        tokenizer.clean_up_tokenization_spaces = False  # or "a .csv file" becomes "a.csv file"
+    if tokenizer.is_fast:
+        files = _extend_pipeline(tokenizer, alphabet)
+    else:
+        files = _extend_python_tokenizer(tokenizer, alphabet)
+    return _reading_special_tokens_as_text(files) if alphabet.special_strings else files
+
+
+def _extend_pipeline(tokenizer: Any, alphabet: Alphabet) -> Files:
+    files = files_of(tokenizer)
+    original = json.loads(files[PIPELINE])
+    pipeline = json.loads(files[PIPELINE])
+    for name in TEXT_STEPS:
+        pipeline[name] = _sparing(pipeline[name], alphabet.written)
+    model = pipeline["model"]
+    _add_pieces(model, tokenizer.get_vocab(), _lacking_pieces(pipeline, alphabet))
+    if model["type"] == "Unigram":  # which would find a special token among its pieces
+        for entry in model["vocab"]:
+            if entry[0] in alphabet.special_strings:
+                entry[1] = NEVER
+    if pipeline == original:
+        return files
+
+    files[PIPELINE] = json.dumps(pipeline, ensure_ascii=False).encode()
+    if _text_steps(pipeline) == _text_steps(original):
+        return files
+    # A class such as T5Tokenizer builds its own steps, and takes only some of them from the file.
+    rebuilt = json.loads(tokenizer_from(files).backend_tokenizer.to_str())
+    return files if _text_steps(rebuilt) == _text_steps(pipeline) else with_generic_class(files)
+
+
+def _text_steps(pipeline: dict[str, Any]) -> list[Step | None]:
+    return [pipeline[name] for name in TEXT_STEPS]
+
+
+def _sparing(step: Step | None, written: Set[str]) -> Step | None:
+    """A normalizer or a pre-tokenizer that leaves these characters as they are."""
+    match step:
+        case {"type": "Sequence"}:
+            key = "normalizers" if "normalizers" in step else "pretokenizers"
+            steps = (_sparing(each, written) for each in step[key])
+            return step | {key: [each for each in steps if each]}
+        case {"type": "Precompiled", "precompiled_charsmap": encoded}:
+            return _precompiled(prune_charsmap(base64.b64decode(encoded), written))
+        case {"type": "NFKC"}:
+            charsmap = nfkc_charsmap()
+            pruned = prune_charsmap(charsmap, written)
+            return step if pruned == charsmap else _precompiled(pruned)
+        case {"type": "WhitespaceSplit"} if (WHITESPACE & written) - {" "}:
+            gaps = "".join(sorted(WHITESPACE - written | {" "}))
+            pattern = {"Regex": f"[{gaps}]+"}
+            return {"type": "Split", "pattern": pattern, "behavior": "Removed", "invert": False}
+    return step
+
+
+def _precompiled(charsmap: bytes) -> Step | None:
+    if not charsmap:
+        return None
+    return {"type": "Precompiled", "precompiled_charsmap": base64.b64encode(charsmap).decode()}
+
+
+def _lacking_pieces(pipeline: dict[str, Any], alphabet: Alphabet) -> list[str]:
+    backend = library("tokenizers").Tokenizer.from_str(json.dumps(pipeline))
+    model = pipeline["model"]
+    known = backend.get_vocab()
+
+    def symbols_of(character: str) -> str:
+        text = f"{character}a"  # a normalizer may strip a no-break space that ends a text
+        if backend.normalizer:
+            text = backend.normalizer.normalize_str(text)
+        if backend.pre_tokenizer:
+            text = "".join(word for word, _ in backend.pre_tokenizer.pre_tokenize_str(text))
+        return text
+
+    def is_spelt_in_bytes(symbol: str) -> bool:
+        byte_pieces = (f"<0x{byte:02X}>" for byte in symbol.encode())
+        return bool(model.get("byte_fallback")) and all(each in known for each in byte_pieces)
+
+    characters = [each for each in alphabet.characters if each.strip() or each in alphabet.written]
+    prefixes = [""]
+    if model["type"] == "WordPiece":  # a word's later pieces have a prefix
+        prefixes.append(model["continuing_subword_prefix"])
+        unknown = model["unk_token"]
+        characters = [each for each in characters if unknown in backend.encode(each + each).tokens]
+    symbols = set("".join(map(symbols_of, characters))) - {" "}
+    return [
+        prefix + symbol
+        for symbol in sorted(symbols)
+        for prefix in prefixes
+        if prefix + symbol not in known and not is_spelt_in_bytes(symbol)
+    ]
+
+
+def _add_pieces(model: dict[str, Any], ids: dict[str, int], pieces: list[str]) -> None:
+    """Add pieces to the model itself. An added token ends a word, and so brings a space with it."""
+    if not pieces:
+        return
+    # The tokenizer's added tokens keep their ids by becoming pieces too.
+    added_tokens = sorted(ids, key=ids.__getitem__)[len(model["vocab"]) :]
+    for piece in [*added_tokens, *pieces]:
+        if isinstance(model["vocab"], list):
+            model["vocab"].append([piece, RARE])
+        else:
+            model["vocab"][piece] = len(model["vocab"])
+
+
+def _extend_python_tokenizer(tokenizer: Any, alphabet: Alphabet) -> Files:
+    files = files_of(tokenizer)
+    if M2M100_MODEL not in files or "vocab.json" not in files:
+        unknown = tokenizer.unk_token_id
+        lacking = [
+            each
+            for each in alphabet.characters
+            if unknown in tokenizer.encode((each + each).strip(), add_special_tokens=False)
+        ]
+        tokenizer.add_tokens(lacking)
+        return files_of(tokenizer)
+
+    # M2M100 numbers its languages after its table, so new pieces get their ids as added tokens.
+    model, pieces = extend_model_with_table(files[M2M100_MODEL], tokenizer.get_vocab(), alphabet)
+    tokenizer.add_tokens(pieces)
+    files = files_of(tokenizer) | {M2M100_MODEL: model}
+    return _reading_special_tokens_as_text(files) if pieces else files
+
+
+def _reading_special_tokens_as_text(files: Files) -> Files:
+    """Files of a tokenizer that does not cut a text where it finds one of its special tokens."""
+    config = json.loads(files[TOKENIZER_CONFIG]) | {"split_special_tokens": True}
+    return files | {TOKENIZER_CONFIG: json.dumps(config, indent=2).encode()}

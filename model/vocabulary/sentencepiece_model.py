@@ -1,0 +1,93 @@
+"""Extending a SentencePiece model, and the normalization rules that it is compiled with."""
+
+import unicodedata
+from collections.abc import Container, Set
+from importlib import import_module
+from typing import Any
+
+from sentencepiece import SentencePieceNormalizer, SentencePieceProcessor, set_min_log_level
+
+from .alphabet import RARE, Alphabet
+
+WORD_START = "▁"
+
+
+def extend_model(model: bytes, alphabet: Alphabet) -> bytes:
+    """The model with a piece for each character, and with no rule that rewrites a target."""
+    proto = _messages().ModelProto.FromString(model)
+    original = proto.SerializeToString()
+    normalizer = proto.normalizer_spec
+    if normalizer.precompiled_charsmap:
+        charsmap = normalizer.precompiled_charsmap
+        normalizer.precompiled_charsmap = prune_charsmap(charsmap, alphabet.written)
+    if not proto.trainer_spec.byte_fallback:
+        pieces = {each.piece: each for each in proto.pieces}
+        for symbol in sorted(_symbols(proto.SerializeToString(), alphabet)):
+            if symbol not in pieces:
+                proto.pieces.add(piece=symbol, score=RARE)
+            elif pieces[symbol].type == pieces[symbol].UNUSED:
+                pieces[symbol].type = pieces[symbol].NORMAL
+    extended = bytes(proto.SerializeToString())
+    return model if extended == original else extended
+
+
+def extend_model_with_table(
+    model: bytes, table: Container[str], alphabet: Alphabet
+) -> tuple[bytes, list[str]]:
+    """Extend a model whose pieces get their ids from a table, as Marian's and M2M100's do.
+
+    Returns the model, and the pieces that the table must gain. A longer piece that the table lacks
+    would become the unknown token, so the model stops using it.
+    """
+    model = extend_model(model, alphabet)
+    symbols = _symbols(model, alphabet)
+    proto = _messages().ModelProto.FromString(model)
+    lacking = [
+        each
+        for each in proto.pieces
+        if each.type == each.NORMAL and each.piece not in table and symbols.issuperset(each.piece)
+    ]
+    longer = [each for each in lacking if len(each.piece) > 1]
+    for each in longer:
+        each.type = each.UNUSED
+    new_pieces = [each.piece for each in lacking if len(each.piece) == 1]
+    return (proto.SerializeToString() if longer else model), new_pieces
+
+
+def prune_charsmap(charsmap: bytes, written: Set[str]) -> bytes:
+    """Compiled normalization rules, without those that could apply to a target.
+
+    Targets are in NFC, so the rules that only compose letters stay.
+    """
+    set_min_log_level(2)  # errors only
+    spec = _messages().NormalizerSpec(precompiled_charsmap=charsmap)
+    rules = SentencePieceNormalizer(normalizer_spec=spec).Decompile()
+    kept = [
+        (before, after)
+        for before, after in rules
+        if not (written >= set(before) and unicodedata.is_normalized("NFC", before))
+    ]
+    if len(kept) == len(rules):
+        return charsmap
+    return _charsmap_of(SentencePieceNormalizer(norm_map=kept)) if kept else b""
+
+
+def nfkc_charsmap() -> bytes:
+    """Unicode's form NFKC as compiled normalization rules."""
+    return _charsmap_of(SentencePieceNormalizer(rule_name="nfkc"))
+
+
+def _charsmap_of(normalizer: Any) -> bytes:
+    spec = _messages().NormalizerSpec.FromString(normalizer.serialized_normalizer_spec())
+    return bytes(spec.precompiled_charsmap)
+
+
+def _symbols(model: bytes, alphabet: Alphabet) -> set[str]:
+    """The characters that the model's pieces must cover, once it has normalized the text."""
+    processor = SentencePieceProcessor(model_proto=model)
+    return set("".join(map(processor.normalize, alphabet.characters))) | {WORD_START}
+
+
+def _messages() -> Any:
+    """SentencePiece's protocol buffers. Only extending a model needs `protobuf`."""
+    return import_module("sentencepiece.sentencepiece_model_pb2")
