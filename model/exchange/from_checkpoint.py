@@ -50,7 +50,9 @@ def to_ctranslate2(folder: ModelFolder, decode: DecodeSettings, precision: str, 
         TransformersConverter(str(source)).convert(str(path), quantization=kind, force=True)
     (start,) = tokenizer.pieces(definition.frame.start[:1])
     ours = {"add_source_bos": False, "add_source_eos": False, "decoder_start_token": start}
-    (path / CONFIG).write_text(json.dumps(json.loads((path / CONFIG).read_text()) | ours))
+    config = json.loads((path / CONFIG).read_text()) | ours
+    config["bos_token"] = config["bos_token"] or start  # mBART-50 has none, and null does not load
+    (path / CONFIG).write_text(json.dumps(config))
     for name, content in unpack(folder.vocabulary).items():
         (path / name).write_bytes(content)
     describe(folder, decode, path)

@@ -390,6 +390,5 @@ def test_a_public_t5_keeps_its_letters_and_its_loss_and_avoids_fp16(name, tmp_pa
         losses.append(
             tiny.loss(model.model, model.examples.held_out(SOURCES, PLAIN)[0], 0.0).item()
         )
-    print(losses)
-    assert losses[1] == pytest.approx(losses[0], rel=0.05)
+    assert losses[1] == pytest.approx(losses[0], rel=0.01)
     assert automatic_dtype(parent, monkeypatch) == torch.float32
