@@ -10,7 +10,7 @@ from .. import InputError
 from ..infra.home import Home
 from ..model.decoding.text import GivenGlossary, TextTranslator
 from ..model.exchange.exported import ExportedTranslator
-from ..model.languages import Direction, language_token
+from ..model.languages import Direction
 from ..model.pretrained.fitting import Use, fitted_without_training
 from ..model.tasks import TASKS, TRANSLATE
 from .records.record import Record
@@ -95,8 +95,7 @@ def load_for(
         return model
     model.read_glossary = _read_glossary
     model = model.with_glossary(model.decode.glossary if glossary is None else None)
-    has_token = target and language_token(model.tokenizer, ("", target)) is not None
-    if has_token or (model.directions and (source or target)):
+    if source or target:  # languages that the model does not have are refused
         model = model.between(source, target)
     return model if glossary is None else model.with_glossary(glossary)
 

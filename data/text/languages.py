@@ -17,6 +17,7 @@ UNKNOWN = "und"
 _SYNONYMS = {
     "no": "nb",  # written Norwegian is Bokmål, unless it is tagged as Nynorsk
     "pbt": "ps",  # NLLB's only Pashto
+    "pob": "pt_BR",  # OPUS's code for Brazilian Portuguese
     "quy": "qu",  # NLLB's only Quechua
 }
 # What gettext writes after an @ to name a script.
@@ -47,7 +48,8 @@ def parse_tag(tag: str) -> LanguageTag:
     without_encoding = re.sub(r"\.(utf|iso|cp|euc|koi|gb|big).*", "", locale)
     code, *subtags = re.split("[-_]", without_encoding)
     # An alias may bring subtags of its own, as `sh` stands for `sr_Latn`.
-    language, *implied = get_global("language_aliases").get(code, code).split("_")
+    standard = _standard_code(code)
+    language, *implied = _SYNONYMS.get(standard, standard).split("_")
     if modifier:
         subtags.append(_SCRIPT_MODIFIERS.get(modifier, modifier))
 
@@ -60,7 +62,14 @@ def parse_tag(tag: str) -> LanguageTag:
             region = subtag.upper()
         else:
             variants.add(subtag)
-    return LanguageTag(_SYNONYMS.get(language, language), script, region, frozenset(variants))
+    if script == "Hang":  # NLLB's name for the script of ordinary Korean
+        script = "Kore"
+    return LanguageTag(language, script, region, frozenset(variants))
+
+
+def _standard_code(code: str) -> str:
+    """The code that CLDR prefers, such as `de` for `deu`."""
+    return str(get_global("language_aliases").get(code, code))
 
 
 def base_language(tag: str | None) -> str:
@@ -89,30 +98,39 @@ def stated_script(tag: str) -> str:
     return script_of(tag) if parsed.script or parsed.region else ""
 
 
+def is_one_language(tag: str) -> bool:
+    """Whether a tag names a known language, and not a family such as `gem` or `ROMANCE`."""
+    return base_language(tag) in get_global("likely_subtags") and base_language(tag) != UNKNOWN
+
+
 def serves(offered: str, wanted: str) -> bool:
     """Whether text in the `offered` language will do for someone who asks for the `wanted` one.
 
-    Another region will do, and another script will not. A bare `zh` asks for no script.
+    Another region will do, and another script will not. A bare `zh` means its usual script.
     """
     if base_language(offered) != base_language(wanted):
         return False
-    return stated_script(wanted) in ("", script_of(offered))
+    scripts = {script_of(offered), script_of(wanted)}
+    return len(scripts) == 1 or "" in scripts
 
 
 def closest(wanted: str, offered: Iterable[str]) -> str | None:
     """The offered tag that best serves the wanted one, or None if none serves it."""
     asked = parse_tag(wanted)
 
+    def written_language(tag: str) -> str:
+        return _standard_code(re.split("[-_@]", tag.lower())[0])
+
     def closeness(tag: str) -> tuple[bool, ...]:
         parsed = parse_tag(tag)
         return (
             tag == wanted,
-            parsed == asked,
-            script_of(tag) == script_of(wanted),
+            parsed.variants == asked.variants,
             parsed.region == asked.region,
             not parsed.region,
             parsed.region == _likely(asked).region,
-            parsed.variants == asked.variants,
+            written_language(tag) == written_language(wanted),  # `nob`, not `nor`, for `nb`
+            bool(parsed.script),  # OPUS-MT's bare `cmn` is text whose script was not recognised
         )
 
     candidates = [tag for tag in offered if serves(tag, wanted)]

@@ -10,7 +10,9 @@ from typing import Any
 from safetensors import SafetensorError
 
 from ... import InputError
+from ...data.text.languages import UNKNOWN, is_one_language
 from ..folder import CONFIG, WEIGHTS, ModelFolder
+from ..languages import target_codes
 from ..settings import DecodeSettings, ModelSettings
 from ..tokenizer import PAD, load_tokenizer
 from ..vocabulary_files import PAIRED_FILES, pack
@@ -123,7 +125,10 @@ def _convert(files: Mapping[str, bytes]) -> tuple[ModelFolder, DecodeSettings]:
     weights = {name: tensor.float().contiguous().clone() for name, tensor in weights.items()}
     with torch.device("meta"):  # only to check every shape, now and not on some worker
         new_network(settings, len(table)).load_state_dict(weights, assign=True)
-    source, target = (tokenizer.get(f"{side}_lang") or "und" for side in ("source", "target"))
+    source = _language(tokenizer.get("source_lang"))
+    target = _language(tokenizer.get("target_lang"))
+    if len(target_codes(load_tokenizer(vocabulary))) > 1:
+        target = UNKNOWN  # until one of its tokens chooses
     penalty = generation.get("length_penalty")
     decode = DecodeSettings(
         beam=generation.get("num_beams") or 1,
@@ -131,6 +136,11 @@ def _convert(files: Mapping[str, bytes]) -> tuple[ModelFolder, DecodeSettings]:
         penalty_form="fairseq",
     )
     return ModelFolder(settings, source, target, save(weights), vocabulary), decode
+
+
+def _language(stated: str | None) -> str:
+    """The language that a Marian model states, unless that is a whole family such as `ROMANCE`."""
+    return stated if stated and is_one_language(stated) else UNKNOWN
 
 
 def _refuse_what_our_layers_lack(config: dict[str, Any]) -> None:

@@ -13,7 +13,14 @@ from ..tokenizer import DIRECTIONS, SPACES
 from ..vocabulary_files import pack, unpack
 from .definition import CAUSAL, CLASSIFIER, MASKED, SEQ2SEQ, Definition
 from .library import class_name, files_of, is_encoder, tokenizer_from
-from .prompts import frame_for, frames_for, set_languages, spaces_for, usual_prompt
+from .prompts import (
+    frame_for,
+    frames_for,
+    require_learnt_direction,
+    set_languages,
+    spaces_for,
+    usual_prompt,
+)
 
 USUAL_LENGTH = 1024  # the most that model.max_length is, unless a recipe asks for more
 Model = tuple[ModelFolder, DecodeSettings]
@@ -47,6 +54,8 @@ def fitted_without_training(model: Model, use: Use, where: str) -> Model:
     if task.name == folder.task.name or not _can_do(task, Definition.of(folder.code)):
         use = use._replace(task=None)
     folder = fitted(folder, use, where)
+    if folder.task.translates:
+        require_learnt_direction(Definition.of(folder.code), (folder.source, folder.target), where)
     return folder, decode if folder.task == model[0].task else decode_for(folder)
 
 
@@ -68,7 +77,7 @@ def fitted(folder: ModelFolder, use: Use, where: str) -> ModelFolder:
     try:
         return fit(folder, use)
     except InputError as error:
-        raise InputError(f"{where}: {error}.") from None
+        raise type(error)(f"{where}: {error}.") from None
 
 
 def fit(folder: ModelFolder, use: Use) -> ModelFolder:
@@ -85,7 +94,7 @@ def fit(folder: ModelFolder, use: Use) -> ModelFolder:
     )
     prompt = use.prompt or ""
     if task.has_references and not prompt:
-        prompt = usual_prompt(config, head, languages if task.translates else None)
+        prompt = usual_prompt(tokenizer, config, head, languages if task.translates else None)
     frame = frame_for(tokenizer, config, head, prompt)
     tokenizer.init_kwargs[SPACES] = spaces_for(head, prompt)
 

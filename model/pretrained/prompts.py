@@ -5,45 +5,51 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from ... import InputError
-from ...data.text.languages import base_language
+from ...data.text.languages import UNKNOWN, closest, english_name, serves
+from ..languages import LanguageRefused
 from ..settings import TEXT
-from .definition import CAUSAL, SEQ2SEQ, Frame
+from .definition import CAUSAL, SEQ2SEQ, Definition, Frame
 
 CODE = re.compile(r"[a-z]{3}_[A-Z][a-z]{3}|[a-z]{2,3}(_[A-Z]{2})?")  # NLLB; mBART and M2M100
-UNKNOWN = "und"
+TARGET_TOKEN = re.compile(r"<2([a-z]{2,3}(?:[-_]\w+)*)>")
+ORIGINAL_T5 = re.compile("google-t5/")  # as a checkpoint's origin on the hub
+
+
+def own_directions(config: Mapping[str, Any]) -> dict[tuple[str, str], str]:
+    """The directions that a checkpoint's config lists, as T5's does, each with its task's name."""
+    names = (re.fullmatch(r"translation_(\w+)_to_(\w+)", name) for name in own_tasks(config))
+    return {(found[1], found[2]): found[0] for found in names if found}
 
 
 def own_direction(config: Mapping[str, Any]) -> tuple[str, str] | None:
-    """The first that its config lists, as T5's lists English to German."""
-    names = (re.fullmatch(r"translation_(\w+)_to_(\w+)", name) for name in own_tasks(config))
-    return next(((found[1], found[2]) for found in names if found), None)
+    """The first direction that a checkpoint's config lists."""
+    return next(iter(own_directions(config)), None)
 
 
 def own_tasks(config: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
     return config.get("task_specific_params") or {}
 
 
-def usual_prompt(config: Mapping[str, Any], head: str, languages: tuple[str, str] | None) -> str:
-    """For translating between these languages, or else for summarizing."""
+def usual_prompt(
+    tokenizer: Any, config: Mapping[str, Any], head: str, languages: tuple[str, str] | None
+) -> str:
+    """A checkpoint's prompt for translating between these languages, or else for summarizing."""
     prefixes = {name: each.get("prefix") or "" for name, each in own_tasks(config).items()}
     if languages is None:
         return f"{TEXT}\nTL;DR:" if head == CAUSAL else prefixes.get("summarization", "") + TEXT
-    if prefix := prefixes.get("translation_{}_to_{}".format(*map(base_language, languages))):
-        return prefix + TEXT
+    if tokens := target_tokens(tokenizer):
+        return f"<2{code_for(languages[1], tokens)}> {TEXT}"
+    for direction, task in own_directions(config).items():
+        if all(map(serves, direction, languages)) and prefixes[task]:
+            return prefixes[task] + TEXT
     if head == SEQ2SEQ and not any(each.startswith("translate ") for each in prefixes.values()):
         return TEXT
-    source, target = map(_in_english, languages)
+    if UNKNOWN in languages:
+        raise _no_languages()
+    source, target = map(english_name, languages)
     if head == CAUSAL:
         return f"{source}: {TEXT}\n{target}:"
     return f"translate {source} to {target}: {TEXT}"
-
-
-def _in_english(language: str) -> str:
-    from babel import Locale
-
-    if language == UNKNOWN:
-        raise _no_languages()
-    return str(Locale("en").languages.get(base_language(language), language))
 
 
 def _no_languages() -> InputError:
@@ -51,29 +57,48 @@ def _no_languages() -> InputError:
 
 
 def language_codes(tokenizer: Any) -> list[str]:
+    """The codes by which NLLB, mBART and M2M100 are told both languages."""
     if not hasattr(tokenizer, "src_lang"):
         return []
     codes = getattr(tokenizer, "lang_code_to_id", None) or tokenizer.all_special_tokens
     return list(filter(CODE.fullmatch, codes))
 
 
-def code_for(language: str, codes: list[str]) -> str:
-    """Such as deu_Latn or de_DE for de, and zho_Hant for zh-TW."""
-    from babel.core import get_global
+def target_tokens(tokenizer: Any) -> list[str]:
+    """The languages that a checkpoint such as MADLAD is asked for by a token such as `<2de>`."""
+    found = map(TARGET_TOKEN.fullmatch, tokenizer.get_vocab())
+    codes = sorted(match[1] for match in found if match)
+    return codes if len(codes) > 1 else []
 
+
+def must_be_told_languages(tokenizer: Any) -> bool:
+    """Whether a checkpoint has no direction until it is given one."""
+    return bool(language_codes(tokenizer) or target_tokens(tokenizer))
+
+
+def code_for(language: str, codes: list[str]) -> str:
+    """A checkpoint's code for a language and its script, such as `zho_Hant` for `zh-TW`."""
     if language == UNKNOWN:
         raise _no_languages()
-    if (tag := language.replace("-", "_")) in codes:
-        return tag
-    if not (near := [code for code in codes if base_language(code) == base_language(language)]):
-        raise InputError(
-            f"it has no code for the language {language}. Its codes are such as "
-            f"{', '.join(codes[:3])}, and data.source and data.target may be one of them"
+    code = closest(language.replace("-", "_"), codes)
+    if code is None:
+        raise LanguageRefused(
+            f"it has no code for the language {language}. A language may be given as one of its "
+            f"codes, which are: {' '.join(codes)}"
         )
-    likely = get_global("likely_subtags")
-    usual = likely.get(tag) or likely.get(base_language(language), "")
-    parts = [*tag.split("_")[1:], *usual.split("_")[1:]]  # a script, or a region
-    return next((code for part in parts for code in near if code.endswith(f"_{part}")), near[0])
+    return code
+
+
+def require_learnt_direction(definition: Definition, languages: tuple[str, str], name: str) -> None:
+    """Refuse a direction that the original T5 never learnt, since it would answer in German."""
+    if not ORIGINAL_T5.match(definition.origin):
+        return
+    learnt = own_directions(definition.config)
+    if not any(all(map(serves, direction, languages)) for direction in learnt):
+        listed = ", ".join(" to ".join(direction) for direction in learnt)
+        raise LanguageRefused(
+            f"{name} translates {listed}, and not {' to '.join(languages)}. Fine-tune it for that."
+        )
 
 
 def frame_for(tokenizer: Any, config: Mapping[str, Any], head: str, prompt: str) -> Frame:
@@ -119,7 +144,7 @@ def frames_for(
         source, target = name.split()
         set_languages(tokenizer, (source, target))
         frames[name] = frame_for(
-            tokenizer, config, head, usual_prompt(config, head, (source, target))
+            tokenizer, config, head, usual_prompt(tokenizer, config, head, (source, target))
         )
     return frames
 

@@ -11,6 +11,7 @@ from typing import Any
 from safetensors import SafetensorError, safe_open
 
 from ... import InputError
+from ...data.text.languages import UNKNOWN
 from ..folder import CONFIG, WEIGHTS, ModelFolder
 from ..settings import PRETRAINED, DecodeSettings, ModelSettings, NoiseSettings
 from ..tasks import TASKS, TRANSLATE, Task
@@ -19,7 +20,7 @@ from .definition import CAUSAL, CLASSIFIER, MASKED, SEQ2SEQ, Definition
 from .fitting import Use, decode_for, fit, head_for
 from .library import class_name, config_from, files_of, is_encoder, library, quietly, tokenizer_at
 from .memory import require_memory_to_load
-from .prompts import UNKNOWN, language_codes, own_direction, own_tasks
+from .prompts import language_codes, must_be_told_languages, own_direction, own_tasks
 
 SMALL_FILES = ("*.json", "*.txt", "*.model", "*.spm", "*.jinja")
 WEIGHT_FILES = (("model.safetensors", "model-*.safetensors"), ("pytorch_model*.bin",))  # or else
@@ -59,7 +60,7 @@ def read(
         bare = ModelFolder(
             settings, source, target, _weights(path), vocabulary, task, definition.code()
         )
-        waits = task.translates and language_codes(tokenizer) and UNKNOWN in languages
+        waits = task.translates and UNKNOWN in languages and must_be_told_languages(tokenizer)
         folder = bare if waits else fit(bare, Use(task, *languages))  # `fitted` will ask for them
     return folder, decode_for(folder)
 
