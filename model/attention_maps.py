@@ -1,4 +1,4 @@
-"""Where a model looked while it answered one text."""
+"""The attention weights of a model for one text and its output, with their JSON form."""
 
 import json
 from dataclasses import dataclass
@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 KINDS = ("encoder", "decoder", "cross")
-START, END = "<s>", "</s>"
+START = "<s>"
+END = "</s>"
 
 Weights = NDArray[np.float32]  # (heads, queries, keys); a query's weights sum to 1
 
@@ -25,21 +26,27 @@ class AttentionMaps:
     cross: list[Weights]
 
     def layers(self, kind: str) -> list[Weights]:
+        """Return each layer's weights for one kind of attention: encoder, decoder or cross."""
         return {"encoder": self.encoder, "decoder": self.decoder, "cross": self.cross}[kind]
 
     @property
     def kinds(self) -> list[str]:
-        """Those that the model has, the most telling first."""
+        """The kinds of attention that the model has, the most telling first."""
         return [kind for kind in ("cross", "encoder", "decoder") if self.layers(kind)]
 
     def queries(self, kind: str) -> list[str]:
-        """A query of the decoder is named by the piece that it goes on to write."""
+        """Return the pieces that label the queries of one kind of attention.
+
+        A query of the decoder is labelled with the piece that it goes on to write.
+        """
         return self.source if kind == "encoder" else self.target
 
     def keys(self, kind: str) -> list[str]:
+        """Return the pieces that label the keys of one kind of attention."""
         return [START, *self.target[:-1]] if kind == "decoder" else self.source
 
     def to_json(self) -> str:
+        """Serialize the maps as compact JSON, with the weights rounded to four decimals."""
         weights = {
             kind: [layer.astype(float).round(4).tolist() for layer in self.layers(kind)]
             for kind in KINDS
@@ -48,6 +55,8 @@ class AttentionMaps:
 
     @classmethod
     def from_json(cls, data: str | bytes) -> Self:
+        """Read attention maps from the JSON that `to_json` wrote."""
         fields = json.loads(data)
-        weights = {kind: [np.array(each, np.float32) for each in fields[kind]] for kind in KINDS}
-        return cls(**fields | weights)
+        for kind in KINDS:
+            fields[kind] = [np.array(layer, np.float32) for layer in fields[kind]]
+        return cls(**fields)

@@ -9,99 +9,144 @@ from torch import Tensor
 from .library import Rows, call, serves
 
 LANES = 8  # a head's width must be a multiple of it
-MOST_KEYS = 256  # beyond it PyTorch's kernel is as fast, and ours would outgrow a thread's stack
-WIDEST_HEAD = 512
+MAX_KEYS = 256  # beyond it PyTorch's kernel is as fast, and ours would outgrow a thread's stack
+MAX_HEAD_WIDTH = 512
 
 
 class _Shape(ctypes.Structure):
+    """The C struct that gives the attention kernel its sizes, and where each sentence starts."""
+
     _fields_ = (
-        *((name, ctypes.c_void_p) for name in ("queries", "keys")),
-        *((name, ctypes.c_int64) for name in ("sentences", "heads", "d_k", "d_v", "causal")),
+        ("queries", ctypes.c_void_p),
+        ("keys", ctypes.c_void_p),
+        ("sentences", ctypes.c_int64),
+        ("heads", ctypes.c_int64),
+        ("d_k", ctypes.c_int64),
+        ("d_v", ctypes.c_int64),
+        ("causal", ctypes.c_int64),
     )
 
 
 def can_attend(q: Tensor, v: Tensor) -> bool:
-    return serves(q) and all(x.shape[2] % LANES == 0 and x.shape[2] <= WIDEST_HEAD for x in (q, v))
+    """Return whether the C attention kernels support the dtype, device and widths of q and v."""
+    widths = q.shape[2], v.shape[2]
+    return serves(q) and all(width % LANES == 0 and width <= MAX_HEAD_WIDTH for width in widths)
 
 
 class Attention(torch.autograd.Function):
-    """Equation 1 on packed sentences (N, H, K), given where each one's queries and keys start."""
+    """Scaled dot-product attention on packed sentences (N, H, K), by the C kernel."""
 
     @staticmethod
     def forward(ctx: Any, q: Tensor, k: Tensor, v: Tensor, starts: Any, causal: bool) -> Tensor:
-        sizes = len(starts[0]) - 1, *q.shape[1:], v.shape[2], causal
-        ctx.shape = _Shape(*(each.data_ptr() for each in starts), *sizes)
+        """Return the attention's output (N, H, K) for each query.
+
+        `starts` holds two tensors: where each sentence's queries start, and where its keys do.
+        """
+        query_starts, key_starts = starts
+        sentences = len(query_starts) - 1
+        queries, heads, d_k = q.shape
+        d_v = v.shape[2]
+        addresses = query_starts.data_ptr(), key_starts.data_ptr()
+        ctx.shape = _Shape(*addresses, sentences, heads, d_k, d_v, causal)
         ctx.save_for_backward(q, k, v)
-        ctx.starts = starts  # keeps alive what the shape points to
-        out = q.new_empty(len(q), *v.shape[1:])
-        call("attention", ctx.shape, *map(Rows.of, (q, k, v, out)), *[Rows()] * 4)
+        ctx.starts = starts  # This keeps alive what the shape points to.
+        out = q.new_empty(queries, heads, d_v)
+        no_gradients = [Rows()] * 4  # in place of d_out, d_q, d_k and d_v
+        call("attention", ctx.shape, *map(Rows.of, (q, k, v, out)), *no_gradients)
         return out
 
     @staticmethod
     def backward(ctx: Any, d_out: Tensor) -> tuple[Tensor | None, ...]:
-        inputs, d_out = ctx.saved_tensors, d_out.contiguous()
-        gradients = [each.new_empty(each.shape) for each in inputs]
+        """Return the gradients of q, k and v, for which the kernel computes the weights again."""
+        inputs = ctx.saved_tensors
+        d_out = d_out.contiguous()
+        gradients = [tensor.new_empty(tensor.shape) for tensor in inputs]
+        # The first d_out stands in for the output, which the kernel does not use here.
         call("attention", ctx.shape, *map(Rows.of, (*inputs, d_out, d_out, *gradients)))
         return *gradients, None, None
 
 
 def paged_attention(q: Tensor, k: Tensor, v: Tensor, table: Tensor) -> Tensor:
-    """Each row of the table lists the keys, up to its first -1, of equally many queries."""
-    out, sizes = q.new_empty(len(q), *v.shape[1:]), (len(q), *table.shape, *q.shape[1:], v.shape[2])
+    """Attend from q (N, H, K) to the rows of k and v that a block table lists, for decoding.
+
+    Each row of the table lists the keys, up to its first -1, of equally many queries.
+    """
+    queries, heads, d_k = q.shape
+    d_v = v.shape[2]
+    out = q.new_empty(queries, heads, d_v)
+    sizes = queries, *table.shape, heads, d_k, d_v
     call("paged_attention", *map(Rows.of, (out, q, k, v)), table, *sizes)
     return out
 
 
 class Rotate(torch.autograd.Function):
-    """Rotary positions for x (N, H, K), from the tables of `Rotary`."""
+    """Rotary position embeddings for x (N, H, K), by the C kernel, from the tables of `Rotary`."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, cos: Tensor, sin: Tensor, positions: Tensor) -> Tensor:
+        """Return x, rotated by the angles of its positions in the tables `cos` and `sin`."""
         if len(positions) and int(positions.max()) >= len(cos):
             raise IndexError(f"A position lies beyond model.max_length, which is {len(cos)}.")
-        ctx.angles = cos, sin, (positions := positions.long().contiguous())
+        positions = positions.long().contiguous()
+        ctx.angles = cos, sin, positions
         return _rotate(x, cos, sin, positions, 1.0)
 
     @staticmethod
     def backward(ctx: Any, d_out: Tensor) -> tuple[Tensor | None, ...]:
+        """Return the gradient of x, which is the output's gradient rotated back."""
         cos, sin, positions = ctx.angles
         return _rotate(d_out.contiguous(), cos, sin, positions, -1.0), None, None, None
 
 
 def _rotate(x: Tensor, cos: Tensor, sin: Tensor, positions: Tensor, direction: float) -> Tensor:
+    """Return x rotated by its positions' angles: forwards for a direction of 1, back for -1."""
     out = x.new_empty(x.shape)
     call("rotate", *map(Rows.of, (out, x, cos, sin)), positions, *x.shape, direction)
     return out
 
 
 class AddDropped(torch.autograd.Function):
-    """base + Dropout(x), or Dropout(x) alone. It keeps no mask."""
+    """Dropout fused with a residual addition, by the C kernel.
+
+    No mask is kept: the backward pass makes it again from the seed.
+    """
 
     @staticmethod
     def forward(ctx: Any, base: Tensor | None, x: Tensor, p: float) -> Tensor:
-        ctx.draw = int(torch.randint(2**62, ())), float(p)
-        return _dropout(base if base is None else base.contiguous(), x, *ctx.draw)
+        """Return base + Dropout(x), or Dropout(x) alone if `base` is None."""
+        ctx.seed = int(torch.randint(2**62, ()))
+        ctx.p = float(p)
+        if base is not None:
+            base = base.contiguous()
+        return _dropout(base, x, ctx.seed, ctx.p)
 
     @staticmethod
     def backward(ctx: Any, d_out: Tensor) -> tuple[Tensor | None, ...]:
-        return d_out if ctx.needs_input_grad[0] else None, _dropout(None, d_out, *ctx.draw), None
+        """Return the gradients of `base` and of x, the latter under the forward pass's mask."""
+        d_base = d_out if ctx.needs_input_grad[0] else None
+        d_x = _dropout(None, d_out, ctx.seed, ctx.p)
+        return d_base, d_x, None
 
 
 def _dropout(base: Tensor | None, x: Tensor, seed: int, p: float) -> Tensor:
+    """Return Dropout(x) with the mask that the seed decides, plus `base` if that is given."""
     out = x.new_empty(x.shape)
     call("dropout", out, base, x.contiguous(), x.numel(), seed, p)
     return out
 
 
 def loss_and_gradient(logits: Tensor, gold: Tensor, smoothing: float) -> tuple[Tensor, Tensor]:
-    """The summed loss of these rows, and its gradient, which takes the logits' place."""
+    """Return the summed label-smoothed loss of the logits, and overwrite them with its gradient.
+
+    The gradient is the second result.
+    """
     losses = logits.new_empty(len(logits))
     call("cross_entropy", Rows.of(logits), gold, losses, *logits.shape, float(smoothing))
     return losses.sum(), logits
 
 
 def log_softmax(logits: Tensor) -> Tensor:
-    """Of each row, in at least fp32. It may overwrite the logits."""
+    """Return the log-softmax of each row, in at least fp32. The logits may be overwritten."""
     if not serves(logits) or logits.requires_grad:
         return logits.log_softmax(1, dtype=torch.promote_types(logits.dtype, torch.float32))
     call("log_softmax", Rows.of(logits), *logits.shape)
@@ -109,11 +154,15 @@ def log_softmax(logits: Tensor) -> Tensor:
 
 
 def best_continuations(log_p: Tensor, scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """The largest sums of scores (B, W) and log_p (B, W, V), and their places among the W * V."""
+    """Return each sentence's `count` best continuations in beam search, as totals and indices.
+
+    A total is a hypothesis's score, from scores (B, W), plus a token's log_p (B, W, V). The indices
+    count through the W * V candidates. `log_p` may be overwritten.
+    """
     count = min(count, log_p[0].numel())
     if not serves(log_p):
         return log_p.add_(scores[:, :, None]).flatten(1).topk(count)
     totals = log_p.new_empty(len(log_p), count)
-    places = torch.empty_like(totals, dtype=torch.int64)
-    call("best_continuations", totals, places, log_p, scores, *log_p.shape, count)
-    return totals, places
+    indices = torch.empty_like(totals, dtype=torch.int64)
+    call("best_continuations", totals, indices, log_p, scores, *log_p.shape, count)
+    return totals, indices

@@ -1,4 +1,5 @@
-// What a CPU does between its matrix products, each in one pass and without padding.
+// CPU kernels for the steps between a Transformer's matrix products: the loss, dropout, attention
+// and beam search. Each makes one pass over its data, and needs no padding.
 //
 // Every function has a plain PyTorch twin, and a test holds it to that. Threads divide whole rows
 // or sentences among them, so their number never changes a result.
@@ -39,7 +40,7 @@ static inline float largest(const float *z, int64_t n) {
     return top;
 }
 
-// z becomes softmax(z) - less. Returns log(sum(e^z)).
+// Overwrites z with its softmax, minus the constant `less`. Returns log(sum(e^z)).
 static inline float softmax(float *z, int64_t n, float less) {
     float top = largest(z, n), sum = 0;
 #pragma omp simd reduction(+ : sum)
@@ -168,7 +169,8 @@ typedef struct {
     int64_t sentences, heads, d_k, d_v, causal;
 } Shape;
 
-// Equation 1. If d_out is given, its gradient instead: out is then unused.
+// Scaled dot-product attention (equation 1) on packed sentences. If d_out is given, this computes
+// the gradients of q, k and v instead, and out is unused.
 void attention(Shape is, Rows q, Rows k, Rows v, Rows out, Rows d_out, Rows d_q, Rows d_k, Rows d_v) {
 #pragma omp parallel for schedule(dynamic, 4)
     for (int64_t b = 0; b < is.sentences; b++) {

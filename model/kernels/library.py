@@ -20,32 +20,36 @@ enabled = True  # for the whole process, like the switches in torch.backends
 
 
 class Rows(ctypes.Structure):
+    """The C struct for a matrix whose rows may lie apart: an address and a row stride."""
+
     _fields_ = (("data", ctypes.c_void_p), ("stride", ctypes.c_int64))
 
     @classmethod
     def of(cls, x: Tensor) -> "Rows":
+        """Describe a tensor (N, ...), each of whose N rows is contiguous, without copying it."""
         assert x.stride(-1) == 1 and (x.ndim == 2 or x.stride(1) == x.shape[2] or x.shape[1] == 1)
         return cls(x.data_ptr(), x.stride(0))
 
 
 def serves(x: Tensor) -> bool:
-    """Whether the kernels can work on this tensor."""
+    """Return whether the C kernels can work on this tensor: fp32, on a CPU, outside a compile."""
     suits = enabled and x.is_cpu and x.dtype == torch.float32
     return suits and not torch.compiler.is_compiling() and obstacle() is None
 
 
 def obstacle() -> str | None:
-    """Why there are no kernels on this machine, if there are none."""
+    """Return why the C kernels cannot be built or loaded here, or None if they can."""
     library = _load()
     return library if isinstance(library, str) else None
 
 
 def call(name: str, *arguments: Tensor | ctypes.Structure | float | None) -> None:
-    """Tensors go as the address of their elements, which must be contiguous."""
+    """Call the C kernel of this name. Tensors must be contiguous, and are passed by address."""
     getattr(_load(), name)(*map(_to_c, arguments))
 
 
 def _to_c(value: Tensor | ctypes.Structure | float | None) -> object:
+    """Convert a kernel's argument for ctypes: a tensor to its address, a number to 64 bits."""
     if isinstance(value, Tensor):
         assert value.is_contiguous()
         return ctypes.c_void_p(value.data_ptr())
@@ -56,22 +60,33 @@ def _to_c(value: Tensor | ctypes.Structure | float | None) -> object:
 
 @cache
 def _load() -> ctypes.CDLL | str:
+    """Load the kernels' library, compiling it if need be, or return the reason why that failed."""
     command = [*shlex.split(os.environ.get("CC") or "cc"), *FLAGS.split()]
     try:
-        # The machines of a cluster may share a home and differ in their processors.
-        build = repr([SOURCE.read_text(), command, torch.cpu.get_capabilities(), torch.__version__])
-        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "attnflow")
-        path = folder / f"kernels-{hashlib.sha256(build.encode()).hexdigest()[:16]}.so"
+        path = _cached_path(command)
         if not path.exists():
-            folder.mkdir(parents=True, exist_ok=True)
-            with TemporaryDirectory(dir=folder) as scratch:
-                made = Path(scratch, path.name)
-                subprocess.run([*command, SOURCE, "-o", made], check=True, capture_output=True)
-                with made.open("rb") as file:
-                    os.fsync(file.fileno())
-                made.replace(path)
+            _compile(command, path)
         return ctypes.CDLL(str(path))
     except subprocess.CalledProcessError as error:
         return f"{command[0]} failed: {error.stderr.decode(errors='replace')[:200].strip()}"
     except (OSError, RuntimeError) as error:
         return str(error)
+
+
+def _cached_path(command: list[str]) -> Path:
+    """Return where the user's cache keeps the library that this compiler command builds here."""
+    # The machines of a cluster may share a home and differ in their processors.
+    build = repr([SOURCE.read_text(), command, torch.cpu.get_capabilities(), torch.__version__])
+    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "attnflow")
+    return folder / f"kernels-{hashlib.sha256(build.encode()).hexdigest()[:16]}.so"
+
+
+def _compile(command: list[str], path: Path) -> None:
+    """Compile `kernels.c` into a shared library, which appears at `path` whole or not at all."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(dir=path.parent) as scratch:
+        output = Path(scratch, path.name)
+        subprocess.run([*command, SOURCE, "-o", output], check=True, capture_output=True)
+        with output.open("rb") as file:
+            os.fsync(file.fileno())
+        output.replace(path)

@@ -5,7 +5,8 @@ from torch import Tensor, nn
 
 from .packing import BlockTable
 
-SPARE_STEPS = 16  # that a cache has room for when it has grown, so that it is rarely copied
+# A cache that grows makes room for this many further steps, so that it is rarely copied.
+SPARE_STEPS = 16
 
 
 class KVCache:
@@ -17,21 +18,37 @@ class KVCache:
     def __init__(self) -> None:
         self.tensors: dict[nn.Module, tuple[Tensor, ...]] = {}  # each layer's keys and values
         self.table = torch.empty(0, 0, dtype=torch.int64)  # (hypotheses, positions)
-        self._new = slice(0, 0)  # the rows of this step's tokens
+        self._new_rows = slice(0, 0)  # the rows of this step's tokens
 
     def allocate(self, tokens: Tensor) -> None:
-        """Give a row to each of the next tokens (hypotheses, T). Only at first may T be above 1."""
-        self._new = slice(self._new.stop, self._new.stop + tokens.numel())
-        rows = torch.arange(self._new.start, self._new.stop, device=tokens.device).view_as(tokens)
+        """Reserve a row of the cache for each of this step's tokens (hypotheses, T).
+
+        T may be above 1 only at the first step.
+        """
+        start = self._new_rows.stop
+        stop = start + tokens.numel()
+        self._new_rows = slice(start, stop)
+        rows = torch.arange(start, stop, device=tokens.device).view_as(tokens)
         self.table = torch.cat([self.table, rows], dim=1) if len(self.table) else rows
 
     def append(self, layer: nn.Module, k: Tensor, v: Tensor) -> tuple[Tensor, Tensor, BlockTable]:
-        """Keep a layer's new keys and values. Returns all that it has, and who sees which."""
+        """Store a layer's new keys and values, and return all of its keys and values so far.
+
+        The table that comes with them lists the rows that each hypothesis sees.
+        """
         keys, values = self.tensors.get(layer) or (k[:0], v[:0])
-        if keys.shape[0] < self._new.stop:
-            old, rows = slice(self._new.start), 2 * self._new.stop + SPARE_STEPS * len(self.table)
-            larger = self.tensors[layer] = tuple(x.new_empty(rows, *x.shape[1:]) for x in (k, v))
-            larger[0][old], larger[1][old] = keys[old], values[old]
-            keys, values = larger
-        keys[self._new], values[self._new] = k, v
+        if keys.shape[0] < self._new_rows.stop:
+            keys = self._enlarged(keys)
+            values = self._enlarged(values)
+            self.tensors[layer] = keys, values
+        keys[self._new_rows] = k
+        values[self._new_rows] = v
         return keys, values, BlockTable(self.table)
+
+    def _enlarged(self, stored: Tensor) -> Tensor:
+        """Return a copy of a layer's stored keys or values, with room for the coming steps."""
+        capacity = 2 * self._new_rows.stop + SPARE_STEPS * len(self.table)
+        larger = stored.new_empty(capacity, *stored.shape[1:])
+        used = slice(self._new_rows.start)
+        larger[used] = stored[used]
+        return larger

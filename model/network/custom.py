@@ -12,63 +12,105 @@ from ..tokens import Tokens
 from .base import Decoder, Inputs, Network, checked
 from .packing import Packed
 
-UNCACHED_TOKENS = 4096  # of the prefixes that are read at once; each token gets a row of logits
+# Without `decode_step`, this many prefix tokens are decoded at once. Each gets a row of logits.
+UNCACHED_TOKENS = 4096
 Encoded = tuple[Any, Any]  # the memory and the source's mask; in a language model, None and None
 
 
 class CustomNetwork(Network):
+    """An adapter that makes a `Network` of a user's module with `encode` and `decode` methods."""
+
     def __init__(self, settings: ModelSettings, vocab_size: int, module: Any) -> None:
         super().__init__(settings)
-        self.module, self.vocab_size = module, vocab_size
+        self.module = module
+        self.vocab_size = vocab_size
 
     def encode(self, source: Packed) -> Encoded:
+        """Run the user's encoder on the padded source, and return its output and the mask."""
         mask = source.packing.pad(torch.ones_like(source.tokens, dtype=torch.bool))
         memory = self.module.encode(source.packing.pad(source.tokens), mask)
         shape = len(mask), *getattr(memory, "shape", ())[1:]
         return checked(memory, "encode", "one tensor (B, ...)", shape), mask
 
     def decode(self, prefix: Tensor, encoded: Encoded) -> Tensor:
+        """Run the user's decoder on padded prefixes (B, T), and return the logits (B, T, V)."""
         shape = *prefix.shape, self.vocab_size
         return checked(self.module.decode(prefix, *encoded), "decode", "(B, T, V)", shape)
 
     def forward(self, inputs: Inputs) -> Tensor:
-        prefix, encoded = inputs.source, (None, None)
+        """Return the logits (N, V) of each target token."""
         if self.settings.encoder_layers:
-            prefix, encoded = inputs.prefix, self.encode(inputs.source)
-        return prefix.packing.unpad(self.decode(prefix.packing.pad(prefix.tokens), encoded))
+            prefix = inputs.prefix
+            encoded = self.encode(inputs.source)
+        else:
+            prefix = inputs.source
+            encoded = (None, None)
+        logits = self.decode(prefix.packing.pad(prefix.tokens), encoded)
+        return prefix.packing.unpad(logits)
 
     def start_decoding(self, sources: Sequence[Tokens]) -> Decoder:
+        """Encode the sources, if there are any, and return a step-by-step decoder for them."""
         encoded = self.encode(Packed.of(sources, self.device)) if sources else (None, None)
         return CustomDecoder(self, encoded)
 
 
 class CustomDecoder:
-    """By the module's `decode_step`, or else by reading every prefix anew at each step."""
+    """A step-by-step decoder for a user's network.
+
+    It uses the module's `decode_step`, or else decodes every prefix anew at each step.
+    """
 
     def __init__(self, network: CustomNetwork, encoded: Encoded) -> None:
-        self.network, self.encoded, self.state, self.known = network, encoded, None, 0
+        self.network = network
+        self.encoded = encoded
+        self.state: Any = None  # whatever `decode_step` returned last
+        self.positions_read = 0
 
     def step(self, prefixes: Tensor) -> Tensor:
-        (_, width, length), flat, network = prefixes.shape, prefixes.flatten(0, 1), self.network
-        rows = torch.arange(len(flat), device=flat.device)
-        if decode_step := getattr(network.module, "decode_step", None):
-            encoded = _select(self.encoded, rows // width)
-            for tokens in flat.T[self.known :]:
-                logits, self.state = decode_step(tokens, *encoded, self.state)
-            logits = checked(logits, "decode_step", "(B, V)", (len(flat), network.vocab_size))
-            logits, self.known = logits.clone(memory_format=torch.contiguous_format), length
+        """Return the log-probabilities (B, W, V) of the token after each prefix (B, W, T)."""
+        batch_size, width, _ = prefixes.shape
+        hypotheses = prefixes.flatten(0, 1)
+        sentences = torch.arange(len(hypotheses), device=hypotheses.device) // width
+        if getattr(self.network.module, "decode_step", None):
+            logits = self._incremental_logits(hypotheses, sentences)
         else:
-            parts = torch.split(rows, UNCACHED_TOKENS // length or 1)
-            every = (network.decode(flat[p], _select(self.encoded, p // width)) for p in parts)
-            logits = torch.cat([each[:, -1].clone() for each in every])
-        return log_softmax(logits).view(len(prefixes), width, -1)
+            logits = self._recomputed_logits(hypotheses, sentences)
+        return log_softmax(logits).view(batch_size, width, -1)
 
     def reorder(self, sentences: Tensor, hypotheses: Tensor) -> None:
-        self.encoded, self.state = _select(self.encoded, sentences), _select(self.state, hypotheses)
+        """Keep these of the B sentences and these of the B * W hypotheses, in this order."""
+        self.encoded = _select(self.encoded, sentences)
+        self.state = _select(self.state, hypotheses)
+
+    def _incremental_logits(self, hypotheses: Tensor, sentences: Tensor) -> Tensor:
+        """Feed the tokens not yet read to `decode_step`, and return the next token's logits.
+
+        `sentences` holds the index of each hypothesis's source sentence.
+        """
+        encoded = _select(self.encoded, sentences)
+        for tokens in hypotheses.T[self.positions_read :]:
+            logits, self.state = self.network.module.decode_step(tokens, *encoded, self.state)
+        self.positions_read = hypotheses.shape[1]
+        shape = len(hypotheses), self.network.vocab_size
+        logits = checked(logits, "decode_step", "(B, V)", shape)
+        # The copy is needed because `log_softmax` overwrites its argument.
+        return logits.clone(memory_format=torch.contiguous_format)
+
+    def _recomputed_logits(self, hypotheses: Tensor, sentences: Tensor) -> Tensor:
+        """Decode the whole hypotheses anew, a few at a time, and return the next token's logits.
+
+        `sentences` holds the index of each hypothesis's source sentence.
+        """
+        chunk_size = max(1, UNCACHED_TOKENS // hypotheses.shape[1])
+        last_logits = []
+        for rows in torch.split(torch.arange(len(hypotheses), device=sentences.device), chunk_size):
+            logits = self.network.decode(hypotheses[rows], _select(self.encoded, sentences[rows]))
+            last_logits.append(logits[:, -1].clone())  # A view would keep all logits alive.
+        return torch.cat(last_logits)
 
 
 def _select(value: Any, rows: Tensor) -> Any:
-    """These rows of a tensor, or of each in a list or a tuple."""
+    """Return the given rows of a tensor, or of each tensor in a list or tuple. None stays None."""
     if isinstance(value, list | tuple):
-        return type(value)(_select(each, rows) for each in value)
+        return type(value)(_select(item, rows) for item in value)
     return None if value is None else value[rows]

@@ -26,12 +26,16 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 
 
 def layer_norm(settings: ModelSettings, wanted: bool = True) -> nn.Module:
+    """Build the LayerNorm or RMSNorm that the settings name, or an identity if not `wanted`."""
     kind = nn.RMSNorm if settings.norm_type == "rms" else nn.LayerNorm
     return kind(settings.d_model, settings.norm_epsilon) if wanted else nn.Identity()
 
 
 class FeedForward(nn.Module):
-    """Equation 2: max(0, x W1 + b1) W2 + b2. SwiGLU (Shazeer 2020) gates a second x W with it."""
+    """The position-wise feed-forward network, equation 2: max(0, x W1 + b1) W2 + b2.
+
+    With SwiGLU (Shazeer 2020), the activation is a gate that multiplies a second projection of x.
+    """
 
     def __init__(self, settings: ModelSettings) -> None:
         super().__init__()
@@ -43,6 +47,7 @@ class FeedForward(nn.Module):
         self.dropout = Dropout(settings.activation_dropout)
 
     def forward(self, x: Tensor) -> Tensor:
+        """Apply the feed-forward network to each token of x (N, D), and return (N, D)."""
         hidden = self.activation(self.w_1(x))
         if self.w_up is not None:
             hidden = hidden * self.w_up(x)
@@ -50,7 +55,11 @@ class FeedForward(nn.Module):
 
 
 class Residual(nn.Module):
-    """LayerNorm(x + Dropout(Sublayer(x))), or with pre-norm x + Dropout(Sublayer(LayerNorm(x)))."""
+    """A sublayer with its residual connection, dropout and layer norm.
+
+    The paper's form is LayerNorm(x + Dropout(Sublayer(x))). With pre-norm it is
+    x + Dropout(Sublayer(LayerNorm(x))).
+    """
 
     def __init__(self, sublayer: nn.Module, settings: ModelSettings) -> None:
         super().__init__()
@@ -60,36 +69,51 @@ class Residual(nn.Module):
         self.pre_norm = settings.norm == "pre"
 
     def forward(self, x: Tensor, *context: object) -> Tensor:
+        """Add the sublayer's output to x (N, D), with the norm before or after.
+
+        `context` holds the sublayer's further arguments.
+        """
         if self.pre_norm:
             return cast(Tensor, self.dropout(self.sublayer(self.norm(x), *context), onto=x))
         return cast(Tensor, self.norm(self.dropout(self.sublayer(x, *context), onto=x)))
 
 
 class OutputTransform(nn.Module):
-    """What BERT has between its last layer and the output layer. The paper has nothing there."""
+    """BERT's linear layer, activation and norm between the last layer and the output layer.
+
+    The paper has nothing there.
+    """
 
     def __init__(self, settings: ModelSettings) -> None:
         super().__init__()
         self.w = nn.Linear(settings.d_model, settings.d_model)
-        self.activation, self.norm = ACTIVATIONS[settings.activation], layer_norm(settings)
+        self.activation = ACTIVATIONS[settings.activation]
+        self.norm = layer_norm(settings)
 
     def forward(self, x: Tensor) -> Tensor:
+        """Return Norm(Activation(x W + b)) for the final states x."""
         return cast(Tensor, self.norm(self.activation(self.w(x))))
 
 
 class EncoderLayer(nn.Module):
+    """One layer of the encoder: self-attention, and then a feed-forward network."""
+
     def __init__(self, settings: ModelSettings, attention: Attention) -> None:
         super().__init__()
         self.self_attention = Residual(MultiHeadAttention(settings, attention), settings)
         self.feed_forward = Residual(FeedForward(settings), settings)
 
     def forward(self, x: Tensor, packing: Packing) -> Tensor:
+        """Apply self-attention and the feed-forward network to packed tokens x (N, D)."""
         x = self.self_attention(x, packing, None)
         return cast(Tensor, self.feed_forward(x))
 
 
 class DecoderLayer(nn.Module):
-    """Without an encoder to attend to, it is the layer of GPT."""
+    """One layer of the decoder: causal self-attention, cross-attention and a feed-forward network.
+
+    A model without an encoder has no cross-attention, which makes this the layer of GPT.
+    """
 
     def __init__(self, settings: ModelSettings, attention: Attention) -> None:
         super().__init__()
@@ -103,6 +127,7 @@ class DecoderLayer(nn.Module):
     def forward(
         self, x: Tensor, packing: Packing, memory: Memory | None, cache: KVCache | None
     ) -> Tensor:
+        """Apply self-attention, attention to any `memory`, and the feed-forward to x (N, D)."""
         x = self.self_attention(x, packing, cache)
         if memory is not None:
             x = self.cross_attention(x, packing, cache, memory)
@@ -110,15 +135,20 @@ class DecoderLayer(nn.Module):
 
 
 class Stack(nn.Module):
-    """N layers of one kind. With pre-norm, a last norm follows; the paper's form has none."""
+    """An encoder or a decoder: layers of one kind, applied in turn.
+
+    With pre-norm, a final norm follows the layers. The paper's form has none.
+    """
 
     def __init__(self, layers: Iterable[nn.Module], settings: ModelSettings) -> None:
         super().__init__()
         self.layers = nn.ModuleList(layers)
         self.norm = layer_norm(settings, settings.norm == "pre")
-        self.recompute = False  # keep only each layer's input, and redo the rest when going back
+        # Activation checkpointing keeps only each layer's input for the backward pass.
+        self.recompute = False
 
     def forward(self, x: Tensor, *context: object) -> Tensor:
+        """Run x (N, D) through every layer and the final norm. Each layer also gets `context`."""
         for layer in self.layers:
             if self.recompute and self.training:
                 x = checkpoint(layer, x, *context, use_reentrant=False)

@@ -21,14 +21,17 @@ Layout = Literal["tight", "uniform", "fixed"]
 
 
 def send(array: NDArray[np.generic], device: torch.device) -> Tensor:
-    """Only from pinned memory does a copy to a GPU leave the host free to go on."""
+    """Copy an array to a device as a tensor, without waiting for a GPU.
+
+    Only a copy from pinned memory leaves the host free to go on.
+    """
     tensor = torch.from_numpy(array)
     return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
 
 
 @dataclass(frozen=True)
 class Packing:
-    """Where each of N tokens stands in a padded batch (B, T)."""
+    """The layout of N packed tokens: where each of them stands in a padded batch (B, T)."""
 
     batch_size: int
     max_seqlen: int
@@ -39,14 +42,14 @@ class Packing:
     positions: Tensor | None = None  # (N,), from 0 in each sentence
 
     def pad(self, x: Tensor) -> Tensor:
-        """(N, ...) to (B, T, ...), with zeros after each sentence."""
+        """Turn packed x (N, ...) into a batch (B, T, ...), with zeros after each sentence."""
         if self.indices is not None:
             padded = x.new_zeros(self.batch_size * self.max_seqlen, *x.shape[1:])
             x = padded.index_copy_(0, self.indices, x)
         return x.view(self.batch_size, self.max_seqlen, *x.shape[1:])
 
     def unpad(self, x: Tensor) -> Tensor:
-        """(B, T, ...) to (N, ...)."""
+        """Drop the padding of a batch x (B, T, ...), and return it packed as (N, ...)."""
         x = x.flatten(0, 1)
         return x if self.indices is None else x.index_select(0, self.indices)
 
@@ -60,9 +63,11 @@ class BlockTable:
 
     @property
     def batch_size(self) -> int:
+        """The number of sequences, B."""
         return self.rows.shape[0]
 
     def pad(self, x: Tensor) -> Tensor:
+        """Gather each sequence's rows of the shared tensor x into a batch (B, S, ...)."""
         return x[self.rows]
 
 
@@ -77,18 +82,21 @@ class Memory:
     packing: Keys
 
     def paged(self, sentences: Tensor | slice = slice(None)) -> "Memory":
-        """These sentences, with their states where they are, for their hypotheses to share."""
+        """Return the memory of the chosen sentences, as a block table over the same states.
+
+        No state is copied, and all hypotheses of a sentence share its states.
+        """
         if isinstance(self.packing, BlockTable):
             rows = self.packing.rows[sentences]
         else:
             numbers = torch.arange(len(self.states), device=self.states.device)
-            rows = self.packing.pad(numbers + 1)[sentences] - 1
+            rows = self.packing.pad(numbers + 1)[sentences] - 1  # Padding becomes -1.
         return Memory(self.states, BlockTable(rows, rows >= 0))
 
 
 @dataclass(frozen=True)
 class Packed:
-    """A batch of sentences, ready for the model."""
+    """A batch of sentences whose tokens are laid end to end, on the model's device."""
 
     tokens: Tensor  # (N,)
     positions: Tensor  # (N,), from 0 in each sentence
@@ -98,6 +106,7 @@ class Packed:
     def of(
         cls, sentences: Sequence[Tokens], device: torch.device, layout: Layout = "tight"
     ) -> Self:
+        """Pack the sentences end to end in the given layout, and copy them to the device."""
         lengths = np.array([len(sentence) for sentence in sentences])
         longest = int(lengths.max())
         if layout == "fixed":
@@ -105,32 +114,40 @@ class Packed:
             longest = _power_of_two(longest)
         elif layout == "uniform":
             longest += -longest % 8
-        mask, varlen = np.arange(longest) < lengths[:, None], layout == "fixed"
+        varlen = layout == "fixed"
+        mask = np.arange(longest) < lengths[:, None]
         indices = np.flatnonzero(mask)
         starts = send(np.r_[0, lengths.cumsum()].astype(np.int32), device)
         positions = send(indices % longest, device)
-        packing = Packing(len(lengths), longest, None, None, starts, varlen, positions)
-        if not varlen and (layout != "tight" or not mask.all()):
+        packing = Packing(
+            len(lengths), longest, cu_seqlens=starts, varlen=varlen, positions=positions
+        )
+        if layout == "uniform" or (layout == "tight" and not mask.all()):
             packing = replace(packing, mask=send(mask, device), indices=send(indices, device))
-        return cls(send(np.concatenate(sentences, dtype=np.int64), device), positions, packing)
+        tokens = send(np.concatenate(sentences, dtype=np.int64), device)
+        return cls(tokens, positions, packing)
 
 
 def filled_up(sides: Sequence[Sequence[Tokens]]) -> list[list[Tokens]]:
-    """Each side with sentences of end tokens added, to a total that is one of few sizes.
+    """Append filler sentences to each side of a batch, to round its token count up.
 
-    The sizes are at most a sixteenth apart. All sides get equally many such sentences, none of them
-    empty or longer than a real one.
+    The totals are then one of few sizes, at most a sixteenth apart. Fillers consist of end tokens.
+    All sides get equally many of them, and none is empty or longer than a real sentence.
     """
     totals = [sum(map(len, side)) for side in sides]
     longest = min(max(map(len, side)) for side in sides)
     step = max(1, _power_of_two(max(totals)) // 32) if longest > 1 else 1
-    count = step // max(1, longest - 1) + 1
-    gaps = [count + -(total + count) % step for total in totals]
-    return [
-        [*side, *np.array_split(np.full(gap, side[0][-1]), count)]
-        for side, gap in zip(sides, gaps, strict=True)
-    ]
+    filler_count = step // max(1, longest - 1) + 1
+    filled = []
+    for side, total in zip(sides, totals, strict=True):
+        # Each filler has one token, and they share the rest of the way to a multiple of the step.
+        filler_tokens = filler_count + -(total + filler_count) % step
+        end_token = side[0][-1]
+        fillers = np.array_split(np.full(filler_tokens, end_token), filler_count)
+        filled.append([*side, *fillers])
+    return filled
 
 
 def _power_of_two(least: int) -> int:
+    """Return the smallest power of two that is at least `least`."""
     return 1 << (least - 1).bit_length()

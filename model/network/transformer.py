@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
-from typing import cast
+from typing import NamedTuple, cast
 
 import torch
 import torch.nn.functional as F
@@ -23,27 +23,35 @@ NewAttention = Callable[[bool], Attention]  # makes a layer's self-attention, ca
 
 
 def sinusoids(length: int, d_model: int) -> Tensor:
-    """PE(pos, 2i) = sin(pos / 10000^(2i / d_model)), and PE(pos, 2i + 1) is its cosine."""
+    """Return the table (length, d_model) of sinusoidal position encodings (section 3.5).
+
+    PE(pos, 2i) = sin(pos / 10000^(2i / d_model)), and PE(pos, 2i + 1) is the matching cosine.
+    """
     exponents = torch.arange(0, d_model, 2, dtype=torch.float64) / d_model
     angles = torch.arange(length)[:, None] / 10_000**exponents
     return torch.stack([angles.sin(), angles.cos()], dim=-1).flatten(1)[:, :d_model].float()
 
 
 class Embedding(nn.Module):
-    """One matrix serves both languages and the output layer, so there are no ties to break."""
+    """The token embeddings and position encodings (sections 3.4 and 3.5).
+
+    One matrix serves both languages and the output layer, so there are no tied weights to break.
+    """
 
     positions: Tensor | None
 
     def __init__(self, settings: ModelSettings, vocab_size: int) -> None:
         super().__init__()
         shape = settings.max_length, settings.d_model
-        root = settings.d_model**0.5
-        self.scale = root if settings.scale_embeddings else 1.0
-        self.weight = nn.Parameter(torch.randn(vocab_size, settings.d_model) / root)
-        if settings.positions == "learned":  # as loud beside the tokens as a sinusoid
-            self.positions = nn.Parameter(torch.randn(shape) * (0.5**0.5 * (self.scale / root)))
-        elif settings.positions == "rotary":  # which attention applies
-            self.positions = None
+        sqrt_d = settings.d_model**0.5
+        self.scale = sqrt_d if settings.scale_embeddings else 1.0
+        self.weight = nn.Parameter(torch.randn(vocab_size, settings.d_model) / sqrt_d)
+        if settings.positions == "learned":
+            # Beside the tokens' embeddings, these start out as large as sinusoids would be.
+            std = 0.5**0.5 * (self.scale / sqrt_d)
+            self.positions = nn.Parameter(torch.randn(shape) * std)
+        elif settings.positions == "rotary":
+            self.positions = None  # The attention layers apply rotary positions.
         else:
             table = sinusoids(*shape)
             if settings.positions == "sinusoidal_halves":
@@ -56,6 +64,10 @@ class Embedding(nn.Module):
         self.word_dropout = WordDropout(settings.word_dropout)
 
     def forward(self, tokens: Tensor, positions: Tensor, *, start: bool = False) -> Tensor:
+        """Return the scaled embeddings of the tokens, plus the encodings of their positions.
+
+        With `start`, a model that has a start vector puts it in place of the token at position 0.
+        """
         x = self.word_dropout(torch.embedding(self.weight, tokens))
         if start and self.start is not None:
             x = torch.where(positions[:, None] == 0, self.start, x)
@@ -65,8 +77,16 @@ class Embedding(nn.Module):
         return cast(Tensor, self.dropout(self.norm(x)))
 
 
+class _Multiplications(NamedTuple):
+    """The number of multiplications that one module does in a forward pass."""
+
+    side: str  # whose tokens the module reads: "source" or "target"
+    per_token: int = 0
+    per_token_and_key: int = 0
+
+
 class Transformer(Network):
-    """An encoder and a decoder. `families.py` has the models with only one of them."""
+    """The encoder-decoder Transformer. `families.py` has the models with only one stack."""
 
     def __init__(self, settings: ModelSettings, vocab_size: int, attention: NewAttention) -> None:
         super().__init__(settings)
@@ -79,40 +99,51 @@ class Transformer(Network):
             self.decoder = Stack(decoder, settings)
         self.transform = OutputTransform(settings) if settings.output_transform else nn.Identity()
         self.chunk_loss: ChunkLoss = loss_and_gradient  # compiling for a GPU replaces it
-        for name, module in self.named_modules():  # a user's attention keeps its own weights
+        for name, module in self.named_modules():
+            # A user's attention keeps the initial weights that it chose.
             if isinstance(module, nn.Linear) and ".attention." not in name:
                 nn.init.xavier_uniform_(module.weight)
                 nn.init.zeros_(module.bias)
 
     def recompute_activations(self) -> None:
-        for stack in (each for each in self.children() if isinstance(each, Stack)):
-            stack.recompute = True
+        """Turn on activation checkpointing in the encoder and the decoder, to save memory."""
+        for module in self.children():
+            if isinstance(module, Stack):
+                module.recompute = True
 
     def encode(self, source: Packed) -> Memory:
+        """Embed the source tokens, run the encoder on them, and return its output."""
         x = self.embedding(source.tokens, source.positions)
         return Memory(self.encoder(x, source.packing), source.packing)
 
     def states(self, inputs: Inputs) -> Tensor:
-        """The state (N, D) from which each target token is predicted."""
+        """Return the final hidden states (N, D) from which the target tokens are predicted."""
         prefix = inputs.prefix
         x = self.embedding(prefix.tokens, prefix.positions, start=True)
-        return cast(Tensor, self.decoder(x, prefix.packing, self.encode(inputs.source), None))
+        memory = self.encode(inputs.source)
+        return cast(Tensor, self.decoder(x, prefix.packing, memory, None))
 
     def output_layer(self) -> tuple[Tensor, Tensor | None]:
-        """Its weight and bias."""
+        """Return the weight and the bias, if any, of the layer that turns states into logits."""
         return self.embedding.weight, self.embedding.bias
 
     def logits(self, states: Tensor) -> Tensor:
+        """Project final hidden states (N, D) to logits (N, V)."""
         return F.linear(self.transform(states), *self.output_layer())
 
     def forward(self, inputs: Inputs) -> Tensor:
+        """Return the logits (N, V) of each target token."""
         return self.logits(self.states(inputs))
 
     def loss(self, inputs: Inputs, smoothing: float) -> Tensor:
-        """The same as any network's, but without ever holding all logits."""
+        """Return the summed label-smoothed cross-entropy, without ever holding all logits."""
         return self._loss_of(self.states(inputs), inputs, smoothing, self.chunk_loss)
 
     def r_drop_loss(self, inputs: Inputs, smoothing: float, weight: float) -> Tensor:
+        """Return the summed R-Drop loss of two passes, each with its own dropout.
+
+        It is their mean cross-entropy, plus `weight` times their mean KL divergence.
+        """
         passes = torch.stack([self.states(inputs), self.states(inputs)], dim=1)
         chunk_loss = partial(r_drop_loss_and_gradient, weight=weight)
         return self._loss_of(passes, inputs, smoothing, chunk_loss) / 2
@@ -120,54 +151,77 @@ class Transformer(Network):
     def _loss_of(
         self, states: Tensor, inputs: Inputs, smoothing: float, chunk_loss: ChunkLoss
     ) -> Tensor:
-        states, gold = self.transform(states), inputs.target.tokens
-        if inputs.predictions < len(gold):
-            states, gold = states[: inputs.predictions], gold[: inputs.predictions]
+        """Return the summed loss of final hidden states, computed in chunks by `chunk_loss`."""
+        states = self.transform(states)
+        gold = inputs.target.tokens
+        if inputs.predictions < len(gold):  # The rest only fill up a fixed size.
+            states = states[: inputs.predictions]
+            gold = gold[: inputs.predictions]
         weight, bias = self.output_layer()
-        if bias is not None:  # the weight of an input that is always 1
-            weight = torch.cat([weight, F.pad(bias[:, None], (0, 7))], dim=1)  # 8, for alignment
+        if bias is not None:
+            # The bias becomes the weight of an input that is always 1. Adding 8 columns, rather
+            # than one, keeps the matrices aligned.
+            weight = torch.cat([weight, F.pad(bias[:, None], (0, 7))], dim=1)
             states = F.pad(states, (0, 8), value=1)
         return smoothed_cross_entropy(states, weight, gold, smoothing, chunk_loss)
 
     def start_decoding(self, sources: Sequence[Tokens]) -> Decoder:
+        """Encode the sources, if there are any, and return a decoder with an empty KV cache."""
         return CachedDecoder(self, sources)
 
     def flops(self, source_tokens: int, target_tokens: int, length: float) -> float:
+        """Estimate the floating-point operations of training on so many tokens.
+
+        `length` is the typical sentence length, on which the cost of attention depends.
+        """
         tokens = {"source": source_tokens, "target": target_tokens}
-        products = (tokens[side] * (each + length * more) for side, each, more in self._products)
-        return 6 * sum(products)  # each has an addition, and the backward pass costs twice as much
+        multiplications = sum(
+            tokens[module.side] * (module.per_token + length * module.per_token_and_key)
+            for module in self._multiplications
+        )
+        # Each comes with an addition, and the backward pass costs twice as much as the forward.
+        return 6 * multiplications
 
     @cached_property
-    def _products(self) -> list[tuple[str, int, int]]:
-        """For each module: whose tokens it sees, and its multiplications for a token and a key."""
-        found = [("target", self.output_layer()[0].numel(), 0)]
+    def _multiplications(self) -> list[_Multiplications]:
+        """The multiplication counts of the output layer, each linear layer and each attention."""
+        output_weight, _ = self.output_layer()
+        counts = [_Multiplications("target", per_token=output_weight.numel())]
         for name, module in self.named_modules():
             reads_memory = ".cross_attention." in name and name.endswith(("w_k", "w_v"))
             side = "source" if name.startswith("encoder") or reads_memory else "target"
             if isinstance(module, nn.Linear):
-                found.append((side, module.weight.numel(), 0))
-            elif isinstance(module, FullAttention):  # the cost of another kind is not known
-                found.append((side, 0, self.settings.heads * sum(self.settings.head_widths)))
-        return found
+                counts.append(_Multiplications(side, per_token=module.weight.numel()))
+            elif isinstance(module, FullAttention):  # The cost of other kinds is not known.
+                width = self.settings.heads * sum(self.settings.head_widths)
+                counts.append(_Multiplications(side, per_token_and_key=width))
+        return counts
 
 
 class CachedDecoder:
-    """The decoder, run on new positions alone, with the keys and values of the earlier ones."""
+    """A step-by-step decoder that reads only the new positions, and caches keys and values."""
 
     def __init__(self, model: Transformer, sources: Sequence[Tokens]) -> None:
-        self.model, self.cache = model, KVCache()
+        self.model = model
+        self.cache = KVCache()
         self.memory = model.encode(Packed.of(sources, model.device)).paged() if sources else None
 
     def step(self, prefixes: Tensor) -> Tensor:
-        model, known, length = self.model, self.cache.table.shape[1], prefixes.shape[2]
-        self.cache.allocate(tokens := prefixes[:, :, known:].flatten(0, 1))
-        positions = torch.arange(known, length, device=tokens.device)
+        """Return the log-probabilities (B, W, V) of the token after each prefix (B, W, T)."""
+        model = self.model
+        batch_size, width, length = prefixes.shape
+        cached = self.cache.table.shape[1]
+        tokens = prefixes[:, :, cached:].flatten(0, 1)
+        self.cache.allocate(tokens)
+        positions = torch.arange(cached, length, device=tokens.device)
         x = model.embedding(tokens, positions, start=self.memory is not None).flatten(0, 1)
-        packing = Packing(len(tokens), length - known, positions=positions.repeat(len(tokens)))
-        states = packing.pad(model.decoder(x, packing, self.memory, self.cache))[:, -1]
-        return log_softmax(model.logits(states)).view(*prefixes.shape[:2], -1)
+        packing = Packing(len(tokens), length - cached, positions=positions.repeat(len(tokens)))
+        states = model.decoder(x, packing, self.memory, self.cache)
+        last_states = packing.pad(states)[:, -1]
+        return log_softmax(model.logits(last_states)).view(batch_size, width, -1)
 
     def reorder(self, sentences: Tensor, hypotheses: Tensor) -> None:
+        """Keep these of the B sentences and these of the B * W hypotheses, in this order."""
         self.cache.table = self.cache.table[hypotheses]
         if self.memory and len(sentences) < self.memory.packing.batch_size:
             self.memory = self.memory.paged(sentences)

@@ -1,4 +1,7 @@
-"""Attention weights. Any kind of attention puts out its weights if its values are one-hot."""
+"""Hooks that record attention weights.
+
+Any kind of attention puts out its weights if its values are one-hot, so no kind needs code for it.
+"""
 
 from contextlib import ExitStack
 from functools import partial
@@ -16,27 +19,39 @@ from .base import Network
 
 @torch.inference_mode()
 def attention_weights(model: Network, example: Example) -> dict[str, list[Weights]]:
-    """The weights of every layer, by kind, for one example."""
-    found: dict[str, list[Weights]] = {kind: [] for kind in KINDS}
+    """Run the model on one example, and return the attention weights of each layer.
 
-    def note(kind: str, attention: nn.Module, arguments: tuple[Tensor, ...]) -> None:
-        q, k, v, *rest = arguments
-        keys, d_v = v.shape[2:]  # as many keys at a time as a value has room for
-        one_hot = F.pad(torch.eye(keys).to(v), (0, -keys % d_v)).repeat(*v.shape[:2], 1, 1)
-        parts = [attention.forward(q, k, v.contiguous(), *rest) for v in one_hot.split(d_v, 3)]  # type: ignore[no-untyped-call]
-        found[kind].append(torch.cat(parts, dim=3)[0, :, :, :keys].float().cpu().numpy())
-
-    layers = {name: m for name, m in model.named_modules() if isinstance(m, MultiHeadAttention)}
+    They are listed under the kind of attention: "encoder", "decoder" or "cross".
+    """
+    layers = {
+        name: module
+        for name, module in model.named_modules()
+        if isinstance(module, MultiHeadAttention)
+    }
     if not layers:
-        name = (
-            "A public checkpoint"
-            if model.settings.is_pretrained
-            else f"The network {model.settings.network}"
-        )
-        raise InputError(f"{name} has no attention maps to show.")
+        if model.settings.is_pretrained:
+            subject = "A public checkpoint"
+        else:
+            subject = f"The network {model.settings.network}"
+        raise InputError(f"{subject} has no attention maps to show.")
+    weights: dict[str, list[Weights]] = {kind: [] for kind in KINDS}
     with ExitStack() as hooks:
         for name, layer in layers.items():
-            hook = partial(note, "cross" if "cross" in name else name.partition(".")[0])
+            kind = "cross" if "cross" in name else name.partition(".")[0]
+            hook = partial(_record_weights, weights[kind])
             hooks.enter_context(layer.get_submodule("attention").register_forward_pre_hook(hook))
         model(model.collate([example]))
-    return found
+    return weights
+
+
+def _record_weights(
+    recorded: list[Weights], attention: nn.Module, arguments: tuple[Tensor, ...]
+) -> None:
+    """Append to `recorded` the weights (H, T, S) that an attention gives for these arguments."""
+    q, k, v, *masking = arguments
+    keys, d_v = v.shape[2:]
+    one_hot = F.pad(torch.eye(keys).to(v), (0, -keys % d_v)).repeat(*v.shape[:2], 1, 1)
+    # One call gives the weights of as many keys as a value has dimensions.
+    parts = [attention.forward(q, k, part.contiguous(), *masking) for part in one_hot.split(d_v, 3)]  # type: ignore[no-untyped-call]
+    weights = torch.cat(parts, dim=3)[0, :, :, :keys]
+    recorded.append(weights.float().cpu().numpy())

@@ -8,9 +8,9 @@ from .options import positive
 
 
 class Linformer(nn.Module):
-    """softmax(Q (E K)^T / sqrt(d_k)) F V, where E and F mix S positions into `rank` of them.
+    """Low-rank attention, which projects the S keys and values down to `rank` of them.
 
-    The heads share E and F. The cost is O(T rank).
+    It computes softmax(Q (E K)^T / sqrt(d_k)) F V. The heads share E and F. The cost is O(T rank).
     """
 
     supports_causal = False  # each mixed key holds something of every position
@@ -18,9 +18,13 @@ class Linformer(nn.Module):
     def __init__(self, heads: int, d_head: int, max_length: int, rank: int = 64) -> None:
         super().__init__()
         shape = positive("rank", rank), max_length
-        self.e, self.f = (nn.Parameter(torch.randn(shape) / max_length**0.5) for _ in "ef")
+        self.e = nn.Parameter(torch.randn(shape) / max_length**0.5)
+        self.f = nn.Parameter(torch.randn(shape) / max_length**0.5)
 
     def forward(self, q: Tensor, k: Tensor, v: Tensor, key_mask: Tensor, causal: bool) -> Tensor:
-        real, keys = key_mask[:, None, :, None], k.shape[2]
-        k, v = self.e[:, :keys] @ (k * real), self.f[:, :keys] @ (v * real)  # (B, H, rank, K)
+        """Attend from q (B, H, T, K) to the low-rank projections of k and v (B, H, S, K)."""
+        real = key_mask[:, None, :, None]
+        length = k.shape[2]
+        k = self.e[:, :length] @ (k * real)  # (B, H, rank, K)
+        v = self.f[:, :length] @ (v * real)
         return F.scaled_dot_product_attention(q, k, v)

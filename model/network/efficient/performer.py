@@ -11,34 +11,39 @@ FLOOR = 1e-6  # under every feature, so that no query's weights sum to zero
 
 
 class Performer(nn.Module):
-    """Query i weighs key j by phi(q_i) . phi(k_j), an estimate of exp(q_i . k_j / sqrt(d_k)).
+    """Linear attention, which approximates the softmax with random features.
 
-    So the sum of phi(k_j) v_j^T is made once, for all queries. The cost is O(T features).
+    Query i weighs key j by phi(q_i) . phi(k_j), an estimate of exp(q_i . k_j / sqrt(d_k)). So the
+    sum of phi(k_j) v_j^T is made once, for all queries. The cost is O(T features).
     """
 
     projection: Tensor
 
     def __init__(self, heads: int, d_head: int, max_length: int, features: int = 64) -> None:
         super().__init__()
-        # Rows that are each Gaussian, and orthogonal in groups. They are drawn once, from the run's
-        # seed, and saved with the weights.
-        groups = -(-positive("features", features) // d_head)
+        # The projection's rows are each Gaussian, and orthogonal in groups. They are drawn once,
+        # from the run's seed, and saved with the weights.
+        groups = (positive("features", features) + d_head - 1) // d_head
         q, r = torch.linalg.qr(torch.randn(groups, d_head, d_head))
         directions = (q.mT * r.diagonal(dim1=1, dim2=2).sign()[:, :, None]).flatten(0, 1)
         lengths = torch.randn(features, d_head).norm(dim=1, keepdim=True)
         self.register_buffer("projection", directions[:features] * lengths)
 
     def features(self, q: Tensor, k: Tensor) -> tuple[Tensor, Tensor]:
-        """phi(x) = exp(W x - |x|^2 / 2), for x / d_k^(1/4). A query's own factor cancels.
+        """Map q and k to their positive random features, phi(q) and phi(k).
 
-        The keys are not scaled by their largest, which would bring later ones into earlier sums.
+        phi(x) = exp(W x - |x|^2 / 2), for x / d_k^(1/4). A query's own factor cancels. The keys
+        are not scaled by their largest, which would bring later ones into earlier sums.
         """
         scale = q.shape[3] ** -0.25
         w = self.projection.T * scale
         halved_squares = k.square().sum(dim=3, keepdim=True) * (scale**2 / 2)
-        return (q @ w).softmax(dim=3) + FLOOR, (k @ w - halved_squares).exp() + FLOOR
+        phi_q = (q @ w).softmax(dim=3) + FLOOR
+        phi_k = (k @ w - halved_squares).exp() + FLOOR
+        return phi_q, phi_k
 
     def forward(self, q: Tensor, k: Tensor, v: Tensor, key_mask: Tensor, causal: bool) -> Tensor:
+        """Attend from q (B, H, T, K) to k and v (B, H, S, K) through their random features."""
         with torch.autocast(q.device.type, enabled=False):  # half precision would overflow
             q, k = self.features(q.to(self.projection), k.to(self.projection))
             # A last value of 1 gives each query the sum of its weights. Padding has only zeros.
@@ -48,15 +53,21 @@ class Performer(nn.Module):
 
 
 def _causal_sums(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-    """tril(q k^T) v: in full within each block, and by a running sum over the blocks before."""
-    queries, past = q.shape[2], k.shape[2] - q.shape[2]
-    start = (k[:, :, :past].mT @ v[:, :, :past])[:, :, None]
+    """Return tril(q k^T) v, each query's weighted sum of the values up to it, in linear time.
+
+    The product is made in full within each block, and by a running sum over the blocks before.
+    """
+    queries = q.shape[2]
+    past = k.shape[2] - queries  # the keys before the first query
+    past_sum = (k[:, :, :past].mT @ v[:, :, :past])[:, :, None]
     block = min(BLOCK, queries)
-    q, k, v = (
-        F.pad(x[:, :, -queries:], (0, 0, 0, -queries % block)).reshape(
-            *x.shape[:2], -1, block, x.shape[3]
-        )
-        for x in (q, k, v)
-    )
-    before = torch.cat([start, (k.mT @ v)[:, :, :-1]], dim=2).cumsum(dim=2)
-    return (q @ before + (q @ k.mT).tril() @ v).flatten(2, 3)[:, :, :queries]
+    q, k, v = (_in_blocks(x[:, :, -queries:], block) for x in (q, k, v))
+    earlier_sums = torch.cat([past_sum, (k.mT @ v)[:, :, :-1]], dim=2).cumsum(dim=2)
+    sums = q @ earlier_sums + (q @ k.mT).tril() @ v
+    return sums.flatten(2, 3)[:, :, :queries]
+
+
+def _in_blocks(x: Tensor, block: int) -> Tensor:
+    """Split x (B, H, T, K) into blocks (B, H, blocks, block, K), and pad the last with zeros."""
+    padded = F.pad(x, (0, 0, 0, -x.shape[2] % block))
+    return padded.reshape(*x.shape[:2], -1, block, x.shape[3])
