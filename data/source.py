@@ -5,39 +5,48 @@ from typing import Literal, NamedTuple
 
 
 class Languages(NamedTuple):
+    """A source language and a target language, as codes."""
+
     source: str
     target: str
 
     @property
     def name(self) -> str:
-        """As a direction, such as en-de."""
+        """The name of the direction, such as en-de."""
         return "-".join(self)
 
     @property
     def swapped(self) -> "Languages":
+        """The reverse direction, with source and target exchanged."""
         return Languages(self.target, self.source)
 
     @property
     def unit(self) -> str:
-        """What one entry of a corpus is called."""
+        """The word that messages use for one entry of a corpus: "pair"."""
         return "pair"
 
 
 class Roles(Languages):
-    """What the two sides are, where they are not languages. A document has only the first."""
+    """The names of the two sides where they are not languages, such as a text and its label.
+
+    A document has only the first side.
+    """
 
     @property
     def unit(self) -> str:
+        """The word that messages use for one entry of a corpus: "document" or "text"."""
         return "document" if self == DOCUMENTS else "text"
 
 
-DOCUMENTS, LABELS, SUMMARIES = (Roles("text", side) for side in ("output", "label", "summary"))
+DOCUMENTS = Roles("text", "output")
+LABELS = Roles("text", "label")
+SUMMARIES = Roles("text", "summary")
 ROLES = {"documents": DOCUMENTS, "labels": LABELS, "summaries": SUMMARIES}
 
 
 @dataclass(frozen=True, kw_only=True)
 class ReadOptions:
-    """All that decides which pairs a file gives, beside its bytes and its name."""
+    """The options that decide which pairs a file gives, beside its bytes and its name."""
 
     member: str | tuple[str, str] | None = None
     """What to read inside an archive: a name or a glob, with `{lang}` or one for each side."""
@@ -65,7 +74,7 @@ class ReadOptions:
 
 @dataclass(frozen=True, kw_only=True)
 class Synthesis:
-    """How text of one language gets its other side."""
+    """The settings by which a model supplies the other side of monolingual text."""
 
     model: str | None = None
     """A `MODEL` that supplies the other side. The source is then lines in the language it reads."""
@@ -83,6 +92,8 @@ class Synthesis:
 
 @dataclass(frozen=True, kw_only=True)
 class Source(Synthesis, ReadOptions):
+    """One source of text in a recipe: its path, how to read it, and its weight in training."""
+
     path: str | tuple[str, str]
     """A file, glob or address. Two line-aligned files are a pair of paths, or one with `{lang}`."""
     weight: float = 1.0
@@ -113,15 +124,19 @@ class Source(Synthesis, ReadOptions):
 
     @property
     def synthesis(self) -> Synthesis:
+        """This source's settings for having a model supply its other side."""
         return Synthesis(**{key.name: getattr(self, key.name) for key in fields(Synthesis)})
 
     def further_reference(self, index: int) -> "Source":
-        """A source whose target side is that reference.
+        """Return a source whose target side is the file `references[index]`.
 
-        It is read beside the source side, if that is a file of its own, and else beside itself.
+        That file is paired with the source side, if that is a file of its own, or else with itself.
         """
-        reference, sides = self.references[index], self.path
-        if isinstance(sides, str) and "{lang}" in sides:
-            sides = (sides, sides)
-        beside = reference if isinstance(sides, str) or self.member else sides[0]
-        return Source(path=(beside, reference), encoding=self.encoding, lines=self.lines)
+        reference = self.references[index]
+        if self.member:
+            source_side = reference
+        elif isinstance(self.path, str):
+            source_side = self.path if "{lang}" in self.path else reference
+        else:
+            source_side = self.path[0]
+        return Source(path=(source_side, reference), encoding=self.encoding, lines=self.lines)

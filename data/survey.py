@@ -10,13 +10,15 @@ from .readers import Pair, Skipped
 from .source import DOCUMENTS, Languages
 from .warnings import CHECKED, warning_about
 
-SAMPLE = 5
-DRAWN = 500
+SAMPLE = 5  # first pairs, which are shown
+DRAWN = 500  # pairs that are drawn at random
 MEASURED = 20_000  # pairs of each source whose characters are counted
 
 
 @dataclass
 class Survey:
+    """Counts, samples and warnings about a corpus, gathered in one pass over its sources."""
+
     pairs: int = 0
     skipped: Counter[str] = field(default_factory=Counter)
     first_skipped: dict[str, str] = field(default_factory=dict)  # file and line, by reason
@@ -27,32 +29,44 @@ class Survey:
     warnings: list[str] = field(default_factory=list)
 
     def add(self, name: str, items: Iterable[Pair | Skipped], sides: Languages) -> int:
-        """Take in one source, and return how many usable pairs it has."""
-        pairs, lengths, first = 0, [], []
+        """Add the entries of the source `name`, and return how many usable pairs it has."""
+        count = 0
+        lengths = []
+        first_pairs = []
         rng = random.Random(0)
         for item in items:
-            if (
-                isinstance(item, Pair)
-                and item.source.strip()
-                and (sides == DOCUMENTS or item.target.strip())
-            ):
-                pairs += 1
-                if len(self.sample) < SAMPLE:
-                    self.sample.append((item.source, item.target))
-                if (place := int(rng.random() * (self.pairs + pairs))) < DRAWN:
-                    self.drawn[place : place + (len(self.drawn) == DRAWN)] = [item]
-                if pairs <= CHECKED:
-                    first.append(item)
-                if pairs <= MEASURED or pairs % 100 == 0:
-                    self.alphabet.update(item.source + item.target)
-                if pairs % 100 == 1:  # from all over: some corpora are sorted by length
-                    lengths.append(max(length(item.source), length(item.target)))
-            else:
-                reason = item.reason if isinstance(item, Skipped) else "empty"
-                self.skipped[reason] += 1
-                self.first_skipped.setdefault(reason, f"{name}:{item.line}")
-        if warning := warning_about(first, sides):
+            if isinstance(item, Skipped):
+                self._count_skipped(item.reason, f"{name}:{item.line}")
+                continue
+            if not item.source.strip() or (sides != DOCUMENTS and not item.target.strip()):
+                self._count_skipped("empty", f"{name}:{item.line}")
+                continue
+            count += 1
+            if len(self.sample) < SAMPLE:
+                self.sample.append((item.source, item.target))
+            place = int(rng.random() * (self.pairs + count))  # This is reservoir sampling.
+            if place < DRAWN:
+                self._draw(item, place)
+            if count <= CHECKED:
+                first_pairs.append(item)
+            if count <= MEASURED or count % 100 == 0:
+                self.alphabet.update(item.source + item.target)
+            if count % 100 == 1:  # Lengths come from all over, as some corpora are sorted by them.
+                lengths.append(max(length(item.source), length(item.target)))
+        if warning := warning_about(first_pairs, sides):
             self.warnings.append(f"{name}: {warning}")
-        self.pairs += pairs
-        self.characters += pairs * sum(lengths) / max(1, len(lengths))
-        return pairs
+        self.pairs += count
+        self.characters += count * sum(lengths) / max(1, len(lengths))
+        return count
+
+    def _count_skipped(self, reason: str, location: str) -> None:
+        """Count an unusable entry under its reason, and keep its location if it is the first."""
+        self.skipped[reason] += 1
+        self.first_skipped.setdefault(reason, location)
+
+    def _draw(self, pair: Pair, place: int) -> None:
+        """Put a pair at this place in the random sample, replacing one if the sample is full."""
+        if len(self.drawn) == DRAWN:
+            self.drawn[place] = pair
+        else:
+            self.drawn.insert(place, pair)

@@ -1,4 +1,4 @@
-"""A shard of text, as a shard of tokens."""
+"""Turning a shard of text into a shard of tokens."""
 
 from collections.abc import Callable, Iterable, Sequence, Sized
 from typing import Any
@@ -14,7 +14,10 @@ Row = tuple[Sized, ...]
 
 
 def bulk_encoder(model: bytes) -> Callable[[pa.Table], list[Any]]:
-    """From a shard to the tokens of both its sides, each closed by the end token."""
+    """Return a function that tokenizes both sides of a shard with this SentencePiece model.
+
+    Each text's tokens are closed by the end token.
+    """
     pieces = SentencePieceProcessor(model_proto=model, add_eos=True, num_threads=1)
     return lambda shard: [pieces.encode(side) for side in sides(shard)]
 
@@ -22,31 +25,41 @@ def bulk_encoder(model: bytes) -> Callable[[pa.Table], list[Any]]:
 def with_language_tokens(
     shard: pa.Table, sources: Iterable[Any], leads: Sequence[Sequence[int]]
 ) -> list[Any]:
-    """Before each source, the token that asks for the language of its part."""
+    """Return each source's tokens, after the language tokens that `leads` lists for its part."""
     parts = shard["part"].to_pylist()
     return [[*leads[part], *tokens] for part, tokens in zip(parts, sources, strict=True)]
 
 
 def pair_rows(shard: pa.Table, encoded: Iterable[Sized], max_length: int) -> pa.Table:
-    """Each pair's tokens, their lengths and its part. `too_long` keeps a pair that does not fit."""
+    """Build a table of each pair's tokens, their lengths and its part.
+
+    The column `too_long` holds the text of a pair with over `max_length` tokens on a side, and is
+    null for the others.
+    """
     tokens = [pa.array(side, pa.list_(pa.int32())) for side in encoded]
     lengths = [side.value_lengths().to_numpy() for side in tokens]
-    unfit = pa.array(np.arange(len(shard)), mask=np.maximum(*lengths) <= max_length)
-    too_long = shard.select(Pair._fields).to_struct_array().take(unfit)
+    fits = np.maximum(*lengths) <= max_length
+    indices = pa.array(np.arange(len(shard)), mask=fits)  # Taking a null index gives a null.
+    too_long = shard.select(Pair._fields).to_struct_array().take(indices)
     names = ["source", "target", "source_length", "target_length", "part", "too_long"]
     return pa.table([*tokens, *lengths, shard["part"], too_long], names=names)
 
 
 def text_rows(shard: pa.Table, rows_of: Callable[[str, str], Sequence[Row]]) -> pa.Table:
-    """For a task that makes any number of rows of a text, with one side or two, and drops none."""
-    made = list(map(rows_of, *sides(shard)))
-    columns = zip(*(row for rows in made for row in rows), strict=True)
-    tokens = [pa.array(side, pa.list_(pa.int32())) for side in columns]
-    parts = np.repeat(shard["part"].to_numpy(), list(map(len, made)))
-    return pa.table([*tokens, parts], names=[*["source", "target"][: len(tokens)], "part"])
+    """Build a table of the token rows that `rows_of` makes of each text, with their part.
+
+    This serves tasks that make any number of rows of a text, with one side or two, and drop none.
+    """
+    rows_by_text = list(map(rows_of, *sides(shard)))
+    all_rows = [row for rows in rows_by_text for row in rows]
+    tokens = [pa.array(side, pa.list_(pa.int32())) for side in zip(*all_rows, strict=True)]
+    parts = np.repeat(shard["part"].to_numpy(), [len(rows) for rows in rows_by_text])
+    side_names = ["source", "target"][: len(tokens)]
+    return pa.table([*tokens, parts], names=[*side_names, "part"])
 
 
 def drop_too_long(rows: pa.Table) -> tuple[pa.Table, Tally]:
+    """Return the rows that are not marked `too_long`, and a tally of those that were dropped."""
     tally = Tally()
     if "too_long" not in rows.column_names:
         return rows, tally
@@ -56,6 +69,6 @@ def drop_too_long(rows: pa.Table) -> tuple[pa.Table, Tally]:
 
 
 def lengths_of(rows: pa.Table) -> np.ndarray:
-    """(sides, rows): the number of tokens in each."""
+    """Return the number of tokens on each side of each row, as an array (sides, rows)."""
     columns = [rows[side] for side in ("source", "target") if side in rows.column_names]
     return np.stack([column.combine_chunks().value_lengths().to_numpy() for column in columns])

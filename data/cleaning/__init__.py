@@ -1,1 +1,1 @@
-"""From pairs as they were read to a training split and held-out sets."""
+"""Corpus cleaning, which turns the pairs that were read into a training split and held-out sets."""

@@ -33,53 +33,68 @@ def filter_pairs(
 
     The tag goes before each source last of all, so that it hides no copy and no leak.
     """
-    rows, opening = [], f"{normalize(tag)} " if tag else ""
-    keeps_layout, target_can_leak = rules.sides == DOCUMENTS, not isinstance(rules.sides, Roles)
+    prefix = f"{normalize(tag)} " if tag else ""
+    keeps_layout = rules.sides == DOCUMENTS
+    target_can_leak = not isinstance(rules.sides, Roles)
+    rows = []
     for raw_source, raw_target, line in zip(*sides(shard), shard["line"].to_pylist(), strict=True):
         source = raw_source if keeps_layout else normalize(raw_source)
-        target = normalize(raw_target.partition("\n")[0])  # of several summaries, the first
-        prints = fingerprint(source), fingerprint(target) if target_can_leak else 0
+        target = normalize(raw_target.partition("\n")[0])  # the first, of several summaries
+        source_print = fingerprint(source)
+        target_print = fingerprint(target) if target_can_leak else 0
         try:
-            rule = rules.broken_by(source, target, same=prints[0] == prints[1])
+            rule = rules.broken_by(source, target, same=source_print == target_print)
         except InputError as error:
             raise InputError(f"{name}:{line}: {error}") from None
-        pair = source if rule else opening + source, target, line
-        rows.append((*pair, part, digest(f"{source}\n{target}"), *prints, rule))
-    return pa.table(list(zip(*rows, strict=True)) or [[]] * len(FILTERED), schema=FILTERED)
+        pair_hash = digest(f"{source}\n{target}")
+        if not rule:
+            source = prefix + source
+        rows.append((source, target, line, part, pair_hash, source_print, target_print, rule))
+    columns = list(zip(*rows, strict=True)) if rows else [()] * len(FILTERED)
+    return pa.table(columns, schema=FILTERED)
 
 
 def in_direction(rows: pa.Table, direction: Languages, pivot: int) -> pa.Table:
-    """For filtered pairs of a multilingual corpus. Equal pairs of two directions are no duplicates.
+    """Adapt the hashes of filtered pairs to their direction in a multilingual corpus.
 
-    The side `pivot` decides what is split off, so that directions take the same sentences.
+    The direction is mixed into each pair's hash, so equal pairs of two directions are no
+    duplicates. The fingerprint of the side `pivot`, 0 or 1, takes the source's place. It decides
+    what is split off, so that all directions hold out the same sentences.
     """
     hashes = pa.array(rows["hash"].to_numpy() ^ np.uint64(digest(direction.name)))
-    prints = [rows["source_print"], rows["target_print"]][:: -1 if pivot else 1]
-    for (name, _), column in zip(HASHES, [hashes, *prints], strict=True):
+    fingerprints = [rows["source_print"], rows["target_print"]]
+    if pivot:
+        fingerprints.reverse()
+    for (name, _), column in zip(HASHES, [hashes, *fingerprints], strict=True):
         rows = rows.set_column(rows.column_names.index(name), name, column)
     return rows
 
 
 def drop_marked(rows: pa.Table) -> tuple[pa.Table, Tally]:
-    """The rows that break no rule, and a tally of the others."""
-    tally, marked = Tally(), rows["rule"].is_valid()
-    for row in rows.filter(marked).to_pylist():
+    """Return the rows that are marked with no rule, and a tally of those that were dropped."""
+    tally = Tally()
+    for row in rows.filter(rows["rule"].is_valid()).to_pylist():
         tally.add(row["part"], row["rule"], Pair(row["source"], row["target"], row["line"]))
     return rows.filter(rows["rule"].is_null()).drop_columns("rule"), tally
 
 
 def partition(rows: pa.Table, partitions: int) -> bytes:
-    """An Arrow file with one batch for each partition, so that a partition can be read alone."""
-    place = rows["hash"].to_numpy() % np.uint64(partitions)
+    """Split the rows by hash, and serialize them as an Arrow file with a batch per partition.
+
+    One partition can then be read without the others.
+    """
+    partition_of_row = rows["hash"].to_numpy() % np.uint64(partitions)
     batch = pa.record_batch([column.combine_chunks() for column in rows.columns], rows.schema.names)
-    sink, options = pa.BufferOutputStream(), pa.ipc.IpcWriteOptions(compression="lz4")
+    sink = pa.BufferOutputStream()
+    options = pa.ipc.IpcWriteOptions(compression="lz4")
     with pa.ipc.new_file(sink, batch.schema, options=options) as file:
         for index in range(partitions):
-            file.write_batch(batch.take(np.flatnonzero(place == index)))
+            file.write_batch(batch.take(np.flatnonzero(partition_of_row == index)))
     return bytes(sink.getvalue())
 
 
 def gather(files: Iterable[pa.NativeFile], partition: int) -> pa.Table:
+    """Read one partition from each of these Arrow files into a table, and close the files."""
     batches = []
     for file in files:
         with file:
@@ -88,25 +103,31 @@ def gather(files: Iterable[pa.NativeFile], partition: int) -> pa.Table:
 
 
 def deduplicate(rows: pa.Table, held_out: dict[str, HeldOut], settings: CleanSettings) -> pa.Table:
-    """Mark a partition's duplicates, and what must not be trained on.
+    """Mark in a `rule` column a partition's duplicates, split-off pairs and leaks of held-out text.
 
     The column `repeats NAME` tells the pairs that repeat a sentence of each held-out set.
     """
     rows = rows.sort_by([(key, "ascending") for key in ("hash", "part", "line")])
-    hashes, rules = rows["hash"].to_numpy(), np.full(len(rows), None)
+    hashes = rows["hash"].to_numpy()
+    rules = np.full(len(rows), None)
     kept = np.ones(len(rows), dtype=bool)
 
-    def drop(which: np.ndarray, rule: str) -> None:
-        rules[which & kept] = rule
-        kept[which] = False
+    def drop(mask: np.ndarray, rule: str) -> None:
+        """Mark these rows with the rule, unless an earlier rule has taken them."""
+        rules[mask & kept] = rule
+        kept[mask] = False
 
     if settings.drop_duplicates:
-        drop(np.append(False, hashes[1:] == hashes[:-1])[: len(rows)], "duplicate")
-    for each in held_out.values():
-        drop(np.isin(hashes, each.taken), "split_off")
-    repeats = {name: each.repeated_in(rows) & kept for name, each in held_out.items()}
-    for name, which in repeats.items():
-        rows = rows.append_column(f"repeats {name}", pa.array(which))
-        if settings.drop_leaks or len(held_out[name].taken):
-            drop(which, "leak")
+        equals_previous = np.zeros(len(rows), dtype=bool)
+        equals_previous[1:] = hashes[1:] == hashes[:-1]
+        drop(equals_previous, "duplicate")
+    for held_out_set in held_out.values():
+        drop(np.isin(hashes, held_out_set.taken), "split_off")
+    # All masks are made before any leak is dropped, so a pair counts for every set that it repeats.
+    repeats = {name: held_out[name].repeated_in(rows) & kept for name in held_out}
+    for name, mask in repeats.items():
+        rows = rows.append_column(f"repeats {name}", pa.array(mask))
+        was_split_off = len(held_out[name].taken) > 0
+        if settings.drop_leaks or was_split_off:
+            drop(mask, "leak")
     return rows.append_column("rule", pa.array(rules, pa.string()))

@@ -9,24 +9,28 @@ _CJK = re.compile("[\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\uf900-\ufaff\U000200
 
 
 def normalize(text: str) -> str:
-    """Composed letters, and one plain space for each run of spaces and control characters.
+    """Return the text in NFC, with one plain space for each run of spaces and control characters.
 
-    Not NFKC, which would rewrite full-width punctuation, no-break spaces, "…" and "²".
+    NFKC is not used, as it would rewrite full-width punctuation, no-break spaces, "…" and "²".
     """
-    if "  " in text or not text.isprintable():  # rare, and the pattern is slow
+    if "  " in text or not text.isprintable():  # This is rare, and the pattern is slow.
         text = _SPACES_AND_CONTROLS.sub(" ", text)
     return unicodedata.normalize("NFC", text).strip()
 
 
 def length(text: str) -> float:
-    """A length that compares across scripts. Words would not: many scripts have no spaces."""
+    """Return a text's length in characters, where a Chinese, Japanese or Korean one counts as 2.5.
+
+    Such lengths compare across scripts. Counts of words would not: many scripts have no spaces.
+    """
     return len(text) if text.isascii() else len(text) + 1.5 * len(_CJK.findall(text))
 
 
 def digest(text: str) -> int:
+    """Return a 64-bit hash of the exact text, which is the same in every process."""
     return int.from_bytes(blake2b(text.encode(), digest_size=8).digest())
 
 
 def fingerprint(text: str) -> int:
-    """The same number for sentences that differ only in case, spacing or character width."""
+    """Return a 64-bit hash of the text that ignores case, spacing and character width."""
     return digest("".join(unicodedata.normalize("NFKC", text).casefold().split()))
