@@ -1,7 +1,8 @@
-"""Importing this switches off the engines' call-outs, unless the user has set a switch."""
+"""Importing this module turns off the engines' telemetry, unless the user has set a switch."""
 
 import os
 
 from . import SWITCHES
 
-os.environ.update(SWITCHES | dict(os.environ))
+for name, value in SWITCHES.items():
+    os.environ.setdefault(name, value)

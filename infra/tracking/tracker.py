@@ -14,14 +14,18 @@ if TYPE_CHECKING:
     from mlflow import MlflowClient
 
 LOG = logging.getLogger(__name__)
-LONGEST_VALUE, LONGEST_NOTE = 6000, 8000  # MLflow's limits
+LONGEST_VALUE = 6000  # MLflow's limit for a parameter or a tag
+LONGEST_NOTE = 8000  # MLflow's limit for a description
 NOTE = "mlflow.note.content"
-RETRY_SECONDS, TRIES = 3, 3
+RETRY_SECONDS = 3
+TRIES = 3  # for a request that fails as in an outage, although MLflow answers others
 OUTAGE_SECONDS = 600  # how long a run that has nothing else to do waits for MLflow to come back
 Request = Callable[["MlflowClient"], object]
 
 
 class Point(NamedTuple):
+    """One value of a metric at a step. Without a time, it gets the time at which it is queued."""
+
     name: str
     value: float
     step: int = 0
@@ -29,7 +33,10 @@ class Point(NamedTuple):
 
 
 class Tracker:
-    """Without a client it takes everything and logs nothing, for a dry run."""
+    """A logger for one MLflow run, whose requests a background thread sends in order.
+
+    Without a client it accepts everything and logs nothing, for a dry run.
+    """
 
     def __init__(
         self,
@@ -37,56 +44,71 @@ class Tracker:
         run_id: str = "",
         warn: Callable[[str], None] = LOG.warning,
     ) -> None:
-        self.run_id, self._warn, self._said = run_id, warn, set[object]()
-        self.deleted = False  # by somebody, in MLflow
+        self.run_id = run_id
+        self._warn = warn
+        self._warned: set[object] = set()  # the kinds of warning that were given
+        self.deleted = False  # whether somebody has deleted the run in MLflow
         self.set_aside: list[tuple[Request, str]] = []  # what MLflow would not take, and why
         self._queue: deque[Request] = deque(maxlen=None if client else 0)
         self._filled = threading.Semaphore(0)
         self._waiting_since: float | None = None
-        self._steps: dict[str, set[int]] = {}  # those that MLflow has, for each metric
+        self._steps: dict[str, set[int]] = {}  # the steps that MLflow has, for each metric
         self._texts: dict[str, str] = {}  # the latest of each, so that a late request undoes none
         if client:
             threading.Thread(target=self._deliver, args=[client], daemon=True).start()
 
     def call(self, request: Request) -> None:
-        """Queue a request, which must be safe to repeat."""
+        """Queue a function to be called with the MLflow client. It must be safe to repeat."""
         self._queue.append(request)
         self._filled.release()
 
     def parameters(self, values: Mapping[str, object], attempt: int = 1) -> None:
-        """A parameter can never change, so a later attempt's new value gets a key of its own."""
+        """Log these values as the run's parameters.
+
+        A parameter can never change, so a later attempt's new value gets a key of its own.
+        """
 
         def log(client: "MlflowClient") -> None:
             from mlflow.entities import Param
 
-            logged, new = client.get_run(self.run_id).data.params, []
+            logged = client.get_run(self.run_id).data.params
+            params = []
             for key, value in values.items():
-                text = _short(value)
+                text = _as_value(value)
                 changed = logged.get(key, text) != text
-                new.append(Param(f"attempt_{attempt}.{key}" if changed else key, text))
-            client.log_batch(self.run_id, params=new)
+                params.append(Param(f"attempt_{attempt}.{key}" if changed else key, text))
+            client.log_batch(self.run_id, params=params)
 
         self.call(log)
 
     def tags(self, values: Mapping[str, object]) -> None:
+        """Set these values as tags of the run."""
+
         def log(client: "MlflowClient") -> None:
             from mlflow.entities import RunTag
 
-            tags = [RunTag(key, _short(value)) for key, value in values.items()]
+            tags = [RunTag(key, _as_value(value)) for key, value in values.items()]
             client.log_batch(self.run_id, tags=tags)
 
         self.call(log)
 
     def points(self, points: Iterable[Point]) -> None:
-        """Log those that MLflow lacks. It would keep both points of a repeated step."""
+        """Log these metric values, except at the steps that MLflow already has.
+
+        MLflow would keep both points of a repeated step.
+        """
         # With its time fixed now, MLflow also recognises a point whose delivery is repeated.
-        stamped = {(p.name, p.step): (p.value, int((p.time or time.time()) * 1000)) for p in points}
+        stamped = {}
+        for point in points:
+            seconds = point.time or time.time()
+            stamped[point.name, point.step] = point.value, int(seconds * 1000)
 
         def log(client: "MlflowClient") -> None:
             from mlflow.entities import Metric
 
             for name in {name for name, _ in stamped} - self._steps.keys():
-                self._steps[name] = {m.step for m in client.get_metric_history(self.run_id, name)}
+                history = client.get_metric_history(self.run_id, name)
+                self._steps[name] = {metric.step for metric in history}
             new = [(name, step) for name, step in stamped if step not in self._steps[name]]
             metrics = [Metric(name, *stamped[name, step], step) for name, step in new]
             client.log_batch(self.run_id, metrics)
@@ -97,11 +119,12 @@ class Tracker:
             self.call(log)
 
     def text(self, name: str, text: str) -> None:
+        """Log a text as the run's artifact file `name`, replacing any earlier one."""
         self._texts[name] = text
         self.call(lambda client: client.log_text(self.run_id, self._texts[name], name))
 
     def describe(self, text: str) -> None:
-        """Replace our part of the run's description, unless people's own leaves no room."""
+        """Replace attnflow's part of the run's description, unless people's text leaves no room."""
 
         def log(client: "MlflowClient") -> None:
             note = rewritten(client.get_run(self.run_id).data.tags.get(NOTE, ""), text)
@@ -111,10 +134,13 @@ class Tracker:
         self.call(log)
 
     def dataset(self, name: str, digest: str, location: str, pairs: int) -> None:
+        """Log a dataset as an input of the run, with its digest, location and number of pairs."""
+
         def log(client: "MlflowClient") -> None:
             from mlflow.entities import Dataset, DatasetInput, InputTag
 
-            source, profile = json.dumps({"uri": location}), json.dumps({"num_rows": pairs})
+            source = json.dumps({"uri": location})
+            profile = json.dumps({"num_rows": pairs})
             dataset = Dataset(name, digest, "local", source, profile=profile)
             context = InputTag("mlflow.data.context", name)
             client.log_inputs(self.run_id, [DatasetInput(dataset, [context])])
@@ -122,57 +148,73 @@ class Tracker:
         self.call(log)
 
     def finish(self, status: str) -> None:
+        """Mark the run as ended in MLflow, with this status."""
         self.call(lambda client: client.set_terminated(self.run_id, status))
 
     def try_again(self) -> None:
-        """Queue what was set aside, since a token may have been renewed or a store mended."""
-        for _ in range(len(self.set_aside)):
-            self.call(self.set_aside.pop(0)[0])
+        """Queue again the requests that MLflow refused, which were set aside.
 
-    def wait(self, seconds: float, give_up: Callable[[], object] = bool) -> bool:
-        """Whether the queue has emptied. Several waits for one request share their seconds."""
+        A token may have been renewed since, or a store repaired.
+        """
+        for _ in range(len(self.set_aside)):
+            request, _reason = self.set_aside.pop(0)
+            self.call(request)
+
+    def wait(self, seconds: float, give_up: Callable[[], object] = lambda: False) -> bool:
+        """Wait for the queued requests to be sent, and return whether all of them were.
+
+        The wait ends early when `give_up` returns true, or one request has taken over `seconds`.
+        Several waits for the same request share those seconds.
+        """
         while self._queue and not give_up():
-            since = self._waiting_since = self._waiting_since or time.monotonic()
+            since = self._waiting_since or time.monotonic()
+            self._waiting_since = since
             if time.monotonic() - since > seconds:
                 break
             time.sleep(0.05)
         return not self._queue
 
     def _deliver(self, client: "MlflowClient") -> None:
+        """Send the queued requests one after another, for ever. The background thread runs this."""
         while self._filled.acquire():
             self._send(self._queue[0], client)
             self._queue.popleft()
             self._waiting_since = None
 
     def _send(self, request: Request, client: "MlflowClient") -> None:
-        """Wait out an outage. Set the request aside if it alone keeps failing."""
+        """Send one request, retrying through an outage. Set it aside if it alone keeps failing."""
         from .errors import is_outage, reason, status_of
 
-        failures = 0
+        failures = 0  # in a row, while MLflow answered other requests
         while True:
             try:
                 request(client)
                 return
             except Exception as error:
-                why, passing = reason(error), is_outage(error)
+                cause = reason(error)
+                is_transient = is_outage(error)
                 kind = status_of(error), type(error)
-            LOG.warning("MLflow: %s", why)
+            LOG.warning("MLflow: %s", cause)
             if self._answers(client):
                 failures += 1
             else:
                 failures = 0
-                self._say("outage", f"MLflow does not answer. It is sent everything later. {why}")
-            # A second try also mends the clash of two runs that log one new dataset at once.
-            if failures >= (TRIES if passing else 2):
+                message = f"MLflow does not answer. It is sent everything later. {cause}"
+                self._warn_once("outage", message)
+            # A second try also resolves the clash of two runs that log one new dataset at once.
+            if failures >= (TRIES if is_transient else 2):
                 break
-            time.sleep(RETRY_SECONDS * (passing or not failures))
-        self.set_aside.append((request, why))
+            if is_transient or not failures:
+                time.sleep(RETRY_SECONDS)
+        self.set_aside.append((request, cause))
         if self.deleted:
-            self._say("deleted", "This run was deleted in MLflow. It goes on without its record.")
+            message = "This run was deleted in MLflow. It goes on without its record."
+            self._warn_once("deleted", message)
         else:
-            self._say(kind, f"MLflow refused part of the record. The run goes on. {why}")
+            self._warn_once(kind, f"MLflow refused part of the record. The run goes on. {cause}")
 
     def _answers(self, client: "MlflowClient") -> bool:
+        """Return whether MLflow is reachable, and note in `deleted` whether the run was deleted."""
         from .client import is_active
         from .errors import is_outage
 
@@ -182,12 +224,14 @@ class Tracker:
             return not is_outage(error)
         return True
 
-    def _say(self, kind: object, words: str) -> None:
-        if kind not in self._said:
-            self._said.add(kind)
-            self._warn(words)
+    def _warn_once(self, kind: object, message: str) -> None:
+        """Give the warning, unless one of this kind was given before."""
+        if kind not in self._warned:
+            self._warned.add(kind)
+            self._warn(message)
 
 
-def _short(value: object) -> str:
+def _as_value(value: object) -> str:
+    """Return a parameter's or a tag's value as text or JSON, cut to the length MLflow allows."""
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
     return text if len(text) <= LONGEST_VALUE else text[: LONGEST_VALUE - 1] + "…"

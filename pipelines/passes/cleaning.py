@@ -1,4 +1,4 @@
-"""The readers, operations and sinks of the two datasets of `clean`."""
+"""The Ray Data operations of the `clean` stage, which read, filter, shuffle and write shards."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -17,7 +17,7 @@ from .reading import read_shard
 
 
 class SourceInfo(NamedTuple):
-    """One of the things that the training text was read from."""
+    """A description of one source of training text: its name, its tag and its direction."""
 
     name: str
     is_synthetic: bool
@@ -26,6 +26,7 @@ class SourceInfo(NamedTuple):
 
 
 def read_pairs(shards: Artifact, name: str, swapped: bool) -> pa.Table:
+    """Read one shard of pairs, with source and target exchanged if `swapped`."""
     rows = read_shard(shards, name)
     if swapped:
         return rows.select(["target", "source", "line"]).rename_columns(PAIRS.names)
@@ -33,31 +34,42 @@ def read_pairs(shards: Artifact, name: str, swapped: bool) -> pa.Table:
 
 
 def read_part(part: int, shards: Artifact, name: str, swapped: bool) -> pa.Table:
+    """Read one shard of pairs, and add a column `part` with the number of their source."""
     rows = read_pairs(shards, name, swapped)
     return rows.append_column("part", pa.repeat(part, len(rows)))
 
 
 @dataclass(frozen=True)
 class Filter:
+    """A dataset operation that normalises a shard's pairs, and marks those that break a rule."""
+
     settings: CleanSettings
     sides: Languages
     user_filter: UserFilter | None
     origins: list[SourceInfo]
 
     def __call__(self, rows: pa.Table) -> pa.Table:
-        name, _, tag, direction = self.origins[part := rows["part"][0].as_py()]
-        rules = Rules(self.settings, direction or self.sides, self.user_filter)
-        rows = passes.filter_pairs(rows, part, name, rules, tag)
-        if direction is None:
+        part = rows["part"][0].as_py()
+        origin = self.origins[part]
+        rules = Rules(self.settings, origin.direction or self.sides, self.user_filter)
+        rows = passes.filter_pairs(rows, part, origin.name, rules, origin.tag)
+        if origin.direction is None:
             return rows
+        return passes.in_direction(rows, origin.direction, self._pivot_side(origin.direction))
+
+    def _pivot_side(self, direction: Languages) -> int:
+        """Return the side of a direction, 0 or 1, whose language more of the sources have."""
         codes = [code for origin in self.origins for code in origin.direction or ()]
         commonest = max(direction, key=lambda code: (codes.count(code), code))
-        return passes.in_direction(rows, direction, direction.index(commonest))
+        return direction.index(commonest)
 
 
 @dataclass(frozen=True)
 class Shuffle:
-    """By hash, through the store. Ray's own would hold the corpus in memory, and is slower."""
+    """A shuffle of pairs into partitions by their hash, through scratch files in the store.
+
+    Ray's own shuffle would hold the corpus in memory, and is slower.
+    """
 
     scratch: Folder
     partitions: int
@@ -65,23 +77,39 @@ class Shuffle:
     origins: list[SourceInfo]
 
     def write(self, shard: int, rows: pa.Table) -> tuple[Tally, dict[str, pa.Table]]:
-        """What was dropped of this shard, and its candidates for each set that is split off."""
-        origin, (kept, tally) = self.origins[rows["part"][0].as_py()], passes.drop_marked(rows)
+        """Write a shard's unmarked pairs to a scratch file, partitioned by hash.
+
+        Returns a tally of the dropped pairs, and the shard's candidates for each split-off set.
+        """
+        origin = self.origins[rows["part"][0].as_py()]
+        kept, tally = passes.drop_marked(rows)
         self.scratch.write(f"{shard}.arrow", passes.partition(kept, self.partitions), durable=False)
-        real = kept.slice(0, 0) if origin.is_synthetic else kept  # a model's text is never scored
-        return tally, {n: draw_held_out(real, n, self.data.split_size) for n in self.data.split_off}
+        real = kept.slice(0, 0) if origin.is_synthetic else kept  # A model's text is never scored.
+        candidates = {
+            name: draw_held_out(real, name, self.data.split_size) for name in self.data.split_off
+        }
+        return tally, candidates
 
     def read(self, shards: list[int], partition: int) -> pa.Table:
+        """Read one partition's rows from the scratch files of all these shards."""
         return passes.gather((self.scratch.open(f"{shard}.arrow") for shard in shards), partition)
 
 
 def write_shard(
     folder: Folder, sets: list[str], shard: int, rows: pa.Table
 ) -> tuple[dict[str, Entry], Tally, dict[str, int]]:
-    """The file, what became of the pairs, and how many of them repeat each held-out set."""
-    (kept, tally), name = passes.drop_marked(rows), f"train/{shard:05}.parquet"
-    for each in kept["part"].value_counts().to_pylist():
-        tally.counts[Reason(each["values"], "kept")] = each["counts"]
-    leaks = {each: int(rows[f"repeats {each}"].to_numpy().sum()) for each in sets}
-    pairs = kept.select([*PAIRS.names, "part"])
-    return {name: folder.write(name, to_parquet(pairs))} if len(pairs) else {}, tally, leaks
+    """Write the unmarked pairs of a deduplicated partition as a training shard, if there are any.
+
+    Returns the file's entry by its name, a tally of the kept and dropped pairs, and the number of
+    pairs that repeat each of the held-out `sets`.
+    """
+    kept, tally = passes.drop_marked(rows)
+    for part_count in kept["part"].value_counts().to_pylist():
+        tally.counts[Reason(part_count["values"], "kept")] = part_count["counts"]
+    leaks = {name: int(rows[f"repeats {name}"].to_numpy().sum()) for name in sets}
+    files = {}
+    if len(kept):
+        file_name = f"train/{shard:05}.parquet"
+        pairs = kept.select([*PAIRS.names, "part"])
+        files[file_name] = folder.write(file_name, to_parquet(pairs))
+    return files, tally, leaks

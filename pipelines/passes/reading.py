@@ -22,12 +22,18 @@ CONTENT = "content"
 
 @dataclass(frozen=True)
 class File:
+    """One input file of the user's, with its checksum and any copy of it in the store."""
+
     name: str  # the path or the address, fit to be shown
     sha256: str
     copy: Artifact | None = None  # a local file is read where it is, if the workers run here
 
     @contextmanager
     def opened(self) -> Iterator[InputFile]:
+        """Yield the file on the local disk, for a reader: the store's copy, or else the original.
+
+        Raises InputError afterwards if the original no longer has its checksum.
+        """
         if self.copy:
             with self.copy.on_disk(CONTENT) as path:
                 yield InputFile(path, self.name)
@@ -38,17 +44,21 @@ class File:
 
 @dataclass(frozen=True)
 class Download:
+    """One input of a recipe, with the file or the two files that were fetched for it."""
+
     input: Input
     files: list[File]
 
     @property
     def name(self) -> str:
+        """The name to show for this input: its files, and the archive member if there is one."""
         member = self.input.options.member
         names = " + ".join(file.name for file in self.files)
         return f"{names} ({member})" if isinstance(member, str) else names
 
 
 def sha256_of(location: str) -> str:
+    """Return the SHA-256 of a local file, or raise InputError if it is missing or unreadable."""
     try:
         return Folder.at(Path(location).parent).measure(Path(location).name).sha256
     except (FileNotFoundError, PermissionError) as error:
@@ -57,6 +67,7 @@ def sha256_of(location: str) -> str:
 
 
 def check_unchanged(file: File, sha256: str) -> None:
+    """Raise InputError if `sha256` is not the checksum that the file had when the run began."""
     if sha256 != file.sha256:
         raise InputError(
             f"{file.name} has changed since this run began. `attnflow run` starts a run on what it "
@@ -65,7 +76,10 @@ def check_unchanged(file: File, sha256: str) -> None:
 
 
 def write_shards_if_any(download: Download, languages: Languages, writer: ArtifactWriter) -> None:
-    """For one of several pairs of languages, which a file need not all have."""
+    """Write a download's pairs as shards, or only an empty report if it has other languages.
+
+    This serves a recipe with several pairs of languages, which a file need not all have.
+    """
     try:
         write_shards(download, languages, writer)
     except OtherLanguages as error:
@@ -73,7 +87,10 @@ def write_shards_if_any(download: Download, languages: Languages, writer: Artifa
 
 
 def write_shards(download: Download, languages: Languages, writer: ArtifactWriter) -> None:
-    options, rows, skipped = download.input.options, dict[str, int](), Tally()
+    """Read a download's pairs into Parquet shards, and write a report of what was skipped."""
+    options = download.input.options
+    rows_by_shard: dict[str, int] = {}
+    skipped = Tally()
     warning = None
     with ExitStack() as stack:
         files = [stack.enter_context(file.opened()) for file in download.files]
@@ -82,14 +99,22 @@ def write_shards(download: Download, languages: Languages, writer: ArtifactWrite
         else:
             items = read_pairs(files, options, languages)
         for number, shard in enumerate(cut_into_shards(items, skipped)):
-            writer.write(name := f"pairs/{number:05}.parquet", to_parquet(shard))
-            rows[name] = len(shard)
+            name = f"pairs/{number:05}.parquet"
+            writer.write(name, to_parquet(shard))
+            rows_by_shard[name] = len(shard)
             if number == 0:
-                first = [Pair(**row) for row in shard[:CHECKED].to_pylist()]
-                warning = warning_about(first, languages)
-    report = {"pairs": sum(rows.values()), "skipped": skipped.rows(), "warning": warning}
-    writer.write_json("report.json", report | ({"rows": rows} if download.input.synthesis else {}))
+                first_pairs = [Pair(**row) for row in shard[:CHECKED].to_pylist()]
+                warning = warning_about(first_pairs, languages)
+    report: dict[str, object] = {
+        "pairs": sum(rows_by_shard.values()),
+        "skipped": skipped.rows(),
+        "warning": warning,
+    }
+    if download.input.synthesis:
+        report["rows"] = rows_by_shard
+    writer.write_json("report.json", report)
 
 
 def read_shard(artifact: Artifact, name: str, rows: slice = slice(None)) -> pa.Table:
+    """Read a Parquet shard of an artifact as a table, or only a slice of its rows."""
     return from_parquet(artifact.read(name))[rows]

@@ -1,4 +1,4 @@
-"""What in the store no run needs any more.
+"""Garbage collection: finding and deleting what no run needs any more in the store.
 
 Kept are: all that an unfinished run uses, so that it can be retried; all that the newest finished
 run and the newest sweep of each recipe name use, so that they stay cached and can train on; and
@@ -17,39 +17,50 @@ from .record import Record, all_records
 
 
 def find(home: Home, abandoned: Collection[str] = ()) -> dict[Folder, int]:
-    """The folders that can go, with their sizes."""
+    """Return the folders that no run needs, in all of a home's stores, with their sizes in bytes.
+
+    The runs that `abandoned` names are taken to need nothing.
+    """
     storages = {None, *(record.recipe["compute"]["storage"] for record in all_records(home))}
     stores = {str(store): store for store in map(home.store, storages)}
-    unneeded = (each for store in stores.values() for each in _unneeded(store, home, abandoned))
-    return {each: each.size() for each in unneeded}
+    sizes = {}
+    for store in stores.values():
+        for folder in _unneeded(store, home, abandoned):
+            sizes[folder] = folder.size()
+    return sizes
 
 
 def delete(home: Home, folders: list[Folder]) -> None:
-    still_unneeded = find(home)  # a run may have begun while the user was reading the list
+    """Delete those of the given folders that still no run needs."""
+    still_unneeded = find(home)  # A run may have begun while the user was reading the list.
     for folder in folders:
         if folder in still_unneeded:
             CacheEntry(folder).delete()
 
 
 def trim(record: Record) -> int:
-    """Delete what can go of all that this run's schedule has used. Returns the bytes freed."""
-    store, freed = record.store(), 0
-    ours = {
-        str(store / n) for r in _records(store) if r.schedule == record.schedule for n in r.uses
-    }
-    for folder in [each for each in _unneeded(store, Home(record.home), ()) if str(each) in ours]:
-        freed += folder.size()
-        CacheEntry(folder).delete()
+    """Delete the unneeded folders that this run's schedule has used, and return the bytes freed."""
+    store = record.store()
+    runs = [run for run in _records(store) if run.schedule == record.schedule]
+    used_by_schedule = {str(store / name) for run in runs for name in run.uses}
+    unneeded = list(_unneeded(store, Home(record.home), abandoned=()))
+    freed = 0
+    for folder in unneeded:
+        if str(folder) in used_by_schedule:
+            freed += folder.size()
+            CacheEntry(folder).delete()
     return freed
 
 
 def abandonable(record: Record) -> Record:
+    """Return the record, or raise InputError if its run is running or has finished."""
     if record.state in ("running", "finished"):
         raise InputError(f"{record.name} is {record.state}, so there is nothing to abandon.")
     return record
 
 
 def abandon(records: list[Record]) -> None:
+    """Mark these runs as abandoned, in the home and in the store, so that their files can go."""
     for record in records:
         record.state = "abandoned"
         record.save()
@@ -57,13 +68,15 @@ def abandon(records: list[Record]) -> None:
 
 
 def _unneeded(store: Folder, home: Home, abandoned: Collection[str]) -> Iterator[Folder]:
-    # Listed before the records are read: a run says what it needs before it writes there.
+    """Yield a store's entries that no run needs, and the failed attempts within the others."""
+    # The entries are listed before the records are read, since a run records what it needs before
+    # it writes there.
     kinds = sorted({name.split("/")[0] for record in _records(store) for name in record.uses})
     names = [f"{kind}/{key}" for kind in kinds for key in (store / kind).children()]
     records = [record for record in _records(store) if record.name not in abandoned]
     for record in records:
         if store == home.store() and (home.runs / record.name).is_dir():
-            record.home = home.path  # which may have moved since
+            record.home = home.path  # The home may have moved since.
     busy = {name for record in records if record.state == "running" for name in record.uses}
     needed = _needed(records)
     for name in names:
@@ -74,32 +87,56 @@ def _unneeded(store: Folder, home: Home, abandoned: Collection[str]) -> Iterator
 
 
 def _needed(records: list[Record]) -> set[str]:
-    finished = [record for record in records if record.state == "finished" and not record.is_sweep]
-    sweeps = {(r.home, r.recipe["name"]): r.sweep for r in records if r.sweep}  # the newest of each
-    recent, given_up = _by_schedules(records)
-    unfinished = [r for r in records if r.state not in ("finished", "abandoned")]
-    unfinished = [r for r in unfinished if r.state == "running" or r.name not in given_up]
-    current = {None, *sweeps.values(), *(record.sweep for record in unfinished)}
-    finished = [record for record in finished if record.sweep in current or record.registered]
-    # By `until` as well, so that a run of a few stages does not displace a whole one.
-    newest = {(r.home, r.recipe["name"], r.until, r.trial): r for r in finished}
-    models = {record.model for record in records if record.registered and record.model}
-    return models | {name for r in (*unfinished, *newest.values(), *recent) for name in r.uses}
+    """Return the names of the store's folders that must be kept for these runs."""
+    recent, given_up = _apply_schedule_limits(records)
+    unfinished = [
+        record
+        for record in records
+        if record.state not in ("finished", "abandoned")
+        and (record.state == "running" or record.name not in given_up)
+    ]
+    kept_runs = [*unfinished, *_newest_finished(records, unfinished), *recent]
+    registered_models = {record.model for record in records if record.registered and record.model}
+    return registered_models | {name for record in kept_runs for name in record.uses}
 
 
-def _by_schedules(records: list[Record]) -> tuple[list[Record], set[str]]:
-    """The runs that their schedules keep, and the names of those that they have given up."""
-    recent, given_up = list[Record](), set[str]()
-    for schedule, keep in {r.schedule: r.keep for r in records if r.schedule}.items():
-        if keep:  # as its newest run has it
-            runs = [r for r in records if r.schedule == schedule and r.state != "abandoned"]
+def _newest_finished(records: list[Record], unfinished: list[Record]) -> list[Record]:
+    """Return the newest finished run of each recipe name and sweep trial, of records in time order.
+
+    A sweep's runs count only if they are registered, or the sweep is the newest or is unfinished.
+    """
+    newest_sweeps = {
+        (record.home, record.recipe["name"]): record.sweep for record in records if record.sweep
+    }
+    current_sweeps = {None, *newest_sweeps.values(), *(record.sweep for record in unfinished)}
+    newest = {}
+    for record in records:
+        if record.state != "finished" or record.is_sweep:
+            continue
+        if record.sweep in current_sweeps or record.registered:
+            # With `until` in the key, a run of a few stages does not displace a whole one.
+            newest[record.home, record.recipe["name"], record.until, record.trial] = record
+    return list(newest.values())
+
+
+def _apply_schedule_limits(records: list[Record]) -> tuple[list[Record], set[str]]:
+    """Return the runs within their schedule's `--keep N`, and the names of the older ones."""
+    # The limit of a schedule's newest run holds for all of its runs.
+    limits = {record.schedule: record.keep for record in records if record.schedule}
+    recent: list[Record] = []
+    given_up: set[str] = set()
+    for schedule, keep in limits.items():
+        if keep:
+            runs = [run for run in records if run.schedule == schedule and run.state != "abandoned"]
             recent += runs[-keep:]
-            given_up |= {record.name for record in runs[:-keep]}
+            given_up |= {run.name for run in runs[:-keep]}
     return recent, given_up
 
 
 def _records(store: Folder) -> list[Record]:
-    folder, records = store / "runs", []
+    """Read the records of all runs that share this store, oldest first."""
+    folder = store / "runs"
+    records = []
     for name in folder.children():
         with suppress(FileNotFoundError):
             try:
@@ -115,6 +152,7 @@ def _records(store: Folder) -> list[Record]:
 
 
 def _lost_attempts(folder: Folder) -> Iterator[Folder]:
+    """Yield the leftovers in a cache entry: all but its manifest and its published attempt."""
     published = CacheEntry(folder).published()
     current = {MANIFEST, published.folder.name if published else ""}
     yield from (folder / name for name in folder.children() if name not in current)

@@ -8,6 +8,7 @@ LONGEST_LABEL = 40
 
 
 def as_typed(overrides: Mapping[str, object] | Iterable[str]) -> list[str]:
+    """Return recipe overrides as the `key=value` strings that a command line would have."""
     if not isinstance(overrides, Mapping):
         return list(overrides)
     return [
@@ -17,11 +18,21 @@ def as_typed(overrides: Mapping[str, object] | Iterable[str]) -> list[str]:
 
 
 def label_of(overrides: list[str]) -> str:
-    """`beam1-norm-pre`, for `decode.beam=1 model.norm=pre`: the plain changes to the result."""
+    """Make a short label for a run from its overrides.
+
+    `decode.beam=1 model.norm=pre` gives `beam1-norm-pre`. Only plain values that change the result
+    are named, and only as many as fit.
+    """
     label = ""
     for override in overrides:
-        found = re.fullmatch(r'(\w+)\.(\w+)="?([\w.-]+)"?', override, re.ASCII)
-        if found and found[1] not in ("data", "compute", "evaluate", "registry"):
-            longer = f"{label}-{found[2]}{'' if found[3][0].isdigit() else '-'}{found[3]}"
-            label = longer if len(longer) <= LONGEST_LABEL else label
+        match = re.fullmatch(r'(\w+)\.(\w+)="?([\w.-]+)"?', override, re.ASCII)
+        if not match:
+            continue
+        section, key, value = match.groups()
+        if section in ("data", "compute", "evaluate", "registry"):
+            continue
+        separator = "" if value[0].isdigit() else "-"
+        longer = f"{label}-{key}{separator}{value}"
+        if len(longer) <= LONGEST_LABEL:
+            label = longer
     return label.removeprefix("-")

@@ -1,4 +1,4 @@
-"""What a run has chosen, so that a retry goes on with the same and `gc` leaves it alone."""
+"""A run's resolved inputs, kept so that a retry uses the same and `gc` leaves them alone."""
 
 from pydantic import BaseModel
 
@@ -6,7 +6,7 @@ from ...data.source import Languages, ReadOptions, Synthesis
 
 
 class Origin(BaseModel, frozen=True):
-    """One state of one file."""
+    """One version of one input file: its path or address, and what identifies its content."""
 
     location: str
     checksum: str | None = None  # always known for a local file
@@ -14,7 +14,7 @@ class Origin(BaseModel, frozen=True):
 
 
 class Input(BaseModel, frozen=True):
-    """One thing to read."""
+    """One resolved source of a set: its file or two files, and how to read them."""
 
     set: str
     origins: tuple[Origin, ...]
@@ -31,11 +31,13 @@ class Parent(BaseModel, frozen=True):
     reference: str
     digest: str
     run_id: str | None
-    recipe: str  # the name of the recipe that starts from it,
-    text: str  # and the digest of its training text
+    recipe: str  # the name of the recipe that starts from it
+    text: str  # the digest of that recipe's training text
 
 
 class Pins(BaseModel, ser_json_bytes="base64", val_json_bytes="base64"):
+    """Everything that a run has resolved: its code, inputs, models and folders in the store."""
+
     code: bytes = b""  # of the user's attention or network
     inputs: list[Input] | None = None
     parent: Parent | None = None

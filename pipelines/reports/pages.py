@@ -21,4 +21,5 @@ _templates.filters["written_in"] = written_in
 
 
 def render(template: str, **values: object) -> str:
+    """Fill the named Jinja template with these values, and return the HTML."""
     return _templates.get_template(template).render(values)

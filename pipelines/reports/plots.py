@@ -10,10 +10,13 @@ from markupsafe import Markup
 from .svg import COLOURS, GRID, INK, QUIET, element, line, picture, text, width_of
 
 MOST_POINTS = 400  # on a curve
+MOST_MARKERS = 25  # a curve with more points is only a line
 Curve = Sequence[tuple[float, float]]
 
 
 class Dot(NamedTuple):
+    """One row of a dot plot: a labelled value, with its spread."""
+
     label: str
     value: float
     spread: float = 0.0  # drawn to either side
@@ -22,7 +25,7 @@ class Dot(NamedTuple):
 
 @dataclass(frozen=True)
 class Axis:
-    """Round numbers that cover some values, laid between two places in the picture."""
+    """An axis of a plot, which maps values to coordinates between `start` and `end`."""
 
     ticks: list[float]
     start: float
@@ -30,8 +33,10 @@ class Axis:
 
     @classmethod
     def over(cls, values: Iterable[float], start: float, end: float) -> "Axis":
+        """Build an axis whose ticks are about five round steps that cover these values."""
         ordered = sorted(values) or [0.0]
-        low, high = ordered[0], ordered[-1]
+        low = ordered[0]
+        high = ordered[-1]
         rough = (high - low or abs(high) or 1) / 5
         unit = 10 ** math.floor(math.log10(rough))
         step = next(unit * factor for factor in (1, 2, 5, 10) if unit * factor >= rough)
@@ -40,64 +45,86 @@ class Axis:
         return cls([step * count for count in range(first, last + 1)], start, end)
 
     def __call__(self, value: float) -> float:
+        """Return the coordinate of a value in the picture."""
         share = (value - self.ticks[0]) / (self.ticks[-1] - self.ticks[0])
         return self.start + share * (self.end - self.start)
 
 
 def curves(title: str, series: Mapping[str, Curve]) -> Markup:
-    width, height = 340, 210
+    """Draw named series of points (step, value) as an SVG line chart."""
+    width = 340
+    height = 210
     shown = {name: _thinned(curve) for name, curve in series.items()}
     points = [point for curve in shown.values() for point in curve]
-    across = Axis.over([0, *(x for x, _ in points)], 50, width - 18)
-    up = Axis.over((y for _, y in points), height - 36, 28)
+    x_axis = Axis.over([0, *(x for x, _ in points)], 50, width - 18)
+    y_axis = Axis.over((y for _, y in points), height - 36, 28)
     parts = [text(0, 9, title, font_weight=600)]
-    parts.append(text((across.start + across.end) / 2, height - 8, "step", "middle", fill=QUIET))
-    for tick in up.ticks:
-        parts.append(line(across.start, up(tick), across.end, up(tick), GRID))
-        parts.append(text(across.start - 6, up(tick), _short(tick), "end", fill=QUIET))
-    parts += [text(across(x), up.start + 12, _short(x), "middle", fill=QUIET) for x in across.ticks]
+    parts.append(text((x_axis.start + x_axis.end) / 2, height - 8, "step", "middle", fill=QUIET))
+    for tick in y_axis.ticks:
+        parts.append(line(x_axis.start, y_axis(tick), x_axis.end, y_axis(tick), GRID))
+        parts.append(text(x_axis.start - 6, y_axis(tick), _tick_label(tick), "end", fill=QUIET))
+    for tick in x_axis.ticks:
+        parts.append(text(x_axis(tick), y_axis.start + 12, _tick_label(tick), "middle", fill=QUIET))
 
-    legend = across.end
+    legend_x = x_axis.end
     for (name, curve), colour in zip(shown.items(), COLOURS, strict=False):
-        path = " ".join(f"{across(x):.1f},{up(y):.1f}" for x, y in curve)
-        parts.append(element("polyline", points=path, fill="none", stroke=colour, stroke_width=1.6))
-        for x, y in curve if len(curve) <= 25 else ():
-            hint = element("title", f"{name}: {y:.4g} at step {x:,}")
-            parts.append(element("circle", hint, cx=across(x), cy=up(y), r=2.8, fill=colour))
+        parts += _curve_elements(name, curve, colour, x_axis, y_axis)
         if len(shown) > 1:
-            parts.append(text(legend, 9, name, "end", fill=colour))
-            legend -= width_of([name]) + 8
+            parts.append(text(legend_x, 9, name, "end", fill=colour))
+            legend_x -= width_of([name]) + 8
     return picture(width, height, parts, title)
 
 
+def _curve_elements(
+    name: str, curve: Curve, colour: str, x_axis: Axis, y_axis: Axis
+) -> list[Markup]:
+    """Return a curve's SVG line and, if it has few points, a marker with a tooltip for each."""
+    path = " ".join(f"{x_axis(x):.1f},{y_axis(y):.1f}" for x, y in curve)
+    parts = [element("polyline", points=path, fill="none", stroke=colour, stroke_width=1.6)]
+    if len(curve) <= MOST_MARKERS:
+        for x, y in curve:
+            tooltip = element("title", f"{name}: {y:.4g} at step {x:,}")
+            parts.append(element("circle", tooltip, cx=x_axis(x), cy=y_axis(y), r=2.8, fill=colour))
+    return parts
+
+
 def dots(title: str, rows: Sequence[Dot], decimals: int = 1) -> Markup:
-    """A row for each dot, with its label on the left and its value on the right."""
-    left, top, pitch = width_of(row.label for row in rows) + 20, 24, 22
+    """Draw an SVG dot plot, with each dot's label on its left and its value on its right."""
+    left = width_of(row.label for row in rows) + 20
+    top = 24
+    pitch = 22  # from one row to the next
     bottom = top + pitch * len(rows)
-    ends = [row.value + side * row.spread for row in rows for side in (-1, 1)]
-    across = Axis.over([*ends, *(each for row in rows for each in row.members)], left, left + 200)
+    spread_ends = [row.value + sign * row.spread for row in rows for sign in (-1, 1)]
+    members = [member for row in rows for member in row.members]
+    axis = Axis.over([*spread_ends, *members], left, left + 200)
     parts = [text(0, 9, title, font_weight=600)]
-    for tick in across.ticks:
-        parts.append(line(across(tick), top, across(tick), bottom, GRID))
-        parts.append(text(across(tick), bottom + 10, _short(tick), "middle", fill=QUIET))
+    for tick in axis.ticks:
+        parts.append(line(axis(tick), top, axis(tick), bottom, GRID))
+        parts.append(text(axis(tick), bottom + 10, _tick_label(tick), "middle", fill=QUIET))
     for number, row in enumerate(rows):
-        y, low, high = top + pitch * (number + 0.5), row.value - row.spread, row.value + row.spread
+        y = top + pitch * (number + 0.5)
+        low = axis(row.value - row.spread)
+        high = axis(row.value + row.spread)
         parts += [
             text(left - 12, y, row.label, "end"),
-            line(across(low), y, across(high), y, COLOURS[0], stroke_width=6, stroke_opacity=0.3),
-            *(line(across(each), y - 5, across(each), y + 5, INK) for each in row.members),
-            element("circle", cx=across(row.value), cy=y, r=4, fill=COLOURS[0]),
-            text(across.end + 12, y, f"{row.value:.{decimals}f}"),
+            line(low, y, high, y, COLOURS[0], stroke_width=6, stroke_opacity=0.3),
+            *(line(axis(member), y - 5, axis(member), y + 5, INK) for member in row.members),
+            element("circle", cx=axis(row.value), cy=y, r=4, fill=COLOURS[0]),
+            text(axis.end + 12, y, f"{row.value:.{decimals}f}"),
         ]
-    return picture(max(across.end + 52, width_of([title])), bottom + 22, parts, title)
+    return picture(max(axis.end + 52, width_of([title])), bottom + 22, parts, title)
 
 
 def _thinned(curve: Curve) -> Curve:
+    """Return at most `MOST_POINTS` of a curve's finite points, evenly spaced, with the last one."""
     finite = [(x, y) for x, y in curve if math.isfinite(y)]
-    return finite[:: -(len(finite) // MOST_POINTS + 1)][::-1]  # counted from the last, which stays
+    stride = len(finite) // MOST_POINTS + 1
+    from_the_last = finite[::-stride]
+    return from_the_last[::-1]
 
 
-def _short(number: float) -> str:
+def _tick_label(number: float) -> str:
+    """Format a number briefly for an axis, such as "0.25", "12k" or "1.5M"."""
     for limit, letter in ((1e6, "M"), (1e3, "k")):
         if abs(number) >= limit:
             return f"{number / limit:.4g}{letter}"

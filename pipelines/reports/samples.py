@@ -9,33 +9,43 @@ MOST_STEPS = 12  # in the report
 
 
 class Samples(TypedDict):
+    """The model's outputs for the sample texts at one training step."""
+
     step: int
     sentences: list[list[str]]  # source, reference, translation
 
 
 class History(NamedTuple):
+    """One sample text, with its reference and the model's output at each step."""
+
     source: str
     reference: str
     translations: dict[int, str]  # by step
 
 
 def histories(samples: Sequence[Samples], most: int | None = MOST_STEPS) -> list[History]:
-    """By sentence. Of too many steps, the early ones are kept closer, as more changes there."""
+    """Regroup the samples of each step into a history for each sentence, of up to `most` steps.
+
+    If there are more steps, the early ones are kept closer together, as more changes there.
+    """
     if most and len(samples) > most:
-        places = {round(len(samples) ** (n / (most - 1))) - 1 for n in range(most)}
-        samples = [samples[place] for place in sorted(places)]
-    found: dict[tuple[str, str], dict[int, str]] = {}
-    for each in samples:
-        for source, reference, translation in each["sentences"]:
-            found.setdefault((source, reference), {})[each["step"]] = translation
-    return [History(*pair, translations) for pair, translations in found.items()]
+        indices = {round(len(samples) ** (n / (most - 1))) - 1 for n in range(most)}
+        samples = [samples[index] for index in sorted(indices)]
+    by_sentence: dict[tuple[str, str], dict[int, str]] = {}
+    for validation in samples:
+        for source, reference, translation in validation["sentences"]:
+            translations = by_sentence.setdefault((source, reference), {})
+            translations[validation["step"]] = translation
+    return [History(*pair, translations) for pair, translations in by_sentence.items()]
 
 
 def log_samples(tracker: Tracker, samples: Sequence[Samples], file: str = "samples.txt") -> None:
+    """Log a text file to the MLflow run, with each sample's output at every step."""
     lines = []
     for source, reference, translations in histories(samples, None):
         steps = {f"step {step:,}": text for step, text in translations.items()}
         rows = {"source": source, **steps, "reference": reference}
-        lines += [*(f"{label:<14}{text}" for label, text in rows.items()), ""]
+        lines += [f"{label:<14}{text}" for label, text in rows.items()]
+        lines.append("")
     if lines:
         tracker.text(file, "\n".join(lines))
