@@ -23,10 +23,6 @@ def ter_seconds(
     return cubes * (_SECONDS_BY_CHARACTERS if by_characters else _SECONDS_BY_WORDS)
 
 
-def doubts(*_: object) -> list[str]:
-    return []
-
-
 def usual_metrics(sets: Sequence[Sequence[Texts]], language: str | None) -> Sequence[str]:
     """For sets with these references. TER's cost goes by them, so all models get the same."""
     seconds = max(ter_seconds([first_of_each_line(each)], each, language) for each in sets)
