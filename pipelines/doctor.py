@@ -15,12 +15,14 @@ from typing import TYPE_CHECKING, Any
 from .. import InputError, RunError
 from ..data.sources.address import shown, without_secrets
 from ..infra.cluster import checks
+from ..infra.cluster.autoscaler import autoscaler
 from ..infra.cluster.connection import Cluster, cluster_address
-from ..infra.cluster.gpus import usable_gpus
+from ..infra.cluster.gpus import TO_THE_CPU, require_cuda
 from ..infra.cluster.workers import ComputeSettings, plan_workers
 from ..infra.home import Home
 from ..infra.servers.prefect_server import PrefectServer
 from ..infra.storage.folder import Folder
+from ..model.devices import gpu_problem
 from .preflight import check_servers, check_store
 from .terminal import near, plural, size
 from .training.job import trainer_options
@@ -124,8 +126,15 @@ class Doctor:
         if self.compute.device == "cpu":
             return "compute.device is cpu, so no GPU was tried"
         if self.compute.device == "cuda" and self.cluster.is_local:
-            usable_gpus()
-        found = (f"{node}: {', '.join(names)}" for node, names in checks.check_gpus().items())
+            require_cuda()
+        if self.cluster.is_local and (problem := gpu_problem()):
+            raise InputError(f"{problem} {TO_THE_CPU}")
+        found = [
+            f"{node}: {', '.join(gpu.name for gpu in gpus)}"
+            for node, gpus in checks.check_gpus(self.compute.probe_seconds).items()
+        ]
+        if not found and not self.cluster.is_local and autoscaler().manages_nodes:
+            return "no GPU node is up, so a run asks the autoscaler for one"
         return "; ".join(found) or "no GPU, so training uses the CPU"
 
     def _workers(self) -> str:

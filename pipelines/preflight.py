@@ -14,16 +14,17 @@ from ..data.cleaning.rules import Rules, UserFilter
 from ..data.readers import InputFile, read_pairs
 from ..data.settings import DataSettings
 from ..data.source import Languages, Source
-from ..data.sources import Part, is_address, locate
+from ..data.sources import Part, check_checksums, is_address, locate, pinned, verify
 from ..data.sources.address import shown
 from ..data.sources.schemes.web import check_proxies
 from ..data.survey import Survey
 from ..data.vocabulary import read_model
 from ..infra.cluster.connection import check_address, cluster_address
-from ..infra.cluster.gpus import usable_gpus
+from ..infra.cluster.gpus import TO_THE_CPU, require_cuda
 from ..infra.cluster.workers import plan_workers
 from ..infra.home import Home
 from ..infra.storage.folder import Folder
+from ..model.devices import gpu_problem
 from ..model.exchange.formats import LIBRARIES
 from ..model.pretrained.library import need
 from ..model.pretrained.reading import model_type
@@ -37,6 +38,7 @@ READ_BYTES = 4 << 20  # of local files, in all; larger ones are first read by `i
 
 
 def preflight(recipe: Recipe) -> None:
+    check_checksums(recipe.data.checksums)
     _check_text(recipe.data, recipe.sides)
     dependencies(recipe.depends_on)
     user_filter = UserFilter.read(recipe.clean.filter) if recipe.clean.filter else None
@@ -83,11 +85,15 @@ def check_model(recipe: Recipe) -> None:
 def check_compute(recipe: Recipe) -> None:
     check_address()
     compute = recipe.compute
-    if cluster_address() is None and (compute.workers or compute.device == "cuda"):
+    if cluster_address() is not None:
+        return
+    if compute.device == "cuda":
+        require_cuda()
+    elif compute.device == "auto" and (problem := gpu_problem()):
+        raise InputError(f"{problem} {TO_THE_CPU}")
+    if compute.workers or compute.device == "cuda":
         import torch
 
-        if compute.device == "cuda":
-            usable_gpus()
         machine = {"CPU": os.cpu_count() or 1.0, "GPU": torch.cuda.device_count()}
         plan_workers(compute, [machine], can_grow=False)
 
@@ -115,6 +121,19 @@ def check_store(store: Folder) -> None:
         raise InputError(f"compute.storage: cannot write to {store}: {error}") from None
 
 
+def check_store_untouched(store: Folder) -> None:
+    """Refuse what `check_store` would, but make no folder on a disk."""
+    if not store.on_disk:
+        check_store(store)
+        return
+    path = Path(store.path)
+    nearest = next(folder for folder in (path, *path.parents) if os.path.lexists(folder))
+    if not nearest.is_dir():
+        raise InputError(f"compute.storage: cannot write to {store}: {nearest} is not a folder.")
+    if not os.access(nearest, os.W_OK | os.X_OK):
+        raise InputError(f"compute.storage: cannot write to {store}: {nearest} is read-only.")
+
+
 def _check_text(data: DataSettings, sides: Languages) -> None:
     if data.mirror and not Path(data.mirror).is_dir():
         raise InputError(f"data.mirror: {data.mirror} is not a folder.")
@@ -128,6 +147,9 @@ def _check_text(data: DataSettings, sides: Languages) -> None:
             for languages in languages_to_read(data, source)
             for part in locate(source, languages or sides)
         ]
+        for location in dict.fromkeys(each for part, _ in parts for each in part.locations):
+            if checksum := pinned(location, data.checksums):
+                verify(Path(location), checksum)
         if data.is_multilingual:  # where a file may well lack some direction
             continue
         for part, languages in parts:

@@ -1,8 +1,17 @@
 """From what a recipe names to files: globs, catalogues, a mirror and downloads."""
 
 from .address import Part, is_address
-from .checksums import pinned, verify
+from .checksums import check_checksums, pinned, verify
 from .download import fetch, version_of
 from .locating import locate
 
-__all__ = ["Part", "fetch", "is_address", "locate", "pinned", "verify", "version_of"]
+__all__ = [
+    "Part",
+    "check_checksums",
+    "fetch",
+    "is_address",
+    "locate",
+    "pinned",
+    "verify",
+    "version_of",
+]

@@ -34,16 +34,27 @@ def mismatch(path: Path, checksum: str) -> str | None:
 
 
 def verify(path: Path, checksum: str) -> None:
-    """Raise InputError unless the file has this checksum."""
+    """Raise InputError unless the local file has this checksum."""
     if difference := mismatch(path, checksum):
         raise InputError(
             f"{path}: {difference}. It is damaged, or another file of the same name. "
-            "Replace it, or remove it so that it is downloaded."
+            "Replace it or correct data.checksums. A mirror's copy is downloaded if you remove it."
         )
 
 
-def pinned(address: str, checksums: Mapping[str, str]) -> str | None:
-    """What `data.checksums` says of an address. A bare file name overrides an inherited address."""
-    if not is_address(address):
-        return None
-    return checksums.get(PurePosixPath(path_of(address)).name) or checksums.get(shown(address))
+def pinned(location: str, checksums: Mapping[str, str]) -> str | None:
+    """What `data.checksums` says of an address or a local file. A bare file name comes first."""
+    if not is_address(location):
+        return checksums.get(Path(location).name) or checksums.get(location)
+    return checksums.get(PurePosixPath(path_of(location)).name) or checksums.get(shown(location))
+
+
+def check_checksums(checksums: Mapping[str, str]) -> None:
+    """Raise InputError for a checksum that is malformed, or whose key is the path of no file."""
+    for key, checksum in checksums.items():
+        try:
+            parse(checksum)
+        except InputError as error:
+            raise InputError(f"data.checksums: {key}: {error}") from None
+        if Path(key).is_absolute() and not Path(key).is_file():
+            raise InputError(f"data.checksums: {key} is not a file.")

@@ -7,7 +7,7 @@ import signal
 import site
 import socket
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import Future, wait
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,6 +18,8 @@ from .. import SWITCHES
 from ..processes import STOP_SIGNALS, Process, collect_rarely, end, shielded
 from ..shipping import stage_modules
 from ..storage.folder import Folder
+from .gpus import Gpu
+from .local_queue import Claim, claim_gpus
 from .workers import ComputeSettings
 
 T = TypeVar("T")
@@ -55,45 +57,105 @@ def check_address() -> None:
 
 
 class Cluster:
-    def __init__(self, scratch: Path, store: Folder | None, compute: ComputeSettings) -> None:
-        """Without a store, the cluster only maps functions, and is not checked for a run."""
+    def __init__(
+        self,
+        scratch: Path,
+        store: Folder | None,
+        compute: ComputeSettings,
+        poll: Callable[[], None] = lambda: None,
+    ) -> None:
+        """Without a store, the cluster only maps functions, and is not checked for a run.
+
+        `poll` is called while a slow GPU is probed, and may raise.
+        """
         self.scratch, self.store, self.compute = scratch, store, compute
         self.is_local = cluster_address() is None
-        self._connected, self._unusable = False, set[str]()
+        self.poll = poll
+        self.claim: Claim | None = None  # this run's share of a single machine's GPUs
+        self._connected = False
+        self._checked = False
+        self._checked_nodes: set[str] = set()
+        self._gpus: list[Gpu] = []
         self._ours: list[Process] = []
 
     def connect(self) -> None:
-        if self._connected:
-            return
-        os.environ.update(SWITCHES | dict(os.environ))
-        handlers = {number: signal.getsignal(number) for number in STOP_SIGNALS}
-        try:
-            self._start_locally() if self.is_local else self._join()
-        finally:
-            for number, handler in handlers.items():  # Ray installs its own, which exit at once
-                signal.signal(number, handler)
-        self._connected = True
-        from .checks import check_gpus, check_size, check_store
+        """Start or join Ray, and refuse a cluster on which the run could not go on."""
+        if not self._connected:
+            os.environ.update(SWITCHES | dict(os.environ))
+            handlers = {number: signal.getsignal(number) for number in STOP_SIGNALS}
+            try:
+                self._start_locally() if self.is_local else self._join()
+            finally:
+                for number, handler in handlers.items():  # Ray installs its own, which exit at once
+                    signal.signal(number, handler)
+            self._connected = True
+        if not self._checked:
+            from .checks import check_size
 
-        try:
-            if self.compute.device != "cpu":
-                check_gpus()
-        except InputError as error:  # only a single machine may do without its GPUs
-            if self.compute.device == "cuda" or not self.is_local:
-                raise
-            logging.getLogger(__name__).warning("Using the CPU. %s", error)
-            self._unusable.add("GPU")
+            self.check_new_nodes()
+            if self.store and not self.is_local:
+                check_size(self.compute, self._nodes())
+            self._checked = True
+
+    def check_new_nodes(self) -> None:
+        """Probe the GPUs of each node that is not checked yet, and whether it sees the store."""
+        from .checks import check_store, working_nodes
+
+        present = working_nodes().keys()
+        if present <= self._checked_nodes:
+            return
+        if self.compute.device != "cpu":
+            self._probe_gpus(besides=self._checked_nodes)
         if self.store and not self.is_local:
-            check_store(self.store)
-            check_size(self.compute)
+            check_store(self.store, self._checked_nodes)
+        self._checked_nodes |= present
+
+    def _probe_gpus(self, besides: Collection[str] = ()) -> None:
+        from .checks import check_gpus
+
+        for gpus in check_gpus(self.compute.probe_seconds, besides, self.poll).values():
+            self._gpus += gpus
 
     def nodes(self) -> list[dict[str, float]]:
-        """The resources of each living node."""
+        """The resources of each node, as far as the run may count on them.
+
+        A single machine has only the GPUs that the run has claimed, once it has. An autoscaling
+        cluster with no GPU node up counts as having one, so that no work goes to CPUs meanwhile.
+        """
         self.connect()
+        return self._nodes()
+
+    def _nodes(self) -> list[dict[str, float]]:
         import ray
 
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]  # type: ignore[no-untyped-call]
-        return [{kind: node[kind] for kind in node.keys() - self._unusable} for node in nodes]
+        if self.claim:
+            return [node | {"GPU": len(self.claim.gpus)} for node in nodes]
+        if self.is_local or self.compute.device == "cpu" or any("GPU" in node for node in nodes):
+            return nodes
+        from .autoscaler import autoscaler
+
+        return [*nodes, {"GPU": 1}] if autoscaler().manages_nodes else nodes
+
+    @contextmanager
+    def claiming_gpus(
+        self, least: int, most: int, arrival: float, waiting: Callable[[str], None]
+    ) -> Iterator[None]:
+        """Wait for some of this machine's GPUs. Within the block, Ray uses only those."""
+        self.connect()
+        from .fence import keeping_ray_off
+
+        if not self._gpus:  # a sweep on CPUs has not probed them, and a variant may want them
+            self._probe_gpus()
+        uuids = [gpu.uuid for gpu in self._gpus]
+        with claim_gpus(uuids, least, most, arrival, waiting) as claim:
+            others = {gpu.ray_id for gpu in self._gpus if gpu.uuid not in claim.gpus}
+            with keeping_ray_off(others, len(uuids)):
+                self.claim = claim
+                try:
+                    yield
+                finally:
+                    self.claim = None
 
     def total(self, resource: str) -> int:
         return int(sum(node.get(resource, 0) for node in self.nodes()))

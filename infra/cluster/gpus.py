@@ -1,38 +1,72 @@
 """Whether PyTorch can use the GPUs that Ray counts. Ray asks only the driver."""
 
+import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
 
 from ... import InputError
 
-TO_THE_CPU = "Or set compute.device=cpu."
+TO_THE_CPU = "To use the CPU, set compute.device=cpu."
 
 
-def usable_gpus(counted: int = 1) -> list[str]:
-    """The names of this machine's GPUs, once each has run a kernel. There must be so many."""
+class Gpu(NamedTuple):
+    name: str
+    uuid: str  # the same in every process, whatever CUDA_VISIBLE_DEVICES is
+    ray_id: str  # what Ray calls it on its node
+
+
+def require_cuda() -> None:
+    """Raise InputError unless PyTorch can start CUDA. This takes no memory on any GPU."""
     import torch
 
-    build = f"PyTorch {torch.__version__}"
     if sys.platform == "darwin":
         raise InputError("attnflow does not train on Apple's GPUs. Set compute.device=cpu.")
     if not (torch.version.cuda or torch.version.hip):
         raise InputError(
-            f"{build} has no CUDA, which GPUs need. Install a CUDA build. {TO_THE_CPU}"
+            f"PyTorch {torch.__version__} has no CUDA, which GPUs need. Install a CUDA build. "
+            f"{TO_THE_CPU}"
         )
-    try:
+    with _explained():
         torch.cuda.init()  # type: ignore[no-untyped-call]
-        for index in range(torch.cuda.device_count()):
-            torch.ones(8, device=f"cuda:{index}").sum().item()
-    except RuntimeError as error:
-        cause = str(error).strip().splitlines()[0].partition(". ")[0].rstrip(".")
-        if "out of memory" not in cause and "busy" not in cause:  # another job's, for now
-            raise InputError(
-                f"{build} for CUDA {torch.version.cuda} cannot run on GPUs here: {cause}. "
-                "Install the build that suits the card and the driver that `nvidia-smi` shows, or "
-                f"a newer driver. {TO_THE_CPU}"
-            ) from None
+
+
+def usable_gpus(counted: int) -> list[Gpu]:
+    """The GPUs that Ray has counted on this machine, once each has run a kernel."""
+    import torch
+
+    require_cuda()
     if (found := torch.cuda.device_count()) < counted:
         raise InputError(
-            f"{build} finds {found} of them. Start Ray with that --num-gpus, or correct "
-            "CUDA_VISIBLE_DEVICES."
+            f"PyTorch {torch.__version__} finds {found} of them. Start Ray with that --num-gpus, "
+            f"or correct CUDA_VISIBLE_DEVICES. {TO_THE_CPU}"
         )
-    return [torch.cuda.get_device_name(index) for index in range(found)]
+    variable = "HIP_VISIBLE_DEVICES" if torch.version.hip else "CUDA_VISIBLE_DEVICES"
+    visible = os.environ.get(variable)
+    gpus = []
+    for index in range(counted):
+        with _explained():
+            torch.ones(8, device=f"cuda:{index}").sum().item()
+        ray_id = visible.split(",")[index] if visible else str(index)
+        card = torch.cuda.get_device_properties(index)
+        uuid = ray_id if ray_id.startswith("MIG-") else str(card.uuid)  # MIG divides one card
+        gpus.append(Gpu(card.name, uuid, ray_id))
+    return gpus
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    """Turn an error of CUDA into advice. A GPU that another job is using is no error."""
+    import torch
+
+    try:
+        yield
+    except RuntimeError as error:
+        cause = str(error).strip().splitlines()[0].partition(". ")[0].rstrip(".")
+        if "out of memory" not in cause and "busy" not in cause:
+            raise InputError(
+                f"PyTorch {torch.__version__} for CUDA {torch.version.cuda} cannot run on GPUs "
+                f"here: {cause}. Install the build that suits the card and the driver that "
+                f"`nvidia-smi` shows, or a newer driver. {TO_THE_CPU}"
+            ) from None

@@ -9,6 +9,7 @@ from ... import InputError
 
 WORKERS_PER_CORE = 2  # slower than one, but a small machine can then try a larger layout
 MOST_THREADS = 16  # more rarely help, and slow a small model down
+LEAST_PROBE_SECONDS = 120
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,7 +19,8 @@ class ComputeSettings:
     workers: int | tuple[int, int] | None = None
     """Training workers, or `[least, most]` to use what there is. Left out: every GPU, else one."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
-    """`auto` takes GPUs if there are any, busy or not. Each worker gets one."""
+    """`auto` takes GPUs if there are any, busy or not, and asks an autoscaler for them. Each worker
+    gets one. A GPU that does not work ends the run."""
     threads: int | None = None
     """Threads for each worker. Left out: its share of the cores."""
     precision: Literal["auto", "fp32", "bf32", "bf16", "fp16"] = "auto"
@@ -40,7 +42,8 @@ class ComputeSettings:
     stall_seconds: float = 900
     """Restart the workers if one step, or one validation, takes longer."""
     wait_seconds: float = 15
-    """How long a cluster that is too small may take to grow. One that is busy is waited for."""
+    """How long a cluster that is too small may take to begin to grow. One that is busy, or whose
+    autoscaler is starting nodes, is waited for."""
     restarts: int = 5
     """How often lost or stalled workers are restarted in one try of the stage."""
 
@@ -53,6 +56,11 @@ class ComputeSettings:
                 raise ValueError(f"{name} must be above 0, not {value}")
         if self.restarts < 0 or self.wait_seconds < 0:
             raise ValueError("restarts and wait_seconds cannot be negative")
+
+    @property
+    def probe_seconds(self) -> float:
+        """How long a node's GPUs may take to run their first kernel."""
+        return max(self.stall_seconds, LEAST_PROBE_SECONDS)
 
 
 @dataclass(frozen=True)
@@ -96,6 +104,8 @@ def plan_workers(
             f"compute.workers is {least}, and this machine has {gpus} GPUs and {sum(cores):g} "
             "cores. Lower it, or set RAY_ADDRESS to a cluster."
         )
+    if not can_grow and on_gpu:
+        most = min(most, gpus)
     share = min(cores) / math.ceil(most / len(cores))
     threads = settings.threads or max(1, min(int(share), 4 if on_gpu else MOST_THREADS))
     cpus = max(1 / WORKERS_PER_CORE, min(threads, math.floor(share * 100) / 100))

@@ -9,7 +9,7 @@ from rich.text import Text
 
 from ... import InputError
 from ...infra.home import Home
-from ..preflight import check_compute, check_model, preflight
+from ..preflight import check_compute, check_model, check_servers, check_store_untouched, preflight
 from ..recipe.layers import parse_override
 from ..recipe.schema import Recipe
 from ..records.record import Record
@@ -40,7 +40,10 @@ def sweep(arguments: Namespace) -> None:
         check_model(trial.recipe)
     if not arguments.dry_run:
         start(record, arguments.json)
-    elif arguments.json:
+        return
+    check_servers()
+    check_store_untouched(record.store())
+    if arguments.json:
         print(json.dumps({"runs": [trial.title for trial in trials]}))
     else:
         print("\n".join(trial.title for trial in trials))

@@ -8,6 +8,7 @@ from typing import Any, NoReturn, cast
 
 from ...infra.cluster.connection import Cluster
 from ...infra.storage.artifact import MANIFEST, Artifact, Miss, Spec
+from ..preflight import check_servers, check_store_untouched
 from ..recipe.schema import Recipe
 from ..records.record import Record, StageRecord
 from ..terminal import Terminal
@@ -28,7 +29,12 @@ def stage_names(pipeline: Pipeline, recipe: Recipe) -> list[str]:
 
 
 def dry_run(pipeline: Pipeline, record: Record) -> dict[str, dict[str, str]]:
-    """For each stage a `state`, which is cached, would run or may run, and a `reason`."""
+    """For each stage a `state`, which is cached, would run or may run, and a `reason`.
+
+    It first refuses the servers and the store that a run would refuse at its start.
+    """
+    check_servers()
+    check_store_untouched(record.store())
     recipe, plan = Recipe.model_validate(record.recipe), dict[str, dict[str, str]]()
     cluster = Cluster(Path(), record.store(), recipe.compute)
     runner = StageRunner(record, cluster, Terminal(), StopRequest())

@@ -15,6 +15,7 @@ from prefect.states import Cancelled, Completed
 
 from ... import Stopped
 from ...infra.cluster.connection import Cluster
+from ...infra.outages import is_outage
 from ...infra.prefect_api import Artifacts, wait_for_task
 from ...infra.tracking.tracker import Point, Tracker
 from ..records.record import Record, StageRecord
@@ -22,7 +23,7 @@ from ..reports.presentation import as_markdown
 from ..terminal import Terminal, duration
 from .cache import Cache
 from .log import StageLog
-from .stage import CONTEXT, WITHIN_TASK, Context, Stage, is_outage, setting
+from .stage import CONTEXT, WITHIN_TASK, Context, Stage, setting
 from .stop import StopRequest
 from .turn import Turn
 

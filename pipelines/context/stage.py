@@ -13,8 +13,8 @@ from prefect.cache_policies import NO_CACHE
 
 from ...infra.cluster.connection import Cluster
 from ...infra.cluster.workers import ComputeSettings
+from ...infra.outages import is_outage
 from ...infra.storage.artifact import Artifact, Miss, Spec
-from ...infra.storage.folder import is_lasting
 from ...infra.tracking.tracker import Tracker
 from ..records.pins import Pins
 from ..records.record import Record
@@ -52,8 +52,10 @@ class Context:
 
     @property
     def gpus(self) -> int:
-        """For a task that runs a model: one, if there are any and the recipe allows them."""
-        return int(self.compute.device != "cpu" and self.cluster.total("GPU") > 0)
+        """How many GPUs a task that runs a model takes: one if training does, or else none."""
+        if self.compute.device == "auto":
+            return int(self.cluster.total("GPU") > 0)
+        return int(self.compute.device == "cuda")
 
     @property
     def device(self) -> str:
@@ -125,12 +127,6 @@ def stage(version: int, always: str = "") -> Callable[[Callable[P, R]], Callable
     that acts outside the store is never known to be cached, and so is left out of a dry run.
     """
     return lambda function: cast(Any, Stage(function, version, always))
-
-
-def is_outage(error: object) -> bool:
-    """Only this is worth another try of a stage. A lost worker is Ray's to restart, and a bug
-    would only come again."""
-    return isinstance(error, OSError) and not is_lasting(error)
 
 
 @contextmanager

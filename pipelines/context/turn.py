@@ -1,4 +1,4 @@
-"""A run's turn on a cluster that it shares: from its first need of it to its end."""
+"""A run's turn on a cluster, or on a machine's GPUs: from its first need of them to its end."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -32,11 +32,27 @@ class Turn(ExitStack):
 
     def wait(self, stage: str, note: Callable[[str], None]) -> None:
         """Before a stage makes anything, and so before it holds a lock that others may need."""
-        if self.has_come or self.cluster.is_local:
+        if self.has_come:
             return
+        if not self.cluster.is_local:
+            self._wait_on_cluster(stage, note)
+        elif stage in NEEDING["GPU"] and self.compute.device != "cpu":
+            workers = plan_workers(self.compute, self.cluster.nodes(), can_grow=False)
+            if workers.on_gpu:
+                self.wait_for_local_gpus(workers.least, workers.most, note)
+
+    def wait_for_local_gpus(self, least: int, most: int, note: Callable[[str], None]) -> None:
+        """Claim some of this machine's GPUs, unless the run's sweep has claimed them."""
+        if self.cluster.claim is None:
+            with self._visibly(note) as waiting:
+                claiming = self.cluster.claiming_gpus(least, most, self.record.asked, waiting)
+                self.enter_context(claiming)
+        self.has_come = True
+
+    def _wait_on_cluster(self, stage: str, note: Callable[[str], None]) -> None:
         # Asking for the nodes connects, so a cluster that will not do is refused before any work.
         workers = plan_workers(self.compute, self.cluster.nodes(), can_grow=True)
-        if workers.on_gpu:  # a cluster that scales itself may since let its idle GPUs go
+        if workers.on_gpu:  # the cluster may lose its GPUs before the later stages
             self.compute = replace(self.compute, device="cuda")
         if stage in NEEDING[workers.kind]:
             from ...infra.cluster.queue import take_turn
@@ -45,6 +61,7 @@ class Turn(ExitStack):
             with self._visibly(note) as waiting:
                 self.callback(take_turn(run.name, run.asked, workers, seconds, waiting).leave)
             self.has_come = True
+            self.cluster.check_new_nodes()
 
     def wait_for_room(self, workers: Workers, note: Callable[[str], None]) -> None:
         """A job that is not ours may have taken it since the turn came."""
@@ -53,6 +70,7 @@ class Turn(ExitStack):
 
             with self._visibly(note) as waiting:
                 check_resources(workers, self.compute.wait_seconds, waiting)
+            self.cluster.check_new_nodes()
 
     @contextmanager
     def _visibly(self, note: Callable[[str], None]) -> Iterator[Callable[[str], None]]:

@@ -32,7 +32,9 @@ def load_export(folder: Artifact, decode: DecodeSettings, device: str) -> Score:
         return load_model(partial(read_model, folder), decode, device)
     with on_disk(folder) as path:
         if ABOUT in folder.files:
-            return partial(_score, partial(_translate, ExportedTranslator(path, decode, device)))
+            # CTranslate2 needs other libraries for a GPU than PyTorch, and scores as well without.
+            translator = ExportedTranslator(path, decode, "auto" if device == "cuda" else device)
+            return partial(_score, partial(_translate, translator))
         from ...model.exchange.with_transformers import load
 
         translate = load(path, decode.max_extra_tokens, device)

@@ -35,6 +35,11 @@ def normalize(values: dict[str, Any], folder: Path) -> dict[str, Any]:
     if isinstance(data := values.get("data"), dict):
         for key in data.keys() & {"train", "valid"}:
             data[key] = _sources(data[key], folder)
+        if isinstance(checksums := data.get("checksums"), dict):
+            data["checksums"] = {  # a key without a slash is a file's name, in any folder
+                _absolute(key, folder) if "/" in str(key) else key: checksum
+                for key, checksum in checksums.items()
+            }
         if (test := data.get("test")) is not None:
             named = test if isinstance(test, dict) and "path" not in test else {"test": test}
             data["test"] = {str(name): _sources(each, folder) for name, each in named.items()}

@@ -45,7 +45,10 @@ def _inputs(data: DataSettings, sides: Languages) -> Iterator[Input]:
         reads = ((n, s, pair) for n, s in enumerate(sources) for pair in languages_to_read(data, s))
         for entry, source, languages in reads:
             for part in locate(source, languages or sides, mirror):
-                checksums = [pinned(at, data.checksums) or part.checksum for at in part.addresses]
+                checksums = [
+                    pinned(address, data.checksums) or pinned(copy, data.checksums) or part.checksum
+                    for address, copy in zip(part.addresses, part.locations, strict=True)
+                ]
                 yield Input(
                     set=name,
                     origins=tuple(map(_origin, part.locations, checksums)),
@@ -61,7 +64,7 @@ def _origin(location: str, checksum: str | None) -> Origin:
     context = current_context()
     context.stop.check()
     if not is_address(location):
-        if checksum:  # a mirror's copy
+        if checksum:
             verify(Path(location), checksum)
         return Origin(location=location, checksum=sha256_of(location))
     if checksum:

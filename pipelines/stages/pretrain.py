@@ -13,7 +13,8 @@ from .vocab import Vocab
 @stage(version=tokenize.VERSION + train.VERSION + average.VERSION)  # it does the work of all three
 def pretrain(corpus: Corpus, vocab: Vocab, recipe: Recipe) -> Artifact:
     recipe = recipe.model_copy(update={"model": vocab.model}).for_pretraining()
-    vocab, freeze = replace(vocab, model=recipe.model), recipe.finetune.freeze
+    vocab = replace(vocab, model=recipe.model, tuning=None)  # `pretrain` has its own defaults
+    freeze = recipe.finetune.freeze
     tokens = tokenize.tokenized(corpus, vocab, recipe.as_task())
     checkpoints = train.trained(tokens, corpus, vocab, recipe.train, freeze, vocab.parent)
     model = average.averaged(checkpoints, vocab, recipe.sides, recipe.average).folder

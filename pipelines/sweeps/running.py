@@ -9,6 +9,7 @@ from typing import Any
 from prefect.context import SettingsContext, get_settings_context
 
 from ... import RunError
+from ...infra.cluster.workers import plan_workers
 from ...infra.home import Home
 from ...model.tasks.metrics import brief
 from ..context.runner import StageRunner
@@ -25,8 +26,11 @@ Execute = Callable[[StageRunner], None]
 
 def run_sweep(sweep: StageRunner, recipe: Recipe, execute: Execute) -> None:
     """What several runs need is made by the first to ask, while its lock holds the others back."""
-    planned, nodes = trials_of(recipe), sweep.cluster.nodes()
+    planned = trials_of(recipe)
     jobs = min(recipe.sweep.jobs or len(planned), len(planned))
+    if sweep.cluster.is_local:
+        _claim_gpus(sweep, planned, jobs)
+    nodes = sweep.cluster.nodes()
     trials = [trial.sharing(nodes, jobs) for trial in planned]
     jobs, settings = min(jobs, room_for(trials, nodes)), get_settings_context()
     sweep.terminal.say((f"  {plural(len(trials), 'run')}, {jobs} at a time", "dim"))
@@ -50,6 +54,17 @@ def run_sweep(sweep: StageRunner, recipe: Recipe, execute: Execute) -> None:
     if failed := sum(record.state != "finished" for record in records):
         sweep.stop.check()
         raise RunError(f"{failed} of {plural(len(records), 'run')} failed.")
+
+
+def _claim_gpus(sweep: StageRunner, trials: list[Trial], jobs: int) -> None:
+    """The runs share one Ray, so the sweep takes its turn on this machine's GPUs for them all."""
+    nodes = sweep.cluster.nodes()
+    computes = (trial.sharing(nodes, jobs).recipe.compute for trial in trials)
+    plans = (plan_workers(compute, nodes, can_grow=False) for compute in computes)
+    if on_gpus := [plan for plan in plans if plan.on_gpu]:
+        least = max(plan.least for plan in on_gpus)
+        most = jobs * max(plan.most for plan in on_gpus)
+        sweep.turn.wait_for_local_gpus(least, most, lambda words: sweep.terminal.say(f"  {words}"))
 
 
 def _run_one(sweep: StageRunner, record: Record, execute: Execute) -> None:

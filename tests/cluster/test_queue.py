@@ -38,7 +38,7 @@ record = Record.new(Home.find(), recipe)
 unchecked = load_recipe("demo", "compute.device=cpu").compute  # no kernel could run on these GPUs
 cluster = Cluster(pathlib.Path(tempfile.mkdtemp(dir=".")).absolute(), None, unchecked)
 cluster.connect()
-check_size(recipe.compute)
+check_size(recipe.compute, cluster.nodes())
 with Turn(record, cluster, StopRequest()) as turn:
     if name == "foreign":
         ray.util.placement_group([{"GPU": gpus, "CPU": 1}]).wait(60)

@@ -49,9 +49,10 @@ def test_a_gpu_that_pytorch_cannot_use_and_servers_that_are_down_are_named(tmp_p
 
 @pytest.mark.slow
 @without_a_gpu
-def test_a_run_on_one_machine_does_without_such_a_gpu_unless_it_was_asked_for(tmp_path):
+def test_such_a_gpu_ends_a_run_with_the_cause_and_the_cpu_is_the_way_on(tmp_path):
     with Workplace(tmp_path, **PHANTOM_GPU) as place:
         assert "Install" in place.run("run", "demo", "compute.device=cuda", status=2)["error"]
         assert not place.records()
-        place.run("run", "demo", *SMALL, "--until", "evaluate")
-    assert "warning: Using the CPU. Ray counts GPUs on 127.0.0.1" in place.errors
+        error = place.run("run", "demo", *SMALL, "--until", "ingest", status=2)["error"]
+        assert "Ray counts GPUs on 127.0.0.1" in error and "compute.device=cpu" in error
+        place.run("retry", "demo", "compute.device=cpu")

@@ -1,7 +1,6 @@
 import pytest
 
 from attnflow import InputError
-from attnflow.data.source import Languages, Source
 from attnflow.data.sources import fetch, locate, pinned
 from attnflow.data.sources.address import scheme_of
 from attnflow.pipelines.preflight import check_servers
@@ -56,5 +55,3 @@ def test_a_checksum_goes_with_its_address_and_not_with_a_like_name(mirror):
 def test_a_checksum_by_file_name_still_holds_and_overrides():
     recipe = load_recipe("multi30k", {"data.checksums": {"val.en.gz": "0" * 64}})
     assert checksums_of(recipe, recipe.data.valid)[0] == "0" * 64
-    (part,) = locate(Source(path=__file__), Languages("en", "de"))
-    assert pinned(part.addresses[0], {"test_proxies_and_checksums.py": "0" * 64}) is None

@@ -1,0 +1,78 @@
+"""The device for a model when the user names none: the GPU, if the machine has one."""
+
+import os
+import shutil
+import subprocess
+import warnings
+from pathlib import Path
+
+from .. import InputError
+
+WAY_TO_THE_CPU = (
+    'To use the CPU, put CUDA_VISIBLE_DEVICES= before the command, or in Python pass device="cpu".'
+)
+# Exit statuses of nvidia-smi: it finds no GPU, or it finds no driver or none of its library.
+NO_DEVICES = 6
+NO_DRIVER = (9, 12)
+PCI_DEVICES = Path("/sys/bus/pci/devices")
+NVIDIA_VENDOR, DISPLAY_CLASS = "0x10de", "0x03"
+
+
+def default_device() -> str:
+    """`cuda` or `cpu`. Raises InputError if the machine has a GPU that PyTorch cannot use."""
+    import torch
+
+    if torch.cuda.is_available():
+        return "cuda"
+    if problem := gpu_problem():
+        raise InputError(f"{problem} {WAY_TO_THE_CPU}")
+    return "cpu"
+
+
+def gpu_problem() -> str | None:
+    """Why PyTorch cannot use this machine's NVIDIA GPU, or None if it can or there is none."""
+    is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1", "NoDevFiles")
+    program = shutil.which("nvidia-smi")
+    if is_hidden or program is None:
+        return None
+    listing = subprocess.run([program, "-L"], capture_output=True, text=True, check=False)
+    if listing.returncode == NO_DEVICES:
+        return None
+    if listing.returncode in NO_DRIVER and not _has_nvidia_card():  # only the program is here
+        return None
+    first_line = (listing.stdout + listing.stderr).strip().partition("\n")[0]
+    if listing.returncode:
+        return (
+            f"This machine's NVIDIA driver does not work: {first_line.rstrip('.')}. After an "
+            "update of the driver, restart the machine."
+        )
+    if not first_line.startswith("GPU "):
+        return None
+    cause = _why_cuda_does_not_start()
+    return cause and f"This machine has {first_line.partition(' (UUID')[0]}, but {cause}"
+
+
+def _has_nvidia_card() -> bool:
+    return any(
+        vendor.read_text().startswith(NVIDIA_VENDOR)
+        and vendor.with_name("class").read_text().startswith(DISPLAY_CLASS)
+        for vendor in PCI_DEVICES.glob("*/vendor")
+    )
+
+
+def _why_cuda_does_not_start() -> str | None:
+    import torch
+
+    build = f"PyTorch {torch.__version__}"
+    if not (torch.version.cuda or torch.version.hip):
+        return f"{build} has no CUDA. Install a CUDA build."
+    try:
+        with warnings.catch_warnings(action="ignore"):  # they repeat the error
+            torch.cuda.init()  # type: ignore[no-untyped-call]
+    except RuntimeError as error:
+        cause = str(error).strip().splitlines()[0].partition(". ")[0].rstrip(".")
+        return (
+            f"{build} for CUDA {torch.version.cuda} cannot use it: {cause}. Install the build that "
+            "suits the card and the driver, or a newer driver."
+        )
+    return None
