@@ -24,9 +24,9 @@ class ComputeSettings:
     threads: int | None = None
     """Threads for each worker. Left out: its share of the cores."""
     precision: Literal["auto", "fp32", "bf32", "bf16", "fp16"] = "auto"
-    """`auto` takes bf16 where the hardware is fast at it, fp16 on older GPUs, and else fp32. `bf32`
-    is fp32 whose products a CPU with AMX makes in bf16. With AVX-512 BF16, it only takes
-    oneDNN's products, which some CPUs make faster."""
+    """`auto` takes bf16 where the hardware is fast at it, fp16 on older GPUs unless a checkpoint
+    could overflow in it, and else fp32. `bf32` is fp32 whose products a CPU with AMX makes in bf16.
+    With AVX-512 BF16, it only takes oneDNN's products, which some CPUs make faster."""
     micro_batch_tokens: int | None = None
     """Tokens a side that a worker takes at once. Left out: sized to the device."""
     activation_checkpointing: bool = False

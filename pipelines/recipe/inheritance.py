@@ -55,10 +55,7 @@ def inherit(recipe: Recipe, code: bytes, parent: ModelFolder) -> Recipe:
         export.check(settings, recipe.decode)
         several = recipe.data.is_multilingual or bool(parent.directions)
         export.check_directions(several, settings.is_pretrained)
-    document = recipe.document() | {"model": vars(settings)}
-    if not settings.is_pretrained:  # so the usual defaults hold
-        document |= recipe.model_dump(mode="json", include={"train", "average"})
-    return Recipe.model_validate(document)
+    return Recipe.model_validate(recipe.document() | {"model": vars(settings)})
 
 
 def _check_kind(recipe: Recipe, parent: ModelFolder) -> None:

@@ -31,7 +31,7 @@ from .registry import RegistrySettings
 from .sweep import SweepSettings
 
 SHARED_WITH_PRETRAINING = ("seed", "optimizer", "weight_decay", "clip_norm", "log_every")
-# The keys of `train` that have other defaults for a checkpoint of `transformers`.
+# The keys of `train` that have other defaults in fine-tuning.
 TUNING_KEYS = {
     *("steps", "batch_tokens", "learning_rate", "warmup_steps", "schedule", "clip_norm"),
     *("label_smoothing", "checkpoint_every", "valid_sentences", "log_every"),

@@ -19,7 +19,6 @@ CHARACTERS_IN_A_TOKEN = 3.6
 SENTENCE = 100  # characters of a document that count as one pair
 CORE_FLOPS, GPU_FLOPS = 35e9, 20e12  # what training gets out of each, roughly
 MOST_EPOCHS = 40
-OWN_BATCH_TOKENS = 1024  # for fine-tuning a model on our own layers
 # They learn far faster, and a step takes longer than its arithmetic alone would say.
 MODERN_BLOCKS, MODERN_COST = {"positions": "rotary", "activation": "swiglu"}, 1.1
 # The small translation models learn well at this rate, divided by the root of the step.
@@ -32,6 +31,7 @@ AUGMENTATION = """\
   augment_copies: 0.02
 """
 BOTH_DIRECTIONS = "  both_directions_steps: {}  # at first, it learns the reverse direction too\n"
+LORA_HINT = "  # lora: {rank: 16}  # trains small adapters, in far less memory\n"
 SEARCH = "\ndecode:\n  beam: 4\n  length_penalty: 1.0\n"
 
 
@@ -105,30 +105,17 @@ def tuning_recipe(job: Job, reference: str, parent: ModelFolder) -> tuple[str, f
     epochs: float = EPOCHS - task.has_references  # fewer, where a pass costs more
     if job.minutes:
         epochs = float(f"{timing.epochs_in(job.minutes):.2g}")
-    steps = epochs * pairs * max(tokens) / OWN_BATCH_TOKENS
-    options = """\
-  # lora: {rank: 16}  # trains small adapters, in far less memory
-
-# The rate, the batches, the warm-up and the validations follow from the model and the text.
-"""
-    own_layers = f"""\
-  batch_tokens: {OWN_BATCH_TOKENS}
-  learning_rate: {0.0003 if parent.settings.d_model < 512 else 0.00005:.5f}
-  warmup_steps: {max(1, round(steps / 20))}
-  schedule: linear
-  clip_norm: 1.0
-  checkpoint_every: {min(max(1, round(steps / 4)), 1000)}
-
-average:
-  last: 1
-"""
-    options, own_layers = (options, "") if parent.settings.is_pretrained else ("\n", own_layers)
+    lora = LORA_HINT if parent.settings.is_pretrained else ""
+    augmentation = AUGMENTATION if task.translates else ""
+    search = SEARCH if task.has_references else ""
     text = f"""{job.opening()}
 finetune:
   model: {_written(reference)}  # {network.size / 1e6:.3g}M parameters
-{options}train:
+{lora}
+# The rate, the batches, the warm-up and the validations follow from the model and the text.
+train:
   epochs: {epochs:g}
-{AUGMENTATION * task.translates}{own_layers}{SEARCH * task.has_references}"""
+{augmentation}{search}"""
     return text, timing.seconds(epochs)
 
 

@@ -121,7 +121,7 @@ def trained(
 
 
 def _planned(given: TrainSettings, tokens: Tokens, corpus: Corpus, vocab: Vocab) -> TrainSettings:
-    """With steps in place of epochs, and with a checkpoint's own defaults."""
+    """With steps in place of epochs, and in fine-tuning with its own defaults."""
     context, shards = current_context(), tokens.shards
     window = vocab.model.max_length if tokens.task.examples.packs_rows else None
 
@@ -182,7 +182,7 @@ def _start_note(job: Job, checkpoint: Checkpoint | None, from_parent: bool) -> s
     if checkpoint:
         return f"carrying on from step {checkpoint.progress.step:,}"
     if job.checkpoints.steps():
-        return "starting afresh: the stored checkpoints are damaged, or not those this run needs"
+        return f"starting afresh: {why_none_resumes(job.checkpoints, settings)}"
     if from_parent and context.pins.parent:
         return f"starting from the weights of {context.pins.parent.reference}"
     if settings.schedule == "inverse_sqrt" or settings.decay_steps or context.log.stage != "train":
@@ -198,6 +198,20 @@ def _start_note(job: Job, checkpoint: Checkpoint | None, from_parent: bool) -> s
             "so other steps make another training, unless train.decay_steps is set"
         )
     return None
+
+
+def why_none_resumes(manager: CheckpointManager, settings: TrainSettings) -> str:
+    """The reason why a run with these settings can go on from none of the stored checkpoints."""
+    stored = manager.steps()
+    within_reach = [step for step in stored if step <= settings.steps]
+    if not within_reach:
+        return (
+            f"the earliest stored checkpoint is of step {min(stored):,}, and this run ends at "
+            f"step {settings.steps:,}"
+        )
+    if not all(map(manager.is_intact, within_reach)):
+        return "the stored checkpoints are damaged"
+    return "the stored checkpoints were kept for another way of stopping or averaging"
 
 
 def _log(job: Job, checkpoints: Checkpoints) -> None:

@@ -165,7 +165,8 @@ def autoscaling_cluster(place_folder, machine, version, resources):
         "cluster_name": "test",
         "max_workers": 1,
         "provider": {
-            "type": "fake_multinode",
+            "type": "external",
+            "module": "ray.autoscaler._private.fake_multi_node.node_provider.FakeMultiNodeProvider",
             "use_node_id_as_ip": True,
             "disable_node_updaters": True,
             "disable_launch_config_check": True,
