@@ -1,17 +1,14 @@
 """From one entry of a recipe to the parts to read."""
 
-import logging
 from dataclasses import fields, replace
 from pathlib import Path
 
 from ... import InputError
 from ..source import Languages, ReadOptions, Source
 from .address import SCHEMES, WEB, Part, scheme_of, shown, suggestion
-from .mirror import copy_of, matches_of
+from .mirror import copy_of, is_every_shard, matches_of
 from .patterns import File, Matches, is_glob, pair
 from .schemes import local
-
-log = logging.getLogger(__name__)
 
 
 def locate(source: Source, languages: Languages, mirror: Path | None = None) -> list[Part]:
@@ -89,12 +86,12 @@ def _find(pattern: str, mirror: Path | None) -> Matches:
         # Only the listing knows whether the mirror has every file, so it is asked first.
         if not (copies := matches_of(pattern, mirror)):
             raise
-        log.warning(
-            "Could not list %s, so using the %d matching files in %s.",
-            shown(pattern),
-            len(copies),
-            mirror,
-        )
+        if not is_every_shard(copies):
+            raise ConnectionError(
+                f"Could not list {shown(pattern)}, so it is not known whether the {len(copies):,} "
+                f"matching files in {mirror} are all of them. Try again later. If they are all, "
+                "name them in the recipe by their local path."
+            ) from None
         return copies
 
 

@@ -126,15 +126,19 @@ def test_a_mirror_with_some_shards_does_not_shrink_the_corpus(hub, mirror):
     ]
 
 
-def test_offline_a_glob_is_matched_in_the_mirror_with_a_warning(
-    dead_url, mirror, monkeypatch, caplog
+def test_offline_a_glob_is_matched_in_the_mirror_only_if_that_has_every_shard(
+    dead_url, mirror, monkeypatch
 ):
     monkeypatch.setenv("HF_ENDPOINT", dead_url)
     with pytest.raises(ConnectionError, match=r"data\.mirror"):
         locations(f"{DATASET}/de-en/train-*", mirror)
-    (mirror / "train-1.parquet").touch()
-    assert locations(f"{DATASET}/de-en/train-*", mirror) == [(str(mirror / "train-1.parquet"),)]
-    assert "Could not list" in caplog.text
+    shards = [mirror / f"train-0000{number}-of-00002.parquet" for number in range(2)]
+    for name in (shards[0], mirror / "valid-1.parquet"):
+        name.touch()
+        with pytest.raises(ConnectionError, match="not known whether the 1 matching files"):
+            locations(f"{DATASET}/de-en/{name.name[:5]}-*", mirror)
+    shards[1].touch()
+    assert locations(f"{DATASET}/de-en/train-*", mirror) == [(str(each),) for each in shards]
 
 
 @pytest.fixture
