@@ -13,8 +13,11 @@ from filelock import FileLock
 
 from .. import InputError
 from .storage.folder import Folder
+from .storage.private import close_folders_below, close_home
+from .storage.sqlite_hosts import sqlite_file
 
 DATABASES = ("sqlite", "postgresql", "mysql", "mssql", "file", "")
+FOLDERS = ("downloads", "mlflow-artifacts", "prefect", "runs", "schedules", "store")
 
 
 def is_served(tracking_uri: str) -> bool:
@@ -29,17 +32,28 @@ class Home:
 
     @classmethod
     def find(cls) -> Self:
-        return cls(Path(os.environ.get("ATTNFLOW_HOME") or ".attnflow").expanduser().absolute())
+        """The home that the environment names. If it exists, it is closed to other users."""
+        home = cls(Path(os.environ.get("ATTNFLOW_HOME") or ".attnflow").expanduser().absolute())
+        if home.path.is_dir():
+            home._close()
+        return home
 
     def create(self) -> None:
+        """Make the home for its owner alone, or close the one that exists."""
         try:
-            self.path.mkdir(parents=True)
+            self.path.mkdir(mode=0o700, parents=True)
             (self.path / ".gitignore").write_text("*\n")
         except OSError as error:
             if not self.path.is_dir():
                 raise InputError(
                     f"Cannot create {self.path}: {error.strerror}. Set ATTNFLOW_HOME to a folder."
                 ) from None
+        self._close()
+
+    def _close(self) -> None:
+        if close_home(self.path):
+            for name in FOLDERS:
+                close_folders_below(self.path / name)
 
     def once(self, name: str, make: Callable[[], str]) -> str:
         """A text that is made at first use, and kept in a file that only its owner can read."""
@@ -78,7 +92,17 @@ class Home:
 
     @property
     def tracking_uri(self) -> str:
-        return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{quote(bytes(self.database))}"
+        return os.environ.get("MLFLOW_TRACKING_URI") or self.database_uri
+
+    @property
+    def database_uri(self) -> str:
+        return f"sqlite:///{quote(bytes(self.database))}"
+
+    @property
+    def uses_own_database(self) -> bool:
+        """Whether MLflow's record is kept in this home's SQLite file."""
+        in_use = sqlite_file(self.tracking_uri)
+        return in_use is not None and in_use.resolve() == self.database.resolve()
 
     @property
     def has_tracking(self) -> bool:

@@ -1,6 +1,9 @@
 """A model folder as an MLflow pyfunc model, and back."""
 
 import json
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
@@ -10,12 +13,15 @@ from ..infra import offline  # noqa: F401
 
 # isort: split
 import mlflow.pyfunc
+from mlflow import MlflowClient
+from mlflow.entities.model_registry import ModelVersion
 from mlflow.models import Model, ModelSignature
 from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 
 from .. import InputError
 from ..infra.shipping import stage_modules
-from ..infra.tracking.registry import downloaded
+from ..infra.tracking.digests import FILES_DIGEST, Altered, check_seal, checksums, unsealed_digest
+from ..infra.tracking.registry import DIGEST, downloaded, reading, version_at
 from ..model.folder import ModelFolder
 from ..model.settings import DecodeSettings
 
@@ -74,9 +80,54 @@ def _add_example(path: Path) -> None:
 
 def registered_model(uri: str) -> tuple[ModelFolder, DecodeSettings]:
     """Read the files of a registered model. None of the code that was logged with it is run."""
-    with downloaded(uri) as path:
-        model = path / "artifacts" / "model"
-        if not (model / DECODE).exists():
-            raise InputError(f"{uri} is not a model that attnflow registered.")
+    with _as_registered(uri) as model:
         decode = DecodeSettings(**json.loads((model / DECODE).read_text()))
         return ModelFolder.open(model, trust_code=True), decode
+
+
+@contextmanager
+def _as_registered(uri: str) -> Iterator[Path]:
+    """A private copy of a registered model's folder, which has been held to its digest."""
+    version = version_at(uri)
+    if version:  # an alias may move meanwhile
+        uri = f"models:/{version.name}/{version.version}"
+    tags = _tags_with_digest(uri, version)
+    with downloaded(uri) as path:
+        model = path / "artifacts" / "model"
+        if FILES_DIGEST in tags:
+            check_seal(uri, path, tags[FILES_DIGEST])
+        elif not (model / DECODE).exists():
+            raise InputError(f"{uri} is not a model that attnflow registered.")
+        elif DIGEST in tags:
+            _check_unsealed(uri, model, tags[DIGEST])
+        else:
+            raise Altered(uri, "no version of it has a digest to hold it to")
+        yield model
+
+
+def _tags_with_digest(uri: str, version: ModelVersion | None) -> dict[str, str]:
+    """The version's tags or, if it has no digest, those of another of the same logged model.
+
+    A version that a person registers in MLflow has no tags, and a logged model's id names none.
+    """
+    if version and {DIGEST, FILES_DIGEST} & version.tags.keys():
+        return dict(version.tags)
+    source = version.source if version else uri
+    if not re.fullmatch(r"models:/m-\w+", str(source)):
+        return {}
+    with reading(uri):
+        versions = MlflowClient().search_model_versions(f"source_path = '{source}'")
+    oldest_first = sorted(versions, key=lambda each: each.creation_timestamp)
+    return next((dict(each.tags) for each in oldest_first if DIGEST in each.tags), {})
+
+
+def _check_unsealed(uri: str, model: Path, digest: str) -> None:
+    """Check a version from before seals, whose digest covers its model folder and its glossary."""
+    files = checksums(model)
+    del files[DECODE]
+    try:
+        glossary = json.loads((model / DECODE).read_bytes()).get("glossary")
+    except (ValueError, AttributeError):
+        raise Altered(uri, f"{DECODE} was changed") from None
+    if digest != unsealed_digest(files, glossary):
+        raise Altered(uri, f"its weights, vocabulary, settings or glossary have another {DIGEST}")

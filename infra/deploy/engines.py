@@ -5,6 +5,7 @@ from pathlib import Path
 
 import httpx
 
+from .. import servers
 from .seaweedfs import S3
 from .service import LOOPBACK, Service
 
@@ -27,12 +28,19 @@ def prefect(folder: Path, port: int, database: str, host: str = LOOPBACK) -> Ser
     environment = {
         "PREFECT_API_URL": f"http://{host}:{port}/api",
         "PREFECT_SERVER_DATABASE_CONNECTION_URL": f"postgresql+asyncpg://{database}/prefect",
+        "PREFECT__SERVER_FINAL": "1",
         "PREFECT_SERVER_CORS_ALLOWED_ORIGINS": f"http://localhost:{port}",
         "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(folder / "ui"),
     }
     return Service(
         folder, command, environment, lambda: _answers(f"http://{host}:{port}/api/health")
     )
+
+
+def for_its_owner(server: Service, app: str, port: int) -> Service:
+    """The same server as `mlflow_app` or `prefect_app`, which answer no other user."""
+    server.command = [*PYTHON, f"{servers.__name__}.{app}", f"--port={port}"]
+    return server
 
 
 def ray_head(folder: Path, port: int, environment: dict[str, str]) -> Service:
@@ -42,7 +50,7 @@ def ray_head(folder: Path, port: int, environment: dict[str, str]) -> Service:
         *(*PYTHON, "ray.scripts.scripts", "start", "--block", "--head", f"--port={port}"),
         *("--num-cpus=1", "--num-gpus=0", f"--object-store-memory={256 << 20}"),
         *("--min-worker-port=0", "--max-worker-port=0", "--dashboard-agent-listen-port=0"),
-        *("--include-dashboard=false", f"--temp-dir={folder}"),
+        *("--include-dashboard=false", f"--temp-dir={folder / 'ray'}"),  # Ray opens it to all
     ]
     return _ray(folder, command, environment)
 

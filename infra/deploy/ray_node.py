@@ -15,7 +15,7 @@ from ray._private.parameter import RayParams
 def main(head: str) -> None:
     parameters = RayParams(
         gcs_address=head,
-        temp_dir=str(Path.cwd()),
+        temp_dir=str(Path.cwd() / "ray"),  # Ray opens it to all, so it lies in a private folder
         num_cpus=1,
         num_gpus=0,
         object_store_memory=256 << 20,

@@ -39,11 +39,12 @@ ray_node() {
     export XDG_CACHE_HOME=${XDG_CACHE_HOME:-$HOME/.cache}
     PYTHONUSERBASE=$(python -c 'import site; print(site.getuserbase())')
     export PYTHONUSERBASE
+    # Ray opens its --temp-dir to everybody, so that lies inside the private folder.
     # Slurm sends SIGTERM to every process, and Ray has to outlive that while the run saves.
     HOME=$folder exec python -c 'import os, signal, sys
 signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
 os.execvp("ray", sys.argv[1:])' ray start --block "${role[@]}" \
-        --temp-dir="$folder" --num-cpus="$SLURM_CPUS_PER_TASK" --object-store-memory=268435456 \
+        --temp-dir="$folder/ray" --num-cpus="$SLURM_CPUS_PER_TASK" --object-store-memory=268435456 \
         --min-worker-port=0 --max-worker-port=0 --dashboard-agent-listen-port=0
 }
 

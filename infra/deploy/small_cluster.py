@@ -77,8 +77,12 @@ def small_cluster() -> Iterator[SmallCluster]:
 
         weed, s3 = stack.enter_context(seaweedfs(folder("seaweedfs")))
         database = stack.enter_context(postgres(folder("postgres"), ["mlflow", "prefect"]))
-        mlflow = started(engines.mlflow(folder("mlflow"), mlflow_port := free_port(), database, s3))
-        prefect = started(engines.prefect(folder("prefect"), prefect_port := free_port(), database))
+        mlflow_port = free_port()
+        mlflow = engines.mlflow(folder("mlflow"), mlflow_port, database, s3)
+        started(engines.for_its_owner(mlflow, "mlflow_app", mlflow_port))
+        prefect_port = free_port()
+        prefect = engines.prefect(folder("prefect"), prefect_port, database)
+        started(engines.for_its_owner(prefect, "prefect_app", prefect_port))
         # The nodes are told of the store, but not of MLflow or Prefect.
         keys = s3.environment | without_proxy()
         keys |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex()}

@@ -1,1 +1,1 @@
-"""The local Prefect and MLflow servers. Both listen on the loopback address only."""
+"""The local Prefect and MLflow servers. Both listen on loopback, and answer only their owner."""

@@ -1,20 +1,51 @@
-"""`mlflow server`, for as long as the process that started it lives, however that one ends."""
+"""MLflow's server, for its owner alone. `mlflow server` has no place for such a guard.
+
+The variables MLFLOW_BACKEND_STORE_URI and MLFLOW_ARTIFACTS_DESTINATION say what it serves.
+"""
 
 import os
-import signal
-import sys
-import threading
-import time
+import uuid
+
+from starlette.types import ASGIApp
+
+from ..storage.sqlite_hosts import one_host, sqlite_file
+from .guard import listener_of_command, serve
+
+PROXIED_ARTIFACTS = "mlflow-artifacts:/"
 
 
-def _end_with(parent: int) -> None:
-    while os.getppid() == parent:
-        time.sleep(1)
-    os.killpg(os.getpid(), signal.SIGKILL)  # the group that it leads holds only it and its workers
+def create(database: str, artifacts: str) -> ASGIApp:
+    """The application, set up as `mlflow server` sets it up for its workers."""
+    from mlflow.environment_variables import _MLFLOW_SERVER_BOOT_ID, _MLFLOW_SGI_NAME
+    from mlflow.server import constants, handlers
+
+    from ..tracking.client import making_tables
+
+    os.environ.update(
+        {
+            constants.BACKEND_STORE_URI_ENV_VAR: database,
+            constants.REGISTRY_STORE_URI_ENV_VAR: database,
+            constants.ARTIFACT_ROOT_ENV_VAR: PROXIED_ARTIFACTS,
+            constants.SERVE_ARTIFACTS_ENV_VAR: "true",
+            constants.ARTIFACTS_DESTINATION_ENV_VAR: artifacts,
+            _MLFLOW_SERVER_BOOT_ID.name: uuid.uuid4().hex,
+            _MLFLOW_SGI_NAME.name: "uvicorn",
+            "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
+        }
+    )
+    with making_tables(database):
+        handlers.initialize_backend_stores(database, database, PROXIED_ARTIFACTS)
+    from mlflow.server.fastapi_app import app
+
+    return app
+
+
+def main() -> None:
+    listener = listener_of_command()
+    database = os.environ["MLFLOW_BACKEND_STORE_URI"]
+    with one_host(sqlite_file(database)):
+        serve(create(database, os.environ["MLFLOW_ARTIFACTS_DESTINATION"]), listener)
 
 
 if __name__ == "__main__":
-    threading.Thread(target=_end_with, args=[int(sys.argv[1])], daemon=True).start()
-    from mlflow.cli import cli
-
-    cli(["server", *sys.argv[2:]])
+    main()

@@ -8,7 +8,8 @@ from pathlib import Path
 from ..home import Home, is_served
 from ..processes import end, free_port
 from ..storage.folder import Folder
-from .starting import start, wait_for
+from ..storage.sqlite_hosts import one_host, sqlite_file
+from .starting import listen, start, wait_for
 
 MLFLOW_PORT = 5000
 
@@ -24,11 +25,11 @@ def _mlflow_port(home: Home) -> int:
     try:
         return int((home.path / "mlflow.port").read_text())
     except (FileNotFoundError, ValueError):
-        return _choose_mlflow_port(home, MLFLOW_PORT)
+        return _keep_port(home, free_port(MLFLOW_PORT))
 
 
-def _choose_mlflow_port(home: Home, preferred: int) -> int:
-    port = free_port(preferred)
+def _keep_port(home: Home, port: int) -> int:
+    home.create()
     Folder.at(home.path).write("mlflow.port", str(port).encode())
     return port
 
@@ -41,18 +42,21 @@ def mlflow_ui(home: Home, port: int | None = None) -> Iterator[str]:
         return
     from ..tracking.moving import follow_move
 
-    port = _choose_mlflow_port(home, _mlflow_port(home) if port is None else port)
     log = home.path / "mlflow-server.log"
-    follow_move(home)
     environment = {
         "MLFLOW_BACKEND_STORE_URI": home.tracking_uri,  # not an argument: it may hold a password
-        "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",  # or it starts 14 more processes
+        "MLFLOW_ARTIFACTS_DESTINATION": home.artifacts.as_uri(),
     }
-    command = [f"{__package__}.mlflow_app", str(os.getpid()), "--workers", "1"]
-    command += ["--artifacts-destination", home.artifacts.as_uri()]
-    server = start(command, port, environment, log, Path.cwd())  # a database's path may start here
-    try:
-        wait_for(f"http://127.0.0.1:{port}/health", server, log)
-        yield f"http://127.0.0.1:{port}"
-    finally:
-        end([server])
+    command = [f"{__package__}.mlflow_app", "--parent", str(os.getpid())]
+    with one_host(sqlite_file(home.tracking_uri), writes=False):
+        if home.uses_own_database:
+            follow_move(home)
+        with listen(_mlflow_port(home) if port is None else port) as listener:
+            address = f"http://127.0.0.1:{_keep_port(home, listener.getsockname()[1])}"
+            # In the current folder, where a database's path may start.
+            server = start(command, listener, environment, log, Path.cwd())
+        try:
+            wait_for(f"{address}/health", server, log)
+            yield address
+        finally:
+            end([server])

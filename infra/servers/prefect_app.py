@@ -1,10 +1,16 @@
-"""The home's Prefect server, for uvicorn. Every run waits for its start and for its end."""
+"""Prefect's server, for its owner alone. Every run waits for its start and for its end."""
 
 import atexit
 import gc
+import os
+
+from starlette.types import ASGIApp
+
+from ..storage.sqlite_hosts import one_host, sqlite_file
+from .guard import listener_of_command, serve
 
 
-def create() -> object:
+def create() -> ASGIApp:
     gc.disable()  # importing makes a million objects, and next to no garbage
     from prefect.server.api.server import create_app
 
@@ -13,3 +19,13 @@ def create() -> object:
     gc.enable()
     atexit.register(gc.freeze)
     return app
+
+
+def main() -> None:
+    listener = listener_of_command()
+    with one_host(sqlite_file(os.environ["PREFECT_SERVER_DATABASE_CONNECTION_URL"])):
+        serve(create(), listener)
+
+
+if __name__ == "__main__":
+    main()

@@ -4,15 +4,17 @@ import json
 import os
 import secrets
 import signal
+import socket
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from filelock import FileLock
 
 from ..home import Home
-from ..processes import Process, end, free_port, shielded
+from ..processes import Process, end, shielded
 from ..storage.folder import Folder
-from .starting import start, wait_for, without_proxy
+from ..storage.sqlite_hosts import one_host
+from .starting import listen, start, wait_for, without_proxy
 
 # Above Ray's workers, and below those that the kernel might give away while our server starts.
 UNASSIGNED_PORTS = range(20_000, 32_768)
@@ -23,13 +25,14 @@ class PrefectServer:
     """One server for a home, started by its first user and stopped by its last.
 
     Prefect's temporary server will not do: it dies with Ctrl-C, loses history and runs no schedule.
-    Whoever can use this one can have code run, so it asks for a password.
+    Whoever can use this one can have code run, so it answers only its owner, with a password.
     """
 
     def __init__(self, home: Home) -> None:
         self.home, self.folder = home, home.path / "prefect"
         self.lock = FileLock(self.folder / "server.lock")
         self.log, self.password_file = self.folder / "server.log", self.folder / "password"
+        self.database = self.folder / "prefect.db"
 
     def url(self) -> str:
         return os.environ.get("PREFECT_API_URL") or _api_url(self._read()[1])
@@ -44,11 +47,13 @@ class PrefectServer:
         if not self.is_at(url):
             yield {"PREFECT_API_URL": str(url)}
             return
-        port = self.add_user(me := Process.current())
-        try:
-            yield self._environment(port)
-        finally:
-            self.release(me)
+        me = Process.current()
+        with one_host(self.database, writes=False):
+            port = self.add_user(me)
+            try:
+                yield self._environment(port)
+            finally:
+                self.release(me)
 
     def add_user(self, user: Process) -> int:
         """Have the server run for as long as this process does, and return its port."""
@@ -56,8 +61,9 @@ class PrefectServer:
             server, port, users = self._read()
             if not (server and server.alive()):
                 # The same as before, so that links keep working.
-                port = free_port(port or secrets.choice(UNASSIGNED_PORTS))
-                server = self._start(port)
+                with listen(port or secrets.choice(UNASSIGNED_PORTS)) as listener:
+                    port = listener.getsockname()[1]
+                    server = self._start(listener)
             self._write(server, port, [*users, user])
         return port
 
@@ -67,9 +73,11 @@ class PrefectServer:
             return
         with self.lock:
             server, port, users = self._read()
+            if server and not server.is_here:  # only its own host can tell who still uses it
+                return
             with suppress(ValueError):
                 users.pop([each.pid for each in users].index(user.pid if user else -1))
-            if server and server.is_here and not users:
+            if server and not users:
                 server.send(signal.SIGINT)
                 server.wait(10)
                 end([server])
@@ -94,7 +102,8 @@ class PrefectServer:
             **without_proxy(),
         }
 
-    def _start(self, port: int) -> Process:
+    def _start(self, listener: socket.socket) -> Process:
+        port = listener.getsockname()[1]
         environment = self._environment(port)
         environment |= {
             "PREFECT_SERVER_API_AUTH_STRING": environment["PREFECT_API_AUTH_STRING"],
@@ -107,11 +116,9 @@ class PrefectServer:
             # By default these query the database every few seconds, on the trainer's cores.
             **{f"PREFECT_SERVER_SERVICES_{name}_LOOP_SECONDS": "60" for name in POLLING_SERVICES},
         }
-        # What `prefect server start` runs, without the seconds that its command line costs.
-        command = ["uvicorn", "--factory", f"{__package__}.prefect_app:create"]
-        options = ["--log-level", "warning", "--timeout-graceful-shutdown", "2"]
+        command = [f"{__package__}.prefect_app"]
         with shielded():
-            return start([*command, *options], port, environment, self.log, self.folder)
+            return start(command, listener, environment, self.log, self.folder)
 
     def _read(self) -> tuple[Process | None, int, list[Process]]:
         try:

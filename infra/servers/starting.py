@@ -1,6 +1,7 @@
 """Starting a local server, and reaching it past a proxy."""
 
 import os
+import socket
 import subprocess
 import sys
 import time
@@ -21,18 +22,30 @@ def without_proxy() -> dict[str, str]:
     return dict.fromkeys(("no_proxy", "NO_PROXY"), ",".join(filter(None, [before, "127.0.0.1"])))
 
 
+def listen(preferred: int) -> socket.socket:
+    """A socket on loopback: on the preferred port, unless that is taken.
+
+    Listening from the start keeps another user from taking the port while the server loads.
+    """
+    try:
+        return socket.create_server(("127.0.0.1", preferred))
+    except OSError:
+        return socket.create_server(("127.0.0.1", 0))
+
+
 def start(
-    module: list[str], port: int, environment: dict[str, str], log: Path, folder: Path
+    module: list[str], listener: socket.socket, environment: dict[str, str], log: Path, folder: Path
 ) -> Process:
     """Start a Python module as a server, out of the reach of the terminal's Ctrl-C."""
     with log.open("ab") as output:
         server = subprocess.Popen(
-            [sys.executable, "-P", "-m", *module, "--host", "127.0.0.1", "--port", str(port)],
+            [sys.executable, "-P", "-m", *module, "--fd", str(listener.fileno())],
             env={**SWITCHES, **os.environ, **environment},
             cwd=folder,
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,
+            pass_fds=[listener.fileno()],
             start_new_session=True,
         )
     return Process.of(server.pid)

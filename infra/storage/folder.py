@@ -1,10 +1,8 @@
 """A folder on a disk or in object storage, with only the operations that both do alike."""
 
-import errno
 import hashlib
 import io
 import os
-import re
 import shutil
 import uuid
 from collections.abc import Iterator
@@ -17,14 +15,6 @@ import pyarrow as pa
 from pyarrow import fs
 
 BLOCK = 1 << 22
-
-
-def is_lasting(error: OSError) -> bool:
-    """Whether waiting will not help: the storage is full, or not ours to write to."""
-    # Arrow gives S3's errors no number.
-    denied = re.search("AWS Error (ACCESS_DENIED|INVALID_ACCESS_KEY_ID|NO_SUCH_BUCKET)", str(error))
-    numbers = errno.ENOSPC, errno.EDQUOT, errno.EACCES, errno.EROFS, errno.ENOTDIR
-    return error.errno in numbers or bool(denied)
 
 
 class Entry(NamedTuple):

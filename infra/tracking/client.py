@@ -1,8 +1,11 @@
 """The way to MLflow: SQLite in the home, or wherever MLFLOW_TRACKING_URI points."""
 
+import atexit
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from functools import cache
+from pathlib import Path
 
 import mlflow
 from filelock import FileLock
@@ -11,6 +14,7 @@ from mlflow.entities import Experiment
 from mlflow.exceptions import MlflowException
 
 from ..home import Home, is_served
+from ..storage.sqlite_hosts import one_host, sqlite_file
 from .errors import ABSENT, EXISTS, Refusal, ignoring, status_of
 from .moving import follow_move
 
@@ -21,22 +25,54 @@ os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")  # it wo
 
 
 def connect(home: Home) -> MlflowClient:
-    follow_move(home)
-    mlflow.set_tracking_uri(home.tracking_uri)  # artifacts are resolved through the global one
-    with FileLock(home.path / "mlflow.lock"):  # two first runs would both create the tables
-        return MlflowClient(home.tracking_uri)
+    """A client. Other hosts are kept from its SQLite file, if any, until this process ends."""
+    _create_if_used(home)
+    _keep_for_this_host(sqlite_file(home.tracking_uri))
+    return _open(home)
 
 
 @contextmanager
 def pointing_at(home: Home) -> Iterator[None]:
     """For use inside someone else's program, whose own MLflow settings must come back."""
     before = mlflow.get_tracking_uri() if mlflow.is_tracking_uri_set() else None  # type: ignore[no-untyped-call]
-    follow_move(home)
-    mlflow.set_tracking_uri(home.tracking_uri)
-    try:
-        yield
-    finally:
-        mlflow.set_tracking_uri(before)  # type: ignore[arg-type]
+    _create_if_used(home)
+    with one_host(sqlite_file(home.tracking_uri), writes=False):
+        try:
+            _open(home)
+            yield
+        finally:
+            mlflow.set_tracking_uri(before)  # type: ignore[arg-type]
+
+
+def making_tables(uri: str, home: Home | None = None) -> AbstractContextManager[object]:
+    """The lock under which a database is opened, since whoever is first makes its tables."""
+    if database := sqlite_file(uri):
+        lock = database.with_suffix(".lock")
+    elif home and home.path.is_dir():
+        lock = home.path / "mlflow.lock"
+    else:
+        return nullcontext()
+    return FileLock(lock) if os.access(lock.parent, os.W_OK) else nullcontext()
+
+
+def _open(home: Home) -> MlflowClient:
+    if home.uses_own_database:
+        follow_move(home)
+    mlflow.set_tracking_uri(home.tracking_uri)  # artifacts are resolved through the global one
+    with making_tables(home.tracking_uri, home):
+        return MlflowClient(home.tracking_uri)
+
+
+def _create_if_used(home: Home) -> None:
+    if home.uses_own_database:
+        home.create()
+
+
+@cache
+def _keep_for_this_host(database: Path | None) -> None:
+    held = ExitStack()
+    held.enter_context(one_host(database))
+    atexit.register(held.close)
 
 
 def warm_up(home: Home) -> None:

@@ -45,10 +45,10 @@ def check_seal(uri: str, model: Path, digest: str) -> None:
             raise Altered(uri, f"{name} was changed")
 
 
-def unsealed_digests(files: Mapping[str, str], glossary: object) -> set[str]:
-    """The digests under which a model folder with these checksums was registered without a seal."""
+def unsealed_digest(files: Mapping[str, str], glossary: object) -> str:
+    """The digest under which a model folder with these checksums was registered without a seal."""
     digest = digest_of([files[name] for name in sorted(files)])
-    return {digest, digest_of([digest, glossary])}
+    return digest_of([digest, glossary]) if glossary else digest
 
 
 def checksums(folder: Path) -> dict[str, str]:

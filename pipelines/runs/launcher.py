@@ -18,6 +18,7 @@ from ...infra import SWITCHES
 from ...infra.home import Home
 from ...infra.processes import STOP_SIGNALS, Process, catching_signals, shielded
 from ...infra.servers.prefect_server import PrefectServer
+from ...infra.storage.sqlite_hosts import one_host, sqlite_file
 from ..preflight import check_servers, check_store
 from ..records.record import STOPPED, Record
 from ..records.services import save_services, with_services
@@ -58,11 +59,15 @@ def launch(
         check_servers(kept)
         if record.attempt == 1:
             check_store(record.store())
-    before = Record.load(record.folder) if record.attempt > 1 else None
-    record.save()
-    save_services(record.folder, kept)
-    terminal.say((record.name, "bold"), (f"  {record.recipe['description']}".rstrip(), "dim"))
+    tracking_uri = environment.get("MLFLOW_TRACKING_URI") or home.database_uri
     with ExitStack() as stack:
+        # Before the record is saved, so that a run which is refused leaves none.
+        stack.enter_context(one_host(sqlite_file(tracking_uri), writes=False))
+        stack.enter_context(one_host(server.database if own else None, writes=False))
+        before = Record.load(record.folder) if record.attempt > 1 else None
+        record.save()
+        save_services(record.folder, kept)
+        terminal.say((record.name, "bold"), (f"  {record.recipe['description']}".rstrip(), "dim"))
         if signals is None:
             signals = [] if of_caller else stack.enter_context(listening())
         # Not under TMPDIR, which may be long: Ray's sockets have 107 bytes for their whole path.
