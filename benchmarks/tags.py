@@ -15,7 +15,7 @@ from sacrebleu import corpus_bleu, corpus_chrf
 
 import attnflow
 from attnflow.data.readers import InputFile, read_lines
-from attnflow.model.decoding.placeholders import Kind, parse
+from attnflow.data.text.placeholders import Kind, parse
 
 TAG = re.compile(r"</?\w+>")
 

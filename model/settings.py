@@ -287,7 +287,7 @@ class DecodeSettings:
     penalty_form: Literal["gnmt", "fairseq"] = "gnmt"
     """Divide scores by a power of `(5 + length) / 6`, as the paper does, or of `length`."""
     max_extra_tokens: int = 50
-    """How many tokens longer than its input a translation may be."""
+    """How many tokens longer than its input an output that loops may grow. Any other goes on."""
     stop_early: bool = False
     """End a search once `beam` hypotheses have finished, as fairseq and CTranslate2 do."""
     temperature: float = 0.0

@@ -1,14 +1,19 @@
 """The names that the network and the text side share, without needing each other."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 Tokens = NDArray[np.integer]
 Example = tuple[Tokens, ...]  # what is given, and what is predicted, such as a source and a target
+# What ended a hypothesis: the model, the search because it looped, or the most tokens allowed.
+FinishReason = Literal["end", "loop", "length"]
 
 
 class Hypothesis(NamedTuple):
+    """An output of a search."""
+
     tokens: list[int]  # without the end token
     score: float  # log-probability, divided by the length penalty
+    finish_reason: FinishReason = "end"

@@ -1,6 +1,7 @@
 """The registered model, as MLflow stores it: as this file, and not as a pickle."""
 
 import json
+import math
 import os
 import threading
 from dataclasses import fields, replace
@@ -60,8 +61,14 @@ class Served(PythonModel):
             if self.task.open_ended:
                 tokens = len(texts) * (decode.max_tokens or self.model.max_length)
                 self._limit("The texts times max_tokens", tokens, "ATTNFLOW_MAX_NEW_TOKENS")
+            model = model.using(decode)
+            if decode.glossary and self.task.translates:
+                # Twice the limit, since a term's translation may well be longer than the term.
+                half = math.ceil(model.length_with_terms(texts) / 2)
+                what = "Half the length of all texts with the glossary's translations"
+                self._limit(what, half, "ATTNFLOW_MAX_REQUEST_CHARACTERS")
             with self.turn:
-                return model.using(decode).predict(texts)
+                return model.predict(texts)
         except ValueError as error:
             raise Refusal.invalid_parameter_value(str(error)) from None
 

@@ -13,9 +13,10 @@ import numpy as np
 import regex
 from numpy.typing import NDArray
 
+from ...data.text.numbers import NUMBER
+from ...data.text.placeholders import MARKUP, Kind, Part, neighbours, tag_pairs
+from ...data.text.words import WORD_CHARACTER, find_phrases
 from .drafts import bare, separates_words
-from .fidelity import NUMBER
-from .placeholders import MARKUP, WORD_CHARACTER, Kind, Part, neighbours, tag_pairs, whole_word
 
 Scores = NDArray[np.float64]  # for each unit of the translation; above 0 it belongs to the span
 Placed = tuple[int, int]  # a part of the source, and the unit before which it stands
@@ -23,24 +24,21 @@ Placed = tuple[int, int]  # a part of the source, and the unit before which it s
 SPELLING, PLACE, LENGTH = 2.0, 1.0, 0.5
 MOST_COMPARISONS = 40_000  # of words with words; beyond it, spelling is left out
 NATS = 4.0  # a difference in log-probability that is a clear sign
+_UNIT = regex.compile(rf"{NUMBER.pattern}\b|{WORD_CHARACTER}+|(?=\S)\X")
 
 
 class Alignment:
     def __init__(self, source: list[Part], translation: str) -> None:
         self.source, self.translation, self.pairs = source, translation, tag_pairs(source)
-        whole = [whole_word(part.text) for part in source if part.kind in (Kind.FIELD, Kind.TERM)]
-        whole.sort(key=len, reverse=True)
-        pattern = regex.compile(
-            "|".join([*whole, NUMBER.pattern + r"\b", f"{WORD_CHARACTER}+", r"(?=\S)\X"]),
-            cache_pattern=False,
-        )
-        self.units = list(pattern.finditer(translation))  # words and punctuation marks
-        self.is_word = [any(map(str.isalnum, unit[0])) for unit in self.units]
+        whole = [part.text for part in source if part.kind in (Kind.FIELD, Kind.TERM)]
+        self.spans_of_units = _units(translation, whole)
+        self.units = [translation[start:end] for start, end in self.spans_of_units]
+        self.is_word = [any(map(str.isalnum, unit)) for unit in self.units]
         self.words = [
             (at, word.lower())
             for at, part in enumerate(source)
             if part.kind not in MARKUP
-            for word in pattern.findall(part.text)
+            for word in (part.text[start:end] for start, end in _units(part.text, whole))
             if any(map(str.isalnum, word))
         ]
         voids = (at for at, part in enumerate(source) if part.kind in (Kind.VOID, Kind.BLOCK))
@@ -57,12 +55,12 @@ class Alignment:
 
     def placed(self, spellings: Sequence[bytes], log_p: Sequence[Sequence[float]]) -> list[Part]:
         """The translation with the markup. `log_p` has that of its tokens, given each probe."""
-        ends = np.cumsum([len(unit[0].replace(" ", "").encode()) for unit in self.units])
+        ends = np.cumsum([len(unit.replace(" ", "").encode()) for unit in self.units])
         starts = np.cumsum([0, *(len(each.replace(b" ", b"")) for each in spellings)])[:-1]
         owners, count = ends.searchsorted(starts, side="right"), len(self.units)
         likeness = np.zeros((len(self.words), count))
         if 0 < likeness.size <= MOST_COMPARISONS:
-            likeness[:] = [[_likeness(w, u[0].lower()) for u in self.units] for _, w in self.words]
+            likeness[:] = [[_likeness(w, u.lower()) for u in self.units] for _, w in self.words]
         for number, at in enumerate(self.spans):
             evidence = np.zeros(count)
             if log_p:
@@ -141,7 +139,7 @@ class Alignment:
         return max(gaps, key=lambda gap: (sums[gap] * bool(before), turn * gap))
 
     def _written(self, placed: list[Placed]) -> Iterator[Part]:
-        edges = [0, *(edge for unit in self.units for edge in unit.span()), len(self.translation)]
+        edges = [0, *(edge for span in self.spans_of_units for edge in span), len(self.translation)]
         spaces = [self.translation[a:b] for a, b in pairwise(edges)][::2]
         for unit, space in enumerate(spaces):
             for at in (at for at, place in placed if place == unit):
@@ -160,7 +158,18 @@ class Alignment:
                 ):
                     space = space or " " * bool(spaces[unit])  # which an empty pair has used up
                 yield part
-            yield Part(Kind.TEXT, space + "".join(each[0] for each in self.units[unit : unit + 1]))
+            yield Part(Kind.TEXT, space + "".join(self.units[unit : unit + 1]))
+
+
+def _units(text: str, whole: list[str]) -> list[tuple[int, int]]:
+    """The spans of a text's words and punctuation marks. Each phrase of `whole` is one word."""
+    spans = []
+    done = 0
+    for start, end in find_phrases(whole, text):
+        spans += [unit.span() for unit in _UNIT.finditer(text, done, start)]
+        spans.append((start, end))
+        done = end
+    return spans + [unit.span() for unit in _UNIT.finditer(text, done)]
 
 
 def _likeness(one: str, other: str) -> float:

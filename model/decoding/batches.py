@@ -15,6 +15,7 @@ from ..settings import DecodeSettings
 from ..tokens import Hypothesis, Tokens
 from .constrained import EXTRA_WIDTH, Speller, constrained_search
 from .drafts import Constraints
+from .lengths import LengthLimit
 from .sampling import sample
 from .search import Rules, beam_search
 
@@ -54,21 +55,20 @@ def search(
     """
     width = decode.beam + EXTRA_WIDTH if speller else n if decode.temperature else decode.beam
     device = models[0].device.type
-    most = min(model.settings.max_length for model in models)
-    most = min(most, decode.max_tokens + 1) if decode.max_tokens else most
+    max_length = min(model.settings.max_length for model in models)
 
     @torch.inference_mode()
     def search_batch(group: list[int]) -> list[list[Hypothesis]]:
         batch = [sources[index] for index in group]
         first, *others = (model.start_decoding(batch) for model in models)
         decoder = Ensemble([first, *others]) if others else first
-        limits = [min(len(source) + decode.max_extra_tokens, most) for source in batch]
+        limits = [LengthLimit.of(source.tolist(), max_length, decode) for source in batch]
         if speller:
             own, sizes = [constraints[index] for index in group], list(map(len, batch))
             return constrained_search(decoder, sizes, limits, own, rules, speller, decode, n)
         if not decode.temperature:
             return beam_search(decoder, limits, rules, decode, n)
-        generators = [np.random.default_rng([decode.seed, *source.tolist()]) for source in batch]
+        generators = [_generator_for(source, decode.seed) for source in batch]
         return sample(decoder, limits, rules, decode, generators, n)
 
     order, groups = sorted(range(len(sources)), key=lambda index: -len(sources[index])), []
@@ -79,6 +79,11 @@ def search(
     found = (_side_by_side if device == "cpu" else map)(search_batch, groups)
     results = dict(zip(chain(*groups), chain(*found), strict=True))
     return [results[index] for index in range(len(sources))]
+
+
+def _generator_for(source: Tokens, seed: int) -> np.random.Generator:
+    """A public checkpoint's direction is a negative token, and a seed takes no negative number."""
+    return np.random.default_rng([seed, *(token % 2**32 for token in source.tolist())])
 
 
 def _side_by_side(function: Callable[[T], R], items: Sequence[T]) -> list[R]:

@@ -13,17 +13,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ...data.text.loops import LONGEST_UNIT, ROUNDS, closes_loop
+from ...data.text.placeholders import Kind
+from ...data.text.words import is_word_character
 from ..network.base import Decoder
 from ..network.packing import send
 from ..settings import DecodeSettings
 from ..tokenizer import Tokenizer
-from ..tokens import Hypothesis
+from ..tokens import FinishReason, Hypothesis
 from .drafts import ROOT, Constraints, Phrase
-from .fidelity import LONGEST_UNIT, LOOP, letters, loop_pattern
-from .placeholders import Kind, is_word_character
+from .lengths import LengthLimit, is_lost
 from .search import Rules
 
 EXTRA_WIDTH = 6  # places in the beam for hypotheses that are ahead with the phrases
+MOST_BARRED_LOOPS = 3  # a model whose best token closed so many loops is lost
+_BLANK = bytes([*range(0x21), 0x7F])  # what decoding turns into a space
 Spelling = tuple[int, ...]
 
 
@@ -83,13 +87,18 @@ class _Sentence:
     def __init__(
         self,
         constraints: Constraints,
-        limit: int,
+        limit: LengthLimit,
         speller: Speller,
         settings: DecodeSettings,
         size: int,
     ) -> None:
         self.phrases, banned, self.bans_loops = constraints
-        self.limit, self.speller, self.settings = limit, speller, settings
+        self.speller, self.settings = speller, settings
+        self.soft_limit = limit.soft
+        self.limit = limit.hard  # most tokens, the end token included
+        self.at_limit: FinishReason = limit.at_hard
+        self.barred_loops = 0
+        self.is_cut_short = False  # whether the best path had to end before it would have
         self.spellings = [speller.spellings(phrase.text) for phrase in self.phrases]
         self.sizes = [max(map(len, each), default=0) for each in self.spellings]
         self.banned, self.eos_id = speller.tokens_with(banned), speller.tokenizer.eos_id
@@ -107,6 +116,7 @@ class _Sentence:
             self.patience -= 1
         elif table[0].argmax() == self.eos_id:
             self.patience = sum(self.sizes)
+        self._watch_length()
         candidates = [
             (path.score + value, row, token, begins)
             for row, path in enumerate(self.paths)
@@ -126,9 +136,34 @@ class _Sentence:
                 path.progress, path.row = progress, row
                 (kept if among_best else ahead).append(path)
                 furthest = max(furthest, progress)
+            elif not kept and self.bans_loops:
+                shown = self.speller.bytes[token]
+                self.barred_loops += _ends_in_loop(old.text + shown, len(shown))
         spread = np.linspace(len(ahead) - 1, 0, min(len(ahead), width - len(kept))).round()
         self.paths = kept + [ahead[int(at)] for at in spread]
         self.finished.sort(key=lambda each: -each.score)
+
+    def _watch_length(self) -> None:
+        """Past the soft limit, leave a model that loops no more room than the phrases need."""
+        leader = self.paths[0]
+        length = len(leader.tokens) + 1
+        needed = length + sum(self.sizes)
+        free = leader.score - leader.forced
+        may_shrink = length >= self.soft_limit and needed < self.limit
+        if may_shrink and (self.barred_loops >= MOST_BARRED_LOOPS or is_lost(leader.tokens, free)):
+            self.limit = needed
+            self.at_limit = "loop"
+        if self.patience is None and not self._has_room(leader):
+            self.is_cut_short = True
+
+    def _has_room(self, path: _BeamItem) -> bool:
+        """Whether a free token would leave room for the phrases that are yet to come."""
+        left = sum(size for number, size in enumerate(self.sizes) if number not in path.begun)
+        return len(path.tokens) + 1 + left < self.limit
+
+    def best(self, n: int) -> list[Hypothesis]:
+        reason = self.at_limit if self.is_cut_short else "end"
+        return [each._replace(finish_reason=reason) for each in self.finished[:n]]
 
     def _size(self, token: int) -> int:
         return len(self.speller.bytes[token].strip())
@@ -141,7 +176,7 @@ class _Sentence:
             yield path.pending[0], None
             return
         left = [number for number in range(len(self.phrases)) if number not in path.begun]
-        has_room = len(path.tokens) + 1 + sum(self.sizes[n] for n in left) < self.limit
+        has_room = self._has_room(path)
         if has_room:
             yield from ((token, None) for token in best if token != self.eos_id)
         if not left and (self.eos_id in best or not has_room):
@@ -176,7 +211,7 @@ class _Sentence:
             return None
         if self.bans_loops and _ends_in_loop(path.text, len(shown)):
             return None
-        if old.last and old.last.kind == Kind.OPEN and not shown.strip():  # the pair is still empty
+        if old.last and old.last.kind == Kind.OPEN and not shown.strip(_BLANK):  # still empty
             path.last = old.last
         return path
 
@@ -192,18 +227,14 @@ class _Sentence:
         return all(self._ranked(path, path.score) <= self.finished[0].score for path in whole)
 
 
-_LOOP = loop_pattern(LOOP)
-
-
 def _ends_in_loop(text: bytes, new: int) -> bool:
-    backwards = letters(text[-2 * LOOP * LONGEST_UNIT :].decode(errors="ignore"))[::-1]
-    return any(_LOOP.match(backwards, start) for start in range(new))
+    return closes_loop(text[-2 * ROUNDS * LONGEST_UNIT :].decode(errors="ignore"), new)
 
 
 def constrained_search(
     decoder: Decoder,
     sizes: Sequence[int],
-    limits: Sequence[int],
+    limits: Sequence[LengthLimit],
     constraints: Sequence[Constraints],
     rules: Rules,
     speller: Speller,
@@ -218,7 +249,7 @@ def constrained_search(
         for each, limit, size in zip(constraints, limits, sizes, strict=True)
     ]
     prefixes = np.full((len(live), 1, 1), rules.eos_id)  # (B, W, length)
-    for length in range(1, max(limits) + 1):
+    for length in range(1, max(limit.hard for limit in limits) + 1):
         log_p = decoder.step(sent := to_device(prefixes))
         rules.apply(log_p, sent, [sentence.limit == length for sentence in live])
         for sentence, rows in zip(live, log_p.float().cpu(), strict=True):
@@ -231,4 +262,4 @@ def constrained_search(
         rows = np.array([[path.row for path in paths] for paths in filled])
         rows += np.array(going)[:, None] * log_p.shape[1]
         decoder.reorder(to_device(np.array(going)), to_device(rows.ravel()))
-    return [sentence.finished[:n_best] for sentence in sentences]
+    return [sentence.best(n_best) for sentence in sentences]

@@ -2,14 +2,17 @@
 
 import re
 import string
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from itertools import count
 from typing import NamedTuple
 
+from ...data.text.checks import strays
+from ...data.text.loops import has_repetition
+from ...data.text.numbers import NUMBER
+from ...data.text.placeholders import MARKUP, Kind, Part, joined, neighbours
+from ...data.text.words import cut_at, is_word_character
 from ..normalization import tidy
-from .fidelity import NUMBER, cut_at, loops, strays
-from .placeholders import MARKUP, Kind, Part, is_word_character, joined, neighbours
 
 ROOT = -1  # the parent of what stands in no pair of tags
 FIRST_STAND_IN = 12
@@ -97,7 +100,7 @@ class Draft:
             phrases.append(Phrase(part.text, part.kind, parent, frozenset(after), (left, right)))
         free = joined([part for part in parts if part.kind == Kind.TEXT])
         banned = self._strays() + ("" if re.search(r"\d", free) else string.digits)
-        return Constraints(phrases, banned, bans_loops and not loops(self.text))
+        return Constraints(phrases, banned, bans_loops and not has_repetition(self.text))
 
     def _strays(self) -> str:
         every = *self.parts, *self.originals.values()
@@ -163,9 +166,18 @@ def separates_words(parts: list[Part], at: int) -> bool:
     return part.kind == Kind.VOID and touches and not within_word
 
 
-def numbers_as_fields(parts: list[Part]) -> list[Part]:
+def numbers_as_fields(parts: list[Part], free: Collection[str] = ()) -> list[Part]:
+    """The parts with each number as a field that must be copied, but for those that are `free`."""
     found = []
     for part in parts:
-        pieces = enumerate(_FIGURE.split(part.text) if part.kind == Kind.TEXT else [part.text])
-        found += [Part(Kind.FIELD, t) if n % 2 else part._replace(text=t) for n, t in pieces if t]
-    return found
+        if part.kind != Kind.TEXT:
+            found.append(part)
+            continue
+        done = 0
+        for figure in _FIGURE.finditer(part.text):
+            if figure[0] not in free:
+                found.append(Part(Kind.TEXT, part.text[done : figure.start()]))
+                found.append(Part(Kind.FIELD, figure[0]))
+                done = figure.end()
+        found.append(Part(Kind.TEXT, part.text[done:]))
+    return [part for part in found if part.text]

@@ -3,11 +3,15 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
+from itertools import chain
 
 from ... import InputError
+from ...data.text.limits import check_term
+from ...data.text.placeholders import Kind, Part, joined, parse, sliced, starts_of
+from ...data.text.words import is_word_character
 from ..normalization import tidy
 from .mending import visible
-from .placeholders import Kind, Part, is_word_character, joined, parse, sliced, starts_of
 
 _BARE_AMPERSAND = re.compile(r"&(?!#?\w+;)")
 _INLINE_CODE = re.compile(r"</?(?!h\d>)[a-z]+\d+/?>")  # XLIFF's, such as <g1>, in unescaped text
@@ -25,15 +29,18 @@ def terms_for(glossary: object, *directions: str) -> dict[str, str]:
 
 class Glossary:
     def __init__(self, terms: Mapping[str, str]) -> None:
-        self.entries: dict[str, list[Part]] = defaultdict(list)  # by the folded term
+        self.entries: dict[str, dict[str, Part]] = defaultdict(dict)  # by folded term, and term
         self.lengths: dict[str, set[int]] = defaultdict(set)  # by the term's first character
         for entry in terms.items():
+            if all(isinstance(side, str) for side in entry):
+                check_term(*entry)
             sides = [tidy(visible(side)) if isinstance(side, str) else "" for side in entry]
             if not all(sides):
                 raise InputError(f"A glossary's entry must be two texts, and not {entry!r}.")
             term, translation = sides
-            self.entries[_folded(term)].append(Part(Kind.TERM, term, translation))
+            self.entries[_folded(term)].setdefault(term, Part(Kind.TERM, term, translation))
             self.lengths[term[0].lower()].add(len(term))
+        self._entry_for = lru_cache(maxsize=4096)(self._entry_for_uncached)
 
     def marked(self, parts: list[Part]) -> list[Part]:
         """The same text, in which each term is a part. Of two that overlap, the longer one wins."""
@@ -63,15 +70,21 @@ class Glossary:
         def is_edge(at: int) -> bool:
             around = text[max(0, at - 1) : at + 1]
             in_word = len(around) == 2 and all(map(is_word_character, around))
-            return at <= len(text) and not in_word and at not in inside
+            return not in_word and at not in inside
 
+        edges = [is_edge(at) for at in range(len(text) + 1)]
         for start, first in enumerate(text):
-            for length in self.lengths.get(first.lower(), ()) if is_edge(start) else ():
-                written = text[start : start + length]
-                fitting = [e for e in self.entries.get(_folded(written), ()) if _fits(e, written)]
-                if fitting and is_edge(start + length):
-                    best = max(fitting, key=lambda entry: entry.text == written)
-                    yield start, best._replace(text=written)
+            for length in self.lengths.get(first.lower(), ()) if edges[start] else ():
+                end = start + length
+                if end <= len(text) and edges[end] and (term := self._entry_for(text[start:end])):
+                    yield start, term
+
+    def _entry_for_uncached(self, written: str) -> Part | None:
+        """The term that is written so. One with the very same capitals comes first."""
+        entries = self.entries.get(_folded(written), {})
+        exact = [entries[written]] if written in entries else []
+        fitting = (entry for entry in chain(exact, entries.values()) if _fits(entry, written))
+        return next((entry._replace(text=written) for entry in fitting), None)
 
 
 def _is_xml(parts: list[Part]) -> bool:

@@ -6,8 +6,8 @@ from collections.abc import Callable
 import regex
 
 from ...data.text.languages import base_language
+from ...data.text.placeholders import Kind, Part
 from ..tokenizer import Tokenizer
-from .placeholders import Kind, Part
 
 _LATIN_LIKE = r"\p{Latin}\p{Cyrillic}\p{Greek}\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}"
 _INVISIBLE = regex.compile(

@@ -11,7 +11,8 @@ from torch import Tensor
 from ..network.base import Decoder, Network
 from ..settings import DecodeSettings
 from ..tokenizer import Tokenizer
-from ..tokens import Hypothesis
+from ..tokens import FinishReason, Hypothesis
+from .lengths import LengthLimit
 from .search import Rules
 
 
@@ -32,7 +33,7 @@ def draw(log_p: Tensor, settings: DecodeSettings, uniform: NDArray[np.float64]) 
 
 def sample(
     decoder: Decoder,
-    limits: Sequence[int],
+    limits: Sequence[LengthLimit],
     rules: Rules,
     settings: DecodeSettings,
     generators: Sequence[np.random.Generator],
@@ -44,10 +45,19 @@ def sample(
     prefixes = torch.full((len(live), n, 1), rules.eos_id, device=device)  # (B, W, length)
     scores = torch.zeros(len(live), n, device=device)
     ended = torch.zeros(len(live), n, dtype=torch.bool, device=device)
-    for length in range(1, max(limits) + 1):
+    reasons: dict[tuple[int, int], FinishReason] = {}  # by sentence and draw
+    for length in range(1, max(limit.hard for limit in limits) + 1):
         log_p = decoder.step(prefixes)
-        rules.apply(log_p, prefixes, [limits[i] == length for i in live])
+        rules.apply(log_p, prefixes, [])
         tokens = draw(log_p, settings, np.stack([generators[i].random((n, 1)) for i in live]))
+        for row in (row for row, i in enumerate(live) if limits[i].is_near(length)):
+            going = ~ended[row] & (tokens[row, :, 0] != rules.eos_id)
+            written = prefixes[row, :, 1:].tolist()
+            totals = scores[row].tolist()
+            for number in going.nonzero()[:, 0].tolist():
+                if reason := limits[live[row]].reason_to_end(written[number], totals[number]):
+                    reasons[live[row], number] = reason
+                    tokens[row, number] = rules.eos_id
         scores += log_p.gather(2, tokens)[:, :, 0].masked_fill(ended, 0)
         prefixes = torch.cat([prefixes, tokens], dim=2)
         ended |= tokens[:, :, 0] == rules.eos_id
@@ -55,8 +65,14 @@ def sample(
         for row in ended.all(1).nonzero()[:, 0].tolist():
             drawn = [each[: each.index(rules.eos_id)] for each in prefixes[row, :, 1:].tolist()]
             found[live[row]] = [
-                Hypothesis(each, score / settings.penalty(len(each) + 1))
-                for each, score in zip(drawn, scores[row].tolist(), strict=True)
+                Hypothesis(
+                    each,
+                    score / settings.penalty(len(each) + 1),
+                    reasons.get((live[row], number), "end"),
+                )
+                for number, (each, score) in enumerate(
+                    zip(drawn, scores[row].tolist(), strict=True)
+                )
             ]
         if not len(rows := (~ended.all(1)).nonzero()[:, 0]):
             break

@@ -11,13 +11,17 @@ from typing import Self
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from ..kernels.cpu import best_continuations
 from ..network.base import Decoder
 from ..network.packing import send
 from ..settings import DecodeSettings
-from ..tokens import Hypothesis
+from ..tokens import FinishReason, Hypothesis
+from .lengths import LengthLimit
+
+LIKELY_END = math.log(0.3)  # an end token this likely would have come without being forced
 
 
 @dataclass(frozen=True)
@@ -49,8 +53,9 @@ class Rules:
 
 @dataclass
 class _Sentence:
-    limit: int  # most tokens, the end token included
+    limit: LengthLimit
     finished: list[Hypothesis]
+    is_cut_short: bool = False  # whether the limit stopped a hypothesis that was the best so far
 
     def settled(self, leader: float, length: int, n_best: int, settings: DecodeSettings) -> bool:
         """Whether to stop, given the log-probability of the best unfinished hypothesis."""
@@ -61,12 +66,27 @@ class _Sentence:
             return True
         # With a full beam of results, stop once the leader is behind. Until then, stop only when
         # it could not catch up even by running to the limit at no cost.
-        horizon = length if len(self.finished) >= settings.beam else self.limit
+        horizon = length if len(self.finished) >= settings.beam else self.limit.hard
         return leader / settings.penalty(horizon) <= self.finished[n_best - 1].score
+
+    def reason_to_end(self, prefix: NDArray[np.int64], leader: float) -> FinishReason | None:
+        """Why all hypotheses must end now, given the best one and its log-probability."""
+        if not self.limit.is_near(len(prefix)):
+            return None
+        return self.limit.reason_to_end(prefix[1:].tolist(), leader)
+
+    def best(self, n: int) -> list[Hypothesis]:
+        if self.is_cut_short:
+            return [each._replace(finish_reason="length") for each in self.finished[:n]]
+        return self.finished[:n]
 
 
 def beam_search(
-    decoder: Decoder, limits: Sequence[int], rules: Rules, settings: DecodeSettings, n_best: int = 1
+    decoder: Decoder,
+    limits: Sequence[LengthLimit],
+    rules: Rules,
+    settings: DecodeSettings,
+    n_best: int = 1,
 ) -> list[list[Hypothesis]]:
     """The best hypotheses of each sentence, best first.
 
@@ -76,18 +96,32 @@ def beam_search(
     live = sentences = [_Sentence(limit, []) for limit in limits]
     prefixes = np.full((len(live), 1, 1), rules.eos_id)  # (B, W, length)
     scores = np.zeros((len(live), 1), dtype=np.float32)  # (B, W)
-    for length in range(1, max(limits) + 1):
+    for length in range(1, max(limit.hard for limit in limits) + 1):
         log_p = decoder.step(sent := to_device(prefixes))
-        rules.apply(log_p, sent, [sentence.limit == length for sentence in live])
+        reasons = [
+            sentence.reason_to_end(prefixes[row, 0], float(scores[row, 0]))
+            for row, sentence in enumerate(live)
+        ]
+        rules.apply(log_p, sent, list(map(bool, reasons)))
         # At most W of these end, so twice the beam leaves enough that go on.
         best = best_continuations(log_p, to_device(scores), 2 * beam)
         totals, choices = torch.stack([each.double() for each in best]).cpu().numpy()
         parents, tokens = np.divmod(choices.astype(np.int64), log_p.shape[2])
 
         ends, penalty = tokens == rules.eos_id, settings.penalty(length)
+        for row in (row for row, reason in enumerate(reasons) if reason):
+            leader = float(scores[row, 0])
+            ended = totals[row, ends[row] & (parents[row] == 0)].max(initial=-math.inf)
+            if ended - leader > LIKELY_END:
+                reasons[row] = None
+            elif reasons[row] == "length":
+                # The forced end costs the leader much, so one that left text out may now win.
+                earlier = (each.score < leader / penalty for each in live[row].finished)
+                live[row].is_cut_short = all(earlier)
         for row, rank in np.argwhere((ends & np.isfinite(totals))[:, :beam]).tolist():
             prefix = prefixes[row, parents[row, rank], 1:].tolist()
-            live[row].finished.append(Hypothesis(prefix, float(totals[row, rank]) / penalty))
+            score = float(totals[row, rank]) / penalty
+            live[row].finished.append(Hypothesis(prefix, score, reasons[row] or "end"))
 
         totals[ends] = -math.inf
         ranks = np.argsort(-totals, axis=1, kind="stable")[:, :beam]
@@ -100,4 +134,4 @@ def beam_search(
         prefixes = np.concatenate([prefixes[rows, parents], tokens[:, :, None]], axis=2)
         scores = totals.astype(np.float32)
         decoder.reorder(to_device(rows[:, 0]), to_device((rows * log_p.shape[1] + parents).ravel()))
-    return [sentence.finished[:n_best] for sentence in sentences]
+    return [sentence.best(n_best) for sentence in sentences]

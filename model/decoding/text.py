@@ -5,10 +5,14 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from copy import copy, deepcopy
 from dataclasses import replace
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 from ... import InputError
 from ...data.text.languages import base_language
+from ...data.text.limits import check_growth, check_marks, check_placeholders
+from ...data.text.placeholders import Kind, Part, joined, parse
+from ...data.text.stand_ins import StandIns
+from ...data.text.unknown_words import unknown_words_as_fields
 from ..languages import Direction, choose_direction, name_of
 from ..normalization import tidy
 from ..predictor import Answer
@@ -16,15 +20,20 @@ from ..tokenizer import LANGUAGE_CODE
 from .attempts import Sentence, SentenceTranslator
 from .glossary import Glossary, terms_for
 from .mending import Recaser, is_in_capitals, visible
-from .placeholders import Kind, parse
 from .sentences import split
 
-VERSION = 3  # part of cache keys: raise it when the same model and settings give other translations
+VERSION = 4  # part of cache keys: raise it when the same model and settings give other translations
 GivenGlossary = str | os.PathLike[str] | Mapping[str, Any] | None
 
 
 def _no_reader(path: str, directions: Sequence[Direction]) -> Mapping[str, Any]:
     raise InputError("This model cannot read a glossary's file. Give its terms as a mapping.")
+
+
+class PreparedText(NamedTuple):
+    sentences: list[Sentence]
+    gaps: list[str]  # what is copied before, between and after them
+    stand_ins: StandIns
 
 
 class TextTranslator(SentenceTranslator):
@@ -89,8 +98,25 @@ class TextTranslator(SentenceTranslator):
         decode = replace(self.decode, beam=max(n, beam or self.decode.beam))
         glossary, numbered = self.glossary(), enumerate(self._listed(texts, n), start=1)
         cut = [self._cut(text, number, glossary) for number, text in numbered]
-        self._answer([sentence for sentences, _ in cut for sentence in sentences], decode, n)
-        return [self._join([each.answers for each in sentences], gaps) for sentences, gaps in cut]
+        self._answer([sentence for text in cut for sentence in text.sentences], decode, n)
+        return [self._whole(text) for text in cut]
+
+    def length_with_terms(self, texts: Iterable[str]) -> int:
+        """The characters that the model has to write for these texts, were it to copy them."""
+        if self.directions and not self._has_direction:
+            return self.between(None, None).length_with_terms(texts)
+        glossary = self.glossary()
+        length = 0
+        for number, text in enumerate(texts, start=1):
+            text = visible(text)
+            check_marks(text, number)
+            parts, _ = self._parsed(tidy(text), number, glossary)
+            length += sum(len(part.output) for part in parts)
+        return length
+
+    def _whole(self, text: PreparedText) -> list[Answer]:
+        answers = self._join([sentence.answers for sentence in text.sentences], text.gaps)
+        return [each._replace(text=text.stand_ins.restored(each.text)) for each in answers]
 
     def glossary(self) -> Glossary:
         """Unless a multilingual model is told its source, the terms of every source count."""
@@ -101,23 +127,47 @@ class TextTranslator(SentenceTranslator):
             last = self._glossaries[names] = deepcopy(terms), Glossary(terms_for(terms, *names))
         return last[1]
 
-    def _cut(self, text: str, number: int, glossary: Glossary) -> tuple[list[Sentence], list[str]]:
+    def _cut(self, text: str, number: int, glossary: Glossary) -> PreparedText:
         """Its sentences, mended, and the text that is copied around them."""
         mends, indentation = self.decode.mend_text, ""
         if mends and text.strip() and not any(map(str.isalpha, text)):
-            return [], [" ".join(text.splitlines())]
-        if mends and (text := visible(text)).strip():
+            return PreparedText([], [" ".join(text.splitlines())], StandIns([]))
+        text = visible(text) if mends else text
+        check_marks(text, number)
+        if mends and text.strip():
             indentation = re.findall(r"^[ \t\xa0\u3000]*", text)[0]
         code = f"{found[0]} " if (found := LANGUAGE_CODE.match(text := tidy(text))) else ""
         text = text.removeprefix(code.strip()).lstrip()
-        parts = glossary.marked(parse(text, self.decode.keep_placeholders, emoji=mends))
+        parts, stand_ins = self._parsed(text, number, glossary)
         given, gaps = split(parts, base_language(self.source), self.decode)
         mended = list(map(Recaser(self.tokenizer, self.source), given)) if mends else given
         words = (part.text for sentence in mended for part in sentence if part.kind == Kind.TEXT)
         self._warn_of_lacking("".join(words), number)
         in_markup = any(part.kind not in (Kind.TEXT, Kind.TERM) for part in parts)
-        sentences = [
-            Sentence(number, code, new, new != old and is_in_capitals(old), in_markup)
-            for old, new in zip(given, mended, strict=True)
-        ]
-        return sentences, [indentation + gaps[0], *gaps[1:]]
+        sentences = []
+        for old, new in zip(given, mended, strict=True):
+            was_in_capitals = new != old and is_in_capitals(old)
+            sentences.append(Sentence(number, code, new, was_in_capitals, in_markup, stand_ins))
+            if mends:
+                self._copy_unknown_words(sentences[-1], old)
+        return PreparedText(sentences, [indentation + gaps[0], *gaps[1:]], stand_ins)
+
+    def _parsed(self, text: str, number: int, glossary: Glossary) -> tuple[list[Part], StandIns]:
+        """A text's parts with its terms among them, and with stand-ins for long placeholders."""
+        parts = parse(text, self.decode.keep_placeholders, emoji=self.decode.mend_text)
+        check_placeholders(parts, number)
+        stand_ins = StandIns(parts)
+        parts = glossary.marked(stand_ins.shortened(parts))
+        check_growth(parts, number)
+        return parts, stand_ins
+
+    def _copy_unknown_words(self, sentence: Sentence, as_given: list[Part]) -> None:
+        """Make fields of the words that the model cannot read, and would write without a letter."""
+        lacks = self.tokenizer.lacks
+        if unknown_words_as_fields(sentence.parts, lacks) == sentence.parts:
+            return
+        # Names such as Łódź keep the case that they were given in.
+        sentence.parts = unknown_words_as_fields(as_given, lacks)
+        sentence.parts = Recaser(self.tokenizer, self.source)(sentence.parts)
+        if not any(map(str.isalpha, joined([p for p in sentence.parts if p.kind == Kind.TEXT]))):
+            sentence.answers = [Answer("".join(part.output for part in as_given), 0.0)]

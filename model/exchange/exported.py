@@ -8,13 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from ... import InputError
+from ..decoding.lengths import LengthLimit
 from ..decoding.text import TextTranslator
 from ..folder import ModelFolder
 from ..pretrained.definition import Definition, Frame
 from ..pretrained.library import need
 from ..settings import DecodeSettings
 from ..tokenizer import load_tokenizer
-from ..tokens import Hypothesis, Tokens
+from ..tokens import FinishReason, Hypothesis, Tokens
 from ..vocabulary_files import FILE, PAIRED_FILES, pack, unpack
 
 FORMAT = 3  # 2 adds a checkpoint's frame and tokenizer, and 3 the directions
@@ -81,10 +82,22 @@ class ExportedTranslator(TextTranslator):
     ) -> list[list[Hypothesis]]:
         if decode.temperature:  # its draws would depend on the batch, and not on the seed alone
             raise InputError("A CTranslate2 export cannot sample. Use the model it was made from.")
-        # Our limit counts the end token, which CTranslate2 does not force.
-        limits = [min(len(s) + decode.max_extra_tokens, self.max_length) - 1 for s in sources]
+        limits = [LengthLimit.of(source.tolist(), self.max_length, decode) for source in sources]
+        # CTranslate2 cannot end a loop, so only what has neither ended nor looped gets more room.
+        length = max((min(limit.soft, limit.hard) for limit in limits), default=1)
+        found: dict[int, list[Hypothesis]] = {}
+        while left := [index for index in range(len(sources)) if index not in found]:
+            results = self._translated([sources[index] for index in left], decode, length)
+            for index, result in zip(left, results, strict=True):
+                if ranked := self._ranked(result, limits[index], decode):
+                    found[index] = ranked[:n]
+            length = min(4 * length, max(limits[index].hard for index in left))
+        return [found[index] for index in range(len(sources))]
+
+    def _translated(self, sources: list[Tokens], decode: DecodeSettings, length: int) -> Any:
+        """CTranslate2's results, of so many tokens at most. It does not force the end token."""
         forced = self.tokenizer.pieces(self.forced)
-        results = self.engine.translate_batch(
+        return self.engine.translate_batch(
             [self.tokenizer.pieces(self.frame.around(source).tolist()) for source in sources],
             [forced] * len(sources) if forced else None,
             batch_type="tokens",
@@ -94,11 +107,10 @@ class ExportedTranslator(TextTranslator):
             length_penalty=decode.length_penalty,
             suppress_sequences=self.reserved,
             max_input_length=0,  # never cut short
-            max_decoding_length=max(limits, default=1) + len(forced),
+            max_decoding_length=length + len(forced),
             return_scores=True,
             return_end_token=True,
         )
-        return [self._ranked(*each, decode)[:n] for each in zip(results, limits, strict=True)]
 
     def log_probs(self, sources: list[Tokens], targets: list[Tokens]) -> list[list[float]]:
         scored = self.engine.score_batch(
@@ -108,11 +120,26 @@ class ExportedTranslator(TextTranslator):
         )
         return [each.log_probs[len(self.forced) :] for each in scored]
 
-    def _ranked(self, result: Any, limit: int, decode: DecodeSettings) -> list[Hypothesis]:
-        ranked = []
+    def _ranked(self, result: Any, limit: LengthLimit, decode: DecodeSettings) -> list[Hypothesis]:
+        """The hypotheses, best first, or none if the best has more to write."""
+        scored = []
         for pieces, score in zip(result.hypotheses, result.scores, strict=True):
             if decode.penalty_form == "gnmt":  # CTranslate2 has only the other form
                 score *= math.pow(6 * len(pieces) / (5 + len(pieces)), decode.length_penalty)
-            tokens = [self.ids[piece] for piece in pieces[len(self.forced) :][:limit]]
-            ranked.append(Hypothesis([t for t in tokens if t != self.tokenizer.eos_id], score))
-        return sorted(ranked, key=lambda each: -each.score)
+            scored.append(([self.ids[piece] for piece in pieces[len(self.forced) :]], score))
+        ranked = []
+        for tokens, score in sorted(scored, key=lambda each: -each[1]):
+            if ending := self._ending(tokens, limit):
+                length, reason = ending
+                ranked.append(Hypothesis(tokens[:length], score, reason))
+            elif not ranked:
+                return []
+        return ranked
+
+    def _ending(self, tokens: list[int], limit: LengthLimit) -> tuple[int, FinishReason] | None:
+        """After how many of these tokens our own search would have ended, and why."""
+        has_ended = tokens[-1:] == [self.tokenizer.eos_id]
+        for length in range(min(limit.soft, limit.hard) - 1, len(tokens) - has_ended):
+            if reason := limit.reason_to_end(tokens[:length]):
+                return length, reason
+        return (len(tokens) - 1, "end") if has_ended else None

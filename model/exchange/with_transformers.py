@@ -5,8 +5,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import torch
 import transformers
 
+from ..decoding.lengths import RUNAWAY_RATIO, is_looping
 from ..normalization import tidy
 
 SENTENCES_AT_ONCE = 32
@@ -28,8 +30,18 @@ def _translate(model: Any, tokenizer: Any, max_extra_tokens: int, texts: list[st
         batch = tokenizer(
             [texts[at] for at in chosen], padding=True, truncation=True, return_tensors="pt"
         )
-        longest = min(batch.input_ids.shape[1] + max_extra_tokens, tokenizer.model_max_length) + 1
-        tokens = model.generate(**batch.to(model.device), max_length=longest)
+        soft_limit = batch.input_ids.shape[1] + max_extra_tokens
+        tokens = model.generate(
+            **batch.to(model.device),
+            max_length=min(RUNAWAY_RATIO * soft_limit, tokenizer.model_max_length) + 1,
+            stopping_criteria=[partial(_looping_rows, soft_limit)],
+        )
         found = tokenizer.batch_decode(tokens, skip_special_tokens=True)
         translations.update(zip(chosen, map(tidy, found), strict=True))
     return [translations.get(at, "") for at in range(len(texts))]
+
+
+def _looping_rows(soft_limit: int, tokens: torch.Tensor, *_: Any, **__: Any) -> torch.Tensor:
+    """Which hypotheses are to end: those that loop, once they are past the soft limit."""
+    is_past = tokens.shape[1] > soft_limit
+    return torch.tensor([is_past and is_looping(row) for row in tokens.tolist()]).to(tokens.device)

@@ -4,10 +4,11 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from ..decoding.fidelity import faults, numbers
+from ...data.text.checks import faults, numbers
+from ...data.text.placeholders import Kind, joined, parse
+from ...data.text.stand_ins import StandIns
 from ..decoding.glossary import Glossary
 from ..decoding.mending import visible
-from ..decoding.placeholders import Kind, parse
 from ..normalization import tidy
 
 # Each is a share, from 0 to 1, of the lines that have such things. The last is of all lines.
@@ -28,8 +29,13 @@ def audit(sources: Sequence[str], translations: Sequence[str], terms: Mapping[st
     """Format fields, addresses and emoji count as tags."""
     glossary, lines, failures, flawed = Glossary(terms), Counter[str](), Counter[str](), {}
     for line, (source, translation) in enumerate(zip(sources, translations, strict=True), start=1):
-        parts = glossary.marked(parse(tidy(visible(source))))
-        kinds, found = {part.kind for part in parts}, faults(parts, translation)
+        parts = parse(tidy(visible(source)))
+        stand_ins = StandIns(parts)
+        parts = glossary.marked(stand_ins.shortened(parts))
+        if stand_ins.originals:
+            translation = joined(stand_ins.shortened(parse(translation)))
+        kinds = {part.kind for part in parts}
+        found = faults(parts, translation)
         has = {
             "tags": kinds - {Kind.TEXT, Kind.TERM},
             "numbers": numbers(parts),
@@ -38,7 +44,7 @@ def audit(sources: Sequence[str], translations: Sequence[str], terms: Mapping[st
         lines.update(kind for kind in has if has[kind] or kind in found)
         failures.update(found.keys())
         if found:
-            flawed[line] = list(found.values())
+            flawed[line] = [stand_ins.restored(cause, longest=40) for cause in found.values()]
     shares = {f"{kind}_kept": 1 - failures[kind] / count for kind, count in lines.items()}
     shares["repeating"] = failures["repeats"] / max(1, len(sources))
     return Audit({key: shares[key] for key in TITLES if key in shares}, flawed)

@@ -9,8 +9,8 @@ from string import ascii_lowercase
 import numpy as np
 from numpy.random import Generator, default_rng
 
+from ...data.text.placeholders import outside_placeholders
 from ..decoding.mending import in_capitals
-from ..decoding.placeholders import outside_placeholders
 from ..settings import AUGMENTATIONS, TrainSettings
 from ..tasks.base import AnyBatch
 from ..tokenizer import Tokenizer

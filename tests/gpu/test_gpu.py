@@ -7,6 +7,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+from attnflow.model.decoding.lengths import LengthLimit
 from attnflow.model.decoding.search import Rules, beam_search
 from attnflow.model.settings import DecodeSettings, ModelSettings, TrainSettings
 from attnflow.model.training.setup import new_trainer
@@ -89,5 +90,6 @@ def test_the_search_finds_what_the_cpus_does():
     for device in ("cpu", "cuda"):
         model = trainer(device, compile=False).model.double().eval()
         decoder, rules = model.start_decoding(sources), Rules.of(END, [0, 1], [END], model.device)
-        found.append(beam_search(decoder, [8] * 5, rules, DecodeSettings()))
+        best = beam_search(decoder, [LengthLimit(8, 8)] * 5, rules, DecodeSettings())
+        found.append([(each.tokens, each.score) for (each,) in best])
     assert_close(*found)

@@ -11,11 +11,12 @@ from hypothesis import strategies as st
 from test_texts import Scripted, translator
 
 import attnflow
+from attnflow.data.text.checks import faults
+from attnflow.data.text.placeholder_syntax import PLACEHOLDER
+from attnflow.data.text.placeholders import joined, parse
 from attnflow.model.decoding.alignment import Alignment
 from attnflow.model.decoding.attempts import FidelityWarning
 from attnflow.model.decoding.drafts import Draft
-from attnflow.model.decoding.fidelity import faults
-from attnflow.model.decoding.placeholders import PLACEHOLDER, joined, parse
 from attnflow.model.settings import DecodeSettings
 
 pytestmark = pytest.mark.filterwarnings("ignore::attnflow.model.predictor.TextWarning")

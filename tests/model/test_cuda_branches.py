@@ -12,6 +12,7 @@ from tasks import TASKS
 from team import on_workers
 from torch.testing import assert_close
 
+from attnflow.model.decoding.lengths import LengthLimit
 from attnflow.model.decoding.search import Rules, beam_search
 from attnflow.model.settings import DecodeSettings, TrainSettings
 from attnflow.model.tasks.opening import open_model
@@ -96,7 +97,8 @@ def test_beam_search_waits_for_the_card_once_at_each_position():
     with pretend_gpu() as card:
         model, rules = tiny.model().to(GPU).eval(), Rules.of(tiny.END, [0, 1], [tiny.END], GPU)
         card.waits.clear()
-        beam_search(model.start_decoding(sources), [4, 6, 5], rules, DecodeSettings(), n_best=4)
+        limits = [LengthLimit(length, length) for length in (4, 6, 5)]
+        beam_search(model.start_decoding(sources), limits, rules, DecodeSettings(), n_best=4)
     assert card.waits == ["copy"] * 6
 
 

@@ -8,6 +8,7 @@ from safetensors.torch import save
 from torch.testing import assert_close
 
 from attnflow import InputError
+from attnflow.model.decoding.lengths import LengthLimit
 from attnflow.model.decoding.search import Rules, beam_search
 from attnflow.model.folder import ModelFolder
 from attnflow.model.predictor import LongInputWarning
@@ -25,6 +26,10 @@ def no_gradients():
 
 def rules(blank=()):
     return Rules.of(END, [0, 1], [END, *blank], CPU)
+
+
+def limits(*lengths):
+    return [LengthLimit(length, length) for length in lengths]
 
 
 def log_p(model, source, target):
@@ -58,11 +63,11 @@ def test_cached_decoding_equals_uncached(beam, changes):
     model = tiny.model(dtype=torch.float64, **changes).eval()
     sources = [source for source, _ in tiny.examples((3, 1), (8, 1), (5, 1))]
     found = [
-        beam_search(decoder, [4, 9, 6], rules(), DecodeSettings(beam=beam), beam)
+        beam_search(decoder, limits(4, 9, 6), rules(), DecodeSettings(beam=beam), beam)
         for decoder in (model.start_decoding(sources), Uncached(model, sources))
     ]
     assert [len(best) for best in found[0]] == [beam] * 3
-    assert_close(*found)
+    assert_close(*([[each[:2] for each in best] for best in search] for search in found))
 
 
 @pytest.mark.parametrize(
@@ -78,7 +83,7 @@ def test_a_wide_beam_equals_exhaustive_search(form, penalty):
     everything = [list(t) for n in range(1, 5) for t in itertools.product([3, 4, 5], repeat=n)]
     expected = sorted(everything, key=score, reverse=True)[:10]
     settings = DecodeSettings(beam=200, length_penalty=0.8, penalty_form=form)
-    (found,) = beam_search(model.start_decoding([source]), [5], rules(), settings, n_best=10)
+    (found,) = beam_search(model.start_decoding([source]), limits(5), rules(), settings, n_best=10)
     assert [each.tokens for each in found] == expected
     assert [each.score for each in found] == pytest.approx(list(map(score, expected)))
 
@@ -95,7 +100,7 @@ class Taciturn:
 
 @pytest.mark.parametrize("beam", [1, 4])
 def test_an_empty_translation_never_wins(beam):
-    ((best,),) = beam_search(Taciturn(), [9], rules(blank=[3]), DecodeSettings(beam=beam))
+    ((best,),) = beam_search(Taciturn(), limits(9), rules(blank=[3]), DecodeSettings(beam=beam))
     assert 4 in best.tokens
 
 
@@ -118,10 +123,10 @@ def test_blank_lines_stay_blank(translator):
 
 
 def test_an_over_long_line_is_translated_in_parts_with_a_warning(translator):
-    with pytest.warns(LongInputWarning, match=r"text 2: 5001 tokens"):
-        first, long, last = translator.translate(["a", " ".join(["the"] * 5000), "a"], beam=1)
+    with pytest.warns(LongInputWarning, match=r"text 2: 1001 tokens"):
+        first, long, last = translator.translate(["a", " ".join(["the"] * 1000), "a"], beam=1)
     assert first == last == translator.translate(["a"], beam=1)[0]
-    assert len(long) > 4000
+    assert len(long) > 800
 
 
 def test_n_best_lists_are_in_order_and_begin_with_the_translation(translator):

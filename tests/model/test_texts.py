@@ -10,9 +10,9 @@ import torch
 from torch.testing import assert_close
 
 from attnflow import InputError
+from attnflow.data.text.placeholder_syntax import PLACEHOLDER
 from attnflow.model.decoding.attempts import PlaceholderWarning
 from attnflow.model.decoding.batches import BATCH_TOKENS
-from attnflow.model.decoding.placeholders import PLACEHOLDER
 from attnflow.model.decoding.text import TextTranslator
 from attnflow.model.kernels import library
 from attnflow.model.settings import DecodeSettings
@@ -137,7 +137,7 @@ def test_one_that_no_search_brings_back_is_put_in_and_reported():
 
 
 def test_draws_follow_the_models_odds_at_their_temperature():
-    model = translator(temperature=2.0, top_k=4, max_extra_tokens=1)
+    model = translator(temperature=2.0, top_k=4, max_tokens=2)
     (source,) = model.tokenizer.encode(["Now"])
     (drawn,) = model.search([source], model.decode, 2000)
     with torch.no_grad():
@@ -186,6 +186,7 @@ def test_the_search_finds_the_same_with_and_without_kernels(beam, monkeypatch):
         monkeypatch.setattr(library, "enabled", enabled)
         model = translator(beam=beam, max_extra_tokens=30)
         found.append(model.search(model.tokenizer.encode(TEXTS), model.decode, beam))
+    found = [[[each[:2] for each in best] for best in search] for search in found]
     assert_close(*found, rtol=1e-4, atol=1e-4)
 
 

@@ -6,11 +6,11 @@ import pytest
 from test_texts import Scripted
 
 from attnflow import InputError
+from attnflow.data.text.checks import faults
+from attnflow.data.text.placeholders import Kind, parse
 from attnflow.model.decoding.attempts import FidelityWarning
-from attnflow.model.decoding.fidelity import faults
 from attnflow.model.decoding.glossary import Glossary
 from attnflow.model.decoding.mending import visible
-from attnflow.model.decoding.placeholders import Kind, parse
 from attnflow.model.scoring.fidelity import audit
 
 

@@ -3,49 +3,29 @@
 import html
 import re
 from bisect import bisect_left, bisect_right
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from enum import Enum, auto
 from itertools import accumulate, takewhile
 from typing import NamedTuple
 
-import regex
+from .placeholder_syntax import (
+    CHOICE_HEAD,
+    CHOICE_JOINT,
+    EMOJI,
+    ICU_HEAD,
+    ICU_JOINT,
+    IN_MESSAGES,
+    MAY_HOLD_PLACEHOLDER,
+    PLACEHOLDER,
+)
+from .words import is_word_character
 
-# An address ends at a space or a quotation mark, and where a script without spaces begins.
-_NOT_IN_ADDRESS = r'\s<>"«»\u0e00-\u0eff\u2000-\u206f\u2e80-\ud7af\uff00-\uffef'
-_ADDRESS = rf"\b(?:(?:https?|ftp)://|www\.)[^{_NOT_IN_ADDRESS}]*[^{_NOT_IN_ADDRESS}.,;:!?')\]]"
-_PRINTF = r"[-+0\#',]*(?:\d+|\*)?(?:\.(?:\d+|\*))?(?:hh|ll|[hlLjzt])?[A-Za-z@]"  # after the %
-PLACEHOLDER = re.compile(
-    _ADDRESS
-    + r"""
-    | (?<![\w.+-])[\w.+-]+@[\w-]+(?:\.[\w-]+)+                       # e-mail
-    | \{\{[^{}]{1,80}\}\} | [$%]?\{[^{}\s]{0,80}\}                   # {{ name }}, {0}, ${name}
-    | \{\w*(?:[:!]|,\s*(?:number|date|time)\b)[^{}]{0,80}\} | \{\ \$\w+\ \} | \{%[^{}]{1,200}%\}
-    | %(?:\([^()\s]{1,80}\)|\d+\$)PRINTF | %% | (?<!\d)%L\d          # %(name)s, %1$d, %L1
-    | (?<!\d)(?<!\d\s)%(?!-[A-Z]\w)PRINTF                            # %s, %.2f, %dms
-    | %(?!-[A-Z])PRINTF(?![a-z])(?<![G-WYZ])                         # 100%s, but not 5 %iger
-    | (?<!\d)[%$]\d(?![.,]?\d) | \$\w+\$ | \$[A-Za-z_]\w*            # %1, $1, $NAME$, $name
-    | !?\[(?=[^][]{1,500}\]\([^()\s]+\)) | \]\([^()\s]{1,500}\) | \*\*  # Markdown
-    | \#\w+\# | `[^`]{1,200}`                                        # #name#, `code`
-    | \b(?=\w*_)(?=\w*[A-Za-z])(?!(?:_[A-Za-z]|[A-Z][a-z]*_)[a-z]*\b)\w+  # JAVA_HOME, but not _Open
-    | &(?:[A-Za-z]\w{1,30}|\#\d{1,7}|\#[xX][\da-fA-F]{1,6});         # &amp;
-    | </?\w[\w:.-]*(?:\s+[\w:.@-]+(?:\s*=\s*(?:"[^"]*"|'[^']*'|[^\s"'<>]+))?)*\s*/?>  # <b>, <0>
-    | <!--.{0,1000}?--> | <\?.{0,1000}?\?>
-    | \[/?(?i:b|i|u|s|br|url|img|code|quote|color|size|font|list|center|spoiler)(?:=[^][]*)?\]
-    """.replace("PRINTF", _PRINTF),
-    re.VERBOSE | re.ASCII,
-)
-_MAY_HOLD_ONE = re.compile(r"[<{%$&@\[_#`*]|\]\(|://|www\.")
-_EMOJI = regex.compile(
-    r"(?:(?=[\p{Extended_Pictographic}\p{Regional_Indicator}\u2600-\u27bf]|.\ufe0f)\X)+"
-)
 _TAG = re.compile(r"[<\[](/?)([\w:.-]+)")
 _BLOCK_TAG = re.compile(r"p\d*|div|li|[uod]l|d[dt]|h[1-6r]|t[dhr]|table|title|blockquote|section")
 _LINE_BREAK = re.compile(r"br|lb\d+")
-_POSITIONAL = re.compile(r"\{(?:[:!].*)?\}|%[^($%{]*[A-Za-z@]")  # %s and {} take values in turn
-# ICU's {count, plural, one {...} other {...}}: its head, and what stands between its messages.
-_ICU_HEAD = re.compile(r"\{\s*\w+\s*,\s*(?:plural|select|selectordinal)\s*,[^{}]*\{")
-_ICU_JOINT = re.compile(r"\}[^{}]*[{}]")
-_IN_MESSAGE = re.compile(f"{_ICU_HEAD.pattern}|{PLACEHOLDER.pattern}|[}}#]", PLACEHOLDER.flags)
+# %s and {} take their values in turn. %1$s, %(name)s, %<name>s and %#@files@ name theirs.
+_POSITIONAL = re.compile(r"\{(?:[:!].*)?\}|%(?![(\[{]|<(?!PRI)\w+>|\d+[$!]|#@\w)[^%]*[A-Za-z@>]")
 
 
 class Kind(Enum):
@@ -85,7 +65,7 @@ class Part(NamedTuple):
     @property
     def plain(self) -> str:
         """What is left of markup in the bare text."""
-        shown = html.unescape(self.text)
+        shown = html.unescape(self.text) if self.text[0] == "&" else self.text
         if self.kind == Kind.BLOCK or shown.isspace() or _LINE_BREAK.fullmatch(self.name):
             return " "
         return shown if shown in ("'", "’") else ""
@@ -94,7 +74,9 @@ class Part(NamedTuple):
 def parse(text: str, placeholders: bool = True, emoji: bool = True) -> list[Part]:
     """The text, cut into its placeholders and what stands between them."""
     parts, end = [], 0
-    for start, stop, kind in _spans(text) if placeholders and _MAY_HOLD_ONE.search(text) else ():
+    for start, stop, kind in (
+        _spans(text) if placeholders and MAY_HOLD_PLACEHOLDER.search(text) else ()
+    ):
         parts += [*_plain(text[end:start], emoji), Part(kind, text[start:stop])]
         end = stop
     parts += _plain(text[end:], emoji)
@@ -103,23 +85,33 @@ def parse(text: str, placeholders: bool = True, emoji: bool = True) -> list[Part
 
 def _plain(text: str, emoji: bool) -> Iterator[Part]:
     end = 0
-    for found in _EMOJI.finditer(text) if emoji and not text.isascii() else ():
-        yield from [Part(Kind.TEXT, text[end : found.start()])] * (found.start() > end)
+    for found in EMOJI.finditer(text) if emoji and not text.isascii() else ():
+        if found.start() > end:
+            yield Part(Kind.TEXT, text[end : found.start()])
         yield Part(Kind.VOID, found[0])
         end = found.end()
-    yield from [Part(Kind.TEXT, text[end:])] * (len(text) > end)
+    if len(text) > end:
+        yield Part(Kind.TEXT, text[end:])
 
 
 def _spans(text: str) -> Iterator[tuple[int, int, Kind]]:
-    at = depth = 0  # of ICU messages within one another
-    pattern = _IN_MESSAGE if _ICU_HEAD.search(text) else PLACEHOLDER
+    """Where each placeholder starts and ends. The frame around a field's messages is a block."""
+    has_messages = ICU_HEAD.search(text) or CHOICE_HEAD.search(text)
+    pattern = IN_MESSAGES if has_messages else PLACEHOLDER
+    joints: list[re.Pattern[str]] = []  # of each field whose messages have begun, outermost first
+    at = 0
     while found := pattern.search(text, at):
-        (start, end), kind = found.span(), Kind.BLOCK
-        if _ICU_HEAD.fullmatch(found[0]):
-            depth += 1
-        elif found[0] == "}" and depth and (joint := _ICU_JOINT.match(text, start)):
-            end, depth = joint.end(), depth - joint[0].endswith("}")
-        elif found[0] in ("}", "#") and not depth:
+        start, end = found.span()
+        kind = Kind.BLOCK
+        if ICU_HEAD.fullmatch(found[0]):
+            joints.append(ICU_JOINT)
+        elif CHOICE_HEAD.fullmatch(found[0]):
+            joints.append(CHOICE_JOINT)
+        elif joints and (joint := joints[-1].match(text, start)):
+            end = joint.end()
+            if joint[0].endswith("}"):
+                joints.pop()
+        elif found[0] == "|" or (found[0] in ("}", "#") and not joints):
             at = end
             continue
         elif found[0][0] == "&" and html.unescape(found[0]).isalpha():  # caf&eacute; is one word
@@ -135,7 +127,8 @@ def _spans(text: str) -> Iterator[tuple[int, int, Kind]]:
 
 def _kind(placeholder: str, following: str) -> Kind:
     if not (tag := _TAG.match(placeholder)):
-        return Kind.VOID if placeholder[0] in "&<![]*" and placeholder != "&amp;" else Kind.FIELD
+        is_word = placeholder[0] not in "&<![]*" or placeholder.startswith(("&amp;", "<%="))
+        return Kind.FIELD if is_word else Kind.VOID
     if _LINE_BREAK.fullmatch(name := tag[2].lower()):
         return Kind.VOID if following.islower() else Kind.BLOCK  # or else it ends a sentence
     if _BLOCK_TAG.fullmatch(name):
@@ -155,14 +148,18 @@ def _settled(parts: list[Part]) -> list[Part]:
 
 def tag_pairs(parts: Sequence[Part]) -> dict[int, int]:
     """The place of each opening tag's closing one. These pairs never cross."""
-    pairs, unclosed = {}, list[int]()
+    pairs = {}
+    unclosed: list[int] = []
+    unclosed_by_name = defaultdict[str, list[int]](list)
     for at, part in enumerate(parts):
         if part.kind == Kind.OPEN:
             unclosed.append(at)
-        elif part.kind == Kind.CLOSE and part.name in (names := [parts[n].name for n in unclosed]):
-            nearest = len(names) - 1 - names[::-1].index(part.name)
-            pairs[unclosed[nearest]] = at
-            del unclosed[nearest:]
+            unclosed_by_name[part.name].append(at)
+        elif part.kind == Kind.CLOSE and unclosed_by_name[part.name]:
+            opening = unclosed_by_name[part.name][-1]
+            pairs[opening] = at
+            while unclosed and unclosed[-1] >= opening:
+                unclosed_by_name[parts[unclosed.pop()].name].pop()
     return dict(sorted(pairs.items()))
 
 
@@ -201,18 +198,3 @@ def sliced(parts: Sequence[Part], starts: list[int], start: int, end: int) -> li
 
 def outside_placeholders(change: Callable[[str], str], text: str) -> str:
     return "".join(change(p.text) if p.kind == Kind.TEXT else p.text for p in parse(text))
-
-
-UNSPACED = (
-    r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"
-)
-# Of a script whose words end at a space. Korean's do not, since it adds particles to them.
-WORD_CHARACTER = rf"[^\W{UNSPACED}]"
-is_word_character = regex.compile(WORD_CHARACTER).match
-
-
-def whole_word(text: str) -> str:
-    """A pattern, for the module `regex`, that finds this text but not as a part of a word."""
-    before = f"(?<!{WORD_CHARACTER})" * bool(is_word_character(text[0]))
-    after = f"(?!{WORD_CHARACTER})" * bool(is_word_character(text[-1]))
-    return f"{before}{regex.escape(text)}{after}"

@@ -1,0 +1,193 @@
+"""Whether a translation has the numbers that its source writes in digits.
+
+A number may change its separators, its script and its leading zeros. It may also take the form
+that the other language has for it: 5 pm as 17 Uhr, 20,000 as 2万, and 11月 as November.
+"""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterator
+from decimal import Decimal
+from typing import NamedTuple
+
+NUMBER = re.compile(
+    r"(?:(?<![\w.,)%-])[-−.])?"  # a sign, or a decimal point
+    r"(?:\d{1,3}(?: \d{3}(?!\d))++|\d++)(?:[.,:'’\u00a0\u202f]\d++)*+"
+)
+_DIGITS = re.compile(r"[0-9]+")
+_DATE = re.compile(r"(?<![\d.])(\d\d?)\.(\d\d?)\.(\d{4}|\d\d)(?!\d)")  # its parts come in any order
+_FIGURE = re.compile(r"[0-9]++(?:[.,][0-9]++)*+")  # digits that always belong to one number
+_JOINT = re.compile(r"[:'’\s٫٬/-]|\s?h\s?")  # between figures that may belong to one
+_MOST_FIGURES = 8  # in one number
+_LONGEST_AMOUNT = 24  # characters; longer numbers are only compared digit by digit
+
+_AFTERNOON = re.compile(r"\s?p\.?m\b", re.IGNORECASE)
+_MONTH = re.compile(r"\s?[月월]")
+# An era's year beside the same year of the common calendar, as in 2007年(平成19年).
+_ERA_YEAR = re.compile(
+    r"(?<=\d{3})年?[（(]\D{1,4}(\d\d?)年|(?<!\d)(\d\d?)年[（(](?:西暦)?\d{3,4}年?[）)]"
+)
+_SCALE_WORD = re.compile(
+    r"[\s-]?(?:(?P<e3>thousand|tausend|mille\b|천)|(?P<e4>만)|(?P<e8>억)"
+    r"|(?P<e6>million|mio\b)|(?P<e9>billion\b|bn\b|milliard|mrd\b)|(?P<e12>trillion|billionen|조))",
+    re.IGNORECASE,
+)
+_HAN_DIGITS = "〇零一二三四五六七八九"
+_TO_ASCII_DIGITS = str.maketrans(_HAN_DIGITS, "00123456789")
+_UNIT_EXPONENTS = {"十": 1, "百": 2, "千": 3, "万": 4, "萬": 4, "億": 8, "亿": 8, "兆": 12}
+_HAN_UNITS = "".join(_UNIT_EXPONENTS)
+_HAN_NUMERAL = re.compile(rf"(?:[0-9]++(?:[.,][0-9]++)*+|[{_HAN_DIGITS}{_HAN_UNITS}])++")
+_IN_HAN_NUMERAL = re.compile(rf"[{_HAN_UNITS}]|[^{_HAN_UNITS}]+")
+
+Value = tuple[str, ...]  # a number's groups of digits, without its thousands separators
+Span = tuple[int, int]
+
+
+class NumberCheck(NamedTuple):
+    lost: list[str]
+    converted: list[str]  # kept in another form than their own digits
+
+
+def check_numbers(source: str, translation: str) -> NumberCheck:
+    """Match each number of a source with one of its translation, which then serves no other."""
+    numbers = sorted(NUMBER.finditer(source), key=lambda number: -len(number[0]))
+    check = NumberCheck([], [])
+    if not numbers:
+        return check
+    source = _in_ascii(source)
+    present = _Numbers(translation)
+    missing = [number for number in numbers if not present.take_digits(_in_ascii(number[0]))]
+
+    amounts = {at: amount for amount in _amounts(source) for at in range(*amount[1])}
+    era_years = {year.span(1 if year[1] else 2) for year in _ERA_YEAR.finditer(source)}
+    kept_amounts: set[Span] = set()  # one may hold several numbers, as 1万5000 does
+    for number in missing:
+        amount, span = amounts.get(number.start(), (None, number.span()))
+        if amount and span not in kept_amounts and present.take(amount):
+            kept_amounts.add(span)
+        is_kept = (
+            span in kept_amounts
+            or number.span() in era_years
+            or _is_month(source, number.span())
+            or any(map(present.take, _clock_times(source, number.span())))
+        )
+        (check.converted if is_kept else check.lost).append(number[0])
+    return check
+
+
+class _Numbers:
+    """Every way to read numbers in a translation. Readings that overlap exclude one another."""
+
+    def __init__(self, text: str) -> None:
+        text = _DATE.sub(r"\1/\2/\3", _in_ascii(text))
+        self.spans = defaultdict[Value, list[Span]](list)
+        self.taken: set[int] = set()
+        for start, end in _spans_of_numbers(text):
+            value = _value(text[start:end])
+            self.spans[value].append((start, end))
+            if text[start - 1 : start] in ("-", "−", "–"):
+                self.spans["-", *value].append((start, end))
+            if text[start - 1 : start] == ".":
+                self.spans[_value(text[start - 1 : end])].append((start, end))
+            for time in _clock_times(text, (start, end)):
+                self.spans[time].append((start, end))
+        for value, span in _amounts(text):
+            self.spans[value].append(span)
+
+    def take_digits(self, number: str) -> bool:
+        """Use up the same digits, if the translation has them."""
+        figures = _FIGURE.findall(number)
+        if len(figures) > _MOST_FIGURES:
+            return all(self.take(_value(figure)) for figure in figures)
+        return self.take(_value(number))
+
+    def take(self, value: Value) -> bool:
+        """Use up a number of this value, if the translation has one."""
+        spans = self.spans.get(value, [])
+        while spans:
+            places = range(*spans.pop())
+            if self.taken.isdisjoint(places):
+                self.taken.update(places)
+                return True
+        return False
+
+
+def _spans_of_numbers(text: str) -> Iterator[Span]:
+    """Each figure, and each run of figures that may be one number, such as 9 h 30."""
+    starts: list[int] = []
+    previous_end = 0
+    for figure in _FIGURE.finditer(text):
+        if not _JOINT.fullmatch(text, previous_end, figure.start()):
+            starts = []
+        starts = [*starts, figure.start()][-_MOST_FIGURES:]
+        previous_end = figure.end()
+        yield from ((start, figure.end()) for start in starts)
+
+
+def _value(number: str) -> Value:
+    sign = ("-",) if number[0] in "-−" else ()
+    first, *others = _DIGITS.findall("0" + number if number[0] == "." else number)
+    groups = [[first.lstrip("0") or "0"]]
+    for digits in others:
+        if len(digits) == 3 and groups[0] != ["0"]:  # only a thousands separator may go
+            groups[-1].append(digits)
+        else:
+            groups.append([digits])
+    return (*sign, *map("".join, groups))
+
+
+def _is_month(text: str, span: Span) -> bool:
+    """Whether a number names a month, for which most languages have a word."""
+    digits = text[slice(*span)]
+    is_small = len(digits) <= 2 and digits.isdecimal() and int(digits) <= 12
+    return is_small and bool(_MONTH.match(text, span[1]))
+
+
+def _clock_times(text: str, span: Span) -> list[Value]:
+    """The other ways to write a time of day: on the 24-hour clock, and with or without :00."""
+    hour, *minutes = _value(text[slice(*span)])
+    if len(hour) > 2 or hour == "-" or len(minutes) > 1:
+        return []
+    is_afternoon = int(hour) < 12 and _AFTERNOON.match(text, span[1])
+    if not is_afternoon:
+        return [(hour,)] if minutes == ["00"] else []
+    hour = str(int(hour) + 12)
+    return [(hour,), (hour, "00")] if minutes in ([], ["00"]) else [(hour, *minutes)]
+
+
+def _amounts(text: str) -> Iterator[tuple[Value, Span]]:
+    """The values of numbers such as 2.5 million, 1万5000 and 五十."""
+    for numeral in _HAN_NUMERAL.finditer(text):
+        if len(numeral[0]) > _LONGEST_AMOUNT:
+            continue
+        amount = _amount(numeral[0])
+        scale = _SCALE_WORD.match(text, numeral.end())
+        if amount is not None and scale:
+            amount *= 10 ** int(str(scale.lastgroup).removeprefix("e"))
+        if amount is not None:
+            yield _value(f"{amount.normalize():f}"), numeral.span()
+
+
+def _amount(numeral: str) -> Decimal | None:
+    """The value of digits with Han units among them, unless they are a date or the like."""
+    total = below_myriad = digits = Decimal(0)
+    for piece in _IN_HAN_NUMERAL.findall(numeral):
+        if piece not in _UNIT_EXPONENTS:
+            groups = _value(piece.translate(_TO_ASCII_DIGITS))
+            if len(groups) > 2:
+                return None
+            digits = Decimal(".".join(groups))
+        elif (unit := 10 ** _UNIT_EXPONENTS[piece]) < 10_000:
+            below_myriad += (digits or 1) * unit
+            digits = Decimal(0)
+        else:
+            total += (below_myriad + digits or 1) * unit
+            below_myriad = digits = Decimal(0)
+    return total + below_myriad + digits
+
+
+def _in_ascii(text: str) -> str:
+    if text.isascii():
+        return text
+    return re.sub(r"\d", lambda digit: str(unicodedata.decimal(digit[0])), text)

@@ -1,0 +1,42 @@
+"""Words that a model's vocabulary cannot spell. They are copied, so that no letter is lost."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+import regex
+
+from .placeholders import Kind, Part
+from .words import WORD_CHARACTER
+
+# A word, a character of a script without spaces, or a symbol such as € or ½.
+_WORD = regex.compile(rf"{WORD_CHARACTER}+|[\p{{L}}\p{{N}}\p{{S}}]\p{{M}}*")
+
+
+def unknown_words_as_fields(
+    parts: Sequence[Part], lacks: Callable[[str], Sequence[str]]
+) -> list[Part]:
+    """The parts with a field for each run of words that hold characters which `lacks` names."""
+    marked = []
+    for part in parts:
+        lacking = set(lacks(part.text)) if part.kind == Kind.TEXT else set()
+        done = 0
+        for start, end in _runs(part.text, lacking) if lacking else ():
+            marked.append(Part(Kind.TEXT, part.text[done:start]))
+            marked.append(Part(Kind.FIELD, part.text[start:end]))
+            done = end
+        marked.append(part._replace(text=part.text[done:]))
+    return [part for part in marked if part.text]
+
+
+def _runs(text: str, lacking: set[str]) -> Iterator[tuple[int, int]]:
+    run = None
+    for word in _WORD.finditer(text):
+        if lacking.isdisjoint(word[0]):
+            continue
+        if run and not text[run[1] : word.start()].strip():
+            run = run[0], word.end()
+            continue
+        if run:
+            yield run
+        run = word.span()
+    if run:
+        yield run
