@@ -101,6 +101,9 @@ class _Sentence:
         self.is_cut_short = False  # whether the best path had to end before it would have
         self.spellings = [speller.spellings(phrase.text) for phrase in self.phrases]
         self.sizes = [max(map(len, each), default=0) for each in self.spellings]
+        for number, phrase in enumerate(self.phrases):
+            if phrase.kind == Kind.OPEN:  # room for a token between it and its partner
+                self.sizes[number] += 1
         self.banned, self.eos_id = speller.tokens_with(banned), speller.tokenizer.eos_id
         self.source_penalty = settings.penalty(size)
         self.paths, self.finished = [_BeamItem()], list[Hypothesis]()
@@ -149,9 +152,9 @@ class _Sentence:
         length = len(leader.tokens) + 1
         needed = length + sum(self.sizes)
         free = leader.score - leader.forced
-        may_shrink = length >= self.soft_limit and needed < self.limit
-        if may_shrink and (self.barred_loops >= MOST_BARRED_LOOPS or is_lost(leader.tokens, free)):
-            self.limit = needed
+        is_near = length >= self.soft_limit or needed >= self.limit >= self.soft_limit
+        if is_near and (self.barred_loops >= MOST_BARRED_LOOPS or is_lost(leader.tokens, free)):
+            self.limit = min(self.limit, needed)
             self.at_limit = "loop"
         if self.patience is None and not self._has_room(leader):
             self.is_cut_short = True
@@ -213,6 +216,7 @@ class _Sentence:
             return None
         if old.last and old.last.kind == Kind.OPEN and not shown.strip(_BLANK):  # still empty
             path.last = old.last
+            return path if self._has_room(path) else None
         return path
 
     def _ranked(self, path: _BeamItem, score: float) -> float:

@@ -23,9 +23,11 @@ class LengthLimit(NamedTuple):
 
     @classmethod
     def of(cls, source: Sequence[int], max_length: int, decode: DecodeSettings) -> Self:
-        ratio = REPETITIVE_RATIO if _repeated_share(source, 3) > 1 / 3 else 1
-        soft = ratio * len(source) + decode.max_extra_tokens
         hard = min(max_length, decode.max_tokens + 1) if decode.max_tokens else max_length
+        if _repeated_share(source, 3) > 1 / 3:  # its translation has cause to repeat itself
+            soft = REPETITIVE_RATIO * len(source) + decode.max_extra_tokens
+        else:
+            soft = min(len(source) + decode.max_extra_tokens, hard)
         runaway = RUNAWAY_RATIO * len(source) + decode.max_extra_tokens
         if runaway < hard:
             return cls(soft, runaway, "loop")

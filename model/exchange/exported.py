@@ -56,6 +56,10 @@ class ExportedTranslator(TextTranslator):
         import ctranslate2
 
         kind, _, index = (device or "auto").partition(":")
+        if kind == "cuda" and not _has_cublas():
+            raise InputError(
+                'CTranslate2 needs cuBLAS 12 for a GPU. Install it, or pass device="cpu".'
+            )
         if kind != "cpu" and not _has_cublas():
             kind, index = "cpu", ""
         try:

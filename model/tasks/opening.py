@@ -6,6 +6,7 @@ import torch
 from safetensors.torch import load
 
 from ... import InputError
+from ..devices import default_device
 from ..folder import CONFIG, ModelFolder
 from ..network.building import new_network
 from ..settings import DecodeSettings
@@ -22,7 +23,7 @@ def open_model(folder: ModelFolder, decode: DecodeSettings, device: str | None =
         except RuntimeError as error:
             first = str(error).splitlines()[1].strip()[:300]
             raise InputError(f"The model's {CONFIG} does not suit its weights: {first}") from None
-    model.to(device or ("cuda" if torch.cuda.is_available() else "cpu")).eval()
+    model.to(device or default_device()).eval()
     predictor = task.predictor(task, model, tokenizer, decode)
     predictor.source, predictor.target = folder.source, folder.target
     predictor.directions = folder.directions
