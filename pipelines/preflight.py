@@ -24,6 +24,7 @@ from ..infra.cluster.gpus import TO_THE_CPU, require_cuda
 from ..infra.cluster.workers import plan_workers
 from ..infra.home import Home
 from ..infra.storage.folder import Folder
+from ..infra.storage.private import create_store
 from ..model.devices import gpu_problem
 from ..model.exchange.formats import LIBRARIES
 from ..model.pretrained.library import need
@@ -115,6 +116,7 @@ def check_servers(environment: Mapping[str, str] = os.environ) -> None:
 
 def check_store(store: Folder) -> None:
     try:
+        create_store(store)
         (store / "probes").write(name := uuid.uuid4().hex, b"")
         (store / "probes").remove(name)
     except OSError as error:
