@@ -14,11 +14,19 @@ def create() -> ASGIApp:
     gc.disable()  # importing makes a million objects, and next to no garbage
     from prefect.server.api.server import create_app
 
+    use_bundled_views()
     app = create_app()
     gc.freeze()  # so no later collection goes through them, nor does the exit
     gc.enable()
     atexit.register(gc.freeze)
     return app
+
+
+def use_bundled_views() -> None:
+    """Keep the UI's pages from having lists fetched from GitHub. Prefect has no setting for it."""
+    from prefect.server.api.collections import KNOWN_VIEWS
+
+    KNOWN_VIEWS.update(dict.fromkeys(KNOWN_VIEWS, ""))  # without an address, it reads its own copy
 
 
 def main() -> None:

@@ -27,6 +27,10 @@ PATIENCE_SECONDS = 10  # for a living host, whose command may be about to end
 EXPIRY_SECONDS = 90  # after which a host that renews nothing is taken to have crashed
 
 
+class InUseElsewhere(RunError):
+    """Another host is using the database."""
+
+
 class Claim(NamedTuple):
     path: Path
     process: Process
@@ -75,7 +79,7 @@ def _acquire(mine: Path, database: Path) -> None:
         mine.unlink(missing_ok=True)
         is_renewed = first_seen.setdefault(newest.path, newest.renewed) != newest.renewed
         if is_renewed and newest.renewed - started > PATIENCE_SECONDS:
-            raise RunError(
+            raise InUseElsewhere(
                 f"{database} is in use on the host {newest.process.host}, by process "
                 f"{newest.process.pid}, and a second host would damage it. Wait for that to end, "
                 "or give this host an ATTNFLOW_HOME of its own. To share one record among hosts, "

@@ -12,6 +12,7 @@ from ...infra import SWITCHES
 from ...infra.home import Home
 from ...infra.processes import end
 from ...infra.servers.prefect_server import PrefectServer
+from ...infra.storage.sqlite_hosts import InUseElsewhere
 from ..records.record import FAILED, Record, all_records
 from ..records.services import with_services
 from ..terminal import Terminal
@@ -37,7 +38,8 @@ def recover(home: Home, terminal: Terminal) -> None:
         if not record.settled and record.owner.is_here and not record.is_alive:
             terminal.say((f"Cleaning up after {record.name}, which was killed.", "dim"))
             end_leftovers(record)
-            settle(Record.load(record.folder), "Its process was killed.", terminal)
+            with suppress(InUseElsewhere):  # a later command tells MLflow and Prefect
+                settle(Record.load(record.folder), "Its process was killed.", terminal)
     PrefectServer(home).release()
 
 

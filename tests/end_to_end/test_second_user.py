@@ -43,7 +43,7 @@ def place():
         recipe = f"extends: demo\nname: demo\ndescription: {PRIVATE_WORDS}\n"
         (place.folder / "recipe.yaml").write_text(recipe)
         with FileLock(place.home / "mlflow.lock"):
-            place.start("ui", log="ui.txt")
+            place.ui = place.start("ui", log="ui.txt")
             (server, *_) = wait_until(lambda: place.processes("mlflow_app"))
             wait_until(lambda: (place.home / "mlflow.db").exists() or is_idle(server))
             place.made_database_under_lock = (place.home / "mlflow.db").exists()
@@ -137,6 +137,16 @@ def test_prefect_refuses_another_user_who_has_learnt_its_password(place):
     assert curl("--user", password, place.prefect + page) == REFUSED
 
 
+def test_prefect_lists_its_kinds_of_worker_from_its_own_copy(place):
+    import prefect
+
+    view = "views/aggregate-worker-metadata"
+    bundled = Path(prefect.__file__).parent / f"server/api/collections_data/{view}.json"
+    login = tuple((place.home / "prefect/password").read_text().split(":"))
+    answer = httpx.get(f"{place.prefect}/api/collections/{view}", auth=login, trust_env=False)
+    assert answer.json() == json.loads(bundled.read_bytes())
+
+
 def test_the_owners_python_client_needs_only_the_address(place):
     code = f"""
 import os
@@ -190,3 +200,10 @@ def test_the_owners_links_open_in_a_browser_and_a_page_on_another_port_changes_n
         expect(page.get_by_text(f"/runs/{run}").first).to_be_visible()
         browser.close()
         site.shutdown()
+
+
+def test_once_all_has_stopped_another_host_need_not_wait(place):
+    assert list(place.home.glob("**/*.db-hosts/*"))
+    place.ui.terminate()
+    place.ui.wait(120)
+    assert not list(place.home.glob("**/*.db-hosts/*"))

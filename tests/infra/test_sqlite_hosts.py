@@ -12,9 +12,12 @@ import pytest
 
 from attnflow import RunError
 from attnflow.infra.home import Home
+from attnflow.infra.processes import Process
 from attnflow.infra.servers.prefect_server import PrefectServer
 from attnflow.infra.storage import sqlite_hosts
 from attnflow.infra.storage.sqlite_hosts import one_host, sqlite_file
+from attnflow.pipelines.recipe.loading import load_recipe
+from attnflow.pipelines.records.record import Record
 
 OTHER_HOST = """
 import pathlib, socket, sys
@@ -102,6 +105,15 @@ def test_a_command_on_another_host_leaves_the_list_of_a_servers_users_alone(home
     (folder / "server.json").write_text(state)
     PrefectServer(home).release()
     assert (folder / "server.json").read_text() == state
+
+
+def test_status_works_while_another_host_keeps_a_killed_run_from_being_settled(home, command):
+    gone = Process.current()._replace(started=-100.0)
+    record = Record.new(home, load_recipe("demo"), owner=gone, flow_run_id="its-flow-run")
+    record.save()
+    with other_host(PrefectServer(home).database):
+        (run,) = json.loads(command("status", "--json").out)["runs"]
+    assert run["state"] == "crashed" and not Record.load(record.folder).settled
 
 
 def test_an_address_names_its_file_only_if_it_is_sqlites(tmp_path):
