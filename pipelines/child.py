@@ -1,6 +1,5 @@
 """The process in which the flow runs. `runs.launcher` starts it, with the stop signals blocked."""
 
-import logging
 import os
 import signal
 import sys
@@ -38,15 +37,13 @@ def main(folder: Path, terminal: Terminal) -> None:
         from prefect.logging.handlers import APILogWorker
 
         from ..infra.tracking.client import warm_up
-        from .context.runner import StageRunner, StageWarnings
+        from .context.runner import StageRunner
         from .flow import execute
 
-        for name in ("attnflow.data", Cluster.__module__):
-            logging.getLogger(name).addHandler(StageWarnings(logging.WARNING))
         warm_up(home)  # while the Prefect server starts
         PrefectServer(home).wait(os.environ["PREFECT_API_URL"])
         compute = Recipe.model_validate(record.recipe).compute
-        cluster = Cluster(Path(str(record.scratch)), record.store(), compute)
+        cluster = Cluster(Path(str(record.scratch)), record.store(), compute, stop.check)
         execute(StageRunner(record, cluster, terminal, stop))
         cluster.close()
         APILogWorker.drain_all(timeout=5)

@@ -12,6 +12,7 @@ from itertools import pairwise
 from ...infra.home import Home
 from ...model.tasks.metrics import brief
 from ..api import finish
+from ..recipe.schema import Recipe
 from ..records import garbage
 from ..records.record import Record, all_records, find_record
 from ..records.result import result_of
@@ -45,11 +46,12 @@ def _start(record: Record, as_json: bool) -> None:
 
 
 def _dry_run(record: Record, as_json: bool) -> None:
-    from ..context.dry_run import dry_run
+    from ..context.dry_run import dry_run, stage_names
     from ..flow import pipeline
 
+    stages = stage_names(pipeline, Recipe.model_validate(record.recipe))
+    check_stage_names(stages, record.until, record.rerun)
     plan = dry_run(pipeline, record)
-    check_stage_names(list(plan), record.until, ())
     if as_json:
         print(json.dumps({"stages": plan}))
     else:

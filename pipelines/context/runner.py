@@ -1,6 +1,5 @@
 """Runs a run's stages as Prefect tasks, and keeps the record of each."""
 
-import logging
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -114,11 +113,3 @@ class StageRunner:
             self.artifacts.close()
             if self.last_task:
                 wait_for_task(UUID(self.record.flow_run_id), UUID(self.last_task))
-
-
-class StageWarnings(logging.Handler):
-    """What the readers and sources warn of belongs in the stage's log, not only in the file."""
-
-    def emit(self, record: logging.LogRecord) -> None:
-        if context := CONTEXT.get(None):
-            context.log.warn(record.getMessage())

@@ -4,11 +4,15 @@ import os
 from unittest import mock
 
 import pytest
+import tiny
 import torch
+from safetensors.torch import save
 
+import attnflow
 from attnflow import InputError
 from attnflow.infra.cluster.gpus import Gpu, usable_gpus
 from attnflow.model import devices
+from attnflow.model.folder import ModelFolder
 
 pytestmark = pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine with no GPU")
 
@@ -42,6 +46,26 @@ def test_a_run_is_refused_with_the_cause_unless_it_asks_for_the_cpu(
     error = command("run", "demo", "--dry-run", status=2).err
     assert cause in error and "compute.device=cpu" in error
     command("run", "demo", "compute.device=cpu", "--dry-run")
+
+
+@pytest.fixture
+def model(tmp_path):
+    network = tiny.model(400)
+    folder = ModelFolder(network.settings, "en", "de", save(network.state_dict()), tiny.pieces())
+    (tmp_path / "model").mkdir()
+    for name, content in folder.files().items():
+        (tmp_path / "model" / name).write_bytes(content)
+    return tmp_path / "model"
+
+
+def test_a_model_takes_the_cpu_only_when_that_is_asked_for(command, model, nvidia_smi, monkeypatch):
+    nvidia_smi(*CARD)
+    assert "has no CUDA" in command("translate", model, "The dog.", status=2).err
+    with pytest.raises(InputError, match="CUDA_VISIBLE_DEVICES="):
+        attnflow.load(model)
+    assert attnflow.load(model, device="cpu").model.device.type == "cpu"
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    command("translate", model, "The dog.")
 
 
 def test_a_driver_that_is_too_old_is_named(nvidia_smi, monkeypatch):

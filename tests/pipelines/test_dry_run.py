@@ -60,3 +60,8 @@ def test_a_store_that_cannot_be_written_is_refused(command, recipe, words):
 def test_a_server_that_does_not_answer_is_refused(command, recipe, monkeypatch, words):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{free_port()}")
     assert "MLFLOW_TRACKING_URI: no answer" in command(words[0], recipe(), *words[1:], status=1).err
+
+
+def test_a_stage_that_the_recipe_lacks_cannot_be_rerun(command, recipe):
+    error = command("run", recipe(), "--rerun", "pretrain", "--dry-run", status=2).err
+    assert "There is no stage pretrain" in error
