@@ -5,6 +5,7 @@ The variables MLFLOW_BACKEND_STORE_URI and MLFLOW_ARTIFACTS_DESTINATION say what
 
 import os
 import uuid
+from typing import cast
 
 from starlette.types import ASGIApp
 
@@ -37,7 +38,7 @@ def create(database: str, artifacts: str) -> ASGIApp:
         handlers.initialize_backend_stores(database, database, PROXIED_ARTIFACTS)
     from mlflow.server.fastapi_app import app
 
-    return app
+    return cast(ASGIApp, app)
 
 
 def main() -> None:
