@@ -15,6 +15,8 @@ from .tokens import Tokens
 from .vocabulary_files import is_paired, is_plain, unpack
 
 PAD = "<pad>"
+WORD_START = "▁"  # how SentencePiece writes a space
+STAND_IN = "\ufdd0"  # a noncharacter, which has as many bytes as that
 SPACES = "attnflow_spaces"  # in a tokenizer's config: whether one opens the source, and the target
 DIRECTIONS = "attnflow_directions"  # and a multilingual one's, each as "en de"
 MOST_LANGUAGES = 1000  # their tokens come before all pieces of text
@@ -100,7 +102,25 @@ class SentencePieceTokenizer(Tokenizer):
         }
 
     def encode_exactly(self, text: str, target: bool = False) -> list[int]:
-        return list(self.model.encode(text))
+        """SentencePiece takes "▁" for a space, so a text's own is spelt in bytes if possible."""
+        if WORD_START not in text or not self._stand_in_bytes or STAND_IN in text:
+            return list(self.model.encode(text))
+        tokens = list(self.model.encode(text.replace(WORD_START, STAND_IN)))
+        size, own_bytes = len(self._stand_in_bytes), self._byte_tokens(WORD_START)
+        for start in range(len(tokens)):
+            if tokens[start : start + size] == self._stand_in_bytes:
+                tokens[start : start + size] = own_bytes
+        return tokens
+
+    @cached_property
+    def _stand_in_bytes(self) -> list[int]:
+        """The tokens of the stand-in, or none if the model does not spell it in bytes."""
+        tokens = self._byte_tokens(STAND_IN)
+        is_spelt = self.model.encode(STAND_IN)[-len(tokens) :] == tokens
+        return tokens if is_spelt and all(map(self.model.is_byte, tokens)) else []
+
+    def _byte_tokens(self, character: str) -> list[int]:
+        return [self.model.piece_to_id(f"<0x{byte:02X}>") for byte in character.encode()]
 
     def decode(self, tokens: Sequence[int]) -> str:
         return tidy(self.model.decode(list(tokens)))
@@ -186,7 +206,8 @@ class PretrainedTokenizer(Tokenizer):
         spared = {self.eos_id}
         if inner.eos_token and inner.encode("") == [inner.bos_token_id, self.eos_id]:
             spared.add(inner.bos_token_id)
-        return sorted(self.special - spared)
+        nameless = {token for token, piece in enumerate(self._pieces) if not piece}
+        return sorted((self.special | nameless) - spared)
 
     def spelling(self, token: int) -> bytes:
         if token in self.special:

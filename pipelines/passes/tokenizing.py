@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from ...data import tokens
 from ...data.settings import VocabSettings
@@ -16,7 +17,7 @@ from ...infra.storage.artifact import Artifact, ArtifactWriter
 from ...infra.storage.folder import Entry, Folder
 from ...model.folder import VOCABULARY
 from ...model.tasks import Task
-from ...model.tokenizer import Tokenizer, load_tokenizer
+from ...model.tokenizer import WORD_START, Tokenizer, load_tokenizer
 from ...model.vocabulary_files import is_plain
 from .reading import read_shard
 
@@ -41,18 +42,21 @@ def load_encoder(
     if not task.translates:
         examples = task.examples_for(load_tokenizer(vocabulary), longest)
         return lambda shard: tokens.text_rows(shard, examples.rows)
-    both = (
-        tokens.bulk_encoder(vocabulary)
-        if is_plain(vocabulary)
-        else partial(_by_side, load_tokenizer(vocabulary))
-    )
+    by_side = partial(_by_side, load_tokenizer(vocabulary))
+    in_bulk = tokens.bulk_encoder(vocabulary) if is_plain(vocabulary) else by_side
 
     def encode(shard: pa.Table) -> pa.Table:
-        sources, targets = both(shard)
+        sources, targets = by_side(shard) if _has_word_start(shard) else in_bulk(shard)
         sources = tokens.with_language_tokens(shard, sources, leads) if leads else sources
         return tokens.pair_rows(shard, [sources, targets], longest)
 
     return encode
+
+
+def _has_word_start(shard: pa.Table) -> bool:
+    """Whether a text holds the character that SentencePiece alone would take for a space."""
+    found = (pc.match_substring(shard[side], WORD_START) for side in ("source", "target"))
+    return any(pc.any(each).as_py() for each in found)
 
 
 def _by_side(tokenizer: Tokenizer, shard: pa.Table) -> list[Any]:

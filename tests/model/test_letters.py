@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import marian
 import pretrained
+import pyarrow as pa
 import pytest
 import tiny
 import torch
@@ -41,6 +42,7 @@ from attnflow.model.training.parent_check import ParentCheck
 from attnflow.model.training.setup import new_trainer
 from attnflow.model.vocabulary.alphabet import Alphabet
 from attnflow.model.vocabulary.extension import changed_characters, extend, special_strings
+from attnflow.pipelines.passes.tokenizing import load_encoder
 from attnflow.pipelines.references import find
 
 SOURCES = ["The dog sees the child.", "A friend finds a book."]
@@ -233,6 +235,13 @@ def test_a_given_sentencepiece_model_gives_back_every_target(options, tmp_path):
     for text in (*PLAIN, "Er \ufb01ndet"):  # no target has the ligature, so it is normalized still
         assert after.encode_exactly(text) == before.encode_exactly(text)
     assert extend(extended, alphabet_of(given, TARGETS)) == (extended, [])
+
+
+def test_a_vocabulary_of_our_own_keeps_the_character_that_marks_its_spaces():
+    texts = ["▁▁ ein▁Strich ▁", "Ein Freund."]
+    shard = pa.table({"source": texts, "target": texts, "line": [1, 2], "part": [0, 0]})
+    rows = load_encoder(TRANSLATE, tiny.pieces(), 64, [])(shard)["target"].to_pylist()
+    assert list(map(load_tokenizer(tiny.pieces()).decode, rows)) == texts
 
 
 def test_the_characters_that_cannot_come_back_are_named(made):
