@@ -66,6 +66,8 @@ def _text_steps(pipeline: dict[str, Any]) -> list[Step | None]:
 
 def _sparing(step: Step | None, written: Set[str]) -> Step | None:
     """A normalizer or a pre-tokenizer that leaves these characters as they are."""
+    if step is None:
+        return None
     match step:
         case {"type": "Sequence"}:
             key = "normalizers" if "normalizers" in step else "pretokenizers"

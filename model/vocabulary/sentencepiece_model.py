@@ -58,6 +58,8 @@ def prune_charsmap(charsmap: bytes, written: Set[str]) -> bytes:
 
     Targets are in NFC, so the rules that only compose letters stay.
     """
+    if not written:
+        return charsmap
     set_min_log_level(2)  # errors only
     spec = _messages().NormalizerSpec(precompiled_charsmap=charsmap)
     rules = SentencePieceNormalizer(normalizer_spec=spec).Decompile()
