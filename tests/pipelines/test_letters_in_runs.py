@@ -27,7 +27,7 @@ PAIRS = {
 
 def run(engines, folder, pairs, until, **blocks):
     usual = list(zip(*(tiny.text("train", code)[:40] for code in ("en", "de")), strict=True))
-    files = {"train": [*pairs.items(), *usual[4:]], "valid": usual[:4]}
+    files = {"train": [*pairs.items(), *usual[4:]], "valid": usual[:2], "test": usual[2:4]}
     data = {"source": "en", "target": "de"}
     for name, rows in files.items():
         (folder / f"{name}.tsv").write_text("".join(f"{a}\t{b}\n" for a, b in rows))
