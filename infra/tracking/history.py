@@ -8,7 +8,6 @@ import os
 from mlflow.entities import Run, ViewType
 from mlflow.entities.model_registry import ModelVersion
 
-from .errors import ABSENT, ignoring
 from .registry import DECISION, DIGEST, GATES, Registry
 
 PROMOTED_BY = "Promoted by"  # in the description of each version that a run has promoted
@@ -63,14 +62,13 @@ def _registering_runs(registry: Registry) -> list[tuple[int, Run]]:
     client, prefix = registry.client, f"models:/{registry.name}/"
     # Numbers start again if the whole registered model is deleted.
     created = client.get_registered_model(registry.name).creation_timestamp
-    experiments = []
-    for title in {registry.name, os.environ.get("MLFLOW_EXPERIMENT_NAME") or registry.name}:
-        with ignoring(ABSENT):
-            if experiment := client.get_experiment_by_name(title):
-                experiments.append(experiment.experiment_id)
+    title = os.environ.get("MLFLOW_EXPERIMENT_NAME") or registry.name
+    if (experiment := client.get_experiment_by_name(title)) is None:
+        return []
     query = f"tags.registered LIKE '{prefix}%' and attributes.end_time >= {created}"
-    runs = client.search_runs(experiments, query, ViewType.ALL) if experiments else []
-    numbers = [run.data.tags["registered"].removeprefix(prefix) for run in runs]
-    return [
-        (int(number), run) for number, run in zip(numbers, runs, strict=True) if number.isdigit()
-    ]
+    found = []
+    for run in client.search_runs([experiment.experiment_id], query, ViewType.ALL):
+        number = run.data.tags["registered"].removeprefix(prefix)
+        if number.isdigit():  # to LIKE, an underscore in the name is any character
+            found.append((int(number), run))
+    return found
