@@ -37,10 +37,10 @@ cluster: install
 benchmark: install
 	$(BIN)/python benchmarks/run.py $(ROWS) --data "$(DATA)" --work "$(WORK)"
 
-# The slow tests on public checkpoints skip without these (2.7 GB).
+# The slow tests on public checkpoints skip without these (3 GB).
 weights: install
 	for name in distilbert/distilgpt2 google-bert/bert-base-uncased google-t5/t5-small \
-		facebook/bart-large-cnn; do \
+		google/flan-t5-small facebook/bart-large-cnn; do \
 		$(BIN)/hf download --quiet $$name --include '*config.json' --include model.safetensors \
 			--include tokenizer.json --include '*.model' --include '*.txt' || exit; \
 	done
