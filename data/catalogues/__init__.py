@@ -6,9 +6,9 @@ from ... import InputError
 from ..readers import InputFile
 from ..readers.formats import FORMAT_OF_SUFFIX, UNSUPPORTED
 from ..readers.unpack import Document
-from .entries import Catalogue
+from .entries import Catalogue, Entry
 
-__all__ = ["Catalogue", "open_catalogue"]
+__all__ = ["Catalogue", "Entry", "open_catalogue"]
 
 MOST_BYTES = 200 << 20  # since a catalogue is held whole
 OTHER_STRUCTURES = (
@@ -19,7 +19,7 @@ OTHER_STRUCTURES = (
 
 
 def open_catalogue(name: str, format: str | None, encoding: str) -> Catalogue | None:
-    """None for a file of plain lines. Any other structured file is refused."""
+    """Open a PO or XLIFF file. Plain lines give None, and any other structured file is refused."""
     document = Document(InputFile(Path(name), name))
     otherwise = document.suffix if document.suffix in OTHER_STRUCTURES else "lines"
     format = format or FORMAT_OF_SUFFIX.get(document.suffix, otherwise)

@@ -23,14 +23,29 @@ _ANGULAR = re.compile(r"(START|CLOSE)_(\w+?)(_\d+)?")  # in the id of an <x/>
 Markup = Mapping[str | None, str]  # that codes refer to, by its id
 
 
-def without_codes(element: Element, markup: Markup) -> Iterator[str]:
-    """The pieces of its text. A code that breaks the line gives a line break."""
+def plain_text(element: Element | None, markup: Markup) -> str:
+    """An element's text on one line, without its inline codes."""
+    return "" if element is None else unindented("".join(_without_codes(element, markup)))
+
+
+def unindented(text: str) -> str:
+    """A text on one line, without the file's own indentation."""
+    return " ".join(filter(None, (line.strip(" \t\r") for line in text.split("\n"))))
+
+
+def _without_codes(element: Element, markup: Markup) -> Iterator[str]:
+    """The pieces of an element's text. A segment's start, or a code for a break, gives a break."""
     yield element.text or ""
     for child in element:
-        if _breaks_line(child, markup):
+        is_comment = not isinstance(child.tag, str)
+        if is_comment or child.get("mtype") in _DELETED:
+            pass
+        elif _breaks_line(child, markup):
             yield "\n"
-        elif tag_of(child) not in _CODES and child.get("mtype") not in _DELETED:
-            yield from without_codes(child, markup)
+        elif tag_of(child) not in _CODES:
+            if child.get("mtype") == "seg":
+                yield "\n"
+            yield from _without_codes(child, markup)
         yield child.tail or ""
 
 

@@ -34,7 +34,16 @@ FORMATS = {
 FORMAT_OF_SUFFIX = {suffix: name for name, suffixes in FORMATS.items() for suffix in suffixes}
 TABLES = {"tsv", "csv", "xlsx", "json", "jsonl", "parquet"}
 # Raise a format's number when a file that it could read before gives other pairs.
-REVISIONS = {"tmx": 2, "xliff": 2, "xml": 2, "subtitles": 2, "json": 2, "jsonl": 2}
+REVISIONS = {
+    "tmx": 3,
+    "xliff": 3,
+    "xml": 3,
+    "tbx": 2,
+    "po": 2,
+    "subtitles": 2,
+    "json": 2,
+    "jsonl": 2,
+}
 UNSUPPORTED = (".xls", ".ods", ".numbers", ".doc", ".docx", ".pdf", ".mo", ".7z", ".rar")
 
 
@@ -59,12 +68,17 @@ def read_pairs(
 
 def read_lines(file: InputFile, encoding: str = "utf-8") -> Iterator[str]:
     """Stream a text file's lines, through any compression."""
+    return document_lines(single_document(file), encoding)
+
+
+def single_document(file: InputFile) -> Document:
+    """The file itself, or the one member of it if it is an archive."""
     document = Document(file)
     if document.is_named_archive and document.is_archive():
         from .members import only_member
 
-        document = only_member(document)
-    return document_lines(document, encoding)
+        return only_member(document)
+    return document
 
 
 def read_one_side(file: InputFile, options: ReadOptions) -> Iterator[Pair | Skipped]:

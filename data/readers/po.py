@@ -1,69 +1,37 @@
-"""Gettext's PO catalogues."""
+"""Pairs from gettext's PO catalogues."""
 
-import codecs
-import gettext
-import re
-from collections.abc import Iterable, Iterator
-
-import polib
-import webencodings
-from webencodings.labels import LABELS
+from collections.abc import Iterator
 
 from ... import InputError
 from ..source import Languages, ReadOptions
 from ..text.languages import matches
 from .languages import is_reversed, label_language, wrong_languages
+from .po_file import PoFile, parse_po, plural_rule
 from .records import Pair, Skipped, entry
-from .text import document_lines
-from .unpack import CHUNK_BYTES, Document
-
-# polib passes over a charset that Python does not know, such as the web's windows-874.
-_WEB = {label.replace("-", "_"): label for label in LABELS}
-codecs.register(lambda name: getattr(webencodings.lookup(_WEB.get(name, "")), "codec_info", None))
+from .unpack import Document
 
 
 def read_po(
     document: Document, options: ReadOptions, languages: Languages
 ) -> Iterator[Pair | Skipped]:
-    lines = document_lines(document, stated_encoding(document, options.encoding))
-    catalogue = parse(lines, document.name)
+    """Each message with its translation. One with plural forms gives a singular and a plural."""
+    catalogue = parse_po(document, options.encoding)
     swap = _is_reversed(catalogue, document, languages)
-    singular, plural = _singular_and_plural(catalogue)
-    for number, message in enumerate(catalogue, 1):
-        if message.obsolete or message.fuzzy:
-            yield Skipped("obsolete" if message.obsolete else "fuzzy", number)
+    singular, plural = _singular_and_plural(catalogue, document)
+    for number, message in enumerate(catalogue.messages, 1):
+        if message.is_obsolete or message.is_fuzzy:
+            yield Skipped("obsolete" if message.is_obsolete else "fuzzy", number)
         elif message.msgid_plural:
-            forms = {plural: message.msgid_plural, singular: message.msgid}
-            for form, source in sorted(forms.items()):
-                yield entry(source, message.msgstr_plural.get(form, ""), number, swap=swap)
+            # A language with one form shows the number in it, as only the plural is sure to do.
+            sources = {singular: message.msgid, plural: message.msgid_plural}
+            for form, source in sorted(sources.items()):
+                yield entry(source, message.translation(form), number, swap=swap)
         else:
-            yield entry(message.msgid, message.msgstr, number, swap=swap)
+            yield entry(message.msgid, message.translation(), number, swap=swap)
 
 
-def stated_encoding(document: Document, encoding: str) -> str:
-    if encoding == "utf-8":  # a catalogue states its own. Templates say ASCII, whatever follows
-        with document.open() as stream:
-            # polib looks for a space before the word, which not every editor writes.
-            header = stream.read(CHUNK_BYTES).replace(b";charset=", b"; charset=") + b"\n"
-        stated = polib.detect_encoding(header)
-        encoding = encoding if stated == "ASCII" else stated
-    return encoding
-
-
-def parse(lines: Iterable[str], name: str) -> polib.POFile:
-    # polib takes a path or the text itself. The last line break keeps it from being a path.
-    text = "\n".join(lines) + "\n"
-    try:
-        return polib.pofile(text, encoding="utf-8")
-    except (OSError, ValueError) as error:
-        line = re.search(r"line (\d+)", str(error))
-        raise InputError(
-            f"{name}:{line[1] if line else 1}: this is not valid PO ({error})."
-        ) from error
-
-
-def _is_reversed(catalogue: polib.POFile, document: Document, languages: Languages) -> bool:
-    stated = (catalogue.metadata.get(key, "") for key in ("X-Source-Language", "Language"))
+def _is_reversed(catalogue: PoFile, document: Document, languages: Languages) -> bool:
+    stated = (catalogue.header.get(key, "") for key in ("X-Source-Language", "Language"))
     source, target = (label_language(name, languages) or name for name in stated)
     if not source and not target and matches("en", languages.target):
         raise InputError(
@@ -76,11 +44,9 @@ def _is_reversed(catalogue: polib.POFile, document: Document, languages: Languag
     return swap
 
 
-def _singular_and_plural(catalogue: polib.POFile) -> tuple[int, int]:
-    """Which translations are for one thing and for several. In Arabic the first is for none."""
-    rule = catalogue.metadata.get("Plural-Forms", "").partition("plural=")[2].partition(";")[0]
-    try:
-        form = gettext.c2py(rule)
-        return form(1), form(3)
-    except (ValueError, ZeroDivisionError):
+def _singular_and_plural(catalogue: PoFile, document: Document) -> tuple[int, int]:
+    """Which forms are for one thing and for several. In Arabic the first is for none."""
+    if not any(message.msgid_plural for message in catalogue.messages):
         return 0, 1
+    rule = plural_rule(catalogue.header.get("Plural-Forms", ""), document.name)
+    return (rule.form_of(1), rule.form_of(3)) if rule else (0, 1)

@@ -1,11 +1,10 @@
 """Turn bytes into lines of text."""
 
 import codecs
-import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from itertools import chain
-from typing import IO
+from typing import IO, NamedTuple
 
 import webencodings
 
@@ -14,78 +13,101 @@ from .records import OTHER_BREAKS
 from .unpack import CHUNK_BYTES, Document
 
 MAX_LINE_CHARACTERS = 10_000_000
+# A text with no line feed in this many characters may end its lines with carriage returns.
+LINE_ENDING_SAMPLE = 1 << 16
 
-# A byte that cannot be decoded keeps its place in the text, as a surrogate. Python's own
-# `surrogateescape` does that only for bytes above 0x7F, which is not enough for UTF-16.
-_BAD_BYTE = re.compile("[\udc00-\udcff]")
-codecs.register_error(__name__, lambda e: (chr(0xDC00 + e.object[e.start]), e.end))  # type: ignore
+
+class WholeText(NamedTuple):
+    """A file's text, with what it takes to write it back as the same bytes."""
+
+    text: str
+    encoding: str
+    byte_order_mark: str
 
 
 def decode_lines(stream: IO[bytes], name: str, encoding: str = "utf-8") -> Iterator[str]:
     """Yield each line as soon as it arrives, with no line break in or after it."""
-    return split_lines(_decode(stream, name, encoding), name)
+    texts = _decode(stream, name, _decoder(encoding, name))
+    return chain.from_iterable(_line_blocks(texts, name))
 
 
 def document_lines(document: Document, encoding: str) -> Iterator[str]:
-    return split_lines(document_text(document, encoding), document.name)
+    """Yield each line of a file, with no line break in or after it."""
+    return chain.from_iterable(_line_blocks(document_text(document, encoding), document.name))
 
 
 def document_text(document: Document, encoding: str) -> Iterator[str]:
+    """Yield a file's text in pieces of any length."""
     with document.open() as stream:
-        yield from _decode(stream, document.name, encoding)
+        yield from _decode(stream, document.name, _decoder(encoding, document.name))
 
 
-def split_lines(texts: Iterable[str], name: str) -> Iterator[str]:
-    """The lines of a text that comes in pieces, as from `document_text`."""
-    return chain.from_iterable(_line_blocks(iter(texts), name))
+def whole_text(document: Document, encoding: str) -> WholeText:
+    """Read all of a file's text into memory."""
+    decoder = _decoder(encoding, document.name)
+    with document.open() as stream:
+        start = stream.peek(3)
+        text = "".join(_decode(stream, document.name, decoder))
+    is_marked = start.startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    used = decoder.encoding.name if decoder.encoding else encoding
+    return WholeText(text, used, "\ufeff" if is_marked else "")
 
 
-def _decode(stream: IO[bytes], name: str, encoding: str) -> Iterator[str]:
-    """Yield the text in pieces of any length. A byte order mark overrides the encoding."""
-    decoder, line = webencodings.IncrementalDecoder(_lookup_encoding(encoding, name), __name__), 1
+def _decoder(encoding: str, name: str) -> webencodings.IncrementalDecoder:
+    """A strict decoder for one of Python's text encodings, which a byte order mark overrides."""
+    try:
+        "".encode(encoding)  # refuses a codec that is not for text, such as hex
+    except LookupError:
+        raise InputError(
+            f"{name}: the `encoding` {encoding!r} is unknown. Give one of Python's names, such as "
+            "utf-8, utf-16le, windows-1252, cp932, cp874 or gbk."
+        ) from None
+    codec = webencodings.Encoding(encoding, codecs.lookup(encoding))
+    return webencodings.IncrementalDecoder(codec, errors="strict")
+
+
+def _decode(
+    stream: IO[bytes], name: str, decoder: webencodings.IncrementalDecoder
+) -> Iterator[str]:
+    """Yield a stream's text in pieces, each as soon as it arrives."""
     # Unlike `read`, `read1` returns what has arrived without waiting for more.
     chunks = iter(partial(getattr(stream, "read1", stream.read), CHUNK_BYTES), b"")
+    line = 1
+    size = 0
+    advice = "Set the source's `encoding` (such as windows-1252), or save the file as UTF-8."
     for chunk in chain(chunks, [b""]):
-        # A typed line of one letter is whole, though too short to rule out a byte order mark.
-        text = decoder.decode(chunk, final=len(chunk) < 3 and chunk[-1:] in b"\n")
-        if bad := not text.isascii() and _BAD_BYTE.search(text):
-            line += text.count("\n", 0, bad.start())
+        size += len(chunk)
+        # The decoder waits for three bytes, and a person who has typed one letter waits too.
+        is_typed_letter = size < 3 and chunk.endswith(b"\n")
+        try:
+            text = decoder.decode(chunk, final=is_typed_letter or not chunk)
+        except UnicodeDecodeError as error:
+            line += error.object[: error.start].decode(error.encoding, "ignore").count("\n")
             raise InputError(
-                f"{name}:{line}: byte 0x{ord(bad[0]) - 0xDC00:02X} is not valid here in "
-                f"{decoder.encoding and decoder.encoding.name}. Set the source's `encoding` "
-                "(such as windows-1252), or save the file as UTF-8."
-            )
+                f"{name}:{line}: byte 0x{error.object[error.start]:02X} is not valid here in "
+                f"{decoder.encoding and decoder.encoding.name}. {advice}"
+            ) from None
+        except UnicodeError as error:
+            raise InputError(f"{name}:{line}: {error}. {advice}") from None
         line += text.count("\n")
         if text:
             yield text
 
 
-def _lookup_encoding(encoding: str, name: str) -> webencodings.Encoding:
-    """Users give the web's names (windows-874) as well as Python's (latin-1)."""
-    try:
-        if (known := webencodings.lookup(encoding)) and known.name != "replacement":
-            return known
-        "".encode(encoding)  # refuses a codec that is not for text, such as hex
-        return webencodings.Encoding(encoding, codecs.lookup(encoding))
-    except LookupError:
-        raise InputError(
-            f"{name}: the `encoding` {encoding!r} is unknown. "
-            "Usual ones are utf-8, utf-16le, windows-1252, shift_jis and gbk."
-        ) from None
-
-
 def _line_blocks(texts: Iterator[str], name: str) -> Iterator[list[str]]:
     """Yield blocks of lines. Only "\\n" ends one: real corpora hold the rest in mid-sentence."""
-    first = next(texts, "")
-    if "\0" in first.partition("\n")[0]:
+    start = _through_first_line_feed(texts)
+    sample = start[:LINE_ENDING_SAMPLE]
+    if "\0" in sample.partition("\n")[0]:
         raise InputError(
             f"{name}:1: this is not text: it holds zero bytes. Set the source's `encoding` "
             "(such as utf-16le), or its `format`."
         )
-    texts = chain([first], texts)
-    if "\n" not in first and first.count("\r") > 1:  # as Excel's "CSV (Macintosh)" has it
+    texts = chain([start], texts)
+    if "\n" not in sample and sample.count("\r") > 1:  # as Excel's "CSV (Macintosh)" has it
         texts = (text.replace("\r", "\n") for text in texts)
-    count, rest = 0, ""
+    count = 0
+    rest = ""
     for text in texts:
         if len(rest) + len(text.partition("\n")[0]) > MAX_LINE_CHARACTERS:
             raise InputError(
@@ -99,6 +121,18 @@ def _line_blocks(texts: Iterator[str], name: str) -> Iterator[list[str]]:
             yield lines
     if rest:
         yield _lines(rest)
+
+
+def _through_first_line_feed(texts: Iterator[str]) -> str:
+    """Take enough of a text to tell how its lines end, however small its pieces are."""
+    pieces = []
+    length = 0
+    for text in texts:
+        pieces.append(text)
+        length += len(text)
+        if "\n" in text or length >= LINE_ENDING_SAMPLE:
+            break
+    return "".join(pieces)
 
 
 def _lines(block: str) -> list[str]:

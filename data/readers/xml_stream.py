@@ -7,18 +7,17 @@ from itertools import chain
 from lxml import etree
 
 from ... import InputError
-from .text import document_text
+from .text import WholeText, document_text, whole_text
 from .unpack import CHUNK_BYTES, Document
 
 Element = etree._Element
 
+XML_LANG = "{http://www.w3.org/XML/1998/namespace}lang"
 ROOTS = ("tmx", "xliff", "dataset", "martif", "tbx")
 # What XML forbids, raw or as a reference. Word's line break (U+000B) is the usual one. libxml2's
 # own recovery would join the words on either side, and pass over a file that is cut short.
 _CONTROL = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 _REFERENCE = re.compile(r"&#(?:x([0-9a-fA-F]{1,8})|([0-9]{1,8}));")
-# On the web both names stand for windows-1252. In XML they do not.
-_STATED = {"ISO-8859-1": "latin-1", "US-ASCII": "utf-8", "ASCII": "utf-8"}
 
 
 def elements(document: Document, encoding: str, tags: Iterable[str]) -> Iterator[Element]:
@@ -31,20 +30,36 @@ def elements(document: Document, encoding: str, tags: Iterable[str]) -> Iterator
                 while (parent := element.getparent()) is not None and parent[0] is not element:
                     del parent[0]
     except etree.XMLSyntaxError as error:
-        raise invalid(document, error) from error
+        raise _invalid(document, error) from error
 
 
-def invalid(document: Document, error: etree.XMLSyntaxError) -> InputError:
-    cause = error.msg.partition("\n")[0].partition(", line ")[0]
-    mend = " If it states a wrong encoding, correct that or set the source's `encoding`."
-    return InputError(
-        f"{document.name}:{error.lineno or 1}: the XML is not valid ({cause})."
-        + mend * (error.lineno == 1)
-    )
+def whole_tree(document: Document, encoding: str) -> tuple[Element, WholeText]:
+    """Read a whole file into memory, and give its root element and its text."""
+    content = whole_text(document, _encoding_of(document, encoding))
+    parser = etree.XMLParser(encoding="utf-8", resolve_entities="internal", no_network=True)
+    try:
+        return etree.fromstring(content.text.encode(), parser), content
+    except etree.XMLSyntaxError as error:
+        raise _invalid(document, error) from error
+
+
+def root_name(document: Document) -> str:
+    """The name of a file's root element, or "" if the file does not begin as XML."""
+    root = _start_of(document)
+    return "" if root is None else tag_of(root)
 
 
 def tag_of(element: Element) -> str:
+    """An element's name, without its namespace."""
     return str(element.tag).rpartition("}")[2]
+
+
+def _invalid(document: Document, error: etree.XMLSyntaxError) -> InputError:
+    cause = error.msg.partition("\n")[0].partition(", line ")[0]
+    message = f"{document.name}:{error.lineno or 1}: the XML is not valid ({cause})."
+    if error.lineno == 1:
+        message += " If it states a wrong encoding, correct that or set the source's `encoding`."
+    return InputError(message)
 
 
 def _parse(document: Document, encoding: str, tags: Iterable[str]) -> Iterator[Element]:
@@ -56,8 +71,8 @@ def _parse(document: Document, encoding: str, tags: Iterable[str]) -> Iterator[E
         remove_comments=True,
         remove_pis=True,
     )
-    encoding = stated_encoding(document) if encoding == "utf-8" else encoding
-    for text in _allowed(document_text(document, encoding)):
+    # The parser gets text, and not bytes, since forbidden characters are mended on the way.
+    for text in _allowed(document_text(document, _encoding_of(document, encoding))):
         parser.feed(text)
         for _, found in parser.read_events():
             _check_root(found.getroottree().getroot(), document)
@@ -66,14 +81,18 @@ def _parse(document: Document, encoding: str, tags: Iterable[str]) -> Iterator[E
     yield from (found for _, found in parser.read_events())
 
 
-def stated_encoding(document: Document) -> str:
+def _encoding_of(document: Document, setting: str) -> str:
+    """The encoding that the user has set, or else the one that lxml reads in the file."""
+    root = _start_of(document) if setting == "utf-8" else None
+    return setting if root is None else root.getroottree().docinfo.encoding or setting
+
+
+def _start_of(document: Document) -> Element | None:
+    """The root element, with as much of its content as the file's first bytes hold."""
     with document.open() as stream:
         start = stream.read(CHUNK_BYTES)
-    if start.startswith(b"\0<"):  # of which lxml would say only "UTF-16"
-        return "utf-16be"
-    root = etree.fromstring(start + b" ", etree.XMLParser(recover=True, resolve_entities=False))
-    stated = "utf-8" if root is None else root.getroottree().docinfo.encoding or "utf-8"
-    return _STATED.get(stated.upper(), stated)
+    parser = etree.XMLParser(recover=True, resolve_entities=False)
+    return etree.fromstring(start, parser) if start else None
 
 
 def _allowed(texts: Iterable[str]) -> Iterator[str]:

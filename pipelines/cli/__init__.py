@@ -4,18 +4,22 @@ import errno
 import io
 import json
 import os
-import re
 import signal
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from importlib import import_module
 
 from ... import InputError, RunError, Stopped
 from ...infra import offline  # noqa: F401
 from .parser import parse
 
-STATUSES = {InputError: 2, Stopped: 75, KeyboardInterrupt: 75, RunError: 1, OSError: 1}
+STATUSES: dict[type[BaseException], int] = {
+    InputError: 2,
+    UnicodeEncodeError: 2,  # a name on the disk that is not UTF-8
+    Stopped: 75,
+    KeyboardInterrupt: 75,
+    RunError: 1,
+    OSError: 1,
+}
 WRONG_PATH = (errno.ENAMETOOLONG, errno.ELOOP, errno.ENOTDIR, errno.EISDIR)
 
 
@@ -27,8 +31,8 @@ def main(argv: list[str] | None = None) -> None:
     try:
         if sys.stdout is None:
             raise InputError("Standard output is closed. Send it to /dev/null instead.")
-        with _blaming_other_encodings(sys.argv[1:] if argv is None else argv):
-            getattr(import_module(f".{module}", __name__), function)(arguments)
+        _require_utf8(sys.argv[1:] if argv is None else argv)
+        getattr(import_module(f".{module}", __name__), function)(arguments)
         sys.stdout.flush()
     except BrokenPipeError:  # as after `| head`
         os._exit(128 + signal.SIGPIPE)
@@ -38,7 +42,8 @@ def main(argv: list[str] | None = None) -> None:
         message = str(error) or "Stopped."
         answer = {"error": message, **getattr(error, "partial", {})}
         _last_words("stderr", f"{message}\n" if status == 75 else f"error: {message}\n")
-        _last_words("stdout", f"{json.dumps(answer)}\n" * getattr(arguments, "json", False))
+        if getattr(arguments, "json", False):
+            _last_words("stdout", f"{json.dumps(answer)}\n")
         sys.exit(status)
 
 
@@ -52,16 +57,10 @@ def _last_words(stream: str, text: str) -> None:
         setattr(sys, stream, None)
 
 
-@contextmanager
-def _blaming_other_encodings(words: list[str]) -> Iterator[None]:
-    """Such a name can be opened, but no record, tokenizer or report can hold it."""
-    try:
-        yield
-    except InputError:
-        raise
-    except (ValueError, TypeError, RuntimeError) as error:
-        for word in [*words, os.getcwd(), getattr(error, "object", "")]:  # noqa: PTH109
-            if isinstance(word, str) and re.search("[\udc80-\udcff]", word):
-                shown = os.fsencode(word[:200]).decode(errors="backslashreplace")
-                raise InputError(f"{shown} is not UTF-8. Rename or retype it.") from None
-        raise
+def _require_utf8(words: list[str]) -> None:
+    """Refuse an argument or a working folder that no record, tokenizer or report could hold."""
+    for word in [*words, os.getcwd()]:  # noqa: PTH109
+        try:
+            word.encode()
+        except UnicodeEncodeError:
+            raise InputError(f"{word[:200]!a} is not UTF-8. Rename or retype it.") from None

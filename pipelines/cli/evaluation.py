@@ -12,6 +12,7 @@ from typing import Any
 from ... import InputError
 from ...data.readers import Pair
 from ...data.shards import as_references
+from ...data.text.limits import TextRefused
 from ...model.decoding.glossary import terms_for
 from ...model.predictor import TextWarning
 from ...model.scoring import Measurements, measure
@@ -25,7 +26,6 @@ from ..reports.data import DataReport
 from ..reports.scored import ScoredSet, pooled
 from ..reports.sets import SetsReport
 from ..terminal import Terminal, plural
-from .prediction import warn_of_languages
 from .reading import entries, sides_of, sources_of
 from .scores import show_legend, show_scores
 
@@ -75,7 +75,6 @@ def _load(reference: str, arguments: Namespace) -> Any:
     arguments.task = task.name
     if task.translates:
         model = model.between(told, arguments.target) if model.directions else model
-        warn_of_languages(model, reference, arguments)
         own = [None if each == "und" else each for each in (model.source, model.target)]
         arguments.source, arguments.target = arguments.source or own[0], arguments.target or own[1]
     flags = {key: getattr(arguments, key) for key in ("beam", "length_penalty")}
@@ -94,6 +93,14 @@ def _test_set(arguments: Namespace) -> dict[str, list[Pair]]:
     return read
 
 
+def _translated(model: Any, texts: list[str], places: list[str]) -> list[str]:
+    """The model's translations. A text that is past a limit is refused with its file and line."""
+    try:
+        return list(model.translate(texts))
+    except TextRefused as refused:
+        raise InputError(f"{places[refused.number - 1]}: {refused.cause}.") from None
+
+
 def _scored(model: Any, pairs: list[Pair], places: list[str], arguments: Namespace) -> ScoredSet:
     task, language = TASKS[arguments.task], arguments.target
     sources, references = [p.source for p in pairs], as_references(p.target for p in pairs)
@@ -106,7 +113,7 @@ def _scored(model: Any, pairs: list[Pair], places: list[str], arguments: Namespa
             texts, right = sources[batch], [each[batch] for each in references]
             with warnings.catch_warnings(record=True, action="always") as caught:
                 if task.translates:
-                    given = model.translate(texts)
+                    given = _translated(model, texts, places[batch])
                     part = measure(metrics, given, right, language)
                 else:
                     given, part = score(model, texts, right)

@@ -4,7 +4,6 @@ import queue
 import sys
 import threading
 import warnings
-from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import redirect_stdout
 from functools import partial
@@ -13,28 +12,36 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
-from ...data.text.languages import base_language
+from ...data.text.limits import TextRefused
 from ...model.predictor import Answer, TextWarning
 from ...model.tasks.translate import Translator
-from ..terminal import Terminal
 
 LINES_AT_ONCE = 1000
 LINES_FOR_A_TASK = 2000
 
 
 class Predictions(NamedTuple):
+    """The answers to a batch of lines. Lines are numbered within the batch, from 1."""
+
     n_best: list[list[Answer]]
-    remarks: list[tuple[int, str]]  # each with its line within the batch, from 1
+    remarks: list[tuple[int, str]]  # each with the number of its line
+    refusal: str = ""  # why the line after the last answered one cannot be answered
 
 
 def predict_batch(translator: Translator, n: int, lines: list[str]) -> Predictions:
-    with warnings.catch_warnings(record=True, action="always", category=TextWarning) as caught:
-        n_best = translator.n_best(lines, n)
+    """The n best answers to each line, up to the first line that is past a limit."""
+    try:
+        with warnings.catch_warnings(record=True, action="always", category=TextWarning) as caught:
+            n_best = translator.n_best(lines, n)
+    except TextRefused as refused:
+        before = predict_batch(translator, n, lines[: refused.number - 1])
+        return before._replace(refusal=before.refusal or refused.cause)
     remarks = (each.message for each in caught if isinstance(each.message, TextWarning))
     return Predictions(n_best, sorted({(each.number, each.cause) for each in remarks}))
 
 
 def predict_locally(translator: Translator, n: int, lines: Iterator[str]) -> Iterator[Predictions]:
+    """Answer the lines in this process, as they arrive."""
     return map(partial(predict_batch, translator, n), stream_batches(lines))
 
 
@@ -84,11 +91,3 @@ def predict_on_ray(translator: Translator, n: int, lines: Iterator[str]) -> Iter
 
 def _on_a_worker(translator: Translator, device: str, n: int, lines: list[str]) -> Predictions:
     return predict_batch(translator.on(device), n, lines)
-
-
-def warn_of_languages(translator: Translator, reference: str, arguments: Namespace) -> None:
-    """Only a public checkpoint can be told others than its own."""
-    for side in ("source", "target"):
-        own, given = getattr(translator, side), getattr(arguments, side, None)
-        if given and base_language(own) not in (base_language(given), "und"):
-            Terminal().warn(f"{reference} has the {side} language {own}, and not {given}.")

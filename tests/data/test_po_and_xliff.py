@@ -67,7 +67,8 @@ FIRST = """<?xml version='1.0' encoding="{encoding}"?>
 
 def filled(path, target="de", translate=lambda text: f"é{text}"):
     catalogue = open_catalogue(str(path), None, "utf-8")
-    return catalogue.filled([translate(e.text) for e in catalogue.untranslated(target)], target)
+    entries = catalogue.untranslated(target, count_pieces=len)
+    return catalogue.filled([translate(entry.text) for entry in entries], target)
 
 
 def assert_msgfmt_accepts(path):
@@ -203,16 +204,13 @@ def test_another_structured_file_is_refused_by_name(name, model, command):
     ("name", "text"),
     [
         ("a.po", 'msgid "a"\nnonsense\n'),
-        ("b.po", '#\rmsgid "a"\rmsgstr ""\r'),
+        ("b.po", 'msgid "a"\rmsgid "b"\rmsgstr ""\r'),
         ("a.xlf", "<xliff>\n<file></xliff>"),
     ],
 )
 def test_a_broken_file_is_named_with_its_line_and_left_alone(name, text, model, command):
     Path(name).write_text(text)
-    assert (
-        f"{name}:{1 + (name != 'b.po')}: "
-        in command("translate", model, "-i", name, "-o", name, status=2).err
-    )
+    assert f"{name}:2: " in command("translate", model, "-i", name, "-o", name, status=2).err
     assert Path(name).read_bytes() == text.encode()
 
 

@@ -125,7 +125,7 @@ def test_what_only_looks_odd_is_taken(command, model):
     assert load_recipe("demo", ["description=2024-02-30"]).description == "2024-02-30"
     greedy = command("translate", "model", "A dog.", "--beam", "1").out
     assert command("translate", "model", "A dog.", "--top-p", "1e-50").out == greedy
-    assert "give -i before it" in command("translate", "model", "small.yaml").err
+    assert "give -i before it" in command("translate", "model", "small.yaml", status=2).err
 
 
 def test_an_output_keeps_its_mode_and_replaces_no_other_file(command, model):

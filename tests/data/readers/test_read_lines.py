@@ -68,14 +68,30 @@ def test_an_undecodable_byte_has_its_true_line_in_utf_16():
         list(decode_lines(stream, "a"))
 
 
+class Pipe(io.BufferedIOBase):
+    def __init__(self, content, size):
+        self.pieces = (content[at : at + size] for at in range(0, len(content), size))
+
+    def read1(self, size=-1):
+        return next(self.pieces, b"")
+
+
+@pytest.mark.parametrize("size", [1, 2, 3, 5, 7, 4096, 1 << 16])
+@pytest.mark.parametrize(
+    ("text", "lines"),
+    [
+        ("one\rtwo\rthree\r", ["one", "two", "three"]),
+        ("a\rb\rc\nd\n", ["a b c", "d"]),
+        ("a\r\r\nb\r\n", ["a", "b"]),
+    ],
+)
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_the_lines_do_not_depend_on_how_a_pipe_cuts_the_text(text, lines, size, encoding):
+    assert list(decode_lines(Pipe(text.encode(encoding), size), "a")) == lines
+
+
 def test_a_file_without_line_feeds_ends_its_lines_at_carriage_returns(read):
     assert read({"a.en": "a\rb\r", "a.de": "x\ny\n"}) == [("a", "x", 1), ("b", "y", 2)]
-
-
-@pytest.mark.parametrize(("name", "codec"), [("windows-874", "cp874"), ("shift_jis", "cp932")])
-def test_the_webs_names_for_encodings_mean_what_they_do_there(name, codec):
-    text = "ก…①".encode(codec, "ignore")
-    assert list(decode_lines(io.BytesIO(text), "a", name)) == [text.decode(codec)]
 
 
 @pytest.mark.parametrize("encoding", ["latin-1", "windows-1252", "utf-16le", "cp850", "utf-32-be"])

@@ -115,13 +115,14 @@ def test_wmt_xml_gives_reference_a_wherever_it_stands_and_no_test_suite(read):
 @pytest.mark.parametrize(
     ("stated", "codec"),
     [
-        ("UTF-16", "utf-16be"),
-        ("UTF-16", "utf-16le"),
-        ("US-ASCII", "utf-8"),
+        ("UTF-16", "utf-16"),
+        ("UTF-16BE", "utf-16be"),
+        ("UTF-16LE", "utf-16le"),
+        ("windows-1252", "utf-8-sig"),
         ("MacRoman", "macroman"),
     ],
 )
-def test_xml_needs_no_byte_order_mark(read, stated, codec):
+def test_xml_is_read_by_its_declaration_or_its_byte_order_mark(read, stated, codec):
     memory = tmx({"en": "a", "de": "Grüße"}, prolog=f'<?xml version="1.0" encoding="{stated}"?>')
     assert read({"a.tmx": memory.encode(codec)}) == [("a", "Grüße", 1)]
 
@@ -130,11 +131,19 @@ def test_xml_needs_no_byte_order_mark(read, stated, codec):
     ("charset", "codec"),
     [
         (" charset=ISO-8859-1", "latin-1"),
-        ("charset=x-mac-roman", "macroman"),
+        (" charset=macintosh", "macroman"),
         (" charset=CHARSET", "utf-8"),
-        (" charset=ASCII", "utf-8"),
     ],
 )
 def test_po_is_read_in_the_encoding_it_states(read, charset, codec):
     catalogue = po(f'"Content-Type: text/plain;{charset}\\n"\n\nmsgid "a"\nmsgstr "Grüße"')
     assert read({"a.po": catalogue.encode(codec)}) == [("a", "Grüße", 1)]
+
+
+def test_a_file_that_is_not_in_the_encoding_it_states_is_refused_with_the_line(read):
+    memory = tmx({"en": "a", "de": "Grüße"}, prolog='<?xml version="1.0" encoding="US-ASCII"?>\n')
+    with pytest.raises(InputError, match=r"a\.tmx:2: byte 0xC3 is not valid here in US-ASCII"):
+        read({"a.tmx": memory})
+    catalogue = po('"Content-Type: text/plain; charset=ASCII\\n"\n\nmsgid "a"\nmsgstr "Grüße"')
+    with pytest.raises(InputError, match=r"a\.po:7: byte 0xC3 is not valid here in ASCII"):
+        read({"a.po": catalogue})

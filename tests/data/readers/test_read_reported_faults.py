@@ -74,7 +74,7 @@ def test_only_what_trados_calls_confirmed_is_read(read):
     statuses += '<sdl:seg id="3" conf="RejectedSignOff"/>'
     unit = f"<seg-source>{marks}</seg-source><target>{marks}</target>"
     unit = f"<trans-unit>{unit}<sdl:seg-defs>{statuses}</sdl:seg-defs></trans-unit>"
-    assert texts(read(xliff(unit))) == [("a", "a"), "fuzzy", "fuzzy"]
+    assert texts(read(xliff(unit))) == [("a", "a"), "untranslated", "fuzzy"]
 
 
 def test_tracked_changes_are_accepted(read):
