@@ -1,6 +1,7 @@
 """How long a hypothesis may grow: to the most that the model writes, unless it loops."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple, Self
 
 from ..settings import DecodeSettings
@@ -60,7 +61,8 @@ def is_looping(tokens: Sequence[int]) -> bool:
             tail = tokens[-max(3 * period, LOOP_TOKENS) :]
             if tail[period:] == tail[:-period]:
                 return True
-    return _repeated_share(tokens, LOOP_NGRAM) > 1 / 2
+    stutters = sum(token == following for token, following in pairwise(tokens))
+    return stutters > len(tokens) / 2 or _repeated_share(tokens, LOOP_NGRAM) > 1 / 2
 
 
 def _repeated_share(tokens: Sequence[int], n: int) -> float:

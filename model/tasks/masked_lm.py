@@ -1,6 +1,6 @@
 """Masked language modelling, as in BERT: filling in each `<mask>` of a text with one token."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -94,8 +94,33 @@ class TokenFiller(Filler):
         places = np.append(np.flatnonzero(tokens == self.tokenizer.unk_id), len(tokens) - 1)
         return tokens, np.stack([places, tokens[places]], axis=1)
 
+    def n_best(self, texts: Iterable[str], n: int) -> list[list[Answer]]:
+        texts = self._listed(texts, n)
+        found = super().n_best(texts, n)
+        for index, text in enumerate(map(tidy, texts)):
+            if self.tokenizer.lacks(text.replace(MASK, "")):
+                found[index] = self._filled_in_place(text, n)
+        return found
+
+    def _filled_in_place(self, text: str, n: int) -> list[Answer]:
+        """The answers for a text that decoding would give back without its unknown characters."""
+        tokens = self._tokens(text, 1)
+        masks = np.flatnonzero(tokens == self.tokenizer.unk_id)
+        answers = []
+        for row, chance in self._candidates([tokens], n)[0]:
+            words = [self.tokenizer.decode([row[at]]).removeprefix("##") for at in masks]
+            pieces = zip(text.split(MASK), [*words, ""], strict=False)
+            answers.append(Answer("".join(piece + word for piece, word in pieces), chance))
+        return answers
+
     def _answers(self, texts: list[Tokens], n: int) -> list[list[Answer]]:
-        """The k-th has the k-th likeliest token for each mask. Its score is their probability."""
+        return [
+            [Answer(self.tokenizer.decode(row), chance) for row, chance in candidates]
+            for candidates in self._candidates(texts, n)
+        ]
+
+    def _candidates(self, texts: list[Tokens], n: int) -> list[list[tuple[list[int], float]]]:
+        """Each text's tokens with the k-th likeliest for each mask, and their probability."""
         never, found = [*self.reserved, self.tokenizer.eos_id], []
         for tokens, logits in zip(texts, self.logits(list(map(self._example, texts))), strict=True):
             logits = logits[:-1, : self.tokenizer.vocab_size].clone()
@@ -104,8 +129,7 @@ class TokenFiller(Filler):
             chances, choices = logits.softmax(1).topk(count)
             filled = np.tile(tokens[:-1], (count, 1))
             filled[:, tokens[:-1] == self.tokenizer.unk_id] = choices.T.cpu().numpy()
-            rows = zip(filled.tolist(), chances.prod(0).tolist(), strict=True)
-            found.append([Answer(self.tokenizer.decode(row), chance) for row, chance in rows])
+            found.append(list(zip(filled.tolist(), chances.prod(0).tolist(), strict=True)))
         return found
 
 
