@@ -7,8 +7,8 @@ import regex
 from .placeholders import Kind, Part
 from .words import WORD_CHARACTER
 
-# A word, a character of a script without spaces, or a symbol such as € or ½.
-_WORD = regex.compile(rf"{WORD_CHARACTER}+|[\p{{L}}\p{{N}}\p{{S}}]\p{{M}}*")
+# A word with the symbols that touch it, as in m², or a character of a script without spaces.
+_WORD = regex.compile(rf"(?:{WORD_CHARACTER}|[\p{{S}}\p{{N}}])++|\p{{L}}\p{{M}}*")
 
 
 def unknown_words_as_fields(

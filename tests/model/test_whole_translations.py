@@ -129,7 +129,7 @@ def test_a_word_that_the_vocabulary_cannot_spell_is_copied():
             "We see Łódź and Foo€.",
             "Łódź",
         ]
-    assert seen == ["We see 12 and Foo 13."]
+    assert seen == ["We see 12 and 13."]
 
 
 @pytest.mark.parametrize("decode", [{"beam": 1}, {"beam": 3}, {"temperature": 1.0}], ids=str)
@@ -179,7 +179,9 @@ def test_t5_and_its_ctranslate2_export_finish_a_long_translation(command, tmp_pa
     drawn = model.using(replace(model.decode, temperature=0.1)).translate([REPORT])
     assert "Scoţi" in drawn[0]
     assert "Scoţi" in model.translate([REPORT], glossary={"report": "studiu"})[0]
-    command("export", path, "fast", "--format", "ctranslate2", "--source", "en", "--target", "ro")
+    command(
+        "export", path, "-o", "fast", "--format", "ctranslate2", "--source", "en", "--target", "ro"
+    )
     assert "Scoţi" in attnflow.load(tmp_path / "fast").translate([REPORT])[0]
 
 
