@@ -12,6 +12,7 @@ from attnflow import InputError
 from attnflow.data.catalogues import open_catalogue
 from attnflow.data.readers import InputFile, read_pairs
 from attnflow.data.source import Languages, ReadOptions
+from attnflow.data.text.limits import MOST_COMBINING_MARKS
 
 FRENCH = "nplurals=2; plural=(n > 1);"
 WORDS = {"children", "woman", "wo", "man", "user", "name", "username", "exit"}
@@ -230,3 +231,13 @@ def test_every_command_refuses_a_language_that_the_model_lacks(command, words, f
     name, *rest = words.split()
     error = command(name, request.getfixturevalue("model"), *rest, flag, status=2).err
     assert "translates en to de, and not" in error
+
+
+def test_a_text_past_a_limit_is_refused_with_its_file_and_line(command, request):
+    folder = request.getfixturevalue("model")
+    text = "a" + "\u0301" * (MOST_COMBINING_MARKS + 1)
+    Path("a.po").write_text(po("The dog.", text))
+    assert "a.po:9: " in command("translate", folder, "-i", "a.po", "--beam=1", status=2).err
+    Path("a.txt").write_text(f"A.\nB.\n{text}\nC.\n")
+    output = command("translate", folder, "-i", "a.txt", "--beam=1", status=2)
+    assert "a.txt:3: " in output.err and output.out.count("\n") == 2
