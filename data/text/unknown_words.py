@@ -1,5 +1,6 @@
 """Words that a model's vocabulary cannot spell. They are copied, so that no letter is lost."""
 
+import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 
 import regex
@@ -25,6 +26,20 @@ def unknown_words_as_fields(
             done = end
         marked.append(part._replace(text=part.text[done:]))
     return [part for part in marked if part.text]
+
+
+def respelt(words: str, lacks: Callable[[str], Sequence[str]]) -> str | None:
+    """A like spelling that the model can read and copy as a name, such as Xódz for Łódź."""
+    lacking = set(lacks(words))
+    if not lacking or not all(map(str.isalpha, lacking)) or lacking >= set(words) - {" "}:
+        return None
+    letters = {}
+    for letter in lacking:
+        base = unicodedata.normalize("NFD", letter)[0]
+        unknown = "X" if letter.isupper() else "x"
+        letters[ord(letter)] = unknown if lacks(base) else base
+    spelling = words.translate(letters)
+    return None if lacks(spelling) else spelling
 
 
 def _runs(text: str, lacking: set[str]) -> Iterator[tuple[int, int]]:

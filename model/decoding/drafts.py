@@ -2,7 +2,7 @@
 
 import re
 import string
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from itertools import count
 from typing import NamedTuple
@@ -11,6 +11,7 @@ from ...data.text.checks import strays
 from ...data.text.loops import has_repetition
 from ...data.text.numbers import NUMBER
 from ...data.text.placeholders import MARKUP, Kind, Part, joined, neighbours
+from ...data.text.unknown_words import respelt
 from ...data.text.words import cut_at, is_word_character
 from ..normalization import tidy
 
@@ -48,7 +49,9 @@ class Draft:
     originals: dict[str, Part] = field(default_factory=dict)  # by stand-in
 
     @classmethod
-    def of(cls, source: list[Part], first_try: str, lacks: Callable[[str], object]) -> "Draft":
+    def of(
+        cls, source: list[Part], first_try: str, lacks: Callable[[str], Sequence[str]]
+    ) -> "Draft":
         everything = joined(source) + "".join(part.translation for part in source)
         numbers = (str(n) for n in count(FIRST_STAND_IN) if str(n) not in everything)
         tags = [part for part in source if part.name]
@@ -64,6 +67,10 @@ class Draft:
             copied = part.text in first_try or (writes_tags and part.name)
             if (part.kind == Kind.FIELD and not (stays or copied)) or lacks(part.translation):
                 stand_in = "&" if part.text == "&amp;" and bare_ampersand else next(numbers)
+                # A model takes "in 12" for a time, so a name is better respelt.
+                name = respelt(part.text, lacks) if part.text.replace(" ", "").isalpha() else None
+                if part.kind == Kind.FIELD and name and name not in everything:
+                    stand_in = name if draft.originals.get(name, part) == part else stand_in
                 draft.originals[stand_in] = part
                 draft.parts += [p for p in (before, Part(Kind.FIELD, stand_in), after) if p.text]
             else:

@@ -129,7 +129,7 @@ def test_a_word_that_the_vocabulary_cannot_spell_is_copied():
             "We see Łódź and Foo€.",
             "Łódź",
         ]
-    assert seen == ["We see 12 and 13."]
+    assert seen == ["We see Xódz and 13."]
 
 
 @pytest.mark.parametrize("decode", [{"beam": 1}, {"beam": 3}, {"temperature": 1.0}], ids=str)
@@ -190,5 +190,5 @@ def test_t5_and_its_ctranslate2_export_finish_a_long_translation(command, tmp_pa
 def test_t5_leaves_no_word_without_a_letter():
     texts = ["The doctors are in the garden.", "The oil is too expensive.", "He lives in Łódź."]
     found = t5_small("de")[1].translate(texts)
-    for word, text in zip(("ärzte", "öl", "łódź"), found, strict=True):
-        assert word in text.lower()
+    assert "ärzte" in found[0].lower() and "öl" in found[1].lower()
+    assert found[2] == "Er lebt in Łódź."
