@@ -68,6 +68,6 @@ def test_a_run_takes_those_defaults_and_its_retry_the_same(engines, tmp_path):
     record = engines.retry(stopped)
     assert record.state == "finished", record.cause
     steps = record.stages["train"].facts["steps"]
-    assert steps % 3 == 0 and steps < 30 and record.stages["average"].facts["steps"] == [steps]
+    assert steps == 3 * 10 and record.stages["average"].facts["steps"] == [steps]
     rates = [rate for _, rate in curve(engines.mlflow, record.run_id, "train/learning_rate")]
     assert max(rates) == pytest.approx(3e-4) and rates[-1] < 3e-5
