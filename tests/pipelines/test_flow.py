@@ -861,7 +861,7 @@ def test_a_summarizer_is_pretrained_once_for_all_the_runs_of_a_sweep(engines, tm
     overrides = *for_task(tmp_path, "summarize"), "pretrain={steps: 8, batch_tokens: 256}"
     record = engines.run(*overrides)
     assert list(record.stages)[4:7] == ["tokenize", "pretrain", "train"]
-    assert record.scores["valid"]["signature"].startswith("nrefs:2|")
+    assert record.scores["valid"]["signature"].startswith("nrefs:var|")  # one or two summaries
     assert len(curve(engines.mlflow, record.run_id, "pretrain/train/loss")) == 8
     assert len(curve(engines.mlflow, record.run_id, "train/loss")) == 20
     assert attnflow.load(record.stages["pretrain"].path).fill(["A <mask>."])[0]
