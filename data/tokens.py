@@ -22,14 +22,6 @@ def bulk_encoder(model: bytes) -> Callable[[pa.Table], list[Any]]:
     return lambda shard: [pieces.encode(side) for side in sides(shard)]
 
 
-def with_language_tokens(
-    shard: pa.Table, sources: Iterable[Any], leads: Sequence[Sequence[int]]
-) -> list[Any]:
-    """Return each source's tokens, after the language tokens that `leads` lists for its part."""
-    parts = shard["part"].to_pylist()
-    return [[*leads[part], *tokens] for part, tokens in zip(parts, sources, strict=True)]
-
-
 def pair_rows(shard: pa.Table, encoded: Iterable[Sized], max_length: int) -> pa.Table:
     """Build a table of each pair's tokens, their lengths and its part.
 

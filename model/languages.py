@@ -61,6 +61,12 @@ def leads_for(tokenizer: Tokenizer, directions: Sequence[Direction]) -> dict[Dir
     return leads
 
 
+def with_lead(tokenizer: Tokenizer, lead: Sequence[int], source: Sequence[int]) -> list[int]:
+    """A source's tokens after its direction's language token, unless it has one of its own."""
+    has_own = source[0] in tokenizer.language_tokens.values()
+    return [*source] if has_own else [*lead, *source]
+
+
 def needs_a_target(tokenizer: Tokenizer, target: str) -> bool:
     """Whether this is an imported model with several targets, of which none has been chosen."""
     return target == UNKNOWN and len(target_codes(tokenizer)) > 1

@@ -8,12 +8,12 @@ import torch
 from sentencepiece import SentencePieceProcessor, SentencePieceTrainer
 
 
-def make(path, steps=0, **changes):
+def make(path, steps=0, codes=("deu",), **changes):
     """With `steps`, `transformers` trains it for that long on the synthetic corpus."""
     from transformers import GenerationConfig, MarianConfig, MarianMTModel, MarianTokenizer
 
     path.mkdir(parents=True)
-    pieces = {">>deu<<"}
+    pieces = {f">>{code}<<" for code in codes}
     for name, language in (("source.spm", "en"), ("target.spm", "de")):
         SentencePieceTrainer.train(
             sentence_iterator=iter(tiny.text("valid", language)),

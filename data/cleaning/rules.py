@@ -1,6 +1,5 @@
 """The rules that judge one pair at a time."""
 
-import re
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,7 +10,7 @@ from typing import Self
 from ... import InputError
 from ..settings import CleanSettings
 from ..source import DOCUMENTS, Languages, Roles
-from ..text.languages import base_language
+from ..text.languages import base_language, closest
 from .text import length
 
 SLACK = 10  # characters, so that "Go." may stand beside "Gehen Sie bitte!"
@@ -78,11 +77,9 @@ class LanguageCheck:
 
     def _identifier_code(self, language: str) -> str:
         """Return py3langid's code for a language tag, or raise InputError if it has none."""
-        code = re.split("[-_]", language.lower())[0]
-        if code not in self.identifier.nb_classes:
-            code = base_language(code)
-        if code not in self.identifier.nb_classes:
-            raise InputError(f"clean.language_id: py3langid does not know the language {code}.")
+        code = closest(base_language(language), self.identifier.nb_classes)
+        if code is None:
+            raise InputError(f"clean.language_id: py3langid does not know the language {language}.")
         return code
 
     def __call__(self, *texts: str) -> bool:

@@ -13,7 +13,7 @@ from ...data.text.limits import check_growth, check_marks, check_placeholders
 from ...data.text.placeholders import Kind, Part, joined, parse
 from ...data.text.stand_ins import StandIns
 from ...data.text.unknown_words import unknown_words_as_fields
-from ..languages import Direction, choose_direction, name_of
+from ..languages import Direction, choose_direction, name_of, needs_a_target, written_token
 from ..normalization import tidy
 from ..predictor import Answer
 from ..tokenizer import LANGUAGE_CODE
@@ -74,7 +74,8 @@ class TextTranslator(SentenceTranslator):
         return other
 
     def in_direction(self, direction: Direction) -> Self:
-        return self.between(*direction) if self.directions else self
+        has_choice = self.directions or needs_a_target(self.tokenizer, self.target)
+        return self.between(*direction) if has_choice else self
 
     def with_glossary(self, glossary: GivenGlossary) -> Self:
         if isinstance(glossary, str | os.PathLike):
@@ -136,8 +137,7 @@ class TextTranslator(SentenceTranslator):
         check_marks(text, number)
         if mends and text.strip():
             indentation = re.findall(r"^[ \t\xa0\u3000]*", text)[0]
-        code = f"{found[0]} " if (found := LANGUAGE_CODE.match(text := tidy(text))) else ""
-        text = text.removeprefix(code.strip()).lstrip()
+        code, text = self._split_language_token(tidy(text))
         parts, stand_ins = self._parsed(text, number, glossary)
         given, gaps = split(parts, base_language(self.source), self.decode)
         mended = list(map(Recaser(self.tokenizer, self.source), given)) if mends else given
@@ -151,6 +151,15 @@ class TextTranslator(SentenceTranslator):
             if mends:
                 self._copy_unknown_words(sentences[-1], old)
         return PreparedText(sentences, [indentation + gaps[0], *gaps[1:]], stand_ins)
+
+    def _split_language_token(self, text: str) -> tuple[str, str]:
+        """The language token to put before each sentence of a text, if any, and the text itself."""
+        found = LANGUAGE_CODE.match(text)
+        if not text:
+            return "", ""
+        written = found[0] if found else ""
+        token = written_token(self.tokenizer, written, self.target, bool(self._language_prefix))
+        return f"{token} " if token else "", text.removeprefix(written).lstrip()
 
     def _parsed(self, text: str, number: int, glossary: Glossary) -> tuple[list[Part], StandIns]:
         """A text's parts with its terms among them, and with stand-ins for long placeholders."""

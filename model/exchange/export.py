@@ -9,6 +9,7 @@ from ..folder import ModelFolder
 from ..pretrained.definition import Definition
 from ..pretrained.library import need
 from ..settings import DecodeSettings
+from ..vocabulary_files import is_paired
 from .formats import Export
 
 
@@ -21,7 +22,7 @@ def export(folder: ModelFolder, decode: DecodeSettings, how: Export, path: Path)
             f"Use `attnflow {folder.task.command}`, or serve its registered version."
         )
     how.check(folder.settings, decode if folder.task.translates else DecodeSettings())
-    how.check_directions(bool(folder.directions), pretrained)
+    how.check_directions(bool(folder.directions) and not is_paired(folder.vocabulary), pretrained)
     if pretrained:
         how.check_checkpoint(Definition.of(folder.code))
     if os.path.lexists(path) and (not path.is_dir() or any(path.iterdir())):

@@ -52,7 +52,11 @@ class Export(NamedTuple):
             raise InputError(f"The {self.format} format cannot express {settings}.{advice}")
 
     def check_directions(self, several: bool, is_checkpoint: bool) -> None:
-        """Marian's tokenizer cannot give our language tokens, and CTranslate2 gets one frame."""
+        """Refuse several directions where the format has no way to ask for one.
+
+        Marian's tokenizer gives only a Marian model's language tokens, and CTranslate2 gets one
+        prompt of a checkpoint.
+        """
         if several and is_checkpoint != (self.format == "huggingface"):
             able = "huggingface" if is_checkpoint else "ctranslate2"
             raise InputError(

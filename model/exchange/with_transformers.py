@@ -8,22 +8,31 @@ from typing import Any
 import torch
 import transformers
 
+from ...data.text.languages import closest
 from ..decoding.lengths import RUNAWAY_RATIO, is_looping
+from ..languages import Direction
 from ..normalization import tidy
 
 SENTENCES_AT_ONCE = 32
 
 
-def load(path: Path, max_extra_tokens: int, device: str) -> Callable[[list[str]], list[str]]:
+def load(
+    path: Path, max_extra_tokens: int, device: str
+) -> Callable[[list[str], Direction], list[str]]:
     library: Any = transformers
     tokenizer = library.AutoTokenizer.from_pretrained(path)
     model = library.AutoModelForSeq2SeqLM.from_pretrained(path).to(device)
     return partial(_translate, model, tokenizer, max_extra_tokens)
 
 
-def _translate(model: Any, tokenizer: Any, max_extra_tokens: int, texts: list[str]) -> list[str]:
+def _translate(
+    model: Any, tokenizer: Any, max_extra_tokens: int, texts: list[str], direction: Direction
+) -> list[str]:
     """The search is the folder's own. Of a text that is too long, only the start is translated."""
     texts, translations = list(map(tidy, texts)), dict[int, str]()
+    codes = [code.strip("<>") for code in tokenizer.supported_language_codes]
+    if len(codes) > 1 and (code := closest(direction[1], codes)):
+        texts = [f">>{code}<< {text}" if text and text[:2] != ">>" else text for text in texts]
     order = sorted(filter(texts.__getitem__, range(len(texts))), key=lambda at: len(texts[at]))
     for start in range(0, len(order), SENTENCES_AT_ONCE):
         chosen = order[start : start + SENTENCES_AT_ONCE]

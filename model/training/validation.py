@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from ... import RunError
-from ..languages import Direction, leads_for, name_of
+from ..languages import Direction, leads_for, name_of, with_lead
 from ..predictor import TextWarning
 from ..scoring import measure
 from ..settings import DecodeSettings
@@ -64,7 +64,10 @@ class Validator:
         examples, _ = maker.held_out(self.sources, self.targets)
         if self.direction:
             lead = leads_for(self.tokenizer, [self.direction])[self.direction]
-            examples = [(np.array([*lead, *source]), target) for source, target in examples]
+            examples = [
+                (np.array(with_lead(self.tokenizer, lead, source.tolist())), target)
+                for source, target in examples
+            ]
         examples.sort(key=lambda example: max(map(len, example)))
         total = torch.zeros(1, dtype=torch.float64, device=model.device)
         for part in micro_batches(trainer.group.share(examples), trainer.micro_batch_tokens):

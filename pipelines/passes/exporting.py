@@ -38,7 +38,7 @@ def load_export(folder: Artifact, decode: DecodeSettings, device: str) -> Score:
         from ...model.exchange.with_transformers import load
 
         translate = load(path, decode.max_extra_tokens, device)
-        return partial(_score, lambda texts, _: translate(texts))
+        return partial(_score, translate)
 
 
 def _translate(model: ExportedTranslator, texts: list[str], direction: Direction) -> list[str]:

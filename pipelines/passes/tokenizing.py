@@ -16,6 +16,7 @@ from ...data.vocabulary import learn
 from ...infra.storage.artifact import Artifact, ArtifactWriter
 from ...infra.storage.folder import Entry, Folder
 from ...model.folder import VOCABULARY
+from ...model.languages import with_lead
 from ...model.tasks import Task
 from ...model.tokenizer import WORD_START, Tokenizer, load_tokenizer
 from ...model.vocabulary_files import is_plain
@@ -42,12 +43,15 @@ def load_encoder(
     if not task.translates:
         examples = task.examples_for(load_tokenizer(vocabulary), longest)
         return lambda shard: tokens.text_rows(shard, examples.rows)
-    by_side = partial(_by_side, load_tokenizer(vocabulary))
+    tokenizer = load_tokenizer(vocabulary)
+    by_side = partial(_by_side, tokenizer)
     in_bulk = tokens.bulk_encoder(vocabulary) if is_plain(vocabulary) else by_side
 
     def encode(shard: pa.Table) -> pa.Table:
         sources, targets = by_side(shard) if _has_word_start(shard) else in_bulk(shard)
-        sources = tokens.with_language_tokens(shard, sources, leads) if leads else sources
+        if leads:
+            rows = zip(shard["part"].to_pylist(), sources, strict=True)
+            sources = [with_lead(tokenizer, leads[part], source) for part, source in rows]
         return tokens.pair_rows(shard, [sources, targets], longest)
 
     return encode

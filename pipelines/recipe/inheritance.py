@@ -54,7 +54,9 @@ def inherit(recipe: Recipe, code: bytes, parent: ModelFolder) -> Recipe:
     for export in recipe.export.each():
         export.check(settings, recipe.decode)
         several = recipe.data.is_multilingual or bool(parent.directions)
-        export.check_directions(several, settings.is_pretrained)
+        export.check_directions(
+            several and not is_paired(parent.vocabulary), settings.is_pretrained
+        )
     return Recipe.model_validate(recipe.document() | {"model": vars(settings)})
 
 

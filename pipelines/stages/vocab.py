@@ -6,12 +6,13 @@ from functools import partial
 
 from ... import InputError
 from ...data.source import ROLES
+from ...data.text.languages import UNKNOWN, serves
 from ...data.vocabulary import read_model as read_sentencepiece
 from ...data.vocabulary import size_of
 from ...infra.home import Home
 from ...infra.storage.artifact import Artifact, ArtifactWriter, Spec
 from ...model.folder import VOCABULARY, ModelFolder, config_of
-from ...model.languages import Direction, leads_for
+from ...model.languages import Direction, leads_for, target_codes
 from ...model.pretrained.definition import Definition
 from ...model.pretrained.tuning import Tuning, for_training
 from ...model.settings import TEXT, LoraSettings, ModelSettings
@@ -70,6 +71,8 @@ def vocab(corpus: Corpus, recipe: Recipe) -> Vocab:
     found = _of_parent(corpus, recipe) if recipe.finetune.model else _new(corpus, recipe)
     own_parent = None if found.model.is_pretrained else found.parent
     inherited = own_parent and config_of(own_parent.read).get("directions")
+    if own_parent and len(target_codes(load_tokenizer(found.serialized))) > 1:
+        inherited = True  # an OPUS-MT model with several targets
     if recipe.data.is_multilingual or (inherited and recipe.as_task().translates):
         return replace(found, leads=leads_for(load_tokenizer(found.serialized), recipe.directions))
     return found
@@ -150,7 +153,13 @@ def _of_parent(corpus: Corpus, recipe: Recipe) -> Vocab:
     if (folder := read_model(copy)).settings.is_pretrained:
         return _of_checkpoint(corpus, recipe, copy, Definition.of(folder.code).head)
     recipe = _inherited(recipe, folder)
-    other_languages = recipe.sides not in [(folder.source, folder.target), *folder.directions]
+    other_languages = not any(
+        all(
+            own == UNKNOWN or serves(own, wanted)
+            for own, wanted in zip(direction, recipe.sides, strict=True)
+        )
+        for direction in [(folder.source, folder.target), *folder.directions]
+    )
     if folder.task.translates and recipe.as_task().translates and other_languages:
         context.log.warn(
             f"{parent.reference} was made to translate {folder.source} to {folder.target}."
