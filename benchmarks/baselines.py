@@ -21,8 +21,8 @@ from attnflow.data.readers import InputFile, Pair, read_pairs
 from attnflow.data.shards import as_references
 from attnflow.data.source import Source
 from attnflow.data.sources import fetch, is_address, locate
-from attnflow.model.scoring import measure, summary
-from attnflow.model.tasks.metrics import METRICS, with_interval
+from attnflow.model.metrics import measure, summary
+from attnflow.model.metrics.names import METRICS, with_interval
 from attnflow.pipelines.recipe.loading import load_recipe
 from attnflow.pipelines.recipe.schema import Recipe
 

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from attnflow.data.batches import Batch
     from attnflow.data.settings import VocabSettings
     from attnflow.model.settings import TrainSettings
-    from attnflow.model.tokenizer import Tokenizer
+    from attnflow.model.vocabulary.tokenizer import Tokenizer
 
 SPLITS = {"train": "train", "valid": "val", "test": "test_2016_flickr"}
 FILES = {
@@ -37,9 +37,9 @@ class Corpus:
         import pyarrow as pa
 
         from attnflow.data.shards import to_parquet
+        from attnflow.data.text.normalization import tidy
         from attnflow.data.tokens import bulk_encoder, drop_too_long, pair_rows
         from attnflow.data.vocabulary import learn
-        from attnflow.model.normalization import tidy
 
         key = hashlib.sha256(repr((data, settings)).encode()).hexdigest()[:12]
         corpus = cls(work / f"corpus-{key}")
@@ -89,7 +89,7 @@ class Corpus:
 
     @cached_property
     def tokenizer(self) -> "Tokenizer":
-        from attnflow.model.tokenizer import load_tokenizer
+        from attnflow.model.vocabulary.tokenizer import load_tokenizer
 
         return load_tokenizer(self.pieces)
 

@@ -75,7 +75,7 @@ def measure(options: argparse.Namespace, shape: str, who: str) -> dict:
     import_checkout()
     from stock import StockTrainer, real_tokens
 
-    from attnflow.model.network.building import new_network
+    from attnflow.model.backends.native.building import new_network
     from attnflow.model.settings import ModelSettings, TrainSettings
     from attnflow.model.training.hardware import DTYPES, describe, peak_flops
     from attnflow.model.training.loop import Feed

@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import Any, Self
 
 from .. import InputError
-from .languages import Direction
-from .pretrained.definition import Definition
+from .backends.transformers.definition import Definition
 from .settings import ModelSettings
 from .tasks import TRANSLATE, Task, task_of
-from .vocabulary_files import FILE, pack, unpack
+from .vocabulary.directions import Direction
+from .vocabulary.files import FILE, pack, unpack
 
 FORMAT = 6  # a model is written in the earliest one that can hold it
 CONFIG, WEIGHTS, VOCABULARY = "config.json", "model.safetensors", FILE

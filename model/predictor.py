@@ -7,10 +7,10 @@ from copy import copy
 from typing import NamedTuple, Self
 
 from .. import InputError
-from .languages import Direction
-from .normalization import tidy
+from ..data.text.normalization import tidy
 from .settings import DecodeSettings
-from .tokenizer import Tokenizer
+from .vocabulary.directions import Direction
+from .vocabulary.tokenizer import Tokenizer
 
 
 class Answer(NamedTuple):

@@ -8,15 +8,15 @@ from typing import Any
 
 from .. import InputError
 from ..infra.home import Home
-from ..model.decoding.text import GivenGlossary, TextTranslator
-from ..model.exchange.exported import ExportedTranslator
-from ..model.languages import Direction
-from ..model.pretrained.fitting import Use, fitted_without_training
+from ..model.backends.ctranslate2.translator import ExportedTranslator
+from ..model.backends.transformers.task_setup import Use, fitted_without_training
 from ..model.tasks import TASKS, TRANSLATE
+from ..model.translation.translator import GivenGlossary, TextTranslator
+from ..model.vocabulary.directions import Direction
+from .models.references import find, is_export
 from .records.record import Record
 from .records.result import Result as Result
 from .records.result import failure_of, result_of
-from .references import find, is_export
 
 
 def run(
@@ -39,9 +39,9 @@ def run(
 
 def finish(record: Record) -> Result:
     """Start an attempt at a run, wait for its end, and say on the terminal what came of it."""
+    from .console.terminal import Terminal
     from .reports.summary import summarize  # here, so that `load` starts sooner
     from .runs.launcher import launch
-    from .terminal import Terminal
 
     record = launch(record)
     if record.state != "finished":
@@ -125,6 +125,6 @@ def _opened(
     if command := command or (TRANSLATE.command if len(found) > 1 else None):
         for reference, (folder, _) in zip(references, found, strict=True):
             folder.task.require(command, reference)
-    from ..model.tasks.opening import open_model
+    from ..model.backends.loading import open_model
 
     return reduce(lambda a, b: a.ensemble(b), (open_model(*each, device) for each in found))

@@ -17,13 +17,13 @@ from prefect.states import Cancelled
 from ..infra.home import Home
 from ..infra.prefect_api import end_flow_run
 from ..infra.storage.artifact import Damaged
-from . import deployments
-from .context.dry_run import stage_names
-from .context.runner import Finished, StageRunner
-from .context.stage import RUNNER, setting
-from .events import announce
+from .orchestration import deployments
+from .orchestration.events import announce
 from .recipe.schema import Recipe
 from .records.record import STOPPED
+from .runner.dry_run import stage_names
+from .runner.runner import Finished, StageRunner
+from .runner.stage import RUNNER, setting
 from .runs.dispatcher import host
 from .runs.requests import check_stage_names
 from .runs.session import attempt, final_state, within_flow_run

@@ -10,9 +10,9 @@ from commands import SMALL, mlflow_client
 from attnflow.infra.cluster.connection import Cluster
 from attnflow.infra.home import Home
 from attnflow.infra.servers.prefect_server import PrefectServer
+from attnflow.pipelines.console.terminal import Terminal
 from attnflow.pipelines.recipe.loading import load_recipe
 from attnflow.pipelines.records.record import Record
-from attnflow.pipelines.terminal import Terminal
 
 STAGES = tuple("download ingest clean vocab tokenize train average evaluate register".split())  # noqa: SIM905
 
@@ -27,9 +27,9 @@ class Engines:
 
     def start(self, record):
         """What the launcher's child does, on the running engines."""
-        from attnflow.pipelines.context.runner import StageRunner
-        from attnflow.pipelines.context.stop import StopRequest
         from attnflow.pipelines.flow import execute
+        from attnflow.pipelines.runner.runner import StageRunner
+        from attnflow.pipelines.runner.stop import StopRequest
 
         record.save()
         execute(StageRunner(record, self.cluster, Terminal(), StopRequest()))

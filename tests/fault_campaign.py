@@ -26,8 +26,8 @@ MOMENTS += ["average", "evaluate", "register"]
 # Processes by a part of their command line. Before Ray has started, the flow stands in for them.
 VICTIMS = {
     "worker": ["ray::RayTrainWorker", "ray::Map"],
-    "flow": ["pipelines.child"],
-    "command and flow": ["bin/attnflow", "pipelines.child"],
+    "flow": ["cli.flow_process"],
+    "command and flow": ["bin/attnflow", "cli.flow_process"],
     "raylet": ["raylet/raylet"],
     "gcs": ["gcs_server"],
 }
@@ -93,7 +93,7 @@ class Campaign:
     def _targets(self, place, victim):
         found = [(name, p) for name in VICTIMS[victim] for p in place.processes(name)[:1]]
         return found or [
-            ("pipelines.child", process) for process in place.processes("pipelines.child")
+            ("cli.flow_process", process) for process in place.processes("cli.flow_process")
         ]
 
 

@@ -9,14 +9,14 @@ import torch
 
 from attnflow.data.batches import BatchPlan
 from attnflow.data.tokens import text_rows
+from attnflow.model.backends.native.building import new_network
 from attnflow.model.folder import ModelFolder
-from attnflow.model.network.building import new_network
 from attnflow.model.settings import ModelSettings, NoiseSettings
 from attnflow.model.tasks import TASKS as KNOWN
-from attnflow.model.tokenizer import load_tokenizer
 from attnflow.model.training.distributed import ProcessGroup
 from attnflow.model.training.loop import train
 from attnflow.model.training.validation import Validator
+from attnflow.model.vocabulary.tokenizer import load_tokenizer
 
 TASKS = {
     "translate": KNOWN["translate"],

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from attnflow.model.network.building import new_network
+from attnflow.model.backends.native.building import new_network
 from attnflow.model.settings import ModelSettings
 
 ROOT = Path(__file__).parents[1]

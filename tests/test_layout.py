@@ -19,9 +19,8 @@ FORBIDDEN = {
 
 
 # Each part of `pipelines` may import only those before it.
-LAYERS = """terminal recipe records serving references reports preflight passes context training
-gates stages tracking deployments events notifications runs sweeps flow schedules overview doctor
-child api cli""".split()  # noqa: SIM905
+LAYERS = """console recipe records serving models reports checks dataset_operations runner training
+diagnostics registry stages orchestration runs sweeps flow schedules api cli""".split()  # noqa: SIM905
 
 
 def imports_of(path):
@@ -90,7 +89,9 @@ def test_a_package_imports_no_sibling_and_no_engine_that_is_not_its_own(package)
         assert not set(imported_by(path)) & FORBIDDEN[package] - {package}, path
 
 
-@pytest.mark.parametrize("module", ["flow", "schedules", "serving", "stages.train", "cli.ui"])
+@pytest.mark.parametrize(
+    "module", ["flow", "schedules.managing", "serving.mlflow_model", "stages.train", "cli.ui"]
+)
 def test_the_engines_call_outs_are_off_before_any_engine_is_imported(module):
     code = f"""
 import os, sys

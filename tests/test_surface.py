@@ -8,8 +8,8 @@ from pathlib import Path
 import attnflow
 from attnflow.data.source import Source
 from attnflow.model.attention_maps import AttentionMaps
+from attnflow.model.metrics.names import METRICS
 from attnflow.model.tasks import TASKS
-from attnflow.model.tasks.metrics import METRICS
 from attnflow.pipelines.api import Result
 from attnflow.pipelines.cli.parser import build
 from attnflow.pipelines.recipe.layers import built_in_names

@@ -12,13 +12,13 @@ from attnflow.data.batches import BatchPlan
 from attnflow.data.settings import VocabSettings
 from attnflow.data.sources import fetch
 from attnflow.data.vocabulary import learn
-from attnflow.model.network.building import new_network
+from attnflow.model.backends.native.building import new_network
 from attnflow.model.settings import ModelSettings, TrainSettings
 from attnflow.model.tasks import TRANSLATE
-from attnflow.model.tokenizer import load_tokenizer
 from attnflow.model.training.distributed import ProcessGroup
 from attnflow.model.training.loop import train
 from attnflow.model.training.trainer import Trainer
+from attnflow.model.vocabulary.tokenizer import load_tokenizer
 
 VOCAB, END = 23, 2
 SHAPE = {"d_model": 16, "heads": 2, "d_ff": 24, "encoder_layers": 2, "decoder_layers": 2}

@@ -9,7 +9,7 @@ from trial import TASK, finish, peak_megabytes
 
 from attnflow.model.folder import ModelFolder
 from attnflow.model.settings import DecodeSettings
-from attnflow.model.tokenizer import load_tokenizer
+from attnflow.model.vocabulary.tokenizer import load_tokenizer
 
 Translate = Callable[[list[str]], list[str]]
 # CTranslate2's penalty and rule for stopping.
@@ -19,7 +19,7 @@ WARM_SENTENCES = 64
 
 def ours(model: str, checked: bool = False) -> Translate:
     """Unless it is `checked`, each line is translated as it is, as CTranslate2 does."""
-    from attnflow.model.tasks.opening import open_model
+    from attnflow.model.backends.loading import open_model
 
     decode = DECODE if checked else DECODE.unaided()
     return open_model(ModelFolder.open(Path(model)), decode, "cpu").translate

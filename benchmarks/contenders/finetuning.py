@@ -13,12 +13,12 @@ from trial import TASK, finish, peak_megabytes
 
 from attnflow.data.batches import BatchPlan
 from attnflow.infra.home import Home
-from attnflow.model.pretrained.definition import Definition
-from attnflow.model.pretrained.tuning import Tuning
+from attnflow.model.backends.transformers.definition import Definition
+from attnflow.model.backends.transformers.finetuning import Tuning
 from attnflow.model.settings import TrainSettings
-from attnflow.model.tokenizer import load_tokenizer
 from attnflow.model.training.setup import new_trainer
-from attnflow.pipelines.references import find
+from attnflow.model.vocabulary.tokenizer import load_tokenizer
+from attnflow.pipelines.models.references import find
 
 PEERS_SENTENCES = 16  # in a batch, as in the library's guide to translation
 PREFIX = "translate English to German: "

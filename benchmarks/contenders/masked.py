@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from trial import TASK, finish, peak_megabytes
 
-from attnflow.model.network.backends import attend
+from attnflow.model.network.fast_attention import attend
 from attnflow.model.network.packing import Packed
 from attnflow.model.settings import ModelSettings, TrainSettings
 from attnflow.model.training.setup import new_trainer

@@ -32,9 +32,9 @@ def main(trial: Trial) -> None:
     )
 
     def translate() -> list[str]:
+        from attnflow.model.backends.loading import open_model
         from attnflow.model.folder import ModelFolder
         from attnflow.model.settings import DecodeSettings
-        from attnflow.model.tasks.opening import open_model
 
         weights = trainer.state()["ema.safetensors"] if trial.train.ema_decay else trainer.weights()
         folder = ModelFolder(trial.model, "en", "de", weights, corpus.pieces)

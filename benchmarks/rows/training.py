@@ -9,7 +9,7 @@ from bench import Bench, Failed
 from trial import Trial
 
 from attnflow.data.settings import VocabSettings
-from attnflow.model.network.building import new_network
+from attnflow.model.backends.native.building import new_network
 from attnflow.model.settings import ModelSettings, TrainSettings
 from attnflow.pipelines.recipe.loading import load_recipe
 

@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
-from .notes import rewritten
+from .descriptions import rewritten
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient

@@ -8,10 +8,10 @@ from torch import Tensor, nn
 
 from ..kernels import cpu, library
 from ..settings import ModelSettings
-from .backends import attend, is_plain, project
 from .base import Attention
 from .cache import KVCache
 from .dropout import Dropout
+from .fast_attention import attend, is_plain, project
 from .packing import Keys, Memory, Packing
 
 

@@ -12,8 +12,8 @@ from numpy.random import Generator, default_rng
 from ... import InputError
 from ..predictor import Predictor
 from ..settings import DecodeSettings, NoiseSettings
-from ..tokenizer import Tokenizer
 from ..tokens import Example, Tokens
+from ..vocabulary.tokenizer import Tokenizer
 
 Row = tuple[Tokens, ...]
 NewRng = Callable[[], Generator]  # makes a row's own generator, which only a task with noise needs

@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ..normalization import tidy
+from ...data.text.normalization import tidy
 from ..predictor import Answer
 from ..tokens import Example, Tokens
 from .base import UNSMOOTHED, Examples, Row, Task

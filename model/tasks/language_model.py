@@ -75,7 +75,7 @@ class Generator(NetworkPredictor):
 
     def _pieces(self, prompt: Tokens, attempt: int) -> Iterator[Answer]:
         """The text of each token, which is empty while a character is unfinished."""
-        from ..decoding.sampling import continuation
+        from ..search.sampling import continuation
 
         decoder = codecs.getincrementaldecoder("utf-8")("replace")
         tokens = continuation(self.model, self.tokenizer, prompt.tolist(), self.decode, attempt)

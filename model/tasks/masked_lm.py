@@ -7,7 +7,7 @@ import numpy as np
 from numpy.random import Generator
 
 from ... import InputError
-from ..normalization import tidy
+from ...data.text.normalization import tidy
 from ..predictor import Answer
 from ..settings import NoiseSettings
 from ..tokens import Example, Tokens

@@ -9,19 +9,19 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ... import InputError
+from ...data.text.normalization import tidy
 from ..attention_maps import END, AttentionMaps
-from ..normalization import tidy
 from ..predictor import Answer, LongInputWarning, Predictor
 from ..settings import DecodeSettings
-from ..tokenizer import Tokenizer
 from ..tokens import Example, Hypothesis, Tokens
+from ..vocabulary.tokenizer import Tokenizer
 from .base import Task
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from ..decoding.search import Rules
     from ..network.base import Network
+    from ..search.beam import Rules
 
 BATCH_TOKENS = 4096
 MASK = "<mask>"
@@ -43,7 +43,7 @@ class NetworkPredictor(Predictor):
 
     def attention(self, text: str, answer: str | None = None, /) -> AttentionMaps:
         """Each layer's weights as (heads, queries, keys), for this answer or else its own."""
-        from ..network.watching import attention_weights
+        from ..network.attention_hooks import attention_weights
 
         if not tidy(text):
             raise InputError("The text is blank.")
@@ -90,12 +90,12 @@ class Seq2SeqPredictor(NetworkPredictor):
     """An encoder-decoder, which searches for its answer."""
 
     def search(self, texts: list[Tokens], decode: DecodeSettings, n: int) -> list[list[Hypothesis]]:
-        from ..decoding.batches import search
+        from ..search.batches import search
 
         return search([self.model, *self.other_models], self._rules(), texts, decode, n)
 
     def _rules(self) -> "Rules":
-        from ..decoding.search import Rules
+        from ..search.beam import Rules
 
         return Rules.of(self.tokenizer.eos_id, self.reserved, self.blank, self.model.device)
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..scoring import Measurement, measure
+from ..metrics import Measurement, measure
 from .predictor import NetworkPredictor
 
 

@@ -7,10 +7,10 @@ import numpy as np
 
 from ... import InputError
 from ..attention_maps import AttentionMaps
-from ..decoding.drafts import Constraints
-from ..decoding.text import TextTranslator
 from ..settings import DecodeSettings
 from ..tokens import Hypothesis, Tokens
+from ..translation.constraints import Constraints
+from ..translation.translator import TextTranslator
 from .base import Task
 from .predictor import Seq2SeqPredictor
 
@@ -19,8 +19,8 @@ class Translator(TextTranslator, Seq2SeqPredictor):
     def constrained(
         self, sources: list[Tokens], constraints: list[Constraints], decode: DecodeSettings
     ) -> list[list[Hypothesis]]:
-        from ..decoding.batches import search
-        from ..decoding.constrained import speller_for
+        from ..search.batches import search
+        from ..search.constrained import speller_for
 
         if not sources:
             return []

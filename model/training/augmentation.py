@@ -10,11 +10,11 @@ import numpy as np
 from numpy.random import Generator, default_rng
 
 from ...data.text.placeholders import outside_placeholders
-from ..decoding.mending import in_capitals
 from ..settings import AUGMENTATIONS, TrainSettings
 from ..tasks.base import AnyBatch
-from ..tokenizer import Tokenizer
 from ..tokens import Example, Tokens
+from ..translation.casing import in_capitals
+from ..vocabulary.tokenizer import Tokenizer
 
 Texts = tuple[str, str]
 MISTYPED_WORDS = 0.15  # of a mistyped source, and at least one

@@ -16,16 +16,16 @@ from safetensors.torch import load
 from torch import Tensor, nn
 
 from ... import RunError
+from ..backends.native.building import new_network
+from ..backends.transformers.definition import CLASSIFIER, Definition
+from ..backends.transformers.library import config_from, quietly
+from ..backends.transformers.network import PretrainedNetwork
 from ..folder import ModelFolder
 from ..network.base import Network
-from ..network.building import new_network
 from ..network.packing import Packed
-from ..pretrained.definition import CLASSIFIER, Definition
-from ..pretrained.library import config_from, quietly
-from ..pretrained.network import PretrainedNetwork
 from ..tasks import Task
-from ..tokenizer import load_tokenizer
 from ..tokens import Example, Tokens
+from ..vocabulary.tokenizer import load_tokenizer
 
 TEXTS = 4
 LENGTH = 16  # tokens of each text; the logits of all take 64 MB with 250,000 pieces

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 
 import torch
 
+from ..backends.native.building import new_network
 from ..network.base import Network
-from ..network.building import new_network
 from ..settings import ModelSettings, TrainSettings
 from ..tokens import Example
 from . import hardware

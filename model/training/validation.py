@@ -11,12 +11,12 @@ import numpy as np
 import torch
 
 from ... import RunError
-from ..languages import Direction, leads_for, name_of, with_lead
+from ..metrics import measure
 from ..predictor import TextWarning
-from ..scoring import measure
 from ..settings import DecodeSettings
 from ..tasks import TRANSLATE, Task
-from ..tokenizer import Tokenizer
+from ..vocabulary.directions import Direction, leads_for, name_of, with_lead
+from ..vocabulary.tokenizer import Tokenizer
 from .compiling import uncompiled
 from .trainer import Trainer, micro_batches
 

@@ -5,7 +5,7 @@ import json
 from collections.abc import Set
 from typing import Any
 
-from ..pretrained.library import (
+from ..backends.transformers.library import (
     TOKENIZER_CONFIG,
     files_of,
     library,

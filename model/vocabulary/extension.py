@@ -4,13 +4,13 @@ import json
 from collections import Counter
 
 from ... import InputError
-from ..normalization import tidy
-from ..pretrained.library import tokenizer_from
-from ..tokenizer import PretrainedTokenizer, Tokenizer, load_tokenizer
-from ..vocabulary_files import PAIRED_FILES, is_paired, is_plain, pack, unpack
+from ...data.text.normalization import tidy
+from ..backends.transformers.library import tokenizer_from
 from .alphabet import Alphabet
 from .checkpoint_tokenizer import extend_tokenizer
+from .files import PAIRED_FILES, is_paired, is_plain, pack, unpack
 from .sentencepiece_model import extend_model, extend_model_with_table
+from .tokenizer import PretrainedTokenizer, Tokenizer, load_tokenizer
 
 
 def extend(vocabulary: bytes, alphabet: Alphabet) -> tuple[bytes, list[str]]:

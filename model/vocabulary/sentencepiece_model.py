@@ -7,8 +7,8 @@ from typing import Any
 
 from sentencepiece import SentencePieceNormalizer, SentencePieceProcessor, set_min_log_level
 
-from ..tokenizer import WORD_START
 from .alphabet import RARE, Alphabet
+from .tokenizer import WORD_START
 
 
 def extend_model(model: bytes, alphabet: Alphabet) -> bytes:

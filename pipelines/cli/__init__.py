@@ -48,7 +48,7 @@ def main(argv: list[str] | None = None) -> None:
 
 
 def _last_words(stream: str, text: str) -> None:
-    from ..terminal import printable
+    from ..console.terminal import printable
 
     try:
         if file := getattr(sys, stream):

@@ -6,10 +6,10 @@ from pathlib import Path
 from ... import InputError
 from ...infra.home import Home
 from ...model.attention_maps import AttentionMaps
-from ..references import find
+from ..console.terminal import Terminal
+from ..models.references import find
 from ..reports.attention import draw
 from ..reports.pages import render
-from ..terminal import Terminal
 
 FORMATS = (".svg", ".html", ".json")
 
@@ -24,7 +24,7 @@ def attention(arguments: Namespace) -> None:
     folder, decode = find(arguments.model, Home.find(), arguments.trust_code).read()
     if arguments.translation and not folder.settings.decoder_layers:
         raise InputError(f"--translation is for a decoder, and {arguments.model} has none.")
-    from ...model.tasks.opening import open_model
+    from ...model.backends.loading import open_model
 
     model = open_model(folder, decode)
     if arguments.to:

@@ -11,9 +11,9 @@ from tempfile import TemporaryDirectory
 
 from ... import RunError
 from ...infra.home import Home
-from ..doctor import Doctor
+from ..console.terminal import Terminal, near, plural
+from ..diagnostics.doctor import Doctor
 from ..recipe.loading import load_recipe
-from ..terminal import Terminal, near, plural
 
 
 def doctor(arguments: Namespace) -> None:

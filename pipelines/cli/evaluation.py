@@ -13,19 +13,19 @@ from ... import InputError
 from ...data.readers import Pair
 from ...data.shards import as_references
 from ...data.text.limits import TextRefused
-from ...model.decoding.glossary import terms_for
+from ...model.metrics import Measurements, measure
+from ...model.metrics.checks import usual_metrics
+from ...model.metrics.text_checks import in_words
 from ...model.predictor import TextWarning
-from ...model.scoring import Measurements, measure
-from ...model.scoring.checks import usual_metrics
-from ...model.scoring.fidelity import in_words
 from ...model.tasks import TASKS, TRANSLATE
 from ...model.tasks.scores import score
+from ...model.translation.glossary import terms_for
 from ..api import load_for
-from ..passes.scoring import BATCH_SENTENCES
+from ..console.terminal import Terminal, plural
+from ..dataset_operations.scoring import BATCH_SENTENCES
 from ..reports.data import DataReport
 from ..reports.scored import ScoredSet, pooled
 from ..reports.sets import SetsReport
-from ..terminal import Terminal, plural
 from .reading import entries, sides_of, sources_of
 from .scores import show_legend, show_scores
 

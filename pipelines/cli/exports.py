@@ -8,12 +8,12 @@ from pathlib import Path
 from ... import InputError
 from ...data.text.languages import UNKNOWN, serves
 from ...infra.home import Home
-from ...model.exchange import export as exporting
-from ...model.exchange.formats import Export
+from ...model.backends.transformers.task_setup import Use, fitted_without_training
+from ...model.export import export as exporting
+from ...model.export.formats import Export
 from ...model.folder import ModelFolder
-from ...model.pretrained.fitting import Use, fitted_without_training
+from ..models.references import find
 from ..recipe.glossary import load_glossary
-from ..references import find
 
 
 def export(arguments: Namespace) -> None:

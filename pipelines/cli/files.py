@@ -15,9 +15,11 @@ from ...data.source import Source
 from ...data.sources import is_address
 from ...data.survey import Survey
 from ...infra.home import Home
-from ...model.pretrained.fitting import Use, fitted
+from ...model.backends.transformers.task_setup import Use, fitted
 from ...model.settings import NoiseSettings
 from ...model.tasks import TASKS
+from ..console.terminal import Terminal, plural
+from ..models.references import find
 from ..recipe.inheritance import inherit
 from ..recipe.layers import built_in_names, to_yaml
 from ..recipe.loading import load_recipe
@@ -25,8 +27,6 @@ from ..recipe.reference import json_schema
 from ..recipe.schema import non_default
 from ..recipe.sizing import Job, sized_recipe, tuning_recipe
 from ..recipe.timing import Machine
-from ..references import find
-from ..terminal import Terminal, plural
 from .reading import entries, sides_of, sources_of
 
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from ... import InputError
 from ...data.text.languages import UNKNOWN, serves
-from ..terminal import Terminal, plural
+from ..console.terminal import Terminal, plural
 from .lines import count_lines, lines_of, output_to
 from .prediction import predict_locally, predict_on_ray
 
@@ -68,7 +68,7 @@ def _fill(catalogue: "Catalogue", name: str, arguments: Namespace) -> None:
 
 def _load_for_catalogue(catalogue: "Catalogue", name: str, arguments: Namespace) -> Any:
     """The model, which must translate between the languages that the file states."""
-    from ...model.languages import LanguageRefused
+    from ...model.vocabulary.directions import LanguageRefused
 
     try:
         model = _load(arguments)
@@ -161,7 +161,7 @@ def _load(arguments: Namespace) -> Any:
     os.environ.setdefault("GOMP_SPINCOUNT", "5000")  # or a busy machine slows PyTorch tenfold
     gc.disable()  # it would spend half a second on the objects that importing PyTorch makes
     from ..api import load_for
-    from ..references import is_export
+    from ..models.references import is_export
 
     flags = {key: value for key, value in vars(arguments).items() if value is not None}
     if flags.get("ray") and is_export(arguments.model):

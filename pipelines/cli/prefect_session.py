@@ -11,10 +11,10 @@ from ... import RunError
 from ...data.sources.address import shown
 from ...infra.home import Home
 from ...infra.servers.prefect_server import PrefectServer
-from ..preflight import check_servers
+from ..checks.preflight import check_servers
+from ..console.terminal import Terminal, near
 from ..runs.launcher import FLOW_ENVIRONMENT
 from ..runs.recovery import recover
-from ..terminal import Terminal, near
 
 if TYPE_CHECKING:
     pass
@@ -45,7 +45,7 @@ def using_prefect(home: Home) -> Iterator[None]:
     check_servers({} if server.is_at(url) else {"PREFECT_API_URL": str(url)})
     with server.use(url) as environment:
         os.environ.update({**FLOW_ENVIRONMENT, **os.environ, **environment})
-        from .. import schedules
+        from ..schedules import managing as schedules
 
         server.wait(environment["PREFECT_API_URL"])
         schedules.adopt_old(home, server.is_at(url))

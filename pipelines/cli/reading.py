@@ -12,8 +12,8 @@ from ...data.source import DOCUMENTS, ROLES, Languages, Source
 from ...data.sources import fetch, is_address, locate
 from ...data.sources.address import shown
 from ...model.tasks import TASKS
+from ..console.terminal import Terminal
 from ..recipe.paths import pair_up
-from ..terminal import Terminal
 
 
 def sides_of(arguments: Namespace) -> Languages:

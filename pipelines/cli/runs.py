@@ -10,16 +10,16 @@ from dataclasses import asdict
 from itertools import pairwise
 
 from ...infra.home import Home
-from ...model.tasks.metrics import brief
+from ...model.metrics.names import brief
 from ..api import finish
+from ..console.terminal import Terminal, near, size
 from ..recipe.schema import Recipe
-from ..records import garbage
+from ..records import garbage_collection as garbage
 from ..records.record import Record, all_records, find_record
 from ..records.result import result_of
 from ..reports.presentation import how_to_review, link_of, needs_ui
 from ..runs.recovery import recover
 from ..runs.requests import check_stage_names, new_run, record_to_retry
-from ..terminal import Terminal, near, size
 from . import sweeps
 
 MARKS = {"ran": ("+", "green"), "cached": ("=", "dim"), "running": (">", "cyan")}
@@ -46,8 +46,8 @@ def _start(record: Record, as_json: bool) -> None:
 
 
 def _dry_run(record: Record, as_json: bool) -> None:
-    from ..context.dry_run import dry_run, stage_names
     from ..flow import pipeline
+    from ..runner.dry_run import dry_run, stage_names
 
     stages = stage_names(pipeline, Recipe.model_validate(record.recipe))
     check_stage_names(stages, record.until, record.rerun)

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 
 from ... import InputError
 from ...infra.home import Home
-from ..preflight import check_servers, check_store, preflight
+from ..checks.preflight import check_servers, check_store, preflight
+from ..console.terminal import Terminal, printable
 from ..recipe.loading import load_recipe
 from ..records.services import save_services
 from ..runs.launcher import listening
-from ..terminal import Terminal, printable
 from .parser import ALARMS
 from .prefect_session import show_prefect, using_prefect
 
@@ -30,7 +30,7 @@ def schedule(arguments: Namespace) -> None:
     home, terminal = Home.find(), Terminal()
     if arguments.list or arguments.remove:
         with using_prefect(home):
-            from .. import schedules
+            from ..schedules import managing as schedules
 
             if arguments.remove:
                 schedules.remove(arguments.remove)
@@ -44,7 +44,7 @@ def schedule(arguments: Namespace) -> None:
         raise InputError("--pool needs PREFECT_API_URL: the server that the pool's workers ask.")
     if arguments.notify_on and not arguments.notify:
         raise InputError("--notify-on needs --notify BLOCK, which says whom to tell.")
-    from ..recipe.cron import Cron
+    from ..schedules.cron import Cron
 
     cron = Cron.of(arguments.cron, arguments.timezone)
     recipe = load_recipe(arguments.recipe, arguments.overrides)
@@ -59,8 +59,9 @@ def schedule(arguments: Namespace) -> None:
         check_store(home.store(recipe.compute.storage))
     given = dict(os.environ)
     with using_prefect(home):
-        from .. import notifications, schedules
+        from ..orchestration import notifications
         from ..runs import alerts
+        from ..schedules import managing as schedules
 
         schedules.check_name(recipe, home)
         block = notifications.find_block(arguments.notify) if arguments.notify else None
@@ -84,7 +85,7 @@ def schedule(arguments: Namespace) -> None:
 
 
 def _list(home: Home, as_json: bool) -> None:
-    from ..overview import lines, overview
+    from ..schedules.overview import lines, overview
 
     found = overview(home)
     text = "\n".join(line for each in found for line in lines(each)) or "No schedules."
@@ -93,8 +94,8 @@ def _list(home: Home, as_json: bool) -> None:
 
 def _serve(name: str, home: Home, terminal: Terminal, is_watched: bool) -> None:
     """Only Ctrl-C pauses a schedule that notifies: after a shutdown, a lost night must be told."""
-    from .. import schedules
     from ..runs.dispatcher import serve
+    from ..schedules import managing as schedules
 
     said = ""
 
@@ -124,7 +125,7 @@ def _serve(name: str, home: Home, terminal: Terminal, is_watched: bool) -> None:
 
 
 def _next_run_line(name: str, deployment: "DeploymentResponse | None") -> str:
-    from .. import schedules
+    from ..schedules import managing as schedules
 
     if deployment is None:
         return f"The schedule {name} has been removed."

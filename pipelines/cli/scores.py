@@ -7,18 +7,18 @@ from collections.abc import Mapping, Sequence
 
 from ... import InputError
 from ...infra.home import Home
-from ...model import scoring
-from ...model.scoring import Measurements, Scores, signature_key
-from ...model.scoring.checks import TER_SECONDS, ter_seconds
-from ...model.scoring.comet import comet
-from ...model.scoring.metrics import QUICK, USUAL, ter_splits_characters
-from ...model.scoring.references import first_of_each_line
-from ...model.scoring.tokenizers import scored_language
-from ...model.tasks.metrics import METRICS, with_interval
+from ...model import metrics as scoring
+from ...model.metrics import Measurements, Scores, signature_key
+from ...model.metrics.checks import TER_SECONDS, ter_seconds
+from ...model.metrics.comet import comet
+from ...model.metrics.metrics import QUICK, USUAL, ter_splits_characters
+from ...model.metrics.names import METRICS, with_interval
+from ...model.metrics.references import first_of_each_line
+from ...model.metrics.tokenizers import scored_language
+from ..console.terminal import Terminal, duration, plural
 from ..recipe.sweep import as_text
 from ..reports.directions import whole_name
 from ..reports.presentation import TITLES
-from ..terminal import Terminal, duration, plural
 from .lines import lines_of
 
 SIGNIFICANT = 0.05

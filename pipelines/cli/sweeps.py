@@ -9,7 +9,14 @@ from rich.text import Text
 
 from ... import InputError
 from ...infra.home import Home
-from ..preflight import check_compute, check_model, check_servers, check_store_untouched, preflight
+from ..checks.preflight import (
+    check_compute,
+    check_model,
+    check_servers,
+    check_store_untouched,
+    preflight,
+)
+from ..console.terminal import Terminal, near
 from ..recipe.layers import parse_override
 from ..recipe.schema import Recipe
 from ..records.record import Record
@@ -20,7 +27,6 @@ from ..runs.launcher import launch
 from ..runs.requests import new_record
 from ..sweeps.plan import trials_of
 from ..sweeps.table import cells
-from ..terminal import Terminal, near
 
 
 def sweep(arguments: Namespace) -> None:

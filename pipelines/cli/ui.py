@@ -9,11 +9,11 @@ from ... import InputError
 from ...infra.home import Home
 from ...infra.servers.mlflow_ui import mlflow_address, mlflow_ui
 from ...infra.servers.prefect_server import PrefectServer
+from ..console.terminal import Terminal
 from ..records.record import all_records
 from ..reports.presentation import mlflow_link
 from ..reports.views import runs_page
 from ..runs.launcher import listening
-from ..terminal import Terminal
 from .prefect_session import page_of, show_prefect, using_prefect
 
 if TYPE_CHECKING:
@@ -39,8 +39,9 @@ def ui(arguments: Namespace) -> None:
         using_prefect(home),
         mlflow_ui(home, arguments.port) as mlflow,
     ):
-        from .. import deployments, schedules
+        from ..orchestration import deployments
         from ..runs.dispatcher import serve
+        from ..schedules import managing as schedules
 
         def wanted() -> "list[DeploymentResponse]":
             ours = (each for each in deployments.all_deployments() if tag in each.tags)

@@ -8,12 +8,12 @@ from fnmatch import fnmatchcase
 from safetensors import deserialize
 
 from ... import InputError
+from ...model.backends.transformers.definition import Definition
+from ...model.backends.transformers.library import need
+from ...model.backends.transformers.task_setup import Use
 from ...model.folder import ModelFolder
-from ...model.pretrained.definition import Definition
-from ...model.pretrained.fitting import Use
-from ...model.pretrained.library import need
 from ...model.settings import DROPOUTS
-from ...model.vocabulary_files import is_paired
+from ...model.vocabulary.files import is_paired
 from .schema import Recipe
 
 
@@ -91,7 +91,7 @@ def _check_kind(recipe: Recipe, parent: ModelFolder) -> None:
 def _check_freeze(recipe: Recipe, parent: ModelFolder) -> None:
     has_head = recipe.as_task().has_labels and not recipe.pretrain.steps
     if parent.settings.is_pretrained:  # its file may have older names
-        from ...model.network.building import new_network
+        from ...model.backends.native.building import new_network
 
         names, has_head = list(new_network(parent.settings, 0, 0, parent.code).state_dict()), False
         starts = dict.fromkeys(re.sub(r"(\.\d+)\..*|\.\w+$", r"\1", name) for name in names)

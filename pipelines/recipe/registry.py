@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator
 
 from ...data.settings import DataSettings
-from ...model.scoring import metric_keys
+from ...model.metrics import metric_keys
 from ...model.settings import EvaluateSettings
 from ...model.tasks import Task
 

@@ -12,7 +12,7 @@ from ... import InputError
 from ...data.settings import CleanSettings, DataSettings, VocabSettings
 from ...data.source import ROLES, Languages, Source
 from ...infra.cluster.workers import ComputeSettings
-from ...model.exchange.formats import ExportSettings
+from ...model.export.formats import ExportSettings
 from ...model.settings import (
     AUGMENTATIONS,
     PRETRAINED,

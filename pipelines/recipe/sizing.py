@@ -8,11 +8,11 @@ from typing import Any
 from ...data.source import ROLES
 from ...data.survey import Survey
 from ...data.vocabulary import FIXED_PIECES
+from ...model.backends.transformers.finetuning import EPOCHS
 from ...model.folder import ModelFolder
-from ...model.pretrained.tuning import EPOCHS
 from ...model.settings import ModelSettings
 from ...model.tasks import TASKS, Task
-from ...model.tokenizer import load_tokenizer
+from ...model.vocabulary.tokenizer import load_tokenizer
 from .timing import Machine, Timing
 
 CHARACTERS_IN_A_TOKEN = 3.6
@@ -93,7 +93,7 @@ def _written(value: object) -> str:
 
 def tuning_recipe(job: Job, reference: str, parent: ModelFolder) -> tuple[str, float]:
     """The recipe as commented YAML, and the seconds that its run should take."""
-    from ...model.network.building import new_network
+    from ...model.backends.native.building import new_network
 
     task, tokenizer, pairs = TASKS[job.task], load_tokenizer(parent.vocabulary), job.survey.pairs
     network = new_network(parent.settings, tokenizer.vocab_size, 2 * task.has_labels, parent.code)
@@ -130,7 +130,7 @@ def _sides(task: Task, source: float, target: float) -> tuple[float, float]:
 
 def sized_recipe(job: Job) -> tuple[str, float]:
     """The same, for a new model."""
-    from ...model.network.building import new_network
+    from ...model.backends.native.building import new_network
 
     survey, task, (cores, gpus, _) = job.survey, TASKS[job.task], job.machine
     absent = task.absent_layers

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 from ...model.tasks import Task
-from ..terminal import plural
+from ..console.terminal import plural
 
 if TYPE_CHECKING:
     from ...model.network.base import Network

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import assert_never
 
-from ...model.tasks.metrics import METRICS
+from ...model.metrics.names import METRICS
 
 
 class Outcome(StrEnum):

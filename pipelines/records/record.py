@@ -19,7 +19,7 @@ from ...infra.storage.artifact import Artifact, CacheEntry, check_format
 from ...infra.storage.folder import Folder
 from ..recipe.schema import Recipe
 from ..recipe.sweep import SweepSettings
-from .pins import Pins
+from .resolved_inputs import Pins
 
 FORMAT = 1
 DONE, FAILED, WRONG_INPUT, STOPPED = 0, 1, 2, 75  # exit statuses

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ... import InputError, RunError, Stopped
-from ..terminal import near
+from ..console.terminal import near
 from .record import STOPPED, WRONG_INPUT, Record
 
 

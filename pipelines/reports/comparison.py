@@ -7,10 +7,10 @@ from typing import Any
 
 from ... import InputError, RunError
 from ...infra.home import Home
-from ...model.scoring import summary
-from ...model.scoring.references import by_line
+from ...model.metrics import summary
+from ...model.metrics.names import PER_TOKEN, for_one_text
+from ...model.metrics.references import by_line
 from ...model.tasks import TRANSLATE
-from ...model.tasks.metrics import PER_TOKEN, for_one_text
 from ..recipe.schema import Recipe
 from ..records.record import Record
 from .directions import DIRECTIONS, by_direction, part_name, whole_name

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from statistics import fmean
 
 from ...data.source import Languages
-from ...model.scoring import Scores
+from ...model.metrics import Scores
 
 DIRECTIONS = "directions"
 

@@ -7,7 +7,7 @@ from typing import Any
 from ...data.sources.address import shown, without_secrets
 from ...infra.home import Home, is_served
 from ...infra.servers.mlflow_ui import mlflow_address
-from ...model.tasks.metrics import METRICS, brief, with_interval
+from ...model.metrics.names import METRICS, brief, with_interval
 from ..recipe.schema import Recipe
 from ..records.record import Record
 from ..records.services import with_services

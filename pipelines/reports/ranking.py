@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ...model.tasks.metrics import METRICS, headline
-from ..terminal import plural
+from ...model.metrics.names import METRICS, headline
+from ..console.terminal import plural
 
 Row = dict[str, Any]  # a variant, as `attnflow sweep --json` gives it
 

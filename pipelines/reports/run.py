@@ -9,7 +9,7 @@ from markupsafe import Markup
 from ...data.cleaning.rules import SETTINGS
 from ...infra.tracking.tracker import Point
 from ...model.attention_maps import AttentionMaps
-from ...model.scoring import Scores
+from ...model.metrics import Scores
 from ..records.record import Record
 from . import attention
 from .directions import by_direction

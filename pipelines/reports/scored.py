@@ -10,8 +10,8 @@ from functools import cached_property
 from typing import NamedTuple, Self
 
 from ...data.source import Languages
-from ...model.normalization import tidy
-from ...model.scoring import (
+from ...data.text.normalization import tidy
+from ...model.metrics import (
     Measurement,
     Measurements,
     Scores,
@@ -20,11 +20,11 @@ from ...model.scoring import (
     signature_key,
     summary,
 )
-from ...model.scoring.fidelity import Audit, audit
-from ...model.scoring.metrics import Counts
-from ...model.scoring.references import by_line, has_gaps
+from ...model.metrics.metrics import Counts
+from ...model.metrics.names import for_one_text, headline
+from ...model.metrics.references import by_line, has_gaps
+from ...model.metrics.text_checks import Audit, audit
 from ...model.tasks import Task
-from ...model.tasks.metrics import for_one_text, headline
 from .presentation import TITLES
 
 LENGTH_GROUPS = 5

@@ -6,10 +6,10 @@ from typing import Any
 
 from markupsafe import Markup
 
-from ...model.normalization import tidy
-from ...model.scoring import Scores, signature_key
-from ...model.scoring.fidelity import TITLES as FIDELITY
-from ...model.tasks.metrics import METRICS, for_one_text, headline, leading
+from ...data.text.normalization import tidy
+from ...model.metrics import Scores, signature_key
+from ...model.metrics.names import METRICS, for_one_text, headline, leading
+from ...model.metrics.text_checks import TITLES as FIDELITY
 from .data import DataReport
 from .pages import render
 from .plots import Dot, dots

@@ -1,10 +1,10 @@
 """The lines with which a run ends on the terminal."""
 
-from ...model.normalization import tidy
-from ...model.tasks.metrics import METRICS, headline, with_interval
+from ...data.text.normalization import tidy
+from ...model.metrics.names import METRICS, headline, with_interval
+from ..console.terminal import NAME_WIDTH, Terminal, near
 from ..recipe.schema import Recipe
 from ..records.record import Record
-from ..terminal import NAME_WIDTH, Terminal, near
 from .directions import by_direction
 from .presentation import how_to_review
 

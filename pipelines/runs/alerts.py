@@ -20,9 +20,9 @@ from prefect.events import Event
 from prefect.exceptions import ObjectNotFound
 
 from ...infra.prefect_api import log_to, read_flow_run
-from ..events import send
-from ..notifications import AGAIN, LATE, NOT_STARTED, Json, automation_of, resource_of
-from ..terminal import Terminal
+from ..console.terminal import Terminal
+from ..orchestration.events import send
+from ..orchestration.notifications import AGAIN, LATE, NOT_STARTED, Json, automation_of, resource_of
 from .launcher import Signals
 
 UNTOLD = "nobody-told"  # a flow run's tag

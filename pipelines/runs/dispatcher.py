@@ -23,13 +23,18 @@ from ...data.sources.address import without_secrets
 from ...infra.home import Home
 from ...infra.prefect_api import end_flow_run, log_to, read_flow_run, shown_as_queued
 from ...infra.storage.lease import lease_in_order
-from ..deployments import is_schedule, revealed
-from ..events import announce_missed, announce_overdue, announce_planned, announce_unstarted
+from ..console.terminal import Terminal
+from ..orchestration.deployments import is_schedule, revealed
+from ..orchestration.events import (
+    announce_missed,
+    announce_overdue,
+    announce_planned,
+    announce_unstarted,
+)
 from ..records.naming import LONGEST_LABEL
 from ..records.record import Record, Starter, all_records
 from ..records.result import failure_of
 from ..records.services import with_services
-from ..terminal import Terminal
 from . import alerts
 from .launcher import Signals, launch, listening
 from .requests import new_record, next_attempt

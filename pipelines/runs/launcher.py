@@ -19,10 +19,10 @@ from ...infra.home import Home
 from ...infra.processes import STOP_SIGNALS, Process, catching_signals, shielded
 from ...infra.servers.prefect_server import PrefectServer
 from ...infra.storage.sqlite_hosts import one_host, sqlite_file
-from ..preflight import check_servers, check_store
+from ..checks.preflight import check_servers, check_store
+from ..console.terminal import Terminal
 from ..records.record import STOPPED, Record
 from ..records.services import save_services, with_services
-from ..terminal import Terminal
 from .recovery import MARK, end_leftovers, recover, settle
 
 Signals = list[tuple[int, float]]  # each that this process has received, and when
@@ -111,7 +111,7 @@ def _join_calling_flow(record: Record) -> dict[str, str]:
 
 def _start(record: Record, environment: dict[str, str]) -> "subprocess.Popen[bytes]":
     ours = {name: value for name, value in environment.items() if not name.startswith("PREFECT__")}
-    module = f"{__package__.removesuffix('.runs')}.child"
+    module = f"{__package__.removesuffix('.runs')}.cli.flow_process"
     with os.fdopen(os.dup(2)) as terminal, record.log.open("ab") as log, shielded(STOP_SIGNALS):
         return subprocess.Popen(
             [sys.executable, "-P", "-m", module, str(record.folder), str(terminal.fileno())],

@@ -13,9 +13,9 @@ from ...infra.home import Home
 from ...infra.processes import end
 from ...infra.servers.prefect_server import PrefectServer
 from ...infra.storage.sqlite_hosts import InUseElsewhere
+from ..console.terminal import Terminal
 from ..records.record import FAILED, Record, all_records
 from ..records.services import with_services
-from ..terminal import Terminal
 
 MARK = "ATTNFLOW_SCRATCH"  # every process that a run starts inherits it
 RESERVE = "reserved-space"
@@ -71,8 +71,8 @@ def _tell_the_engines(record: Record) -> None:
 
     from ...infra.prefect_api import end_flow_run
     from ...infra.tracking.client import connect, is_active
-    from ..events import announce
-    from ..tracking import STATUS
+    from ..orchestration.events import announce
+    from .tracking import STATUS
 
     try:
         PrefectServer(Home(record.home)).wait(os.environ["PREFECT_API_URL"])

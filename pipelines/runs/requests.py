@@ -10,13 +10,13 @@ from ... import InputError
 from ...data.sources.address import suggestion
 from ...infra.home import Home
 from .. import stages
-from ..preflight import check_compute, preflight
+from ..checks.preflight import check_compute, preflight
+from ..console.terminal import Terminal
 from ..recipe.layers import parse_override
 from ..recipe.loading import Overrides, load_recipe
 from ..recipe.schema import Recipe
 from ..records.naming import as_typed, label_of
 from ..records.record import Record, find_record
-from ..terminal import Terminal
 from .recovery import end_leftovers, recover
 
 STAGES = [module.name for module in pkgutil.iter_modules(stages.__path__)]  # without importing them

@@ -21,19 +21,19 @@ from ...data.sources.address import shown
 from ...infra.home import Home
 from ...infra.prefect_api import QUEUED, page_of, read_flow_run
 from ...infra.servers.prefect_server import PrefectServer
-from ..context.runner import StageRunner
-from ..context.stop import PAUSED, StopRequest
-from ..events import announce, announce_later
-from ..gates import Rejected
-from ..preflight import check_servers, check_store, preflight
+from ..checks.preflight import check_servers, check_store, preflight
+from ..console.terminal import near, size
+from ..orchestration.events import announce, announce_later
 from ..recipe.schema import Recipe
-from ..records.garbage import trim
+from ..records.garbage_collection import trim
 from ..records.record import DONE, FAILED, STOPPED, WRONG_INPUT, Record
 from ..records.result import result_of
+from ..registry.gates import Rejected
 from ..reports.presentation import how_to_review, link_of, needs_ui
-from ..terminal import near, size
-from ..tracking import finish_tracking, start_tracking
+from ..runner.runner import StageRunner
+from ..runner.stop import PAUSED, StopRequest
 from .recovery import RESERVE
+from .tracking import finish_tracking, start_tracking
 
 POLL_SECONDS = 2
 

@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 from ...data.source import Languages
 from ...infra.storage.artifact import Artifact, ArtifactWriter, Spec
 from ...model import averaging
+from ...model.backends.transformers.generation import with_reserved_tokens_banned
 from ...model.folder import ModelFolder
-from ...model.pretrained.generation import with_reserved_tokens_banned
 from ...model.settings import AverageSettings, LoraSettings
 from ...model.tasks import Task
-from ..context.stage import current_context, stage
-from ..passes.models import merge_adapters, write_model
+from ..models.storage import merge_adapters, write_model
+from ..runner.stage import current_context, stage
 from .train import EMA, Checkpoints, weights_at
 from .vocab import Vocab
 

@@ -9,6 +9,7 @@ from itertools import chain, groupby, product
 import pyarrow as pa
 
 from ... import InputError
+from ...data.cleaning.filtering import deduplicate
 from ...data.cleaning.held_out import (
     FEWEST_TO_SPLIT,
     HeldOut,
@@ -16,7 +17,6 @@ from ...data.cleaning.held_out import (
     too_small_to_split,
     without_fingerprints,
 )
-from ...data.cleaning.passes import deduplicate
 from ...data.cleaning.rules import UserFilter
 from ...data.settings import CleanSettings, DataSettings
 from ...data.shards import PAIRS, SHARD_ROWS, Tally, as_references, to_parquet
@@ -24,14 +24,21 @@ from ...data.shards import sides as sides_of
 from ...data.source import Languages, Roles, Synthesis
 from ...infra.storage.artifact import Artifact, ArtifactWriter, Spec, digest_of
 from ...infra.tracking.tracker import Point
-from ..context.stage import current_context, stage
-from ..gates import check_shrink
-from ..passes.cleaning import Filter, Shuffle, SourceInfo, read_pairs, read_part, write_shard
-from ..passes.reading import read_shard
+from ..console.terminal import plural
+from ..dataset_operations.cleaning import (
+    Filter,
+    Shuffle,
+    SourceInfo,
+    read_pairs,
+    read_part,
+    write_shard,
+)
+from ..dataset_operations.reading import read_shard
 from ..recipe.schema import dependencies, non_default
+from ..registry.gates import check_shrink
 from ..reports.data import DataReport, Row
 from ..reports.directions import part_name, whole_name
-from ..terminal import plural
+from ..runner.stage import current_context, stage
 from .ingest import Text
 
 

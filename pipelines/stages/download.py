@@ -12,12 +12,12 @@ from ...data.sources import fetch, is_address, locate, pinned, verify, version_o
 from ...data.sources.address import path_of, shown
 from ...infra.home import Home
 from ...infra.storage.artifact import ArtifactWriter, digest_of
-from ..context.cache import WouldRun
-from ..context.stage import current_context, stage
-from ..passes.reading import CONTENT, Download, File, check_unchanged, sha256_of
+from ..console.terminal import plural, size
+from ..dataset_operations.reading import CONTENT, Download, File, check_unchanged, sha256_of
 from ..recipe.schema import languages_to_read
-from ..records.pins import Input, Origin
-from ..terminal import plural, size
+from ..records.resolved_inputs import Input, Origin
+from ..runner.cache import WouldRun
+from ..runner.stage import current_context, stage
 
 LISTING = "files.json"
 

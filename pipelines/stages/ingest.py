@@ -10,10 +10,10 @@ from ...data.readers import revision
 from ...data.shards import sides as sides_of
 from ...data.source import Languages, Synthesis
 from ...infra.storage.artifact import Artifact, Spec
-from ..context.stage import current_context, stage
-from ..passes.reading import Download, read_shard, write_shards, write_shards_if_any
+from ..console.terminal import plural
+from ..dataset_operations.reading import Download, read_shard, write_shards, write_shards_if_any
 from ..recipe.schema import non_default
-from ..terminal import plural
+from ..runner.stage import current_context, stage
 
 
 @dataclass(frozen=True)

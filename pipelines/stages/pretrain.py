@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from ...infra.storage.artifact import Artifact
-from ..context.stage import current_context, stage
 from ..recipe.schema import Recipe
+from ..runner.stage import current_context, stage
 from . import average, tokenize, train
 from .clean import Corpus
 from .vocab import Vocab

@@ -8,17 +8,17 @@ from ...infra.home import Home
 from ...infra.storage.artifact import ArtifactWriter, digest_of
 from ...infra.tracking.tracker import OUTAGE_SECONDS, Point
 from ...model.folder import WEIGHTS, UntrustedCode
-from ...model.scoring import Scores
-from ...model.tasks.metrics import headline
-from ..context.stage import current_context, stage
-from ..gates import Rejected, best_standing, breaches, check_registered_name, open_registry
-from ..passes.models import read_model, write_model
+from ...model.metrics import Scores
+from ...model.metrics.names import headline
+from ..models.references import PARENT, find
+from ..models.storage import read_model, write_model
 from ..recipe.registry import RegistrySettings
 from ..recipe.schema import Recipe
 from ..records.decision import Decision, Match, Outcome
-from ..references import PARENT, find
+from ..registry.gates import Rejected, best_standing, breaches, check_registered_name, open_registry
 from ..reports.directions import with_means
 from ..reports.presentation import as_markdown, version_line
+from ..runner.stage import current_context, stage
 from .average import Model
 from .evaluate import VERSION as SCORING
 from .evaluate import Evaluation
@@ -37,7 +37,7 @@ HAS_WON = "champion.won"  # a tag of each run whose model has become the champio
 @stage(version=SCORING, always="it always asks the registry")  # it stores the champion's scores
 def register(model: Model, evaluation: Evaluation, name: str, settings: RegistrySettings) -> None:
     from ...infra.tracking.registry import GATES
-    from ..serving import save_pyfunc
+    from ..serving.mlflow_model import save_pyfunc
 
     context = current_context()
     tracker, run = context.tracker, context.run

@@ -13,18 +13,18 @@ from ...data.source import Languages, Synthesis
 from ...infra.home import Home
 from ...infra.storage.artifact import Artifact, ArtifactWriter, Miss, Spec, digest_of
 from ...infra.tracking.tracker import Point
-from ...model.decoding.text import VERSION as TEXT_HANDLING
+from ...model.backends.transformers.task_setup import Use, is_untuned_checkpoint
 from ...model.folder import config_of
-from ...model.pretrained.fitting import Use, is_untuned_checkpoint
 from ...model.settings import DecodeSettings
 from ...model.tasks import TRANSLATE
-from ..context.stage import current_context, stage
-from ..passes.models import write_fitted, write_model
-from ..passes.reading import read_shard
-from ..passes.synthesizing import PAIRS, load_teacher, publish_piece
+from ...model.translation.translator import VERSION as TEXT_HANDLING
+from ..console.terminal import plural
+from ..dataset_operations.reading import read_shard
+from ..dataset_operations.synthesizing import PAIRS, load_teacher, publish_piece
+from ..models.references import find
+from ..models.storage import write_fitted, write_model
 from ..recipe.schema import non_default
-from ..references import find
-from ..terminal import plural
+from ..runner.stage import current_context, stage
 from .ingest import Text
 
 LINES_IN_A_PIECE = 5000

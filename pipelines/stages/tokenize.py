@@ -9,13 +9,13 @@ import numpy as np
 
 from ... import InputError
 from ...data.shards import Tally
+from ...data.text.normalization import tidy
 from ...infra.storage.artifact import Artifact, ArtifactWriter, Spec
 from ...infra.tracking.tracker import Point
-from ...model.normalization import tidy
 from ...model.tasks import Task
-from ..context.stage import current_context, stage
-from ..passes.reading import read_shard
-from ..passes.tokenizing import MOST_LABELS, count_labels, load_encoder, write_tokens
+from ..dataset_operations.reading import read_shard
+from ..dataset_operations.tokenizing import MOST_LABELS, count_labels, load_encoder, write_tokens
+from ..runner.stage import current_context, stage
 from .clean import Corpus
 from .vocab import Vocab
 

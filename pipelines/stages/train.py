@@ -17,14 +17,14 @@ from ...infra.storage.artifact import Artifact, ArtifactWriter, Spec, digest_of
 from ...infra.tracking.tracker import Point
 from ...model.settings import TrainSettings
 from ...model.tasks import Task
-from ..context.stage import current_context, stage
+from ..console.terminal import plural
 from ..recipe.schema import non_default
 from ..records.record import all_records
 from ..reports.samples import Samples
-from ..terminal import plural
+from ..runner.stage import current_context, stage
 from ..training.checkpoints import WEIGHTS, Checkpoint, CheckpointManager
-from ..training.fitting import fit, is_final
 from ..training.job import Job, batch_plan
+from ..training.launching import fit, is_final
 from ..training.monitor import log_curves
 from .clean import Corpus
 from .tokenize import Tokens

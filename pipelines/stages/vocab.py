@@ -11,23 +11,23 @@ from ...data.vocabulary import read_model as read_sentencepiece
 from ...data.vocabulary import size_of
 from ...infra.home import Home
 from ...infra.storage.artifact import Artifact, ArtifactWriter, Spec
+from ...model.backends.transformers.definition import Definition
+from ...model.backends.transformers.finetuning import Tuning, for_training
 from ...model.folder import VOCABULARY, ModelFolder, config_of
-from ...model.languages import Direction, leads_for, target_codes
-from ...model.pretrained.definition import Definition
-from ...model.pretrained.tuning import Tuning, for_training
 from ...model.settings import TEXT, LoraSettings, ModelSettings
-from ...model.tokenizer import load_tokenizer
 from ...model.vocabulary.alphabet import Alphabet, visible_name
+from ...model.vocabulary.directions import Direction, leads_for, target_codes
 from ...model.vocabulary.extension import extend
-from ...model.vocabulary_files import is_plain
-from ..context.stage import current_context, stage
-from ..passes.models import read_model, write_fitted, write_model
-from ..passes.tokenizing import learn_vocabulary
+from ...model.vocabulary.files import is_plain
+from ...model.vocabulary.tokenizer import load_tokenizer
+from ..console.terminal import plural
+from ..dataset_operations.tokenizing import learn_vocabulary
+from ..models.references import Found, find
+from ..models.storage import read_model, write_fitted, write_model
 from ..recipe.inheritance import inherit, use_in
 from ..recipe.schema import Recipe, dependencies, non_default
-from ..records.pins import Parent
-from ..references import Found, find
-from ..terminal import plural
+from ..records.resolved_inputs import Parent
+from ..runner.stage import current_context, stage
 from ..training.spelling import TrainingText, columns_for, listed
 from .clean import Corpus
 

@@ -11,13 +11,13 @@ from prefect.context import SettingsContext, get_settings_context
 from ... import RunError
 from ...infra.cluster.workers import plan_workers
 from ...infra.home import Home
-from ...model.tasks.metrics import brief
-from ..context.runner import StageRunner
-from ..context.stop import StopRequest
+from ...model.metrics.names import brief
+from ..console.terminal import Terminal, plural
 from ..recipe.schema import Recipe
 from ..records.record import Record, all_records
 from ..records.services import FILE as SERVICES
-from ..terminal import Terminal, plural
+from ..runner.runner import StageRunner
+from ..runner.stop import StopRequest
 from .plan import Trial, room_for, trials_of
 from .table import log_table, table_of
 

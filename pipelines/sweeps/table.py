@@ -8,7 +8,7 @@ from typing import Any
 
 from ...data.sources.address import without_secrets
 from ...infra.tracking.tracker import Point, Tracker
-from ...model.tasks.metrics import METRICS, Metric, headline, leading
+from ...model.metrics.names import METRICS, Metric, headline, leading
 from ..recipe.schema import Recipe
 from ..records.record import Record
 from ..reports.presentation import link_of

@@ -22,8 +22,8 @@ from ...infra.storage.folder import Folder
 from ...infra.tracking.tracker import Point
 from ...model.settings import TrainSettings
 from ...model.training.progress import Progress
+from ..console.terminal import size
 from ..reports.samples import Samples
-from ..terminal import size
 
 WEIGHTS = "weights.safetensors"
 RESUMABLE = 2  # so that a damaged checkpoint has another behind it

@@ -7,9 +7,9 @@ from ...data.batches import BatchPlan
 from ...data.shards import from_parquet
 from ...infra.cluster.workers import ComputeSettings
 from ...infra.storage.artifact import Artifact
-from ...model.languages import Direction
 from ...model.settings import LoraSettings, ModelSettings, TrainSettings
 from ...model.tasks import Task
+from ...model.vocabulary.directions import Direction
 from .checkpoints import CheckpointManager
 
 

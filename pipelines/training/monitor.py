@@ -6,9 +6,9 @@ from typing import Any
 
 from ... import RunError
 from ...infra.tracking.tracker import Point
-from ..context.stage import Context
+from ..console.terminal import Advance, plural
 from ..reports.samples import Samples, log_samples
-from ..terminal import Advance, plural
+from ..runner.stage import Context
 from .job import Job
 
 POLL_SECONDS = 1

@@ -10,11 +10,11 @@ from ... import InputError
 from ...infra.storage.artifact import Artifact
 from ...model.vocabulary.alphabet import Alphabet, visible_name
 from ...model.vocabulary.extension import special_strings
-from ..context.stage import current_context
-from ..passes.reading import read_shard
-from ..passes.spelling import Columns, alphabet_of, load_round_trip, summarize_changes
+from ..console.terminal import plural
+from ..dataset_operations.reading import read_shard
+from ..dataset_operations.spelling import Columns, alphabet_of, load_round_trip, summarize_changes
 from ..recipe.schema import Recipe
-from ..terminal import plural
+from ..runner.stage import current_context
 
 if TYPE_CHECKING:
     from ...infra.cluster.datasets import ShardDataset

@@ -15,20 +15,20 @@ from safetensors.torch import load
 
 from ... import RunError
 from ...infra.processes import repeating
+from ...model.backends.transformers.memory import require_memory_to_train
 from ...model.folder import ModelFolder
 from ...model.network.base import Network
-from ...model.pretrained.lora import adapt
-from ...model.pretrained.memory import require_memory_to_train
-from ...model.tokenizer import load_tokenizer
 from ...model.tokens import Example
 from ...model.training import hardware
 from ...model.training.augmentation import Augmenter
 from ...model.training.distributed import ProcessGroup
 from ...model.training.loop import train
+from ...model.training.lora import adapt
 from ...model.training.parent_check import ParentCheck
 from ...model.training.setup import new_trainer
 from ...model.training.trainer import Trainer
 from ...model.training.validation import Validator, by_direction
+from ...model.vocabulary.tokenizer import load_tokenizer
 from ..recipe.inheritance import frozen
 from .job import Job, batch_plan, trainer_options
 

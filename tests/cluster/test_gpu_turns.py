@@ -40,8 +40,8 @@ import attnflow.infra.offline, ray
 from attnflow.infra.cluster.connection import Cluster
 from attnflow.infra.cluster.workers import plan_workers
 from attnflow.infra.home import Home
-from attnflow.pipelines.context.stop import StopRequest
-from attnflow.pipelines.context.turn import Turn
+from attnflow.pipelines.runner.stop import StopRequest
+from attnflow.pipelines.runner.queue_slot import Turn
 from attnflow.pipelines.recipe.loading import load_recipe
 from attnflow.pipelines.records.record import Record
 
@@ -137,7 +137,7 @@ def test_a_command_says_what_it_waits_for_and_can_be_stopped(tmp_path, machine, 
     (tmp_path / "site").mkdir()
     (tmp_path / "site/sitecustomize.py").write_text(
         "import sys\n"
-        "if 'attnflow.pipelines.child' in sys.orig_argv:\n"
+        "if 'attnflow.pipelines.cli.flow_process' in sys.orig_argv:\n"
         f"    exec('import attnflow.infra.offline' + {PROBE!r}, {{'__name__': '__main__'}})\n"
     )
     with (

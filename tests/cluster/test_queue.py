@@ -26,8 +26,8 @@ import attnflow.infra.offline, ray
 from attnflow.infra.cluster.checks import check_size
 from attnflow.infra.cluster.connection import Cluster
 from attnflow.infra.home import Home
-from attnflow.pipelines.context.stop import StopRequest
-from attnflow.pipelines.context.turn import Turn
+from attnflow.pipelines.runner.stop import StopRequest
+from attnflow.pipelines.runner.queue_slot import Turn
 from attnflow.pipelines.recipe.loading import load_recipe
 from attnflow.pipelines.records.record import Record
 

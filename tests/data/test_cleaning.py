@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from attnflow import InputError
-from attnflow.data.cleaning import passes
+from attnflow.data.cleaning import filtering as passes
 from attnflow.data.cleaning.held_out import HeldOut, draw_held_out
 from attnflow.data.cleaning.rules import Rules, UserFilter
 from attnflow.data.cleaning.text import normalize
@@ -14,7 +14,7 @@ from attnflow.data.readers import Pair
 from attnflow.data.settings import CleanSettings
 from attnflow.data.shards import sides, table_of
 from attnflow.data.source import Languages
-from attnflow.model.normalization import tidy
+from attnflow.data.text.normalization import tidy
 
 EN_DE = Languages("en", "de")
 

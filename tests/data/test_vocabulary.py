@@ -8,7 +8,7 @@ from attnflow import InputError
 from attnflow.data.settings import VocabSettings
 from attnflow.data.tokens import bulk_encoder, drop_too_long, lengths_of, pair_rows
 from attnflow.data.vocabulary import learn, read_model, size_of
-from attnflow.model.tokenizer import load_tokenizer
+from attnflow.model.vocabulary.tokenizer import load_tokenizer
 
 
 def shard(sources, targets):

@@ -26,7 +26,7 @@ import attnflow.infra
 from attnflow.infra.home import Home
 from attnflow.model.folder import ModelFolder
 from attnflow.model.settings import DecodeSettings
-from attnflow.model.tokenizer import load_tokenizer
+from attnflow.model.vocabulary.tokenizer import load_tokenizer
 
 pytestmark = pytest.mark.slow
 MODEL = "models:/demo@champion"
@@ -74,7 +74,7 @@ def place(tmp_path_factory):
     """A user's folder, with a model registered as the `register` stage does it."""
     from attnflow.infra.tracking.client import connect, pointing_at
     from attnflow.infra.tracking.registry import Registry
-    from attnflow.pipelines.serving import save_pyfunc
+    from attnflow.pipelines.serving.mlflow_model import save_pyfunc
 
     place = Workplace(tmp_path_factory.mktemp("serving"))
     (home := Home(place.home)).create()

@@ -7,8 +7,8 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from attnflow.model.decoding.lengths import LengthLimit
-from attnflow.model.decoding.search import Rules, beam_search
+from attnflow.model.search.beam import Rules, beam_search
+from attnflow.model.search.lengths import LengthLimit
 from attnflow.model.settings import DecodeSettings, ModelSettings, TrainSettings
 from attnflow.model.training.setup import new_trainer
 

@@ -9,7 +9,7 @@ import released
 from attnflow import InputError
 from attnflow.infra.home import Home
 from attnflow.infra.storage.folder import Folder
-from attnflow.pipelines.preflight import check_store
+from attnflow.pipelines.checks.preflight import check_store
 
 NOBODY = 65534
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")

@@ -11,8 +11,8 @@ from attnflow.infra.home import Home
 from attnflow.infra.tracking import rollbacks
 from attnflow.infra.tracking.client import pointing_at
 from attnflow.infra.tracking.registry import DIGEST, Registry
-from attnflow.pipelines import gates
 from attnflow.pipelines.recipe.loading import load_recipe
+from attnflow.pipelines.registry import gates
 
 
 @pytest.fixture

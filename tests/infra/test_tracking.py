@@ -11,8 +11,8 @@ from attnflow.infra.home import Home, is_served
 from attnflow.infra.servers.prefect_server import PrefectServer
 from attnflow.infra.tracking import history, rollbacks
 from attnflow.infra.tracking.client import open_experiment, pointing_at
+from attnflow.infra.tracking.descriptions import rewritten
 from attnflow.infra.tracking.moving import follow_move
-from attnflow.infra.tracking.notes import rewritten
 from attnflow.infra.tracking.registry import DIGEST, Registry, downloaded
 from attnflow.infra.tracking.tracker import NOTE, Point, Tracker
 

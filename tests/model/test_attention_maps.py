@@ -5,7 +5,7 @@ import torch
 from torch.testing import assert_close
 
 from attnflow import InputError
-from attnflow.model.network.watching import attention_weights
+from attnflow.model.network.attention_hooks import attention_weights
 from attnflow.model.settings import ATTENTIONS, DecodeSettings
 
 PLACES = {

@@ -10,9 +10,9 @@ import tiny
 from attnflow.data.batches import BatchPlan
 from attnflow.data.tokens import bulk_encoder, pair_rows
 from attnflow.model.settings import TrainSettings
-from attnflow.model.tokenizer import load_tokenizer
 from attnflow.model.training.augmentation import Augmenter
 from attnflow.model.training.loop import train
+from attnflow.model.vocabulary.tokenizer import load_tokenizer
 
 ALL = {
     "augment_case": 0.2,

@@ -8,7 +8,7 @@ from sacrebleu.significance import PairedTest
 
 from attnflow.data.shards import as_references
 from attnflow.data.source import Languages
-from attnflow.model.scoring import measure, summary
+from attnflow.model.metrics import measure, summary
 from attnflow.pipelines.reports.scored import ScoredSet, pooled
 
 FIRST = [f"Der Hund {n} läuft am Morgen schnell über die grüne Wiese am Fluss ." for n in range(8)]

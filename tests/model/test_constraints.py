@@ -14,10 +14,10 @@ import attnflow
 from attnflow.data.text.checks import faults
 from attnflow.data.text.placeholder_syntax import PLACEHOLDER
 from attnflow.data.text.placeholders import joined, parse
-from attnflow.model.decoding.alignment import Alignment
-from attnflow.model.decoding.attempts import FidelityWarning
-from attnflow.model.decoding.drafts import Draft
 from attnflow.model.settings import DecodeSettings
+from attnflow.model.translation.alignment import Alignment
+from attnflow.model.translation.constraints import Draft
+from attnflow.model.translation.fallback import FidelityWarning
 
 pytestmark = pytest.mark.filterwarnings("ignore::attnflow.model.predictor.TextWarning")
 WORDS = [

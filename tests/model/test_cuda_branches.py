@@ -12,10 +12,10 @@ from tasks import TASKS
 from team import on_workers
 from torch.testing import assert_close
 
-from attnflow.model.decoding.lengths import LengthLimit
-from attnflow.model.decoding.search import Rules, beam_search
+from attnflow.model.backends.loading import open_model
+from attnflow.model.search.beam import Rules, beam_search
+from attnflow.model.search.lengths import LengthLimit
 from attnflow.model.settings import DecodeSettings, TrainSettings
-from attnflow.model.tasks.opening import open_model
 from attnflow.model.training.distributed import ProcessGroup
 from attnflow.model.training.setup import new_trainer
 

@@ -8,12 +8,12 @@ from safetensors.torch import save
 from torch.testing import assert_close
 
 from attnflow import InputError
-from attnflow.model.decoding.lengths import LengthLimit
-from attnflow.model.decoding.search import Rules, beam_search
+from attnflow.model.backends.loading import open_model
 from attnflow.model.folder import ModelFolder
 from attnflow.model.predictor import LongInputWarning
+from attnflow.model.search.beam import Rules, beam_search
+from attnflow.model.search.lengths import LengthLimit
 from attnflow.model.settings import DecodeSettings
-from attnflow.model.tasks.opening import open_model
 
 CPU, END = torch.device("cpu"), tiny.END
 

@@ -18,14 +18,14 @@ from torch.testing import assert_close
 import attnflow
 from attnflow import InputError
 from attnflow.infra.home import Home
-from attnflow.model.exchange.export import export
-from attnflow.model.exchange.formats import LIBRARIES, Export
+from attnflow.model.backends.loading import open_model
+from attnflow.model.export.export import export
+from attnflow.model.export.formats import LIBRARIES, Export
 from attnflow.model.folder import FORMAT, ModelFolder
 from attnflow.model.settings import DecodeSettings, ModelSettings
-from attnflow.model.tasks.opening import open_model
-from attnflow.model.tokenizer import load_tokenizer
+from attnflow.model.vocabulary.tokenizer import load_tokenizer
 from attnflow.pipelines.cli import main
-from attnflow.pipelines.references import find
+from attnflow.pipelines.models.references import find
 
 MARIAN = {"positions": "sinusoidal_halves", "activation": "swish"}
 MARIAN |= {"output_bias": True, "start_vector": True}
@@ -250,7 +250,7 @@ def test_a_hub_name_is_found_through_the_hubs_cache(opus, tmp_path):
     (repository / "refs/main").write_text(commit)
     code = f"""
 from attnflow.infra.home import Home
-from attnflow.pipelines.references import find
+from attnflow.pipelines.models.references import find
 assert find("someone/opus-mt-en-de", Home.find()).digest == find({str(opus)!r}, Home.find()).digest
 find("someone/else", Home.find())
 """

@@ -7,13 +7,13 @@ import tiny
 from safetensors.torch import save
 from sentencepiece import SentencePieceNormalizer, SentencePieceProcessor
 
-from attnflow.model.exchange.export import export
-from attnflow.model.exchange.formats import Export
-from attnflow.model.exchange.normalizer import tokenizer_files
+from attnflow.model.export.export import export
+from attnflow.model.export.formats import Export
+from attnflow.model.export.normalizer import tokenizer_files
 from attnflow.model.folder import ModelFolder
 from attnflow.model.settings import DecodeSettings
-from attnflow.model.tokenizer import load_tokenizer
-from attnflow.model.vocabulary_files import FILE
+from attnflow.model.vocabulary.files import FILE
+from attnflow.model.vocabulary.tokenizer import load_tokenizer
 
 UNTIDY = [
     "  The  dog\tsees \x0b a\u2028cat. \r",

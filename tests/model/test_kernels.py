@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch.testing import assert_close
 
 from attnflow.model.kernels import library
-from attnflow.model.network import backends
+from attnflow.model.network import fast_attention as backends
 from attnflow.model.network.attention import FullAttention, Rotary
 from attnflow.model.network.dropout import Dropout
 from attnflow.model.network.loss import loss_and_gradient

@@ -12,9 +12,9 @@ import transformers as tf
 import attnflow
 from attnflow import InputError
 from attnflow.data.shards import from_parquet
-from attnflow.model.languages import choose_direction, leads_for
-from attnflow.model.pretrained.definition import Definition
-from attnflow.model.pretrained.prompts import code_for, require_learnt_direction
+from attnflow.model.backends.transformers.definition import Definition
+from attnflow.model.backends.transformers.prompts import code_for, require_learnt_direction
+from attnflow.model.vocabulary.directions import choose_direction, leads_for
 from attnflow.pipelines.recipe.loading import load_recipe
 from attnflow.pipelines.records.record import Record
 

@@ -20,13 +20,13 @@ from torch.testing import assert_close
 import attnflow
 from attnflow import InputError, RunError
 from attnflow.infra.home import Home
-from attnflow.model.exchange.export import export
-from attnflow.model.exchange.formats import Export
+from attnflow.model.backends.loading import open_model
+from attnflow.model.backends.native.building import new_network
+from attnflow.model.backends.transformers.finetuning import for_training
+from attnflow.model.backends.transformers.task_setup import Use, fitted
+from attnflow.model.export.export import export
+from attnflow.model.export.formats import Export
 from attnflow.model.folder import ModelFolder
-from attnflow.model.network.building import new_network
-from attnflow.model.pretrained.fitting import Use, fitted
-from attnflow.model.pretrained.lora import adapt, merged
-from attnflow.model.pretrained.tuning import for_training
 from attnflow.model.settings import (
     DecodeSettings,
     LoraSettings,
@@ -35,15 +35,15 @@ from attnflow.model.settings import (
     TrainSettings,
 )
 from attnflow.model.tasks import TASKS, TRANSLATE
-from attnflow.model.tasks.opening import open_model
-from attnflow.model.tokenizer import load_tokenizer
 from attnflow.model.training import hardware
+from attnflow.model.training.lora import adapt, merged
 from attnflow.model.training.parent_check import ParentCheck
 from attnflow.model.training.setup import new_trainer
 from attnflow.model.vocabulary.alphabet import Alphabet
 from attnflow.model.vocabulary.extension import changed_characters, extend, special_strings
-from attnflow.pipelines.passes.tokenizing import load_encoder
-from attnflow.pipelines.references import find
+from attnflow.model.vocabulary.tokenizer import load_tokenizer
+from attnflow.pipelines.dataset_operations.tokenizing import load_encoder
+from attnflow.pipelines.models.references import find
 
 SOURCES = ["The dog sees the child.", "A friend finds a book."]
 PLAIN = ["Der Hund sieht das Kind.", "Ein Freund findet ein Buch."]

@@ -11,8 +11,10 @@ from work import CountingMatcher, curvature, executed_lines, in_standard_syntax
 from attnflow.data.text import checks, loops, numbers, placeholder_syntax, unknown_words
 from attnflow.data.text.placeholders import joined, parse
 from attnflow.data.text.stand_ins import StandIns
-from attnflow.model.decoding import drafts, glossary, mending, sentences
 from attnflow.model.settings import DecodeSettings
+from attnflow.model.translation import casing as mending
+from attnflow.model.translation import constraints as drafts
+from attnflow.model.translation import glossary, sentences
 
 PIECES = [
     *"aA0 .,:-_%$#&@*`|\\=\"'<>{}[]()“”‘«万年🎉🇩\u0301",

@@ -9,7 +9,7 @@ from torch.testing import assert_close
 from transformers import LlamaConfig, LlamaForCausalLM
 
 from attnflow import InputError
-from attnflow.model.exchange.formats import Export
+from attnflow.model.export.formats import Export
 from attnflow.model.kernels import library
 from attnflow.model.network import loss
 from attnflow.model.network.base import Network

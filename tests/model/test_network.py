@@ -8,9 +8,9 @@ from torch import nn
 from torch.nn.utils.rnn import pad_sequence
 from torch.testing import assert_close
 
+from attnflow.model.backends.native.building import new_network
 from attnflow.model.network import loss
 from attnflow.model.network.attention import FullAttention, MultiHeadAttention
-from attnflow.model.network.building import new_network
 from attnflow.model.network.dropout import Dropout
 from attnflow.model.network.packing import Packed
 from attnflow.model.network.transformer import sinusoids
@@ -50,7 +50,7 @@ def stock_weights(ours):
 def test_outputs_and_gradients_equal_those_of_torch_transformer(
     norm, activation, short, monkeypatch
 ):
-    monkeypatch.setattr("attnflow.model.network.backends.SHORT_SENTENCE", short)
+    monkeypatch.setattr("attnflow.model.network.fast_attention.SHORT_SENTENCE", short)
     ours = tiny.model(dtype=torch.float64, norm=norm, activation=activation)
     for parameter in ours.parameters():  # or zero biases and unit gains would hide a mix-up
         parameter.data += 0.1 * torch.randn_like(parameter)

@@ -14,9 +14,9 @@ from torch.testing import assert_close
 
 from attnflow import InputError
 from attnflow.model.averaging import average
+from attnflow.model.backends.loading import open_model
 from attnflow.model.folder import ModelFolder
 from attnflow.model.settings import DecodeSettings, ModelSettings, TrainSettings
-from attnflow.model.tasks.opening import open_model
 from attnflow.model.training.setup import new_trainer
 
 # All that plain PyTorch allows and our own layers never do.

@@ -20,25 +20,25 @@ from torch.testing import assert_close
 
 import attnflow
 from attnflow import InputError
+from attnflow.data.text.normalization import tidy
 from attnflow.infra.home import Home
 from attnflow.model.averaging import average
-from attnflow.model.exchange.export import export
-from attnflow.model.exchange.formats import Export
+from attnflow.model.backends.loading import open_model
+from attnflow.model.backends.transformers.finetuning import for_training
+from attnflow.model.backends.transformers.memory import memory, require_memory_to_train
+from attnflow.model.backends.transformers.prompts import code_for
+from attnflow.model.backends.transformers.task_setup import Use, fitted
+from attnflow.model.export.export import export
+from attnflow.model.export.formats import Export
 from attnflow.model.folder import ModelFolder
-from attnflow.model.normalization import tidy
 from attnflow.model.predictor import UnknownCharacterWarning
-from attnflow.model.pretrained.fitting import Use, fitted
-from attnflow.model.pretrained.lora import adapt, merged
-from attnflow.model.pretrained.memory import memory, require_memory_to_train
-from attnflow.model.pretrained.prompts import code_for
-from attnflow.model.pretrained.tuning import for_training
 from attnflow.model.settings import DecodeSettings, LoraSettings, NoiseSettings, TrainSettings
 from attnflow.model.tasks import TASKS, TRANSLATE
-from attnflow.model.tasks.opening import open_model
-from attnflow.model.tokenizer import load_tokenizer
+from attnflow.model.training.lora import adapt, merged
 from attnflow.model.training.setup import new_trainer
 from attnflow.model.vocabulary.alphabet import Alphabet
-from attnflow.pipelines.references import find
+from attnflow.model.vocabulary.tokenizer import load_tokenizer
+from attnflow.pipelines.models.references import find
 
 ENGLISH = ["The dog sees the child.", "A friend.", "The old man finds a small book in the house."]
 GERMAN = ["Der Hund sieht das Kind.", "Ein Freund.", "Der alte Mann findet ein Buch."]

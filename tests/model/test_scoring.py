@@ -10,10 +10,10 @@ import pytest
 
 from attnflow import InputError, RunError
 from attnflow.data.source import Languages
-from attnflow.model.scoring import measure, metric_keys, summary
-from attnflow.model.scoring.checks import TER_SECONDS, ter_seconds
-from attnflow.model.scoring.comet import comet, require_comet
-from attnflow.model.scoring.tokenizers import paper_tokenizer, unspaced_language
+from attnflow.model.metrics import measure, metric_keys, summary
+from attnflow.model.metrics.checks import TER_SECONDS, ter_seconds
+from attnflow.model.metrics.comet import comet, require_comet
+from attnflow.model.metrics.tokenizers import paper_tokenizer, unspaced_language
 from attnflow.model.settings import EvaluateSettings
 
 COMET_MODEL = os.environ.get("ATTNFLOW_TEST_COMET")

@@ -12,7 +12,7 @@ from attnflow.data.text import limits
 from attnflow.data.text.checks import faults
 from attnflow.data.text.loops import repeats
 from attnflow.data.text.placeholders import Kind, parse
-from attnflow.model.scoring.fidelity import audit
+from attnflow.model.metrics.text_checks import audit
 from attnflow.model.tasks import TRANSLATE
 
 
@@ -185,7 +185,7 @@ def test_what_is_past_a_limit_is_refused_before_any_search(text, glossary, cause
 def test_a_served_requests_glossary_cannot_multiply_it():
     import pandas as pd
 
-    from attnflow.pipelines.pyfunc_model import LIMITS, Refusal, Served
+    from attnflow.pipelines.serving.pyfunc_model import LIMITS, Refusal, Served
 
     served = Served()
     served.model, served.task, served.limits = Scripted(pytest.fail), TRANSLATE, LIMITS

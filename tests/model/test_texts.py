@@ -11,13 +11,13 @@ from torch.testing import assert_close
 
 from attnflow import InputError
 from attnflow.data.text.placeholder_syntax import PLACEHOLDER
-from attnflow.model.decoding.attempts import PlaceholderWarning
-from attnflow.model.decoding.batches import BATCH_TOKENS
-from attnflow.model.decoding.text import TextTranslator
 from attnflow.model.kernels import library
+from attnflow.model.search.batches import BATCH_TOKENS
 from attnflow.model.settings import DecodeSettings
-from attnflow.model.tokenizer import load_tokenizer
 from attnflow.model.tokens import Hypothesis
+from attnflow.model.translation.fallback import PlaceholderWarning
+from attnflow.model.translation.translator import TextTranslator
+from attnflow.model.vocabulary.tokenizer import load_tokenizer
 
 TEXTS = ["The dog sees the cat.", "Now.", "Although the aunt needs the new shirts, we wait."]
 

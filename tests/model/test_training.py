@@ -11,13 +11,13 @@ from torch.testing import assert_close
 from attnflow import RunError
 from attnflow.model.averaging import average
 from attnflow.model.settings import ModelSettings, TrainSettings
-from attnflow.model.tokenizer import load_tokenizer
 from attnflow.model.training import distributed
 from attnflow.model.training.optimizer import learning_rate, orthogonalize
 from attnflow.model.training.progress import Progress, Validation
 from attnflow.model.training.setup import new_trainer
 from attnflow.model.training.trainer import LONGEST_STREAK
 from attnflow.model.training.validation import Validator
+from attnflow.model.vocabulary.tokenizer import load_tokenizer
 
 LOPSIDED = tiny.examples((3, 3), (150, 150), (150, 150))
 

@@ -4,7 +4,7 @@ import pytest
 import tiny
 
 from attnflow import InputError
-from attnflow.model.network.trial import try_out
+from attnflow.model.network.contract_check import try_out
 from attnflow.model.settings import ModelSettings
 
 FAMILIES = {

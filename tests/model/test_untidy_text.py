@@ -8,10 +8,10 @@ from test_texts import Scripted
 from attnflow import InputError
 from attnflow.data.text.checks import faults
 from attnflow.data.text.placeholders import Kind, parse
-from attnflow.model.decoding.attempts import FidelityWarning
-from attnflow.model.decoding.glossary import Glossary
-from attnflow.model.decoding.mending import visible
-from attnflow.model.scoring.fidelity import audit
+from attnflow.model.metrics.text_checks import audit
+from attnflow.model.translation.casing import visible
+from attnflow.model.translation.fallback import FidelityWarning
+from attnflow.model.translation.glossary import Glossary
 
 
 def read(text, source="en", **decode):

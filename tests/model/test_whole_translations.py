@@ -12,13 +12,13 @@ from test_texts import Scripted, translator
 
 import attnflow
 from attnflow.infra.home import Home
-from attnflow.model.decoding.attempts import FidelityWarning
+from attnflow.model.backends.loading import open_model
+from attnflow.model.backends.transformers.task_setup import Use, fitted
 from attnflow.model.predictor import LongInputWarning, UnknownCharacterWarning
-from attnflow.model.pretrained.fitting import Use, fitted
 from attnflow.model.settings import DecodeSettings
 from attnflow.model.tasks import TRANSLATE
-from attnflow.model.tasks.opening import open_model
-from attnflow.pipelines.references import find
+from attnflow.model.translation.fallback import FidelityWarning
+from attnflow.pipelines.models.references import find
 
 CLAUSES = ["the dog sees the cat", "we wait", "the old man needs a shirt", "my aunt sleeps"]
 REPORT = (

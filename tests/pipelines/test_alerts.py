@@ -16,11 +16,13 @@ from prefect.states import Failed
 
 from attnflow import InputError
 from attnflow.infra.prefect_api import read_flow_run
-from attnflow.pipelines import events, notifications, overview, schedules
-from attnflow.pipelines.recipe.cron import Cron
+from attnflow.pipelines.orchestration import events, notifications
 from attnflow.pipelines.recipe.loading import load_recipe
 from attnflow.pipelines.records.record import FAILED, Record
 from attnflow.pipelines.runs import alerts
+from attnflow.pipelines.schedules import managing as schedules
+from attnflow.pipelines.schedules import overview
+from attnflow.pipelines.schedules.cron import Cron
 
 pytestmark = pytest.mark.slow
 

@@ -6,7 +6,7 @@ import pytest
 import tiny
 from sacrebleu.metrics import BLEU, TER
 
-from attnflow.model.scoring import checks
+from attnflow.model.metrics import checks
 from attnflow.pipelines.reports.comparison import compare
 
 pytestmark = pytest.mark.slow

@@ -22,13 +22,13 @@ from safetensors.torch import load_file
 import attnflow
 from attnflow import InputError
 from attnflow.infra.home import Home
-from attnflow.model.pretrained.fitting import fitted
-from attnflow.model.pretrained.tuning import Tuning
+from attnflow.model.backends.transformers.finetuning import Tuning
+from attnflow.model.backends.transformers.task_setup import fitted
 from attnflow.model.settings import TrainSettings
+from attnflow.pipelines.models.references import find
 from attnflow.pipelines.recipe.inheritance import inherit, use_in
 from attnflow.pipelines.recipe.loading import load_recipe
 from attnflow.pipelines.records.record import Record
-from attnflow.pipelines.references import find
 
 DATA = {"source": "en", "target": "de", "train": "synthetic://demo/train.{lang}"}
 LANGUAGES = "--source", "en", "--target", "de"
@@ -162,7 +162,7 @@ def test_a_hub_models_commit_is_its_name_and_a_refusal_is_one_message(t5, tmp_pa
 import sys
 from attnflow import InputError
 from attnflow.infra.home import Home
-from attnflow.pipelines.references import find
+from attnflow.pipelines.models.references import find
 for name in sys.argv[1:]:
     try:
         print((found := find(name, Home.find())).reference, found.digest)

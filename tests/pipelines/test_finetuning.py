@@ -6,7 +6,7 @@ from safetensors.torch import save
 
 from attnflow import InputError
 from attnflow.model.folder import ModelFolder
-from attnflow.pipelines.preflight import preflight
+from attnflow.pipelines.checks.preflight import preflight
 from attnflow.pipelines.recipe.inheritance import frozen, inherit
 from attnflow.pipelines.recipe.loading import load_recipe
 

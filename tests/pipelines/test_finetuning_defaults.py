@@ -9,13 +9,13 @@ from commands import curve
 from safetensors.torch import save
 
 from attnflow.infra.home import Home
+from attnflow.model.backends.transformers.finetuning import Tuning
 from attnflow.model.folder import ModelFolder
-from attnflow.model.pretrained.tuning import Tuning
 from attnflow.model.settings import TrainSettings
+from attnflow.pipelines.models.references import find
 from attnflow.pipelines.recipe.inheritance import inherit
 from attnflow.pipelines.recipe.loading import load_recipe
 from attnflow.pipelines.records.record import Record
-from attnflow.pipelines.references import find
 
 DATA = {"source": "en", "target": "de", "train": "synthetic://demo/valid.{lang}"}
 

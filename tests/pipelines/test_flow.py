@@ -30,15 +30,15 @@ from torch.testing import assert_close
 import attnflow
 from attnflow.infra.storage.artifact import CacheEntry
 from attnflow.infra.storage.folder import Folder
-from attnflow.model.scoring import measure
+from attnflow.model.metrics import measure
 from attnflow.pipelines.cli import main
-from attnflow.pipelines.context.dry_run import dry_run
 from attnflow.pipelines.flow import pipeline
-from attnflow.pipelines.recipe.cron import Cron
 from attnflow.pipelines.recipe.loading import load_recipe
-from attnflow.pipelines.records import garbage
+from attnflow.pipelines.records import garbage_collection as garbage
 from attnflow.pipelines.records.record import Record
 from attnflow.pipelines.reports.comparison import compare
+from attnflow.pipelines.runner.dry_run import dry_run
+from attnflow.pipelines.schedules.cron import Cron
 
 
 @pytest.fixture(scope="module")
@@ -164,7 +164,9 @@ def test_a_bug_in_one_worker_ends_the_others_and_the_run_with_no_restart(
             raise ZeroDivisionError("a bug")
         time.sleep(600)  # as in one of NCCL's collectives, which does not notice
 
-    monkeypatch.setattr(import_module("attnflow.pipelines.training.fitting"), "start_worker", buggy)
+    monkeypatch.setattr(
+        import_module("attnflow.pipelines.training.launching"), "start_worker", buggy
+    )
     record = engines.run("train.seed=5", "compute.workers=2", state="failed")
     assert (record.cause, len(list(tmp_path.iterdir()))) == ("ZeroDivisionError: a bug", 2)
     assert time.time() - max(path.stat().st_mtime for path in tmp_path.iterdir()) < 30
@@ -199,8 +201,9 @@ def test_actors_load_once_see_whole_shards_and_pass_an_error_on_as_it_is(engines
 
 
 def test_a_password_in_an_address_works_and_shows_nowhere(engines, tmp_path):
-    from attnflow.pipelines import deployments, schedules
+    from attnflow.pipelines.orchestration import deployments
     from attnflow.pipelines.runs.requests import new_run
+    from attnflow.pipelines.schedules import managing as schedules
 
     rows = zip(*(tiny.text("train", code)[:50] for code in ("en", "de")), strict=True)
     with FileServer() as server:
@@ -677,8 +680,8 @@ def test_a_schedule_can_go_to_a_work_pool_and_be_listed_and_removed(engines):
     from prefect import get_client
     from prefect.client.schemas.actions import WorkPoolCreate
 
-    from attnflow.pipelines import schedules
-    from attnflow.pipelines.overview import lines, overview
+    from attnflow.pipelines.schedules import managing as schedules
+    from attnflow.pipelines.schedules.overview import lines, overview
 
     recipe, cron = load_recipe("demo").document(), Cron.of("0 2 * * *", "Europe/Berlin")
     with pytest.raises(attnflow.InputError, match="no work pool"):

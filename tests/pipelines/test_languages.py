@@ -15,12 +15,12 @@ from attnflow.data.shards import from_parquet, sides
 from attnflow.infra.home import Home
 from attnflow.infra.storage.artifact import CacheEntry
 from attnflow.infra.storage.folder import Folder
-from attnflow.model.pretrained.fitting import Use, fitted
+from attnflow.model.backends.loading import open_model
+from attnflow.model.backends.transformers.task_setup import Use, fitted
 from attnflow.model.settings import DecodeSettings
 from attnflow.model.tasks import TRANSLATE
-from attnflow.model.tasks.opening import open_model
+from attnflow.pipelines.models.references import find
 from attnflow.pipelines.recipe.loading import load_recipe
-from attnflow.pipelines.references import find
 from attnflow.pipelines.reports.comparison import compare
 
 LANGUAGES = [

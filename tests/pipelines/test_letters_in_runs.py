@@ -12,7 +12,7 @@ from safetensors.torch import load_file, save_file
 from sentencepiece import SentencePieceTrainer
 
 import attnflow
-from attnflow.model.tokenizer import load_tokenizer
+from attnflow.model.vocabulary.tokenizer import load_tokenizer
 from attnflow.pipelines.recipe.loading import load_recipe
 from attnflow.pipelines.records.record import Record
 

@@ -3,11 +3,11 @@
 import pytest
 
 from attnflow.infra.home import Home
-from attnflow.pipelines.context.dry_run import stage_names
 from attnflow.pipelines.flow import pipeline
 from attnflow.pipelines.recipe.loading import load_recipe
-from attnflow.pipelines.records import garbage
+from attnflow.pipelines.records import garbage_collection as garbage
 from attnflow.pipelines.records.record import Record, StageRecord, find_record
+from attnflow.pipelines.runner.dry_run import stage_names
 
 
 @pytest.fixture

@@ -16,8 +16,8 @@ from attnflow.infra.home import Home
 from attnflow.infra.storage.artifact import digest_of
 from attnflow.infra.tracking.client import pointing_at
 from attnflow.infra.tracking.registry import DIGEST, Registry
-from attnflow.pipelines.references import find
-from attnflow.pipelines.serving import save_pyfunc
+from attnflow.pipelines.models.references import find
+from attnflow.pipelines.serving.mlflow_model import save_pyfunc
 
 RELEASED, NEW = "models:/small/1", "models:/new/1"
 MODEL = "artifacts/model"

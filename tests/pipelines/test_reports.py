@@ -19,7 +19,7 @@ from attnflow.infra.home import Home
 from attnflow.infra.tracking.tracker import Point
 from attnflow.model.attention_maps import AttentionMaps
 from attnflow.model.folder import ModelFolder
-from attnflow.model.scoring import measure, metric_keys, summary
+from attnflow.model.metrics import measure, metric_keys, summary
 from attnflow.pipelines.cli import main
 from attnflow.pipelines.recipe.loading import load_recipe
 from attnflow.pipelines.records.record import Record
@@ -32,7 +32,7 @@ from attnflow.pipelines.reports.presentation import description
 from attnflow.pipelines.reports.run import RunReport
 from attnflow.pipelines.reports.scored import ScoredSet, bleu_by_length
 from attnflow.pipelines.runs.requests import new_run
-from attnflow.pipelines.tracking import runs_view
+from attnflow.pipelines.runs.tracking import runs_view
 
 AWKWARD = [
     "<script>alert(1)</script> <img src=x> &amp;",

@@ -16,8 +16,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from attnflow import InputError
-from attnflow.pipelines import terminal
 from attnflow.pipelines.cli import main
+from attnflow.pipelines.console import terminal
 from attnflow.pipelines.recipe.loading import load_recipe
 from attnflow.pipelines.recipe.schema import dependencies
 

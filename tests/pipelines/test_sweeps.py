@@ -8,7 +8,7 @@ from attnflow import InputError
 from attnflow.infra.home import Home
 from attnflow.infra.tracking.tracker import Tracker
 from attnflow.pipelines.recipe.loading import load_recipe
-from attnflow.pipelines.records import garbage
+from attnflow.pipelines.records import garbage_collection as garbage
 from attnflow.pipelines.records.record import Record, StageRecord, find_record
 from attnflow.pipelines.reports.presentation import description
 from attnflow.pipelines.reports.ranking import caveat, verdict

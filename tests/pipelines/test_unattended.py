@@ -11,12 +11,12 @@ from attnflow.infra.cluster.queue import Ticket, reason_to_wait
 from attnflow.infra.home import Home
 from attnflow.infra.storage.folder import Folder
 from attnflow.infra.storage.lease import lease_in_order
-from attnflow.pipelines import schedules
-from attnflow.pipelines.events import outcome_of
-from attnflow.pipelines.gates import breaches, check_direction
+from attnflow.pipelines.orchestration.events import outcome_of
 from attnflow.pipelines.recipe.loading import load_recipe
-from attnflow.pipelines.records import garbage
+from attnflow.pipelines.records import garbage_collection as garbage
 from attnflow.pipelines.records.record import Record
+from attnflow.pipelines.registry.gates import breaches, check_direction
+from attnflow.pipelines.schedules import managing as schedules
 
 
 def test_a_floor_is_set_changed_and_taken_away_on_the_command_line(tmp_path):

@@ -5,18 +5,18 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from ....infra.tracking.tracker import Point
-from ....model.exchange.formats import ExportSettings
+from ....model.export.formats import ExportSettings
 from ....model.folder import config_of
-from ....model.scoring import Scores
+from ....model.metrics import Scores
+from ....model.metrics.names import brief, leading
 from ....model.settings import DecodeSettings, EvaluateSettings
 from ....model.tasks import Task, task_of
-from ....model.tasks.metrics import brief, leading
-from ...context.stage import current_context, stage
+from ...console.terminal import plural
 from ...recipe.glossary import load_glossary
 from ...reports.directions import by_direction, with_means
 from ...reports.run import REPORT, RunReport
 from ...reports.scored import ScoredSet
-from ...terminal import plural
+from ...runner.stage import current_context, stage
 from ..average import Model
 from ..clean import Corpus
 from ..tokenize import Tokens

@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING, Any
 
 from ....infra.storage.artifact import Artifact
 from ....infra.tracking.tracker import Point
-from ....model.exchange.formats import Export
+from ....model.export.formats import Export
 from ....model.settings import DecodeSettings
-from ...context.stage import current_context
-from ...passes.exporting import load_export, on_disk, write_export
+from ...console.terminal import size
+from ...dataset_operations.exporting import load_export, on_disk, write_export
 from ...recipe.glossary import decode_spec
 from ...reports.directions import with_means
-from ...terminal import size
+from ...runner.stage import current_context
 from .scorer import Scorer
 
 if TYPE_CHECKING:

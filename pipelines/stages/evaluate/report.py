@@ -7,13 +7,13 @@ from ....infra.storage.artifact import ArtifactWriter, Spec
 from ....infra.storage.folder import Folder
 from ....infra.tracking.tracker import Point
 from ....model.attention_maps import AttentionMaps
-from ....model.scoring import summary
-from ....model.tasks.metrics import headline, leading
-from ...context.stage import current_context
-from ...passes.models import read_model
-from ...passes.scoring import example_attention, load_model, with_weights
+from ....model.metrics import summary
+from ....model.metrics.names import headline, leading
+from ...dataset_operations.scoring import example_attention, load_model, with_weights
+from ...models.storage import read_model
 from ...reports.run import REPORT, Averaging, RunReport
 from ...reports.scored import ScoredSet, pooled
+from ...runner.stage import current_context
 from ..average import Model
 from ..train import Checkpoints, weights_at
 from .scorer import Scorer

@@ -7,21 +7,28 @@ from functools import partial
 import pyarrow as pa
 
 from ....infra.storage.artifact import Artifact, ArtifactWriter, Spec, digest_of
-from ....model.decoding.glossary import terms_for
-from ....model.decoding.text import VERSION as TEXT_HANDLING
-from ....model.scoring import Measurements, Scores, metric_keys, tokenizer_for
-from ....model.scoring.checks import usual_metrics
-from ....model.scoring.comet import comet
-from ....model.scoring.metrics import QUICK, USUAL
-from ....model.scoring.references import first_of_each_line
+from ....model.metrics import Measurements, Scores, metric_keys, tokenizer_for
+from ....model.metrics.checks import usual_metrics
+from ....model.metrics.comet import comet
+from ....model.metrics.metrics import QUICK, USUAL
+from ....model.metrics.references import first_of_each_line
 from ....model.settings import DecodeSettings, EvaluateSettings
 from ....model.tasks import Task
-from ...context.stage import current_context
-from ...passes.models import read_model
-from ...passes.scoring import BATCH_SENTENCES, WARNINGS, Loader, load_model, load_scorer, unbatch
+from ....model.translation.glossary import terms_for
+from ....model.translation.translator import VERSION as TEXT_HANDLING
+from ...dataset_operations.scoring import (
+    BATCH_SENTENCES,
+    WARNINGS,
+    Loader,
+    load_model,
+    load_scorer,
+    unbatch,
+)
+from ...models.storage import read_model
 from ...recipe.glossary import decode_spec
 from ...recipe.schema import non_default
 from ...reports.scored import ScoredSet, counts_as_json, lines, measurements_of, split_lines
+from ...runner.stage import current_context
 from ..clean import Corpus
 
 

@@ -3,7 +3,7 @@ import pytest
 from attnflow import InputError
 from attnflow.data.sources import fetch, locate, pinned
 from attnflow.data.sources.address import scheme_of
-from attnflow.pipelines.preflight import check_servers
+from attnflow.pipelines.checks.preflight import check_servers
 from attnflow.pipelines.recipe.layers import built_in_names
 from attnflow.pipelines.recipe.loading import load_recipe
 

@@ -10,11 +10,11 @@ from rouge_score.rouge_scorer import RougeScorer
 from sklearn.metrics import accuracy_score, f1_score
 
 from attnflow import InputError
-from attnflow.model.decoding.sampling import continuation, draw
+from attnflow.model.backends.loading import open_model
+from attnflow.model.metrics import measure
 from attnflow.model.predictor import LongInputWarning
-from attnflow.model.scoring import measure
+from attnflow.model.search.sampling import continuation, draw
 from attnflow.model.settings import DecodeSettings
-from attnflow.model.tasks.opening import open_model
 from attnflow.model.tasks.scores import score
 
 

@@ -12,8 +12,8 @@ from tasks import TASKS
 from team import on_workers
 from torch.testing import assert_close
 
+from attnflow.model.backends.loading import open_model
 from attnflow.model.folder import ModelFolder
-from attnflow.model.tasks.opening import open_model
 
 every_task = pytest.mark.parametrize("name", TASKS)
 STEPS = {"steps": 30, "checkpoint_every": 15, "optimizer": "muon", "ema_decay": 0.9}

@@ -14,7 +14,7 @@ from attnflow.data.settings import VocabSettings
 from attnflow.data.source import DOCUMENTS
 from attnflow.data.vocabulary import learn
 from attnflow.model.settings import NoiseSettings
-from attnflow.model.tokenizer import load_tokenizer
+from attnflow.model.vocabulary.tokenizer import load_tokenizer
 
 MASK, END = 0, 2
 

@@ -5,7 +5,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from attnflow.model.network.building import new_network
+from attnflow.model.backends.native.building import new_network
 from attnflow.model.settings import ModelSettings
 
 pytestmark = pytest.mark.slow

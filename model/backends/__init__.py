@@ -1,0 +1,1 @@
+"""What opens a model folder: our own layers, `transformers` or CTranslate2."""

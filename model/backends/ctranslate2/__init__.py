@@ -1,0 +1,1 @@
+"""Searching with a CTranslate2 export."""

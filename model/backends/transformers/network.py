@@ -1,0 +1,198 @@
+"""A model of `transformers` as a network. It reads padded batches."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from .... import InputError
+from ...network.base import Decoder, Inputs, Network
+from ...network.dropout import Dropout
+from ...network.growth import grown, new_rows
+from ...network.packing import Packed
+from ...settings import ModelSettings
+from ...tokens import Example, Tokens
+from .decoder import PretrainedDecoder
+from .definition import CAUSAL, CLASSIFIER, MASKED, SEQ2SEQ, Definition
+from .library import config_from, library, meta_model, quietly
+
+
+@dataclass(frozen=True)
+class PaddedInputs(Inputs):
+    arguments: dict[str, Tensor]  # of the library's model
+    places: Tensor  # of the predictions, counted through the padded batch
+
+
+class PretrainedNetwork(Network):
+    """It has shapes and no values, until `load` or `start_from` gives it weights."""
+
+    def __init__(self, settings: ModelSettings, vocab_size: int, labels: int, code: bytes) -> None:
+        super().__init__(settings)
+        self.definition, self.vocab_size = Definition.of(code), vocab_size
+        config = config_from(self.definition.config)
+        config.num_labels = labels or config.num_labels
+        self.module: Any = meta_model(self.definition.head, config)
+        self.fresh: list[str] = []  # the weights that its parent lacked
+        self.adapted = False  # by LoRA
+
+    def load(self, weights: Mapping[str, Tensor]) -> None:
+        if missing := self._build(weights, self.module.config):
+            raise InputError(
+                f"This checkpoint has no weights for {missing[0]}, and must be fine-tuned first."
+            )
+
+    def start_from(self, weights: Mapping[str, Tensor], same_labels: bool) -> None:
+        config, definition = self.module.config, self.definition
+        if definition.head == CLASSIFIER and not same_labels:
+            weights = {k: v for k, v in weights.items() if not k.startswith(self.head_parts())}
+        shapes = {name: each.shape for name, each in self.module.state_dict().items()}
+        if definition.new_tokens and definition.parent_rows:
+            config.vocab_size = definition.parent_rows
+        self.fresh = self._build(weights, config)
+        if definition.new_tokens:
+            self._add_rows(shapes)
+
+    @torch.no_grad()
+    def _add_rows(self, shapes: Mapping[str, Sequence[int]]) -> None:
+        """Grow each weight in place, so that what is tied stays tied and the rest stays apart.
+
+        The library's own resizing ties the output layer of Flan-T5 and mT5 to the embedding.
+        """
+        tokens, rows = self.definition.new_tokens, self.definition.config["vocab_size"]
+        for name, weight in self.module.state_dict(keep_vars=True).items():
+            weight.data = grown(weight.data, shapes[name])
+        for table in self.token_tables().values():  # T5's new tokens take its spare rows
+            table.weight[tokens] = new_rows(table.weight[: tokens[0]], len(tokens))
+        self.module.config.vocab_size = rows
+        for layer in self.module.modules():
+            if isinstance(layer, nn.Embedding):
+                layer.num_embeddings = len(layer.weight)
+            elif isinstance(layer, nn.Linear):
+                layer.out_features = len(layer.weight)
+
+    def _build(self, weights: Mapping[str, Tensor], config: Any) -> list[str]:
+        """The library knows older names, and which weights are tied. Returns the missing ones."""
+        own = {
+            k: v.to(torch.float32, copy=True) for k, v in weights.items() if v.is_floating_point()
+        }
+        try:
+            with quietly():
+                self.module, report = type(self.module).from_pretrained(
+                    None, config=config, state_dict={**weights, **own}, output_loading_info=True
+                )
+        except RuntimeError as error:
+            raise InputError(
+                f"The checkpoint's config does not suit its weights: {error}"
+            ) from None
+        for parent in list(self.module.modules()):
+            for name, child in parent.named_children():
+                if type(child) is nn.Dropout:  # ours is several times as fast on a CPU
+                    setattr(parent, name, Dropout(child.p))
+        self._forget_unmade_ties()
+        self.train(self.training)
+        return sorted(report["missing_keys"])
+
+    def _forget_unmade_ties(self) -> None:
+        """The library lists Flan-T5's output layer as tied, and PEFT would go by that list."""
+        module = self.module
+        for name, table in self.token_tables().items():
+            if table is module.get_output_embeddings() and module._tied_weights_keys:
+                module._tied_weights_keys = dict(module._tied_weights_keys)  # not the class's own
+                module._tied_weights_keys.pop(f"{name}.weight", None)
+
+    def head_parts(self) -> tuple[str, ...]:
+        """The starts of the names of a classifier's own weights."""
+        children = self.module.named_children() if self.definition.head == CLASSIFIER else ()
+        return tuple(f"{name}." for name, each in children if each is not self.module.base_model)
+
+    def token_tables(self) -> dict[str, Any]:
+        """The embedding, and the output layer if that is not tied to it."""
+        embedding, output = self.module.get_input_embeddings(), self.module.get_output_embeddings()
+        tables = [embedding, *[output] * bool(output and output.weight is not embedding.weight)]
+        return {name: each for name, each in self.module.named_modules() if each in tables}
+
+    def recompute_activations(self) -> None:
+        self.module.gradient_checkpointing_enable({"use_reentrant": False})
+
+    def state_dict(self, *, keep_vars: bool = False) -> dict[str, Tensor]:  # type: ignore[override]
+        """By the library's names, with tied weights once. Under LoRA, only what is trained."""
+        tensors = self.module.state_dict(keep_vars=True)
+        firsts = {id(tensor): name for name, tensor in reversed(tensors.items())}
+        return {
+            name: tensor if keep_vars else tensor.detach()
+            for name, tensor in tensors.items()
+            if firsts[id(tensor)] == name and (tensor.requires_grad or not self.adapted)
+        }
+
+    def load_state_dict(self, weights: Mapping[str, Tensor]) -> None:  # type: ignore[override]
+        own = self.state_dict()
+        for name, weight in weights.items():
+            own[name].copy_(weight)
+
+    def padded(self, rows: Sequence[Tokens]) -> tuple[Packed, dict[str, Tensor]]:
+        packed = Packed.of(rows, self.device)
+        mask = packed.packing.pad(torch.ones_like(packed.tokens))
+        padding = getattr(self.module.config, "pad_token_id", None) or 0
+        tokens = packed.packing.pad(packed.tokens).masked_fill(mask == 0, padding)
+        return packed, {"input_ids": tokens, "attention_mask": mask}
+
+    def collate(self, examples: Sequence[Example]) -> Inputs:
+        definition, (given, gold) = self.definition, zip(*examples, strict=True)
+        frame, (texts, starts) = definition.frame, definition.framed(given)
+        if definition.head == CAUSAL and not definition.prompt:  # one token, and no end token
+            texts = [np.array([*frame.before, *first]) for first in given]
+        if definition.head in (CLASSIFIER, MASKED):
+            source, arguments = self.padded(texts)
+            width, places = source.packing.max_seqlen, [np.zeros(1, np.int64)] * len(texts)
+            if definition.head == MASKED:
+                places = [rows[:, 0] + len(frame.before) for rows in gold]
+                gold = tuple(rows[:, 1] for rows in gold)
+        else:
+            leads = starts if definition.head == SEQ2SEQ else texts
+            pairs = list[tuple[Any, Tokens]](zip(leads, gold, strict=True))
+            places = [len(lead) - 1 + np.arange(len(answer)) for lead, answer in pairs]
+            source, arguments = self.padded([np.r_[lead, answer[:-1]] for lead, answer in pairs])
+            width, prefixes = source.packing.max_seqlen, arguments["input_ids"]
+            if definition.head == SEQ2SEQ:  # padding comes last, so the decoder needs no mask
+                source, arguments = self.padded(texts)
+                arguments["decoder_input_ids"] = prefixes
+        flat = Packed.of([row * width + each for row, each in enumerate(places)], self.device)
+        target = Packed.of(gold, self.device)
+        return PaddedInputs(source, target, len(target.tokens), arguments, flat.tokens)
+
+    def forward(self, inputs: Inputs) -> Tensor:
+        """The output layer is the largest, and sees only the states that predict something."""
+        assert isinstance(inputs, PaddedInputs)
+
+        def select(_: nn.Module, states: tuple[Tensor]) -> Tensor:
+            return states[0].flatten(0, 1).index_select(0, inputs.places)[None]
+
+        uncached = {"use_cache": False} if self.settings.decoder_layers else {}
+        if self.definition.head == CLASSIFIER:
+            return torch.as_tensor(self.module(**inputs.arguments, **uncached).logits)
+        with self.module.get_output_embeddings().register_forward_pre_hook(select):
+            logits: Tensor = self.module(**inputs.arguments, **uncached).logits.flatten(0, 1)
+        return logits if len(logits) == inputs.predictions else logits[inputs.places]
+
+    def start_decoding(self, sources: Sequence[Tokens]) -> Decoder:
+        texts, starts = self.definition.framed(sources)
+        arguments = self.padded(texts)[1] if texts else {}
+        return PretrainedDecoder(self.module, self.definition, self.vocab_size, arguments, starts)
+
+    def flops(self, source_tokens: int, target_tokens: int, length: float) -> float:
+        """Of its matrices. A frozen one needs no gradient, which saves a third."""
+        output, total = self.module.get_output_embeddings(), 0
+        both, framing = self.definition.head == SEQ2SEQ, self.definition.frame
+        source_tokens += round(len([*framing.before, *framing.after]) * target_tokens / length)
+        for name, matrix in self.matrices().items():
+            writes = matrix is output or (both and "encoder." not in name)
+            tokens = target_tokens if writes else source_tokens + target_tokens * (not both)
+            total += (4 + 2 * matrix.weight.requires_grad) * matrix.weight.numel() * tokens
+        return total
+
+    def matrices(self) -> dict[str, Any]:
+        kinds = nn.Linear, library("transformers.pytorch_utils").Conv1D
+        return {name: each for name, each in self.module.named_modules() if isinstance(each, kinds)}

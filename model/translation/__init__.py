@@ -1,0 +1,1 @@
+"""From a user's text to its translation: sentences, placeholders, checks and fallbacks."""

@@ -1,0 +1,1 @@
+"""Checks of a recipe and its inputs, made before any engine starts."""

@@ -1,0 +1,178 @@
+"""What can be found wrong in a moment, before any engine starts."""
+
+import os
+import re
+import uuid
+from collections.abc import Mapping
+from pathlib import Path
+
+import httpx
+
+from ... import InputError, RunError
+from ...data.cleaning.held_out import FEWEST_TO_SPLIT, too_small_to_split
+from ...data.cleaning.rules import Rules, UserFilter
+from ...data.readers import InputFile, read_pairs
+from ...data.settings import DataSettings
+from ...data.source import Languages, Source
+from ...data.sources import Part, check_checksums, is_address, locate, pinned, verify
+from ...data.sources.address import shown
+from ...data.sources.schemes.web import check_proxies
+from ...data.survey import Survey
+from ...data.vocabulary import read_model
+from ...infra.cluster.connection import check_address, cluster_address
+from ...infra.cluster.gpus import TO_THE_CPU, require_cuda
+from ...infra.cluster.workers import plan_workers
+from ...infra.home import Home
+from ...infra.storage.folder import Folder
+from ...infra.storage.private import create_store
+from ...model.backends.transformers.library import need
+from ...model.backends.transformers.reading import model_type
+from ...model.devices import gpu_problem
+from ...model.export.formats import LIBRARIES
+from ...model.settings import ModelSettings
+from ..models.references import find, is_hub_name
+from ..recipe.glossary import load_glossary
+from ..recipe.inheritance import inherit
+from ..recipe.schema import Recipe, dependencies, languages_to_read
+
+READ_BYTES = 4 << 20  # of local files, in all; larger ones are first read by `ingest`
+
+
+def preflight(recipe: Recipe) -> None:
+    check_checksums(recipe.data.checksums)
+    _check_text(recipe.data, recipe.sides)
+    dependencies(recipe.depends_on)
+    user_filter = UserFilter.read(recipe.clean.filter) if recipe.clean.filter else None
+    for sides in recipe.directions:
+        Rules(recipe.clean, sides, user_filter)
+    load_glossary(recipe.decode, recipe.directions)
+    if recipe.vocab.model:
+        read_model(recipe.vocab.model, lossless=recipe.learns_from_text_alone)
+    for export in recipe.export.each():
+        export.check(None if recipe.finetune.model else recipe.model, recipe.decode)
+        export.check_directions(recipe.data.is_multilingual and not recipe.finetune.model, False)
+        if cluster_address() is None:  # it is the workers that need it
+            need(LIBRARIES[export.format], export.format)
+    check_model(recipe)
+    if recipe.evaluate.comet and cluster_address() is None:
+        from ...model.metrics.comet import require_comet
+
+        require_comet()
+    for source in recipe.data.train:
+        if source.model and not (source.model.startswith("models:/") or is_hub_name(source.model)):
+            find(source.model, Home.find())
+    check_compute(recipe)
+
+
+def check_model(recipe: Recipe) -> None:
+    code, parent = recipe.code(), recipe.finetune.model
+    if parent:  # one that takes more than a moment to read is checked by `vocab`, before training
+        if recipe.finetune.lora:
+            need("peft")
+        if is_hub_name(parent):
+            find(parent, Home.find())
+        elif model_type(Path(parent)) not in (None, "marian"):
+            need("transformers")
+        elif not (parent.startswith("models:/") or model_type(Path(parent))):
+            folder, _ = find(parent, Home.find(), trust_code=bool(code)).read()
+            if not folder.settings.is_pretrained:
+                inherit(recipe, code, folder)
+    elif recipe.model.network or recipe.model.attention != ModelSettings.attention:
+        from ...model.network.contract_check import try_out
+
+        try_out(recipe.model, code)
+
+
+def check_compute(recipe: Recipe) -> None:
+    check_address()
+    compute = recipe.compute
+    if cluster_address() is not None:
+        return
+    if compute.device == "cuda":
+        require_cuda()
+    elif compute.device == "auto" and (problem := gpu_problem()):
+        raise InputError(f"{problem} {TO_THE_CPU}")
+    if compute.workers or compute.device == "cuda":
+        import torch
+
+        machine = {"CPU": os.cpu_count() or 1.0, "GPU": torch.cuda.device_count()}
+        plan_workers(compute, [machine], can_grow=False)
+
+
+def check_servers(environment: Mapping[str, str] = os.environ) -> None:
+    """A mistyped address is found now, and not after minutes of an engine's retries."""
+    check_proxies()
+    for variable, page in {"MLFLOW_TRACKING_URI": "/version", "PREFECT_API_URL": ""}.items():
+        url = environment.get(variable, "")
+        if url.startswith(("http://", "https://")):
+            try:
+                answer = httpx.get(url.rstrip("/") + page, timeout=10).text
+                if page and re.fullmatch(r"[012]\.\d+\.\S+", answer):
+                    raise RunError(f"{variable} is MLflow {answer}, and attnflow needs MLflow 3.")
+            except (httpx.TransportError, httpx.InvalidURL) as error:
+                if "SSL" not in str(error):  # whom to trust is a setting of each engine's own
+                    raise RunError(f"{variable}: no answer from {shown(url)}: {error}") from None
+
+
+def check_store(store: Folder) -> None:
+    try:
+        create_store(store)
+        (store / "probes").write(name := uuid.uuid4().hex, b"")
+        (store / "probes").remove(name)
+    except OSError as error:
+        raise InputError(f"compute.storage: cannot write to {store}: {error}") from None
+
+
+def check_store_untouched(store: Folder) -> None:
+    """Refuse what `check_store` would, but make no folder on a disk."""
+    if not store.on_disk:
+        check_store(store)
+        return
+    path = Path(store.path)
+    nearest = next(folder for folder in (path, *path.parents) if os.path.lexists(folder))
+    if not nearest.is_dir():
+        raise InputError(f"compute.storage: cannot write to {store}: {nearest} is not a folder.")
+    if not os.access(nearest, os.W_OK | os.X_OK):
+        raise InputError(f"compute.storage: cannot write to {store}: {nearest} is read-only.")
+
+
+def _check_text(data: DataSettings, sides: Languages) -> None:
+    if data.mirror and not Path(data.mirror).is_dir():
+        raise InputError(f"data.mirror: {data.mirror} is not a folder.")
+    budget = READ_BYTES
+    for name, sources in reversed(data.to_read.items()):  # the small ones first
+        local = [source for source in sources if _is_local(source) and not source.model]
+        pairs, whole = 0, len(local) == len(sources)
+        parts = [
+            (part, languages or sides)
+            for source in local
+            for languages in languages_to_read(data, source)
+            for part in locate(source, languages or sides)
+        ]
+        for location in dict.fromkeys(each for part, _ in parts for each in part.locations):
+            if checksum := pinned(location, data.checksums):
+                verify(Path(location), checksum)
+        if data.is_multilingual:  # where a file may well lack some direction
+            continue
+        for part, languages in parts:
+            size = sum(Path(location).stat().st_size for location in part.locations)
+            if size <= budget:
+                budget, pairs = budget - size, pairs + _usable_pairs(part, languages)
+            else:
+                whole = False
+        if whole and not pairs:
+            what = "pair of sentences" if sides.unit == "pair" else sides.unit
+            raise InputError(
+                f"The {name} set has no {what}. `attnflow inspect` shows what is read."
+            )
+        if whole and name == "train" and data.split_off and pairs < FEWEST_TO_SPLIT:
+            raise too_small_to_split(pairs, data.split_off, sides.unit)
+
+
+def _is_local(source: Source) -> bool:
+    return not any(map(is_address, [source.path] if isinstance(source.path, str) else source.path))
+
+
+def _usable_pairs(part: Part, sides: Languages) -> int:
+    files = [InputFile(Path(location), location) for location in part.locations]
+    return Survey().add("", read_pairs(files, part.options, sides), sides)

@@ -1,0 +1,60 @@
+"""The process in which the flow runs. `runs.launcher` starts it, with the stop signals blocked."""
+
+import os
+import signal
+import sys
+import threading
+from pathlib import Path
+
+from ...infra.cluster.connection import Cluster
+from ...infra.home import Home
+from ...infra.processes import STOP_SIGNALS, Process, collect_rarely, repeating
+from ...infra.servers.prefect_server import PrefectServer
+from ..console.terminal import Terminal
+from ..recipe.schema import Recipe
+from ..records.record import Record
+from ..runner.stop import StopRequest
+from ..runs.recovery import end_leftovers
+
+
+def main(folder: Path, terminal: Terminal) -> None:
+    collect_rarely()
+    record, stop = Record.load(folder), StopRequest()
+    record.process, home = Process.current(), Home(record.home)
+    record.save()
+
+    def hear_signals() -> None:
+        """Blocked as they are, they reach no handler of Ray's or Prefect's, which would crash."""
+        number = signal.Signals(signal.sigwait(STOP_SIGNALS))
+        stop.make(f"Stopped by {'Ctrl-C' if number == signal.SIGINT else number.name}.")
+
+    def stop_if_orphaned() -> None:
+        if not record.owner.alive():
+            stop.make("Stopped, since the process that started it is gone.")
+
+    threading.Thread(target=hear_signals, daemon=True).start()
+    with repeating(stop_if_orphaned, 2):
+        from prefect.logging.handlers import APILogWorker
+
+        from ...infra.tracking.client import warm_up
+        from ..flow import execute
+        from ..runner.runner import StageRunner
+
+        warm_up(home)  # while the Prefect server starts
+        PrefectServer(home).wait(os.environ["PREFECT_API_URL"])
+        compute = Recipe.model_validate(record.recipe).compute
+        cluster = Cluster(Path(str(record.scratch)), record.store(), compute, stop.check)
+        execute(StageRunner(record, cluster, terminal, stop))
+        cluster.close()
+        APILogWorker.drain_all(timeout=5)
+    if not record.owner.alive():  # or else it does this
+        end_leftovers(record)
+        record.settled = True
+        record.save()
+        PrefectServer(home).release(record.process)
+    os._exit(0)  # the engines' exit handlers take seconds
+
+
+if __name__ == "__main__":
+    # Its own output goes to the log. What is meant for people goes to the launcher's terminal.
+    main(Path(sys.argv[1]), Terminal(os.fdopen(int(sys.argv[2]), "w", errors="replace")))

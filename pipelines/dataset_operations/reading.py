@@ -1,0 +1,120 @@
+"""The user's files, and reading them into Parquet shards."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import pyarrow as pa
+
+from ... import InputError
+from ...data.readers import InputFile, Pair, read_one_side, read_pairs
+from ...data.readers.languages import OtherLanguages
+from ...data.shards import Tally, cut_into_shards, from_parquet, to_parquet
+from ...data.source import Languages
+from ...data.warnings import CHECKED, warning_about
+from ...infra.storage.artifact import Artifact, ArtifactWriter
+from ...infra.storage.folder import Folder
+from ..records.resolved_inputs import Input
+
+CONTENT = "content"
+
+
+@dataclass(frozen=True)
+class File:
+    """One input file of the user's, with its checksum and any copy of it in the store."""
+
+    name: str  # the path or the address, fit to be shown
+    sha256: str
+    copy: Artifact | None = None  # a local file is read where it is, if the workers run here
+
+    @contextmanager
+    def opened(self) -> Iterator[InputFile]:
+        """Yield the file on the local disk, for a reader: the store's copy, or else the original.
+
+        Raises InputError afterwards if the original no longer has its checksum.
+        """
+        if self.copy:
+            with self.copy.on_disk(CONTENT) as path:
+                yield InputFile(path, self.name)
+        else:
+            yield InputFile(Path(self.name), self.name)
+            check_unchanged(self, sha256_of(self.name))
+
+
+@dataclass(frozen=True)
+class Download:
+    """One input of a recipe, with the file or the two files that were fetched for it."""
+
+    input: Input
+    files: list[File]
+
+    @property
+    def name(self) -> str:
+        """The name to show for this input: its files, and the archive member if there is one."""
+        member = self.input.options.member
+        names = " + ".join(file.name for file in self.files)
+        return f"{names} ({member})" if isinstance(member, str) else names
+
+
+def sha256_of(location: str) -> str:
+    """Return the SHA-256 of a local file, or raise InputError if it is missing or unreadable."""
+    try:
+        return Folder.at(Path(location).parent).measure(Path(location).name).sha256
+    except (FileNotFoundError, PermissionError) as error:
+        cause = "no such file" if isinstance(error, FileNotFoundError) else "permission denied"
+        raise InputError(f"{location}: {cause}.") from None
+
+
+def check_unchanged(file: File, sha256: str) -> None:
+    """Raise InputError if `sha256` is not the checksum that the file had when the run began."""
+    if sha256 != file.sha256:
+        raise InputError(
+            f"{file.name} has changed since this run began. `attnflow run` starts a run on what it "
+            "holds now."
+        )
+
+
+def write_shards_if_any(download: Download, languages: Languages, writer: ArtifactWriter) -> None:
+    """Write a download's pairs as shards, or only an empty report if it has other languages.
+
+    This serves a recipe with several pairs of languages, which a file need not all have.
+    """
+    try:
+        write_shards(download, languages, writer)
+    except OtherLanguages as error:
+        writer.write_json("report.json", {"pairs": 0, "skipped": [], "refusal": str(error)})
+
+
+def write_shards(download: Download, languages: Languages, writer: ArtifactWriter) -> None:
+    """Read a download's pairs into Parquet shards, and write a report of what was skipped."""
+    options = download.input.options
+    rows_by_shard: dict[str, int] = {}
+    skipped = Tally()
+    warning = None
+    with ExitStack() as stack:
+        files = [stack.enter_context(file.opened()) for file in download.files]
+        if download.input.synthesis:
+            items = read_one_side(files[0], options)
+        else:
+            items = read_pairs(files, options, languages)
+        for number, shard in enumerate(cut_into_shards(items, skipped)):
+            name = f"pairs/{number:05}.parquet"
+            writer.write(name, to_parquet(shard))
+            rows_by_shard[name] = len(shard)
+            if number == 0:
+                first_pairs = [Pair(**row) for row in shard[:CHECKED].to_pylist()]
+                warning = warning_about(first_pairs, languages)
+    report: dict[str, object] = {
+        "pairs": sum(rows_by_shard.values()),
+        "skipped": skipped.rows(),
+        "warning": warning,
+    }
+    if download.input.synthesis:
+        report["rows"] = rows_by_shard
+    writer.write_json("report.json", report)
+
+
+def read_shard(artifact: Artifact, name: str, rows: slice = slice(None)) -> pa.Table:
+    """Read a Parquet shard of an artifact as a table, or only a slice of its rows."""
+    return from_parquet(artifact.read(name))[rows]

@@ -1,0 +1,1 @@
+"""What attnflow doctor checks and times."""

@@ -1,0 +1,1 @@
+"""Finding the model that a name stands for, and keeping models in the store."""

@@ -1,0 +1,1 @@
+"""attnflow's objects on a Prefect server: deployments, events and automations."""

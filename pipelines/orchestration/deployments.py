@@ -1,0 +1,143 @@
+"""Prefect's deployments of the flow, and their flow runs.
+
+Prefect offers Cancel, Pause and Retry only for a run of a deployment. So each home has one without
+a schedule, under which the runs of commands and of Python are made.
+"""
+
+import secrets
+import shlex
+import socket
+from contextlib import suppress
+from typing import Any
+from uuid import UUID, uuid4
+
+from prefect import Task, get_client
+from prefect.blocks.system import Secret
+from prefect.client.schemas.filters import FlowFilter, FlowFilterName
+from prefect.client.schemas.objects import FlowRun, TaskRunResult
+from prefect.client.schemas.responses import DeploymentResponse
+from prefect.states import Pending
+
+from ...data.sources.address import shown, without_secrets
+from ...infra.home import Home
+from ...infra.prefect_api import read_flow_run
+from ...infra.storage.artifact import digest_of
+from ..records.record import Record
+from ..reports.presentation import as_markdown
+
+FLOW, ENTRYPOINT = "attnflow", "attnflow.pipelines.flow.text_to_model"
+HIDDEN = "#hidden-"  # ends an address whose secret parts are in a Secret block
+FORM = {
+    "recipe": "A built-in name such as demo, or a YAML file on the machine that runs it",
+    "overrides": "As on the command line, such as: train.steps=80 decode.beam=1",
+    "until": "Stop after this stage, such as clean or train",
+    "rerun": "Stages to run though they are cached, such as: train evaluate",
+}
+
+
+def tag_of(home: Home) -> str:
+    """On a server that several homes share, it tells whose deployment this is."""
+    return f"home-{home.once('id', lambda: secrets.token_hex(4))}"
+
+
+def deploy(
+    name: str, recipe: dict[str, Any] | None, keep: int | None = None, **options: Any
+) -> UUID:
+    """Create or replace a deployment. Its form asks for a recipe only if it has none."""
+    hidden: dict[str, str] = {}
+
+    def hide(address: str) -> str:
+        mask = f"{shown(address)}{HIDDEN}{len(hidden) + 1}"
+        return address if shown(address) == address else hidden.setdefault(address, mask)
+
+    parameters = {"recipe": without_secrets(recipe, hide)} if recipe else {}
+    parameters |= {"keep": keep} if keep else {}
+    if hidden:
+        addresses: Any = {mask: address for address, mask in hidden.items()}
+        Secret(value=addresses).save(_block_of(name), overwrite=True)
+    fields = {
+        key: {"type": "string", "title": key, "description": words, "position": place}
+        for place, (key, words) in enumerate(FORM.items())
+        if key not in parameters
+    }
+    form = {"type": "object", "title": "Parameters", "properties": fields}
+    with get_client(sync_client=True) as client:
+        return client.create_deployment(
+            client.create_flow_from_name(FLOW),
+            name,
+            entrypoint=ENTRYPOINT,
+            parameters=parameters,
+            parameter_openapi_schema=form | {"required": [] if recipe else ["recipe"]},
+            enforce_parameter_schema=False,
+            **options,
+        )
+
+
+def deploy_for(home: Home) -> UUID:
+    about = as_markdown(f"Runs in {home.path} on {socket.gethostname()}.")
+    return deploy(tag := tag_of(home), None, description=about, tags=[tag])
+
+
+def is_schedule(deployment: DeploymentResponse) -> bool:
+    """A schedule has its recipe. A home's own deployment asks for one in its form."""
+    return "recipe" in deployment.parameters
+
+
+def revealed(recipe: Any, deployment: DeploymentResponse) -> Any:
+    if HIDDEN not in str(recipe):
+        return recipe
+    block: Any = Secret.load(_block_of(deployment.name))
+    return without_secrets(recipe, lambda mask: block.get().get(mask, mask))
+
+
+def delete(deployment: DeploymentResponse) -> None:
+    with get_client(sync_client=True) as client:
+        client.delete_deployment(deployment.id)
+    with suppress(ValueError):  # most have none
+        Secret.delete(_block_of(deployment.name))
+
+
+def _block_of(deployment: str) -> str:
+    return f"attnflow-{digest_of(deployment)[:16]}"
+
+
+def all_deployments() -> list[DeploymentResponse]:
+    ours, found = FlowFilter(name=FlowFilterName(any_=[FLOW])), list[DeploymentResponse]()
+    with get_client(sync_client=True) as client:
+        while page := client.read_deployments(flow_filter=ours, offset=len(found)):
+            found += page
+    return found
+
+
+def flow_run_of(record: Record) -> FlowRun:
+    """Ready to start. A retry is the same flow run as before."""
+    flow_run = read_flow_run(record.flow_run_id)
+    with get_client(sync_client=True) as client:
+        if flow_run is None:
+            recipe, *overrides = without_secrets(record.command or [record.recipe])
+            asked = {"overrides": shlex.join(overrides), "until": record.until}
+            flow_run = client.create_flow_run_from_deployment(
+                deploy_for(Home(record.home)),
+                name=record.name,
+                parameters={"recipe": recipe} | {key: it for key, it in asked.items() if it},
+                state=Pending(),
+                parent_task_run_id=_task_of_caller(record) if record.callers else None,
+            )
+            record.flow_run_id = str(flow_run.id)
+            record.save()
+        elif record.starter == "command":
+            client.set_flow_run_state(flow_run.id, Pending(), force=True)
+            flow_run = client.read_flow_run(flow_run.id)
+    return flow_run
+
+
+def _task_of_caller(record: Record) -> UUID:
+    """A subflow is tied to the flow that called it by a task run there."""
+    within: Any = [TaskRunResult(id=UUID(record.calling_task))] if record.calling_task else []
+    with get_client(sync_client=True) as client:
+        task, caller = Task(lambda: None, name=FLOW), UUID(record.callers[0])
+        inputs = {"__parents__": within} if within else {}
+        made = client.create_task_run(
+            task, caller, uuid4().hex, name=record.name, task_inputs=inputs
+        )
+    return made.id

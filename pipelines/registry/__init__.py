@@ -1,0 +1,1 @@
+"""What a model must pass to be registered, and to become the champion."""

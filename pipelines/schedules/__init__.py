@@ -1,0 +1,1 @@
+"""Making, listing and removing schedules."""

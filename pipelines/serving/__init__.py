@@ -1,0 +1,1 @@
+"""A model as MLflow stores and serves it."""
