@@ -17,7 +17,7 @@ class InputError(ValueError):
 
 
 class RunError(RuntimeError):
-    """A run failed for a known cause that trying again at once would not mend."""
+    """A run failed for a known cause that trying again at once would not remove."""
 
 
 class Stopped(BaseException):

@@ -15,11 +15,12 @@ WAY_TO_THE_CPU = (
 NO_DEVICES = 6
 NO_DRIVER = (9, 12)
 PCI_DEVICES = Path("/sys/bus/pci/devices")
-NVIDIA_VENDOR, DISPLAY_CLASS = "0x10de", "0x03"
+NVIDIA_VENDOR = "0x10de"
+DISPLAY_CLASS = "0x03"
 
 
 def default_device() -> str:
-    """`cuda` or `cpu`. Raises InputError if the machine has a GPU that PyTorch cannot use."""
+    """Return `cuda` or `cpu`. Raise InputError if the machine has a GPU that PyTorch cannot use."""
     import torch
 
     if torch.cuda.is_available():
@@ -30,7 +31,7 @@ def default_device() -> str:
 
 
 def gpu_problem() -> str | None:
-    """Why PyTorch cannot use this machine's NVIDIA GPU, or None if it can or there is none."""
+    """Say why PyTorch cannot use this machine's NVIDIA GPU; None if it can or there is none."""
     is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1", "NoDevFiles")
     program = shutil.which("nvidia-smi")
     if is_hidden or program is None:
@@ -49,10 +50,14 @@ def gpu_problem() -> str | None:
     if not first_line.startswith("GPU "):
         return None
     cause = _why_cuda_does_not_start()
-    return cause and f"This machine has {first_line.partition(' (UUID')[0]}, but {cause}"
+    if cause is None:
+        return None
+    card = first_line.partition(" (UUID")[0]
+    return f"This machine has {card}, but {cause}"
 
 
 def _has_nvidia_card() -> bool:
+    """Return whether an NVIDIA graphics card is on the PCI bus, with or without a driver."""
     return any(
         vendor.read_text().startswith(NVIDIA_VENDOR)
         and vendor.with_name("class").read_text().startswith(DISPLAY_CLASS)
@@ -61,6 +66,7 @@ def _has_nvidia_card() -> bool:
 
 
 def _why_cuda_does_not_start() -> str | None:
+    """Try to start CUDA, and return the cause of its failure with advice, or None if it starts."""
     import torch
 
     build = f"PyTorch {torch.__version__}"

@@ -1,4 +1,4 @@
-"""The names that the network and the text side share, without needing each other."""
+"""Types for token ids, examples and hypotheses, which the network and the text side share."""
 
 from typing import Literal, NamedTuple
 
@@ -12,7 +12,7 @@ FinishReason = Literal["end", "loop", "length"]
 
 
 class Hypothesis(NamedTuple):
-    """An output of a search."""
+    """One output of a search: its token ids, its score, and what ended it."""
 
     tokens: list[int]  # without the end token
     score: float  # log-probability, divided by the length penalty

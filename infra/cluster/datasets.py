@@ -28,32 +28,38 @@ GPU_BATCH_ROWS = 1024  # Ray insists on a number there
 
 @dataclass(frozen=True)
 class ShardDataset:
-    """A Ray `Dataset` with a read task for each shard. Its operation sees one shard at a time."""
+    """A Ray `Dataset` with a read task for each shard, and a transform of one shard at a time."""
 
     cluster: Cluster
     progress: Callable[[], AbstractContextManager[Advance]]
     readers: Sequence[Callable[[], pa.Table]]
-    load: Callable[[], Transform] = lambda: lambda rows: rows
+    load: Callable[[], Transform] = lambda: lambda rows: rows  # makes the transform
     on_actors: bool = False
     gpus: int = 0
 
     def map_batches(self, function: Transform) -> Self:
+        """Return this dataset with `function` as the transform of each shard's rows."""
         return replace(self, load=lambda: function)
 
     def map_on_actors(self, load: Callable[[], Transform], gpus: int = 0) -> Self:
-        """Each actor calls `load` once, for a function that holds a model or a tokenizer."""
+        """Return this dataset with a transform that each actor makes once, by calling `load`.
+
+        Such a transform can hold a model or a tokenizer.
+        """
         return replace(self, load=load, on_actors=True, gpus=gpus)
 
     def collect(self) -> dict[int, pa.Table]:
-        """The rows of each shard, in the shards' order."""
-        return self._run(self._dataset()[0])
+        """Run the dataset, and return the transformed rows by shard number, in order."""
+        dataset, _ = self._dataset()
+        return self._run(dataset)
 
     def write(self, sink: Callable[[int, pa.Table], R]) -> dict[int, R]:
-        """Give `sink` each shard that has rows, on a worker. Returns what it says of each."""
+        """Call `sink` on a worker for each shard that has rows; return its results by shard."""
 
         def store(block: pa.Table) -> Iterator[pa.Table]:
-            for shard, rows in _shards_in(block):
-                yield pa.table({SHARD: [shard], "summary": [pickle.dumps(sink(shard, rows))]})
+            for shard, rows in _split_by_shard(block):
+                summary = sink(shard, rows)
+                yield pa.table({SHARD: [shard], "summary": [pickle.dumps(summary)]})
 
         if not self.readers:
             return {}
@@ -62,9 +68,10 @@ class ShardDataset:
         return {shard: pickle.loads(row["summary"][0].as_py()) for shard, row in written.items()}
 
     def _dataset(self) -> tuple[ray.data.Dataset, dict[str, Any]]:
-        """Also the options of the tasks that write it."""
+        """Build the lazy Ray dataset; return it with the Ray options for tasks that write it."""
         context = ray.data.DataContext.get_current()
-        context.enable_progress_bars, context.raise_original_map_exception = False, True
+        context.enable_progress_bars = False
+        context.raise_original_map_exception = True
         context.target_max_block_size = None  # or Ray would split a large shard
         logging.getLogger("ray.data").setLevel(logging.ERROR)
         rows = ray.data.read_datasource(
@@ -83,16 +90,19 @@ class ShardDataset:
             _Operation, fn_constructor_args=[self.load], compute=pool, **options
         )
         # Ray reads within the actors. They hold every CPU, so a sink that asked for one would hang.
-        return rows, {"num_cpus": 0, "compute": ray.data.TaskPoolStrategy(size=workers // 2 or 1)}
+        writers = ray.data.TaskPoolStrategy(size=workers // 2 or 1)
+        return rows, {"num_cpus": 0, "compute": writers}
 
     def _run(self, dataset: ray.data.Dataset) -> dict[int, pa.Table]:
-        done, abandoned = dict[int, pa.Table](), threading.Event()
+        """Execute a Ray dataset while showing progress, and return its rows by shard, in order."""
+        done: dict[int, pa.Table] = {}
+        abandoned = threading.Event()
 
         def consume() -> None:
             for block in dataset.iter_batches(batch_size=None, batch_format="pyarrow"):
                 if abandoned.is_set():
                     return
-                done.update(_shards_in(block))
+                done.update(_split_by_shard(block))
 
         try:
             with self.progress() as advance:
@@ -105,25 +115,34 @@ class ShardDataset:
 
 
 class _Source(ray.data.Datasource):
+    """A Ray datasource that reads each shard as one block."""
+
     def __init__(self, readers: Sequence[Callable[[], pa.Table]]) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.readers = readers
 
     def estimate_inmemory_data_size(self) -> None:
-        return None
+        """Tell Ray that the size of the data is unknown."""
 
     def get_read_tasks(self, *_: Any, **__: Any) -> list[ray.data.ReadTask]:
+        """Return one read task for each shard, whatever parallelism Ray asks for."""
+
         def read(shard: int, reader: Callable[[], pa.Table]) -> list[pa.Table]:
-            return [_marked(reader(), shard)]
+            return [_with_shard_column(reader(), shard)]
 
         unknown = BlockMetadata(num_rows=None, size_bytes=None, exec_stats=None)
         return [
-            ray.data.ReadTask(partial(read, *each), unknown) for each in enumerate(self.readers)
+            ray.data.ReadTask(partial(read, shard, reader), unknown)
+            for shard, reader in enumerate(self.readers)
         ]
 
 
 class _Operation:
-    """It loads at its first batch: Ray would restart an actor for an error in `__init__`."""
+    """The callable that Ray maps over blocks, which applies a transform to each shard in them.
+
+    The transform is loaded at the first batch, as Ray would restart an actor for an error in
+    `__init__`.
+    """
 
     def __init__(self, load: Callable[[], Transform]) -> None:
         self.load = load
@@ -131,15 +150,17 @@ class _Operation:
 
     def __call__(self, block: pa.Table) -> Iterator[pa.Table]:
         self.function = self.function or self.load()
-        for shard, rows in _shards_in(block):
-            yield _marked(self.function(rows), shard)
+        for shard, rows in _split_by_shard(block):
+            yield _with_shard_column(self.function(rows), shard)
 
 
-def _marked(rows: pa.Table, shard: int) -> pa.Table:
+def _with_shard_column(rows: pa.Table, shard: int) -> pa.Table:
+    """Return the rows with an added column that holds their shard's number."""
     return rows.append_column(SHARD, pa.repeat(pa.scalar(shard, pa.int32()), len(rows)))
 
 
-def _shards_in(block: pa.Table) -> Iterator[tuple[int, pa.Table]]:
+def _split_by_shard(block: pa.Table) -> Iterator[tuple[int, pa.Table]]:
+    """Yield the number and the rows of each shard in a block, without the shard column."""
     shards = pc.unique(block[SHARD]).to_pylist() if len(block) else []
     for shard in shards:
         rows = block if len(shards) == 1 else block.filter(pc.field(SHARD) == shard)

@@ -1,4 +1,4 @@
-"""doctor."""
+"""The command `doctor`, which checks that this machine or cluster can run a recipe."""
 
 import json
 import os
@@ -17,20 +17,29 @@ from ..recipe.loading import load_recipe
 
 
 def doctor(arguments: Namespace) -> None:
-    words = [*filter(None, [arguments.recipe]), *arguments.overrides]
-    recipe = words.pop(0) if words and "=" not in words[0] else "demo"
-    compute, home, checks = load_recipe(recipe, words).compute, Home.find(), []
+    """Run and print each check of the machine or cluster, and raise RunError if any fails."""
+    overrides = list(arguments.overrides)
+    if arguments.recipe:
+        overrides.insert(0, arguments.recipe)
+    # The recipe is optional, so the argument in its place may be the first override.
+    names_recipe = overrides and "=" not in overrides[0]
+    recipe = overrides.pop(0) if names_recipe else "demo"
+    compute = load_recipe(recipe, overrides).compute
+    home = Home.find()
     home.create()
+    log = home.path / "doctor.log"
+    checks = []
     with (
         TemporaryDirectory(prefix="attnflow-", dir="/tmp") as scratch,
-        _output_to(log := home.path / "doctor.log") as terminal,
+        _output_to(log) as terminal,
     ):
-        for check in (visit := Doctor(home, compute, Path(scratch))).checks():
+        examiner = Doctor(home, compute, Path(scratch))
+        for check in examiner.checks():
             checks.append(check)
             verdict = ("ok      ", "green") if check.ok else ("FAILED  ", "bold red")
             terminal.say(f"  {check.name:<11}", verdict, check.detail)
     rates = ("tokens_per_second", "target_tokens_per_second")
-    result = {name: getattr(visit.measured, name, None) for name in rates}
+    result = {name: getattr(examiner.measured, name, None) for name in rates}
     result["checks"] = list(map(asdict, checks))
     if failed := [check.name for check in checks if not check.ok]:
         error = RunError(
@@ -44,7 +53,10 @@ def doctor(arguments: Namespace) -> None:
 
 @contextmanager
 def _output_to(log: Path) -> Iterator[Terminal]:
-    """Take what the engines print, also from native code. The terminal is for people."""
+    """Redirect standard output and error to `log`, and yield a terminal on the real stderr.
+
+    This catches what the engines print, also from native code.
+    """
     with log.open("w") as file, os.fdopen(os.dup(1)) as out, os.fdopen(os.dup(2), "w") as err:
         for stream in (1, 2):
             os.dup2(file.fileno(), stream)
@@ -52,5 +64,5 @@ def _output_to(log: Path) -> Iterator[Terminal]:
             yield Terminal(err)
         finally:
             print(end="", flush=True)
-            for stream, before in {1: out, 2: err}.items():
-                os.dup2(before.fileno(), stream)
+            os.dup2(out.fileno(), 1)
+            os.dup2(err.fileno(), 2)

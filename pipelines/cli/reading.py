@@ -1,4 +1,4 @@
-"""The files that a command names, read as its flags say."""
+"""Reading the data files that a command names, as its flags say."""
 
 from argparse import Namespace
 from collections.abc import Iterable, Iterator
@@ -17,6 +17,7 @@ from ..recipe.paths import pair_up
 
 
 def sides_of(arguments: Namespace) -> Languages:
+    """Return the languages of `--source` and `--target`, or the task's names for its two sides."""
     if roles := ROLES.get(TASKS[arguments.task].reads):
         return roles
     if not arguments.source or not arguments.target:
@@ -25,17 +26,20 @@ def sides_of(arguments: Namespace) -> Languages:
 
 
 def sources_of(names: list[str], arguments: Namespace) -> list[Source]:
+    """Return the named files as sources with the flags' options, pairing parallel files."""
     flags = ("encoding", "format", "separator", "sheet", "member", "documents", "label_until")
     options = {key: getattr(arguments, key) for key in (*flags, "keep_codes")}
     if arguments.column and arguments.columns:
         raise InputError("Give --column or --columns, not both.")
-    if columns := [arguments.column] if arguments.column else arguments.columns:
-        options["columns"] = tuple(int(c) if c.isdecimal() else c for c in columns)
+    columns = [arguments.column] if arguments.column else arguments.columns
+    if columns:
+        options["columns"] = tuple(int(name) if name.isdecimal() else name for name in columns)
     if arguments.quoted:
         options["quoted"] = arguments.quoted == "true"
-    paths = pair_up(names, sides := sides_of(arguments))
-    two_sided = arguments.format in ("lines", "sgml", "subtitles") and sides != DOCUMENTS
-    if two_sided and len(paths) == len(names) == 2:
+    sides = sides_of(arguments)
+    paths = pair_up(names, sides)
+    is_one_file_a_side = arguments.format in ("lines", "sgml", "subtitles") and sides != DOCUMENTS
+    if is_one_file_a_side and len(paths) == len(names) == 2:
         paths = [(names[0], names[1])]
     return [Source(path=path, **options) for path in paths]
 
@@ -43,14 +47,21 @@ def sources_of(names: list[str], arguments: Namespace) -> list[Source]:
 def entries(
     sources: list[Source], sides: Languages
 ) -> Iterator[tuple[str, Iterable[Pair | Skipped]]]:
-    """Each part's name and entries, which are to be read before the next is asked for."""
-    for part in [part for source in sources for part in locate(source, sides)]:
+    """Yield the name of each file or pair of files in the sources, with its pairs and skipped
+    lines.
+
+    Read each one's entries before asking for the next, since a download is deleted then.
+    """
+    parts = [part for source in sources for part in locate(source, sides)]
+    for part in parts:
         with ExitStack() as stack:
-            files = [_obtain(location, part.checksum, stack) for location in part.locations]
-            yield " + ".join(file.name for file in files), read_pairs(files, part.options, sides)
+            files = [_local_file(location, part.checksum, stack) for location in part.locations]
+            name = " + ".join(file.name for file in files)
+            yield name, read_pairs(files, part.options, sides)
 
 
-def _obtain(location: str, checksum: str | None, stack: ExitStack) -> InputFile:
+def _local_file(location: str, checksum: str | None, stack: ExitStack) -> InputFile:
+    """Return a local file for a path or a URL. A download lasts until `stack` closes."""
     if not is_address(location):
         return InputFile(Path(location), location)
     copy = Path(stack.enter_context(TemporaryDirectory()), "download")

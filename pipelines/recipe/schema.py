@@ -1,7 +1,9 @@
-"""The recipe. Each package owns the settings of its own part, and this only puts them together."""
+"""The `Recipe` class, which puts together the settings that each package defines for its part."""
 
 import hashlib
+import math
 import re
+from collections.abc import Iterable
 from dataclasses import MISSING, dataclass, fields, replace
 from pathlib import Path
 from typing import Any, Self
@@ -40,6 +42,8 @@ TUNING_KEYS = {
 
 @dataclass(frozen=True, kw_only=True)
 class FinetuneSettings:
+    """A recipe's `finetune` block: the model to start from, and which of its weights train."""
+
     model: str | None = None
     """Any `MODEL` to start from. Its vocabulary and shape are kept; the dropouts may change."""
     freeze: tuple[str, ...] = ()
@@ -58,6 +62,8 @@ class FinetuneSettings:
 
 
 class Recipe(BaseModel):
+    """Every setting of a run, validated and frozen."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     name: str
@@ -89,17 +95,20 @@ class Recipe(BaseModel):
     @model_validator(mode="wrap")
     @classmethod
     def _note_what_is_left_out(cls, values: Any, build: ModelWrapValidatorHandler[Self]) -> Self:
-        """In fine-tuning, the parent decides what is left out of `model`, and some other keys."""
+        """Build the recipe, and note which omitted keys the model being fine-tuned will decide."""
         values = _with_the_tasks_defaults(values)
         recipe = build(values)
         if recipe.finetune.model and isinstance(values, dict):
-            keys = {"model": vars(recipe.model).keys(), "train": TUNING_KEYS}
-            left = {f"{b}.{key}" for b in keys for key in keys[b] - values.get(b, {}).keys()}
-            recipe._left_to_parent = frozenset(left | {"average"} - values.keys())
+            inheritable = {"model": vars(recipe.model).keys(), "train": TUNING_KEYS}
+            left_out = {"average"} - values.keys()
+            for block, keys in inheritable.items():
+                left_out |= {f"{block}.{key}" for key in keys - values.get(block, {}).keys()}
+            recipe._left_to_parent = frozenset(left_out)
         return recipe
 
     @model_validator(mode="after")
     def _check_across_parts(self) -> Self:
+        """Refuse a bad name, and settings of different blocks that contradict each other."""
         if not re.fullmatch(r"\w[\w.-]{0,99}", self.name):
             raise ValueError(f"name may hold letters, digits, dots and dashes, not {self.name!r}")
         for kind, wanted, kept in (
@@ -126,41 +135,51 @@ class Recipe(BaseModel):
 
     @model_validator(mode="after")
     def _check_against_the_task(self) -> Self:
+        """Refuse settings that the recipe's task cannot use, and require those that it needs."""
         task = self.as_task()
-        if not (self.model.is_pretrained or all(getattr(self.model, k) for k in task.layer_keys)):
+        has_layers = all(getattr(self.model, key) for key in task.layer_keys)
+        if not (self.model.is_pretrained or has_layers):
             raise ValueError(f"model needs {' and '.join(task.layer_keys)} to {task.command}")
-        if self.train.valid_metric not in (known := ("loss", *task.metrics[:1])):
-            raise ValueError(f"train.valid_metric must be {' or '.join(known)} for {self.task}")
+        metrics = ("loss", *task.metrics[:1])
+        if self.train.valid_metric not in metrics:
+            raise ValueError(f"train.valid_metric must be {' or '.join(metrics)} for {self.task}")
         if self.finetune.prompt and not (task.has_references or task.has_labels):
             raise ValueError(f"finetune.prompt is for a task with answers, not for {self.task}")
         if self.pretrain.steps and not task.pretraining:
-            able = " and ".join(name for name, each in TASKS.items() if each.pretraining)
+            able = " and ".join(name for name, other in TASKS.items() if other.pretraining)
             raise ValueError(f"pretrain is for {able}, not for {self.task}")
         self.registry.check(self.data, task, self.evaluate)
         if task.translates:
-            if missing := [side for side in Languages._fields if not getattr(self.data, side)]:
-                raise ValueError(f"data.{missing[0]} is missing")
             self._check_languages()
-            return self
-        sources = [source for each in self.data.sets.values() for source in each]
-        for key, used in {
+        else:
+            self._refuse_translation_settings(task)
+        return self
+
+    def _refuse_translation_settings(self, task: Task) -> None:
+        """Raise ValueError if the recipe uses a setting that only translation has."""
+        sources = [source for data_set in self.data.sets.values() for source in data_set]
+        names_references = any(source.references for source in sources)
+        settings = {
             "a list of languages": self.data.is_multilingual,
             "decode.glossary": self.decode.glossary,
             "export": self.export.each(),
             "clean.language_id": self.clean.language_id,
             "a source's `model`": any(source.model for source in sources),
-            "a source's `references`": not task.has_references
-            and any(s.references for s in sources),
+            "a source's `references`": names_references and not task.has_references,
             **{f"train.{key}": getattr(self.train, key) for key in AUGMENTATIONS},
             "evaluate.comet": self.evaluate.comet,
             "evaluate.paper_bleu": self.evaluate.paper_bleu,
             "evaluate.tokenized_bleu": self.evaluate.tokenized_bleu,
-        }.items():
-            if used:
-                raise ValueError(f"{key} is for translation, not for {self.task}")
-        return self
+        }
+        for name, is_used in settings.items():
+            if is_used:
+                raise ValueError(f"{name} is for translation, not for {self.task}")
 
     def _check_languages(self) -> None:
+        """Require both languages, and refuse one-direction settings in a multilingual recipe."""
+        for side in Languages._fields:
+            if not getattr(self.data, side):
+                raise ValueError(f"data.{side} is missing")
         if self.data.is_multilingual and self.train.both_directions_steps:
             raise ValueError(
                 "train.both_directions_steps is for one direction; "
@@ -173,94 +192,122 @@ class Recipe(BaseModel):
 
     @property
     def sides(self) -> Languages:
-        """The two languages, or what stands in their place, such as text and label."""
+        """The source and target languages, or the task's names for its sides, such as text and
+        label."""
         return ROLES.get(self.as_task().reads) or self.data.languages
 
     @property
     def direction(self) -> str | None:
-        """Such as "en to de", if it translates. A name holds only one such value."""
-        names = sorted(" to ".join(each) for each in self.directions)
+        """The translation directions as one string, such as "en to de", or None for another task.
+
+        All versions of a registered model have the same value.
+        """
+        names = sorted(" to ".join(languages) for languages in self.directions)
         return ", ".join(names) if self.as_task().translates else None
 
     @property
     def directions(self) -> list[Languages]:
-        """`sides`, and after it those of a multilingual model's other directions."""
+        """Every (source, target) pair that the model learns, starting with `sides`."""
         return self.data.all_directions if self.as_task().translates else [self.sides]
 
     @property
     def learns_from_text_alone(self) -> bool:
+        """Whether the run trains on text without targets, in its task or in pretraining."""
         return not self.as_task().has_targets or bool(self.pretrain.steps)
 
     @property
     def left_to_parent(self) -> list[str]:
+        """The omitted dotted keys whose values the model being fine-tuned decides."""
         return sorted(self._left_to_parent)
 
     def as_task(self) -> Task:
+        """Return the `Task` that the recipe names, configured with its noise settings."""
         return TASKS[self.task].configured(self.noise)
 
     def code(self) -> bytes:
-        """The file of the user's attention or network, as it is now."""
-        return _content("model", file) if (file := self.model.code_file) else b""
+        """Return the bytes of the file with the user's attention or network class, if any."""
+        file = self.model.code_file
+        return _read_named_file("model", file) if file else b""
 
     @property
     def synthesizes(self) -> bool:
+        """Whether a model translates some training source, as in back-translation."""
         return any(source.model for source in self.data.train)
 
     def for_pretraining(self) -> Self:
-        """The recipe of the `pretrain` stage: this one's model and texts, on another task."""
-        given = self.pretrain
+        """Return the recipe of the `pretrain` stage: the same model and texts, on another task."""
+        pretrain = self.pretrain
         train = TrainSettings(
             **{key: getattr(self.train, key) for key in SHARED_WITH_PRETRAINING},
-            **{key: getattr(given, key) for key in ("steps", "batch_tokens", "learning_rate")},
-            warmup_steps=given.steps // 20 or 1,
+            steps=pretrain.steps,
+            batch_tokens=pretrain.batch_tokens,
+            learning_rate=pretrain.learning_rate,
+            warmup_steps=pretrain.steps // 20 or 1,
             schedule="linear",
             label_smoothing=0.0,
-            checkpoint_every=min(-(-given.steps // 4), TrainSettings.checkpoint_every),
+            checkpoint_every=min(math.ceil(pretrain.steps / 4), TrainSettings.checkpoint_every),
             keep_last=1,
             keep_best=0,
         )
-        model = replace(self.model, dropout=given.dropout, word_dropout=0.0)
+        model = replace(self.model, dropout=pretrain.dropout, word_dropout=0.0)
         changes = {"model": model, "train": train, "average": AverageSettings(last=1)}
         return self.model_copy(update={"task": self.as_task().pretraining, **changes})
 
     def document(self) -> dict[str, Any]:
-        """Every setting, as plain data that gives this recipe again."""
+        """Return every setting as plain nested data, from which this recipe can be loaded again."""
         document = self.model_dump(mode="json")
-        for key in self._left_to_parent | ({"train.steps"} if self.train.epochs else set()):
+        omitted = set(self._left_to_parent)
+        if self.train.epochs:
+            omitted.add("train.steps")
+        for key in omitted:
             block, _, name = key.partition(".")
-            del (document[block] if name else document)[name or block]
-        tests = {name: list(map(_brief, each)) for name, each in (self.data.test or {}).items()}
-        document["data"] |= {
-            "train": list(map(_brief, self.data.train)),
-            "valid": self.data.valid and list(map(_brief, self.data.valid)),
-            "test": None if self.data.test is None else tests,
-        }
+            if name:
+                del document[block][name]
+            else:
+                del document[block]
+
+        data = document["data"]
+        data["train"] = _source_documents(self.data.train)
+        data["valid"] = self.data.valid and _source_documents(self.data.valid)
+        if self.data.test is not None:
+            tests = self.data.test.items()
+            data["test"] = {name: _source_documents(sources) for name, sources in tests}
         return document
 
     def flat(self) -> dict[str, Any]:
-        """The same by dotted key, as on the command line."""
-        flat: dict[str, Any] = {}
+        """Return every setting by its dotted key, such as `train.steps`, as on the command line."""
+        settings: dict[str, Any] = {}
         for key, value in self.document().items():
-            inner = value.items() if isinstance(value, dict) else [("", value)]
-            flat |= {f"{key}.{name}".rstrip("."): each for name, each in inner}
-        return flat
+            if isinstance(value, dict):
+                settings |= {f"{key}.{name}": setting for name, setting in value.items()}
+            else:
+                settings[key] = value
+        return settings
 
 
 def _with_the_tasks_defaults(values: Any) -> Any:
-    """Also with no layers in the stack that the task lacks, whatever the recipe extends."""
-    if not isinstance(values, dict) or not (task := TASKS.get(str(values.get("task")))):
+    """Return a recipe's raw values with the task's defaults filled in.
+
+    A stack that the task lacks also gets no layers, whatever the recipe extends.
+    """
+    if not isinstance(values, dict):
+        return values
+    task = TASKS.get(str(values.get("task")))
+    if not task:
         return values
     values = dict(values)
     for block, defaults in task.defaults.items():
-        if isinstance(given := values.get(block, {}), dict):
+        given = values.get(block, {})
+        if isinstance(given, dict):
             values[block] = {**defaults, **given}
-    given = values.get("model", {})
-    if task.absent_layers and isinstance(given, dict) and given.get("network") != PRETRAINED:
-        values["model"] = given | task.absent_layers
+    model = values.get("model", {})
+    if task.absent_layers and isinstance(model, dict) and model.get("network") != PRETRAINED:
+        values["model"] = model | task.absent_layers
     return values
 
 
-def _content(key: str, file: str) -> bytes:
+def _read_named_file(key: str, file: str) -> bytes:
+    """Return the bytes of the file that a recipe names under `key`, or raise InputError."""
     try:
         return Path(file).read_bytes()
     except OSError as error:
@@ -268,28 +315,36 @@ def _content(key: str, file: str) -> bytes:
 
 
 def dependencies(files: tuple[str, ...]) -> dict[str, list[str]]:
-    """What `depends_on` adds to the key of a stage that runs the user's code."""
-    digests = [hashlib.sha256(_content("depends_on", file)).hexdigest() for file in files]
+    """Return the hashes of the `depends_on` files, for the cache key of a stage with user code."""
+    digests = [hashlib.sha256(_read_named_file("depends_on", file)).hexdigest() for file in files]
     return {"depends_on": digests} if digests else {}
 
 
 def languages_to_read(data: DataSettings, source: Source) -> list[Languages | None]:
-    """One entry for each reading of a source. None stands for the recipe's own two sides."""
-    stated = data.is_multilingual or source.languages
-    return [pair if stated else None for pair in data.pairs_of(source)]
+    """Return the language pairs to read from a source. None stands for the recipe's two sides."""
+    is_stated = data.is_multilingual or source.languages
+    return [pair if is_stated else None for pair in data.pairs_of(source)]
 
 
 def non_default(settings: Any, *, besides: tuple[str, ...] = ()) -> dict[str, Any]:
-    """The settings that are not at their default. Only they enter a key, so that adding a setting
-    to attnflow leaves every store valid."""
-    return {
-        field.name: list(value) if isinstance(value, tuple) else value
-        for field in fields(settings)
-        if field.name not in besides
-        and ((value := getattr(settings, field.name)) != field.default or field.default is MISSING)
-    }
+    """Return the fields of a dataclass that differ from their defaults, but for those in `besides`.
+
+    Only these enter a cache key, so that adding a setting to attnflow leaves every store valid.
+    """
+    changed = {}
+    for field in fields(settings):
+        if field.name in besides:
+            continue
+        value = getattr(settings, field.name)
+        if field.default is MISSING or value != field.default:
+            changed[field.name] = list(value) if isinstance(value, tuple) else value
+    return changed
 
 
-def _brief(source: object) -> dict[str, Any]:
-    settings = non_default(source)
-    return {"path": settings.pop("path"), **settings}
+def _source_documents(sources: Iterable[Source]) -> list[dict[str, Any]]:
+    """Return each source as a recipe writes it: its path, then its non-default options."""
+    documents = []
+    for source in sources:
+        options = non_default(source)
+        documents.append({"path": options.pop("path"), **options})
+    return documents

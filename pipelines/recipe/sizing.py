@@ -1,4 +1,4 @@
-"""A recipe that fits a corpus and a machine. These are rules of thumb, not the best settings."""
+"""Writing a recipe that fits a corpus and a machine, by rules of thumb and not by tuning."""
 
 import json
 from dataclasses import dataclass
@@ -16,13 +16,17 @@ from ...model.vocabulary.tokenizer import load_tokenizer
 from .timing import Machine, Timing
 
 CHARACTERS_IN_A_TOKEN = 3.6
-SENTENCE = 100  # characters of a document that count as one pair
-CORE_FLOPS, GPU_FLOPS = 35e9, 20e12  # what training gets out of each, roughly
+CHARACTERS_IN_A_SENTENCE = 100  # so much of a document counts as one pair
+# What training gets out of a CPU core and out of a GPU, roughly.
+CORE_FLOPS = 35e9
+GPU_FLOPS = 20e12
 MOST_EPOCHS = 40
-# They learn far faster, and a step takes longer than its arithmetic alone would say.
-MODERN_BLOCKS, MODERN_COST = {"positions": "rotary", "activation": "swiglu"}, 1.1
+# These blocks learn far faster, and a step takes longer than its arithmetic alone would say.
+MODERN_BLOCKS = {"positions": "rotary", "activation": "swiglu"}
+MODERN_COST = 1.1
 # The small translation models learn well at this rate, divided by the root of the step.
-SMALL_MODEL_RATE, MOST_RATE = 0.21, 0.025
+SMALL_MODEL_RATE = 0.21
+MOST_RATE = 0.025
 MANY_EPOCHS = 20
 AUGMENTATION = """\
   # The shares of the pairs that are put in capitals, mistyped, or given something to copy.
@@ -37,6 +41,8 @@ SEARCH = "\ndecode:\n  beam: 4\n  length_penalty: 1.0\n"
 
 @dataclass(frozen=True)
 class Size:
+    """A preset of model shape and training settings, for corpora of up to `most_pairs` pairs."""
+
     most_pairs: float
     vocab: int
     d_model: int
@@ -63,22 +69,26 @@ ON_GPU = (
 
 @dataclass(frozen=True)
 class Job:
+    """The task, corpus, machine and time limit for which `attnflow init` writes a recipe."""
+
     name: str
     task: str
     data: dict[str, Any]
     survey: Survey  # of the training text
-    valid: int  # texts
+    valid: int  # the number of validation texts
     test: int
     machine: Machine
     minutes: float | None = None  # for the whole run
 
-    def opening(self) -> str:
-        reads, pairs = TASKS[self.task].reads, self.survey.pairs
+    def header(self) -> str:
+        """Return the first lines of the recipe's YAML: its name, task and data."""
+        reads = TASKS[self.task].reads
+        pairs = self.survey.pairs
         unit = ROLES[reads].unit if reads in ROLES else "pair"
-        sets = "\n".join(f"  {key}: {_written(value)}" for key, value in self.data.items())
+        sets = "\n".join(f"  {key}: {_yaml_value(value)}" for key, value in self.data.items())
         return f"""\
 # Sized for {pairs:,} {unit}s on {self.machine}. `attnflow recipes THIS_FILE` shows every setting.
-name: {_written(self.name)}
+name: {_yaml_value(self.name)}
 task: {self.task}
 
 # Paths are relative to this file. Without `valid` or `test`, that set is split off from `train`.
@@ -87,30 +97,40 @@ data:
 """
 
 
-def _written(value: object) -> str:
+def _yaml_value(value: object) -> str:
+    """Return a value as one line of YAML, of which JSON is a subset."""
     return json.dumps(value, ensure_ascii=False)
 
 
 def tuning_recipe(job: Job, reference: str, parent: ModelFolder) -> tuple[str, float]:
-    """The recipe as commented YAML, and the seconds that its run should take."""
+    """Return a recipe that fine-tunes `parent`, as YAML, and the seconds its run should take."""
     from ...model.backends.native.building import new_network
 
-    task, tokenizer, pairs = TASKS[job.task], load_tokenizer(parent.vocabulary), job.survey.pairs
-    network = new_network(parent.settings, tokenizer.vocab_size, 2 * task.has_labels, parent.code)
-    texts = [pair[:2] for pair in job.survey.drawn]
-    source, target = (fmean(map(len, tokenizer.encode(side))) for side in zip(*texts, strict=True))
-    tokens = _sides(task, source, target)
-    answered = 4 * min(job.valid, 200), 2 * (job.valid + job.test)  # before and after
-    timing = Timing.of(job.machine, network, task, tokens, pairs, *answered)
-    epochs: float = EPOCHS - task.has_references  # fewer, where a pass costs more
+    task = TASKS[job.task]
+    tokenizer = load_tokenizer(parent.vocabulary)
+    classes = 2 if task.has_labels else 0
+    network = new_network(parent.settings, tokenizer.vocab_size, classes, parent.code)
+    sources, targets = zip(*(pair[:2] for pair in job.survey.drawn), strict=True)
+    source_length = fmean(map(len, tokenizer.encode(sources)))
+    target_length = fmean(map(len, tokenizer.encode(targets)))
+    timing = Timing.of(
+        job.machine,
+        network,
+        task,
+        _example_tokens(task, source_length, target_length),
+        job.survey.pairs,
+        greedy=4 * min(job.valid, 200),
+        searched=2 * (job.valid + job.test),  # before and after fine-tuning
+    )
+    epochs: float = EPOCHS - 1 if task.has_references else EPOCHS  # there, a pass costs more
     if job.minutes:
         epochs = float(f"{timing.epochs_in(job.minutes):.2g}")
     lora = LORA_HINT if parent.settings.is_pretrained else ""
     augmentation = AUGMENTATION if task.translates else ""
     search = SEARCH if task.has_references else ""
-    text = f"""{job.opening()}
+    text = f"""{job.header()}
 finetune:
-  model: {_written(reference)}  # {network.size / 1e6:.3g}M parameters
+  model: {_yaml_value(reference)}  # {network.size / 1e6:.3g}M parameters
 {lora}
 # The rate, the batches, the warm-up and the validations follow from the model and the text.
 train:
@@ -119,53 +139,97 @@ train:
     return text, timing.seconds(epochs)
 
 
-def _sides(task: Task, source: float, target: float) -> tuple[float, float]:
-    """The tokens that are read, and those that are predicted."""
+def _example_tokens(task: Task, source: float, target: float) -> tuple[float, float]:
+    """Return how many tokens the task reads and predicts, given the lengths of an example."""
+    if task.has_labels:
+        return source, 1
     if task.has_targets:
-        return source, 1 if task.has_labels else target
+        return source, target
     if "encoder" not in task.stacks:
         return 1, source
-    return source, source if "decoder" in task.stacks else 0.15 * source
+    if "decoder" in task.stacks:
+        return source, source
+    return source, 0.15 * source
+
+
+def _choose_size(job: Job) -> Size:
+    """Return the smallest preset that is meant for a corpus of this size on this machine."""
+    sentences: float = job.survey.pairs
+    if not TASKS[job.task].has_targets:
+        sentences = job.survey.characters / CHARACTERS_IN_A_SENTENCE
+    sizes = ON_GPU if job.machine.gpus else ON_CPU
+    return next(size for size in sizes if sentences <= size.most_pairs)
+
+
+def _default_steps(job: Job, size: Size, parameters: int, epoch_steps: float) -> int:
+    """Return the training steps that fit the preset's minutes, up to MOST_EPOCHS passes."""
+    cores, gpus, _ = job.machine
+    flops = gpus * GPU_FLOPS if gpus else min(cores, 8) * CORE_FLOPS
+    step_seconds = 6 * parameters * size.batch_tokens / flops
+    if TASKS[job.task].translates:
+        step_seconds *= MODERN_COST
+    steps = min(60 * size.minutes / step_seconds, MOST_EPOCHS * epoch_steps)
+    return max(200, int(round(steps, -2)))
+
+
+def _dropout_for(epochs: float) -> float:
+    """Return the dropout for a model that sees its training text this many times."""
+    if epochs < 5:
+        return 0.0
+    return 0.1 if epochs < MANY_EPOCHS else 0.3
 
 
 def sized_recipe(job: Job) -> tuple[str, float]:
-    """The same, for a new model."""
+    """Return a recipe for a new model as commented YAML, and the seconds its run should take."""
     from ...model.backends.native.building import new_network
 
-    survey, task, (cores, gpus, _) = job.survey, TASKS[job.task], job.machine
-    absent = task.absent_layers
-    sentences = survey.characters / SENTENCE if not task.has_targets else survey.pairs
-    size = next(size for size in (ON_GPU if gpus else ON_CPU) if sentences <= size.most_pairs)
+    survey = job.survey
+    task = TASKS[job.task]
+    size = _choose_size(job)
     alphabet = sum(count > 1 for count in survey.alphabet.values())
     vocab = max(size.vocab, round(FIXED_PIECES + 2 * alphabet + 500, -3))
+
     layers: dict[str, Any] = dict(zip(task.layer_keys, size.layers, strict=False))
-    translates = task.translates  # for which alone the modern blocks have been measured
-    d_ff, blocks = (size.d_ff * 3 // 4, MODERN_BLOCKS) if translates else (size.d_ff, {})
-    shape: dict[str, Any] = {"d_model": size.d_model, "d_ff": d_ff, **layers, **blocks, **absent}
-    network = new_network(ModelSettings(**shape), vocab, 2 * task.has_labels)
+    d_ff = size.d_ff
+    if task.translates:  # The modern blocks have been measured for translation alone.
+        layers |= MODERN_BLOCKS
+        d_ff = size.d_ff * 3 // 4
+    shape: dict[str, Any] = {"d_model": size.d_model, "d_ff": d_ff, **layers, **task.absent_layers}
+    classes = 2 if task.has_labels else 0
+    network = new_network(ModelSettings(**shape), vocab, classes)
     parameters = network.size
-    stacks = "\n".join(f"  {key}: {count}" for key, count in (layers | blocks).items())
-    search = SEARCH * (not absent)
-    flops = gpus * GPU_FLOPS or min(cores, 8) * CORE_FLOPS
-    step_seconds = 6 * parameters * size.batch_tokens / flops * (MODERN_COST if blocks else 1)
-    epoch_steps = (survey.characters / CHARACTERS_IN_A_TOKEN + survey.pairs) / size.batch_tokens
-    steps = min(60 * size.minutes / step_seconds, MOST_EPOCHS * epoch_steps)
-    steps = max(200, int(round(steps, -2)))
+
     length = survey.characters / CHARACTERS_IN_A_TOKEN / survey.pairs + 1
-    answered = 6 * min(job.valid, 1000), 2 * job.valid + job.test
-    tokens = _sides(task, length, length)
-    timing = Timing.of(job.machine, network, task, tokens, survey.pairs, *answered)
+    timing = Timing.of(
+        job.machine,
+        network,
+        task,
+        _example_tokens(task, length, length),
+        survey.pairs,
+        greedy=6 * min(job.valid, 1000),
+        searched=2 * job.valid + job.test,
+    )
+    epoch_steps = (survey.characters / CHARACTERS_IN_A_TOKEN + survey.pairs) / size.batch_tokens
     if job.minutes:
         steps = max(10, int(round(timing.epochs_in(job.minutes) * epoch_steps, -1)))
+    else:
+        steps = _default_steps(job, size, parameters, epoch_steps)
     epochs = steps / epoch_steps
-    dropout = 0.0 if epochs < 5 else 0.1 if epochs < MANY_EPOCHS else 0.3
+
+    dropout = _dropout_for(epochs)
     warmup = min(4000, max(min(50, steps // 4), steps // 15))
-    rate, both_directions = size.learning_rate, ""
-    if translates and size.d_model == 128:  # the only width at which this has been measured
+    rate = size.learning_rate
+    both_directions = ""
+    if task.translates and size.d_model == 128:  # the only width at which this has been measured
         rate = round(min(MOST_RATE, SMALL_MODEL_RATE / warmup**0.5), 4)
         if epochs >= MANY_EPOCHS:
-            dropout, both_directions = 0.2, BOTH_DIRECTIONS.format(steps // 3)
-    text = f"""{job.opening()}
+            dropout = 0.2
+            both_directions = BOTH_DIRECTIONS.format(steps // 3)
+
+    stacks = "\n".join(f"  {key}: {value}" for key, value in layers.items())
+    augmentation = AUGMENTATION if task.translates else ""
+    search = "" if task.absent_layers else SEARCH
+    text = f"""{job.header()}
 vocab:
   size: {vocab}  # pieces for a text that uses {alphabet:,} characters
 
@@ -189,7 +253,7 @@ train:
   ema_decay: {round(max(0.95, 1 - 7 / steps), 5)}  # the model is this moving average of the weights
   checkpoint_every: {steps // 5 if steps < 5000 else 1000}
   patience: 5  # stop after this many checkpoints without a lower validation loss
-{both_directions}{AUGMENTATION * translates}
+{both_directions}{augmentation}
 average:
   ema: true
 {search}"""
