@@ -1,0 +1,279 @@
+"""A model's weights on disk: safetensors shards, named and indexed as Hugging Face does.
+
+Tensors are mapped when they are read and streamed when they are written, so a model is never held
+in memory as a whole. Only reading a tensor imports PyTorch.
+"""
+
+import hashlib
+import json
+import shutil
+import weakref
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from tempfile import TemporaryFile, mkdtemp
+from typing import IO, TYPE_CHECKING, Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from safetensors import safe_open
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+WEIGHTS = "model.safetensors"
+INDEX = "model.safetensors.index.json"
+SHARD_BYTES = 5_000_000_000
+BLOCK_BYTES = 1 << 22
+# Safetensors' names for PyTorch's and NumPy's types, in the order in which it stores tensors.
+DTYPES = {
+    "uint64": "U64",
+    "int64": "I64",
+    "float64": "F64",
+    "complex64": "C64",
+    "float32": "F32",
+    "uint32": "U32",
+    "int32": "I32",
+    "bfloat16": "BF16",
+    "float16": "F16",
+    "uint16": "U16",
+    "int16": "I16",
+    "float8_e4m3fn": "F8_E4M3",
+    "float8_e5m2": "F8_E5M2",
+    "int8": "I8",
+    "uint8": "U8",
+    "bool": "BOOL",
+}
+
+NamedTensors = Iterable[tuple[str, "Tensor | NDArray[Any]"]]
+
+
+class Scratch:
+    """A temporary folder, which is deleted once nothing refers to this object."""
+
+    def __init__(self) -> None:
+        self.path = Path(mkdtemp(prefix="attnflow-"))
+        weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
+
+
+class _Stored(NamedTuple):
+    """A tensor's type and shape, and the place of its bytes in a file."""
+
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+    start: int
+    size: int
+
+
+class Weights(Mapping[str, "Tensor"]):
+    """The tensors of some safetensors files, by name. Each is mapped from disk on being asked for.
+
+    `scratch` is the temporary folder of the files, if they are in one, and is kept alive.
+    """
+
+    def __init__(self, path: Path, shards: Sequence[str], scratch: Scratch | None = None) -> None:
+        self.path = path
+        self.shards = [path / name for name in shards]
+        self.scratch = scratch
+
+    @classmethod
+    def at(cls, path: Path, scratch: Scratch | None = None) -> Self:
+        """Return the weights of a model's folder: its one file, or the shards in its index."""
+        if (path / WEIGHTS).exists() or not (path / INDEX).exists():
+            return cls(path, [WEIGHTS], scratch)
+        shards = json.loads((path / INDEX).read_bytes())["weight_map"].values()
+        return cls(path, sorted({Path(shard).name for shard in shards}), scratch)
+
+    @classmethod
+    def of_file(cls, file: Path, scratch: Scratch | None = None) -> Self:
+        """Return the tensors of one safetensors file."""
+        return cls(file.parent, [file.name], scratch)
+
+    @classmethod
+    def temporary(cls, tensors: NamedTensors) -> Self:
+        """Write tensors to a temporary folder, which lasts as long as the returned weights."""
+        scratch = Scratch()
+        write_weights(scratch.path, tensors)
+        return cls.at(scratch.path, scratch)
+
+    def __getitem__(self, name: str) -> "Tensor":
+        shard, _ = self._places[name]
+        with safe_open(shard, "pt") as file:
+            tensor: Tensor = file.get_tensor(name)
+        return tensor
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._places
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._places)
+
+    def __len__(self) -> int:
+        return len(self._places)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Weights) and self.digest() == other.digest()
+
+    def mapped(self) -> dict[str, "Tensor"]:
+        """Return every tensor, with one mapping of each shard. No change reaches the files."""
+        tensors = {}
+        for shard in self.shards:
+            with safe_open(shard, "pt") as file:
+                tensors |= {name: file.get_tensor(name) for name in file.offset_keys()}
+        return tensors
+
+    @property
+    def files(self) -> list[Path]:
+        """The shards, and their index if there is one."""
+        is_indexed = self.shards != [self.path / WEIGHTS] and (self.path / INDEX).exists()
+        return [*self.shards, self.path / INDEX] if is_indexed else self.shards
+
+    @property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        """The shape of each tensor."""
+        return {name: stored.shape for name, (_, stored) in self._places.items()}
+
+    @property
+    def dtypes(self) -> dict[str, str]:
+        """The type of each tensor, by its name in PyTorch, such as `bfloat16`."""
+        names = {code: name for name, code in DTYPES.items()}
+        return {name: names[stored.dtype] for name, (_, stored) in self._places.items()}
+
+    def digest(self) -> str:
+        """Return the SHA-256 of the one safetensors file that would hold all these tensors.
+
+        So it does not depend on how they are sharded. The registry knows weights by it.
+        """
+        tensors = _in_file_order(stored for _, stored in self._places.values())
+        digest = hashlib.sha256(_header(tensors))
+        for stored in tensors:
+            shard, _ = self._places[stored.name]
+            with shard.open("rb") as file:
+                for block in _blocks(file, stored):
+                    digest.update(block)
+        return digest.hexdigest()
+
+    @cached_property
+    def _places(self) -> dict[str, tuple[Path, _Stored]]:
+        """The shard of each tensor, and its place there."""
+        return {
+            stored.name: (shard, stored) for shard in self.shards for stored in _read_header(shard)
+        }
+
+
+def write_weights(path: Path, tensors: NamedTensors, shard_bytes: int = SHARD_BYTES) -> Weights:
+    """Write a stream of named tensors into a folder, holding only one of them at a time."""
+    path.mkdir(parents=True, exist_ok=True)
+    with TemporaryFile(dir=path) as spool:
+        shards = _split(_spooled(tensors, spool), shard_bytes)
+        if len(shards) == 1:
+            _write_shard(path / WEIGHTS, shards[0], spool)
+            return Weights(path, [WEIGHTS])
+        weight_map = {}
+        for number, shard in enumerate(shards, start=1):
+            name = f"model-{number:05}-of-{len(shards):05}.safetensors"
+            _write_shard(path / name, shard, spool)
+            weight_map |= {stored.name: name for stored in shard}
+    total_size = sum(stored.size for shard in shards for stored in shard)
+    index = {"metadata": {"total_size": total_size}, "weight_map": weight_map}
+    (path / INDEX).write_text(json.dumps(index, indent=2, sort_keys=True))
+    return Weights(path, sorted(set(weight_map.values())))
+
+
+def write_tensor_file(file: Path, tensors: NamedTensors) -> Weights:
+    """Write a stream of named tensors as one safetensors file, holding one of them at a time."""
+    with TemporaryFile(dir=file.parent) as spool:
+        _write_shard(file, _spooled(tensors, spool), spool)
+    return Weights.of_file(file)
+
+
+def is_weight_file(name: str) -> bool:
+    """Return whether a file of a model's folder is a shard of its weights, or their index."""
+    return name.endswith(".safetensors") or name == INDEX
+
+
+def _spooled(tensors: NamedTensors, spool: IO[bytes]) -> list[_Stored]:
+    """Append each tensor's bytes to a file, and return their places in the order of a shard.
+
+    A shard opens with the list of its tensors, which is known only after the last one. The
+    library's own writer needs them all in memory for that.
+    """
+    places = []
+    for name, tensor in tensors:
+        dtype = DTYPES[str(tensor.dtype).removeprefix("torch.")]
+        content = _bytes_of(tensor)
+        places.append(_Stored(name, dtype, tuple(tensor.shape), spool.tell(), content.size))
+        spool.write(content.data)
+        del tensor, content  # Otherwise they would live on while the next tensor is made.
+    return _in_file_order(places)
+
+
+def _bytes_of(tensor: "Tensor | NDArray[Any]") -> NDArray[np.uint8]:
+    """Return a tensor's bytes, row by row. A contiguous tensor on the CPU is not copied."""
+    if isinstance(tensor, np.ndarray):
+        return np.ascontiguousarray(tensor).reshape(-1).view(np.uint8)
+    import torch
+
+    return tensor.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy()
+
+
+def _in_file_order(tensors: Iterable[_Stored]) -> list[_Stored]:
+    """Sort tensors as safetensors does: the widest types first, and then by name."""
+    codes = list(DTYPES.values())
+    return sorted(tensors, key=lambda stored: (codes.index(stored.dtype), stored.name))
+
+
+def _split(tensors: list[_Stored], shard_bytes: int) -> list[list[_Stored]]:
+    """Group tensors into shards of at most this size. A larger tensor gets a shard to itself."""
+    shards: list[list[_Stored]] = [[]]
+    size = 0
+    for stored in tensors:
+        if shards[-1] and size + stored.size > shard_bytes:
+            shards.append([])
+            size = 0
+        shards[-1].append(stored)
+        size += stored.size
+    return shards
+
+
+def _write_shard(file: Path, tensors: list[_Stored], spool: IO[bytes]) -> None:
+    """Write a safetensors file of these tensors, whose bytes are in the spool."""
+    with file.open("wb") as shard:
+        shard.write(_header(tensors))
+        for stored in tensors:
+            shard.writelines(_blocks(spool, stored))
+
+
+def _header(tensors: list[_Stored]) -> bytes:
+    """Return what precedes these tensors' bytes in a safetensors file."""
+    entries = {}
+    offset = 0
+    for stored in tensors:
+        span = [offset, offset + stored.size]
+        entries[stored.name] = {"dtype": stored.dtype, "shape": stored.shape, "data_offsets": span}
+        offset += stored.size
+    header = json.dumps(entries, separators=(",", ":"), ensure_ascii=False).encode()
+    header += b" " * (-len(header) % 8)
+    return len(header).to_bytes(8, "little") + header
+
+
+def _read_header(shard: Path) -> list[_Stored]:
+    """List the tensors of a safetensors file. Raises SafetensorError if it is malformed."""
+    with safe_open(shard, "np"), shard.open("rb") as file:
+        entries = json.loads(file.read(int.from_bytes(file.read(8), "little")))
+        data_start = file.tell()
+    entries.pop("__metadata__", None)
+    tensors = []
+    for name, entry in entries.items():
+        start, end = entry["data_offsets"]
+        shape = tuple(entry["shape"])
+        tensors.append(_Stored(name, entry["dtype"], shape, data_start + start, end - start))
+    return tensors
+
+
+def _blocks(file: IO[bytes], stored: _Stored) -> Iterator[bytes]:
+    """Read a tensor's bytes from its file, a few megabytes at a time."""
+    file.seek(stored.start)
+    for done in range(0, stored.size, BLOCK_BYTES):
+        yield file.read(min(BLOCK_BYTES, stored.size - done))
