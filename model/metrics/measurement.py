@@ -4,37 +4,42 @@ The bootstrap is that of `sacrebleu --paired-bs`, down to the seed and the preci
 figures are the same. Its own functions would count every sentence again for each use.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 from sacrebleu.significance import estimate_ci
 
-from .formulas import FORMULAS
-from .metrics import Counts, scores_of
+from .base import Counts, Metric, Outputs
 
-RESAMPLES, SEED = 1000, 12345
+RESAMPLES = 1000
+SEED = 12345
 
 
 @dataclass(frozen=True)
 class Measurement:
-    key: str
+    """A metric's counts for each sentence of a set, from which all its figures follow."""
+
+    metric: Metric
     counts: Counts
     signature: str
 
+    @classmethod
+    def of(cls, metric: Metric, outputs: Outputs) -> Self:
+        """Measure a system's outputs with a metric."""
+        return cls(metric, *metric.statistics(outputs))
+
     @cached_property
     def score(self) -> float:
-        if formula := FORMULAS.get(self.key):
-            return formula(np.array(self.counts, dtype=np.float64))
-        totals = [sum(column) for column in zip(*self.counts, strict=True)]
-        return float(scores_of(self.key, [totals])[0])
+        """The score of the whole set."""
+        return self.metric.score(self.counts)
 
     def by_sentence(self) -> list[float]:
-        if formula := FORMULAS.get(self.key):
-            return [formula(np.array([row], dtype=np.float64)) for row in self.counts]
-        return list(map(float, scores_of(self.key, self.counts)))
+        """Return the score that each sentence would have alone."""
+        return self.metric.sentence_scores(self.counts)
 
     @property
     def interval(self) -> tuple[float, float]:
@@ -43,27 +48,35 @@ class Measurement:
         return float(mean), float(half_width)
 
     def p_value(self, baseline: "Measurement") -> float:
-        """How often the choice of sentences alone would give so large a difference."""
+        """Return how often the choice of sentences alone would give so large a difference."""
         differences = np.abs(self._resampled - baseline._resampled)
         if not differences.any():
-            return 1.0  # sacreBLEU says 0.001 here, which would call a system unlike itself
-        larger = differences - differences.mean() > abs(self.score - baseline.score)
-        return (int(larger.sum()) + 1) / (RESAMPLES + 1)
+            return 1.0  # sacreBLEU says 0.001 here, which would call a system unlike itself.
+        is_larger = differences - differences.mean() > abs(self.score - baseline.score)
+        return (int(is_larger.sum()) + 1) / (RESAMPLES + 1)
 
     @cached_property
     def _resampled(self) -> NDArray[np.floating]:
-        counts, random = np.array(self.counts, dtype=np.float64), np.random.default_rng(SEED)
-        draws = (random.choice(len(counts), len(counts)) for _ in range(RESAMPLES))
-        if formula := FORMULAS.get(self.key):
-            return np.array([formula(counts[drawn]) for drawn in draws])
-        counts = counts.astype(np.float32)
-        return np.array(scores_of(self.key, (counts[drawn].sum(0) for drawn in draws)))
+        """The scores of the bootstrap's resamples, which are the same draws for every system."""
+        size = len(self.counts)
+        random = np.random.default_rng(SEED)
+        draws = (random.choice(size, size) for _ in range(RESAMPLES))
+        return self.metric.resampled_scores(np.array(self.counts, dtype=np.float64), draws)
+
+
+Measurements = Mapping[str, Measurement]  # by the metric's key
 
 
 def joined(parts: Sequence[Measurement]) -> Measurement:
-    """The measurement of a whole set, from those of its batches."""
+    """Return the measurement of a whole set, from those of its batches."""
     signature = parts[0].signature
-    if len({part.signature.partition("|")[0] for part in parts}) > 1:
-        # As sacreBLEU writes it where lines have unequally many references.
+    reference_counts = {part.signature.partition("|")[0] for part in parts}
+    if len(reference_counts) > 1:
+        # sacreBLEU writes this where lines have unequally many references.
         signature = "nrefs:var|" + signature.partition("|")[2]
-    return Measurement(parts[0].key, [row for part in parts for row in part.counts], signature)
+    return Measurement(parts[0].metric, [row for part in parts for row in part.counts], signature)
+
+
+def pooled(parts: Sequence[Measurements], keys: Iterable[str]) -> Measurements:
+    """Join the measurements of several batches or sets into one for each of these metrics."""
+    return {key: joined([part[key] for part in parts]) for key in keys}

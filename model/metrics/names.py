@@ -1,59 +1,79 @@
-"""The names of the scores, how each is written, and which of a task's counts most."""
+"""Every metric by its key, and which of a set's scores are shown first."""
 
 from collections.abc import Container, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
+from .base import Metric
+from .comet import Comet
+from .labels import Accuracy, MacroF1
+from .likelihood import BitsPerByte, Loss, Perplexity, TokenAccuracy
+from .rouge import Rouge
+from .sacrebleu_metrics import Bleu, Chrf, MosesBleu, Ter
+from .tokenizers import lowercasing_tokenizer, paper_tokenizer
 
-class Metric(NamedTuple):
-    title: str
-    decimals: int = 2
-    sign: int = 1  # -1 where lower is better
+__all__ = ["METRICS", "Metric"]
 
-    def written(self, value: float, fewer: int = 0, form: str = "") -> str:
-        return f"{value:{form}.{self.decimals - fewer}f}"
-
-
-METRICS = {
-    "bleu": Metric("BLEU"),
-    "chrf": Metric("chrF"),
-    "chrfpp": Metric("chrF++"),
-    "ter": Metric("TER", sign=-1),
-    "paper_bleu": Metric("Paper's BLEU"),
-    "tokenized_bleu": Metric("Tokenized BLEU"),
-    "comet": Metric("COMET"),
-    "rouge1": Metric("ROUGE-1"),
-    "rouge2": Metric("ROUGE-2"),
-    "rougeL": Metric("ROUGE-L"),
-    "accuracy": Metric("accuracy", 4),
-    "macro_f1": Metric("macro F1", 4),
-    "bits_per_byte": Metric("bits per byte", 4, -1),
-    "loss": Metric("loss", 4, -1),
-    "perplexity": Metric("perplexity", 2, -1),
+# Tables show the metrics in this order.
+METRICS: dict[str, Metric] = {
+    metric.key: metric
+    for metric in (
+        Bleu("bleu", "BLEU"),
+        Chrf("chrf", "chrF"),
+        Chrf("chrfpp", "chrF++", word_order=2),
+        Ter("ter", "TER"),
+        MosesBleu(
+            "paper_bleu",
+            "Paper's BLEU",
+            tokenizer=paper_tokenizer,
+            preparation="case:mixed|eff:no|tok:moses-compounds-{}",
+        ),
+        MosesBleu(
+            "tokenized_bleu",
+            "Tokenized BLEU",
+            tokenizer=lowercasing_tokenizer,
+            preparation="case:lc|eff:no|tok:moses-{}",
+        ),
+        Comet(),
+        Rouge("rouge1", "ROUGE-1"),
+        Rouge("rouge2", "ROUGE-2"),
+        Rouge("rougeL", "ROUGE-L"),
+        Accuracy("accuracy", "accuracy", decimals=4),
+        MacroF1("macro_f1", "macro F1", decimals=4),
+        BitsPerByte("bits_per_byte", "bits per byte", decimals=4),
+        Loss("loss", "loss", decimals=4),
+        Perplexity("perplexity", "perplexity"),
+    )
 }
-PER_TOKEN = ("loss", "perplexity")  # which compare only between models with one vocabulary
+# What a task's `likelihood_metrics` name. There, accuracy is that of tokens and not of labels.
+LIKELIHOOD_METRICS = METRICS | {"accuracy": TokenAccuracy("accuracy", "accuracy", decimals=4)}
+
+QUICK = ("bleu", "chrf", "chrfpp")  # what every translation is scored with
+USUAL = (*QUICK, "ter")  # and where TER does not take long
 
 
 def headline(scores: Container[str]) -> str:
-    """The score that ranks runs and moves the champion."""
+    """Return the key of the main one among these scores, which ranks runs and picks champions."""
     return next(key for key in ("bleu", "rouge1", "bits_per_byte", "accuracy") if key in scores)
 
 
 def for_one_text(scores: Container[str]) -> str:
-    """The score that means something for a single text, as BLEU and accuracy do not."""
+    """Return the key of a score that means something for one text, as BLEU and accuracy do not."""
     return next(key for key in ("chrf", "rouge1", "bits_per_byte", "loss") if key in scores)
 
 
 def leading(scores: Container[str]) -> list[str]:
-    """The few that a small table has room for, the headline first."""
+    """Return the keys of the few scores that a small table has room for, the main one first."""
     others = [key for key in ("chrf", "rouge2", "rougeL", "macro_f1", "loss") if key in scores]
     return [headline(scores), *others]
 
 
 def brief(scores: Mapping[str, Any]) -> str:
-    """Such as "BLEU 27.3"."""
-    metric = METRICS[key := headline(scores)]
-    return f"{metric.title} {metric.written(scores[key], fewer=1)}"
+    """Format a set's main score with its title, such as "BLEU 27.3"."""
+    metric = METRICS[headline(scores)]
+    return f"{metric.title} {metric.written(scores[metric.key], fewer=1)}"
 
 
 def with_interval(scores: Mapping[str, Any], key: str) -> str:
-    return " ± ".join(METRICS[key].written(scores.get(name, 0)) for name in (key, f"{key}_ci"))
+    """Format one of a set's scores with its 95% interval, such as "27.31 ± 0.62"."""
+    written = METRICS[key].written
+    return f"{written(scores.get(key, 0))} ± {written(scores.get(f'{key}_ci', 0))}"

@@ -13,23 +13,23 @@ References = Sequence[Sequence[str]]  # one list of lines for each reference tra
 
 
 def by_line(references: References) -> list[list[str]]:
-    """Each line's references without the blank ones. A line that has no other keeps one blank."""
+    """Return each line's references that are not blank. A line that has none keeps one blank."""
     rows = zip(*references, strict=True)
     return [[text for text in row if text.strip()] or [row[0]] for row in rows]
 
 
 def first_of_each_line(references: References) -> list[str]:
-    """A single reference, for what cannot use several."""
+    """Return each line's first reference that is not blank, for what cannot use several."""
     return [row[0] for row in by_line(references)]
 
 
 def has_gaps(references: References) -> bool:
-    """Whether some line lacks one of several references."""
+    """Return whether some line lacks one of several references."""
     return any(len(row) < len(references) for row in by_line(references))
 
 
 def composed_alike(texts: list[str]) -> list[str]:
-    """One line's texts, composed (NFC) if a letter comes in two encodings, which would not match.
+    """Return a line's texts composed (NFC) if a letter comes in two forms, which would not match.
 
     Any other line stays as it is, so that its counts are those of the `sacrebleu` command.
     """
@@ -42,6 +42,6 @@ def composed_alike(texts: list[str]) -> list[str]:
 
 
 def as_streams(rows: Sequence[Sequence[str]]) -> list[list[str | None]]:
-    """Each line's references in sacreBLEU's layout, where None marks a missing one."""
+    """Turn each line's references into sacreBLEU's streams, where None marks a missing one."""
     most = max(map(len, rows), default=1)
-    return [[row[n] if n < len(row) else None for row in rows] for n in range(most)]
+    return [[row[index] if index < len(row) else None for row in rows] for index in range(most)]

@@ -1,12 +1,13 @@
 """Scoring the model of any task on held-out text."""
 
-import math
 import zlib
 from collections.abc import Sequence
 
 import numpy as np
 
 from ..metrics import Measurement, measure
+from ..metrics.base import Likelihoods, Outputs
+from ..metrics.names import LIKELIHOOD_METRICS
 from .predictor import NetworkPredictor
 
 
@@ -25,16 +26,10 @@ def score(
     found = measure(metrics or task.metrics, answers, references, language)
     if task.likelihood_metrics:
         losses, hits, predictions = _likelihoods(model, sources, references[0], len(items))
-        sizes, signature = np.array([len(item.encode()) + 1 for item in items]), _signature(model)
-        ratios = {
-            "loss": ((losses, predictions), signature),
-            "perplexity": ((losses, predictions), signature),
-            "accuracy": ((hits, predictions), signature),
-            "bits_per_byte": ((losses / math.log(2), sizes), "nrefs:1|bytes:utf-8"),  # with breaks
-        }
+        likelihoods = Likelihoods(losses, hits, predictions, _signature(model))
+        outputs = Outputs(answers, references, sources=items, likelihoods=likelihoods)
         for key in task.likelihood_metrics:
-            columns, signature = ratios[key]
-            found[key] = Measurement(key, np.stack(columns, axis=1).round(5).tolist(), signature)
+            found[key] = Measurement.of(LIKELIHOOD_METRICS[key], outputs)
     return answers, found
 
 

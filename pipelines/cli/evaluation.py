@@ -13,8 +13,8 @@ from ... import InputError
 from ...data.readers import Pair
 from ...data.shards import as_references
 from ...data.text.limits import TextRefused
-from ...model.metrics import Measurements, measure
-from ...model.metrics.checks import usual_metrics
+from ...model.metrics import Measurements, measure, pooled
+from ...model.metrics.ter_cost import usual_metrics
 from ...model.metrics.text_checks import in_words
 from ...model.predictor import TextWarning
 from ...model.tasks import TASKS, TRANSLATE
@@ -24,7 +24,7 @@ from ..api import load_for
 from ..console.terminal import Terminal, plural
 from ..dataset_operations.scoring import BATCH_SENTENCES
 from ..reports.data import DataReport
-from ..reports.scored import ScoredSet, pooled
+from ..reports.scored import ScoredSet
 from ..reports.sets import SetsReport
 from .reading import entries, sides_of, sources_of
 from .scores import show_legend, show_scores
@@ -104,7 +104,7 @@ def _translated(model: Any, texts: list[str], places: list[str]) -> list[str]:
 def _scored(model: Any, pairs: list[Pair], places: list[str], arguments: Namespace) -> ScoredSet:
     task, language = TASKS[arguments.task], arguments.target
     sources, references = [p.source for p in pairs], as_references(p.target for p in pairs)
-    metrics = usual_metrics([references], language) if task.translates else ()
+    metrics = usual_metrics(references, language) if task.translates else ()
     answers, remarks, parts = list[str](), list[str](), list[Measurements]()
     with Terminal().progress("evaluate") as advance:
         for start in range(0, len(sources), BATCH_SENTENCES):  # as the stage does, for equal scores

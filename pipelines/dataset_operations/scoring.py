@@ -11,7 +11,7 @@ import pyarrow as pa
 from ...infra.storage.artifact import Artifact
 from ...model.attention_maps import AttentionMaps
 from ...model.folder import ModelFolder
-from ...model.metrics import Measurement, Measurements, joined
+from ...model.metrics import METRICS, Measurement, Measurements, pooled
 from ...model.predictor import LongInputWarning, UnknownCharacterWarning
 from ...model.settings import DecodeSettings, LoraSettings
 from ...model.tasks.predictor import NetworkPredictor
@@ -77,9 +77,8 @@ def load_scorer(
 def unbatch(batches: pa.Table) -> tuple[list[str], Measurements]:
     """The answers and the measurements of the rows that `load_scorer` gives for one set."""
     counts = [json.loads(each) for each in batches["counts"].to_pylist()]
-    measurements = {
-        key: joined([Measurement(key, *batch[key]) for batch in counts]) for key in counts[0]
-    }
+    parts = [{key: Measurement(METRICS[key], *part[key]) for key in part} for part in counts]
+    measurements = pooled(parts, parts[0])
     return [text for each in batches["answers"].to_pylist() for text in each], measurements
 
 

@@ -7,40 +7,51 @@ from statistics import fmean
 from ...data.source import Languages
 from ...model.metrics import Scores
 
-DIRECTIONS = "directions"
+DIRECTIONS = "directions"  # the key under which a set's mean scores hold those of its directions
 
 
 def part_name(name: str, direction: Languages | None) -> str:
+    """Return the name of one direction of a set, such as valid/en-de, or with none the set's."""
     return f"{name}/{direction.name}" if direction else name
 
 
 def whole_name(part: str) -> str:
+    """Return the name of a set without its direction: valid for valid/en-de."""
     return part.partition("/")[0]
 
 
 def with_means(parts: Mapping[str, Scores]) -> dict[str, Scores]:
-    """For each set the mean of its directions, and under `directions` their own scores.
+    """Group scores by set: a set with directions gets their mean, and theirs under `directions`.
 
     An interval is averaged too. Directions share their sentences, so their errors do not cancel.
     """
     sets: dict[str, dict[str, Scores]] = defaultdict(dict)
     for part, scores in parts.items():
-        sets[whole_name(part)][part.partition("/")[2]] = scores
-    return {name: each.get("") or _mean(each) for name, each in sets.items()}
+        name, _, direction = part.partition("/")
+        sets[name][direction] = scores
+    return {name: directions.get("") or _mean(directions) for name, directions in sets.items()}
 
 
 def _mean(directions: dict[str, Scores]) -> Scores:
+    """Average the scores of a set's directions, and list each of their distinct signatures."""
     mean: Scores = {}
-    for key in dict.fromkeys(key for scores in directions.values() for key in scores):
+    keys = dict.fromkeys(key for scores in directions.values() for key in scores)
+    for key in keys:
         values = [scores[key] for scores in directions.values() if key in scores]
-        mean[key] = " ".join(dict.fromkeys(values)) if isinstance(values[0], str) else fmean(values)
+        is_signature = isinstance(values[0], str)
+        mean[key] = " ".join(dict.fromkeys(values)) if is_signature else fmean(values)
     return mean | {DIRECTIONS: directions}
 
 
 def by_direction(sets: Mapping[str, Scores], means: bool = False) -> dict[str, Scores]:
-    """The reverse. With `means`, each set's mean comes before its directions."""
+    """Flatten the scores of sets so that each direction has an entry, such as valid/en-de.
+
+    This undoes `with_means`. With `means`, each set's mean stays, before its directions.
+    """
     parts: dict[str, Scores] = {}
     for name, scores in sets.items():
-        parts |= {name: scores} if means or DIRECTIONS not in scores else {}
-        parts |= {f"{name}/{key}": each for key, each in scores.get(DIRECTIONS, {}).items()}
+        if means or DIRECTIONS not in scores:
+            parts[name] = scores
+        for direction, direction_scores in scores.get(DIRECTIONS, {}).items():
+            parts[f"{name}/{direction}"] = direction_scores
     return parts

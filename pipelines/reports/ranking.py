@@ -10,31 +10,42 @@ Row = dict[str, Any]  # a variant, as `attnflow sweep --json` gives it
 
 
 def main_score(rows: Sequence[Row]) -> str:
+    """Return the key of the metric that ranks a sweep's variants, or BLEU's if none has scores."""
     return next((headline(row["scores"]["valid"]) for row in rows if row["scores"]), "bleu")
 
 
 def valid_score(row: Row) -> str:
-    """Such as "valid BLEU 27.31"."""
-    metric = METRICS[main := main_score([row])]
-    return f"valid {metric.title} {metric.written(row['scores']['valid'][main]['mean'])}"
+    """Format a variant's main validation score, the mean of its seeds, as "valid BLEU 27.31"."""
+    metric = METRICS[main_score([row])]
+    mean = row["scores"]["valid"][metric.key]["mean"]
+    return f"valid {metric.title} {metric.written(mean)}"
 
 
 def caveat(rows: Sequence[Row]) -> str | None:
+    """Return a warning if the variants' scores cannot be compared, or None if they can."""
     if len({(row["valid_text"], row["signature"]) for row in rows if row["scores"]}) > 1:
         return "The variants were scored on different text, or in different ways: do not rank them."
     return None
 
 
 def leaders(rows: Sequence[Row]) -> list[Row]:
-    """Of rows that are in order, those whose score is written as the first one's is."""
-    scored = [] if caveat(rows) else [row for row in rows if row["scores"]]
+    """Return the best of these ranked variants, with any whose score is written the same."""
+    if caveat(rows):
+        return []
+    scored = [row for row in rows if row["scores"]]
     return [row for row in scored if valid_score(row) == valid_score(scored[0])]
 
 
 def verdict(rows: Sequence[Row]) -> str:
-    best, unscored = leaders(rows), sum(not row["scores"] for row in rows)
-    total = plural(len(rows), "variant") + f", {unscored} without a score" * bool(unscored)
+    """Return the sentence that says which of a sweep's variants is best, or that none is ranked."""
+    total = plural(len(rows), "variant")
+    if unscored := sum(not row["scores"] for row in rows):
+        total += f", {unscored} without a score"
+    if caveat(rows):
+        return f"Not ranked: {total}. Their scores do not compare."
+    best = leaders(rows)
     if not best:
-        return f"Not ranked: {total}." + " Their scores do not compare." * bool(caveat(rows))
+        return f"Not ranked: {total}."
+    opening = "A tie among" if len(best) > 1 else "Best of"
     names = ", ".join(row["name"] for row in best)
-    return f"{'A tie among' if best[1:] else 'Best of'} {total}: {names}, {valid_score(best[0])}."
+    return f"{opening} {total}: {names}, {valid_score(best[0])}."

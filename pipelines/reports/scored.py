@@ -3,7 +3,7 @@
 import itertools
 import json
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -12,35 +12,45 @@ from typing import NamedTuple, Self
 from ...data.source import Languages
 from ...data.text.normalization import tidy
 from ...model.metrics import (
+    METRICS,
     Measurement,
     Measurements,
     Scores,
-    joined,
     measure,
     signature_key,
     summary,
 )
-from ...model.metrics.metrics import Counts
+from ...model.metrics.base import Counts
 from ...model.metrics.names import for_one_text, headline
 from ...model.metrics.references import by_line, has_gaps
 from ...model.metrics.text_checks import Audit, audit
 from ...model.tasks import Task
-from .presentation import TITLES
 
 LENGTH_GROUPS = 5
-FROM_A_MODEL = ("comet", "loss", "perplexity", "bits_per_byte")  # the text alone does not give them
 
 
 class Sentence(NamedTuple):
-    line: int
+    """One line of a scored set, with the model's output for it and that output's own score."""
+
+    line: int  # counted from 1
     source: str
     references: list[str]
     translation: str
     score: float
 
 
+class LengthGroup(NamedTuple):
+    """The score of the texts whose lengths are in one range."""
+
+    name: str  # the range, and the number of texts
+    score: float
+    half_width: float  # of the 95% interval
+
+
 @dataclass(frozen=True)
 class ScoredSet:
+    """A held-out set, a model's outputs for it, and their measurements."""
+
     sources: list[str]
     references: list[list[str]]
     translations: list[str]
@@ -54,120 +64,155 @@ class ScoredSet:
         sources: list[str],
         references: list[list[str]],
         answers: list[str],
-        found: Measurements,
+        measurements: Measurements,
         terms: Mapping[str, str] | None = None,
     ) -> Self:
+        """Make the scored set of any task. Plain text is split into the items that were scored."""
         if task.has_targets:
-            return cls(sources, references, answers, found, terms or {})
-        return cls(task.examples.items(sources), [answers], answers, found)
+            return cls(sources, references, answers, measurements, terms or {})
+        return cls(task.examples.items(sources), [answers], answers, measurements)
 
     def summary(self, baseline: Measurements | None = None) -> Scores:
+        """Return all the set's figures: its scores, and its checks or its confusion matrix.
+
+        With a baseline, each score has the p-value of the paired test against it.
+        """
         scores = summary(self.measurements, baseline)
         scores["signature"] = scores[signature_key(headline(scores))]
-        scores |= self.fidelity.shares
-        return scores | ({"confusion": self.confusion()} if "macro_f1" in scores else {})
+        scores |= self.checks.shares
+        if "macro_f1" in scores:
+            scores["confusion"] = self.confusion()
+        return scores
 
     @cached_property
-    def fidelity(self) -> Audit:
-        translates = "bleu" in self.measurements
-        return audit(self.sources, self.translations, self.terms) if translates else Audit({}, {})
+    def checks(self) -> Audit:
+        """How well the translations keep tags, numbers and terms. Other outputs are not checked."""
+        if "bleu" not in self.measurements:
+            return Audit({}, {})
+        return audit(self.sources, self.translations, self.terms)
 
     def sentences(self) -> list[Sentence]:
+        """Return the set line by line, each with the score that suits a single text."""
         references = by_line(self.references)
         scores = self.measurements[for_one_text(self.measurements)].by_sentence()
         rows = zip(self.sources, references, self.translations, scores, strict=True)
         return [Sentence(line, *row) for line, row in enumerate(rows, start=1)]
 
-    def by_length(self) -> list[tuple[str, float, float]]:
-        """BLEU by the reference's tokens, or another headline by the text's characters."""
-        main = self.measurements[headline(self.measurements)]
-        if main.key == "bleu":
-            return bleu_by_length(main)
-        return _by_length(main, list(map(len, self.sources)))
+    def by_length(self) -> list[LengthGroup]:
+        """Return the main score for groups of texts of similar length.
+
+        BLEU goes by the tokens of the reference, and any other by the characters of the source.
+        """
+        key = headline(self.measurements)
+        if key == "bleu":
+            return bleu_by_length(self.measurements[key])
+        return _by_length(self.measurements[key], list(map(len, self.sources)))
 
     def confusion(self) -> dict[str, dict[str, int]]:
-        """For each right label, how often each label was given."""
+        """Return the confusion matrix: for each right label, how often each label was given."""
         matrix: dict[str, dict[str, int]] = {}
         pairs = Counter(zip(map(tidy, self.references[0]), self.translations, strict=True))
-        for (right, given), count in sorted(pairs.items()):
-            matrix.setdefault(right, {})[given] = count
+        for (gold, given), count in sorted(pairs.items()):
+            matrix.setdefault(gold, {})[given] = count
         return matrix
 
     def files(self, name: str, languages: Languages) -> dict[str, str]:
-        """As MLflow keeps it. It outlasts the store's copy, which `gc` may free."""
-        names = _names(name, languages, len(self.references))
-        texts = map(lines, [self.sources, self.translations, *self.references])
-        counts = {f"{name}.counts.json": counts_as_json(self.measurements)}
-        return dict(zip(names, texts, strict=True)) | counts
+        """Return the set as the text files that MLflow keeps of it, by their names.
+
+        They outlast the store's copy, which `gc` may free.
+        """
+        files = {
+            _sources_file(name, languages): as_lines(self.sources),
+            _translations_file(name, languages): as_lines(self.translations),
+        }
+        for number, stream in enumerate(self.references, start=1):
+            files[_reference_file(name, languages, number)] = as_lines(stream)
+        files[f"{name}.counts.json"] = counts_as_json(self.measurements)
+        return files
 
     @classmethod
     def read(
         cls, read: Callable[[str], bytes], name: str, languages: Languages, scores: Scores
     ) -> Self:
-        sources, translations = (split_lines(read(each)) for each in _names(name, languages, 0))
-        references = [split_lines(read(_reference_name(name, languages, 1)))]
+        """Read a set back from what `files` gave. Its `scores` hold the signatures."""
+        sources = split_lines(read(_sources_file(name, languages)))
+        translations = split_lines(read(_translations_file(name, languages)))
+        references = [split_lines(read(_reference_file(name, languages, 1)))]
         with suppress(FileNotFoundError):
             for number in itertools.count(2):
-                references.append(split_lines(read(_reference_name(name, languages, number))))
+                references.append(split_lines(read(_reference_file(name, languages, number))))
         try:
             measurements = measurements_of(json.loads(read(f"{name}.counts.json")), scores)
-        except FileNotFoundError:  # a run from before counts were kept
-            keys = [key for key in TITLES if key in scores]
-            measurements = {
-                key: replace(each, signature=scores.get(signature_key(key), each.signature))
-                for key, each in measure(keys, translations, references, languages.target).items()
-            }
-        if has_gaps(references):  # which earlier releases counted as text
-            counted = [key for key in measurements if key not in FROM_A_MODEL]
-            measurements |= measure(counted, translations, references, languages.target)
+        except FileNotFoundError:  # The run is from before counts were kept.
+            keys = [key for key in METRICS if key in scores and not METRICS[key].needs_model]
+            measurements = measure(keys, translations, references, languages.target)
+            for key, measurement in measurements.items():
+                signature = scores.get(signature_key(key), measurement.signature)
+                measurements[key] = replace(measurement, signature=signature)
+        if has_gaps(references):  # Earlier releases counted a blank reference as text.
+            keys = [key for key in measurements if not METRICS[key].needs_model]
+            measurements |= measure(keys, translations, references, languages.target)
         return cls(sources, references, translations, measurements)
 
 
-def pooled(parts: Sequence[Measurements], keys: Iterable[str]) -> Measurements:
-    """Those of several batches or sets as one, such as the directions of a multilingual model."""
-    return {key: joined([part[key] for part in parts]) for key in keys}
-
-
 def counts_as_json(measurements: Measurements) -> str:
-    counts = {key: each.counts for key, each in measurements.items()}
+    """Return each metric's counts for each sentence as compact JSON, by the metric's key."""
+    counts = {key: measurement.counts for key, measurement in measurements.items()}
     return json.dumps(counts, separators=(",", ":"))
 
 
 def measurements_of(counts: dict[str, Counts], scores: Scores) -> dict[str, Measurement]:
-    return {key: Measurement(key, rows, scores[signature_key(key)]) for key, rows in counts.items()}
+    """Rebuild measurements from stored counts, and from the signatures among a set's scores."""
+    return {
+        key: Measurement(METRICS[key], rows, scores[signature_key(key)])
+        for key, rows in counts.items()
+    }
 
 
-def bleu_by_length(bleu: Measurement) -> list[tuple[str, float, float]]:
-    return _by_length(bleu, [int(row[1]) for row in bleu.counts])
+def bleu_by_length(bleu: Measurement) -> list[LengthGroup]:
+    """Return BLEU for groups of sentences, by the number of tokens in their references."""
+    return _by_length(bleu, [int(reference_length) for _, reference_length, *_ in bleu.counts])
 
 
-def _by_length(whole: Measurement, lengths: list[int]) -> list[tuple[str, float, float]]:
-    """Groups of about equal size: their name, score and interval."""
+def _by_length(whole: Measurement, lengths: list[int]) -> list[LengthGroup]:
+    """Split a set by these lengths of its texts into groups of about one size, and score each."""
     ordered = sorted(lengths)
-    ends = {ordered[(len(ordered) - 1) * (n + 1) // LENGTH_GROUPS] for n in range(LENGTH_GROUPS)}
-    groups, first = [], ordered[0]
-    for last in sorted(ends):
-        rows = [row for row, n in zip(whole.counts, lengths, strict=True) if first <= n <= last]
-        part, span = replace(whole, counts=rows), f"{first}–{last}" if first < last else last
-        groups.append((f"{span} (n={len(rows):,})", part.score, part.interval[1]))
-        first = last + 1
+    last = len(ordered) - 1
+    limits = {ordered[last * (group + 1) // LENGTH_GROUPS] for group in range(LENGTH_GROUPS)}
+    groups = []
+    shortest = ordered[0]
+    for longest in sorted(limits):
+        rows = zip(whole.counts, lengths, strict=True)
+        counts = [row for row, length in rows if shortest <= length <= longest]
+        part = replace(whole, counts=counts)
+        span = f"{shortest}–{longest}" if shortest < longest else longest
+        _, half_width = part.interval
+        groups.append(LengthGroup(f"{span} (n={len(counts):,})", part.score, half_width))
+        shortest = longest + 1
     return groups
 
 
-def lines(texts: Sequence[str]) -> str:
+def as_lines(texts: Sequence[str]) -> str:
+    """Join texts into the content of a file, with a line break after each."""
     return "".join(f"{text}\n" for text in texts)
 
 
 def split_lines(data: bytes) -> list[str]:
+    """Split the content of a UTF-8 file into the texts that `as_lines` joined."""
     return data.decode().split("\n")[:-1]
 
 
-def _names(name: str, languages: Languages, references: int) -> list[str]:
-    source, target = languages
-    others = [_reference_name(name, languages, number) for number in range(1, references + 1)]
-    return [f"{name}.source.{source}.txt", f"{name}.{target}.txt", *others]
+def _sources_file(name: str, languages: Languages) -> str:
+    """Return the name of the file of a set's source texts."""
+    return f"{name}.source.{languages.source}.txt"
 
 
-def _reference_name(name: str, languages: Languages, number: int) -> str:
+def _translations_file(name: str, languages: Languages) -> str:
+    """Return the name of the file of a model's outputs for a set."""
+    return f"{name}.{languages.target}.txt"
+
+
+def _reference_file(name: str, languages: Languages, number: int) -> str:
+    """Return the name of the file of one of a set's references, which are numbered from 1."""
     suffix = "" if number == 1 else f"-{number}"
     return f"{name}.reference{suffix}.{languages.target}.txt"

@@ -7,13 +7,12 @@ from typing import Any
 from markupsafe import Markup
 
 from ...data.text.normalization import tidy
-from ...model.metrics import Scores, signature_key
-from ...model.metrics.names import METRICS, for_one_text, headline, leading
-from ...model.metrics.text_checks import TITLES as FIDELITY
+from ...model.metrics import METRICS, Scores, signature_key
+from ...model.metrics.names import for_one_text, headline, leading
+from ...model.metrics.text_checks import TITLES as CHECK_TITLES
 from .data import DataReport
 from .pages import render
 from .plots import Dot, dots
-from .presentation import TITLES
 from .scored import ScoredSet, Sentence
 
 EXTREMES = 5  # sentences at either end
@@ -22,7 +21,10 @@ MOST_LABELS = 30  # in a confusion matrix
 
 @dataclass
 class SetsReport:
-    """In the report of `attnflow evaluate`, each model stands where a run's has a set."""
+    """The part of a report that shows scored sets. Its templates call these methods.
+
+    In the report of `attnflow evaluate`, each model stands where a run's report has a set.
+    """
 
     sets: dict[str, ScoredSet]
     by_length: dict[str, list[Any]]
@@ -30,51 +32,60 @@ class SetsReport:
     places: dict[str, list[str]] = field(default_factory=dict)  # where each set's texts were read
 
     def render(self, template: str, scores: dict[str, Scores], **values: object) -> str:
+        """Return the HTML of a template, filled with this report, these scores and `values`."""
         first = next(iter(scores.values()))
         return render(
             template,
             run=self,
             scores=scores,
-            metrics={key: title for key, title in TITLES.items() if key in first},
+            metrics={key: metric.title for key, metric in METRICS.items() if key in first},
             figures=METRICS,
             main=headline(first),
             single=METRICS[for_one_text(first)],
             leading=leading(first),
             signature_key=signature_key,
             report=self.data,
-            fidelity=FIDELITY,
+            checks=CHECK_TITLES,
             **values,
         )
 
     def length_plots(self) -> list[Markup]:
-        decimals = METRICS[headline(next(iter(self.sets.values())).measurements)].decimals - 1
+        """Draw, for each set, its main score by the length of its texts."""
+        first = next(iter(self.sets.values()))
+        decimals = METRICS[headline(first.measurements)].decimals - 1
         return [
-            dots(name, [Dot(*r) for r in rows], decimals) for name, rows in self.by_length.items()
+            dots(name, [Dot(*group) for group in groups], decimals)
+            for name, groups in self.by_length.items()
         ]
 
     def confused_labels(self, name: str) -> list[str]:
-        """The rows and columns of a set's confusion matrix: the commonest labels."""
+        """Return a set's commonest labels, which are its confusion matrix's rows and columns."""
         scored = self.sets[name]
-        counts = Counter(filter(None, map(tidy, [*scored.references[0], *scored.translations])))
+        labels = map(tidy, [*scored.references[0], *scored.translations])
+        counts = Counter(label for label in labels if label)
         return sorted(label for label, _ in counts.most_common(MOST_LABELS))
 
     def least_faithful(self, name: str) -> list[tuple[Sentence, list[str]]]:
-        """The lines with the most faults, and among those the worst translated, with the faults."""
+        """Return the few lines of a set whose translations have the most faults, with the faults.
+
+        Of lines with equally many, the worst translated come first.
+        """
         scored = self.sets[name]
-        flawed = scored.fidelity.flawed
-        found = [(each, flawed[each.line]) for each in scored.sentences() if each.line in flawed]
-        return sorted(found, key=lambda each: (-len(each[1]), each[0].score))[:EXTREMES]
+        faults = scored.checks.flawed
+        flawed = [sentence for sentence in scored.sentences() if sentence.line in faults]
+        flawed.sort(key=lambda sentence: (-len(faults[sentence.line]), sentence.score))
+        return [(sentence, faults[sentence.line]) for sentence in flawed[:EXTREMES]]
 
     def extremes(self, name: str) -> dict[str, list[Sentence]]:
-        """Of equally good answers, the longer ones say more."""
+        """Return the few lines of a set that score lowest and highest, as "worst" and "best"."""
         scored = self.sets[name]
-        key, answered = for_one_text(scored.measurements), any(scored.references[0])
-        sentences = [
-            s for s in scored.sentences() if (s.references[0] if answered else s.source).strip()
-        ]
-        if key == "loss":  # 0 means that nothing was predicted, as for a label that is unknown
-            sentences = [each for each in sentences if each.score]
-        ranked = sorted(
-            sentences, key=lambda each: (METRICS[key].sign * each.score, len(each.source))
-        )
-        return {"worst": ranked[:EXTREMES], "best": ranked[::-1][:EXTREMES]}
+        metric = METRICS[for_one_text(scored.measurements)]
+        if any(scored.references[0]):
+            lines = [line for line in scored.sentences() if line.references[0].strip()]
+        else:
+            lines = [line for line in scored.sentences() if line.source.strip()]
+        if metric.is_per_token:  # 0 means that nothing was predicted, as for an unknown label.
+            lines = [line for line in lines if line.score]
+        # Of equally good answers, the longer ones say more.
+        lines.sort(key=lambda line: (metric.sign * line.score, len(line.source)))
+        return {"worst": lines[:EXTREMES], "best": lines[::-1][:EXTREMES]}

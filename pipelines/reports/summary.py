@@ -1,45 +1,70 @@
 """The lines with which a run ends on the terminal."""
 
 from ...data.text.normalization import tidy
-from ...model.metrics.names import METRICS, headline, with_interval
+from ...model.metrics import METRICS, Scores
+from ...model.metrics.names import headline, with_interval
 from ..console.terminal import NAME_WIDTH, Terminal, near
 from ..recipe.schema import Recipe
 from ..records.record import Record
 from .directions import by_direction
 from .presentation import how_to_review
 
+SAMPLE_CHARACTERS = 300
+
 
 def summarize(record: Record, terminal: Terminal) -> None:
+    """Print a run's scores, a few of its model's answers, and what the user can do next."""
     recipe = Recipe.model_validate(record.recipe)
+    terminal.say()
+    _show_scores(record, recipe, terminal)
+    for sample in record.samples:
+        question, answer = (tidy(text)[:SAMPLE_CHARACTERS] for text in sample)
+        terminal.say((f"  {question}\n", "dim"), f"  {answer}\n")
+    _show_next_steps(record, recipe, terminal)
+
+
+def _show_scores(record: Record, recipe: Recipe, terminal: Terminal) -> None:
+    """Print a line of scores for each set and direction, and then the main score's signature."""
     rows = by_direction(record.scores, means=True)
     width = max([NAME_WIDTH, *map(len, rows)])
-    terminal.say()
     for name, scores in rows.items():
-        main = headline(scores)
-        figures = "  ".join(
-            f"{each.title} "
-            + (with_interval(scores, key) if main in key else each.written(scores[key]))
-            for key, each in METRICS.items()
-            if key in scores
-        )
-        if (before := scores.get(f"parent_{main}")) is not None:
-            metric = METRICS[main]
-            figures += f"  before fine-tuning: {metric.title} {metric.written(before)}"
-        removed = recipe.clean.drop_leaks or name in recipe.data.split_off
-        fate = "removed" if removed else "KEPT IN THE TRAINING TEXT"
-        count, unit = scores.get("leaks"), recipe.sides.unit
-        leaks = f"  training {unit}s that repeat it: {count:,}, {fate}" if count else ""
-        terminal.say(f"  {name:<{width}} ", (figures, "bold"), (leaks, "dim"))
+        leaks = _leak_remark(recipe, name, scores)
+        terminal.say(f"  {name:<{width}} ", (_figures(scores), "bold"), (leaks, "dim"))
     if record.scores:
         terminal.say((f"  {'':<{width}} {record.scores['valid']['signature']}\n", "dim"))
-    for question, answer in record.samples:
-        terminal.say((f"  {tidy(question)[:300]}\n", "dim"), f"  {tidy(answer)[:300]}\n")
+
+
+def _figures(scores: Scores) -> str:
+    """Format a set's scores on one line. The main metric and its variants get their intervals."""
+    main = METRICS[headline(scores)]
+    figures = []
+    for key, metric in METRICS.items():
+        if key in scores:
+            value = with_interval(scores, key) if main.key in key else metric.written(scores[key])
+            figures.append(f"{metric.title} {value}")
+    if (before := scores.get(f"parent_{main.key}")) is not None:
+        figures.append(f"before fine-tuning: {main.title} {main.written(before)}")
+    return "  ".join(figures)
+
+
+def _leak_remark(recipe: Recipe, name: str, scores: Scores) -> str:
+    """Say how much training text repeats a held-out set and what became of it, if there is any."""
+    count = scores.get("leaks")
+    if not count:
+        return ""
+    is_removed = recipe.clean.drop_leaks or name in recipe.data.split_off
+    fate = "removed" if is_removed else "KEPT IN THE TRAINING TEXT"
+    return f"  training {recipe.sides.unit}s that repeat it: {count:,}, {fate}"
+
+
+def _show_next_steps(record: Record, recipe: Recipe, terminal: Terminal) -> None:
+    """Print how to use the run's model, where its files are, and how to review or finish it."""
     if record.model:
-        command = recipe.as_task().command
-        to = f" --to {recipe.sides.target}" * recipe.data.is_multilingual
-        terminal.say(
-            f"{command.title() + ':':<12}", (f"attnflow {command} {record.name}{to}", "cyan")
-        )
+        verb = recipe.as_task().command
+        command = f"attnflow {verb} {record.name}"
+        if recipe.data.is_multilingual:
+            command += f" --to {recipe.sides.target}"
+        terminal.say(f"{verb.title() + ':':<12}", (command, "cyan"))
     for name, export in record.exports.items():
         terminal.say("Exported:   ", (near(export["path"]), "cyan"), (f"  {name}", "dim"))
     if not record.registered:

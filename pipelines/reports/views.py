@@ -5,39 +5,50 @@ import time
 from urllib.parse import quote, urlencode
 
 VIEW = "attnflow"
-VIEW_TAG = f"mlflow.sharedViewState.{VIEW}"  # an experiment's
+VIEW_TAG = f"mlflow.sharedViewState.{VIEW}"  # a tag of an experiment
 
 
 def _page(path: str, **query: str) -> str:
+    """Return the address of a page of MLflow's UI, from the `#` on."""
     # Without a workflow type, MLflow opens its view for generative AI.
     query = {**query, "workflowType": "machine_learning"}
     return f"#/{quote(path)}?{urlencode(query, quote_via=quote)}"
 
 
 def runs_page(experiment: str, has_view: bool) -> str:
+    """Return the address of an experiment's table of runs, in our saved view if it has that."""
     query = {"viewStateShareKey": VIEW} if has_view else {}
     return _page(f"experiments/{experiment}/runs", **query)
 
 
 def run_page(experiment: str | None, run: str | None, artifact: str = "") -> str:
-    return _page(f"experiments/{experiment}/runs/{run}" + (artifact and f"/artifacts/{artifact}"))
+    """Return the address of a run's page in MLflow, or of one of the run's artifacts."""
+    path = f"experiments/{experiment}/runs/{run}"
+    return _page(f"{path}/artifacts/{artifact}" if artifact else path)
 
 
 def curves_page(experiment: str | None, run: str | None, metrics: list[str]) -> str:
-    values = {"runs": [run], "experiments": [experiment], "metric": metrics[0]}
-    query = {key: json.dumps(it) for key, it in (values | {"plot_metric_keys": metrics}).items()}
-    return _page("metric", **query, x_axis="step")  # MLflow looks for `runs` only in first place
+    """Return the address of MLflow's plot of these metrics of a run, by step."""
+    values = {
+        "runs": [run],  # MLflow looks for this key only in first place.
+        "experiments": [experiment],
+        "metric": metrics[0],
+        "plot_metric_keys": metrics,
+    }
+    query = {key: json.dumps(value) for key, value in values.items()}
+    return _page("metric", **query, x_axis="step")
 
 
 def version_page(uri: str) -> str:
-    """For `models:/name/3`."""
+    """Return the address of the page of a registered version, such as `models:/name/3`."""
     _, name, number = uri.split("/")
     return _page(f"models/{name}/versions/{number}")
 
 
 def saved_view(metrics: list[str]) -> str:
-    """The table of runs with room for whole names, and these metrics next to them."""
-    name, scores = "attributes.`Run Name`", [f"metrics.`{each}`" for each in metrics]
+    """Return the JSON of a view of MLflow's table of runs, with whole names and these metrics."""
+    name = "attributes.`Run Name`"
+    scores = [f"metrics.`{metric}`" for metric in metrics]
     state = {
         "selectedColumns": [*scores, "attributes.`Models`"],
         "columnOrder": [name, *scores],

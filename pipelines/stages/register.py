@@ -18,6 +18,7 @@ from ..records.decision import Decision, Match, Outcome
 from ..registry.gates import Rejected, best_standing, breaches, check_registered_name, open_registry
 from ..reports.directions import with_means
 from ..reports.presentation import as_markdown, version_line
+from ..reports.views import run_page
 from ..runner.stage import current_context, stage
 from .average import Model
 from .evaluate import VERSION as SCORING
@@ -61,7 +62,7 @@ def register(model: Model, evaluation: Evaluation, name: str, settings: Registry
         else:
             registry.tag(version, GATES, gates)
         if version.run_id == tracker.run_id:
-            registry.add_note(version, version_line(run, "Registered by"))
+            registry.add_note(version, _version_line("Registered by"))
         tracker.call(lambda _: registry.link(version, tracker.run_id))
         if breached:
             decision = Decision(Outcome.REJECTED, breaches=tuple(breached))
@@ -79,6 +80,11 @@ def register(model: Model, evaluation: Evaluation, name: str, settings: Registry
     context.log.entry.path = uri
     if breached:
         raise Rejected(f"{name} version {version.version} is {decision}. `champion` has not moved.")
+
+
+def _version_line(deed: str) -> str:
+    run = current_context().run
+    return version_line(deed, run.name, run_page(run.experiment_id, run.run_id), run.scores)
 
 
 def _tags(recipe: Recipe, model: Model, evaluation: Evaluation) -> dict[str, str]:
@@ -170,7 +176,7 @@ def _promote(registry: "Registry", version: "ModelVersion", decision: Decision) 
 
     context = current_context()
     won = context.log.results["won"] = f"Version {version.version} became {decision}."
-    registry.add_note(version, version_line(context.run, f"{won} {PROMOTED_BY}"))
+    registry.add_note(version, _version_line(f"{won} {PROMOTED_BY}"))
     promote(registry, version)
     context.log.results["verdict"] = "promoted"
     if (source := version.run_id) and source != context.tracker.run_id:

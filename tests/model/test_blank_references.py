@@ -8,8 +8,8 @@ from sacrebleu.significance import PairedTest
 
 from attnflow.data.shards import as_references
 from attnflow.data.source import Languages
-from attnflow.model.metrics import measure, summary
-from attnflow.pipelines.reports.scored import ScoredSet, pooled
+from attnflow.model.metrics import measure, pooled, summary
+from attnflow.pipelines.reports.scored import ScoredSet
 
 FIRST = [f"Der Hund {n} läuft am Morgen schnell über die grüne Wiese am Fluss ." for n in range(8)]
 SHORT = [" ".join(text.split()[: 4 + n % 3]) for n, text in enumerate(FIRST)]

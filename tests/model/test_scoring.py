@@ -10,9 +10,9 @@ import pytest
 
 from attnflow import InputError, RunError
 from attnflow.data.source import Languages
-from attnflow.model.metrics import measure, metric_keys, summary
-from attnflow.model.metrics.checks import TER_SECONDS, ter_seconds
-from attnflow.model.metrics.comet import comet, require_comet
+from attnflow.model.metrics import Measurement, Outputs, measure, metric_keys, summary
+from attnflow.model.metrics.comet import Comet, require_comet
+from attnflow.model.metrics.ter_cost import TER_SECONDS, ter_seconds
 from attnflow.model.metrics.tokenizers import paper_tokenizer, unspaced_language
 from attnflow.model.settings import EvaluateSettings
 
@@ -21,6 +21,10 @@ COMET_MODEL = os.environ.get("ATTNFLOW_TEST_COMET")
 
 def score(hypotheses, references, language=None, paper=False, tokenized=False):
     return summary(measure(metric_keys(paper, tokenized), hypotheses, references, language))
+
+
+def comet(model, sources, hypotheses, reference):
+    return Measurement.of(Comet(model=model), Outputs(hypotheses, [reference], sources=sources))
 
 
 def test_references_nested_the_wrong_way_round_are_refused():

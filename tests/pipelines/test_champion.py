@@ -6,7 +6,7 @@ import pytest
 import tiny
 from sacrebleu.metrics import BLEU, TER
 
-from attnflow.model.metrics import checks
+from attnflow.model.metrics import ter_cost
 from attnflow.pipelines.reports.comparison import compare
 
 pytestmark = pytest.mark.slow
@@ -56,7 +56,7 @@ def test_without_the_alias_a_model_must_beat_the_best_version_that_was_not_rolle
 
 
 def test_a_gate_on_ter_has_it_measured_however_slow_it_is(engines, monkeypatch):
-    monkeypatch.setattr(checks, "TER_SECONDS", 0)
+    monkeypatch.setattr(ter_cost, "TER_SECONDS", 0)
     slow = "name=slow", "decode.beam=1"
     assert "ter" not in engines.run(*slow, until="evaluate").scores["valid"]
     gated = engines.run(*slow, "registry.require={valid.ter: 1000}")

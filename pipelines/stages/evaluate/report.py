@@ -7,12 +7,12 @@ from ....infra.storage.artifact import ArtifactWriter, Spec
 from ....infra.storage.folder import Folder
 from ....infra.tracking.tracker import Point
 from ....model.attention_maps import AttentionMaps
-from ....model.metrics import summary
+from ....model.metrics import pooled, summary
 from ....model.metrics.names import headline, leading
 from ...dataset_operations.scoring import example_attention, load_model, with_weights
 from ...models.storage import read_model
 from ...reports.run import REPORT, Averaging, RunReport
-from ...reports.scored import ScoredSet, pooled
+from ...reports.scored import ScoredSet
 from ...runner.stage import current_context
 from ..average import Model
 from ..train import Checkpoints, weights_at

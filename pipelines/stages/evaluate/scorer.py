@@ -7,11 +7,12 @@ from functools import partial
 import pyarrow as pa
 
 from ....infra.storage.artifact import Artifact, ArtifactWriter, Spec, digest_of
-from ....model.metrics import Measurements, Scores, metric_keys, tokenizer_for
-from ....model.metrics.checks import usual_metrics
-from ....model.metrics.comet import comet
-from ....model.metrics.metrics import QUICK, USUAL
+from ....model.metrics import Measurement, Measurements, Outputs, Scores, metric_keys
+from ....model.metrics.comet import Comet
+from ....model.metrics.names import QUICK, USUAL
 from ....model.metrics.references import first_of_each_line
+from ....model.metrics.ter_cost import usual_metrics
+from ....model.metrics.tokenizers import tokenizer_for
 from ....model.settings import DecodeSettings, EvaluateSettings
 from ....model.tasks import Task
 from ....model.translation.glossary import terms_for
@@ -27,7 +28,7 @@ from ...dataset_operations.scoring import (
 from ...models.storage import read_model
 from ...recipe.glossary import decode_spec
 from ...recipe.schema import non_default
-from ...reports.scored import ScoredSet, counts_as_json, lines, measurements_of, split_lines
+from ...reports.scored import ScoredSet, as_lines, counts_as_json, measurements_of, split_lines
 from ...runner.stage import current_context
 from ..clean import Corpus
 
@@ -71,7 +72,7 @@ class Scorer:
         if settings.comet and not only_main:
             sets = _with_comet(settings.comet, sets)
         for name, scored in sets.items():
-            writer.write(self.file(name), lines(scored.translations).encode())
+            writer.write(self.file(name), as_lines(scored.translations).encode())
             writer.write(f"counts/{name}.json", counts_as_json(scored.measurements).encode())
         scores = {name: each.summary() for name, each in sets.items()}
         by_length = {name: each.by_length() for name, each in sets.items()}
@@ -119,7 +120,7 @@ class Scorer:
     def _ter_is_quick(self, names: list[str]) -> bool:
         for name in names:
             _, references = self.corpus.with_references(name)
-            if "ter" not in usual_metrics([references], self.corpus.sides_of(name).target):
+            if "ter" not in usual_metrics(references, self.corpus.sides_of(name).target):
                 return False
         return True
 
@@ -137,8 +138,9 @@ def _with_comet(model: str, sets: dict[str, ScoredSet]) -> dict[str, ScoredSet]:
     sources = [text for each in sets.values() for text in each.sources]
     outputs = [text for each in sets.values() for text in each.translations]
     reference = [text for each in sets.values() for text in first_of_each_line(each.references)]
-    context, work = current_context(), partial(comet, model, sources, outputs, reference)
-    (whole,) = context.map(work, [context.gpus], context.gpus)
+    context = current_context()
+    work = partial(Measurement.of, Comet(model=model, gpus=context.gpus))
+    (whole,) = context.map(work, [Outputs(outputs, [reference], sources=sources)], context.gpus)
     counts, scored = iter(whole.counts), {}
     for name, each in sets.items():
         own = replace(whole, counts=[next(counts) for _ in each.sources])
