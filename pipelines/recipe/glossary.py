@@ -1,4 +1,4 @@
-"""`decode.glossary` names a file. Workers, exports and registered models get its terms instead."""
+"""Reading the file that `decode.glossary` names. Workers and stored models get its terms."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,12 +11,13 @@ from .schema import non_default
 
 
 def load_glossary(decode: DecodeSettings, directions: Sequence[tuple[str, str]]) -> DecodeSettings:
+    """Return the decoding settings with the glossary file's terms in place of its path."""
     if not isinstance(decode.glossary, str):
         return decode
     return replace(decode, glossary=read_glossary(decode.glossary, directions))
 
 
 def decode_spec(decode: DecodeSettings) -> dict[str, Any]:
-    """What the settings add to a cache key."""
+    """Return the non-default decoding settings for a cache key, with a hash for the glossary."""
     terms = {"glossary": digest_of(decode.glossary)} if decode.glossary else {}
     return non_default(decode) | terms

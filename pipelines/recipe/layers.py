@@ -1,4 +1,4 @@
-"""A recipe is built from layers: what it extends, its own file, and then each override."""
+"""The layers of which a recipe is built: what it extends, its own file, and each override."""
 
 import io
 import os
@@ -19,11 +19,14 @@ from ... import InputError
 
 BUILT_IN = Path(__file__).parents[1] / "recipes"
 Key = tuple[str, ...]
-MOST_VALUES, DEEPEST = 100_000, 20
+MOST_VALUES = 100_000
+MOST_LEVELS = 20
 
 
 @dataclass
 class Layer:
+    """The raw values that one recipe file or one override contributes to a recipe."""
+
     values: dict[str, Any]
     folder: Path  # what its relative paths start from
     places: dict[Key, str] = field(default_factory=dict)  # where each key was written
@@ -31,18 +34,32 @@ class Layer:
 
 
 def built_in_names() -> list[str]:
+    """Return the names of the recipes that come with attnflow, sorted."""
     return sorted(path.stem for path in BUILT_IN.glob("*.yaml"))
 
 
 def layers_of(reference: str | Path, folder: Path, seen: tuple[Path, ...] = ()) -> list[Layer]:
-    """The layers of a built-in name or a file, the most basic first."""
-    path = _find(str(reference), folder)
+    """Read a built-in recipe or a file and all that it extends; return the layers, base first.
+
+    `seen` holds the files that extend this one, to detect a circle.
+    """
+    path = _find_recipe(str(reference), folder)
     if path in seen:
         raise InputError(f"{seen[-1]}: `extends` goes in a circle, through {path}.")
     shown = path.stem if path.parent == BUILT_IN else os.path.relpath(path)
+    values, tree = _read_file(path, shown)
+    places: dict[Key, str] = {(): shown}
+    for key, line in _key_lines(tree, ()):
+        places[key] = f"{shown}:{line}"
+    name = re.sub(r"[^\w.-]+", "-", path.stem).strip(".-")
+    return document_layers({"name": name, **values}, path.parent, places, (*seen, path))
+
+
+def _read_file(path: Path, shown: str) -> tuple[dict[str, Any], Any]:
+    """Return a recipe file's mapping and its YAML node tree. Errors call the file `shown`."""
     try:
         text, _ = webencodings.decode(path.read_bytes(), "utf-8", errors="strict")
-        values, tree = _read(text)
+        values, tree = _parse_yaml(text)
     except OSError as error:
         raise InputError(f"{shown}: {error.strerror}.") from None
     except UnicodeDecodeError as error:
@@ -58,60 +75,76 @@ def layers_of(reference: str | Path, folder: Path, seen: tuple[Path, ...] = ()) 
         ) from None
     if not isinstance(values, dict):
         raise InputError(f"{shown}: a recipe is a YAML mapping. `attnflow recipes demo` shows one.")
-    places = {(): shown} | {key: f"{shown}:{line}" for key, line in _lines(tree, ())}
-    name = re.sub(r"[^\w.-]+", "-", path.stem).strip(".-")
-    return document_layers({"name": name, **values}, path.parent, places, (*seen, path))
+    return values, tree
 
 
 def document_layers(
     document: Mapping[str, Any], folder: Path, places: dict[Key, str], seen: tuple[Path, ...] = ()
 ) -> list[Layer]:
+    """Return the layers of what a recipe mapping extends, followed by the mapping's own layer."""
     values = {"description": "", **document}
-    if not isinstance(parent := values.pop("extends", None), str | Path | None):
+    parent = values.pop("extends", None)
+    if not isinstance(parent, str | Path | None):
         where = places.get(("extends",), "The recipe")
         raise InputError(f"{where}: extends should be a name or a path, not {parent!r}.")
-    if isinstance(data := values.get("data"), dict) and "train" in data:
+    data = values.get("data")
+    if isinstance(data, dict) and "train" in data:
         # Other training text is not to be judged on the validation and test sets of the old.
         values["data"] = {"valid": None, "test": None, **data}
-    layer = Layer(values, folder, places, {("average",), ("data", "test"), ("sweep",)})
-    return [*(layers_of(parent, folder, seen) if parent is not None else []), layer]
+    layer = Layer(values, folder, places, replaces={("average",), ("data", "test"), ("sweep",)})
+    inherited = [] if parent is None else layers_of(parent, folder, seen)
+    return [*inherited, layer]
 
 
 def override_layer(key: str, value: object) -> Layer:
-    if (path := tuple(key.split(".")))[0] == "extends":
+    """Return the layer that sets one dotted key, such as `train.steps`, to a value."""
+    path = tuple(key.split("."))
+    if path[0] == "extends":
         raise InputError(f"extends belongs in a recipe file. Give {value} itself as the recipe.")
     nested: Any = os.fspath(value) if isinstance(value, os.PathLike) else value
     for part in reversed(path):
         nested = {part: nested}
     replaces: set[Key] = {("average",), ("data", "test")} if len(path) <= 2 else set()
-    replaces |= {path} if path[0] == "sweep" else set()
-    return Layer(nested, Path.cwd(), {path[:end]: "" for end in range(1, len(path) + 1)}, replaces)
+    if path[0] == "sweep":
+        replaces.add(path)
+    # An error about this key must not name the line of a file that it has overridden.
+    places = {path[:end]: "" for end in range(1, len(path) + 1)}
+    return Layer(nested, Path.cwd(), places, replaces)
 
 
 def parse_override(text: str) -> tuple[str, object]:
+    """Split `key=value` into the dotted key and the value, which is read as YAML if it can be."""
     key, equals, value = text.partition("=")
     if not equals or not key:
         raise InputError(f"An override looks like train.steps=2000, not {text!r}.")
+    if " #" in value:  # YAML would take the rest for a comment.
+        return key, value
     try:
-        return key, _read(value)[0] if " #" not in value else value
+        parsed, _ = _parse_yaml(value)
     except InputError as error:
         raise InputError(f"{key}: {error}") from None
     except YAMLError:  # such as {lang}.txt or *.tsv
         return key, value
+    return key, parsed
 
 
 def to_yaml(document: Mapping[str, Any]) -> str:
-    yaml, text = YAML(), io.StringIO()
+    """Return a mapping as YAML text, with None written as `null`."""
+    yaml = YAML()
     yaml.width = 1000
     yaml.representer.add_representer(
         type(None), lambda writer, _: writer.represent_scalar("tag:yaml.org,2002:null", "null")
     )
+    text = io.StringIO()
     yaml.dump(dict(document), text)
     return text.getvalue()
 
 
 class _Constructor(SafeConstructor):
+    """A safe YAML constructor that leaves dates as text, and says where a value is unreadable."""
+
     def construct_object(self, node: Any, deep: bool = False) -> Any:
+        """Return a node's Python value, or raise a YAML error that gives the node's position."""
         if node.tag == "tag:yaml.org,2002:timestamp":  # no setting is a date
             return node.value
         try:
@@ -121,25 +154,43 @@ class _Constructor(SafeConstructor):
             raise ConstructorError(problem=problem, problem_mark=node.start_mark) from None
 
 
-def _read(text: str) -> tuple[Any, Any]:
-    """The values and their nodes. In YAML 1.2, `no` is Norwegian and 1e-3 is a number."""
+def _parse_yaml(text: str) -> tuple[Any, Any]:
+    """Parse YAML into its values and its node tree, and refuse a text that is too large or deep.
+
+    This is YAML 1.2, in which `no` is Norwegian and 1e-3 is a number.
+    """
     yaml = YAML(typ="safe", pure=True)
-    yaml.Constructor, yaml.max_depth = _Constructor, 10 * DEEPEST
-    level, count = [tree := yaml.compose(text)], 0
-    for _ in range(DEEPEST):  # with each alias spelt out, since nine of them can hold a billion
+    yaml.Constructor = _Constructor
+    yaml.max_depth = 10 * MOST_LEVELS
+    tree = yaml.compose(text)
+    _check_size(tree)
+    return yaml.load(text), tree
+
+
+def _check_size(tree: object) -> None:
+    """Raise InputError if a YAML node tree has too many values or levels.
+
+    Each alias counts as what it stands for, since nine of them can hold a billion values.
+    """
+    level = [tree]
+    count = 0
+    for _ in range(MOST_LEVELS):
         lists = (node.value for node in level if isinstance(node, SequenceNode))
         blocks = (chain(*node.value) for node in level if isinstance(node, MappingNode))
-        level = list(islice(chain.from_iterable(chain(lists, blocks)), MOST_VALUES))
-        if (count := count + len(level)) >= MOST_VALUES:
+        children = chain.from_iterable(chain(lists, blocks))
+        level = list(islice(children, MOST_VALUES))
+        count += len(level)
+        if count >= MOST_VALUES:
             break
         if not level:
-            return yaml.load(text), tree
+            return
     raise InputError(
-        f"with its aliases spelt out, it has over {MOST_VALUES:,} values or {DEEPEST} levels."
+        f"with its aliases spelt out, it has over {MOST_VALUES:,} values or {MOST_LEVELS} levels."
     )
 
 
-def _find(reference: str, folder: Path) -> Path:
+def _find_recipe(reference: str, folder: Path) -> Path:
+    """Return the file of a built-in recipe's name or of a path from `folder`, which must exist."""
     if reference in built_in_names():
         return BUILT_IN / f"{reference}.yaml"
     path = Path(os.path.abspath(folder / Path(os.path.expanduser(reference))))  # noqa: PTH100
@@ -152,8 +203,9 @@ def _find(reference: str, folder: Path) -> Path:
     return path
 
 
-def _lines(node: object, above: Key) -> Iterator[tuple[Key, int]]:
+def _key_lines(node: object, above: Key) -> Iterator[tuple[Key, int]]:
+    """Yield the path and the line number of each key in a YAML node, down to three levels."""
     if isinstance(node, MappingNode) and len(above) < 3:
         for key, value in node.value:
             yield (*above, str(key.value)), key.start_mark.line + 1
-            yield from _lines(value, (*above, str(key.value)))
+            yield from _key_lines(value, (*above, str(key.value)))

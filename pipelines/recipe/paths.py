@@ -1,6 +1,7 @@
-"""The short ways to write sources and paths, and their normal form."""
+"""Expanding the short ways in which a recipe may write its sources and paths."""
 
 import os
+from collections.abc import Sequence
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -20,132 +21,192 @@ CLASS_KEYS = ("attention", "network")  # of `model`; paths only in the form file
 
 
 def normalize(values: dict[str, Any], folder: Path) -> dict[str, Any]:
-    """A copy with absolute paths, and each set as a list of mappings. What is wrong stays wrong."""
+    """Return a recipe's raw values with absolute paths, and each data set as a list of mappings.
+
+    Relative paths start from `folder`. A wrong value stays as it is, for validation to report.
+    """
     values = {key: dict(part) if isinstance(part, dict) else part for key, part in values.items()}
-    for part, key in PATH_KEYS:
-        if isinstance(values.get(part), dict) and key in values[part]:
-            values[part][key] = _absolute(values[part][key], folder)
-    if isinstance(needed := values.get("depends_on"), str | list | tuple):
-        values["depends_on"] = _absolute([needed] if isinstance(needed, str) else needed, folder)
-    if isinstance(model := values.get("model"), dict):
-        files = [key for key in CLASS_KEYS if USERS_CLASS.fullmatch(str(model.get(key)))]
-        model |= {key: _absolute(model[key], folder) for key in files}
-    if isinstance(finetune := values.get("finetune"), dict) and "model" in finetune:
+    for block, key in PATH_KEYS:
+        if isinstance(values.get(block), dict) and key in values[block]:
+            values[block][key] = _absolute(values[block][key], folder)
+    if isinstance(values.get("depends_on"), str):
+        values["depends_on"] = [values["depends_on"]]
+    if isinstance(values.get("depends_on"), list | tuple):
+        values["depends_on"] = _absolute(values["depends_on"], folder)
+    model = values.get("model")
+    if isinstance(model, dict):
+        for key in CLASS_KEYS:
+            if USERS_CLASS.fullmatch(str(model.get(key))):
+                model[key] = _absolute(model[key], folder)
+    finetune = values.get("finetune")
+    if isinstance(finetune, dict) and "model" in finetune:
         finetune["model"] = model_reference(finetune["model"], folder)
-    if isinstance(data := values.get("data"), dict):
-        for key in data.keys() & {"train", "valid"}:
-            data[key] = _sources(data[key], folder)
-        if isinstance(checksums := data.get("checksums"), dict):
-            data["checksums"] = {  # a key without a slash is a file's name, in any folder
-                _absolute(key, folder) if "/" in str(key) else key: checksum
-                for key, checksum in checksums.items()
-            }
-        if (test := data.get("test")) is not None:
-            named = test if isinstance(test, dict) and "path" not in test else {"test": test}
-            data["test"] = {str(name): _sources(each, folder) for name, each in named.items()}
-    if isinstance(sweep := values.get("sweep"), dict):
-        _normalize_sweep(sweep, folder)
+    if isinstance(values.get("data"), dict):
+        _normalize_data(values["data"], folder)
+    if isinstance(values.get("sweep"), dict):
+        _normalize_sweep(values["sweep"], folder)
     return values
 
 
+def _normalize_data(data: dict[str, Any], folder: Path) -> None:
+    """Bring the sources and checksums of a `data` block to their normal form, in place."""
+    for key in data.keys() & {"train", "valid"}:
+        data[key] = _normalize_sources(data[key], folder)
+    checksums = data.get("checksums")
+    if isinstance(checksums, dict):
+        data["checksums"] = {  # a key without a slash is a file's name, in any folder
+            _absolute(key, folder) if "/" in str(key) else key: checksum
+            for key, checksum in checksums.items()
+        }
+    test = data.get("test")
+    if test is not None:
+        has_names = isinstance(test, dict) and "path" not in test
+        sets = test if has_names else {"test": test}
+        data["test"] = {str(name): _normalize_sources(sets[name], folder) for name in sets}
+
+
 def _normalize_sweep(sweep: dict[str, Any], folder: Path) -> None:
-    """A variant's paths start from its file too."""
-    if isinstance(variants := sweep.get("variants"), dict):
-        sweep["variants"] = {
-            str(name): {
-                key: _normalize_value(str(key), new, folder) for key, new in changes.items()
-            }
-            if isinstance(changes, dict)
-            else changes
-            for name, changes in variants.items()
-        }
-    if isinstance(grid := sweep.get("grid"), dict):
-        sweep["grid"] = {
-            key: [_normalize_value(str(key), each, folder) for each in values]
-            if isinstance(values, list)
-            else values
-            for key, values in grid.items()
-        }
+    """Normalize the values that a `sweep` block's variants and grid set, in place."""
+
+    def normalize_variant(changes: object) -> object:
+        if not isinstance(changes, dict):
+            return changes
+        return {key: _normalize_value(str(key), value, folder) for key, value in changes.items()}
+
+    def normalize_axis(key: object, values: object) -> object:
+        if not isinstance(values, list):
+            return values
+        return [_normalize_value(str(key), value, folder) for value in values]
+
+    variants = sweep.get("variants")
+    if isinstance(variants, dict):
+        sweep["variants"] = {str(name): normalize_variant(variants[name]) for name in variants}
+    grid = sweep.get("grid")
+    if isinstance(grid, dict):
+        sweep["grid"] = {key: normalize_axis(key, values) for key, values in grid.items()}
 
 
 def _normalize_value(key: str, value: object, folder: Path) -> object:
-    spelled: Any = normalize(override_layer(key, value).values, folder)
+    """Return the normal form of one value that is given for a dotted key."""
+    normalized: Any = normalize(override_layer(key, value).values, folder)
     for part in key.split("."):
-        if not isinstance(spelled, dict) or part not in spelled:  # a key within a source
+        if not isinstance(normalized, dict) or part not in normalized:  # a key within a source
             return value
-        spelled = spelled[part]
-    return spelled
+        normalized = normalized[part]
+    return normalized
 
 
 def model_reference(value: object, folder: Path) -> object:
-    """A MODEL, with its path made absolute if it is a path and not a name."""
+    """Return a model's reference, made absolute if it is a path and not a name."""
     if isinstance(value, str) and not value.startswith((".", "~")):
-        return _absolute(value, folder) if (folder / value / "config.json").exists() else value
+        is_model_folder = (folder / value / "config.json").exists()
+        return _absolute(value, folder) if is_model_folder else value
     return _absolute(value, folder)
 
 
 def pair_up_sources(data: dict[str, Any]) -> None:
-    """Read `train: [train.en, train.de]` as the one source that it is.
+    """Join the parallel files of a `data` block in place: `[train.en, train.de]` is one source.
 
     This comes before validation, so there is no `DataSettings` to ask for the directions. A pair of
     files takes its order from `source` and `target`, and that order is in the cache keys.
     """
-    sides = (
-        each if isinstance(each, list | tuple) else [each]
-        for each in map(data.get, Languages._fields)
-    )
-    every = [Languages(str(source), str(target)) for source, target in product(*sides)]
-    every = [each for n, each in enumerate(every) if each.swapped not in every[:n]]
-    named = data.get("directions") if isinstance(data.get("directions"), list) else None
-    used = [e for e in every if not named or e.name in named or e.swapped.name in named]
+    every_pair = _language_pairs(data)
+    used_pairs = every_pair
+    directions = data.get("directions")
+    if isinstance(directions, list) and directions:
+        used_pairs = [
+            pair
+            for pair in every_pair
+            if pair.name in directions or pair.swapped.name in directions
+        ]
     tests = data["test"].values() if isinstance(data.get("test"), dict) else ()
-    for entries in filter(None, (data.get("train"), data.get("valid"), *tests)):
-        bare = [e["path"] for e in entries if e.keys() == {"path"} and isinstance(e["path"], str)]
-        pairs = [(p, each) for each in used for p in pair_up(bare, each) if isinstance(p, tuple)]
-        for pair, languages in pairs:
-            stated = {"languages": languages[:]} if len(every) > 1 else {}
-            entries.insert(entries.index({"path": pair[0]}), {"path": pair, **stated})
-        joined = [{"path": path} for pair, _ in pairs for path in pair]
-        entries[:] = [entry for entry in entries if entry not in joined]
+    for entries in (data.get("train"), data.get("valid"), *tests):
+        if entries:
+            _join_parallel_files(entries, used_pairs, state_languages=len(every_pair) > 1)
+
+
+def _language_pairs(data: dict[str, Any]) -> list[Languages]:
+    """Return each pair of a `data` block's source and target languages, in one direction only."""
+
+    def as_list(value: object) -> Sequence[object]:
+        return value if isinstance(value, list | tuple) else [value]
+
+    combinations = product(as_list(data.get("source")), as_list(data.get("target")))
+    pairs = [Languages(str(source), str(target)) for source, target in combinations]
+    return [pair for index, pair in enumerate(pairs) if pair.swapped not in pairs[:index]]
+
+
+def _join_parallel_files(
+    entries: list[dict[str, Any]], language_pairs: list[Languages], state_languages: bool
+) -> None:
+    """Replace each two entries that are the sides of one corpus by a single entry, in place."""
+    bare_paths = [
+        entry["path"]
+        for entry in entries
+        if entry.keys() == {"path"} and isinstance(entry["path"], str)
+    ]
+    joined = []
+    for languages in language_pairs:
+        for paths in pair_up(bare_paths, languages):
+            if isinstance(paths, tuple):
+                stated = {"languages": tuple(languages)} if state_languages else {}
+                entries.insert(entries.index({"path": paths[0]}), {"path": paths, **stated})
+                joined += [{"path": path} for path in paths]
+    entries[:] = [entry for entry in entries if entry not in joined]
 
 
 def pair_up(paths: list[str], languages: Languages) -> list[str | tuple[str, str]]:
-    """Join two files whose names differ only in the language, such as train.en and train.de."""
+    """Return the paths, with a tuple for each two that differ only in the language suffix.
+
+    An example is train.en and train.de.
+    """
     entries: list[str | tuple[str, str]] = list(paths)
+    if languages.source == languages.target:
+        return entries
     for path in paths:
         pieces = path.split(".")
-        ending = range(max(1, len(pieces) - 3), len(pieces))
-        for at in (at for at in ending if pieces[at] == languages.source != languages.target):
-            partner = ".".join([*pieces[:at], languages.target, *pieces[at + 1 :]])
-            if path in entries and partner in entries and not _holds_both_sides(pieces[at + 1 :]):
+        for index in range(max(1, len(pieces) - 3), len(pieces)):  # the last three suffixes
+            later_suffixes = pieces[index + 1 :]
+            if pieces[index] != languages.source or _holds_both_sides(later_suffixes):
+                continue
+            partner = ".".join([*pieces[:index], languages.target, *later_suffixes])
+            if path in entries and partner in entries:
                 entries[entries.index(path)] = (path, partner)
                 entries.remove(partner)
     return entries
 
 
 def _holds_both_sides(suffixes: list[str]) -> bool:
+    """Return whether a file with these suffixes, such as tsv, may hold both languages itself."""
     return not set(suffixes) <= {"txt", "sgm", "sgml", "srt", "vtt", "gz", "bz2", "xz", "zst"}
 
 
-def _sources(value: object, folder: Path) -> object:
+def _normalize_sources(value: object, folder: Path) -> object:
+    """Return a data set, given as one source or several, as a list of mappings. None stays None."""
     if value is None:
         return None
     entries = value if isinstance(value, list | tuple) else [value]
     mappings = [entry if isinstance(entry, dict) else {"path": entry} for entry in entries]
-    return [_source(entry, folder) for entry in mappings]
+    return [_normalize_source(entry, folder) for entry in mappings]
 
 
-def _source(entry: dict[str, object], folder: Path) -> dict[str, object]:
-    if isinstance(entry.get("references"), str):
-        entry = entry | {"references": [entry["references"]]}
-    if "model" in entry:
-        entry = entry | {"model": model_reference(entry["model"], folder)}
-    return entry | {k: _absolute(entry[k], folder) for k in ("path", "references") if k in entry}
+def _normalize_source(entry: dict[str, object], folder: Path) -> dict[str, object]:
+    """Return a copy of a source's mapping with absolute paths, and its references as a list."""
+    source = dict(entry)
+    if isinstance(source.get("references"), str):
+        source["references"] = [source["references"]]
+    if "model" in source:
+        source["model"] = model_reference(source["model"], folder)
+    for key in ("path", "references"):
+        if key in source:
+            source[key] = _absolute(source[key], folder)
+    return source
 
 
 def _absolute(value: object, folder: Path) -> object:
+    """Make a path, or each path of a list, absolute from `folder`. URLs and other values stay."""
     if isinstance(value, list | tuple):
-        return [_absolute(each, folder) for each in value]
+        return [_absolute(item, folder) for item in value]
     if isinstance(value, str | os.PathLike) and "://" not in str(value):
         return os.path.abspath(folder / Path(os.path.expanduser(value)))  # noqa: PTH100 (links stay links)
     return value

@@ -12,28 +12,35 @@ from ...model.settings import EvaluateSettings
 from ...model.tasks import Task
 
 
-def _by_dotted_key(given: Any) -> Any:
-    """`registry.require.test.bleu=30` comes as nested blocks. `null` takes a floor away."""
+def _flatten_floors(given: Any) -> Any:
+    """Return `registry.require` as one mapping by dotted key, without the floors set to `null`.
 
-    def leaves(block: dict[Any, Any], above: str) -> Iterator[tuple[str, Any]]:
-        for key, value in block.items():
-            if isinstance(value, dict):
-                yield from leaves(value, f"{above}{key}.")
-            elif isinstance(value, bool):
-                raise ValueError(f"{above}{key} should be a number, not true or false")
-            else:
-                yield f"{above}{key}", value
-
+    An override such as `registry.require.test.bleu=30` arrives as nested blocks.
+    """
     if not isinstance(given, dict | None):
         return given
-    return {key: floor for key, floor in dict(leaves(given or {}, "")).items() if floor is not None}
+    floors = dict(_dotted_items(given or {}, prefix=""))
+    return {key: floor for key, floor in floors.items() if floor is not None}
 
 
-Floors = Annotated[dict[str, float], BeforeValidator(_by_dotted_key)]
+def _dotted_items(block: dict[Any, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+    """Yield each value in nested mappings with its dotted key. Raise ValueError for a boolean."""
+    for key, value in block.items():
+        if isinstance(value, dict):
+            yield from _dotted_items(value, f"{prefix}{key}.")
+        elif isinstance(value, bool):
+            raise ValueError(f"{prefix}{key} should be a number, not true or false")
+        else:
+            yield f"{prefix}{key}", value
+
+
+Floors = Annotated[dict[str, float], BeforeValidator(_flatten_floors)]
 
 
 @dataclass(frozen=True, kw_only=True)
 class RegistrySettings:
+    """A recipe's `registry` block: the conditions under which a model becomes the champion."""
+
     margin: float = 0.0
     """A model becomes `champion` only if its main validation score is better by more than this."""
     require: Floors = field(default_factory=dict)
@@ -46,12 +53,16 @@ class RegistrySettings:
             raise ValueError(f"max_shrink is a share from 0 to 1, not {self.max_shrink:g}")
 
     def check(self, data: DataSettings, task: Task, evaluate: EvaluateSettings) -> None:
-        """A floor for a score that the run will not have is found now, and not after training."""
+        """Raise ValueError if `require` names a set or a metric that the run will not score.
+
+        Such a slip is thus found now, and not after training.
+        """
         sets = [name for name in (*data.sets, *data.split_off) if name != "train"]
         metrics = [*task.metrics, *task.likelihood_metrics]
         if task.translates:
             metrics = metric_keys(evaluate.paper_bleu, evaluate.tokenized_bleu)
-            metrics += ["comet"] * bool(evaluate.comet)
+            if evaluate.comet:
+                metrics = [*metrics, "comet"]
         for key in self.require:
             name, _, metric = key.rpartition(".")
             if name not in sets or metric not in metrics:

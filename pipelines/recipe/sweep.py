@@ -14,6 +14,8 @@ Changes = dict[str, Any]  # by dotted key, as on the command line
 
 @dataclass(frozen=True, kw_only=True)
 class SweepSettings:
+    """A recipe's `sweep` block: the variants, grid and seeds to run. It is false when empty."""
+
     variants: dict[str, Changes | None] = field(default_factory=dict)
     """Named variants, each with the keys that it changes: `{wide: {model.d_ff: 512}}`."""
     grid: dict[str, tuple[Any, ...]] = field(default_factory=dict)
@@ -34,7 +36,8 @@ class SweepSettings:
             raise ValueError(f"published names {min(unknown)!r}, which is not among the variants")
         if self.jobs is not None and self.jobs < 1:
             raise ValueError(f"jobs must be at least 1, not {self.jobs}")
-        runs = prod(len(each) or 1 for each in (self.variants, self.seeds, *self.grid.values()))
+        axes = (self.variants, self.seeds, *self.grid.values())
+        runs = prod(len(axis) or 1 for axis in axes)
         if runs > MOST_RUNS:
             raise ValueError(f"this makes {runs:,} runs, and a sweep takes {MOST_RUNS:,} at most")
 
@@ -42,16 +45,19 @@ class SweepSettings:
         return bool(self.variants or self.grid or self.seeds)
 
     def expanded(self) -> dict[str, Changes]:
-        """Every variant's changes, by its name."""
-        named, found = self.variants or {"": None}, dict[str, Changes]()
-        for (name, changes), *values in product(named.items(), *self.grid.values()):
+        """Return the changes of every combination of a variant and a grid point, by its title."""
+        variants = self.variants or {"": None}
+        changes_by_title: dict[str, Changes] = {}
+        for (name, changes), *values in product(variants.items(), *self.grid.values()):
             point = dict(zip(self.grid, values, strict=True))
-            words = [name, *(f"{key}={as_text(value)}" for key, value in point.items())]
-            title = without_secrets(" ".join(words)).strip() or "base"
-            title += f" ({len(found) + 1})" * (title in found)  # they differ only in a secret
-            found[title] = (changes or {}) | point
-        return found
+            assignments = [f"{key}={as_text(value)}" for key, value in point.items()]
+            title = without_secrets(" ".join([name, *assignments])).strip() or "base"
+            if title in changes_by_title:  # The two differ only in a secret.
+                title += f" ({len(changes_by_title) + 1})"
+            changes_by_title[title] = (changes or {}) | point
+        return changes_by_title
 
 
 def as_text(value: object) -> str:
+    """Return a setting's value as it is typed in an override: a string as it is, or else JSON."""
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
