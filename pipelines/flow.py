@@ -1,6 +1,7 @@
 """The Prefect flow. Every run takes it, whoever starts it."""
 
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import partial
 from pathlib import Path
@@ -19,46 +20,17 @@ from ..infra.prefect_api import end_flow_run
 from ..infra.storage.artifact import Damaged
 from .orchestration import deployments
 from .orchestration.events import announce
+from .pipeline import pipeline
 from .recipe.schema import Recipe
 from .records.record import STOPPED
 from .runner.dry_run import stage_names
 from .runner.runner import Finished, StageRunner
-from .runner.stage import RUNNER, setting
 from .runs.dispatcher import host
 from .runs.requests import check_stage_names
 from .runs.session import attempt, final_state, within_flow_run
-from .stages.average import average
-from .stages.clean import clean
-from .stages.download import download
-from .stages.evaluate import evaluate
-from .stages.ingest import ingest
-from .stages.pretrain import pretrain
-from .stages.register import register
-from .stages.synthesize import synthesize
-from .stages.tokenize import tokenize
-from .stages.train import train
-from .stages.vocab import vocab
 from .sweeps.running import run_sweep
 
 OWN_RUN: ContextVar[StageRunner] = ContextVar("the run that this process was launched for")
-
-
-def pipeline(recipe: Recipe) -> None:
-    """Prefect draws an edge wherever a stage's result is another's argument."""
-    files = download(recipe.data, recipe.sides)
-    texts = ingest(files, recipe.directions)
-    texts = synthesize(texts, recipe.sides) if recipe.synthesizes else texts
-    corpus = clean(texts, recipe.data, recipe.sides, recipe.clean, recipe.depends_on)
-    pieces = vocab(corpus, recipe)
-    tokens = tokenize(corpus, pieces, recipe.as_task())
-    pretrained = pretrain(corpus, pieces, recipe) if recipe.pretrain.steps else None
-    checkpoints = train(tokens, corpus, pieces, recipe.train, recipe.finetune.freeze, pretrained)
-    model = average(checkpoints, pieces, recipe.sides, recipe.average)
-    gates = recipe.registry.require
-    scores = evaluate(
-        model, corpus, recipe.decode, recipe.evaluate, recipe.export, gates, tokens, checkpoints
-    )
-    register(model, scores, recipe.name, recipe.registry)
 
 
 @flow(name=deployments.FLOW, persist_result=False)
@@ -86,7 +58,7 @@ def execute(runner: StageRunner) -> None:
     if record.starter == "engine":  # which is already running it, and keeps its state
         with within_flow_run(text_to_model, flow_run), suppress(Pause):
             return _carry_out(runner)
-    with setting(OWN_RUN, runner), suppress(Pause, Abort):
+    with _as_own_run(runner), suppress(Pause, Abort):
         run_flow(text_to_model, flow_run, return_type="state")
     if record.state == "running":
         state = flow_run.state
@@ -97,6 +69,16 @@ def execute(runner: StageRunner) -> None:
     return None
 
 
+@contextmanager
+def _as_own_run(runner: StageRunner) -> Iterator[None]:
+    """Within the block, the flow carries out this runner's run, and launches no other process."""
+    token = OWN_RUN.set(runner)
+    try:
+        yield
+    finally:
+        OWN_RUN.reset(token)
+
+
 def _carry_out(runner: StageRunner) -> None:
     record, recipe = runner.record, Recipe.model_validate(runner.record.recipe)
     record.plan = [] if recipe.sweep else stage_names(pipeline, recipe)
@@ -105,13 +87,13 @@ def _carry_out(runner: StageRunner) -> None:
 
 def _run_stages(runner: StageRunner, recipe: Recipe) -> None:
     record = runner.record
-    with setting(RUNNER, runner), suppress(Finished):
+    with suppress(Finished):
         check_stage_names(record.plan, record.until, record.rerun)
         if recipe.sweep:
             return run_sweep(runner, recipe, execute)
         try:
-            pipeline(recipe)
+            pipeline(runner, recipe)
         except Damaged as damage:  # found only on reading; a second pass makes it again
             runner.terminal.warn(f"{damage}, and will be made again.")
-            pipeline(recipe)
+            pipeline(runner, recipe)
     return None

@@ -20,7 +20,7 @@ FORBIDDEN = {
 
 # Each part of `pipelines` may import only those before it.
 LAYERS = """console recipe records serving models reports checks dataset_operations runner training
-diagnostics registry stages orchestration runs sweeps flow schedules api cli""".split()  # noqa: SIM905
+diagnostics registry stages pipeline orchestration runs sweeps flow schedules api cli""".split()  # noqa: SIM905
 
 
 def imports_of(path):
@@ -62,13 +62,20 @@ def test_the_imports_within_pipelines_go_one_way():
         assert {name[1] for name in imports_of(path) if name[0] == "pipelines"} <= {*allowed}, path
 
 
-def test_each_file_among_the_stages_is_a_prefect_task_of_the_flow():
-    from prefect import Task
-
-    from attnflow.pipelines import flow
+def test_each_file_among_the_stages_is_a_stage_of_the_pipeline():
+    from attnflow.pipelines import pipeline
+    from attnflow.pipelines.runner.stage import Stage
     from attnflow.pipelines.runs.requests import STAGES
 
-    assert {name for name, each in vars(flow).items() if isinstance(each, Task)} == set(STAGES)
+    assert {name for name, each in vars(pipeline).items() if isinstance(each, Stage)} == set(STAGES)
+
+
+def test_the_stages_import_no_engine_and_no_pytorch():
+    code = f"""
+import sys, attnflow.pipelines.pipeline
+assert not {ENGINES | {"torch"}} & sys.modules.keys()
+"""
+    subprocess.run([sys.executable, "-Pc", code], check=True)
 
 
 def test_starting_a_run_imports_no_engine_and_sets_no_variable():

@@ -46,7 +46,7 @@ def _start(record: Record, as_json: bool) -> None:
 
 
 def _dry_run(record: Record, as_json: bool) -> None:
-    from ..flow import pipeline
+    from ..pipeline import pipeline
     from ..runner.dry_run import dry_run, stage_names
 
     stages = stage_names(pipeline, Recipe.model_validate(record.recipe))

@@ -19,7 +19,7 @@ from ...infra.storage.artifact import Artifact, CacheEntry, check_format
 from ...infra.storage.folder import Folder
 from ..recipe.schema import Recipe
 from ..recipe.sweep import SweepSettings
-from .resolved_inputs import Pins
+from .resolved_inputs import ResolvedInputs
 
 FORMAT = 1
 DONE, FAILED, WRONG_INPUT, STOPPED = 0, 1, 2, 75  # exit statuses
@@ -129,7 +129,7 @@ class Outcome(BaseModel):
     variants: list[dict[str, Any]] = []  # the table of a sweep
 
 
-class Record(Outcome, Pins, Attempt, Request):
+class Record(Outcome, ResolvedInputs, Attempt, Request):
     """The four parts, stored side by side in one `run.json`."""
 
     format: int = FORMAT

@@ -35,7 +35,7 @@ class Parent(BaseModel, frozen=True):
     text: str  # the digest of that recipe's training text
 
 
-class Pins(BaseModel, ser_json_bytes="base64", val_json_bytes="base64"):
+class ResolvedInputs(BaseModel, ser_json_bytes="base64", val_json_bytes="base64"):
     """Everything that a run has resolved: its code, inputs, models and folders in the store."""
 
     code: bytes = b""  # of the user's attention or network

@@ -17,7 +17,7 @@ WITH_A_MODEL = ("synthesize", "pretrain", "train", "evaluate")
 NEEDING = {"GPU": WITH_A_MODEL, "CPU": ("ingest", "clean", "vocab", "tokenize", *WITH_A_MODEL)}
 
 
-class Turn(ExitStack):
+class QueueSlot(ExitStack):
     """Closing it lets the next run in."""
 
     def __init__(self, record: Record, cluster: Cluster, stop: StopRequest) -> None:

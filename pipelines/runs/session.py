@@ -44,7 +44,7 @@ def attempt(runner: StageRunner, work: Callable[[], None]) -> None:
     page = shown(page_of(record.flow_run_id))
     stop.make_after(recipe.compute.time_limit_minutes)
     try:
-        with _reserved_disk_space(record), _watching_prefect(record, stop), runner.turn:
+        with _reserved_disk_space(record), _watching_prefect(record, stop), runner.queue_slot:
             check_servers()
             runner.tracker = start_tracking(record, page, runner.terminal)
             _show_links(runner, page)

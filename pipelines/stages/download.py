@@ -7,62 +7,82 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 
 from ...data.settings import DataSettings
-from ...data.source import Languages
+from ...data.source import Languages, Source
 from ...data.sources import fetch, is_address, locate, pinned, verify, version_of
 from ...data.sources.address import path_of, shown
-from ...infra.home import Home
-from ...infra.storage.artifact import ArtifactWriter, digest_of
+from ...infra.storage.artifact import Artifact, ArtifactWriter, digest_of
 from ..console.terminal import plural, size
 from ..dataset_operations.reading import CONTENT, Download, File, check_unchanged, sha256_of
 from ..recipe.schema import languages_to_read
 from ..records.resolved_inputs import Input, Origin
-from ..runner.cache import WouldRun
-from ..runner.stage import current_context, stage
+from ..runner.cache import Cache, WouldRun
+from ..runner.report import Report, StageResult
+from ..runner.stage import stage
+from ..runner.workspace import Workspace
 
 LISTING = "files.json"
 
 
 @stage(version=1)
-def download(data: DataSettings, sides: Languages) -> list[Download]:
-    context = current_context()
-    # A retry goes on with the inputs that the run began with.
-    inputs = context.pins.inputs = context.pins.inputs or list(_inputs(data, sides))
-    origins = dict.fromkeys(origin for each in inputs for origin in each.origins)
-    files = {origin: _file(origin) for origin in origins}
-    digests = {file.name: file.sha256 for file in files.values()}
-    with suppress(WouldRun):  # no later stage reads this list, so a dry run can go on
-        earlier = (each.spec.get("files", {}) for each in context.cache.published())
-        same = (each for each in earlier if sorted(each.values()) == sorted(digests.values()))
-        listed = next(same, digests)  # the files may have moved
-        made = context.cache.build({"files": listed}, lambda to: to.write_json(LISTING, listed))
-        context.log.report(plural(len(files), "file"), made)
-    return [Download(each, [files[origin] for origin in each.origins]) for each in inputs]
+def download(
+    workspace: Workspace, data: DataSettings, sides: Languages
+) -> StageResult[list[Download]]:
+    """Find, fetch and verify every file of the recipe's sets, and return those of each input."""
+    if not workspace.resolved.inputs:  # A retry goes on with the inputs that the run began with.
+        workspace.resolved.inputs = list(_resolve_inputs(workspace, data, sides))
+    inputs = workspace.resolved.inputs
+    origins = dict.fromkeys(origin for resolved in inputs for origin in resolved.origins)
+    files = {origin: _provide_file(workspace, origin) for origin in origins}
+    downloads = [
+        Download(resolved, [files[origin] for origin in resolved.origins]) for resolved in inputs
+    ]
+
+    report = Report(plural(len(files), "file"))
+    with suppress(WouldRun):  # No later stage reads the listing, so a dry run can go on.
+        digests = {file.name: file.sha256 for file in files.values()}
+        report.path = str(_build_listing(workspace.cache, digests).folder)
+    return StageResult(downloads, report)
 
 
-def _inputs(data: DataSettings, sides: Languages) -> Iterator[Input]:
+def _build_listing(cache: Cache, digests: dict[str, str]) -> Artifact:
+    """Return the artifact that lists the files' digests, an old one if they have only moved."""
+    earlier = (artifact.spec.get("files", {}) for artifact in cache.published())
+    same_content = (old for old in earlier if sorted(old.values()) == sorted(digests.values()))
+    listing = next(same_content, digests)
+    return cache.build({"files": listing}, lambda writer: writer.write_json(LISTING, listing))
+
+
+def _resolve_inputs(workspace: Workspace, data: DataSettings, sides: Languages) -> Iterator[Input]:
+    """Yield an input for each file, or pair of files, that the sources of the sets stand for."""
     mirror = Path(data.mirror) if data.mirror else None
+    for name, entry, source, languages in _sources_to_read(data):
+        for part in locate(source, languages or sides, mirror):
+            origins = []
+            for address, location in zip(part.addresses, part.locations, strict=True):
+                given = pinned(address, data.checksums) or pinned(location, data.checksums)
+                origins.append(_resolve_origin(workspace, location, given or part.checksum))
+            yield Input(
+                set=name,
+                origins=tuple(origins),
+                options=part.options,
+                weight=source.weight,
+                synthesis=source.synthesis if source.model else None,
+                languages=languages,
+                entry=entry,
+            )
+
+
+def _sources_to_read(data: DataSettings) -> Iterator[tuple[str, int, Source, Languages | None]]:
+    """Yield (set, index in the set, source, languages) for each language pair of each source."""
     for name, sources in data.to_read.items():
-        reads = ((n, s, pair) for n, s in enumerate(sources) for pair in languages_to_read(data, s))
-        for entry, source, languages in reads:
-            for part in locate(source, languages or sides, mirror):
-                checksums = [
-                    pinned(address, data.checksums) or pinned(copy, data.checksums) or part.checksum
-                    for address, copy in zip(part.addresses, part.locations, strict=True)
-                ]
-                yield Input(
-                    set=name,
-                    origins=tuple(map(_origin, part.locations, checksums)),
-                    options=part.options,
-                    weight=source.weight,
-                    synthesis=source.synthesis if source.model else None,
-                    languages=languages,
-                    entry=entry,
-                )
+        for entry, source in enumerate(sources):
+            for languages in languages_to_read(data, source):
+                yield name, entry, source, languages
 
 
-def _origin(location: str, checksum: str | None) -> Origin:
-    context = current_context()
-    context.stop.check()
+def _resolve_origin(workspace: Workspace, location: str, checksum: str | None) -> Origin:
+    """Identify what a path or an address holds now, by its checksum or its server's version."""
+    workspace.stop.check()
     if not is_address(location):
         if checksum:
             verify(Path(location), checksum)
@@ -72,46 +92,50 @@ def _origin(location: str, checksum: str | None) -> Origin:
     try:
         return Origin(location=location, version=version_of(location))
     except ConnectionError:
-        earlier = [c for c in context.cache.published() if c.spec.get("address") == shown(location)]
-        if not earlier:
+        address = shown(location)
+        copies = [old for old in workspace.cache.published() if old.spec.get("address") == address]
+        if not copies:
             raise
-        context.log.warn(f"{shown(location)} does not answer, so its last download is used.")
-        newest = max(earlier, key=lambda copy: copy.folder.info(CONTENT).mtime_ns or 0)
+        workspace.live.warn(f"{address} does not answer, so its last download is used.")
+        newest = max(copies, key=lambda copy: copy.folder.info(CONTENT).mtime_ns or 0)
         return Origin(location=location, version=newest.spec["state"] or "")
 
 
-def _file(origin: Origin) -> File:
-    context = current_context()
+def _provide_file(workspace: Workspace, origin: Origin) -> File:
+    """Return an origin's file, after putting it in the store if workers cannot read it in place."""
     if is_address(origin.location):
+        address = shown(origin.location)
         state = origin.checksum or origin.version
-        spec = {"address": shown(origin.location), "id": digest_of(origin.location)}
-        afresh = state is None  # its server gives nothing to tell a change by
-        fetching = partial(_fetch, origin)
-        copy = context.cache.build(spec | {"state": state or None}, fetching, afresh=afresh)
-        return File(shown(origin.location), copy.files[CONTENT].sha256, copy)
+        spec = {"address": address, "id": digest_of(origin.location), "state": state or None}
+        afresh = state is None  # Its server gives nothing to tell a change by.
+        copy = workspace.cache.build(spec, partial(_fetch, workspace, origin), afresh=afresh)
+        return File(address, copy.files[CONTENT].sha256, copy)
     file = File(origin.location, str(origin.checksum))
-    if context.cluster.is_local:
+    if workspace.executor.is_local:
         return file
-    return replace(file, copy=context.cache.build({"sha256": file.sha256}, partial(_copy, file)))
+    copy = workspace.cache.build({"sha256": file.sha256}, partial(_copy_local_file, file))
+    return replace(file, copy=copy)
 
 
-def _fetch(origin: Origin, writer: ArtifactWriter) -> None:
-    context, name = current_context(), PurePosixPath(path_of(origin.location)).name
-    # Its partial file outlives a failure, so that the next try or run resumes it.
-    target = Home(context.run.home).downloads / writer.entry.folder.name
+def _fetch(workspace: Workspace, origin: Origin, writer: ArtifactWriter) -> None:
+    """Download an address into an artifact, with a progress bar."""
+    name = PurePosixPath(path_of(origin.location)).name
+    # The partial file outlives a failure, so that the next try or run resumes it.
+    target = workspace.home.downloads / writer.entry.folder.name
     target.parent.mkdir(exist_ok=True)
-    with context.progress() as advance:
+    with workspace.progress() as advance:
 
-        def progress(done: int, total: int | None) -> None:
+        def show_bytes(done: int, total: int | None) -> None:
             advance(done, total, f"{name} {size(done)}")
 
-        fetch(origin.location, target, origin.checksum, progress)
+        fetch(origin.location, target, origin.checksum, show_bytes)
     with target.open("rb") as content:
         writer.write(CONTENT, content)
     target.unlink()
 
 
-def _copy(file: File, writer: ArtifactWriter) -> None:
+def _copy_local_file(file: File, writer: ArtifactWriter) -> None:
+    """Copy a local file into an artifact, and refuse it if it has changed since it was resolved."""
     check_unchanged(file, sha256_of(file.name))
     with Path(file.name).open("rb") as content:
         writer.write(CONTENT, content)

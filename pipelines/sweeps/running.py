@@ -64,7 +64,9 @@ def _claim_gpus(sweep: StageRunner, trials: list[Trial], jobs: int) -> None:
     if on_gpus := [plan for plan in plans if plan.on_gpu]:
         least = max(plan.least for plan in on_gpus)
         most = jobs * max(plan.most for plan in on_gpus)
-        sweep.turn.wait_for_local_gpus(least, most, lambda words: sweep.terminal.say(f"  {words}"))
+        sweep.queue_slot.wait_for_local_gpus(
+            least, most, lambda words: sweep.terminal.say(f"  {words}")
+        )
 
 
 def _run_one(sweep: StageRunner, record: Record, execute: Execute) -> None:

@@ -96,7 +96,10 @@ def log_table(record: Record, tracker: Tracker, rows: list[Row]) -> None:
     from ..reports.plots import Dot, dots
 
     record.variants = rows
-    title, decimals, _ = METRICS[main := main_score(rows)]
+    title, decimals = (
+        METRICS[main := main_score(rows)].title,
+        METRICS[main := main_score(rows)].decimals,
+    )
     valid = {row["name"]: row["scores"]["valid"][main] for row in rows if row["scores"]}
     points = [Dot(name, s["mean"], s["sd"] or 0, s["values"]) for name, s in valid.items()]
     page = render(

@@ -41,7 +41,7 @@ from attnflow.infra.cluster.connection import Cluster
 from attnflow.infra.cluster.workers import plan_workers
 from attnflow.infra.home import Home
 from attnflow.pipelines.runner.stop import StopRequest
-from attnflow.pipelines.runner.queue_slot import Turn
+from attnflow.pipelines.runner.queue_slot import QueueSlot
 from attnflow.pipelines.recipe.loading import load_recipe
 from attnflow.pipelines.records.record import Record
 
@@ -55,7 +55,7 @@ def visible(_):
     time.sleep(1)
     return os.environ["CUDA_VISIBLE_DEVICES"]
 
-with Turn(record, cluster, StopRequest()) as turn:
+with QueueSlot(record, cluster, StopRequest()) as turn:
     turn.wait("clean", say)
     turn.wait("train", say)
     workers = plan_workers(recipe.compute, cluster.nodes(), can_grow=not cluster.is_local)

@@ -27,7 +27,7 @@ from attnflow.infra.cluster.checks import check_size
 from attnflow.infra.cluster.connection import Cluster
 from attnflow.infra.home import Home
 from attnflow.pipelines.runner.stop import StopRequest
-from attnflow.pipelines.runner.queue_slot import Turn
+from attnflow.pipelines.runner.queue_slot import QueueSlot
 from attnflow.pipelines.recipe.loading import load_recipe
 from attnflow.pipelines.records.record import Record
 
@@ -39,7 +39,7 @@ unchecked = load_recipe("demo", "compute.device=cpu").compute  # no kernel could
 cluster = Cluster(pathlib.Path(tempfile.mkdtemp(dir=".")).absolute(), None, unchecked)
 cluster.connect()
 check_size(recipe.compute, cluster.nodes())
-with Turn(record, cluster, StopRequest()) as turn:
+with QueueSlot(record, cluster, StopRequest()) as turn:
     if name == "foreign":
         ray.util.placement_group([{"GPU": gpus, "CPU": 1}]).wait(60)
     else:

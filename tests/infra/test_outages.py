@@ -6,13 +6,15 @@ from types import SimpleNamespace
 
 import pytest
 
+from attnflow.pipelines.runner.runner import as_task
 from attnflow.pipelines.stages.train import train
 
 S3 = "When reading key 'a' in bucket 'b': AWS Error {} during GetObject operation: "
 
 
 def is_tried_again(error):
-    return train.retry_condition_fn(train, None, SimpleNamespace(data=error))
+    task = as_task(train, print)
+    return task.retry_condition_fn(task, None, SimpleNamespace(data=error))
 
 
 @pytest.mark.parametrize(

@@ -32,7 +32,7 @@ from attnflow.infra.storage.artifact import CacheEntry
 from attnflow.infra.storage.folder import Folder
 from attnflow.model.metrics import measure
 from attnflow.pipelines.cli import main
-from attnflow.pipelines.flow import pipeline
+from attnflow.pipelines.pipeline import pipeline
 from attnflow.pipelines.recipe.loading import load_recipe
 from attnflow.pipelines.records import garbage_collection as garbage
 from attnflow.pipelines.records.record import Record

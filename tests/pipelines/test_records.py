@@ -3,7 +3,7 @@
 import pytest
 
 from attnflow.infra.home import Home
-from attnflow.pipelines.flow import pipeline
+from attnflow.pipelines.pipeline import pipeline
 from attnflow.pipelines.recipe.loading import load_recipe
 from attnflow.pipelines.records import garbage_collection as garbage
 from attnflow.pipelines.records.record import Record, StageRecord, find_record
