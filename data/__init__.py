@@ -1,1 +1,1 @@
-"""From addresses and files to clean text, tokens and batches."""
+"""Everything about corpora: fetching, reading and cleaning text, and making tokens and batches."""

@@ -18,7 +18,7 @@ from .source import DOCUMENTS, LABELS, Roles
 FIXED_PIECES = 256 + 3  # the bytes, and the unknown, start and end tokens
 LEAST_COVERAGE = 0.98  # SentencePiece accepts no less
 _ROUND_TRIP_TEXT = "a\n  \U0001f9a4"
-_PART = re.compile(r".{1,300}[^ \n]{0,100}")
+_SENTENCE_SIZED_PART = re.compile(r".{1,300}[^ \n]{0,100}")
 
 
 def learn(
@@ -27,14 +27,17 @@ def learn(
     roles: Roles | None = None,
     targets: Sequence[str] = (),
 ) -> bytes:
-    """A SentencePiece model that gives any text back unchanged: what it lacks, it spells in bytes.
+    """Train a SentencePiece model on the first pairs of the shards, and return its bytes.
 
-    Training shards are in hash order, so their first pairs are a fair and repeatable sample. Each
-    of the `targets` gets a token such as >>de<<, which no text gives.
+    The model gives any text back unchanged: what it lacks, it spells in bytes. Training shards are
+    in hash order, so their first pairs are a fair and repeatable sample. Each of the `targets` gets
+    a token such as >>de<<, which no text gives.
     """
-    sample, model = _sample(shards, settings.sample_pairs, roles), io.BytesIO()
+    sample = _sample_texts(shards, settings.sample_pairs, roles)
+    model = io.BytesIO()
+    # An option is given only where it is needed, since whatever is given is in the model's bytes.
+    options: dict[str, Any] = {}
     # A space before each text makes its first word like any other, but is not in a document.
-    options: dict[str, Any] = {}  # only where needed, as whatever is given is in the model's bytes
     if roles == DOCUMENTS or settings.type == "char":
         options["add_dummy_prefix"] = False
     if roles == DOCUMENTS:
@@ -48,7 +51,7 @@ def learn(
             model_type=settings.type,
             vocab_size=settings.size,
             hard_vocab_limit=False,
-            character_coverage=_coverage(sample, settings.size),
+            character_coverage=_character_coverage(sample, settings.size),
             byte_fallback=True,
             normalization_rule_name="identity",
             remove_extra_whitespaces=False,
@@ -67,31 +70,41 @@ def learn(
     return model.getvalue()
 
 
-def _sample(shards: Iterable[pa.Table], pairs: int, roles: Roles | None) -> list[str]:
+def _sample_texts(shards: Iterable[pa.Table], pairs: int, roles: Roles | None) -> list[str]:
+    """Return the texts to learn a vocabulary from: up to 2 * `pairs`, from the first shards."""
     sample: list[str] = []
     for shard in shards:
         sources, targets = sides(shard.slice(0, pairs - len(sample) // 2))
         texts = sources if roles in (DOCUMENTS, LABELS) else sources + targets
-        # SentencePiece skips a long text, so it gets lines of a sentence's size.
-        sample += [part for text in texts for part in _PART.findall(text)] if roles else texts
+        if roles:
+            # SentencePiece skips a long text, so it gets lines of a sentence's size.
+            for text in texts:
+                sample += _SENTENCE_SIZED_PART.findall(text)
+        else:
+            sample += texts
         if len(sample) >= 2 * pairs:
             break
     return sample[: 2 * pairs]
 
 
-def _coverage(sample: list[str], size: int) -> float:
-    """Give every character a piece, unless they would take over half: Chinese has thousands."""
+def _character_coverage(sample: list[str], size: int) -> float:
+    """Return SentencePiece's `character_coverage` for a sample and a vocabulary of this size.
+
+    Every character gets a piece, unless they would take over half of them: Chinese has thousands.
+    """
     counts: Counter[str] = Counter()
-    for text in sample[:: max(1, len(sample) // 100_000)]:
+    stride = max(1, len(sample) // 100_000)
+    for text in sample[::stride]:
         counts.update(text)
     common = counts.most_common((size - FIXED_PIECES) // 2)
     covered = sum(count for _, count in common) / counts.total()
     # A large corpus is only sampled here, and its long tail of stray characters is best as bytes.
-    return max(LEAST_COVERAGE, min(covered, 1.0 if len(sample) < 200_000 else 0.99999))
+    most_coverage = 1.0 if len(sample) < 200_000 else 0.99999
+    return max(LEAST_COVERAGE, min(covered, most_coverage))
 
 
 def read_model(path: str, *, lossless: bool = False) -> bytes:
-    """A SentencePiece model of the user's own.
+    """Read and check the user's own SentencePiece model, and return its bytes.
 
     It must be `lossless` where the unknown piece serves as a mask, or a score counts bytes.
     """
@@ -114,4 +127,5 @@ def read_model(path: str, *, lossless: bool = False) -> bytes:
 
 
 def size_of(model: bytes) -> int:
+    """Return the number of pieces in a serialized SentencePiece model."""
     return len(SentencePieceProcessor(model_proto=model))

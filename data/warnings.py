@@ -1,4 +1,4 @@
-"""Text that can be read, but is probably not what its owner thinks it is."""
+"""Warnings about text that can be read, but is probably not what its owner thinks it is."""
 
 import re
 from collections.abc import Sequence
@@ -8,29 +8,40 @@ from .readers import Pair
 from .source import LABELS, Languages
 
 CHECKED = 2000  # pairs from the start of each source
-# Unlike HTML's, they begin or end a token: don &apos;t, l&apos; homme, e @-@ book.
+# Unlike those of HTML, the escapes of Moses begin or end a token: don &apos;t, e @-@ book.
 _MOSES = re.compile(r"(^| )(@[-,.]@|&(quot|amp|lt|gt|bar|bra|ket|#\d+);)( |$)| &apos;|&apos; ")
 
 
 def warning_about(pairs: Sequence[Pair], sides: Languages) -> str | None:
-    return (_like_labels(pairs) if sides == LABELS else None) or _moses_escapes(pairs)
+    """Return a warning if these pairs spell one label in two ways or seem tokenized, or None."""
+    label_warning = _similar_labels_warning(pairs) if sides == LABELS else None
+    return label_warning or _moses_escapes_warning(pairs)
 
 
-def _moses_escapes(pairs: Sequence[Pair]) -> str | None:
-    """They are not undone, since the text would still be tokenized, and may be meant so."""
-    found = [(p.line, m[0].strip()) for p in pairs if (m := _MOSES.search(f"{p[0]} {p[1]}"))]
-    if len(found) <= len(pairs) / 50:
+def _moses_escapes_warning(pairs: Sequence[Pair]) -> str | None:
+    """Return a warning if over 2% of the pairs hold the escapes of Moses's tokenizer, or None.
+
+    The escapes are not undone, since the text would still be tokenized, and may be meant so.
+    """
+    escapes = []
+    for pair in pairs:
+        if match := _MOSES.search(f"{pair.source} {pair.target}"):
+            escapes.append((match[0].strip(), pair.line))
+    if len(escapes) <= len(pairs) / 50:
         return None
+    example, line = escapes[0]
     return (
-        f"the text has Moses escapes, such as {found[0][1]} in line {found[0][0]}, so it seems to "
+        f"the text has Moses escapes, such as {example} in line {line}, so it seems to "
         "be tokenized, and a model would write them too. `sacremoses detokenize` undoes that."
     )
 
 
-def _like_labels(pairs: Sequence[Pair]) -> str | None:
-    spellings: dict[int, str] = {}
+def _similar_labels_warning(pairs: Sequence[Pair]) -> str | None:
+    """Return a warning if two labels differ only slightly, as by case or a full stop, or None."""
+    first_spellings: dict[int, str] = {}
     for pair in pairs:
         label = normalize(pair.target)
-        if (first := spellings.setdefault(fingerprint(label.rstrip(".")), label)) != label:
+        first = first_spellings.setdefault(fingerprint(label.rstrip(".")), label)
+        if first != label:
             return f"the label {label!r} in line {pair.line} is another class than {first!r}."
     return None

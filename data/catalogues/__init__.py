@@ -21,13 +21,12 @@ OTHER_STRUCTURES = (
 def open_catalogue(name: str, format: str | None, encoding: str) -> Catalogue | None:
     """Open a PO or XLIFF file. Plain lines give None, and any other structured file is refused."""
     document = Document(InputFile(Path(name), name))
-    otherwise = document.suffix if document.suffix in OTHER_STRUCTURES else "lines"
-    format = format or FORMAT_OF_SUFFIX.get(document.suffix, otherwise)
+    format = format or _format_by_suffix(document.suffix)
     if format == "lines":
         return None
     if format not in ("po", "xliff"):
         raise InputError(
-            f"{name}: this is a file of the format {format.strip('.')}, which translating line by "
+            f"{name}: this is a file of the format {format}, which translating line by "
             "line would garble. Give PO, XLIFF or plain lines, or insist with --format lines."
         )
     if not Path(name).is_file():
@@ -37,4 +36,13 @@ def open_catalogue(name: str, format: str | None, encoding: str) -> Catalogue | 
     from .po import PoCatalogue
     from .xliff import XliffCatalogue
 
-    return (PoCatalogue if format == "po" else XliffCatalogue)(document, encoding)
+    if format == "po":
+        return PoCatalogue(document, encoding)
+    return XliffCatalogue(document, encoding)
+
+
+def _format_by_suffix(suffix: str) -> str:
+    """Return the name of the format that a file's suffix tells, or "lines" for an unknown one."""
+    if suffix in OTHER_STRUCTURES:
+        return suffix.removeprefix(".")
+    return FORMAT_OF_SUFFIX.get(suffix, "lines")

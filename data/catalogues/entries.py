@@ -28,33 +28,37 @@ class Entry:
             inner = self._shortcut.bare_text
         self._breaks: dict[str, str] = {}  # by the tag that stands for each
         taken = set(re.findall(r"<lb\d+/>", text))
-        tags = (tag for tag in map("<lb{}/>".format, count(1)) if tag not in taken)
+        all_tags = (f"<lb{number}/>" for number in count(1))
+        free_tags = (tag for tag in all_tags if tag not in taken)
 
-        def as_tag(found: re.Match[str]) -> str:
-            tag = next(tags)
-            self._breaks[tag] = found[0]
+        def as_tag(match: re.Match[str]) -> str:
+            tag = next(free_tags)
+            self._breaks[tag] = match[0]
             return tag
 
         self.text = _BREAK.sub(as_tag, inner)
 
     def second_try(self, translation: str) -> str | None:
-        """Another text to translate, if this translation of `text` cannot be used."""
+        """Return another text to translate if this translation is unusable, or else None.
+
+        A plain entry has no other text.
+        """
         return None
 
     def restored(self, translation: str) -> str:
-        """The translation with the source's shortcut mark, line breaks and outer spaces."""
+        """Return a translation with the source's shortcut mark, line breaks and outer spaces."""
         if self._shortcut:
             translation = self._shortcut.put_into(translation.strip())
 
-        def original(found: re.Match[str]) -> str:
-            return self._breaks.get(found[1], found[0])
+        def original(match: re.Match[str]) -> str:
+            return self._breaks.get(match[1], match[0])
 
         translation = re.sub(r"(?:(?<! ) *|)(<lb\d+/>) *", original, translation)
         return self._leading_space + translation.strip() + self._trailing_space
 
 
 class CountedEntry(Entry):
-    """One plural form. The model gets a number that takes this form in place of the count."""
+    """The entry for one plural form, whose count the model sees as a number of that form."""
 
     def __init__(self, numbered: NumberedText, line: int, shortcuts: ShortcutFinder) -> None:
         super().__init__(numbered.text, line, shortcuts)
@@ -62,11 +66,13 @@ class CountedEntry(Entry):
         self._with_placeholder = Entry(numbered.original, line, shortcuts)
 
     def second_try(self, translation: str) -> str | None:
+        """Return the text with its placeholder if this translation lost the number, or None."""
         if self._numbered.with_placeholder(translation) is None:
             return self._with_placeholder.text
         return None
 
     def restored(self, translation: str) -> str:
+        """Return a translation with the count's placeholder, and the source's layout, back."""
         counted = self._numbered.with_placeholder(translation)
         if counted is None:  # this is the translation of the second try
             return self._with_placeholder.restored(translation)
@@ -80,13 +86,16 @@ class Catalogue(Protocol):
     target: str
 
     def untranslated(self, target: str, count_pieces: PieceCounter) -> list[Entry]:
-        """The texts to translate, to fill the catalogue in for this language.
+        """Return the entries that lack a translation into the target language.
 
         `count_pieces` tells into how many pieces the model's vocabulary cuts a word.
         """
 
     def filled(self, translations: Sequence[str], target: str) -> bytes:
-        """The whole file, with a translation of each of those texts, marked as not yet reviewed."""
+        """Return the whole file, with these translations of its untranslated entries put in.
+
+        Each is marked as not yet reviewed.
+        """
 
 
 class Edit(NamedTuple):
@@ -98,10 +107,11 @@ class Edit(NamedTuple):
 
 
 def edited(text: str, edits: Iterable[Edit]) -> str:
-    """A text with some edits made, which must not overlap."""
+    """Return a text with these edits made. They may come in any order, but must not overlap."""
     pieces = []
-    done = 0
-    for start, end, new in sorted(edits, key=lambda edit: edit[:2]):
-        pieces += [text[done:start], new]
-        done = end
-    return "".join([*pieces, text[done:]])
+    position = 0
+    for edit in sorted(edits, key=lambda edit: (edit.start, edit.end)):
+        pieces += [text[position : edit.start], edit.text]
+        position = edit.end
+    pieces.append(text[position:])
+    return "".join(pieces)

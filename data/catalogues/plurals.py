@@ -30,49 +30,57 @@ class NumberedText(NamedTuple):
     original: str  # the message with the placeholder
 
     def with_placeholder(self, translation: str) -> str | None:
-        """A translation of `text` with the placeholder back.
+        """Return a translation of `text` with the placeholder back in place of the number.
 
-        None if the number is gone, or has changed places with a field such as %s, so that the
-        program's values would go to the wrong fields.
+        Return None if the number is gone, or has changed places with a field such as %s, so that
+        the program's values would go to the wrong fields.
         """
 
-        def restored(found: re.Match[str]) -> str:
-            return self.placeholder if _value(found[0]) == self.number else found[0]
+        def restored(match: re.Match[str]) -> str:
+            return self.placeholder if _number_value(match[0]) == self.number else match[0]
 
         pieces = (
             _NUMBER.sub(restored, part.text) if part.kind == Kind.TEXT else part.text
             for part in parse(translation)
         )
         result = "".join(pieces)
-        is_sound = result != translation and _signature(result) == _signature(self.original)
+        is_sound = result != translation and _field_signature(result) == _field_signature(
+            self.original
+        )
         return result if is_sound else None
 
 
 def numbers_by_form(rule: PluralRule) -> list[list[int]]:
-    """Some whole numbers that take each form. A form that is only for fractions has none."""
+    """Return some whole numbers for each plural form. A form only for fractions gets none."""
     forms = {number: rule.form_of(number) for number in _SAMPLES}
     return [[number for number in forms if forms[number] == form] for form in range(rule.forms)]
 
 
 def source_for(singular: str, plural: str, numbers: Sequence[int]) -> NumberedText | str:
-    """What to translate for the plural form that these numbers take."""
+    """Return the source text to translate for the plural form that these numbers take.
+
+    Where it can be done, the text shows one of the numbers in place of the count's placeholder.
+    """
     placeholder = _count_placeholder(singular, plural)
     is_for_one = 1 in numbers and 2 not in numbers
     is_for_one_alone = list(numbers) == [1]
     if placeholder is None:
-        has_same_fields = _signature(singular) == _signature(plural)
-        return singular if is_for_one_alone or (is_for_one and has_same_fields) else plural
+        has_same_fields = _field_signature(singular) == _field_signature(plural)
+        singular_will_do = is_for_one_alone or (is_for_one and has_same_fields)
+        return singular if singular_will_do else plural
 
     if is_for_one:
         # French has this form for 0 too, and Russian for 21, so "One file" will not do for them.
-        counted = singular if is_for_one_alone else _showing_count(singular, plural, placeholder)
-        if counted and _signature(counted) == _signature(plural):
-            return _numbered(counted, placeholder, 1)
+        counted = (
+            singular if is_for_one_alone else _singular_with_count(singular, plural, placeholder)
+        )
+        if counted and _field_signature(counted) == _field_signature(plural):
+            return _with_number(counted, placeholder, 1)
         if is_for_one_alone:
             return singular
-    taken = set(map(_value, _NUMBER.findall(_words_only(plural))))
+    taken = set(map(_number_value, _NUMBER.findall(_words_only(plural))))
     free = [number for number in numbers if number != 1 and number not in taken]
-    return _numbered(plural, placeholder, free[0]) if free else plural
+    return _with_number(plural, placeholder, free[0]) if free else plural
 
 
 class _Count(NamedTuple):
@@ -82,78 +90,115 @@ class _Count(NamedTuple):
     position: int  # among the message's fields
 
 
+class _Evidence(NamedTuple):
+    """The signs that a field of a plural shows the count, from the strongest to the weakest."""
+
+    is_only_in_plural: bool
+    looks_numeric: bool  # by its name or its format
+    noun_nearness: int
+    is_named_as_count: bool
+
+
 def _count_placeholder(singular: str, plural: str) -> _Count | None:
-    """The field of the plural that shows the count, by its name, its place or its format."""
+    """Return the plural's field that shows the count, judged by its name, place and format."""
     singular_words = set(_WORD.findall(_words_only(singular).lower()))
     singular_fields = {part.text for part in parse(singular) if _is_field(part)}
     parts = parse(plural)
-    places = [at for at, part in enumerate(parts) if _is_field(part)]
-    candidates = []
-    for index, at in enumerate(places):
-        field = parts[at].text
-        following = parts[at + 1].text if parts[at + 1 :] and not _is_field(parts[at + 1]) else ""
-        if parts[at + 1 : at + 2] and parts[at + 1].kind == Kind.CLOSE:  # <b>%d</b> files
-            following = "".join(part.text for part in parts[at + 2 : at + 3])
-        words = _WORD.findall(following.lower())[:_NOUN_DISTANCE]
-        changed = [distance for distance, word in enumerate(words) if word not in singular_words]
+    field_places = [place for place, part in enumerate(parts) if _is_field(part)]
+    evidence_of: dict[_Count, _Evidence] = {}
+    for position, place in enumerate(field_places):
+        field = parts[place].text
         is_integer = bool(_INTEGER_FORMAT.fullmatch(field))
-        if not is_integer:  # %s stands for a name in "%s has new files"
-            changed = [distance for distance in changed if distance < _NOUN_DISTANCE - 1]
-        nearness = _NOUN_DISTANCE - changed[0] if changed else 0
         is_named = bool(_COUNT_NAME.search(field))
-        evidence = (field not in singular_fields, is_named or is_integer, nearness, is_named)
+        evidence = _Evidence(
+            is_only_in_plural=field not in singular_fields,
+            looks_numeric=is_named or is_integer,
+            noun_nearness=_noun_nearness(_text_after(parts, place), singular_words, is_integer),
+            is_named_as_count=is_named,
+        )
         if any(evidence):
-            candidates.append((evidence, _Count(field, index)))
-    return max(candidates, key=lambda each: each[0])[1] if candidates else None
+            evidence_of[_Count(field, position)] = evidence
+    if not evidence_of:
+        return None
+    return max(evidence_of, key=lambda count: evidence_of[count])
 
 
-def _showing_count(singular: str, plural: str, count: _Count) -> str | None:
-    """The singular with the count's placeholder: "%d file" for "One file" beside "%d files"."""
-    if _signature(singular) == _signature(plural):
+def _text_after(parts: Sequence[Part], place: int) -> str:
+    """Return the text that follows a field, past a closing tag as in `<b>%d</b> files`."""
+    following = parts[place + 1 : place + 3]
+    if not following or _is_field(following[0]):
+        return ""
+    if following[0].kind == Kind.CLOSE:
+        return following[1].text if len(following) == 2 else ""
+    return following[0].text
+
+
+def _noun_nearness(text_after: str, singular_words: set[str], is_integer: bool) -> int:
+    """Score how soon after a field comes a word that the singular lacks: 3 at once, 0 never."""
+    # A field such as %s gets less reach, since it stands for a name in "%s has new files".
+    reach = _NOUN_DISTANCE if is_integer else _NOUN_DISTANCE - 1
+    for distance, word in enumerate(_WORD.findall(text_after.lower())[:reach]):
+        if word not in singular_words:
+            return _NOUN_DISTANCE - distance
+    return 0
+
+
+def _singular_with_count(singular: str, plural: str, count: _Count) -> str | None:
+    """Return the singular with the count's placeholder in it, or None if it has no place for one.
+
+    "One file" beside "%d files" gives "%d file".
+    """
+    if _field_signature(singular) == _field_signature(plural):
         return singular
     singular_words = singular.split(" ")
     plural_words = plural.split(" ")
     if count.text not in plural_words:
         return None
-    at = plural_words.index(count.text)
-    if at >= len(singular_words):
+    place = plural_words.index(count.text)
+    if place >= len(singular_words):
         return None
-    next_initials = [" ".join(words[at + 1 :])[:1] for words in (singular_words, plural_words)]
-    is_parallel = len(singular_words) == len(plural_words) and len(set(next_initials)) == 1
-    if not is_parallel and singular_words[at].lower() not in _WORDS_FOR_ONE:
+    singular_rest = " ".join(singular_words[place + 1 :])
+    plural_rest = " ".join(plural_words[place + 1 :])
+    is_parallel = len(singular_words) == len(plural_words) and singular_rest[:1] == plural_rest[:1]
+    if not is_parallel and singular_words[place].lower() not in _WORDS_FOR_ONE:
         return None
-    singular_words[at] = count.text
+    singular_words[place] = count.text
     return " ".join(singular_words)
 
 
-def _numbered(text: str, count: _Count, number: int) -> NumberedText | str:
-    """A message with a number for its count, or as it is if the number would join another."""
+def _with_number(text: str, count: _Count, number: int) -> NumberedText | str:
+    """Return a message with a number for its count, or unchanged if that would join another."""
     parts = parse(text)
-    fields = [at for at, part in enumerate(parts) if _is_field(part)]
-    places = [at for at in fields if parts[at].text == count.text]
+    fields = [place for place, part in enumerate(parts) if _is_field(part)]
+    places = [place for place in fields if parts[place].text == count.text]
     if parts[places[0]].keeps_its_turn:  # another %d is another value
         places = [fields[count.position]]
-    pieces = [str(number) if at in places else part.text for at, part in enumerate(parts)]
+    pieces = [str(number) if place in places else part.text for place, part in enumerate(parts)]
     numbered = NumberedText("".join(pieces), number, count.text, text)
     return numbered if numbered.with_placeholder(numbered.text) == text else text
 
 
 def _is_field(part: Part) -> bool:
+    """Return whether a part of a message is a field that takes a value, such as %d or {name}."""
     return part.kind == Kind.FIELD and part.text[0] in "%{$" and part.text != "%%"
 
 
-def _signature(text: str) -> tuple[list[str], list[str]]:
-    """The fields that a translation must have: the positional ones in order, and the named ones."""
+def _field_signature(text: str) -> tuple[list[str], list[str]]:
+    """Return a message's positional fields in their order, and its named fields sorted.
+
+    A translation must have the same.
+    """
     fields = [part for part in parse(text) if _is_field(part)]
     positional = [part.text for part in fields if part.keeps_its_turn]
     return positional, sorted(part.text for part in fields if not part.keeps_its_turn)
 
 
 def _words_only(text: str) -> str:
+    """Return a message's plain text, without its placeholders and tags."""
     return " ".join(part.text for part in parse(text) if part.kind == Kind.TEXT)
 
 
-def _value(number: str) -> int:
-    """The value of a number in any script's digits, or -1 if it is far too long to be a sample."""
+def _number_value(number: str) -> int:
+    """Return the value of a number in any script's digits, or -1 if it has 20 digits or more."""
     digits = "".join(filter(str.isdecimal, number))
     return int(digits) if len(digits) < 20 else -1

@@ -20,6 +20,7 @@ from .plurals import NumberedText, numbers_by_form, source_for
 from .shortcuts import PieceCounter, ShortcutFinder
 
 _TEMPLATE_LANGUAGES = ("LANGUAGE", "LL")  # what a template has where the language is to go
+_NON_ASCII_ESCAPE = re.compile(r"\\[23][0-7]{2}|\\x[89a-fA-F]")
 
 
 class Gap(NamedTuple):
@@ -35,56 +36,71 @@ class PoCatalogue:
     def __init__(self, document: Document, encoding: str) -> None:
         self._name = document.name
         self._file = parse_po(document, encoding)
-        self._messages = [each for each in self._file.messages if not each.is_obsolete]
+        self._messages = [message for message in self._file.messages if not message.is_obsolete]
         self._gaps: list[Gap] = []
         self.source = self._stated_language("X-Source-Language")
         self.target = self._stated_language("Language")
 
     def untranslated(self, target: str, count_pieces: PieceCounter) -> list[Entry]:
+        """Return an entry for each msgstr or plural form that is empty, and remember them."""
         stated_mark = self._file.header.get("X-Accelerator-Marker", "")
         texts = (message.msgid for message in self._messages)
-        self._gaps = list(self._find_gaps(target, ShortcutFinder(texts, count_pieces, stated_mark)))
+        shortcuts = ShortcutFinder(texts, count_pieces, stated_mark)
+        self._gaps = list(self._find_gaps(target, shortcuts))
         return [form for gap in self._gaps for form in gap.forms if isinstance(form, Entry)]
 
     def filled(self, translations: Sequence[str], target: str) -> bytes:
-        answers = iter(translations)
-        edits = []
+        """Return the whole file with these translations put in, each marked as fuzzy.
+
+        A file that states no charset, or one that cannot hold the translations, becomes UTF-8.
+        """
+        edits = list(self._translation_edits(translations))
+        content = self._file.content
+        content_type = self._file.header.get("Content-Type", "")
+        states_charset = re.search(r"charset=[\w-]", content_type) and "CHARSET" not in content_type
+        if states_charset:
+            text = edited(content.text, self._header_edits(target, {}) + edits)
+            with suppress(UnicodeError):
+                return text.encode("utf-8" if content.byte_order_mark else content.encoding)
+        header_edits = self._header_edits(target, {"Content-Type": "text/plain; charset=UTF-8"})
+        edits += self._byte_escape_edits()
+        return edited(content.text, header_edits + edits).encode()
+
+    def _translation_edits(self, translations: Sequence[str]) -> Iterator[Edit]:
+        """Yield the edits that write the translations into the gaps, and mark those as fuzzy."""
+        remaining = iter(translations)
         for message, forms in self._gaps:
             lines = []
             for index, form in enumerate(forms):
                 keyword = f"msgstr[{index}]" if message.msgid_plural else "msgstr"
-                text = form.restored(next(answers)) if isinstance(form, Entry) else form
+                text = form.restored(next(remaining)) if isinstance(form, Entry) else form
                 lines.append(f'{keyword} "{escape(text)}"')
-            edits += self._marking_fuzzy(message)
-            edits.append(Edit(message.translations_start, message.end, self._newline.join(lines)))
-
-        content = self._file.content
-        stated = self._file.header.get("Content-Type", "")
-        if re.search(r"charset=[\w-]", stated) and "CHARSET" not in stated:
-            text = edited(content.text, [*self._completing_header(target, {}), *edits])
-            with suppress(UnicodeError):  # a charset that cannot hold the translations is changed
-                return text.encode("utf-8" if content.byte_order_mark else content.encoding)
-        in_utf8 = {"Content-Type": "text/plain; charset=UTF-8"}
-        edits += self._rewriting_byte_escapes()
-        return edited(content.text, [*self._completing_header(target, in_utf8), *edits]).encode()
+            yield from self._fuzzy_flag_edits(message)
+            yield Edit(message.translations_start, message.end, self._newline.join(lines))
 
     @cached_property
     def _newline(self) -> str:
+        """The line ending that the file uses."""
         first = re.search(r"\r\n|\n|\r", self._file.content.text)
         return first[0] if first else "\n"
 
     def _stated_language(self, field: str) -> str:
-        """The tag in a field of the header, which some editors fill with a name, such as German."""
+        """Return the language tag in a field of the header, or "" if the field states none."""
         stated = self._file.header.get(field, "")
         if stated in _TEMPLATE_LANGUAGES:
             return ""
-        is_name = len(base_language(stated)) > 3
-        return (is_name and label_language(stated, Languages("en", "en"))) or stated
+        is_name = len(base_language(stated)) > 3  # Some editors write a name, such as German.
+        if is_name:
+            return label_language(stated, Languages("en", "en")) or stated
+        return stated
 
     def _find_gaps(self, target: str, shortcuts: ShortcutFinder) -> Iterator[Gap]:
+        """Yield each message that lacks a translation or a plural form, with what to translate."""
         has_plurals = any(message.msgid_plural for message in self._messages)
         numbers = self._numbers_by_form(target) if has_plurals else []
-        for message in filter(lambda message: message.msgid, self._messages):
+        for message in self._messages:
+            if not message.msgid:
+                continue
             count = len(numbers) if message.msgid_plural else 1
             forms: list[Entry | str] = [message.translation(index) for index in range(count)]
             missing = [index for index, form in enumerate(forms) if not form]
@@ -100,7 +116,10 @@ class PoCatalogue:
                 yield Gap(message, forms)
 
     def _numbers_by_form(self, target: str) -> list[list[int]]:
-        """Some numbers that take each plural form of the file."""
+        """Return some numbers that take each plural form of the file.
+
+        Raises InputError if a message has forms that do not fit the plural rule.
+        """
         plural_forms = self._plural_forms(target)
         rule = plural_rule(plural_forms, self._name)
         assert rule is not None
@@ -117,7 +136,7 @@ class PoCatalogue:
         return numbers_by_form(rule)
 
     def _plural_forms(self, target: str) -> str:
-        """The header's Plural-Forms, or else that of the language."""
+        """Return the header's Plural-Forms, or else the usual value for the target language."""
         stated = self._file.header.get("Plural-Forms", "")
         if plural_rule(stated, self._name):
             return stated
@@ -129,7 +148,8 @@ class PoCatalogue:
             f"{self._name}: add Plural-Forms to its header, as those of {target} are not known."
         )
 
-    def _marking_fuzzy(self, message: Message) -> list[Edit]:
+    def _fuzzy_flag_edits(self, message: Message) -> list[Edit]:
+        """Return the edit that gives a message the flag `fuzzy`, or none if it has it."""
         if message.is_fuzzy:
             return []
         for comment in message.comments:
@@ -137,25 +157,28 @@ class PoCatalogue:
                 return [Edit(comment.start + 2, comment.start + 2, " fuzzy,")]
         # The flags come before the message's earlier msgid.
         earlier = (comment.start for comment in message.comments if comment.text.startswith("#|"))
-        at = next(earlier, message.start)
-        return [Edit(at, at, f"#, fuzzy{self._newline}")]
+        position = next(earlier, message.start)
+        return [Edit(position, position, f"#, fuzzy{self._newline}")]
 
-    def _rewriting_byte_escapes(self) -> Iterator[Edit]:
-        """Edits that spell out the letters written as bytes of a charset that is given up."""
+    def _byte_escape_edits(self) -> Iterator[Edit]:
+        """Yield edits that spell out the letters written as escaped bytes of the old charset."""
         text = self._file.content.text
-        filled = {gap.message.start for gap in self._gaps}
+        gap_starts = {gap.message.start for gap in self._gaps}
         for message in self._messages:
-            is_filled = message.start in filled
-            end = message.translations_start if is_filled else message.end
-            if re.search(r"\\[23][0-7]{2}|\\x[89a-fA-F]", text[message.start : end]):
-                values = message.values.items()
-                kept = [each for each in values if not (is_filled and "msgstr" in each[0])]
-                lines = [f'{keyword} "{escape(value)}"' for keyword, value in kept]
-                ending = self._newline if is_filled else ""
-                yield Edit(message.start, end, self._newline.join(lines) + ending)
+            # The translations of a message that is being filled in are written anew anyway.
+            is_gap = message.start in gap_starts
+            end = message.translations_start if is_gap else message.end
+            if not _NON_ASCII_ESCAPE.search(text[message.start : end]):
+                continue
+            values = message.values
+            if is_gap:
+                values = {key: value for key, value in values.items() if "msgstr" not in key}
+            lines = [f'{keyword} "{escape(value)}"' for keyword, value in values.items()]
+            ending = self._newline if is_gap else ""
+            yield Edit(message.start, end, self._newline.join(lines) + ending)
 
-    def _completing_header(self, target: str, changes: dict[str, str]) -> list[Edit]:
-        """The edit that adds what a template's header lacks. A complete header gets none."""
+    def _header_edits(self, target: str, changes: dict[str, str]) -> list[Edit]:
+        """Return the edit that makes these changes to the header and adds what it lacks, if any."""
         fields = self._file.header | changes
         if not self.target and target != UNKNOWN:
             fields["Language"] = target.replace("-", "_")

@@ -16,7 +16,9 @@ USUAL_SHARE = 0.02
 _LONGEST_LABEL = 1000
 
 _HIDDEN = "\0"  # stands for each character of a placeholder
-_MARKED_WORD = regex.compile(r"(?<![\w&~])(\p{L}*+)([&_~])(\p{L}[\p{L}\p{M}]*+)(?![\w&~])")
+_MARKED_WORD = regex.compile(
+    r"(?<![\w&~])(?P<head>\p{L}*+)(?P<mark>[&_~])(?P<tail>\p{L}[\p{L}\p{M}]*+)(?![\w&~])"
+)
 _ONE_WORD = regex.compile(r"[\p{L}_]+")
 _IN_FILE_NAME = re.compile(r"[.(]\w|\(\)|=")  # what follows the name of a file, function or setting
 _CLOSING_UNDERSCORE = re.compile(r"[^\W_][.!?]?_(?!\w)")  # of _emphasis in Markdown_
@@ -34,35 +36,40 @@ class Shortcut(NamedTuple):
     doubles_marks: bool  # whether the label writes && for an ampersand that is meant as one
 
     def put_into(self, translation: str) -> str:
-        """The translation with one mark, before the source's letter if it has that letter."""
+        """Return a translation with one shortcut mark, before the source's letter if it has it.
+
+        A translation in a script that has no keys gets the shortcut appended, as in 開く(&O).
+        """
         translation = self._without_stray_marks(translation)
         visible = _without_placeholders(translation)
-        letters = [found.start() for found in _LETTER.finditer(visible)]
-        typeable = [at for at in letters if not _NOT_ON_KEYBOARDS.match(visible[at])]
+        letters = [match.start() for match in _LETTER.finditer(visible)]
+        typeable = [
+            position for position in letters if not _NOT_ON_KEYBOARDS.match(visible[position])
+        ]
         if len(typeable) < len(letters) or not letters:
             label = translation.rstrip(_ENDING)
             return f"{label}({self.mark}{self.letter.upper()}){translation[len(label) :]}"
 
-        def fitness(at: int) -> tuple[bool, bool, bool]:
-            before = translation[max(0, at - 1) : at]
-            is_same = translation[at].casefold() == self.letter.casefold()
+        def suitability(position: int) -> tuple[bool, bool, bool]:
+            before = translation[max(0, position - 1) : position]
+            is_same = translation[position].casefold() == self.letter.casefold()
             return before != self.mark, is_same, not before.isalpha()
 
-        at = max(typeable, key=fitness)
-        return translation[:at] + self.mark + translation[at:]
+        position = max(typeable, key=suitability)
+        return translation[:position] + self.mark + translation[position:]
 
     def _without_stray_marks(self, translation: str) -> str:
-        """Drop a mark that the model has made up, and double one that is meant literally."""
+        """Return a translation without marks that the model made up, and literal ones doubled."""
         visible = _without_placeholders(translation)
         is_in_source = self.mark in _without_placeholders(self.bare_text)
         characters = list(translation)
-        for found in re.finditer(re.escape(self.mark), visible):
-            at = found.start()
-            acts_as_mark = visible[at + 1 : at + 2].isalpha()
+        for match in re.finditer(re.escape(self.mark), visible):
+            position = match.start()
+            acts_as_mark = visible[position + 1 : position + 2].isalpha()
             if self.doubles_marks:
-                characters[at] = self.mark + self.mark
+                characters[position] = self.mark + self.mark
             elif acts_as_mark and not is_in_source:
-                characters[at] = ""
+                characters[position] = ""
         return "".join(characters)
 
 
@@ -77,19 +84,20 @@ class ShortcutFinder:
         total = 0
         for text in texts:
             total += 1
-            uses.update({found[2] for found in self._candidates(text) if not found[1]})
+            uses.update({word["mark"] for word in self._candidates(text) if not word["head"]})
         self._usual = set(stated) | {mark for mark in uses if uses[mark] >= USUAL_SHARE * total}
 
     def find(self, text: str) -> Shortcut | None:
-        """The shortcut of a text that has exactly one."""
-        marked = [found for found in self._candidates(text) if self._is_shortcut(*found.groups())]
+        """Return the keyboard shortcut of a text that has exactly one, or else None."""
+        marked = [match for match in self._candidates(text) if self._is_shortcut(*match.groups())]
         if len(marked) != 1:
             return None
-        head, mark, tail = marked[0].groups()
-        start, end = marked[0].span(2)
-        is_appended = not head and len(tail) == 1 and text[start - 1 : end + 2 : 3] == "()"
-        if is_appended:  # as in Japanese: 開く(_O)
-            start, end = start - 1, end + 2
+        mark, tail = marked[0].group("mark", "tail")
+        start, end = marked[0].span("mark")
+        is_in_brackets = text[start - 1 : end + 2] == f"({mark}{tail})"
+        if is_in_brackets and len(tail) == 1:  # as in Japanese: 開く(_O)
+            start -= 1
+            end += 2
         bare_text = text[:start] + text[end:]
         doubles_marks = mark == "&" and "&&" in bare_text
         if doubles_marks:
@@ -97,17 +105,17 @@ class ShortcutFinder:
         return Shortcut(mark, tail[0], bare_text, doubles_marks)
 
     def _candidates(self, text: str) -> Iterator["regex.Match[str]"]:
-        """Each word outside placeholders that holds one mark before a letter."""
+        """Yield each word outside placeholders that holds one mark before a letter."""
         if len(text) > _LONGEST_LABEL or not any(mark in text for mark in self._marks):
             return
-        for found in _MARKED_WORD.finditer(_without_placeholders(text, keep_words=True)):
-            is_emphasis = found[2] == "_" and _CLOSING_UNDERSCORE.search(text, found.end())
-            is_name = _IN_FILE_NAME.match(text, found.end())
-            if found[2] in self._marks and not is_emphasis and not is_name:
-                yield found
+        for match in _MARKED_WORD.finditer(_without_placeholders(text, keep_words=True)):
+            is_emphasis = match["mark"] == "_" and _CLOSING_UNDERSCORE.search(text, match.end())
+            is_name = _IN_FILE_NAME.match(text, match.end())
+            if match["mark"] in self._marks and not is_emphasis and not is_name:
+                yield match
 
     def _is_shortcut(self, head: str, mark: str, tail: str) -> bool:
-        """Whether the mark between the two parts of a word is that of a shortcut."""
+        """Return whether the mark between the two parts of a word is that of a shortcut."""
         word = head + tail
         is_usual = mark in self._usual
         if word == "OK":
@@ -119,22 +127,24 @@ class ShortcutFinder:
         if is_usual and (mark != "_" or word.istitle()):
             return True
         # "chi_ldren" is a word that a mark cuts, and "user_name" is two words.
-        whole, first, second = map(self._count_pieces, (word, head, tail))
-        are_two_words = first == second == 1 and min(len(head), len(tail)) >= 3
+        word_pieces, head_pieces, tail_pieces = map(self._count_pieces, (word, head, tail))
+        is_one_word = word_pieces == 1
+        are_two_words = head_pieces == tail_pieces == 1 and min(len(head), len(tail)) >= 3
         if mark == "&":
-            return whole == 1 or not are_two_words
+            return is_one_word or not are_two_words
         if is_usual or word.istitle():
-            return whole < first + second and (whole == 1 or not are_two_words)
-        return whole == 1 and not are_two_words
+            is_shorter_joined = word_pieces < head_pieces + tail_pieces
+            return is_shorter_joined and (is_one_word or not are_two_words)
+        return is_one_word and not are_two_words
 
 
 def _without_placeholders(text: str, keep_words: bool = False) -> str:
-    """A text of the same length, with its placeholders blanked out.
+    """Return a text of the same length, with its placeholders blanked out.
 
     `keep_words` leaves those that are only letters and underscores, as a marked word may be.
     """
     pieces = []
     for part in parse(text):
         is_kept = part.kind == Kind.TEXT or (keep_words and _ONE_WORD.fullmatch(part.text))
-        pieces.append(part.text if is_kept else _HIDDEN.ljust(len(part.text), _HIDDEN))
+        pieces.append(part.text if is_kept else _HIDDEN * len(part.text))
     return "".join(pieces)

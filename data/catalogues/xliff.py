@@ -8,14 +8,20 @@ from xml.sax.saxutils import escape
 
 from ... import InputError
 from ..readers import xliff
-from ..readers.codes import Code, Markup, Tags, plain_text
+from ..readers.inline_codes import Code, Markup, Tags, plain_text
 from ..readers.message_keys import KeyCheck
 from ..readers.unpack import Document
 from ..readers.xml_stream import Element, tag_of, whole_tree
 from ..text.languages import UNKNOWN, parse_tag, serves
 from .entries import Edit, Entry, edited
 from .shortcuts import PieceCounter, ShortcutFinder
-from .xml_text import element_spans, opened, with_attributes, written_attribute, written_name
+from .xml_text import (
+    as_opening_tag,
+    element_spans,
+    with_attributes,
+    written_attribute,
+    written_name,
+)
 
 _XML_SPACE = "{http://www.w3.org/XML/1998/namespace}space"
 # How a machine's translation is marked: on the target in XLIFF 1.2, on the segment in XLIFF 2,
@@ -48,11 +54,11 @@ class XliffCatalogue:
         self._root, self._content = whole_tree(document, encoding)
         self._text = self._content.text
         if tag_of(self._root) != "xliff":
-            raise self._unreadable(f"its root element is <{tag_of(self._root)}>")
+            raise self._unreadable_error(f"its root element is <{tag_of(self._root)}>")
         elements = list(self._root.iter("*"))
         spans = element_spans(self._text)
         if len(elements) != len(spans):
-            raise self._unreadable("its entities hold elements")
+            raise self._unreadable_error("its entities hold elements")
         self._spans = dict(zip(elements, spans, strict=True))
         self._units = [element for element in elements if tag_of(element) in xliff.UNITS]
         self._segments = list(self._read_segments())
@@ -60,6 +66,7 @@ class XliffCatalogue:
         self.source, self.target = self._stated_languages()
 
     def untranslated(self, target: str, count_pieces: PieceCounter) -> list[Entry]:
+        """Return an entry for each segment that needs a translation, and remember them."""
         shortcuts = ShortcutFinder((tags.source for _, tags in self._segments), count_pieces)
         self._gaps = []
         for segment, tags in self._segments:
@@ -72,22 +79,27 @@ class XliffCatalogue:
         return [gap.entry for gap in self._gaps]
 
     def filled(self, translations: Sequence[str], target: str) -> bytes:
+        """Return the whole file with these translations put in, marked as not yet reviewed."""
         contents: dict[Element, dict[xliff.Segment, str]] = defaultdict(dict)  # by their holder
         for (segment, tags, entry), translation in zip(self._gaps, translations, strict=True):
             contents[segment.holder][segment] = self._as_xml(entry.restored(translation), tags)
-        edits = list(self._stating_language(target))
+        edits = list(self._target_language_edits(target))
         for holder, content_by_segment in contents.items():
-            edits += self._writing_target(holder, content_by_segment)
-            edits += self._marking_unreviewed(holder, list(content_by_segment))
+            edits += self._target_edits(holder, content_by_segment)
+            edits += self._review_state_edits(holder, list(content_by_segment))
         text = self._content.byte_order_mark + edited(self._text, edits)
         return text.encode(self._content.encoding, "xmlcharrefreplace")
 
-    def _unreadable(self, cause: str) -> InputError:
+    def _unreadable_error(self, cause: str) -> InputError:
+        """Return the error that says why the file cannot be read as XLIFF."""
         place = f"{self._name}:{self._root.sourceline}"
         return InputError(f"{place}: it cannot be read as XLIFF: {cause}.")
 
     def _read_segments(self) -> Iterator[tuple[xliff.Segment, Tags]]:
-        """Each segment that is not excluded from translation. A file of keys is refused."""
+        """Yield each segment that is not excluded from translation, with tags for its codes.
+
+        A file whose sources are keys, and not text, is refused.
+        """
         keys = KeyCheck(self._name, "source")
         markup: Markup = {}
         file = None
@@ -103,16 +115,16 @@ class XliffCatalogue:
         keys.finish()
 
     def _stated_languages(self) -> tuple[str, str]:
-        """The source and the target language, on which all units that state one must agree."""
+        """Return the file's source and target language. Refuse units that disagree on them."""
         source = target = ""
         for unit in self._units:
-            own_source, own_target = xliff.languages_of(unit)
-            source = source or own_source
-            target = target or own_target
-            if own_source and not serves(own_source, source):
-                conflict = f"source languages, {source} and {own_source}"
-            elif own_target and parse_tag(own_target) != parse_tag(target):
-                conflict = f"target languages, {target} and {own_target}"
+            unit_source, unit_target = xliff.languages_of(unit)
+            source = source or unit_source
+            target = target or unit_target
+            if unit_source and not serves(unit_source, source):
+                conflict = f"source languages, {source} and {unit_source}"
+            elif unit_target and parse_tag(unit_target) != parse_tag(target):
+                conflict = f"target languages, {target} and {unit_target}"
             else:
                 continue
             raise InputError(
@@ -121,58 +133,63 @@ class XliffCatalogue:
             )
         return source, target
 
-    def _stating_language(self, target: str) -> Iterator[Edit]:
-        """The edits that add the target language where it is left out."""
+    def _target_language_edits(self, target: str) -> Iterator[Edit]:
+        """Yield the edits that state the target language wherever the file leaves it out."""
         if self._root.get("version", "").startswith("2"):
-            heads, attribute = [self._root], "trgLang"
+            heads = [self._root]
+            attribute = "trgLang"
         else:
-            heads, attribute = self._root.findall("{*}file"), "target-language"
+            heads = self._root.findall("{*}file")
+            attribute = "target-language"
         language = self.target or target
         for head in heads:
             if not head.get(attribute) and language != UNKNOWN:
-                yield self._setting(head, {attribute: language.replace("_", "-")})
+                yield self._attribute_edit(head, {attribute: language.replace("_", "-")})
 
-    def _writing_target(self, holder: Element, contents: dict[xliff.Segment, str]) -> list[Edit]:
-        """The edits that put the XML of some segments' translations into their holder's target."""
+    def _target_edits(self, holder: Element, contents: dict[xliff.Segment, str]) -> list[Edit]:
+        """Return the edits that put translations, given as XML, into their holder's <target>."""
         whole = holder.find("{*}target")
         state = _UNREVIEWED_TARGET if tag_of(holder) == "trans-unit" else {}
         first = next(iter(contents))
         if tag_of(first.source) != "mrk":
-            return [self._replacing_target(whole, first.source, contents[first], state)]
+            return [self._whole_target_edit(whole, first.source, contents[first], state)]
 
         segmented = holder.find("{*}seg-source")
         assert segmented is not None
         if whole is None or not xliff.segment_marks(whole):
             content = self._segmented_content(segmented, contents)
-            return [self._replacing_target(whole, segmented, content, state)]
-        edits = [self._setting(whole, state)]
+            return [self._whole_target_edit(whole, segmented, content, state)]
+        edits = [self._attribute_edit(whole, state)]
         for segment, content in contents.items():
             if segment.target is not None:
                 span = self._spans[segment.target]
-                edits.append(Edit(span.start, span.end, self._holding(segment.target, content)))
+                edits.append(
+                    Edit(span.start, span.end, self._with_content(segment.target, content))
+                )
             else:  # the target has marks for other segments only
                 end = self._spans[whole].content_end
-                edits.append(Edit(end, end, " " + self._holding(segment.source, content)))
+                edits.append(Edit(end, end, " " + self._with_content(segment.source, content)))
         return edits
 
     def _segmented_content(self, segmented: Element, contents: dict[xliff.Segment, str]) -> str:
-        """A new target's content: that of the seg-source, with a translation in each segment."""
+        """Return the XML for a new target: the seg-source's, with each segment translated."""
         by_mark = {segment.source: content for segment, content in contents.items()}
-        _, offset, end, _ = self._spans[segmented]
+        offset = self._spans[segmented].content_start
+        end = self._spans[segmented].content_end
         edits = []
         for mark in xliff.segment_marks(segmented):
             span = self._spans[mark]
-            element = self._holding(mark, by_mark.get(mark, ""))
+            element = self._with_content(mark, by_mark.get(mark, ""))
             edits.append(Edit(span.start - offset, span.end - offset, element))
         return edited(self._text[offset:end], edits)
 
-    def _replacing_target(
+    def _whole_target_edit(
         self, target: Element | None, source: Element, content: str, state: Mapping[str, str]
     ) -> Edit:
-        """The edit that gives a target this content. A missing one is added after the source."""
+        """Return the edit that gives a <target> this content, or adds one after the source."""
         if target is not None:
             span = self._spans[target]
-            return Edit(span.start, span.end, self._holding(target, content, state))
+            return Edit(span.start, span.end, self._with_content(target, content, state))
         span = self._spans[source]
         before = self._text[max(0, span.start - 200) : span.start]
         indentation = before[len(before.rstrip()) :]
@@ -180,44 +197,51 @@ class XliffCatalogue:
         start_tag = with_attributes(f"<{name}>", state)
         return Edit(span.end, span.end, f"{indentation}{start_tag}{content}</{name}>")
 
-    def _marking_unreviewed(self, holder: Element, segments: list[xliff.Segment]) -> Iterator[Edit]:
-        """The edits, outside the target, that mark these segments as a machine's work."""
+    def _review_state_edits(self, holder: Element, segments: list[xliff.Segment]) -> Iterator[Edit]:
+        """Yield the edits, outside the target, that mark these segments as a machine's work."""
         attributes = dict(_UNREVIEWED_SEGMENT) if tag_of(holder) == "segment" else {}
         if holder.get("approved") == "yes":
             attributes["approved"] = "no"
         for name, value in _TOOL_DRAFTS.items():
             if name in holder.attrib:
                 attributes[written_attribute(holder, name)] = value
-        yield self._setting(holder, attributes)
+        yield self._attribute_edit(holder, attributes)
         for segment in segments:
-            yield from (self._setting(record, _TRADOS_DRAFT) for record in segment.trados_records)
+            for record in segment.trados_records:
+                yield self._attribute_edit(record, _TRADOS_DRAFT)
 
-    def _setting(self, element: Element, attributes: Mapping[str, str | None]) -> Edit:
-        start, end, *_ = self._spans[element]
-        return Edit(start, end, with_attributes(self._text[start:end], attributes))
+    def _attribute_edit(self, element: Element, attributes: Mapping[str, str | None]) -> Edit:
+        """Return the edit that sets these attributes in an element's start tag."""
+        span = self._spans[element]
+        start_tag = self._text[span.start : span.content_start]
+        return Edit(span.start, span.content_start, with_attributes(start_tag, attributes))
 
-    def _holding(self, element: Element, content: str, state: Mapping[str, str] = {}) -> str:
-        """An element's XML, with other content."""
-        start_tag = opened(self._setting(element, state).text)
+    def _with_content(self, element: Element, content: str, state: Mapping[str, str] = {}) -> str:
+        """Return an element's XML with this content in place of its own, and `state` set on it."""
+        start_tag = as_opening_tag(self._attribute_edit(element, state).text)
         return f"{start_tag}{content}</{written_name(element, tag_of(element))}>"
 
     def _as_xml(self, translation: str, tags: Tags) -> str:
-        """A translation as XML, in which each tag is the source's own code again."""
+        """Return a translation as XML, in which each short tag is the source's own code again."""
         pieces = re.split(r"(</?[a-z]+\d+/?>)", translation)
         return "".join(
-            self._written(tags.codes[piece]) if piece in tags.codes else escape(piece)
+            self._xml_of_code(tags.codes[piece]) if piece in tags.codes else escape(piece)
             for piece in pieces
         )
 
-    def _written(self, code: Code) -> str:
-        start, content, content_end, end = self._spans[code.element]
-        if code.until is not None:
-            end = self._spans[code.until].end
-        bounds = {"whole": (start, end), "start": (start, content), "end": (content_end, end)}
-        return self._text[slice(*bounds[code.part])]
+    def _xml_of_code(self, code: Code) -> str:
+        """Return the XML of an inline code, exactly as the file spells it."""
+        span = self._spans[code.element]
+        end = span.end if code.until is None else self._spans[code.until].end
+        if code.part == "start":
+            return self._text[span.start : span.content_start]
+        if code.part == "end":
+            return self._text[span.content_end : end]
+        return self._text[span.start : end]
 
 
 def _needs_translation(segment: xliff.Segment, tags: Tags) -> bool:
+    """Return whether an unlocked segment has text, and a target that is empty or only a copy."""
     if segment.is_locked or not tags.source.strip():
         return False
     target = segment.target
@@ -228,11 +252,12 @@ def _needs_translation(segment: xliff.Segment, tags: Tags) -> bool:
 
 
 def _is_empty(target: Element) -> bool:
-    """Whether a target holds nothing but spaces and the marks of empty segments."""
-    has_codes = any(each.get("mtype") != "seg" for each in target.iterdescendants("*"))
+    """Return whether a target holds nothing but spaces and the marks of empty segments."""
+    has_codes = any(child.get("mtype") != "seg" for child in target.iterdescendants("*"))
     return not has_codes and not plain_text(target, {})
 
 
 def _keeps_spaces(source: Element) -> bool:
+    """Return whether an element has xml:space="preserve", itself or by inheritance."""
     settings = (element.get(_XML_SPACE) for element in (source, *source.iterancestors()))
     return next(filter(None, settings), "") == "preserve"

@@ -21,21 +21,21 @@ class Span(NamedTuple):
     """Where an element stands in the text. Its content is what lies between its two tags."""
 
     start: int
-    content: int
+    content_start: int
     content_end: int
     end: int
 
 
 def element_spans(text: str) -> list[Span]:
-    """The span of each element of a well-formed text, in the order of the document."""
+    """Return the span of each element of well-formed XML, in the order of the document."""
     spans: list[Span] = []
     unclosed: list[int] = []
     for tag in _MARKUP.finditer(text):
         if tag["slash"] is None:
             continue
         if tag["slash"]:
-            at = unclosed.pop()
-            spans[at] = spans[at]._replace(content_end=tag.start(), end=tag.end())
+            index = unclosed.pop()
+            spans[index] = spans[index]._replace(content_end=tag.start(), end=tag.end())
             continue
         if not tag[0].endswith("/>"):
             unclosed.append(len(spans))
@@ -44,37 +44,37 @@ def element_spans(text: str) -> list[Span]:
 
 
 def written_name(element: Element, name: str) -> str:
-    """A name with the prefix of an element's own name, if it has one."""
+    """Return a tag name with an element's own namespace prefix, if that has one."""
     return f"{element.prefix}:{name}" if element.prefix else name
 
 
 def written_attribute(element: Element, name: str) -> str:
-    """The name of an element's attribute as the file spells it: mq:status for {MQXliff}status."""
+    """Return an attribute's name as the file spells it: mq:status for {MQXliff}status."""
     qualified = etree.QName(name)
     prefix = next(key for key, uri in element.nsmap.items() if key and uri == qualified.namespace)
     return f"{prefix}:{qualified.localname}"
 
 
 def with_attributes(start_tag: str, attributes: Mapping[str, str | None]) -> str:
-    """A start tag with these values, each in the place of its old one or else at the end.
+    """Return a start tag with these attributes, each in its old place or else at the end.
 
     An attribute whose value is None is removed.
     """
-    left = dict(attributes)
+    unwritten = dict(attributes)
 
     def changed(old: re.Match[str]) -> str:
         space, name = old.groups()
-        if name not in left:
+        if name not in unwritten:
             return old[0]
-        value = left.pop(name)
+        value = unwritten.pop(name)
         return "" if value is None else f'{space}{name}="{value}"'
 
     tag = _ATTRIBUTE.sub(changed, start_tag)
-    added = "".join(f' {name}="{value}"' for name, value in left.items() if value is not None)
+    added = "".join(f' {name}="{value}"' for name, value in unwritten.items() if value is not None)
     end = len(tag.removesuffix(">").removesuffix("/").rstrip())
     return tag[:end] + added + tag[end:]
 
 
-def opened(start_tag: str) -> str:
-    """A start tag that content can follow: <a> for <a/>."""
+def as_opening_tag(start_tag: str) -> str:
+    """Return a start tag that content can follow: <a> for <a/>, and any other as it is."""
     return start_tag[:-2].rstrip() + ">" if start_tag.endswith("/>") else start_tag

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from itertools import chain, zip_longest
+from typing import NamedTuple
 from xml.sax.saxutils import unescape
 
 from ... import InputError
@@ -11,64 +12,95 @@ from .text import document_lines
 from .unpack import Document
 
 # WMT's SGML has bare & and < in its text, which XML and HTML parsers refuse or swallow.
-_TAG = re.compile(r"<(doc|seg|/seg)(\s[^<>]*)?>", re.IGNORECASE)
+_TAG = re.compile(r"<(?P<name>doc|seg|/seg)(?P<attributes>\s[^<>]*)?>", re.IGNORECASE)
 _ID = re.compile(r"""\s(?:doc)?id\s*=\s*("[^"]*"|'[^']*'|\S+)""", re.IGNORECASE)
+_QUOTE_ENTITIES = {"&quot;": '"', "&apos;": "'"}
+
+
+class _SegmentKey(NamedTuple):
+    """The ids that name one segment of an SGML test set."""
+
+    document_id: str
+    segment_id: str
 
 
 def read_aligned_lines(source: Document, target: Document, encoding: str) -> Iterator[Pair]:
+    """Yield each line of the source file with the same line of the target file.
+
+    One file may be longer than the other only by blank lines at its end.
+    """
     rows = zip_longest(document_lines(source, encoding), document_lines(target, encoding))
-    for number, (left, right) in enumerate(rows, 1):
-        if left is not None and right is not None:
-            yield Pair(left, right, number)
+    for number, (source_line, target_line) in enumerate(rows, 1):
+        if source_line is not None and target_line is not None:
+            yield Pair(source_line, target_line, number)
             continue
-        count, only_blanks = number - 1, True
-        for row in chain([(left, right)], rows):
-            count += 1
-            only_blanks = only_blanks and not (row[0] or row[1] or "").strip()
-        if not only_blanks:
-            counts = (number - 1, count) if left is None else (count, number - 1)
+        source_count = target_count = number - 1
+        surplus_has_text = False
+        for extra_source, extra_target in chain([(source_line, target_line)], rows):
+            if extra_source is None:
+                target_count += 1
+            else:
+                source_count += 1
+            if (extra_source or extra_target or "").strip():
+                surplus_has_text = True
+        if surplus_has_text:
             raise InputError(
-                f"{source.name} has {counts[0]:,} lines but {target.name} has {counts[1]:,}. "
+                f"{source.name} has {source_count:,} lines but {target.name} has {target_count:,}. "
                 "Each line of one must translate the same line of the other."
             )
 
 
 def read_sgml(source: Document, target: Document, encoding: str) -> Iterator[Pair]:
-    """Pair segments by document and id, since the two files need not keep one order."""
-    sources, targets = _segments(source, encoding), _segments(target, encoding)
+    """Yield the pairs of a WMT test set's two SGML files, in the order of the source.
+
+    Segments are paired by document and id, since the two files need not keep one order.
+    """
+    sources = _read_segments(source, encoding)
+    targets = _read_segments(target, encoding)
     if unmatched := sources.keys() ^ targets.keys():
-        doc, seg = min(unmatched)
+        first = min(unmatched)
         raise InputError(
             f"{source.name} has {len(sources):,} segments and {target.name} has {len(targets):,}, "
-            f"but segment {seg} of document {doc!r} is in only one of them. "
-            "They must be the two sides of one test set."
+            f"but segment {first.segment_id} of document {first.document_id!r} is in only one of "
+            "them. They must be the two sides of one test set."
         )
     for number, (key, text) in enumerate(sources.items(), 1):
         yield Pair(text, targets[key], number)
 
 
-def _segments(document: Document, encoding: str) -> dict[tuple[str, str], str]:
+def _read_segments(document: Document, encoding: str) -> dict[_SegmentKey, str]:
+    """Return the text of each <seg> element of an SGML file, by its document and its id."""
     text = "\n".join(document_lines(document, encoding))
-    segments: dict[tuple[str, str], str] = {}
-    doc, position = "", 0
+    segments: dict[_SegmentKey, str] = {}
+    document_id = ""
+    position = 0  # within the document, for a segment that has no id
     tags = _TAG.finditer(text)
     for tag in tags:
-        found = _ID.search(tag[2] or "")
-        identifier = found[1].strip("\"'") if found else None
-        if tag[1].lower() == "doc":
-            doc, position = (identifier, 0) if identifier else (doc, position)
+        name = tag["name"].lower()
+        identifier = _id_attribute(tag["attributes"] or "")
+        if name == "doc":
+            if identifier:
+                document_id = identifier
+                position = 0
             continue
-        end = next(tags, None)
-        if tag[1].lower() != "seg" or end is None or end[1].lower() != "/seg":
+        end_tag = next(tags, None)
+        if name != "seg" or end_tag is None or end_tag["name"].lower() != "/seg":
             line = text.count("\n", 0, tag.start()) + 1
             raise InputError(f"{document.name}:{line}: <seg> and </seg> do not match.")
         position += 1
-        content = unescape(text[tag.end() : end.start()], {"&quot;": '"', "&apos;": "'"})
+        key = _SegmentKey(document_id, identifier or str(position))
+        content = unescape(text[tag.end() : end_tag.start()], _QUOTE_ENTITIES)
         # A document comes once for each reference translation. The first counts.
-        segments.setdefault((doc, identifier or str(position)), one_line(content.strip()))
+        segments.setdefault(key, one_line(content.strip()))
     if not segments:
         raise InputError(
             f"{document.name}: found no <seg> elements, so this is not one side of a WMT test "
             "set. For plain text, set the source's `format` to lines."
         )
     return segments
+
+
+def _id_attribute(attributes: str) -> str:
+    """Return the value of `id` or `docid` among a tag's attributes, or "" if it has neither."""
+    match = _ID.search(attributes)
+    return match[1].strip("\"'") if match else ""

@@ -10,78 +10,97 @@ from ... import InputError
 from ..source import Languages, ReadOptions, Roles
 from .columns import SAMPLE_ROWS, Columns, Row, table_pairs, usual_width
 from .records import Pair, Skipped
-from .roles import columns_of
+from .roles import column_finder
 from .text import MAX_LINE_CHARACTERS, document_lines
 from .unpack import Document
 
 SEPARATORS = ("\t", " ||| ", ";", "|", ",")  # the rarer in prose, the earlier
-NO_SEPARATOR = "\x1f"  # which no text holds
+NO_SEPARATOR = "\x1f"  # which no text holds, so that each row is one cell
 MAX_ROW_LINES = 1000
+MAX_CELL_CHARACTERS = 1 << 17
+MAX_LONG_ROW_LINES = 100_000  # where a cell holds a whole text, and not a sentence
 _QUOTING_SAMPLE_LINES = 200_000
+_EXCEL_SEPARATOR_HINT = re.compile(r'"?sep=(.)"?')
 
 
 def read_delimited(
     document: Document, options: ReadOptions, languages: Languages
 ) -> Iterator[Pair | Skipped]:
-    columns = columns_of(document.name, options, languages)
-    lines, whole_texts = document_lines(document, options.encoding), isinstance(languages, Roles)
-    start = list(islice(lines, SAMPLE_ROWS))
+    """Stream the pairs of a TSV or CSV file, whose separator and quoting are found if not set."""
+    columns = column_finder(document.name, options, languages)
+    lines = document_lines(document, options.encoding)
+    first_lines = list(islice(lines, SAMPLE_ROWS))
+
     separator = options.separator
-    if start and (declared := re.fullmatch(r'"?sep=(.)"?', start[0])):  # Excel's own hint
-        separator, start[0] = separator or declared[1], ""
-    separator = separator or _find_separator(start, document, options, columns)
-    quoted = options.quoted
-    if quoted is None and separator == "\t":
-        quoted = _tabs_are_quoted(document_lines(document, options.encoding))
-    rows = _rows(chain(start, lines), separator, quoted=quoted is not False, long=whole_texts)
+    hint = _EXCEL_SEPARATOR_HINT.fullmatch(first_lines[0]) if first_lines else None
+    if hint:
+        separator = separator or hint[1]
+        first_lines[0] = ""
+    if not separator:
+        stated_format = options.format or document.suffix[1:]
+        separator = _find_separator(first_lines, stated_format, columns)
+
+    if options.quoted is not None:
+        quoted = options.quoted
+    elif separator == "\t":
+        quoted = _is_quoted_tsv(document_lines(document, options.encoding))
+    else:
+        quoted = True
+
+    long_cells = isinstance(languages, Roles)
+    rows = _split_rows(chain(first_lines, lines), separator, quoted=quoted, long_cells=long_cells)
     if separator == "\t":
-        rows = _without_trailing_tabs(rows, usual_width(_sample(start, separator)))
+        width = usual_width(_sample_rows(first_lines, separator))
+        rows = _without_trailing_tabs(rows, width)
     return table_pairs(rows, columns, cells_can_shift=True)
 
 
-def _rows(
-    lines: Iterable[str], separator: str, *, quoted: bool, long: bool = False
+def _split_rows(
+    lines: Iterable[str], separator: str, *, quoted: bool, long_cells: bool = False
 ) -> Iterator[Row | Skipped]:
-    """A quote that is never closed costs its own line, and reading goes on at the next.
+    """Split lines into rows of cells. If `quoted`, a cell in quotes may span several lines.
 
-    A cell may be `long` where it holds a whole text, and not a sentence.
+    A quote that is never closed costs its own line, and reading goes on at the next. `long_cells`
+    raises the limits on a row's size, for cells that hold whole texts.
     """
-    most_lines, most_characters = (
-        (100_000, MAX_LINE_CHARACTERS) if long else (MAX_ROW_LINES, 1 << 17)
-    )
-    (numbered,) = tee(enumerate(lines, 1), 1)  # a copy of a tee can look ahead
-    for number, line in numbered:
+    max_lines = MAX_LONG_ROW_LINES if long_cells else MAX_ROW_LINES
+    max_characters = MAX_LINE_CHARACTERS if long_cells else MAX_CELL_CHARACTERS
+    (numbered_lines,) = tee(enumerate(lines, 1), 1)  # A copy of a tee can look ahead.
+    for number, line in numbered_lines:
         if not quoted or '"' not in line or len(separator) > 1:
             yield Row(line.split(separator), number)
             continue
-        ahead = (text for _, text in islice(copy(numbered), most_lines - 1))
+        lines_ahead = (text for _, text in islice(copy(numbered_lines), max_lines - 1))
         reader = csv.reader(
-            (text + "\n" for text in chain([line], ahead)),
+            (text + "\n" for text in chain([line], lines_ahead)),
             delimiter=separator,
             skipinitialspace=f'{separator} "' in line and separator != "\t",
             strict=True,
         )
-        before = csv.field_size_limit(most_characters)  # of the whole process
+        # The limit belongs to the whole process, so it is put back at once.
+        earlier_limit = csv.field_size_limit(max_characters)
         try:
             cells = next(reader)
         except csv.Error:
             cells = []
         finally:
-            csv.field_size_limit(before)
+            csv.field_size_limit(earlier_limit)
         if not cells:
             yield Skipped("bad_quoting", number)
             continue
         for _ in range(reader.line_num - 1):
-            next(numbered)
+            next(numbered_lines)
         yield Row(cells, number)
 
 
-def _sample(lines: Sequence[str], separator: str) -> list[Row]:
-    rows = _rows(lines, separator, quoted=separator != "\t")
+def _sample_rows(lines: Sequence[str], separator: str) -> list[Row]:
+    """Return the rows that some lines give with this separator, less the blank and broken ones."""
+    rows = _split_rows(lines, separator, quoted=separator != "\t")
     return [row for row in rows if isinstance(row, Row) and "".join(row.cells).strip()]
 
 
 def _without_trailing_tabs(rows: Iterable[Row | Skipped], width: int) -> Iterator[Row | Skipped]:
+    """Yield the rows, each cut to `width` cells if all its further cells are empty."""
     for row in rows:
         if isinstance(row, Row) and len(row.cells) > width and not any(row.cells[width:]):
             yield Row(row.cells[:width], row.line)
@@ -89,77 +108,107 @@ def _without_trailing_tabs(rows: Iterable[Row | Skipped], width: int) -> Iterato
             yield row
 
 
-def _find_separator(
-    lines: Sequence[str], document: Document, options: ReadOptions, columns: Columns
-) -> str:
-    """The one that reveals a header, or else the one that splits most rows alike."""
-    named = options.format or document.suffix[1:]
-    if len(columns.wanted) == 1 and named == "csv":
-        first = next(filter(None, lines), "")  # a single column shows no separator
-        is_wanted = columns.find([""]) or columns.header(_sample(lines, NO_SEPARATOR))
-        if is_wanted and not any(separator in first for separator in SEPARATORS):
-            return NO_SEPARATOR
+def _find_separator(lines: Sequence[str], stated_format: str, columns: Columns) -> str:
+    """Return the separator that reveals a header, or else the one that splits most rows alike."""
+    is_csv = stated_format == "csv"
+    if is_csv and _is_single_column(lines, columns):
+        return NO_SEPARATOR
     shares = {}
     for separator in SEPARATORS:
-        rows = _sample(lines, separator)
+        rows = _sample_rows(lines, separator)
         if not rows:
             continue
-        if columns.header(rows):
+        if columns.find_header(rows):
             return separator
-        width = usual_width(rows)
-        # Prose has no tabs, so a row that has one counts whatever its width.
-        split = [len(row.cells) for row in rows if len(row.cells) > 1]
-        shares[separator] = (len(split) if separator == "\t" else split.count(width)) / len(rows)
+        shares[separator] = _share_of_split_rows(rows, separator)
     if not shares or shares.get("\t", 0) >= 0.5:
         return "\t"
-    best = max(shares, key=shares.__getitem__)
-    # One side of a corpus has commas too, so only a file called CSV is split at those.
-    if shares[best] >= (0.5 if named == "csv" else 0.9) and (best != "," or named == "csv"):
+    best = max(shares, key=lambda separator: shares[separator])
+    if is_csv and shares[best] >= 0.5:
         return best
-    if named == "tsv" and shares.get("\t"):
+    # One side of a corpus has commas too, so only a file called CSV is split at those.
+    if shares[best] >= 0.9 and best != ",":
+        return best
+    if stated_format == "tsv" and shares.get("\t"):
         return "\t"
     raise InputError(
-        f"{document.name}: found no columns. If it holds one language, give both files, as a "
+        f"{columns.file_name}: found no columns. If it holds one language, give both files, as a "
         "pair of paths or with {lang} in the path. If it is a table, set the source's "
         "`separator`; if neither, its `format`."
     )
 
 
-def _tabs_are_quoted(lines: Iterator[str]) -> bool:
-    """Whether a spreadsheet wrote this TSV. In most others a quotation mark is just text.
+def _is_single_column(lines: Sequence[str], columns: Columns) -> bool:
+    """Return whether a table holds just the one wanted column, and so shows no separator."""
+    if len(columns.wanted) != 1:
+        return False
+    is_asked_for_by_number = columns.find([""]) is not None
+    if not is_asked_for_by_number and not columns.find_header(_sample_rows(lines, NO_SEPARATOR)):
+        return False
+    first_line = next(filter(None, lines), "")
+    return not any(separator in first_line for separator in SEPARATORS)
 
-    Every quotation mark must be one that a CSV writer would put, and some must have been needed.
+
+def _share_of_split_rows(rows: Sequence[Row], separator: str) -> float:
+    """Return the share of rows that a separator has split into the usual number of cells."""
+    widths = [len(row.cells) for row in rows if len(row.cells) > 1]
+    if separator == "\t":  # Prose has no tabs, so a row that has one counts whatever its width.
+        return len(widths) / len(rows)
+    return widths.count(usual_width(rows)) / len(rows)
+
+
+def _is_quoted_tsv(lines: Iterator[str]) -> bool:
+    """Return whether a TSV wraps cells in quotation marks, as one from a spreadsheet does.
+
+    In most others a quotation mark is just text. So every mark must be one that a CSV writer would
+    put, and some must have been needed.
     """
-    sample, rows = _rows_with_quotes(lines)
+    sample, rows = _sample_with_quotes(lines)
     width = max(usual_width(row for row in rows if isinstance(row, Row)), 2)
-    wrapped: list[str] = []
-    bare: list[str] = []
+    quoted_cells: list[str] = []
+    bare_cells: list[str] = []
     for row in rows:
         if isinstance(row, Skipped):
             return False
         text = "".join(row.cells)
         if len(row.cells) != width and ("\n" in text or "\t" in text):
-            return False  # the quotes swallowed a boundary
-        raw = "\n".join(sample[row.line - 1 : row.line + text.count("\n")])
+            return False  # The quotes have swallowed a boundary.
+        last_line = row.line + text.count("\n")
+        as_written = "\n".join(sample[row.line - 1 : last_line])
         for cell in filter(None, row.cells):
-            (wrapped if '"' + cell.replace('"', '""') + '"' in raw else bare).append(cell)
-    if any('"' in cell for cell in bare) or any("\n" in c and "\t" in c for c in wrapped):
+            escaped = cell.replace('"', '""')
+            if f'"{escaped}"' in as_written:
+                quoted_cells.append(cell)
+            else:
+                bare_cells.append(cell)
+    return _fits_a_csv_writer(quoted_cells, bare_cells)
+
+
+def _fits_a_csv_writer(quoted_cells: Sequence[str], bare_cells: Sequence[str]) -> bool:
+    """Return whether a CSV writer would have quoted just these cells, and left the others bare."""
+    if not quoted_cells or any('"' in cell for cell in bare_cells):
         return False
-    if any(re.search('["\n\t]', cell) for cell in wrapped):
+    if any("\n" in cell and "\t" in cell for cell in quoted_cells):
+        return False
+    if any(re.search('["\n\t]', cell) for cell in quoted_cells):
         return True
-    everything = all(cell.isdigit() for cell in bare)
-    just_commas = all("," in cell for cell in wrapped) and not any("," in cell for cell in bare)
-    return bool(wrapped) and (everything or just_commas)
+    quotes_all_text = all(cell.isdigit() for cell in bare_cells)
+    all_quoted_have_commas = all("," in cell for cell in quoted_cells)
+    some_bare_has_comma = any("," in cell for cell in bare_cells)
+    return quotes_all_text or (all_quoted_have_commas and not some_bare_has_comma)
 
 
-def _rows_with_quotes(lines: Iterator[str]) -> tuple[list[str], list[Row | Skipped]]:
-    """The file's start, as lines and as quoted rows, as far as it takes to meet some quotes."""
-    sample, quotes = [], 0
+def _sample_with_quotes(lines: Iterator[str]) -> tuple[list[str], list[Row | Skipped]]:
+    """Read a TSV until it has shown enough quotes, and return that as lines and as quoted rows."""
+    sample = []
+    lines_with_quotes = 0
     for line in islice(lines, _QUOTING_SAMPLE_LINES):
         sample.append(line)
-        quotes += '"' in line
-        if quotes > SAMPLE_ROWS:
+        if '"' in line:
+            lines_with_quotes += 1
+        if lines_with_quotes > SAMPLE_ROWS:
             break
-    end = len(sample)
-    sample += islice(lines, MAX_ROW_LINES)  # the last row may go on
-    return sample, list(takewhile(lambda row: row.line <= end, _rows(sample, "\t", quoted=True)))
+    last_line = len(sample)
+    sample += islice(lines, MAX_ROW_LINES)  # The last row may go on.
+    rows = _split_rows(sample, "\t", quoted=True)
+    return sample, list(takewhile(lambda row: row.line <= last_line, rows))

@@ -2,7 +2,6 @@
 
 import re
 from fnmatch import fnmatchcase
-from itertools import islice
 from pathlib import PurePosixPath
 
 from ... import InputError
@@ -11,6 +10,7 @@ from .languages import side_of
 from .unpack import Document
 
 MAX_MEMBERS = 100_000
+_MAX_NAMES_SHOWN = 20
 
 _README_OR_LICENCE = re.compile(
     r"_?(readme|licen[cs]e|copying|notice|about|citation)\b", re.IGNORECASE
@@ -21,98 +21,116 @@ _ONE_SIDE_SUFFIXES = (".txt", ".sgm", ".sgml", ".srt", ".vtt")
 def choose_members(
     archive: Document, member: str | tuple[str, str] | None, languages: Languages
 ) -> list[tuple[Document, ...]]:
-    """Groups to read in turn: each is one member with both sides, or a source and a target."""
+    """Return the members of an archive that a source's `member` names, in groups to read in turn.
+
+    A group is one member that holds both sides, or a source member and a target member.
+    """
     if member is None:
         return [_obvious_members(archive, languages)]
     if isinstance(member, str) and "{lang}" not in member:
-        return [(found,) for found in _matching(archive, member)]
-    patterns = (member, member) if isinstance(member, str) else member
-    sources, targets = (
-        _matching(archive, pattern.replace("{lang}", language))
-        for pattern, language in zip(patterns, languages, strict=True)
-    )
+        return [(document,) for document in _matching_members(archive, member)]
+    source_pattern, target_pattern = (member, member) if isinstance(member, str) else member
+    sources = _matching_members(archive, source_pattern.replace("{lang}", languages.source))
+    targets = _matching_members(archive, target_pattern.replace("{lang}", languages.target))
     if len(sources) == len(targets) == 1:
         return [(sources[0], targets[0])]
-    stems = [[_stem(found, languages) for found in side] for side in (sources, targets)]
-    if stems[0] != stems[1] or len(set(stems[0])) != len(sources):
-        raise _unclear(archive, "the members of the two sides do not pair up", sources + targets)
+    source_stems = [_name_without_side(document, languages) for document in sources]
+    target_stems = [_name_without_side(document, languages) for document in targets]
+    if source_stems != target_stems or len(set(source_stems)) != len(sources):
+        cause = "the members of the two sides do not pair up"
+        raise _member_error(archive, cause, sources + targets)
     return list(zip(sources, targets, strict=True))
 
 
 def only_member(archive: Document, pattern: str | None = None) -> Document:
-    found = _matching(archive, pattern) if pattern else _contents(archive)
-    if len(found) != 1:
-        raise _unclear(archive, "cannot tell which member to read", found)
-    return found[0]
+    """Return an archive's one data file, or its one match of a pattern. Refuse none or several."""
+    members = _matching_members(archive, pattern) if pattern else _data_members(archive)
+    if len(members) != 1:
+        raise _member_error(archive, "cannot tell which member to read", members)
+    return members[0]
 
 
 def named_side(document: Document, languages: Languages) -> int | None:
-    """The side that a name such as train.en, de.txt or train_de.txt states."""
+    """Return the side that a name such as train.en or train_de.txt states: 0, 1 or None."""
     name = document.filename
+    # A direction, as in corpus.en-de.txt, is not a regional tag. OPUS's ending .zh_cn is one.
     if document.suffix in _ONE_SIDE_SUFFIXES:
         ending = name.stem.rpartition(".")[2]
-        options = ending, ending.rpartition("_")[2]
+        candidates = [ending, ending.rpartition("_")[2]]
+        direction = "[-_][a-z]{2,}"
     else:
-        options = name.suffix[1:], name.name
-    # A direction, as in corpus.en-de.txt, is not a regional tag. OPUS's ending .zh_cn is one.
-    direction = "[-_][a-z]{2,}" if document.suffix in _ONE_SIDE_SUFFIXES else "-[a-z]{2,}"
-    tags = [tag for tag in options if tag in languages or not re.search(direction, tag)]
-    return next((side for tag in tags if (side := side_of(tag, languages)) is not None), None)
+        candidates = [name.suffix[1:], name.name]
+        direction = "-[a-z]{2,}"
+    for tag in candidates:
+        if tag not in languages and re.search(direction, tag):
+            continue
+        if (side := side_of(tag, languages)) is not None:
+            return side
+    return None
 
 
 def _obvious_members(archive: Document, languages: Languages) -> tuple[Document, ...]:
-    contents = _contents(archive)
-    if len(contents) == 1:
-        return (contents[0],)
-    sources, targets = ([d for d in contents if named_side(d, languages) == s] for s in (0, 1))
+    """Return an archive's only data file, or the only two that are named for the two languages."""
+    members = _data_members(archive)
+    if len(members) == 1:
+        return (members[0],)
+    sources = [member for member in members if named_side(member, languages) == 0]
+    targets = [member for member in members if named_side(member, languages) == 1]
     if len(sources) == len(targets) == 1:
         return sources[0], targets[0]
-    raise _unclear(archive, "cannot tell which members to read", contents)
+    raise _member_error(archive, "cannot tell which members to read", members)
 
 
-def _matching(archive: Document, pattern: str) -> list[Document]:
-    """A pattern matches a member's whole path, or its end from any folder on."""
-    everything = _listing(archive, until=pattern)
-    if everything and everything[-1].member == pattern:
-        return everything[-1:]
-    found = [
-        document
-        for document in everything
-        if fnmatchcase(f"/{document.member}", f"*/{pattern.removeprefix('./')}")
+def _matching_members(archive: Document, pattern: str) -> list[Document]:
+    """Return the members that a name or a glob matches, sorted. Refuse it if there are none.
+
+    A pattern matches a member's whole path, or its end from any folder on.
+    """
+    members = _list_members(archive, until=pattern)
+    if members and members[-1].member == pattern:
+        return members[-1:]
+    in_any_folder = f"*/{pattern.removeprefix('./')}"
+    matches = [
+        document for document in members if fnmatchcase(f"/{document.member}", in_any_folder)
     ]
-    if not found:
-        raise _unclear(archive, f"no member matches {pattern!r}", everything)
-    return sorted(found, key=lambda document: document.name)
+    if not matches:
+        raise _member_error(archive, f"no member matches {pattern!r}", members)
+    return sorted(matches, key=lambda document: document.name)
 
 
-def _contents(archive: Document) -> list[Document]:
-    return [
-        found for found in _listing(archive) if not _README_OR_LICENCE.match(found.filename.name)
-    ]
+def _data_members(archive: Document) -> list[Document]:
+    """Return an archive's members, without its README, its licence and the like."""
+    members = _list_members(archive)
+    return [member for member in members if not _README_OR_LICENCE.match(member.filename.name)]
 
 
-def _listing(archive: Document, until: str | None = None) -> list[Document]:
-    found = []
+def _list_members(archive: Document, until: str | None = None) -> list[Document]:
+    """Return an archive's files that are not hidden, stopping after the one named `until`."""
+    members = []
     for count, name in enumerate(archive.members(), 1):
         if count > MAX_MEMBERS:
             raise InputError(
                 f"{archive.name}: it has more than {MAX_MEMBERS:,} members, the limit."
             )
         if not PurePosixPath(name).name.startswith("."):  # such as macOS's ._train.en
-            found.append(archive.inside(name))
+            members.append(archive.inside(name))
         if name == until:
             break
-    return found
+    return members
 
 
-def _stem(document: Document, languages: Languages) -> tuple[str, ...]:
+def _name_without_side(document: Document, languages: Languages) -> tuple[str, ...]:
+    """Return the words of a file's path that both sides share: all but a language, src and ref."""
     words = re.split(r"[./_-]", str(document.filename))
-    return tuple(w for w in words if w not in ("src", "ref") and side_of(w, languages) is None)
-
-
-def _unclear(archive: Document, cause: str, members: list[Document]) -> InputError:
-    names = ", ".join(str(document.member) for document in islice(members, 20))
-    return InputError(
-        f"{archive.name}: {cause}. It holds {names or 'no files'}"
-        f"{', ...' if len(members) > 20 else ''}. Set the source's `member`."
+    return tuple(
+        word for word in words if word not in ("src", "ref") and side_of(word, languages) is None
     )
+
+
+def _member_error(archive: Document, cause: str, members: list[Document]) -> InputError:
+    """Return an error that gives a cause, lists these members, and asks for `member` to be set."""
+    names = [str(document.member) for document in members[:_MAX_NAMES_SHOWN]]
+    if len(members) > _MAX_NAMES_SHOWN:
+        names.append("...")
+    listed = ", ".join(names) or "no files"
+    return InputError(f"{archive.name}: {cause}. It holds {listed}. Set the source's `member`.")

@@ -27,7 +27,7 @@ class KeyCheck:
         self._file_name = file_name
         self._field_name = field_name
         self._keys: list[tuple[str, int]] = []
-        self._texts = 0  # that are surely no keys
+        self._texts = 0  # how many sources are surely no keys
         self._seen = 0
 
     def add(self, source: str, line: int) -> None:

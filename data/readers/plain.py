@@ -10,7 +10,8 @@ from .text import document_lines
 from .unpack import Document
 
 MAX_CHARACTERS = 4_000_000  # a longer document is cut at a line's end
-# From how many characters on a document ends at a blank line, and at any line's end.
+# For each value of `documents`: the size in characters from which a document ends at a blank line,
+# and the size from which it ends with any line.
 SPLIT_AT = {
     "lines": (0, 0),
     "paragraphs": (0, MAX_CHARACTERS),
@@ -22,33 +23,49 @@ _LABEL_CELL = re.compile(r'^"?(\w[\w.-]*)"?[;,|](?! )|[;,|]"?(\w[\w.-]*)"?\s*$')
 
 
 def read_documents(document: Document, options: ReadOptions, _: Languages) -> Iterator[Pair]:
-    """Each keeps its own spaces, line breaks and blank lines."""
-    at_a_blank, anywhere = SPLIT_AT[options.documents]
+    """Cut a text file into documents, as `options.documents` says, and yield each as a source.
+
+    A document keeps its own spaces, line breaks and blank lines.
+    """
+    size_to_end_at_blank, size_to_end_anywhere = SPLIT_AT[options.documents]
     first, last = options.lines or (1, None)
-    numbered = islice(enumerate(document_lines(document, options.encoding), 1), first - 1, last)
-    lines, start, size = list[str](), 0, 0
-    for number, line in numbered:
-        if line.strip() or (lines and size < at_a_blank):
-            start, size = start if lines else number, size + len(line) + 1
+    numbered_lines = enumerate(document_lines(document, options.encoding), 1)
+    lines: list[str] = []
+    start_line = 0
+    size = 0
+    for number, line in islice(numbered_lines, first - 1, last):
+        keeps_blank_line = lines and size < size_to_end_at_blank
+        if line.strip() or keeps_blank_line:
+            if not lines:
+                start_line = number
             lines.append(line)
-            if size < anywhere:
+            size += len(line) + 1
+            if size < size_to_end_anywhere:
                 continue
         if lines:
-            yield Pair("\n".join(lines).rstrip("\n"), "", start)
-        lines, size = [], 0
+            yield _as_document(lines, start_line)
+        lines = []
+        size = 0
     if lines:
-        yield Pair("\n".join(lines).rstrip("\n"), "", start)
+        yield _as_document(lines, start_line)
+
+
+def _as_document(lines: list[str], start_line: int) -> Pair:
+    """Return a pair with these lines as its source, less the empty last ones, and no target."""
+    return Pair("\n".join(lines).rstrip("\n"), "", start_line)
 
 
 def read_labelled(
     document: Document, options: ReadOptions, _: Languages
 ) -> Iterator[Pair | Skipped]:
-    """`label text`, or fastText's `__label__name text`."""
+    """Yield a text and its label from each line of `label text` or fastText's `__label__a text`."""
     for number, line in enumerate(document_lines(document, options.encoding), 1):
-        labels, text = _FASTTEXT.findall(line), _FASTTEXT.sub("", line).strip()
+        labels = _FASTTEXT.findall(line)
+        text = _FASTTEXT.sub("", line).strip()
         if text and not labels:
-            first, *rest = text.split(maxsplit=1)
-            labels, text = [first], "".join(rest)
+            first_word, *rest = text.split(maxsplit=1)
+            labels = [first_word]
+            text = "".join(rest)
         if len(labels) > 1:
             yield Skipped("several_labels", number)
         elif labels:
@@ -56,7 +73,10 @@ def read_labelled(
 
 
 def has_columns(document: Document, encoding: str) -> bool:
-    """Whether most of its first lines have a tab, or a label that a separator sets apart."""
+    """Return whether a file of labelled texts is a table.
+
+    It is one if most of its first lines have a tab, or a label that a separator sets apart.
+    """
     lines = list(islice(filter(str.strip, document_lines(document, encoding)), 50))
-    split = [line for line in lines if "\t" in line.strip() or _LABEL_CELL.search(line)]
-    return len(split) > len(lines) / 2 and not _FASTTEXT.search(lines[0])
+    table_lines = [line for line in lines if "\t" in line.strip() or _LABEL_CELL.search(line)]
+    return len(table_lines) > len(lines) / 2 and not _FASTTEXT.search(lines[0])

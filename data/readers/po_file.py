@@ -31,6 +31,8 @@ _PLURAL_FORMS = re.compile(r"nplurals\s*=\s*([1-9]\d?)\s*;\s*plural\s*=([^;]+)")
 
 
 class Comment(NamedTuple):
+    """A comment line of a PO file, with its place in the file's text."""
+
     start: int
     text: str
 
@@ -49,29 +51,36 @@ class Message:
 
     @property
     def msgid(self) -> str:
+        """The source text."""
         return self.values["msgid"]
 
     @property
     def msgid_plural(self) -> str:
+        """The plural of the source text, or "" if the message has no plural forms."""
         return self.values.get("msgid_plural", "")
 
     @property
     def is_fuzzy(self) -> bool:
+        """Whether the message has the flag `fuzzy`, which marks a translation as not reviewed."""
         flags = (comment.text for comment in self.comments if comment.text.startswith("#,"))
         return any("fuzzy" in re.split(r"[,\s]+", text) for text in flags)
 
     def translation(self, form: int = 0) -> str:
-        """The msgstr, or that of one plural form. One that is missing is ""."""
-        only = self.values.get("msgstr", "") if form == 0 else ""
-        return self.values.get(f"msgstr[{form}]", only)
+        """Return the msgstr, or that of one plural form. One that is missing is ""."""
+        without_index = self.values.get("msgstr", "") if form == 0 else ""
+        return self.values.get(f"msgstr[{form}]", without_index)
 
 
 class PluralRule(NamedTuple):
+    """How many plural forms a language has, and the function from a count to its form's index."""
+
     forms: int
     form_of: Callable[[int], int]
 
 
 class PoFile(NamedTuple):
+    """A parsed PO file: its text, the fields of its header, and its messages."""
+
     content: WholeText
     header: dict[str, str]
     header_message: Message | None
@@ -87,8 +96,9 @@ def parse_po(document: Document, encoding: str) -> PoFile:
     header_message = None
     messages = []
     keys = KeyCheck(document.name, "msgid")
-    for message in _messages(content.text, document.name):
-        _unescape_values(message, "utf-8" if content.byte_order_mark else encoding, document.name)
+    charset = "utf-8" if content.byte_order_mark else encoding
+    for message in _parse_messages(content.text, document.name):
+        _unescape_values(message, charset, document.name)
         is_header = not (message.msgid or message.is_obsolete or "msgctxt" in message.values)
         if is_header and header_message is None:
             header_message = message
@@ -104,7 +114,7 @@ def parse_po(document: Document, encoding: str) -> PoFile:
 
 
 def plural_rule(plural_forms: str, file_name: str) -> PluralRule | None:
-    """The rule that a Plural-Forms header states, or None if it is absent or a template's."""
+    """Return the rule in a Plural-Forms header, or None if it is absent or a template's."""
     stated = _PLURAL_FORMS.search(plural_forms)
     if not stated:
         return None
@@ -124,12 +134,12 @@ def plural_rule(plural_forms: str, file_name: str) -> PluralRule | None:
 
 
 def escape(text: str) -> str:
-    """A text as it is written between a PO file's quotation marks."""
+    """Escape a text for writing between a PO file's quotation marks."""
     return re.sub(r"[\x00-\x1f]", lambda code: f"\\{ord(code[0]):03o}", polib.escape(text))
 
 
-def _messages(text: str, name: str) -> Iterator[Message]:
-    """Each entry of the text, with its values still escaped."""
+def _parse_messages(text: str, name: str) -> Iterator[Message]:
+    """Parse a PO file's text, and yield each entry with its values still escaped."""
     line_break = "\n" if "\n" in text else "\r"
     message = Message()
     strings: dict[str, list[str]] = {}  # of this message, by keyword
@@ -164,7 +174,9 @@ def _messages(text: str, name: str) -> Iterator[Message]:
             message.comments.append(Comment(token.start(), token[0]))
         elif token["keyword"]:
             keyword = token["keyword"]
-            if keyword in strings or ("msgid" in strings) == (keyword in ("msgctxt", "msgid")):
+            needs_msgid_before = keyword not in ("msgctxt", "msgid")
+            has_msgid_before = "msgid" in strings
+            if keyword in strings or has_msgid_before != needs_msgid_before:
                 raise invalid(f"{keyword} is out of place")
             if not strings:
                 message.start = token.start()
@@ -184,11 +196,14 @@ def _messages(text: str, name: str) -> Iterator[Message]:
 
 
 def _unescape_values(message: Message, charset: str, name: str) -> None:
-    """Read the escapes, which are C's. Octal and hexadecimal ones are bytes in the charset."""
+    """Replace the C escapes in a message's values by their characters, in place.
 
-    def unescaped(found: re.Match[str]) -> str:
-        text = found[0].encode().decode("unicode_escape")
-        return text.encode("latin-1").decode(charset) if found["bytes"] else text
+    Octal and hexadecimal escapes are bytes in the file's charset.
+    """
+
+    def unescaped(match: re.Match[str]) -> str:
+        text = match[0].encode().decode("unicode_escape")
+        return text.encode("latin-1").decode(charset) if match["bytes"] else text
 
     try:
         message.values = {key: _ESCAPE.sub(unescaped, raw) for key, raw in message.values.items()}

@@ -10,6 +10,8 @@ OTHER_BREAKS = "\r\v\f\x1c\x1d\x1e\x85\u2028\u2029"
 
 @dataclass(frozen=True)
 class InputFile:
+    """A file to read, with the name by which the user knows it."""
+
     path: Path
     """Where the bytes are, under any file name."""
     name: str
@@ -17,6 +19,8 @@ class InputFile:
 
 
 class Pair(NamedTuple):
+    """A source text and its target: a translation, a label or a summary."""
+
     source: str
     target: str
     line: int
@@ -24,6 +28,8 @@ class Pair(NamedTuple):
 
 
 class Skipped(NamedTuple):
+    """A line, row or entry that gives no pair, with the reason, such as "untranslated"."""
+
     reason: str
     line: int
 
@@ -38,8 +44,8 @@ def one_line(text: str) -> str:
     return text
 
 
-def entry(source: str, target: str, line: int, *, swap: bool = False) -> Pair | Skipped:
-    """The outcome for one entry of a file that holds both sides."""
+def pair_or_skipped(source: str, target: str, line: int, *, swap: bool = False) -> Pair | Skipped:
+    """Return two texts as a pair of single lines, or skip them as untranslated if one is blank."""
     if not source.strip() or not target.strip():
         return Skipped("untranslated", line)
     if swap:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 
 from ... import InputError
-from .records import Pair, Skipped, entry
+from .records import Pair, Skipped, pair_or_skipped
 from .text import document_lines
 from .unpack import Document
 
@@ -13,11 +13,18 @@ _TIME = r"(?:(\d+):)?(\d\d):(\d\d)[,.](\d{3})"
 TIMING = re.compile(rf"\s*{_TIME}\s*-->\s*{_TIME}")
 _STYLING = re.compile(r"<rt>.*?</rt>|</?[a-zA-Z\d][^<>]*>|\{\\[^{}]*\}")
 _ENTITY = re.compile(r"&#?\w+;")
+
 Times = tuple[int, ...]
+"""The hours, minutes, seconds and milliseconds of a cue's start, and then those of its end."""
 
 
 def read_subtitles(source: Document, target: Document, encoding: str) -> Iterator[Pair | Skipped]:
-    sources, targets = _cues(source, encoding), _cues(target, encoding)
+    """Yield the pairs of cues that have the same times in two subtitle files.
+
+    Files in which fewer than half of the cues have a partner are refused.
+    """
+    sources = _read_cues(source, encoding)
+    targets = _read_cues(target, encoding)
     shared = sources.keys() & targets.keys()
     if len(shared) < max(len(sources), len(targets)) / 2:
         raise InputError(
@@ -26,18 +33,22 @@ def read_subtitles(source: Document, target: Document, encoding: str) -> Iterato
             "them first, and give the result as a table or as plain lines."
         )
     for number, times in enumerate(sorted(sources.keys() | targets.keys()), 1):
-        yield entry(sources.get(times, ""), targets.get(times, ""), number)
+        yield pair_or_skipped(sources.get(times, ""), targets.get(times, ""), number)
 
 
-def _cues(document: Document, encoding: str) -> dict[Times, str]:
-    """A cue's text runs from its times to the next blank line. Cues of one time are joined."""
+def _read_cues(document: Document, encoding: str) -> dict[Times, str]:
+    """Return the plain text of each cue of a subtitle file, by its times.
+
+    A cue's text runs from its times to the next blank line. Cues of the same times are joined.
+    """
     cues: dict[Times, list[str]] = {}
     lines: list[str] = []
     for line in document_lines(document, encoding):
         if timing := TIMING.match(line):
             if lines and lines[-1].isdecimal():  # this cue's number, with no blank line before it
                 lines.pop()
-            lines = cues.setdefault(tuple(int(part or 0) for part in timing.groups()), [])
+            times = tuple(int(part or 0) for part in timing.groups())
+            lines = cues.setdefault(times, [])
         elif line.strip():
             lines.append(line.strip())
         else:
@@ -47,8 +58,10 @@ def _cues(document: Document, encoding: str) -> dict[Times, str]:
             f"{document.name}: found no cues, so these are not subtitles. For plain text, set the "
             "source's `format` to lines."
         )
-    return {times: _plain(" ".join(lines)) for times, lines in cues.items()}
+    return {times: _without_styling(" ".join(lines)) for times, lines in cues.items()}
 
 
-def _plain(text: str) -> str:
-    return _ENTITY.sub(lambda found: html.unescape(found[0]), _STYLING.sub("", text)).strip()
+def _without_styling(text: str) -> str:
+    """Return a cue's text without its styling tags, and with its HTML entities as characters."""
+    text = _STYLING.sub("", text)
+    return _ENTITY.sub(lambda entity: html.unescape(entity[0]), text).strip()

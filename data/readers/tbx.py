@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from enum import IntEnum
 from typing import NamedTuple
 
-from .codes import plain_text
+from .inline_codes import plain_text
 from .languages import SeenTags
 from .xml_stream import XML_LANG, Element, tag_of
 
@@ -48,6 +48,8 @@ class Status(IntEnum):
 
 
 class Term(NamedTuple):
+    """One term of a concept, in one language."""
+
     text: str
     status: Status
     needs_translation: bool
@@ -55,33 +57,34 @@ class Term(NamedTuple):
 
 
 def terms_of(concept: Element, seen: SeenTags, side: int) -> list[Term] | str:
-    """A concept's terms in the source (0) or target (1) language, or the reason why it has none."""
+    """Return a concept's terms in the source (0) or target (1) language, or why it has none."""
     sections = list(concept.iterchildren(*_SECTIONS))
     tags = [section.get(XML_LANG, "") for section in sections]
     chosen = seen.choose(tags, side)
     if isinstance(chosen, str):
         return chosen
     # Some exports give each synonym a section of its own.
-    own = [section for section, tag in zip(sections, tags, strict=True) if tag == tags[chosen]]
+    sections = [section for section in sections if section.get(XML_LANG, "") == tags[chosen]]
     concept_notes = dict(_notes(concept))
     terms = []
-    for section in own:
+    for section in sections:
         shared_notes = concept_notes | dict(_notes(section))
         for element in section.iter("{*}term"):
             group = element.getparent()
-            own_notes = {} if group is None or group is section else dict(_notes(group))
-            terms.append(_term(element, shared_notes | own_notes))
+            term_notes = {} if group is None or group is section else dict(_notes(group))
+            terms.append(_read_term(element, shared_notes | term_notes))
     return [term for term in terms if term.text]
 
 
-def best_of(terms: Iterable[Term]) -> str:
-    """The first of the most recommended terms, or "" if all are rejected."""
+def best_term(terms: Iterable[Term]) -> str:
+    """Return the text of the first of the most recommended terms, or "" if all are rejected."""
     allowed = (term for term in terms if term.status != Status.REJECTED)
     best = max(allowed, key=lambda term: term.status, default=None)
     return best.text if best else ""
 
 
-def _term(element: Element, notes: dict[str, str]) -> Term:
+def _read_term(element: Element, notes: dict[str, str]) -> Term:
+    """Return the term in a <term> element, with the status that its notes give it."""
     statuses = [value for name, value in notes.items() if name in _STATUS_NOTES]
     if any(value.startswith(_REJECTIONS) for value in statuses):
         status = Status.REJECTED
@@ -94,7 +97,7 @@ def _term(element: Element, notes: dict[str, str]) -> Term:
 
 
 def _notes(parent: Element) -> Iterator[tuple[str, str]]:
-    """The name and value of each note on an element. A note is named by its type or its tag."""
+    """Yield the name and value of each note on an element. Its type or its tag names a note."""
     for child in parent:
         if tag_of(child) in _NOTE_GROUPS:
             yield from _notes(child)
@@ -103,4 +106,5 @@ def _notes(parent: Element) -> Iterator[tuple[str, str]]:
 
 
 def _letters(text: str) -> str:
+    """Return a text in lower case, with nothing but its letters from a to z."""
     return re.sub("[^a-z]", "", text.lower())

@@ -54,7 +54,7 @@ def whole_text(document: Document, encoding: str) -> WholeText:
 
 
 def _decoder(encoding: str, name: str) -> webencodings.IncrementalDecoder:
-    """A strict decoder for one of Python's text encodings, which a byte order mark overrides."""
+    """Return a strict decoder for one of Python's encodings. A byte order mark overrides it."""
     try:
         "".encode(encoding)  # refuses a codec that is not for text, such as hex
     except LookupError:
@@ -95,7 +95,10 @@ def _decode(
 
 
 def _line_blocks(texts: Iterator[str], name: str) -> Iterator[list[str]]:
-    """Yield blocks of lines. Only "\\n" ends one: real corpora hold the rest in mid-sentence."""
+    """Cut pieces of text into lines, and yield these in lists.
+
+    Only a line feed ends a line, since real corpora hold the other breaks in mid-sentence.
+    """
     start = _through_first_line_feed(texts)
     sample = start[:LINE_ENDING_SAMPLE]
     if "\0" in sample.partition("\n")[0]:
@@ -114,17 +117,17 @@ def _line_blocks(texts: Iterator[str], name: str) -> Iterator[list[str]]:
                 f"{name}:{count + 1}: the line is longer than the limit of "
                 f"{MAX_LINE_CHARACTERS:,} characters. Put one sentence on each line."
             )
-        whole, ended, rest = (rest + text).rpartition("\n")
-        if ended:
-            lines = _lines(whole)
+        whole_lines, line_feed, rest = (rest + text).rpartition("\n")
+        if line_feed:
+            lines = _split_lines(whole_lines)
             count += len(lines)
             yield lines
     if rest:
-        yield _lines(rest)
+        yield _split_lines(rest)
 
 
 def _through_first_line_feed(texts: Iterator[str]) -> str:
-    """Take enough of a text to tell how its lines end, however small its pieces are."""
+    """Join and return a text's first pieces, until they show how its lines end."""
     pieces = []
     length = 0
     for text in texts:
@@ -135,7 +138,8 @@ def _through_first_line_feed(texts: Iterator[str]) -> str:
     return "".join(pieces)
 
 
-def _lines(block: str) -> list[str]:
+def _split_lines(block: str) -> list[str]:
+    """Split a text at line feeds, drop the carriage returns before them, and blank other breaks."""
     # Whole blocks are searched and split in C: a loop over lines would take most of the time.
     if "\r" in block:
         block = "\n".join([line.rstrip("\r") for line in block.split("\n")])

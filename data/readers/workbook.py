@@ -1,4 +1,4 @@
-"""Excel workbooks."""
+"""Pairs from Excel workbooks."""
 
 import re
 import warnings
@@ -13,16 +13,17 @@ from openpyxl.utils.escape import unescape
 
 from ... import InputError
 from ..source import Languages, ReadOptions
-from .columns import HEADER_ROWS, Columns, Row, table_pairs
+from .columns import HEADER_ROWS, Columns, Row, has_several_texts, table_pairs
 from .records import Pair, Skipped
-from .roles import columns_of
+from .roles import column_finder
 from .unpack import Document
 
 
 def read_xlsx(
     document: Document, options: ReadOptions, languages: Languages
 ) -> Iterator[Pair | Skipped]:
-    columns = columns_of(document.name, options, languages)
+    """Stream the pairs of one sheet of an Excel workbook."""
+    columns = column_finder(document.name, options, languages)
     with document.open_seekable() as stream:
         try:
             with zipfile.ZipFile(stream) as package:
@@ -41,20 +42,29 @@ def read_xlsx(
             ) from error
 
 
-def _choose_sheet(sheets: list[Any], wanted: str | None, columns: Columns) -> Any:
-    if wanted is not None:
-        found = [sheet for sheet in sheets if sheet.title.casefold() == wanted.casefold()]
+def _choose_sheet(sheets: list[Any], wanted_title: str | None, columns: Columns) -> Any:
+    """Return the sheet with the wanted title, or else the likeliest. Refuse an unclear choice."""
+    if wanted_title is None:
+        candidates = _likeliest_sheets(sheets, columns)
     else:
-        tops = {sheet: list(islice(_sheet_rows(sheet), HEADER_ROWS)) for sheet in sheets}
-        tables = [s for s in sheets if any(sum(map(bool, row.cells)) > 1 for row in tops[s])]
-        found = [sheet for sheet in tables if columns.header(tops[sheet])] or tables or sheets[:1]
-    if len(found) != 1:
-        titles = ", ".join(repr(sheet.title) for sheet in found or sheets)
-        raise InputError(f"{columns.name}: set the source's `sheet` to one of {titles}.")
-    return found[0]
+        title = wanted_title.casefold()
+        candidates = [sheet for sheet in sheets if sheet.title.casefold() == title]
+    if len(candidates) != 1:
+        titles = ", ".join(repr(sheet.title) for sheet in candidates or sheets)
+        raise InputError(f"{columns.file_name}: set the source's `sheet` to one of {titles}.")
+    return candidates[0]
+
+
+def _likeliest_sheets(sheets: list[Any], columns: Columns) -> list[Any]:
+    """Return the sheets with the wanted header, or else those with a table, or else the first."""
+    first_rows = {sheet: list(islice(_sheet_rows(sheet), HEADER_ROWS)) for sheet in sheets}
+    with_table = [sheet for sheet in sheets if any(map(has_several_texts, first_rows[sheet]))]
+    with_header = [sheet for sheet in with_table if columns.find_header(first_rows[sheet])]
+    return with_header or with_table or sheets[:1]
 
 
 def _sheet_rows(sheet: Any) -> Iterator[Row]:
+    """Yield a sheet's rows as text, without empty rows or the empty cells that end a row."""
     sheet.reset_dimensions()  # some writers state a wrong size, which would cut rows off
     for number, row in enumerate(sheet.iter_rows(), 1):
         cells = [_cell_text(cell) for cell in row]
@@ -65,6 +75,7 @@ def _sheet_rows(sheet: Any) -> Iterator[Row]:
 
 
 def _cell_text(cell: Any) -> str:
+    """Return a cell's value as text, much as Excel shows it: TRUE, 007, or a date with no time."""
     value = cell.value
     if value is None or cell.data_type == "e":  # #N/A and other failed formulas
         return ""

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from itertools import chain
 
-from .codes import Markup, plain_text
+from .inline_codes import Markup, plain_text
 from .xml_stream import XML_LANG, Element, tag_of
 
 UNITS = ("trans-unit", "unit")
@@ -31,6 +31,8 @@ _UNCHECKED_MATCH = re.compile("fuzzy-match|id-match|tm-suggestion|rejected")
 
 
 class State(Enum):
+    """How far the translation of a segment has come."""
+
     NEW = auto()  # whatever its target holds is no translation
     DRAFT = auto()  # no person has confirmed its target
     CONFIRMED = auto()
@@ -50,98 +52,123 @@ class Segment:
 
 
 def languages_of(unit: Element) -> tuple[str, str]:
-    """The source and target language that are stated for a unit. One that is not stated is ""."""
+    """Return the source and target language that are stated for a unit, with "" for no language."""
     if tag_of(unit) == "unit":
         root = unit.getroottree().getroot()
-        source, target = root.get("srcLang", ""), root.get("trgLang", "")
+        source = root.get("srcLang", "")
+        target = root.get("trgLang", "")
         first_target = unit.find("{*}segment/{*}target")
     else:
-        file = next(unit.iterancestors("{*}file"), unit)
-        source, target = file.get("source-language", ""), file.get("target-language", "")
+        file = _file_of(unit)
+        source = file.get("source-language", "")
+        target = file.get("target-language", "")
         first_target = unit.find("{*}target")
     if not target and first_target is not None:
         target = first_target.get(XML_LANG, "")
     return source, target
 
 
+def _file_of(unit: Element) -> Element:
+    """Return the <file> element that holds a unit, or the unit itself if none does."""
+    return next(unit.iterancestors("{*}file"), unit)
+
+
 def markup_of(unit: Element, earlier: Markup) -> Markup:
-    """The original markup that a unit's codes refer to.
+    """Return the original markup that a unit's inline codes refer to, by its id.
 
     Trados lists it in the file's header, which a streaming reader sees only with the first unit.
     The later units get it as `earlier`.
     """
     if tag_of(unit) == "unit":
         return {data.get("id"): data.text or "" for data in unit.iter("{*}data")}
-    header = next(next(unit.iterancestors("{*}file"), unit).iterchildren("{*}header"), None)
+    header = next(_file_of(unit).iterchildren("{*}header"), None)
     if header is None:
         return earlier
     return {tag.get("id"): tag.findtext("{*}ph", "") for tag in header.iter("{*}tag")}
 
 
 def segments_of(unit: Element) -> Iterator[Segment]:
-    """The segments of a unit of either version, in the order of the source."""
+    """Yield the segments of a unit of XLIFF 1.2 or 2, in the order of the source."""
     if tag_of(unit) == "trans-unit":
         yield from _segments_of_version_1(unit)
         return
     suggestions = _machine_suggestions(unit)
     for holder in unit.iterfind("{*}segment"):
-        source, target = holder.find("{*}source"), holder.find("{*}target")
+        source = holder.find("{*}source")
+        target = holder.find("{*}target")
         if source is not None:
             state = _stated_state(holder, target, suggestions)
-            yield Segment(holder, source, target, state, _is_excluded(holder), False, [])
+            is_excluded = _is_excluded(holder)
+            yield Segment(
+                holder, source, target, state, is_excluded, is_locked=False, trados_records=[]
+            )
 
 
 def _segments_of_version_1(unit: Element) -> Iterator[Segment]:
-    whole_source, whole_target = unit.find("{*}source"), unit.find("{*}target")
-    records = {each.get("id", ""): each for each in unit.iterfind("{*}seg-defs/{*}seg")}
-    sources, targets = segment_marks(unit.find("{*}seg-source")), segment_marks(whole_target)
-    sides: list[tuple[Element, Element | None, list[Element]]]
-    if _can_be_paired(sources, targets, whole_target):
-        target_by_id = {_id_of(mark): mark for mark in targets}
-        sides = []
-        for mark in sources:
-            mid = _id_of(mark)
-            sides.append((mark, target_by_id.get(mid), [records[mid]] if mid in records else []))
-    elif whole_source is not None:
-        sides = [(whole_source, whole_target, list(records.values()))]
-    else:
-        return
+    """Yield the marked segments of an XLIFF 1.2 trans-unit, or else the whole unit as one."""
+    whole_source = unit.find("{*}source")
+    whole_target = unit.find("{*}target")
+    record_by_id = {record.get("id", ""): record for record in unit.iterfind("{*}seg-defs/{*}seg")}
+    source_marks = segment_marks(unit.find("{*}seg-source"))
+    target_marks = segment_marks(whole_target)
     unit_state = _stated_state(unit, whole_target, _machine_suggestions(unit))
-    is_excluded = _is_excluded(unit)
-    for source, target, own_records in sides:
-        state = _trados_state(own_records, source, target) if records else unit_state
-        locks = [*map(unit.get, _TOOL_LOCKS), *(record.get("locked") for record in own_records)]
+    is_unit_excluded = _is_excluded(unit)
+
+    def make_segment(source: Element, target: Element | None, records: list[Element]) -> Segment:
+        state = _trados_state(records, source, target) if record_by_id else unit_state
+        locks = [*map(unit.get, _TOOL_LOCKS), *(record.get("locked") for record in records)]
         is_locked = not _LOCKED.isdisjoint(locks)
-        is_own_excluded = is_excluded or source.get("translate") == "no"
-        yield Segment(unit, source, target, state, is_own_excluded, is_locked, own_records)
+        is_excluded = is_unit_excluded or source.get("translate") == "no"
+        return Segment(unit, source, target, state, is_excluded, is_locked, records)
+
+    if _can_be_paired(source_marks, target_marks, whole_target):
+        target_by_id = {_id_of(mark): mark for mark in target_marks}
+        for mark in source_marks:
+            mark_id = _id_of(mark)
+            records = [record_by_id[mark_id]] if mark_id in record_by_id else []
+            yield make_segment(mark, target_by_id.get(mark_id), records)
+    elif whole_source is not None:
+        yield make_segment(whole_source, whole_target, list(record_by_id.values()))
 
 
 def segment_marks(side: Element | None) -> list[Element]:
-    """The mrk elements that cut a seg-source or a target into segments."""
+    """Return the <mrk> elements that cut a seg-source or a target into segments."""
     return [] if side is None else side.findall(".//{*}mrk[@mtype='seg']")
 
 
 def _id_of(mark: Element) -> str:
-    """A segment's id. Trados spells the space in that of a split one, "2 a", here as _x0020_."""
+    """Return the id of a segment's <mrk> element.
+
+    Trados spells the space in the id of a split segment, such as "2 a", as _x0020_ here.
+    """
     return mark.get("mid", "").replace("_x0020_", " ")
 
 
-def _can_be_paired(sources: list[Element], targets: list[Element], whole: Element | None) -> bool:
-    """Whether ids tell which segment translates which. Position cannot: a target may reorder."""
-    if not sources or not targets:
-        return bool(sources) and not plain_text(whole, {})
-    source_ids, target_ids = set(map(_id_of, sources)), set(map(_id_of, targets))
-    are_unique = len(source_ids) == len(sources) and len(target_ids) == len(targets)
+def _can_be_paired(
+    source_marks: list[Element], target_marks: list[Element], whole_target: Element | None
+) -> bool:
+    """Return whether the marks' ids tell which target segment translates which source segment.
+
+    Their positions cannot tell, since a target may reorder its segments.
+    """
+    if not source_marks:
+        return False
+    if not target_marks:
+        return not plain_text(whole_target, {})
+    source_ids = set(map(_id_of, source_marks))
+    target_ids = set(map(_id_of, target_marks))
+    are_unique = len(source_ids) == len(source_marks) and len(target_ids) == len(target_marks)
     return are_unique and target_ids <= source_ids
 
 
 def _is_excluded(holder: Element) -> bool:
-    """Whether an element, or the nearest one above it that says, has translate="no"."""
+    """Return whether an element has translate="no", itself or by inheritance."""
     flags = (element.get("translate") for element in chain([holder], holder.iterancestors()))
     return next(filter(None, flags), "yes") == "no"
 
 
 def _trados_state(records: list[Element], source: Element, target: Element | None) -> State:
+    """Return a segment's state by the confirmation levels in Trados's records of it."""
     levels = {record.get("conf") for record in records} or {None}
     if levels <= _TRADOS_CONFIRMED:
         return State.CONFIRMED
@@ -151,7 +178,10 @@ def _trados_state(records: list[Element], source: Element, target: Element | Non
 
 
 def _stated_state(holder: Element, target: Element | None, suggestions: set[str]) -> State:
-    """The state that the standard's attributes give, or those of memoQ or Phrase."""
+    """Return a segment's state by the attributes of the standard, of memoQ or of Phrase.
+
+    A target that equals one of the machine's `suggestions` is a draft, unless it has been reviewed.
+    """
     if target is None:
         return State.NEW
     memoq_status = holder.get(MEMOQ_STATUS)
@@ -176,7 +206,7 @@ def _stated_state(holder: Element, target: Element | None, suggestions: set[str]
 
 
 def _machine_suggestions(unit: Element) -> set[str]:
-    """The machine translations that a unit lists beside its target."""
+    """Return the texts of the machine translations that a unit lists beside its target."""
     texts = set()
     for candidate in unit.iter("{*}alt-trans", "{*}match"):
         labels = (candidate.get(key, "") for key in ("origin", "type", "match-quality", "tool-id"))

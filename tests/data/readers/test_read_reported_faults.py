@@ -126,9 +126,9 @@ def test_a_character_that_xml_forbids_becomes_a_space(read, character, encoding)
 def test_a_reference_is_mended_wherever_a_read_ends():
     text = "<a>one&#x0B;two&#65;&amp;</a>"
     for at in range(len(text)):
-        assert "".join(xml_stream._allowed([text[:at], text[at:]])).strip() == (
-            "<a>one two&#65;&amp;</a>"
-        )
+        assert "".join(
+            xml_stream._without_forbidden_characters([text[:at], text[at:]])
+        ).strip() == ("<a>one two&#65;&amp;</a>")
 
 
 def test_a_code_for_a_line_break_is_a_space(read):
