@@ -3,9 +3,10 @@
 import re
 from collections.abc import Sequence
 
-from .cleaning.text import fingerprint, normalize
+from .cleaning.text import fingerprint
 from .readers import Pair
 from .source import LABELS, Languages
+from .text.normalization import tidy
 
 CHECKED = 2000  # pairs from the start of each source
 # Unlike those of HTML, the escapes of Moses begin or end a token: don &apos;t, e @-@ book.
@@ -40,7 +41,7 @@ def _similar_labels_warning(pairs: Sequence[Pair]) -> str | None:
     """Return a warning if two labels differ only slightly, as by case or a full stop, or None."""
     first_spellings: dict[int, str] = {}
     for pair in pairs:
-        label = normalize(pair.target)
+        label = tidy(pair.target)
         first = first_spellings.setdefault(fingerprint(label.rstrip(".")), label)
         if first != label:
             return f"the label {label!r} in line {pair.line} is another class than {first!r}."

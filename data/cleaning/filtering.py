@@ -18,9 +18,10 @@ from ..readers import Pair
 from ..settings import CleanSettings
 from ..shards import PAIRS, Tally, sides
 from ..source import DOCUMENTS, Languages, Roles
+from ..text.normalization import tidy
 from .held_out import HeldOut
 from .rules import Rules
-from .text import digest, fingerprint, normalize
+from .text import digest, fingerprint
 
 HASHES = [(name, pa.uint64()) for name in ("hash", "source_print", "target_print")]
 FILTERED = pa.schema([*PAIRS, ("part", pa.int32()), *HASHES, ("rule", pa.string())])
@@ -33,13 +34,13 @@ def filter_pairs(
 
     The tag goes before each source last of all, so that it hides no copy and no leak.
     """
-    prefix = f"{normalize(tag)} " if tag else ""
+    prefix = f"{tidy(tag)} " if tag else ""
     keeps_layout = rules.sides == DOCUMENTS
     target_can_leak = not isinstance(rules.sides, Roles)
     rows = []
     for raw_source, raw_target, line in zip(*sides(shard), shard["line"].to_pylist(), strict=True):
-        source = raw_source if keeps_layout else normalize(raw_source)
-        target = normalize(raw_target.partition("\n")[0])  # the first, of several summaries
+        source = raw_source if keeps_layout else tidy(raw_source)
+        target = tidy(raw_target.partition("\n")[0])  # the first, of several summaries
         source_print = fingerprint(source)
         target_print = fingerprint(target) if target_can_leak else 0
         try:

@@ -1,21 +1,10 @@
-"""The forms of a sentence that cleaning works with: its normal form, its length and its hash."""
+"""The forms of a sentence that cleaning works with: its length and its hash."""
 
 import re
 import unicodedata
 from hashlib import blake2b
 
-_SPACES_AND_CONTROLS = re.compile("[\x00-\x20\x7f-\x9f\u2028\u2029\ufeff]+")
 _CJK = re.compile("[\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\uf900-\ufaff\U00020000-\U0003ffff]")
-
-
-def normalize(text: str) -> str:
-    """Return the text in NFC, with one plain space for each run of spaces and control characters.
-
-    NFKC is not used, as it would rewrite full-width punctuation, no-break spaces, "…" and "²".
-    """
-    if "  " in text or not text.isprintable():  # This is rare, and the pattern is slow.
-        text = _SPACES_AND_CONTROLS.sub(" ", text)
-    return unicodedata.normalize("NFC", text).strip()
 
 
 def length(text: str) -> float:

@@ -1,4 +1,4 @@
-"""From what a recipe names to files: globs, catalogues, a mirror and downloads."""
+"""Find and fetch the files that a recipe names, through globs, catalogues and a mirror."""
 
 from .address import Part, is_address
 from .checksums import check_checksums, pinned, verify

@@ -16,7 +16,7 @@ WITHIN_TEXT = re.compile(r"""\w+://(?:(?!,\s*\w+://|, )[^\s"])+""")
 
 @dataclass(frozen=True)
 class Part:
-    """One thing to read."""
+    """One file, or one pair of files, that a source names, with the options for reading it."""
 
     locations: tuple[str, ...]
     """One file that holds both sides, or the source side and the target side."""
@@ -28,44 +28,54 @@ class Part:
 
 
 def scheme_of(location: str) -> str | None:
-    """What stands before `://`, or None for a local path."""
+    """Return what stands before `://` in a location, in lower case, or None for a local path."""
     match = re.match(r"([a-z][a-z0-9+.-]*)://", location, re.IGNORECASE)
     return match[1].lower() if match else None
 
 
 def is_address(location: str) -> bool:
-    """Whether a location is fetched, and so is not a local path."""
+    """Return whether a location has a scheme that can be fetched, and so is no local path."""
     return scheme_of(location) in SCHEMES
 
 
 def shown(location: str) -> str:
-    """A location without its credentials and query, which may hold a signature."""
-    if scheme_of(location) in WEB:
-        return re.sub(r"(?<=://)[^/]*@", "", re.split(r"[?#]", location)[0], count=1)
-    if scheme_of(location) in (None, "hf"):
+    """Return a location as it may be shown or logged: without credentials or a signed query."""
+    scheme = scheme_of(location)
+    if scheme in WEB:
+        without_query = re.split(r"[?#]", location)[0]
+        return re.sub(r"(?<=://)[^/]*@", "", without_query, count=1)
+    if scheme in (None, "hf"):  # In an hf:// address, @ introduces the revision.
         return location
     # The secret in `s3://key:secret@bucket` may hold a slash.
     return re.sub(r"(?<=://)[^/:]*:[^@]*@", "", location, count=1)
 
 
 def without_secrets(value: Any, show: Callable[[str], str] = shown) -> Any:
-    """Plain data, such as a recipe or a command, with `show` applied to every address in it."""
+    """Return a copy of plain data, such as a recipe, with the secrets taken out of its addresses.
+
+    `show` rewrites each address. The value under a key `description` is left as it is.
+    """
     if isinstance(value, dict):
-        return {k: v if k == "description" else without_secrets(v, show) for k, v in value.items()}
+        return {
+            key: item if key == "description" else without_secrets(item, show)
+            for key, item in value.items()
+        }
     if isinstance(value, list | tuple):
-        return [without_secrets(each, show) for each in value]
+        return [without_secrets(item, show) for item in value]
     if not isinstance(value, str):
         return value
-    return show(value) if scheme_of(value) else WITHIN_TEXT.sub(lambda at: show(at[0]), value)
+    if scheme_of(value):
+        return show(value)
+    return WITHIN_TEXT.sub(lambda address: show(address[0]), value)
 
 
 def path_of(address: str) -> str:
-    """An address without its scheme, as folders and a file name."""
+    """Return an address without its scheme and secrets: its host or bucket, and its path."""
     path = shown(address).partition("://")[2]
     return unquote(path) if scheme_of(address) in WEB else path
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest known name, or nothing if none is near."""
+    """Return " Did you mean ...?" with the nearest known name, or "" if none is near."""
     nearest = get_close_matches(name, sorted(known), n=1)
     return f" Did you mean {nearest[0]}?" if nearest else ""

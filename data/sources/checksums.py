@@ -12,7 +12,7 @@ HEX_DIGITS = {"md5": 32, "sha1": 40, "sha256": 64, "sha512": 128}
 
 
 def parse(checksum: str) -> tuple[str, str]:
-    """The algorithm and the digest of `md5:...`, `sha256:...` or a bare SHA-256."""
+    """Split `md5:...`, `sha256:...` or a bare SHA-256 into its algorithm and its digest."""
     algorithm, _, digest = checksum.lower().rpartition(":")
     algorithm = algorithm or "sha256"
     if len(digest) != HEX_DIGITS.get(algorithm) or not re.fullmatch("[0-9a-f]+", digest):
@@ -24,13 +24,13 @@ def parse(checksum: str) -> tuple[str, str]:
 
 
 def mismatch(path: Path, checksum: str) -> str | None:
-    """How a file differs from its checksum, or None if it does not."""
+    """Return a phrase that says how a file differs from its checksum, or None if it does not."""
     algorithm, expected = parse(checksum)
     with path.open("rb") as file:
-        found = hashlib.file_digest(file, lambda: hashlib.new(algorithm, usedforsecurity=False))
-    if found.hexdigest() == expected:
+        actual = hashlib.file_digest(file, lambda: hashlib.new(algorithm, usedforsecurity=False))
+    if actual.hexdigest() == expected:
         return None
-    return f"its {algorithm} checksum is {found.hexdigest()}, not {expected}"
+    return f"its {algorithm} checksum is {actual.hexdigest()}, not {expected}"
 
 
 def verify(path: Path, checksum: str) -> None:
@@ -43,7 +43,10 @@ def verify(path: Path, checksum: str) -> None:
 
 
 def pinned(location: str, checksums: Mapping[str, str]) -> str | None:
-    """What `data.checksums` says of an address or a local file. A bare file name comes first."""
+    """Return the checksum that `data.checksums` gives for an address or a local file, if any.
+
+    A key that is the bare file name comes before one that is the whole location.
+    """
     if not is_address(location):
         return checksums.get(Path(location).name) or checksums.get(location)
     return checksums.get(PurePosixPath(path_of(location)).name) or checksums.get(shown(location))

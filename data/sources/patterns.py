@@ -12,6 +12,8 @@ ANY_DEPTH = {"**/": "(?:[^/]+/)*", "**": ".*"}
 
 
 class File(NamedTuple):
+    """A file's path or address, with its checksum if a listing gave one."""
+
     location: str
     checksum: str | None = None
 
@@ -21,44 +23,63 @@ Matches = dict[tuple[str, ...], File]
 
 
 def is_glob(pattern: str) -> bool:
+    """Return whether a pattern holds a wildcard: *, ? or a set such as [a-c]."""
     return WILDCARD.search(pattern) is not None
 
 
 def fixed_folder(pattern: str) -> str:
-    """The folder above the first wildcard, or the one that holds a plain name."""
+    """Return the folder above a pattern's first wildcard, or the one that holds a plain name."""
     return WILDCARD.split(pattern)[0].rpartition("/")[0]
 
 
 def is_deep(pattern: str) -> bool:
-    """Whether a match may lie in a subfolder of the fixed folder."""
+    """Return whether a pattern may match files in subfolders of its fixed folder."""
     return "**" in pattern or "/" in pattern.removeprefix(fixed_folder(pattern)).lstrip("/")
 
 
 def match(pattern: str, names: Iterable[str]) -> dict[tuple[str, ...], str]:
-    """The names that fit, by what the wildcards matched. A name that is the pattern is itself."""
+    """Return the names that fit a glob, each under the texts that its wildcards matched.
+
+    If the pattern is itself among the names, it is taken literally.
+    """
     names = list(names)
     if pattern in names:
         return {(): pattern}
-    pieces = WILDCARD.split(pattern)
+    pieces = WILDCARD.split(pattern)  # Literal text and wildcards take turns.
     pieces[::2] = map(re.escape, pieces[::2])
-    pieces[1::2] = (f"({_expression(wildcard)})" for wildcard in pieces[1::2])
+    pieces[1::2] = (f"({_wildcard_regex(wildcard)})" for wildcard in pieces[1::2])
     expression = re.compile("".join(pieces))
-    return {found.groups(): name for name in names if (found := expression.fullmatch(name))}
+    matches = {}
+    for name in names:
+        if matched := expression.fullmatch(name):
+            matches[matched.groups()] = name
+    return matches
 
 
-def _expression(wildcard: str) -> str:
+def _wildcard_regex(wildcard: str) -> str:
+    """Return the regular expression for one wildcard of a glob."""
     if wildcard.startswith("["):
         return fnmatch.translate(wildcard)[:-2]  # less the anchor at its end
-    return ANY_DEPTH.get(wildcard, "[^/]" if wildcard == "?" else "[^/]*")
+    if wildcard == "?":
+        return "[^/]"
+    return ANY_DEPTH.get(wildcard, "[^/]*")
 
 
-def pair(source: Matches, target: Matches, patterns: tuple[str, ...]) -> list[tuple[File, File]]:
-    """Each source file with the target file whose wildcards matched the same text."""
-    for side, other, pattern in ((source, target, patterns[1]), (target, source, patterns[0])):
-        if alone := sorted(side[key].location for key in side.keys() - other.keys()):
-            more = f" (and {len(alone) - 1} more)" if len(alone) > 1 else ""
-            raise InputError(
-                f"{alone[0]}{more} has no partner among {pattern}. The wildcards must match the "
-                "same text on both sides. Add the missing file, or narrow the pattern."
-            )
-    return sorted((source[key], target[key]) for key in source)
+def pair_files(
+    sources: Matches, targets: Matches, source_pattern: str, target_pattern: str
+) -> list[tuple[File, File]]:
+    """Return each source file with the target file whose wildcards matched the same text."""
+    _check_partners(sources, targets, target_pattern)
+    _check_partners(targets, sources, source_pattern)
+    return sorted((sources[key], targets[key]) for key in sources)
+
+
+def _check_partners(files: Matches, other_side: Matches, other_pattern: str) -> None:
+    """Raise InputError if one of the files has no partner on the other side."""
+    unpaired = sorted(files[key].location for key in files.keys() - other_side.keys())
+    if unpaired:
+        more = f" (and {len(unpaired) - 1} more)" if len(unpaired) > 1 else ""
+        raise InputError(
+            f"{unpaired[0]}{more} has no partner among {other_pattern}. The wildcards must match "
+            "the same text on both sides. Add the missing file, or narrow the pattern."
+        )

@@ -28,7 +28,7 @@ class TransientError(Exception):
 
 
 class Unreachable(TransientError):
-    """No connection was made. Most often there is no network, so we give up sooner."""
+    """A failure to connect at all. It is retried less, since most often there is no network."""
 
 
 def with_retries(address: str, attempt: Callable[[], T]) -> T:
@@ -36,7 +36,10 @@ def with_retries(address: str, attempt: Callable[[], T]) -> T:
     from tenacity import Retrying, retry_if_exception_type
 
     retrying = Retrying(
-        retry=retry_if_exception_type(TransientError), wait=_wait, stop=_give_up, reraise=True
+        retry=retry_if_exception_type(TransientError),
+        wait=_wait_seconds,
+        stop=_should_give_up,
+        reraise=True,
     )
     try:
         return retrying(attempt)
@@ -47,17 +50,21 @@ def with_retries(address: str, attempt: Callable[[], T]) -> T:
         ) from None
 
 
-def _error(state: "RetryCallState") -> TransientError:
+def _last_error(state: "RetryCallState") -> TransientError:
+    """Return the error with which the last attempt failed."""
     error = state.outcome and state.outcome.exception()
     assert isinstance(error, TransientError)
     return error
 
 
-def _wait(state: "RetryCallState") -> float:
+def _wait_seconds(state: "RetryCallState") -> float:
+    """Return the seconds until the next attempt: a doubling wait, or what the server asks for."""
     back_off = FIRST_WAIT_SECONDS * 2.0 ** (state.attempt_number - 1)
-    return min(max(back_off, _error(state).retry_after_seconds), LONGEST_WAIT_SECONDS)
+    return min(max(back_off, _last_error(state).retry_after_seconds), LONGEST_WAIT_SECONDS)
 
 
-def _give_up(state: "RetryCallState") -> bool:
-    overdue = (state.seconds_since_start or 0) > UNREACHABLE_SECONDS
-    return state.attempt_number >= ATTEMPTS or (overdue and isinstance(_error(state), Unreachable))
+def _should_give_up(state: "RetryCallState") -> bool:
+    """Return whether the attempts are used up, or the server has been unreachable for too long."""
+    is_overdue = (state.seconds_since_start or 0) > UNREACHABLE_SECONDS
+    is_unreachable = isinstance(_last_error(state), Unreachable)
+    return state.attempt_number >= ATTEMPTS or (is_overdue and is_unreachable)

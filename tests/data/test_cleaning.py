@@ -2,14 +2,11 @@ import gzip
 
 import pyarrow as pa
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from attnflow import InputError
 from attnflow.data.cleaning import filtering as passes
 from attnflow.data.cleaning.held_out import HeldOut, draw_held_out
 from attnflow.data.cleaning.rules import Rules, UserFilter
-from attnflow.data.cleaning.text import normalize
 from attnflow.data.readers import Pair
 from attnflow.data.settings import CleanSettings
 from attnflow.data.shards import sides, table_of
@@ -72,14 +69,8 @@ def test_the_defaults_keep_chinese_japanese_and_thai(translation):  # model-writ
 
 
 def test_normalising_composes_letters_and_spaces_and_leaves_the_rest():
-    assert normalize(" Mu\u0308ll\t \x00 im\u2028Haus ") == "Müll im Haus"
-    assert normalize(text := "（１）…x²\u00a0€\u3000می\u200cشود") == text
-
-
-@settings(derandomize=True)
-@given(st.text(st.sampled_from("au\u0308 \t\r\x00\x85\u00a0\u2028\u3000\ufeff\u200c")))
-def test_text_to_translate_is_normalised_as_the_training_text_was(text):
-    assert tidy(text) == normalize(text)
+    assert tidy(" Mu\u0308ll\t \x00 im\u2028Haus ") == "Müll im Haus"
+    assert tidy(text := "（１）…x²\u00a0€\u3000می\u200cشود") == text
 
 
 def test_language_identification_drops_the_wrong_language_and_spares_short_text():

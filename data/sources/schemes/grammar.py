@@ -11,15 +11,19 @@ from typing import NamedTuple, TypeVar
 
 T = TypeVar("T")
 
-WORDS = range(4, 14)
+SENTENCE_WORDS = range(4, 14)
 
 
 class Phrase(NamedTuple):
+    """A word, a phrase or a sentence, in English and in German."""
+
     en: str
     de: str
 
 
 class Noun(NamedTuple):
+    """A noun's singular and plural in both languages, with its German gender: m, f or n."""
+
     en: str
     en_plural: str
     gender: str
@@ -28,7 +32,7 @@ class Noun(NamedTuple):
 
 
 class Verb(NamedTuple):
-    """Each form is a phrase. In both languages the plural is spelt like the infinitive."""
+    """A verb's forms and objects. In both languages the plural is spelt like the infinitive."""
 
     singular: Phrase
     plural: Phrase
@@ -38,18 +42,20 @@ class Verb(NamedTuple):
 
 
 def _phrases(text: str) -> list[Phrase]:
+    """Parse a list such as "old alt, new neu" into phrases."""
     return [Phrase(*entry.split()) for entry in text.split(",")]
 
 
 def _nouns(text: str) -> list[Noun]:
+    """Parse a list such as "man men m Mann Männer, ..." into nouns."""
     return [Noun(*entry.split()) for entry in text.split(",")]
 
 
 def _verbs(text: str, *objects: tuple[Sequence[Noun], str]) -> list[Verb]:
+    """Parse a list of three forms for each verb into verbs that all take these objects."""
     forms = _phrases(text)
-    return [
-        Verb(*triple, objects) for triple in zip(forms[::3], forms[1::3], forms[2::3], strict=True)
-    ]
+    triples = zip(forms[::3], forms[1::3], forms[2::3], strict=True)
+    return [Verb(singular, plural, participle, objects) for singular, plural, participle in triples]
 
 
 PEOPLE = _nouns("""
@@ -119,7 +125,7 @@ EIN_ENDINGS = {
 
 
 class Clause(NamedTuple):
-    """The English in order, and the German in the pieces that move."""
+    """A clause: the English in its order, and the German in the pieces that change places."""
 
     en: str
     subject: str
@@ -127,79 +133,108 @@ class Clause(NamedTuple):
     rest: str
 
     def main(self) -> str:
+        """Return the German as a main clause, with the subject first and the verb second."""
         return f"{self.subject} {self.finite_verb} {self.rest}"
 
     def inverted(self) -> str:
-        """After something else has taken the first place, the verb still comes second."""
+        """Return the German with its verb first, to follow whatever has taken the first place."""
         return f"{self.finite_verb} {self.subject} {self.rest}"
 
     def subordinate(self) -> str:
+        """Return the German as a subordinate clause, with the finite verb last."""
         return f"{self.subject} {self.rest} {self.finite_verb}"
 
 
 class Grammar:
-    """Draws only through `Random.random`, whose sequence every Python version keeps."""
+    """A seeded generator of random English sentences with their German translations.
+
+    It draws only through `Random.random`, whose sequence every Python version keeps. The order of
+    the draws decides the corpus.
+    """
 
     def __init__(self, seed: int) -> None:
         self.random = Random(seed).random
 
     def pick(self, choices: Sequence[T]) -> T:
+        """Draw one of the choices, each with the same chance."""
         return choices[int(self.random() * len(choices))]
 
     def sentence(self) -> Phrase:
-        shapes = (self.plain, self.fronted, self.reported, self.two_clauses)
-        return Phrase(*(f"{text[0].upper()}{text[1:]}." for text in self.pick(shapes)()))
+        """Draw a whole sentence of any shape, with its capital letter and its full stop."""
+        shapes = (self.one_clause, self.fronted_adverb, self.reported_speech, self.two_clauses)
+        draw_phrase = self.pick(shapes)
+        phrase = draw_phrase()
+        return Phrase(_as_sentence(phrase.en), _as_sentence(phrase.de))
 
-    def plain(self) -> Phrase:
+    def one_clause(self) -> Phrase:
+        """Draw a single main clause, such as "he buys a book"."""
         clause = self.clause()
         return Phrase(clause.en, clause.main())
 
-    def fronted(self) -> Phrase:
-        adverb, clause = self.pick(ADVERBS), self.clause()
+    def fronted_adverb(self) -> Phrase:
+        """Draw a clause that follows an adverb, such as "today he buys a book"."""
+        adverb = self.pick(ADVERBS)
+        clause = self.clause()
         return Phrase(f"{adverb.en} {clause.en}", f"{adverb.de} {clause.inverted()}")
 
-    def reported(self) -> Phrase:
+    def reported_speech(self) -> Phrase:
+        """Draw a clause that someone reports, such as "she says that he buys a book"."""
         subject, plural = self.subject()
-        verb, clause = self.pick(REPORTING[plural]), self.clause()
+        verb = self.pick(REPORTING[plural])
+        clause = self.clause()
         return Phrase(
             f"{subject.en} {verb.en} that {clause.en}",
             f"{subject.de} {verb.de}, dass {clause.subordinate()}",
         )
 
     def two_clauses(self) -> Phrase:
-        link, main, other = self.pick(CONJUNCTIONS), self.clause(), self.clause()
-        en, de = f"{link.en} {other.en}", f"{link.de} {other.subordinate()}"
+        """Draw a main clause and a subordinate one with a conjunction, in either order."""
+        conjunction = self.pick(CONJUNCTIONS)
+        main = self.clause()
+        subordinate = self.clause()
+        en = f"{conjunction.en} {subordinate.en}"
+        de = f"{conjunction.de} {subordinate.subordinate()}"
         if self.random() < 0.5:
             return Phrase(f"{en}, {main.en}", f"{de}, {main.inverted()}")
         return Phrase(f"{main.en} {en}", f"{main.main()}, {de}")
 
     def clause(self) -> Clause:
+        """Draw a subject, a verb and its objects: in the present, the perfect or with a modal."""
         subject, plural = self.subject()
         verb = self.pick(VERBS)
-        objects = [self.noun_phrase(nouns, case)[0] for nouns, case in verb.objects]
-        en, de = map(" ".join, zip(*objects, strict=True))
+        objects = []
+        for nouns, case in verb.objects:
+            phrase, _ = self.noun_phrase(nouns, case)
+            objects.append(phrase)
+        objects_en = " ".join(phrase.en for phrase in objects)
+        objects_de = " ".join(phrase.de for phrase in objects)
         if self.random() < 0.5:
             finite = verb.plural if plural else verb.singular
-            return Clause(f"{subject.en} {finite.en} {en}", subject.de, finite.de, de)
+            en = f"{subject.en} {finite.en} {objects_en}"
+            return Clause(en, subject.de, finite.de, objects_de)
         if self.random() < 0.5:
-            finite, last = PERFECT[plural], verb.participle
+            finite = PERFECT[plural]
+            non_finite = verb.participle
         else:
-            finite, last = self.pick(MODALS[plural]), verb.plural
-        return Clause(
-            f"{subject.en} {finite.en} {last.en} {en}", subject.de, finite.de, f"{de} {last.de}"
-        )
+            finite = self.pick(MODALS[plural])
+            non_finite = verb.plural
+        en = f"{subject.en} {finite.en} {non_finite.en} {objects_en}"
+        return Clause(en, subject.de, finite.de, f"{objects_de} {non_finite.de}")
 
     def subject(self) -> tuple[Phrase, bool]:
+        """Draw a subject, as a noun phrase or a pronoun. Return it, and whether it is plural."""
         if self.random() < 0.7:
             return self.noun_phrase(PEOPLE, "nominative")
         plural = self.random() < 0.5
         return self.pick(PRONOUNS[plural]), plural
 
     def noun_phrase(self, nouns: Sequence[Noun], case: str) -> tuple[Phrase, bool]:
-        """The phrase, and whether it is plural."""
-        noun, plural = self.pick(nouns), self.random() < 0.35
+        """Draw a noun phrase in a German case. Return it, and whether it is plural."""
+        noun = self.pick(nouns)
+        plural = self.random() < 0.35
         gender = "p" if plural else noun.gender
-        en, de = (noun.en_plural, noun.de_plural) if plural else (noun.en, noun.de)
+        en = noun.en_plural if plural else noun.en
+        de = noun.de_plural if plural else noun.de
         if plural and case == "dative" and not de.endswith(("n", "s")):
             de += "n"
         determiner = self.pick(("the", "the", "my") if plural else ("the", "the", "my", "a", "a"))
@@ -207,19 +242,27 @@ class Grammar:
         if self.random() < 0.35:
             adjective = self.pick(PEOPLE_ADJECTIVES if nouns is PEOPLE else THING_ADJECTIVES)
             ending = _adjective_ending(article, gender, case)
-            en, de = f"{adjective.en} {en}", f"{adjective.de}{ending} {de}"
+            en = f"{adjective.en} {en}"
+            de = f"{adjective.de}{ending} {de}"
         if determiner == "a" and en[0] in "aeiou":
             determiner = "an"
         return Phrase(f"{determiner} {en}", f"{article} {de}"), plural
 
 
+def _as_sentence(text: str) -> str:
+    """Return a text with a capital first letter and a full stop."""
+    return f"{text[0].upper()}{text[1:]}."
+
+
 def _article(determiner: str, gender: str, case: str) -> str:
+    """Return the German for "the", "a" or "my", in a gender and a case."""
     if determiner == "the":
         return DEFINITE[case][gender]
     return {"a": "ein", "my": "mein"}[determiner] + EIN_ENDINGS[case][gender]
 
 
 def _adjective_ending(article: str, gender: str, case: str) -> str:
+    """Return the ending of a German adjective after this article, in a gender and a case."""
     if article in ("ein", "mein"):  # the article does not show the gender, so the adjective does
         return "er" if gender == "m" else "es"
     if gender == "p" or case == "dative" or (gender, case) == ("m", "accusative"):
@@ -228,11 +271,11 @@ def _adjective_ending(article: str, gender: str, case: str) -> str:
 
 
 def distinct_sentences(seed: int) -> Iterator[Phrase]:
-    """Sentence pairs without end, of which no two share either side."""
+    """Yield sentence pairs without end, of which no two share either side."""
     grammar = Grammar(seed)
     seen: set[str] = set()
     while True:
         pair = grammar.sentence()
-        if all(len(side.split()) in WORDS for side in pair) and seen.isdisjoint(pair):
+        if all(len(side.split()) in SENTENCE_WORDS for side in pair) and seen.isdisjoint(pair):
             seen.update(pair)
             yield pair

@@ -22,13 +22,12 @@ MISSING = re.compile(r"NO_SUCH_|RESOURCE_NOT_FOUND|[Bb]ucket .* not found|HTTP s
 
 
 def find(pattern: str) -> Matches:
-    """The objects that a key or a glob names."""
+    """Return the S3 objects that a key or a glob names. Refuse a pattern that names none."""
     path = path_of(pattern).rstrip("/")
     if "/" not in path or is_glob(path.partition("/")[0]):
         raise InputError(f"{shown(pattern)} names no object. Write s3://BUCKET/KEY.")
-    entries = {
-        entry.path: entry for entry in with_retries(pattern, lambda: _listing(pattern, path))
-    }
+    listing = with_retries(pattern, lambda: _list_entries(pattern, path))
+    entries = {entry.path: entry for entry in listing}
     matches = match(path, (name for name, entry in entries.items() if entry.is_file))
     if not matches and path in entries:
         raise InputError(f"{pattern} is a folder. Name the files in it, as in s3://{path}/*.tsv.")
@@ -39,42 +38,48 @@ def find(pattern: str) -> Matches:
 
 
 def version(address: str) -> str:
-    with _explained(address):
-        return _version(_connect(address), path_of(address))
+    """Return a token that changes with an S3 object: its time of change and its size."""
+    with _explaining_errors(address):
+        return _object_version(_connect(address), path_of(address))
 
 
 @contextmanager
 def read(address: str, resume: ResumePoint | None) -> Iterator[Transfer]:
+    """Open the download of an S3 object, from the resume point if the object is unchanged."""
     path = path_of(address)
-    with _explained(address):
+    with _explaining_errors(address):
         store = _connect(address)
-        current = _version(store, path)
+        current_version = _object_version(store, path)
         file = store.open_input_file(path)
-    start = resume.offset if resume and resume.version == current else 0
+    start = resume.offset if resume and resume.version == current_version else 0
 
     def chunks() -> Iterator[bytes]:
-        with _explained(address):
+        with _explaining_errors(address):
             file.seek(start)
             while chunk := file.read(CHUNK_BYTES):
                 yield chunk
-            if _version(store, path) != current:
+            if _object_version(store, path) != current_version:
                 raise TransientError("it changed while it was being read")
 
     with file:
-        yield Transfer(chunks(), start, file.size(), current)
+        yield Transfer(chunks(), start, file.size(), current_version)
 
 
-def _listing(pattern: str, path: str) -> list[fs.FileInfo]:
-    with _explained(pattern):
+def _list_entries(pattern: str, path: str) -> list[fs.FileInfo]:
+    """Return the object that a path names, or else the entries that a glob might match."""
+    with _explaining_errors(pattern):
         store = _connect(pattern)
         # Reading an object by its key needs no right to list the bucket.
-        if not is_glob(path) and (entry := store.get_file_info(path)).is_file:
-            return [entry]
+        if not is_glob(path):
+            entry = store.get_file_info(path)
+            if entry.is_file:
+                return [entry]
         below = fs.FileSelector(fixed_folder(path), recursive=is_deep(path), allow_not_found=True)
         return list(store.get_file_info(below))
 
 
-def _version(store: fs.FileSystem, path: str) -> str:
+def _object_version(store: fs.FileSystem, path: str) -> str:
+    """Return an object's time of change and size as text, or raise FileNotFoundError."""
     entry = store.get_file_info(path)
     if not entry.is_file:
         raise FileNotFoundError(path)
@@ -82,6 +87,7 @@ def _version(store: fs.FileSystem, path: str) -> str:
 
 
 def _connect(address: str) -> fs.FileSystem:
+    """Return a file system for an address's bucket. An address that holds keys is refused."""
     if shown(address) != address:
         raise InputError(
             f"{shown(address)}: keep keys out of the address, which is logged with the recipe. "
@@ -98,8 +104,11 @@ def _connect(address: str) -> fs.FileSystem:
 
 
 @contextmanager
-def _explained(address: str) -> Iterator[None]:
-    """Arrow raises OSError for nearly everything, so only the text tells what happened."""
+def _explaining_errors(address: str) -> Iterator[None]:
+    """Turn Arrow's errors into InputError, or into TransientError if they may pass.
+
+    Arrow raises OSError for nearly everything, so only the text tells what happened.
+    """
     try:
         yield
     except ArrowInvalid:

@@ -22,23 +22,27 @@ FILES = {
 
 
 def find(address: str) -> Matches:
-    _parse(address)
+    """Return the demo's file at an address as its only match. Refuse an unknown address."""
+    _split_and_language(address)
     return {(): File(address)}
 
 
 def version(address: str) -> str:
-    _parse(address)
+    """Return the version of the demo's corpus, after checking that the address is in it."""
+    _split_and_language(address)
     return VERSION
 
 
 @contextmanager
 def read(address: str, resume: ResumePoint | None) -> Iterator[Transfer]:
-    split, language = _parse(address)
+    """Generate one file of the demo's corpus, as a download of one chunk. It never resumes."""
+    split, language = _split_and_language(address)
     text = "".join(f"{getattr(pair, language)}\n" for pair in _corpus()[split]).encode()
     yield Transfer([text], size=len(text))
 
 
-def _parse(address: str) -> tuple[str, str]:
+def _split_and_language(address: str) -> tuple[str, str]:
+    """Return the split and the language that an address names, or raise InputError."""
     name = path_of(address)
     if name not in FILES:
         raise InputError(
@@ -50,5 +54,6 @@ def _parse(address: str) -> tuple[str, str]:
 
 @cache
 def _corpus() -> dict[str, list[Phrase]]:
+    """Generate the demo's sentence pairs, by split."""
     sentences = distinct_sentences(SEED)
     return {split: list(islice(sentences, count)) for split, count in PAIRS.items()}

@@ -8,7 +8,7 @@ import pytest
 from file_server import Cut, FileServer, Reply, json_reply, redirect
 from sacrebleu.dataset import DATASETS
 
-from attnflow import InputError
+from attnflow import InputError, __version__
 from attnflow.data.source import Languages, ReadOptions, Source
 from attnflow.data.sources import Part, fetch, locate, version_of
 from attnflow.data.sources.schemes import opus
@@ -88,6 +88,15 @@ def test_the_token_goes_to_the_hub_and_not_where_it_redirects(hub, server, targe
     assert {request.headers["Authorization"] for request in server.requests} == {None}
 
 
+def test_the_hub_is_told_nothing_about_the_machine(hub, target):
+    ((address,),) = locations(f"{DATASET}/README.md")
+    fetch(address, target)
+    assert all("wmt/wmt14" in request.path for request in hub.requests)
+    assert {request.headers["User-Agent"] for request in hub.requests} == {
+        f"attnflow/{__version__}"
+    }
+
+
 def test_the_token_does_not_follow_a_listing_to_another_host(hub, server):
     page = server.route("next", lambda _: json_reply([entry("README.md")]))
     link = {"Link": f'<{page}>; rel="next"'}
@@ -103,6 +112,9 @@ def test_the_token_does_not_follow_a_listing_to_another_host(hub, server):
         (f"{DATASET}/de-en/*.csv", "No file matches"),
         (f"{DATASET}/de-en/", "is a folder"),
         (DATASET, "names no file"),
+        ("hf://wmt/wmt14/README.md", "names no file"),
+        ("hf://datasets/wmt14", "names no file"),
+        (f"{DATASET}@/README.md", "names no file"),
         ("hf://datasets/wmt/private/*.parquet", "HF_TOKEN"),
     ],
 )
