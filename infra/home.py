@@ -21,25 +21,28 @@ FOLDERS = ("downloads", "mlflow-artifacts", "prefect", "runs", "schedules", "sto
 
 
 def is_served(tracking_uri: str) -> bool:
-    """Whether a server or a hosted service is at this address, and not a bare database."""
+    """Return whether an MLflow tracking URI names a server or a service, not a bare database."""
     scheme = urlsplit(tracking_uri).scheme.partition("+")[0]
     return scheme not in DATABASES or tracking_uri == "databricks"
 
 
 @dataclass(frozen=True)
 class Home:
+    """The folder with a user's store, run records, schedules and local MLflow and Prefect data."""
+
     path: Path
 
     @classmethod
     def find(cls) -> Self:
-        """The home that the environment names. If it exists, it is closed to other users."""
-        home = cls(Path(os.environ.get("ATTNFLOW_HOME") or ".attnflow").expanduser().absolute())
+        """Return the home at ATTNFLOW_HOME or else `./.attnflow`, made private if it exists."""
+        path = Path(os.environ.get("ATTNFLOW_HOME") or ".attnflow")
+        home = cls(path.expanduser().absolute())
         if home.path.is_dir():
-            home._close()
+            home._make_private()
         return home
 
     def create(self) -> None:
-        """Make the home for its owner alone, or close the one that exists."""
+        """Create the home for its owner alone, or make the existing one private."""
         try:
             self.path.mkdir(mode=0o700, parents=True)
             (self.path / ".gitignore").write_text("*\n")
@@ -48,15 +51,16 @@ class Home:
                 raise InputError(
                     f"Cannot create {self.path}: {error.strerror}. Set ATTNFLOW_HOME to a folder."
                 ) from None
-        self._close()
+        self._make_private()
 
-    def _close(self) -> None:
+    def _make_private(self) -> None:
+        """Take the home's permissions from other users, and its subfolders' too if it was open."""
         if close_home(self.path):
             for name in FOLDERS:
                 close_folders_below(self.path / name)
 
     def once(self, name: str, make: Callable[[], str]) -> str:
-        """A text that is made at first use, and kept in a file that only its owner can read."""
+        """Return the text of the home's private file `name`, which `make` supplies at first use."""
         path = self.path / name
         with FileLock(f"{path}.lock"):
             if not path.exists():
@@ -64,27 +68,29 @@ class Home:
         return path.read_text().strip()
 
     def holds(self, path: Path) -> bool:
+        """Return whether a path lies inside the home, once links are resolved."""
         return path.resolve().is_relative_to(self.path.resolve())
 
     def moved(self, value: Any, was: Path) -> Any:
-        """Plain data that was written when the home was at `was`, with its paths as they are now.
+        """Return nested data with its paths rewritten from the home's old place, `was`, to here.
 
         A file of the project around the home is taken to have moved with it, if it is found there.
         """
         if isinstance(value, dict):
-            return {key: self.moved(each, was) for key, each in value.items()}
+            return {key: self.moved(item, was) for key, item in value.items()}
         if isinstance(value, list):
-            return [self.moved(each, was) for each in value]
+            return [self.moved(item, was) for item in value]
         if not isinstance(value, str) or not Path(value).is_relative_to(was.parent):
             return value
         if Path(value).is_relative_to(was):
             return str(self.path / Path(value).relative_to(was))
         within = str(Path(value).relative_to(was.parent))
         stem = re.split(r"[{*?\[:]", within)[0]  # of train.{lang}, or of filters.py:keep
-        found = glob.glob(f"{glob.escape(stem)}*", root_dir=self.path.parent)  # noqa: PTH207
-        return str(self.path.parent / within) if found else value
+        matches = glob.glob(f"{glob.escape(stem)}*", root_dir=self.path.parent)  # noqa: PTH207
+        return str(self.path.parent / within) if matches else value
 
     def store(self, storage: str | None = None) -> Folder:
+        """Return the store's folder: the path or URI `storage`, or else the one in the home."""
         try:
             return Folder.at(storage or self.path / "store")
         except (OSError, ValueError) as error:
@@ -92,10 +98,12 @@ class Home:
 
     @property
     def tracking_uri(self) -> str:
+        """The address of MLflow: MLFLOW_TRACKING_URI, or else the home's SQLite database."""
         return os.environ.get("MLFLOW_TRACKING_URI") or self.database_uri
 
     @property
     def database_uri(self) -> str:
+        """The `sqlite:///` URI of the home's own MLflow database."""
         return f"sqlite:///{quote(bytes(self.database))}"
 
     @property
@@ -111,20 +119,25 @@ class Home:
 
     @property
     def database(self) -> Path:
+        """The path of the home's own MLflow database, a SQLite file."""
         return self.path / "mlflow.db"
 
     @property
     def artifacts(self) -> Path:
+        """The folder for MLflow's artifacts, where no server keeps them."""
         return self.path / "mlflow-artifacts"
 
     @property
     def runs(self) -> Path:
+        """The folder that holds the record and the logs of each run."""
         return self.path / "runs"
 
     @property
     def schedules(self) -> Path:
+        """The folder that holds the files of scheduled runs."""
         return self.path / "schedules"
 
     @property
     def downloads(self) -> Path:
+        """The folder in which downloads are kept."""
         return self.path / "downloads"

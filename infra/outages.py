@@ -1,25 +1,25 @@
-"""Tells an outage of the network or the storage from an error that would only come again."""
+"""Telling an outage of the network or the storage from an error that would only come again."""
 
 import errno
 import re
 import socket
 
-PASSING_ERRNOS = {
+TRANSIENT_ERRNOS = {
     *(errno.ENETDOWN, errno.ENETUNREACH, errno.ENETRESET, errno.EHOSTDOWN, errno.EHOSTUNREACH),
     *(errno.EIO, errno.ESTALE, errno.ENOTCONN, errno.ENOLCK),  # of a network file system
     *(errno.EAGAIN, errno.EBUSY),
 }
 # Arrow gives S3's errors no number. It adds the HTTP status to those that have no name.
-PASSING_S3_ERROR = re.compile(
+TRANSIENT_S3_ERROR = re.compile(
     r"AWS Error (NETWORK_CONNECTION|REQUEST_TIMEOUT|SLOW_DOWN|THROTTLING|SERVICE_UNAVAILABLE"
     r"|INTERNAL_FAILURE|UNKNOWN \(HTTP status (408|429|5\d\d)\))"
 )
 
 
 def is_outage(error: object) -> bool:
-    """Whether the work that raised this error may succeed if it is tried again later."""
+    """Return whether an error is a transient network or storage fault, which a retry may pass."""
     if isinstance(error, ConnectionError | TimeoutError | socket.gaierror):
         return True
     if not isinstance(error, OSError):
         return False
-    return error.errno in PASSING_ERRNOS or bool(PASSING_S3_ERROR.search(str(error)))
+    return error.errno in TRANSIENT_ERRNOS or bool(TRANSIENT_S3_ERROR.search(str(error)))

@@ -13,12 +13,14 @@ UNMANAGED_PREFIX = "node_"  # of the type that Ray gives to a node that was star
 
 
 class Autoscaler(NamedTuple):
+    """Whether an autoscaler manages a cluster's nodes, and whether it is starting some now."""
+
     manages_nodes: bool
     is_starting_nodes: bool
 
 
 def autoscaler() -> Autoscaler:
-    """The state of the connected cluster's autoscaler, read as `ray status` reads it."""
+    """Return the state of the connected cluster's autoscaler, read as `ray status` reads it."""
     if is_autoscaler_v2(fetch_from_server=True):
         status = get_cluster_status(ray.get_runtime_context().gcs_address)
         node_types = [node.ray_node_type_name for node in status.active_nodes + status.idle_nodes]

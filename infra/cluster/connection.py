@@ -34,13 +34,16 @@ LOCAL_ENVIRONMENT = {
 
 
 def cluster_address() -> str | None:
-    """The existing cluster that the environment names. Without one, Ray runs inside this run."""
+    """Return the address of the Ray cluster in RAY_ADDRESS, or None if Ray is to start locally."""
     address = os.environ.get("RAY_ADDRESS")
     return None if address in (None, "", "local") else address
 
 
 def check_address() -> None:
-    """Ray would try for minutes."""
+    """Raise InputError if RAY_ADDRESS is malformed or nothing answers there.
+
+    Ray itself would keep trying for minutes.
+    """
     address = cluster_address()
     if address is None or address == "auto":
         return
@@ -57,6 +60,8 @@ def check_address() -> None:
 
 
 class Cluster:
+    """A run's handle on Ray, which starts a local Ray or joins a cluster when first used."""
+
     def __init__(
         self,
         scratch: Path,
@@ -64,11 +69,14 @@ class Cluster:
         compute: ComputeSettings,
         poll: Callable[[], None] = lambda: None,
     ) -> None:
-        """Without a store, the cluster only maps functions, and is not checked for a run.
+        """Prepare the handle, but do not connect yet.
 
-        `poll` is called while a slow GPU is probed, and may raise.
+        Without a store, the cluster only maps functions, and is not checked for a run. `poll` is
+        called while a slow GPU is probed, and may raise.
         """
-        self.scratch, self.store, self.compute = scratch, store, compute
+        self.scratch = scratch
+        self.store = store
+        self.compute = compute
         self.is_local = cluster_address() is None
         self.poll = poll
         self.claim: Claim | None = None  # this run's share of a single machine's GPUs
@@ -76,7 +84,7 @@ class Cluster:
         self._checked = False
         self._checked_nodes: set[str] = set()
         self._gpus: list[Gpu] = []
-        self._ours: list[Process] = []
+        self._ray_processes: list[Process] = []
 
     def connect(self) -> None:
         """Start or join Ray, and refuse a cluster on which the run could not go on."""
@@ -84,7 +92,10 @@ class Cluster:
             os.environ.update(SWITCHES | dict(os.environ))
             handlers = {number: signal.getsignal(number) for number in STOP_SIGNALS}
             try:
-                self._start_locally() if self.is_local else self._join()
+                if self.is_local:
+                    self._start_locally()
+                else:
+                    self._join()
             finally:
                 for number, handler in handlers.items():  # Ray installs its own, which exit at once
                     signal.signal(number, handler)
@@ -98,7 +109,7 @@ class Cluster:
             self._checked = True
 
     def check_new_nodes(self) -> None:
-        """Probe the GPUs of each node that is not checked yet, and whether it sees the store."""
+        """Check that each node not seen before has working GPUs, and can see the store."""
         from .checks import check_store, working_nodes
 
         present = working_nodes().keys()
@@ -111,13 +122,14 @@ class Cluster:
         self._checked_nodes |= present
 
     def _probe_gpus(self, besides: Collection[str] = ()) -> None:
+        """Try the GPUs of all nodes but those whose ids are in `besides`, and remember them."""
         from .checks import check_gpus
 
         for gpus in check_gpus(self.compute.probe_seconds, besides, self.poll).values():
             self._gpus += gpus
 
     def nodes(self) -> list[dict[str, float]]:
-        """The resources of each node, as far as the run may count on them.
+        """Connect, and return the resources of each node, as far as the run may count on them.
 
         A single machine has only the GPUs that the run has claimed, once it has. An autoscaling
         cluster with no GPU node up counts as having one, so that no work goes to CPUs meanwhile.
@@ -126,6 +138,7 @@ class Cluster:
         return self._nodes()
 
     def _nodes(self) -> list[dict[str, float]]:
+        """Return the resources of each node as `nodes` does, on a cluster that is connected."""
         import ray
 
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]  # type: ignore[no-untyped-call]
@@ -141,7 +154,7 @@ class Cluster:
     def claiming_gpus(
         self, least: int, most: int, arrival: float, waiting: Callable[[str], None]
     ) -> Iterator[None]:
-        """Wait for some of this machine's GPUs. Within the block, Ray uses only those."""
+        """Wait for `least` to `most` local GPUs, and keep Ray to those for the block."""
         self.connect()
         from .fence import keeping_ray_off
 
@@ -158,12 +171,16 @@ class Cluster:
                     self.claim = None
 
     def total(self, resource: str) -> int:
+        """Return how much of a resource, "CPU" or "GPU", the run may count on over all nodes."""
         return int(sum(node.get(resource, 0) for node in self.nodes()))
 
     def map(
         self, function: Callable[[T], R], items: Sequence[T], advance: Advance, gpus: float = 0
     ) -> list[R]:
-        """One Ray task for each item, for work that cannot be divided into rows."""
+        """Call `function` on each item in a Ray task of its own, and return the results in order.
+
+        This is for work that cannot be divided into rows. `advance` is told of the progress.
+        """
         self.connect()
         import ray
 
@@ -178,16 +195,22 @@ class Cluster:
         try:
             return self.run_while_polling(lambda: list(ray.get(results)), poll)
         except (Exception, Stopped):
-            for result in results if self.is_alive else []:
-                ray.cancel(result)
+            if self.is_alive:
+                for result in results:
+                    ray.cancel(result)
             raise
 
     @property
     def is_alive(self) -> bool:
-        return all(process.alive() for process in self._ours)
+        """Whether the Ray processes that this run started, if any, are all still running."""
+        return all(process.alive() for process in self._ray_processes)
 
     def run_while_polling(self, work: Callable[[], R], poll: Callable[[], None]) -> R:
-        """Do blocking work in a helper thread, so that this one stays free to notice things."""
+        """Run `work` in a helper thread and return its result, calling `poll` twice a second.
+
+        The calling thread thus stays free to notice a signal, or the death of Ray. An error of our
+        code on a worker is raised as itself.
+        """
         from ray.exceptions import RayError, RayTaskError
 
         future: Future[R] = Future()
@@ -211,6 +234,7 @@ class Cluster:
         return future.result()
 
     def _start_locally(self) -> None:
+        """Start a Ray for this run alone, on loopback, with a token and without a dashboard."""
         os.environ.update(LOCAL_ENVIRONMENT, RAY_AUTH_TOKEN=secrets.token_hex(32))
         os.environ["RAY_TMPDIR"] = str(self.scratch)
         os.environ["PYTHONUSERBASE"] = site.getuserbase()  # or it would follow HOME, below
@@ -220,7 +244,7 @@ class Cluster:
 
         # Ray asks three clouds' metadata services where it is, unless it finds this file at home.
         (self.scratch / "ray_bootstrap_config.yaml").write_text("{}")
-        workers = {
+        runtime_env = {
             "env_vars": {"HOME": str(Path.home())},  # they may need the real one's keys
             "worker_process_setup_hook": _prepare_worker,
         }
@@ -230,34 +254,41 @@ class Cluster:
                 num_cpus=joblib.cpu_count(),  # Ray would count the node's, not a batch job's
                 include_dashboard=False,
                 object_store_memory=256 << 20,  # only a few shards are in it at a time
-                runtime_env=workers,
+                runtime_env=runtime_env,
             )
         children = psutil.Process().children()
-        self._ours = [Process.of(c.pid) for c in children if c.name() in ("raylet", "gcs_server")]
+        self._ray_processes = [
+            Process.of(child.pid) for child in children if child.name() in ("raylet", "gcs_server")
+        ]
 
     def _join(self) -> None:
+        """Connect to the cluster at RAY_ADDRESS, and send attnflow's code to its workers."""
         import ray
 
         check_address()
         code = stage_modules(self.scratch, ("data", "infra", "model", "pipelines"))
-        workers = {"py_modules": [str(code)], "worker_process_setup_hook": _prepare_worker}
+        runtime_env = {"py_modules": [str(code)], "worker_process_setup_hook": _prepare_worker}
         try:
-            ray.init(address=cluster_address(), runtime_env=workers)
+            ray.init(address=cluster_address(), runtime_env=runtime_env)
         except Exception as error:
             raise RunError(
                 f"Cannot join the Ray cluster at {cluster_address()}: {error}"
             ) from error
 
     def close(self) -> None:
+        """Disconnect from Ray, and end the Ray processes that this run started."""
         if self._connected:
             import ray
 
-            started = [each for ours in self._ours for each in (ours, *ours.descendants())]
+            started = []
+            for process in self._ray_processes:
+                started += [process, *process.descendants()]
             ray.shutdown()
             end(started)  # Ray's agents would linger
 
 
 def _prepare_worker() -> None:
+    """Set up a new Ray worker process: its garbage collection, cluster address and logging."""
     import ray
 
     collect_rarely()
@@ -270,6 +301,7 @@ def _prepare_worker() -> None:
 
 @contextmanager
 def _home_at(folder: Path) -> Iterator[None]:
+    """Set the variable HOME to `folder` for the block."""
     before = os.environ.get("HOME", str(Path.home()))
     os.environ["HOME"] = str(folder)
     try:

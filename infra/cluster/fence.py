@@ -1,4 +1,4 @@
-"""Keeps a run's own Ray off the GPUs that the run has not claimed."""
+"""Keeping a run's own Ray off the GPUs that the run has not claimed."""
 
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -28,5 +28,8 @@ def keeping_ray_off(ray_ids: Collection[str], total: int) -> Iterator[None]:
 
 
 class _Occupant:
+    """An idle Ray actor that reserves one GPU, so that no task gets it."""
+
     def ray_id(self) -> str:
+        """Return Ray's id of the GPU that this actor was given."""
         return str(ray.get_gpu_ids()[0])

@@ -12,6 +12,8 @@ TO_THE_CPU = "To use the CPU, set compute.device=cpu."
 
 
 class Gpu(NamedTuple):
+    """A GPU's model name, its UUID, and its id in Ray."""
+
     name: str
     uuid: str  # the same in every process, whatever CUDA_VISIBLE_DEVICES is
     ray_id: str  # what Ray calls it on its node
@@ -28,16 +30,20 @@ def require_cuda() -> None:
             f"PyTorch {torch.__version__} has no CUDA, which GPUs need. Install a CUDA build. "
             f"{TO_THE_CPU}"
         )
-    with _explained():
+    with _explaining_cuda_errors():
         torch.cuda.init()  # type: ignore[no-untyped-call]
 
 
 def usable_gpus(counted: int) -> list[Gpu]:
-    """The GPUs that Ray has counted on this machine, once each has run a kernel."""
+    """Run a kernel on each of the `counted` GPUs that Ray sees on this machine, and list them.
+
+    Raise InputError if PyTorch finds fewer, or cannot use one.
+    """
     import torch
 
     require_cuda()
-    if (found := torch.cuda.device_count()) < counted:
+    found = torch.cuda.device_count()
+    if found < counted:
         raise InputError(
             f"PyTorch {torch.__version__} finds {found} of them. Start Ray with that --num-gpus, "
             f"or correct CUDA_VISIBLE_DEVICES. {TO_THE_CPU}"
@@ -46,7 +52,7 @@ def usable_gpus(counted: int) -> list[Gpu]:
     visible = os.environ.get(variable)
     gpus = []
     for index in range(counted):
-        with _explained():
+        with _explaining_cuda_errors():
             torch.ones(8, device=f"cuda:{index}").sum().item()
         ray_id = visible.split(",")[index] if visible else str(index)
         card = torch.cuda.get_device_properties(index)
@@ -56,8 +62,8 @@ def usable_gpus(counted: int) -> list[Gpu]:
 
 
 @contextmanager
-def _explained() -> Iterator[None]:
-    """Turn an error of CUDA into advice. A GPU that another job is using is no error."""
+def _explaining_cuda_errors() -> Iterator[None]:
+    """Turn a CUDA error in the block into an InputError with advice. A busy GPU is no error."""
     import torch
 
     try:

@@ -24,6 +24,8 @@ TICKET_NAME = re.compile(rf"@{PREFIX}/(\S+)/(\d{{1,20}})/(\d{{1,9}})/(waits|hold
 
 
 class Ticket(NamedTuple):
+    """A run's public note that it waits for one GPU of this machine, or holds it."""
+
     gpu: str  # its UUID
     arrival: int  # microseconds since the epoch
     pid: int
@@ -31,11 +33,12 @@ class Ticket(NamedTuple):
 
     @property
     def name(self) -> str:
+        """The ticket's fields joined by slashes, as they stand in its socket's name."""
         return "/".join(map(str, self))
 
 
 class Claim(ExitStack):
-    """GPUs that no other run takes until this is closed."""
+    """A run's hold on some GPUs, which no other run takes until the claim is closed."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -50,38 +53,46 @@ def claim_gpus(
     Until then it holds none, and `waiting` is told why, and may raise. A GPU for which an earlier
     run waits is left to that run, so a small run does not overtake a large one.
     """
-    mine = [Ticket(gpu, round(arrival * 1e6), os.getpid(), "waits") for gpu in gpus]
+    arrival_microseconds = round(arrival * 1e6)
+    own_tickets = [Ticket(gpu, arrival_microseconds, os.getpid(), "waits") for gpu in gpus]
     with ExitStack() as in_line:
-        for ticket in mine:
+        for ticket in own_tickets:
             _bind(in_line, ticket.name)
         while True:
             everyone = _tickets()
-            ahead = [other for other in everyone if any(_is_ahead(other, own) for own in mine)]
+            ahead = [other for other in everyone if _is_ahead(other, own_tickets)]
             wanted_by_others = {other.gpu for other in ahead}
-            claim = _take([own for own in mine if own.gpu not in wanted_by_others], most)
+            first_in_line = [ticket for ticket in own_tickets if ticket.gpu not in wanted_by_others]
+            claim = _take(first_in_line, most)
             if len(claim.gpus) >= least:
                 return claim
             claim.close()
-            holders = [each for each in everyone if each.state == "holds" and each.gpu in gpus]
+            holders = [other for other in everyone if other.state == "holds" and other.gpu in gpus]
             waiting(_reason_to_wait(least, len(gpus), ahead, holders))
             time.sleep(POLL_SECONDS)
 
 
-def _is_ahead(other: Ticket, mine: Ticket) -> bool:
-    return other.gpu == mine.gpu and other.state == "waits" and other < mine
+def _is_ahead(other: Ticket, own_tickets: list[Ticket]) -> bool:
+    """Return whether another ticket waits for one of this run's GPUs, and came before it."""
+    if other.state != "waits":
+        return False
+    return any(other.gpu == ticket.gpu and other < ticket for ticket in own_tickets)
 
 
 def _take(tickets: list[Ticket], most: int) -> Claim:
+    """Claim up to `most` of the tickets' GPUs that nobody holds, without waiting."""
     claim = Claim()
     for ticket in tickets:
-        if len(claim.gpus) < most and _bind(claim, ticket.gpu):
+        if len(claim.gpus) >= most:
+            break
+        if _bind(claim, ticket.gpu):
             _bind(claim, ticket._replace(state="holds").name)
             claim.gpus.append(ticket.gpu)
     return claim
 
 
 def _bind(owner: ExitStack, name: str) -> bool:
-    """Hold a name until `owner` is closed. Returns False if the name is taken."""
+    """Bind an abstract socket of this name until `owner` closes. Return False if it is taken."""
     holder = owner.enter_context(socket.socket(socket.AF_UNIX))
     try:
         holder.bind(f"\0{PREFIX}/{name}")
@@ -93,11 +104,13 @@ def _bind(owner: ExitStack, name: str) -> bool:
 
 
 def _tickets() -> list[Ticket]:
+    """Return the tickets of all runs on this machine, from the kernel's table of sockets."""
     names = TICKET_NAME.findall(SOCKET_TABLE.read_text(errors="replace"))
     return [Ticket(gpu, int(arrival), int(pid), state) for gpu, arrival, pid, state in names]
 
 
 def _reason_to_wait(least: int, total: int, ahead: list[Ticket], holders: list[Ticket]) -> str:
+    """Return sentences that give a run's place in the GPU queue, and whom it waits for."""
     place = len({(ticket.arrival, ticket.pid) for ticket in ahead}) + 1
     reason = f"Number {place} in the queue for {least} of this machine's {total} GPU."
     if holders:
@@ -108,10 +121,12 @@ def _reason_to_wait(least: int, total: int, ahead: list[Ticket], holders: list[T
 
 
 def _processes_of(tickets: list[Ticket]) -> str:
-    return ", ".join(map(_described, sorted({ticket.pid for ticket in tickets})))
+    """Return the processes behind these tickets, described in one comma-separated string."""
+    return ", ".join(map(_describe_process, sorted({ticket.pid for ticket in tickets})))
 
 
-def _described(pid: int) -> str:
+def _describe_process(pid: int) -> str:
+    """Return a process's id in words, with its user's name if that can be seen."""
     try:
         return f"{psutil.Process(pid).username()}'s process {pid}"
     except psutil.Error:  # it has just ended, or is hidden from this user

@@ -19,6 +19,8 @@ NAMESPACE = "attnflow-queue"
 
 
 class Ticket(NamedTuple):
+    """A run's entry in the cluster's queue: what it asks for, and whether its turn has come."""
+
     arrival: float
     run: str
     kind: str  # CPU or GPU
@@ -27,7 +29,7 @@ class Ticket(NamedTuple):
 
 
 class Place:
-    """A ticket that all runs can see, until the run leaves."""
+    """A run's place in the queue: a ticket that all runs can see, until this run leaves."""
 
     def __init__(self, ticket: Ticket) -> None:
         here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
@@ -41,22 +43,25 @@ class Place:
         self.leave()
 
     def leave(self) -> None:
+        """Withdraw the ticket from the queue."""
         ray.kill(self._actor)
 
 
 class _Holder:
-    pass
+    """An empty Ray actor, whose name carries a ticket."""
 
 
 def take_turn(
     run: str, arrival: float, workers: Workers, seconds: float, waiting: Callable[[str], None]
 ) -> Place:
-    """Return once it is this run's turn, which lasts until it leaves its place.
+    """Wait in the cluster's queue for this run's turn, and return the place that holds it.
 
-    Until then `waiting` is told why not, and may raise. `seconds` is as for `check_resources`.
+    The turn lasts until the place is left. During the wait, `waiting` is told the reason, and may
+    raise. A cluster that is too small, and starts no node for `seconds`, is refused.
     """
-    each = workers.resources[workers.kind]
-    ticket, need = Ticket(arrival, run, workers.kind, workers.most * each), workers.least * each
+    per_worker = workers.resources[workers.kind]
+    ticket = Ticket(arrival, run, workers.kind, workers.most * per_worker)
+    need = workers.least * per_worker
 
     def obstacle() -> str | None:
         total = ray.cluster_resources().get(ticket.kind, 0)
@@ -68,31 +73,48 @@ def take_turn(
             free = ray.available_resources().get(ticket.kind, 0)
             if not obstacle() or (free < need and not _ahead_of(ticket, tickets())):
                 check_resources(workers, seconds, lambda why: waiting(obstacle() or why))
-            if not (why := obstacle()):
+            reason = obstacle()
+            if not reason:
                 turn = Place(ticket._replace(served=True))
-                if not (why := obstacle()):  # or else another has come in the same moment
+                reason = obstacle()  # Another run may have come in the same moment.
+                if not reason:
                     return turn
                 turn.leave()
-            waiting(why)
+            waiting(reason)
             time.sleep(POLL_SECONDS)
 
 
 def tickets() -> list[Ticket]:
+    """Return the tickets of all runs on the cluster, in their order of arrival."""
     actors: Any = ray.util.list_named_actors(all_namespaces=True)
-    return sorted(Ticket(*json.loads(a["name"])) for a in actors if a["namespace"] == NAMESPACE)
+    names = [actor["name"] for actor in actors if actor["namespace"] == NAMESPACE]
+    return sorted(Ticket(*json.loads(name)) for name in names)
 
 
-def reason_to_wait(mine: Ticket, need: float, everyone: list[Ticket], total: float) -> str | None:
-    """A run that is served keeps its share between its stages, when Ray counts that as free."""
-    served = [t for t in everyone if t.served and t.kind == mine.kind and t.run != mine.run]
-    ahead = _ahead_of(mine, everyone)
-    if not ahead and (not served or round(sum(t.amount for t in served) + need, 3) <= total):
+def reason_to_wait(ticket: Ticket, need: float, everyone: list[Ticket], total: float) -> str | None:
+    """Say why a run must wait for `need` of the cluster's `total`, or return None if it need not.
+
+    A run that is served keeps its share between its stages, when Ray counts that as free.
+    """
+    served = [
+        other
+        for other in everyone
+        if other.served and other.kind == ticket.kind and other.run != ticket.run
+    ]
+    ahead = _ahead_of(ticket, everyone)
+    in_use = sum(other.amount for other in served)
+    has_room = not served or round(in_use + need, 3) <= total
+    if has_room and not ahead:
         return None
-    holders = f" In use by {', '.join(t.run for t in served)}." * bool(served)
     place = f"Number {len(ahead) + 1} in the queue"
-    return f"{place} for {need:g} of the cluster's {total:g} {mine.kind}.{holders}"
+    reason = f"{place} for {need:g} of the cluster's {total:g} {ticket.kind}."
+    if served:
+        reason += f" In use by {', '.join(other.run for other in served)}."
+    return reason
 
 
-def _ahead_of(mine: Ticket, everyone: list[Ticket]) -> set[str]:
-    earlier = {t.run for t in everyone if t.kind == mine.kind and t < mine}
-    return earlier - {t.run for t in everyone if t.served} - {mine.run}
+def _ahead_of(ticket: Ticket, everyone: list[Ticket]) -> set[str]:
+    """Return the names of the other runs that came earlier and still wait for the same resource."""
+    earlier = {other.run for other in everyone if other.kind == ticket.kind and other < ticket}
+    served = {other.run for other in everyone if other.served}
+    return earlier - served - {ticket.run}

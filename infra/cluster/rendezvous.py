@@ -25,7 +25,11 @@ if TYPE_CHECKING:
 def process_group(
     workers: Workers, rendezvous: Path | None, seconds: float
 ) -> Iterator["torch.device"]:
-    """This worker's device. After an error the group stays, or the others would fail for that."""
+    """Join this worker to the `torch.distributed` group for the block, and yield its device.
+
+    The workers meet through a file in the folder `rendezvous`, or else over TCP. After an error the
+    group is not destroyed, or the other workers would fail for that.
+    """
     import torch
     import torch.distributed as dist
 
@@ -33,7 +37,8 @@ def process_group(
     if workers.on_gpu:
         from ray.train.torch import get_device
 
-        torch.cuda.set_device(device := get_device())
+        device = get_device()
+        torch.cuda.set_device(device)
     torch.set_num_threads(workers.threads)
     context = ray.train.get_context()
     if context.get_world_size() == 1:
@@ -53,6 +58,7 @@ def process_group(
 
 
 def _file_store(folder: Path) -> Any:
+    """Return a `FileStore` in `folder`, through which the workers of one machine meet."""
     from torch.distributed import FileStore  # type: ignore[attr-defined]
 
     _stay_on_loopback()
@@ -61,7 +67,10 @@ def _file_store(folder: Path) -> Any:
 
 
 def _tcp_store(timeout: timedelta) -> Any:
-    """The first worker listens on its node's address alone, and binds before it names the port."""
+    """Return a `TCPStore` on the first worker, through which workers on several nodes meet.
+
+    That worker listens on its node's address alone, and binds before it names the port.
+    """
     from torch.distributed import TCPStore  # type: ignore[attr-defined]
 
     node = ray.util.get_node_ip_address()  # type: ignore[no-untyped-call]
@@ -70,7 +79,7 @@ def _tcp_store(timeout: timedelta) -> Any:
     if ip_address(host).is_loopback:
         _stay_on_loopback()
     for name, addresses in psutil.net_if_addrs().items():
-        if any(each.address == host for each in addresses):
+        if any(entry.address == host for entry in addresses):
             # Gloo would go by the host's name, which on many systems stands for loopback.
             os.environ.setdefault("GLOO_SOCKET_IFNAME", name)
     if ray.train.get_context().get_world_rank() > 0:
@@ -83,5 +92,6 @@ def _tcp_store(timeout: timedelta) -> Any:
 
 
 def _stay_on_loopback() -> None:
+    """Tell Gloo and NCCL to use only the loopback interface."""
     loopback = "lo" if Path("/sys/class/net").exists() else "lo0"
     os.environ.update(GLOO_SOCKET_IFNAME=loopback, NCCL_SOCKET_IFNAME=loopback)

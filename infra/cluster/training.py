@@ -97,7 +97,8 @@ def fit(
             return cast(R, trainer.fit().return_value)  # type: ignore[attr-defined]
         except ray.train.TrainingFailedError as error:
             logging.getLogger(__name__).exception("Ray Train gave up")
-            if isinstance(failure := getattr(error, "controller_failure", None), _WorkerError):
+            failure = getattr(error, "controller_failure", None)
+            if isinstance(failure, _WorkerError):
                 raise failure.args[0] from None
             cause = str(error).strip().splitlines()[-1]
             raise RunError(f"The workers were lost again and again: {cause}") from None
@@ -110,32 +111,44 @@ def fit(
 
 
 class _WorkerError(Exception):
-    """It holds a worker's own error, which would come again after a restart."""
+    """A wrapper for an error of our code on a worker, which a restart would only repeat."""
 
 
 class _FailOnWorkerErrors(ray.train.UserCallback):
-    """Ray Train restarts whatever raises, unless its controller fails too. Then it kills all the
-    workers at once, even those that wait in a collective."""
+    """A Ray Train callback that ends training at once when our code raises on a worker.
+
+    Ray Train restarts whatever raises, unless its controller fails too. Then it kills all the
+    workers at once, even those that wait in a collective.
+    """
 
     def after_exception(self, run_context: Any, worker_exceptions: dict[int, Exception]) -> None:
+        """Raise a worker's `_WorkerError` in Ray Train's controller, so that nothing restarts."""
         for error in worker_exceptions.values():
             if isinstance(error, _WorkerError):
                 raise error
 
 
 def _is_lost_peer(error: Exception) -> bool:
-    """Gloo has no class of errors, but each of its messages names its source file."""
+    """Return whether an error comes from the process group, as when another worker has died.
+
+    Gloo has no class of errors, but each of its messages names its source file.
+    """
     import torch.distributed as dist
 
     return isinstance(error, dist.DistError) or "/gloo/" in str(error)
 
 
 class _SharedGpusBackend(Backend):
+    """A Ray Train backend that only lets each worker see all the group's GPUs on its node."""
+
     share_cuda_visible_devices = True  # NCCL has to see the node's other GPUs
 
 
 @dataclass
 class _SharedGpus(BackendConfig):
+    """The Ray Train configuration that selects `_SharedGpusBackend`."""
+
     @property
     def backend_cls(self) -> Any:
+        """The backend class that Ray Train is to instantiate."""
         return _SharedGpusBackend

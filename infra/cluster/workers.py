@@ -48,11 +48,15 @@ class ComputeSettings:
     """How often lost or stalled workers are restarted in one try of the stage."""
 
     def __post_init__(self) -> None:
-        counts = self.workers if isinstance(self.workers, tuple) else (self.workers,) * 2
-        if self.workers is not None and not 1 <= counts[0] <= counts[1]:  # type: ignore[operator]
-            raise ValueError(f"workers must be at least 1, or [least, most], not {self.workers}")
+        if self.workers is not None:
+            least, most = _as_range(self.workers)
+            if not 1 <= least <= most:
+                raise ValueError(
+                    f"workers must be at least 1, or [least, most], not {self.workers}"
+                )
         for name in ("threads", "micro_batch_tokens", "time_limit_minutes", "stall_seconds"):
-            if (value := getattr(self, name)) is not None and not value > 0:
+            value = getattr(self, name)
+            if value is not None and not value > 0:
                 raise ValueError(f"{name} must be above 0, not {value}")
         if self.restarts < 0 or self.wait_seconds < 0:
             raise ValueError("restarts and wait_seconds cannot be negative")
@@ -65,6 +69,8 @@ class ComputeSettings:
 
 @dataclass(frozen=True)
 class Workers:
+    """The plan for a group of training workers: how many, on what device, with how many threads."""
+
     least: int
     most: int
     on_gpu: bool
@@ -73,27 +79,32 @@ class Workers:
 
     @property
     def resources(self) -> dict[str, float]:
+        """The Ray resources that each worker reserves."""
         return {"CPU": self.cpus, "GPU": 1} if self.on_gpu else {"CPU": self.cpus}
 
     @property
     def kind(self) -> str:
-        """The resource that limits their number."""
+        """The Ray resource that limits the number of workers: "GPU" or "CPU"."""
         return "GPU" if self.on_gpu else "CPU"
 
     def room_on(self, node: dict[str, float]) -> int:
-        """How many of them a node with these resources holds."""
+        """Return how many workers fit on a node with these resources."""
         return int(node.get(self.kind, 0) / self.resources[self.kind])
 
 
 def plan_workers(
     settings: ComputeSettings, nodes: Sequence[dict[str, float]], *, can_grow: bool
 ) -> Workers:
-    """Fit the settings to nodes with these resources. A cluster that `can_grow` is not refused."""
+    """Return the workers' number, device and threads for these settings and nodes' resources.
+
+    Raise InputError if the nodes are too small, unless the cluster `can_grow`.
+    """
     gpus = int(sum(node.get("GPU", 0) for node in nodes))
     on_gpu = settings.device == "cuda" or (settings.device == "auto" and gpus > 0)
-    count = settings.workers or (max(1, gpus) if on_gpu else 1)
-    least, most = count if isinstance(count, tuple) else (count, count)
-    cores = [node.get("CPU", 0) for node in nodes if node.get("GPU" if on_gpu else "CPU")] or [1]
+    default_count = max(1, gpus) if on_gpu else 1
+    least, most = _as_range(settings.workers or default_count)
+    kind = "GPU" if on_gpu else "CPU"
+    cores = [node.get("CPU", 0) for node in nodes if node.get(kind)] or [1]  # of each usable node
     if not can_grow and on_gpu and least > gpus:
         raise InputError(
             f"compute asks for {least} GPUs, one for each worker, and this machine has {gpus}. "
@@ -106,7 +117,14 @@ def plan_workers(
         )
     if not can_grow and on_gpu:
         most = min(most, gpus)
-    share = min(cores) / math.ceil(most / len(cores))
-    threads = settings.threads or max(1, min(int(share), 4 if on_gpu else MOST_THREADS))
-    cpus = max(1 / WORKERS_PER_CORE, min(threads, math.floor(share * 100) / 100))
+    workers_per_node = math.ceil(most / len(cores))
+    cores_per_worker = min(cores) / workers_per_node
+    most_threads = 4 if on_gpu else MOST_THREADS
+    threads = settings.threads or max(1, min(int(cores_per_worker), most_threads))
+    cpus = max(1 / WORKERS_PER_CORE, min(threads, math.floor(cores_per_worker * 100) / 100))
     return Workers(least, most, on_gpu, 0 if on_gpu else cpus, threads)
+
+
+def _as_range(count: int | tuple[int, int]) -> tuple[int, int]:
+    """Return a number of workers as (least, most), which it may be already."""
+    return count if isinstance(count, tuple) else (count, count)

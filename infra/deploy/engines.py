@@ -14,6 +14,7 @@ ON_LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}  # on Linux too
 
 
 def mlflow(folder: Path, port: int, database: str, s3: S3, host: str = LOOPBACK) -> Service:
+    """Return an unstarted MLflow server, with its records in PostgreSQL and artifacts in S3."""
     command = [*PYTHON, "mlflow", "server", f"--host={host}", f"--port={port}", "--workers=1"]
     environment = s3.environment | {
         "MLFLOW_BACKEND_STORE_URI": f"postgresql+psycopg://{database}/mlflow",
@@ -24,6 +25,7 @@ def mlflow(folder: Path, port: int, database: str, s3: S3, host: str = LOOPBACK)
 
 
 def prefect(folder: Path, port: int, database: str, host: str = LOOPBACK) -> Service:
+    """Return an unstarted Prefect server, with its records in PostgreSQL."""
     command = [*PYTHON, "prefect", "server", "start", f"--host={host}", f"--port={port}"]
     environment = {
         "PREFECT_API_URL": f"http://{host}:{port}/api",
@@ -38,12 +40,16 @@ def prefect(folder: Path, port: int, database: str, host: str = LOOPBACK) -> Ser
 
 
 def for_its_owner(server: Service, app: str, port: int) -> Service:
-    """The same server as `mlflow_app` or `prefect_app`, which answer no other user."""
+    """Change a server's command to `mlflow_app` or `prefect_app`, which answer no other user.
+
+    The same server is returned.
+    """
     server.command = [*PYTHON, f"{servers.__name__}.{app}", f"--port={port}"]
     return server
 
 
 def ray_head(folder: Path, port: int, environment: dict[str, str]) -> Service:
+    """Return an unstarted Ray head node with one CPU, on loopback."""
     # Ray asks three clouds' metadata services where it is, unless it finds this file at home.
     (folder / "ray_bootstrap_config.yaml").write_text("{}")
     command = [
@@ -52,23 +58,27 @@ def ray_head(folder: Path, port: int, environment: dict[str, str]) -> Service:
         *("--min-worker-port=0", "--max-worker-port=0", "--dashboard-agent-listen-port=0"),
         *("--include-dashboard=false", f"--temp-dir={folder / 'ray'}"),  # Ray opens it to all
     ]
-    return _ray(folder, command, environment)
+    return _ray_service(folder, command, environment)
 
 
 def ray_node(folder: Path, head: str, environment: dict[str, str]) -> Service:
-    return _ray(folder, [*PYTHON, f"{__package__}.ray_node", head], environment)
+    """Return an unstarted Ray worker node with one CPU, which joins the address `head`."""
+    return _ray_service(folder, [*PYTHON, f"{__package__}.ray_node", head], environment)
 
 
-def _ray(folder: Path, command: list[str], environment: dict[str, str]) -> Service:
+def _ray_service(folder: Path, command: list[str], environment: dict[str, str]) -> Service:
+    """Return the service for a Ray command, which is ready when its log says that it started."""
+
     def ready() -> bool:
         return b"Ray runtime started" in service.log.read_bytes()
 
-    ours = {"RAY_worker_niceness": "0", "PYTHONUNBUFFERED": "1"}
-    service = Service(folder, command, environment | ON_LOOPBACK | ours, ready)
+    settings = {"RAY_worker_niceness": "0", "PYTHONUNBUFFERED": "1"}
+    service = Service(folder, command, environment | ON_LOOPBACK | settings, ready)
     return service
 
 
 def _answers(url: str) -> bool:
+    """Return whether a GET of this URL succeeds, with no proxy."""
     try:
         return httpx.get(url, trust_env=False).is_success
     except httpx.TransportError:

@@ -15,8 +15,9 @@ from .service import Service, clean_environment
 
 @contextmanager
 def postgres(folder: Path, databases: Sequence[str]) -> Iterator[str]:
-    """A server that answers, and its `user:password@host:port`."""
-    port, password = free_port(), secrets.token_hex()
+    """Run a new PostgreSQL with these databases for the block; yield `user:password@host:port`."""
+    port = free_port()
+    password = secrets.token_hex()
     user = "nobody" if os.geteuid() == 0 else None  # it refuses to run as root
     if user:
         shutil.chown(folder, user)
@@ -30,16 +31,20 @@ def postgres(folder: Path, databases: Sequence[str]) -> Iterator[str]:
 
     (folder / "password").write_text(password)
     (folder / "password").chmod(0o644)  # the folder is private
-    made = run(
+    initialized = run(
         *("initdb", "--username=attnflow", "--pwfile=password", "--auth=scram-sha-256"),
         *("--encoding=UTF8", "--no-sync", "data"),
     )
-    if made.returncode:
-        raise RunError(f"initdb failed: {made.stderr}")
+    if initialized.returncode:
+        raise RunError(f"initdb failed: {initialized.stderr}")
     command = ["postgres", "-D", "data", "-h", "127.0.0.1", "-p", str(port), "-k", ""]
 
     def create_databases() -> bool:
-        return all(run("createdb", name).returncode == 0 for name in databases)
+        for name in databases:
+            created = run("createdb", name)
+            if created.returncode:  # The server does not answer yet.
+                return False
+        return True
 
     service = Service(folder, command, {"LC_ALL": "C"}, create_databases, user)
     service.start()

@@ -13,6 +13,7 @@ from ray._private.parameter import RayParams
 
 
 def main(head: str) -> None:
+    """Start a Ray node with one CPU that joins the address `head`, and wait for a signal."""
     parameters = RayParams(
         gcs_address=head,
         temp_dir=str(Path.cwd() / "ray"),  # Ray opens it to all, so it lies in a private folder

@@ -17,6 +17,8 @@ REGION = "us-east-1"
 
 @dataclass(frozen=True)
 class S3:
+    """The address, the bucket and the credentials of a local S3 server."""
+
     url: str
     bucket: str = "attnflow"
     key: str = "attnflow"
@@ -24,6 +26,7 @@ class S3:
 
     @property
     def environment(self) -> dict[str, str]:
+        """The AWS variables that point a client at this server."""
         return {
             "AWS_EC2_METADATA_DISABLED": "true",
             "AWS_ENDPOINT_URL": self.url,
@@ -36,6 +39,7 @@ class S3:
 
     @property
     def filesystem(self) -> fs.S3FileSystem:
+        """A `pyarrow` file system for this server, which retries nothing."""
         return fs.S3FileSystem(
             endpoint_override=self.url,
             region=REGION,
@@ -53,6 +57,7 @@ class S3:
         return f"s3://{self.bucket}/{key}"
 
     def ready(self) -> bool:
+        """Try to create the bucket and write to it, and return whether that worked."""
         try:
             self.filesystem.create_dir(self.bucket)
             # A new server takes one write, then holds the next for some 13 s while it warms up.
@@ -65,7 +70,10 @@ class S3:
 
 @contextmanager
 def seaweedfs(folder: Path, host: str = LOOPBACK) -> Iterator[tuple[Service, S3]]:
-    """A server that has been started, and may not answer yet."""
+    """Run SeaweedFS for the block, and yield its service and its S3 access.
+
+    The server may not answer yet: wait for the service.
+    """
     ports = _free_ports([f"{part}.{kind}" for part in PARTS for kind in ("port", "port.grpc")])
     s3 = S3(f"http://{host}:{ports['s3.port']}")
     command = [
@@ -89,8 +97,10 @@ def seaweedfs(folder: Path, host: str = LOOPBACK) -> Iterator[tuple[Service, S3]
 
 
 def _free_ports(names: list[str]) -> dict[str, int]:
-    with ExitStack() as held:
-        return {
-            name: held.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1]
-            for name in names
-        }
+    """Return a different free port of loopback for each name."""
+    ports = {}
+    with ExitStack() as held:  # All are held until the end, so that no port is given twice.
+        for name in names:
+            listener = held.enter_context(socket.create_server(("127.0.0.1", 0)))
+            ports[name] = listener.getsockname()[1]
+    return ports

@@ -32,6 +32,8 @@ MODULES = ("boto3", "psycopg")  # for MLflow's server
 
 @dataclass(frozen=True)
 class SmallCluster:
+    """The running services of a small cluster, and the variables that reach them."""
+
     folder: Path
     variables: dict[str, str]  # what points `attnflow` at it
     s3: S3
@@ -42,25 +44,29 @@ class SmallCluster:
 
     @property
     def storage(self) -> str:
+        """The S3 URI of the cluster's store."""
         return f"s3://{self.s3.bucket}/store"
 
     def command(self, recipe: str, *arguments: str) -> list[str]:
+        """Return the `attnflow run` command that runs a recipe on this cluster."""
         compute = [f"compute.storage={self.storage}", "compute.workers=[1,2]"]
         return [*engines.PYTHON, "attnflow", "run", recipe, *compute, *arguments]
 
     @property
     def environment(self) -> dict[str, str]:
+        """The whole environment for a command that is to use this cluster."""
         return clean_environment() | self.variables
 
 
 def missing() -> list[str]:
-    """What the cluster needs, and this machine lacks."""
+    """Return the programs and Python modules that the cluster needs and this machine lacks."""
     programs = [name for name in PROGRAMS if not shutil.which(name)]
     return programs + [name for name in MODULES if not find_spec(name)]
 
 
 @contextmanager
 def small_cluster() -> Iterator[SmallCluster]:
+    """Run a small cluster on this machine for the block, and then delete all that it holds."""
     with ExitStack() as stack:
         # Not under TMPDIR, which may be long: Ray's sockets have 107 bytes for their whole path.
         root = Path(stack.enter_context(TemporaryDirectory(prefix="attnflow-", dir="/tmp")))
@@ -84,25 +90,29 @@ def small_cluster() -> Iterator[SmallCluster]:
         prefect = engines.prefect(folder("prefect"), prefect_port, database)
         started(engines.for_its_owner(prefect, "prefect_app", prefect_port))
         # The nodes are told of the store, but not of MLflow or Prefect.
-        keys = s3.environment | without_proxy()
-        keys |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex()}
-        head = started(engines.ray_head(folder("head"), ray_port := free_port(), keys))
+        node_variables = s3.environment | without_proxy()
+        node_variables |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex()}
+        ray_port = free_port()
+        ray_address = f"127.0.0.1:{ray_port}"
+        head = started(engines.ray_head(folder("head"), ray_port, node_variables))
         head.wait()
-        node = started(engines.ray_node(folder("node"), ray := f"127.0.0.1:{ray_port}", keys))
+        node = started(engines.ray_node(folder("node"), ray_address, node_variables))
         for service in (weed, mlflow, prefect, node):
             service.wait()
+        home = folder("home")
         addresses = {
-            "ATTNFLOW_HOME": str(home := folder("home")),
+            "ATTNFLOW_HOME": str(home),
             "PREFECT_HOME": str(home / "prefect"),
             "MLFLOW_TRACKING_URI": f"http://127.0.0.1:{mlflow_port}",
             "PREFECT_API_URL": f"http://127.0.0.1:{prefect_port}/api",
-            "RAY_ADDRESS": ray,
+            "RAY_ADDRESS": ray_address,
         }
-        variables = keys | addresses | engines.ON_LOOPBACK
+        variables = node_variables | addresses | engines.ON_LOOPBACK
         yield SmallCluster(root, variables, s3, mlflow, prefect, head, node)
 
 
 def main() -> int:
+    """Start the cluster, run a recipe on it, take it down, and return the exit status."""
     parser = argparse.ArgumentParser(prog=f"python -m {__spec__.name}", description=__doc__)
     parser.add_argument("--keep", action="store_true", help="stay up after the run, until Ctrl-C")
     parser.add_argument("run", nargs=argparse.REMAINDER, help="as for `attnflow run`; else demo")
@@ -116,7 +126,7 @@ def main() -> int:
             _say(f"Prefect:  {cluster.variables['PREFECT_API_URL'].removesuffix('/api')}\n")
             status = _run(cluster, arguments.run or ["demo"])
             if arguments.keep:
-                _keep(cluster)
+                _stay_up(cluster)
             _say("\nTaking the cluster down, with its store and its records.")
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
@@ -127,12 +137,14 @@ def main() -> int:
 
 
 def _run(cluster: SmallCluster, arguments: list[str]) -> int:
+    """Run a recipe on the cluster, passing signals on to it, and return its exit status."""
     run = subprocess.Popen(cluster.command(*arguments), env=cluster.environment)
     with catching_signals(run.send_signal):  # the cluster has to outlive it
         return run.wait()
 
 
-def _keep(cluster: SmallCluster) -> None:
+def _stay_up(cluster: SmallCluster) -> None:
+    """Print how to use the cluster from another terminal, and wait for Ctrl-C."""
     exports = cluster.folder / "home" / "variables.sh"
     exports.write_text(
         "".join(f"export {name}={shlex.quote(text)}\n" for name, text in cluster.variables.items())
@@ -144,10 +156,12 @@ def _keep(cluster: SmallCluster) -> None:
 
 
 def _interrupt(_: int) -> None:
+    """Handle a signal by raising KeyboardInterrupt."""
     raise KeyboardInterrupt
 
 
 def _say(message: str) -> None:
+    """Print a message to standard error."""
     print(message, file=sys.stderr)
 
 

@@ -27,12 +27,16 @@ LOOPBACK_HOST = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?")  # a tunn
 
 @dataclass(frozen=True)
 class OwnerOnly:
-    """Middleware that stands before every route of an application."""
+    """ASGI middleware that refuses every request from another user or from another site's page."""
 
     app: ASGIApp
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] == "lifespan" or not (cause := await asyncio.to_thread(refusal, scope)):
+        if scope["type"] == "lifespan":  # the server's own start and end, and no request
+            await self.app(scope, receive, send)
+            return
+        cause = await asyncio.to_thread(refusal, scope)
+        if not cause:
             await self.app(scope, receive, send)
         elif scope["type"] == "websocket":
             await WebSocketClose()(scope, receive, send)
@@ -41,7 +45,7 @@ class OwnerOnly:
 
 
 def refusal(scope: Scope) -> str | None:
-    """Why a request is not answered, or None if it is."""
+    """Return the reason to refuse an ASGI request, or None if it may be answered."""
     if not (scope["client"] and is_owner(scope["client"], scope["server"])):
         return "This server answers only the user who started it."
     headers = Headers(scope=scope)
@@ -53,7 +57,10 @@ def refusal(scope: Scope) -> str | None:
 
 
 def _is_from_another_site(headers: Headers, method: str | None, port: int) -> bool:
-    """Whether a foreign page, be it on another port, has made the owner's browser ask."""
+    """Return whether a foreign page, even on another port, made the browser send this request.
+
+    A click on a plain link does not count.
+    """
     if "origin" in headers:
         return headers["origin"] not in (f"http://{headers['host']}", f"http://localhost:{port}")
     is_click_on_a_link = method == "GET" and headers.get("sec-fetch-dest") == "document"
@@ -61,7 +68,10 @@ def _is_from_another_site(headers: Headers, method: str | None, port: int) -> bo
 
 
 def listener_of_command() -> socket.socket:
-    """The socket that this server's command line names."""
+    """Parse the server's command line, and return the listening socket that it names.
+
+    With `--parent`, also start a thread that ends the server when that process ends.
+    """
     parser = argparse.ArgumentParser()
     where = parser.add_mutually_exclusive_group(required=True)
     where.add_argument("--fd", type=int, help="a socket that listens already")
@@ -78,7 +88,7 @@ def listener_of_command() -> socket.socket:
 
 
 def serve(app: ASGIApp, listener: socket.socket) -> None:
-    """Serve an application to its owner, until a signal ends it."""
+    """Serve an application on a socket, to its owner alone, until a signal ends it."""
     config = uvicorn.Config(
         OwnerOnly(app),
         proxy_headers=False,  # or X-Forwarded-For could name the owner's end of a connection
@@ -92,6 +102,7 @@ def serve(app: ASGIApp, listener: socket.socket) -> None:
 
 
 def _end_with(parent: int) -> None:
+    """Wait until the parent process has gone, and then kill this server's process group."""
     while os.getppid() == parent:
         time.sleep(1)
     os.killpg(os.getpid(), signal.SIGKILL)  # the group that it leads holds only what it started

@@ -16,7 +16,10 @@ PROXIED_ARTIFACTS = "mlflow-artifacts:/"
 
 
 def create(database: str, artifacts: str) -> ASGIApp:
-    """The application, set up as `mlflow server` sets it up for its workers."""
+    """Return MLflow's ASGI application for this database and this place for artifacts.
+
+    It is set up as `mlflow server` sets it up for its workers.
+    """
     from mlflow.environment_variables import _MLFLOW_SERVER_BOOT_ID, _MLFLOW_SGI_NAME
     from mlflow.server import constants, handlers
 
@@ -42,6 +45,7 @@ def create(database: str, artifacts: str) -> ASGIApp:
 
 
 def main() -> None:
+    """Run MLflow's server for its owner alone, on the socket that the command line names."""
     listener = listener_of_command()
     database = os.environ["MLFLOW_BACKEND_STORE_URI"]
     with one_host(sqlite_file(database)):

@@ -15,28 +15,33 @@ MLFLOW_PORT = 5000
 
 
 def mlflow_address(home: Home, uri: str | None = None) -> str:
-    """Where the MLflow UI is, or will be once it is started."""
+    """Return the URL of the MLflow UI: a server's, or the home's own, running or not."""
     uri = uri or home.tracking_uri
     return uri.rstrip("/") if is_served(uri) else f"http://127.0.0.1:{_mlflow_port(home)}"
 
 
 def _mlflow_port(home: Home) -> int:
-    """The one that it last had, so that links keep working."""
+    """Return the port that the home's MLflow UI last had, or else choose and save a free one.
+
+    The port is kept so that links keep working.
+    """
     try:
         return int((home.path / "mlflow.port").read_text())
     except (FileNotFoundError, ValueError):
-        return _keep_port(home, free_port(MLFLOW_PORT))
+        port = free_port(MLFLOW_PORT)
+        _save_port(home, port)
+        return port
 
 
-def _keep_port(home: Home, port: int) -> int:
+def _save_port(home: Home, port: int) -> None:
+    """Record the port of the home's MLflow UI."""
     home.create()
     Folder.at(home.path).write("mlflow.port", str(port).encode())
-    return port
 
 
 @contextmanager
 def mlflow_ui(home: Home, port: int | None = None) -> Iterator[str]:
-    """The address of an MLflow UI that shows this home's runs."""
+    """Yield the URL of the home's MLflow UI, and run one for the block if there is no server."""
     if is_served(home.tracking_uri):
         yield mlflow_address(home)
         return
@@ -52,7 +57,9 @@ def mlflow_ui(home: Home, port: int | None = None) -> Iterator[str]:
         if home.uses_own_database:
             follow_move(home)
         with listen(_mlflow_port(home) if port is None else port) as listener:
-            address = f"http://127.0.0.1:{_keep_port(home, listener.getsockname()[1])}"
+            bound_port = listener.getsockname()[1]
+            _save_port(home, bound_port)
+            address = f"http://127.0.0.1:{bound_port}"
             # In the current folder, where a database's path may start.
             server = start(command, listener, environment, log, Path.cwd())
         try:

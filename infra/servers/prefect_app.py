@@ -11,6 +11,7 @@ from .guard import listener_of_command, serve
 
 
 def create() -> ASGIApp:
+    """Import and return Prefect's ASGI application, with garbage collection tuned for speed."""
     gc.disable()  # importing makes a million objects, and next to no garbage
     from prefect.server.api.server import create_app
 
@@ -30,6 +31,7 @@ def use_bundled_views() -> None:
 
 
 def main() -> None:
+    """Run Prefect's server for its owner alone, on the socket that the command line names."""
     listener = listener_of_command()
     with one_host(sqlite_file(os.environ["PREFECT_SERVER_DATABASE_CONNECTION_URL"])):
         serve(create(), listener)

@@ -7,6 +7,7 @@ import signal
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import NamedTuple
 
 from filelock import FileLock
 
@@ -21,29 +22,43 @@ UNASSIGNED_PORTS = range(20_000, 32_768)
 POLLING_SERVICES = ("CLEANUP_RECONCILER", "FOREMAN", "LATE_RUNS", "PAUSE_EXPIRATIONS")
 
 
+class ServerState(NamedTuple):
+    """What a home records of its Prefect server: its process, its port and who is using it."""
+
+    server: Process | None
+    port: int  # 0 if it has never run
+    users: list[Process]
+
+
 class PrefectServer:
-    """One server for a home, started by its first user and stopped by its last.
+    """The one Prefect server of a home, started by its first user and stopped by its last.
 
     Prefect's temporary server will not do: it dies with Ctrl-C, loses history and runs no schedule.
     Whoever can use this one can have code run, so it answers only its owner, with a password.
     """
 
     def __init__(self, home: Home) -> None:
-        self.home, self.folder = home, home.path / "prefect"
+        self.home = home
+        self.folder = home.path / "prefect"
         self.lock = FileLock(self.folder / "server.lock")
-        self.log, self.password_file = self.folder / "server.log", self.folder / "password"
+        self.log = self.folder / "server.log"
+        self.password_file = self.folder / "password"
         self.database = self.folder / "prefect.db"
 
     def url(self) -> str:
-        return os.environ.get("PREFECT_API_URL") or _api_url(self._read()[1])
+        """Return the URL of the Prefect API to use: PREFECT_API_URL, or else this server's."""
+        return os.environ.get("PREFECT_API_URL") or _api_url(self._read().port)
 
     def is_at(self, url: str | None) -> bool:
-        """Whether this is the server that is meant. It is, if PREFECT_API_URL names no other."""
-        return not url or url == _api_url(self._read()[1])
+        """Return whether `url` means this server: it is this server's API URL, or it is empty."""
+        return not url or url == _api_url(self._read().port)
 
     @contextmanager
     def use(self, url: str | None) -> Iterator[dict[str, str]]:
-        """The environment for a Prefect client. The server may still be starting: see `wait`."""
+        """Yield a Prefect client's environment variables for `url`, or else for this server.
+
+        This server is kept running for the block. It may still be starting: see `wait`.
+        """
         if not self.is_at(url):
             yield {"PREFECT_API_URL": str(url)}
             return
@@ -56,11 +71,11 @@ class PrefectServer:
                 self.release(me)
 
     def add_user(self, user: Process) -> int:
-        """Have the server run for as long as this process does, and return its port."""
+        """List a process as a user, start the server unless it runs, and return its port."""
         with self.lock:
             server, port, users = self._read()
             if not (server and server.alive()):
-                # The same as before, so that links keep working.
+                # The port is the same as before, so that links keep working.
                 with listen(port or secrets.choice(UNASSIGNED_PORTS)) as listener:
                     port = listener.getsockname()[1]
                     server = self._start(listener)
@@ -75,8 +90,9 @@ class PrefectServer:
             server, port, users = self._read()
             if server and not server.is_here:  # only its own host can tell who still uses it
                 return
-            with suppress(ValueError):
-                users.pop([each.pid for each in users].index(user.pid if user else -1))
+            pids = [listed.pid for listed in users]
+            if user and user.pid in pids:
+                users.pop(pids.index(user.pid))  # only once, as a process may be listed twice
             if server and not users:
                 server.send(signal.SIGINT)
                 server.wait(10)
@@ -92,6 +108,7 @@ class PrefectServer:
             wait_for(f"{url}/health", server, self.log)
 
     def _environment(self, port: int) -> dict[str, str]:
+        """Return the variables for a client of this server, making the password at first use."""
         password = self.home.once("prefect/password", lambda: f"attnflow:{secrets.token_hex(16)}")
         return {
             "PREFECT_API_URL": _api_url(port),
@@ -103,6 +120,7 @@ class PrefectServer:
         }
 
     def _start(self, listener: socket.socket) -> Process:
+        """Start the server's process on a listening socket, without waiting for it to answer."""
         port = listener.getsockname()[1]
         environment = self._environment(port)
         environment |= {
@@ -120,18 +138,22 @@ class PrefectServer:
         with shielded():
             return start(command, listener, environment, self.log, self.folder)
 
-    def _read(self) -> tuple[Process | None, int, list[Process]]:
+    def _read(self) -> ServerState:
+        """Return the saved state of the server, without the users that have died."""
         try:
             state = json.loads((self.folder / "server.json").read_bytes())
         except (FileNotFoundError, ValueError):
-            return None, 0, []
-        if state.get("folder", folder := self.folder.stat().st_ino) != folder:
-            return None, state["port"], []  # a copy of a home, which must not use the original's
+            return ServerState(None, 0, [])
+        inode = self.folder.stat().st_ino
+        if state.get("folder", inode) != inode:
+            # This is a copy of a home, which must not use the original's server.
+            return ServerState(None, state["port"], [])
         users = [Process(*user) for user in state["users"]]
         server = Process(*state["server"]) if state["server"] else None
-        return server, state["port"], [user for user in users if user.alive()]
+        return ServerState(server, state["port"], [user for user in users if user.alive()])
 
     def _write(self, server: Process | None, port: int, users: list[Process]) -> None:
+        """Save the server's process, port and users in the home."""
         state = {
             "server": server,
             "port": port,
@@ -142,4 +164,5 @@ class PrefectServer:
 
 
 def _api_url(port: int) -> str:
+    """Return the URL of the Prefect API on this port of loopback."""
     return f"http://127.0.0.1:{port}/api"

@@ -17,13 +17,14 @@ START_SECONDS = 180
 
 
 def without_proxy() -> dict[str, str]:
-    """Keeps a company's proxy out of the way to our own servers."""
+    """Return the environment variables that exempt 127.0.0.1, and so our servers, from a proxy."""
     before = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
-    return dict.fromkeys(("no_proxy", "NO_PROXY"), ",".join(filter(None, [before, "127.0.0.1"])))
+    hosts = f"{before},127.0.0.1" if before else "127.0.0.1"
+    return {"no_proxy": hosts, "NO_PROXY": hosts}
 
 
 def listen(preferred: int) -> socket.socket:
-    """A socket on loopback: on the preferred port, unless that is taken.
+    """Return a socket that listens on loopback: on the preferred port, unless that is taken.
 
     Listening from the start keeps another user from taking the port while the server loads.
     """
@@ -52,6 +53,7 @@ def start(
 
 
 def wait_for(url: str, server: Process, log: Path) -> None:
+    """Wait until `url` answers. Raise RunError, naming `log`, if the server dies or is too slow."""
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     deadline = time.monotonic() + START_SECONDS
     while server.alive() and time.monotonic() < deadline:

@@ -18,18 +18,22 @@ BLOCK = 1 << 22
 
 
 class Entry(NamedTuple):
+    """The size and the SHA-256 of a file."""
+
     size: int
     sha256: str
 
 
 @dataclass(frozen=True)
 class Folder:
+    """A folder on a local disk or in object storage, reached through `pyarrow.fs`."""
+
     filesystem: fs.FileSystem = field(compare=False)
     path: str
 
     @classmethod
     def at(cls, location: str | Path) -> Self:
-        """A path, or a URI that `pyarrow.fs` knows."""
+        """Return the folder at a local path, or at a URI that `pyarrow.fs` knows, such as s3://."""
         if "://" in str(location):
             filesystem, path = fs.FileSystem.from_uri(location)
             return cls(filesystem, path.rstrip("/"))
@@ -43,32 +47,41 @@ class Folder:
 
     @property
     def name(self) -> str:
+        """The last part of the folder's path."""
         return self.path.rpartition("/")[2]
 
     @property
     def on_disk(self) -> bool:
+        """Whether the folder is on a mounted file system, and not in object storage."""
         return isinstance(self.filesystem, fs.LocalFileSystem)
 
     def children(self) -> list[str]:
+        """Return the sorted names of the files and folders directly inside, but for hidden ones."""
         return sorted(info.base_name for info in self._listing(recursive=False))
 
     def files(self) -> dict[str, fs.FileInfo]:
-        """Every file below, by its path from here."""
+        """Return the metadata of every visible file below the folder, by its relative path."""
         listing = self._listing(recursive=True)
         return {info.path[len(self.path) + 1 :]: info for info in listing if info.is_file}
 
     def size(self) -> int:
+        """Return the total bytes of the visible files below the folder."""
         return sum(info.size for info in self.files().values())
 
     def info(self, name: str) -> fs.FileInfo:
+        """Return a file's metadata, such as its size and time, or that it does not exist."""
         return self.filesystem.get_file_info(f"{self.path}/{name}")
 
     def open(self, name: str) -> pa.NativeFile:
+        """Open a file of the folder for binary reading with random access."""
         return self.filesystem.open_input_file(f"{self.path}/{name}")
 
     def read(self, name: str) -> bytes:
-        """Arrow notes an object's size on opening it. If the object is then replaced, Arrow cuts
-        the new one to that size, or fills it up with stray bytes. So such a read is repeated."""
+        """Return the whole content of a file.
+
+        Arrow notes an object's size on opening it. If the object is then replaced, Arrow cuts the
+        new one to that size, or fills it up with stray bytes. So such a read is repeated.
+        """
         while True:
             with self.open(name) as file:
                 data: bytes = file.readall()
@@ -76,35 +89,44 @@ class Folder:
                 return data
 
     def measure(self, name: str) -> Entry:
+        """Read a file through, and return its size and SHA-256."""
         with self.open(name) as file:
             return _copy(file, None)
 
     def write(
         self, name: str, content: bytes | BinaryIO, *, durable: bool = True, private: bool = False
     ) -> Entry:
-        """A reader sees the old file or the whole new one. If `durable`, a power cut does too.
+        """Write a file atomically, and return its size and SHA-256.
+
+        A reader sees the old file or the whole new one. If `durable`, that holds after a power cut
+        too. If `private`, only the owner can read a file on a disk.
 
         The exception is an upload whose source fails: Arrow completes it with what it has. So only
         a manifest, which does not parse when it is cut short, says that a file is whole.
         """
-        with self._writing(name, durable, 0o600 if private else 0o666) as file:
-            return _copy(io.BytesIO(content) if isinstance(content, bytes) else content, file)
+        source = io.BytesIO(content) if isinstance(content, bytes) else content
+        mode = 0o600 if private else 0o666
+        with self._writing(name, durable, mode) as file:
+            return _copy(source, file)
 
     def copy_in(self, name: str, origin: "Folder", origin_name: str) -> None:
-        """Copy within one store. On a disk that is a hard link, which takes no space."""
-        source, target = f"{origin.path}/{origin_name}", f"{self.path}/{name}"
+        """Copy a file here from another folder of the same store, as a hard link where possible."""
+        source = f"{origin.path}/{origin_name}"
+        target = f"{self.path}/{name}"
         if self.on_disk:
             Path(target).parent.mkdir(parents=True, exist_ok=True)
             with suppress(OSError):  # not every file system has links
-                return os.link(source, target)
+                os.link(source, target)
+                return
         self.filesystem.copy_file(source, target)
-        return None
 
     def remove(self, name: str) -> None:
+        """Delete one file of the folder, if it exists."""
         with suppress(FileNotFoundError):
             self.filesystem.delete_file(f"{self.path}/{name}")
 
     def delete(self) -> None:
+        """Delete the folder and everything in it, if it exists."""
         if self.on_disk:
             shutil.rmtree(self.path, ignore_errors=True)
         elif self.filesystem.get_file_info(self.path).type == fs.FileType.Directory:
@@ -112,36 +134,40 @@ class Folder:
                 self.filesystem.delete_dir(self.path)
 
     def _listing(self, recursive: bool) -> list[fs.FileInfo]:
+        """Return the metadata of the entries whose names start with no dot, if there are any."""
         selector = fs.FileSelector(self.path, allow_not_found=True, recursive=recursive)
         listing = self.filesystem.get_file_info(selector)
         return [info for info in listing if not info.base_name.startswith(".")]
 
     @contextmanager
     def _writing(self, name: str, durable: bool, mode: int) -> Iterator[BinaryIO]:
+        """Yield a stream to write to, whose content appears under `name` only as the block ends."""
         if not self.on_disk:  # an object appears only when its upload is complete
             with self.filesystem.open_output_stream(f"{self.path}/{name}", None) as stream:
                 yield stream
             return
         target = Path(self.path, name)
-        aside = target.with_name(f".{uuid.uuid4().hex}")
+        temporary = target.with_name(f".{uuid.uuid4().hex}")
         try:
             target.parent.mkdir(parents=True, exist_ok=True)
-            aside.touch(mode)
-            with aside.open("wb") as file:
+            temporary.touch(mode)
+            with temporary.open("wb") as file:
                 yield file
                 file.flush()
                 if durable:
                     os.fsync(file.fileno())
-            aside.replace(target)
+            temporary.replace(target)
         except OSError as error:
             raise OSError(error.errno, error.strerror, str(target)) from error
         finally:
             with suppress(OSError):
-                aside.unlink()
+                temporary.unlink()
 
 
 def _copy(source: BinaryIO, target: BinaryIO | None) -> Entry:
-    size, digest = 0, hashlib.sha256()
+    """Read `source` to its end, copying it to `target` if given; return its size and SHA-256."""
+    size = 0
+    digest = hashlib.sha256()
     while block := source.read(BLOCK):
         size += len(block)
         digest.update(block)

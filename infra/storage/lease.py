@@ -1,4 +1,4 @@
-"""One holder at a time, among all who share a store.
+"""Leases: locks with one holder at a time, among all the processes that share a store.
 
 A contender writes its claim and then looks for others; if there are any, it withdraws and tries
 again. That needs no lock from the storage, only that a write is seen at once, as on S3 and disks.
@@ -11,7 +11,6 @@ import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from functools import partial
 
 from ..processes import Process, repeating
 from .folder import Folder
@@ -22,11 +21,15 @@ EXPIRY_SECONDS = 90  # for a holder on another machine; a dead one on this machi
 
 @contextmanager
 def lease(folder: Folder, waiting: Callable[[Process], None]) -> Iterator[None]:
-    """Hold the lease on `folder`. Until then `waiting` is told who has it, and may raise."""
-    name, me = uuid.uuid4().hex, json.dumps(Process.current()).encode()
+    """Wait for the lease on `folder`, and hold it for the block.
+
+    During the wait, `waiting` is called with the process that has it, and may raise.
+    """
+    name = uuid.uuid4().hex
+    identity = json.dumps(Process.current()).encode()
 
     def claim() -> None:
-        folder.write(name, me, durable=False)
+        folder.write(name, identity, durable=False)
 
     try:
         claim()
@@ -46,14 +49,22 @@ def lease(folder: Folder, waiting: Callable[[Process], None]) -> Iterator[None]:
 def lease_in_order(
     folder: Folder, arrival: float, waiting: Callable[[Process], None]
 ) -> Iterator[None]:
-    """The same, but of those who wait, the one that arrived first is next."""
-    line, name = Folder(folder.filesystem, f"{folder.path}-line"), f"{arrival:020f}-{uuid.uuid4()}"
-    claim = partial(line.write, name, json.dumps(Process.current()).encode(), durable=False)
+    """Hold the lease on `folder` for the block, serving those who wait in order of `arrival`.
+
+    During the wait, `waiting` is called with a process that is ahead, and may raise.
+    """
+    line = Folder(folder.filesystem, f"{folder.path}-line")
+    name = f"{arrival:020f}-{uuid.uuid4()}"
+    identity = json.dumps(Process.current()).encode()
 
     def wait_in_line(holder: Process | None) -> None:
         if holder:
             waiting(holder)
-        while claim() and (earlier := _other_holder(line, name, only_earlier=True)):
+        while True:
+            line.write(name, identity, durable=False)  # This also renews the place in the line.
+            earlier = _other_holder(line, name, only_earlier=True)
+            if not earlier:
+                return
             waiting(earlier)
             time.sleep(1)
 
@@ -67,21 +78,28 @@ def lease_in_order(
         yield
 
 
-def _other_holder(folder: Folder, mine: str, only_earlier: bool = False) -> Process | None:
-    now = folder.info(mine).mtime_ns  # the storage's clock, which all machines share
+def _other_holder(folder: Folder, own_name: str, only_earlier: bool = False) -> Process | None:
+    """Return another living process with a claim in `folder`, deleting dead claims on the way.
+
+    If `only_earlier`, only claims whose names sort before `own_name` count.
+    """
+    now = folder.info(own_name).mtime_ns  # the storage's clock, which all machines share
     for name, info in folder.files().items():
-        if name == mine or (only_earlier and name > mine):
+        if name == own_name or (only_earlier and name > own_name):
             continue
         with suppress(FileNotFoundError):
-            if holder := _holder(folder.read(name), age=(now - info.mtime_ns) / 1e9):
+            age_seconds = (now - info.mtime_ns) / 1e9
+            if holder := _living_holder(folder.read(name), age_seconds):
                 return holder
             folder.remove(name)
     return None
 
 
-def _holder(claim: bytes, age: float) -> Process | None:
+def _living_holder(claim: bytes, age_seconds: float) -> Process | None:
+    """Return the process that wrote a claim, or None if it has died or the claim has expired."""
     try:
         process = Process(*json.loads(claim))
     except ValueError:  # cut short by a power failure
         return None
-    return process if (process.alive() if process.is_here else age < EXPIRY_SECONDS) else None
+    is_alive = process.alive() if process.is_here else age_seconds < EXPIRY_SECONDS
+    return process if is_alive else None

@@ -1,4 +1,4 @@
-"""Folders that other users of the machine cannot enter. That shuts them out of all below, too."""
+"""Making folders private, so that other users of the machine can reach nothing below them."""
 
 import logging
 import os
@@ -22,7 +22,7 @@ def close_home(path: Path) -> bool:
             f"{path} belongs to another user, who could read your text and change your models. "
             "Set ATTNFLOW_HOME to a folder of your own."
         )
-    return _close(path, GROUP_AND_OTHERS, "ATTNFLOW_HOME")
+    return _remove_permissions(path, GROUP_AND_OTHERS, "ATTNFLOW_HOME")
 
 
 def create_store(store: Folder) -> None:
@@ -35,18 +35,27 @@ def create_store(store: Folder) -> None:
     path = Path(store.path)
     path.mkdir(mode=stat.S_IRWXU, parents=True, exist_ok=True)
     is_shared = path.stat().st_mode & stat.S_IWGRP
-    _close(path, stat.S_IRWXO if is_shared else GROUP_AND_OTHERS, "compute.storage")
+    unwanted = stat.S_IRWXO if is_shared else GROUP_AND_OTHERS
+    _remove_permissions(path, unwanted, "compute.storage")
 
 
 def close_folders_below(path: Path) -> None:
-    """Shut out whoever has entered a folder below this one while it was open."""
-    for folder, _, _ in [] if path.is_symlink() else os.walk(path):
+    """Make a folder and all folders below it private, unless it is a symbolic link.
+
+    This shuts out whoever had entered one of them while the home was open.
+    """
+    if path.is_symlink():
+        return
+    for folder, _, _ in os.walk(path):
         with suppress(OSError):  # a run may delete one meanwhile
             Path(folder).chmod(stat.S_IRWXU)
 
 
-def _close(path: Path, permissions: int, setting: str) -> bool:
-    """Take these permissions from a folder, and return whether it had any of them."""
+def _remove_permissions(path: Path, permissions: int, setting: str) -> bool:
+    """Take these permission bits from a folder, and return whether it had any of them.
+
+    If that cannot or should not be done, raise InputError with advice to change `setting`.
+    """
     mode = stat.S_IMODE(path.stat().st_mode)
     if not mode & permissions:
         return False
@@ -69,7 +78,7 @@ def _close(path: Path, permissions: int, setting: str) -> bool:
 
 
 def _serves_others(path: Path, mode: int, is_for_group: bool) -> bool:
-    """Whether a folder is somebody else's, or is one like /tmp, /data or the user's own `~`."""
+    """Return whether a folder is another user's, or is shared, as /tmp, /data or `~` are."""
     if path.stat().st_uid != os.geteuid() or mode & stat.S_ISVTX:
         return True
     if Path("~").expanduser().resolve().is_relative_to(path.resolve()):
@@ -79,4 +88,5 @@ def _serves_others(path: Path, mode: int, is_for_group: bool) -> bool:
 
 
 def _is_read_only(path: Path) -> bool:
+    """Return whether a path lies on a file system that is mounted read-only."""
     return bool(os.statvfs(path).f_flag & os.ST_RDONLY)

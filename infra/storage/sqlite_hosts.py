@@ -32,17 +32,20 @@ class InUseElsewhere(RunError):
 
 
 class Claim(NamedTuple):
+    """A file by which a process says that it is using the database."""
+
     path: Path
     process: Process
     renewed: float  # by the file system's clock, which all hosts share
 
 
 def sqlite_file(uri: str) -> Path | None:
-    """The file that a database's address names, if it is SQLite's."""
+    """Return the file that a SQLite URI names, or None for any other kind of URI."""
     scheme, _, location = uri.partition(":///")
     if scheme.partition("+")[0] != "sqlite":
         return None
-    return Path(unquote(location.partition("?")[0], errors="surrogateescape")).absolute()
+    quoted_path = location.partition("?")[0]
+    return Path(unquote(quoted_path, errors="surrogateescape")).absolute()
 
 
 @contextmanager
@@ -55,29 +58,35 @@ def one_host(database: Path | None, *, writes: bool = True) -> Iterator[None]:
         yield
         return
     folder = database.with_name(f"{database.name}-hosts")
-    mine = folder / uuid.uuid4().hex
+    own_claim = folder / uuid.uuid4().hex
     try:
-        _acquire(mine, database)
-        with repeating(lambda: _renew(mine, database, writes), RENEW_SECONDS):
+        _acquire(own_claim, database)
+        with repeating(lambda: _renew(own_claim, database, writes), RENEW_SECONDS):
             yield
     finally:
         with suppress(OSError):
-            mine.unlink(missing_ok=True)
-            _forget_the_dead(folder)
+            own_claim.unlink(missing_ok=True)
+            _remove_dead_claims(folder)
 
 
-def _acquire(mine: Path, database: Path) -> None:
-    started = _write(mine)
-    now, has_waited = started, False
+def _acquire(own_claim: Path, database: Path) -> None:
+    """Write this process's claim, and wait until no other host has one.
+
+    Expired claims are removed. Raise InUseElsewhere if another host keeps renewing its claim.
+    """
+    started = _write_claim(own_claim)
+    now = started
+    has_waited = False
     first_seen: dict[Path, float] = {}
-    while others := _of_other_hosts(mine.parent):
+    while others := _claims_of_other_hosts(own_claim.parent):
         newest = max(others, key=lambda claim: claim.renewed)
         if now - newest.renewed > EXPIRY_SECONDS:
             for claim in others:
                 claim.path.unlink(missing_ok=True)
             continue
-        mine.unlink(missing_ok=True)
-        is_renewed = first_seen.setdefault(newest.path, newest.renewed) != newest.renewed
+        own_claim.unlink(missing_ok=True)
+        first_seen.setdefault(newest.path, newest.renewed)
+        is_renewed = first_seen[newest.path] != newest.renewed
         if is_renewed and newest.renewed - started > PATIENCE_SECONDS:
             raise InUseElsewhere(
                 f"{database} is in use on the host {newest.process.host}, by process "
@@ -89,48 +98,56 @@ def _acquire(mine: Path, database: Path) -> None:
             LOG.warning("Waiting for the host %s to let go of %s.", newest.process.host, database)
             has_waited = True
         time.sleep(random.uniform(0.1, 0.3) * RENEW_SECONDS)
-        now = _write(mine)
+        now = _write_claim(own_claim)
 
 
-def _renew(mine: Path, database: Path, writes: bool) -> None:
+def _renew(own_claim: Path, database: Path, writes: bool) -> None:
+    """Refresh this process's claim. If another host has taken over, kill a process that writes."""
     try:
-        os.utime(mine)
+        os.utime(own_claim)
     except FileNotFoundError:  # another host has taken this one for crashed
-        if not mine.parent.exists():
+        if not own_claim.parent.exists():
             return
-        _write(mine)
-        if others := _of_other_hosts(mine.parent):
-            mine.unlink(missing_ok=True)
+        _write_claim(own_claim)
+        if others := _claims_of_other_hosts(own_claim.parent):
+            own_claim.unlink(missing_ok=True)
             if writes:
                 LOG.error("The host %s has taken %s over.", others[0].process.host, database)
                 os.kill(os.getpid(), signal.SIGKILL)
 
 
-def _write(claim: Path) -> float:
-    """Write this process's claim, and return the file system's time."""
+def _write_claim(claim: Path) -> float:
+    """Write this process's claim file, and return its time by the file system's clock."""
     content = json.dumps(Process.current()).encode()
     Folder.at(claim.parent).write(claim.name, content, durable=False)
     return claim.stat().st_mtime
 
 
 def _claims(folder: Path) -> Iterator[Claim]:
+    """Yield the claims in a folder, skipping any that have vanished or cannot be parsed."""
     for path in folder.glob("[!.]*"):
         # Opening a file makes NFS ask its server for the time, and not its cache.
         with suppress(FileNotFoundError, ValueError), path.open("rb") as file:
-            yield Claim(path, Process(*json.load(file)), os.fstat(file.fileno()).st_mtime)
+            process = Process(*json.load(file))
+            yield Claim(path, process, os.fstat(file.fileno()).st_mtime)
 
 
 def _is_of_this_host(claim: Claim) -> bool:
-    """Both must agree, as two machines may have one name, and two containers one kernel."""
+    """Return whether a process on this host wrote the claim.
+
+    The name and the kernel must both agree, as two machines may have one name, and two containers
+    one kernel.
+    """
     me = Process.current()
     return (claim.process.host, claim.process.kernel) == (me.host, me.kernel)
 
 
-def _of_other_hosts(folder: Path) -> list[Claim]:
+def _claims_of_other_hosts(folder: Path) -> list[Claim]:
+    """Return the claims in a folder that other hosts have written."""
     return [claim for claim in _claims(folder) if not _is_of_this_host(claim)]
 
 
-def _forget_the_dead(folder: Path) -> None:
+def _remove_dead_claims(folder: Path) -> None:
     """Remove the claims of this host's killed processes, so that the next host need not wait."""
     for claim in list(_claims(folder)):
         if _is_of_this_host(claim) and not claim.process.alive():

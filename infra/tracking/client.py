@@ -1,4 +1,4 @@
-"""The way to MLflow: SQLite in the home, or wherever MLFLOW_TRACKING_URI points."""
+"""Connecting to MLflow: to SQLite in the home, or to wherever MLFLOW_TRACKING_URI points."""
 
 import atexit
 import os
@@ -25,7 +25,10 @@ os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")  # it wo
 
 
 def connect(home: Home) -> MlflowClient:
-    """A client. Other hosts are kept from its SQLite file, if any, until this process ends."""
+    """Return a client for the home's MLflow, and make that MLflow the process's global one.
+
+    Other hosts are kept from its SQLite file, if it has one, until this process ends.
+    """
     _create_if_used(home)
     _keep_for_this_host(sqlite_file(home.tracking_uri))
     return _open(home)
@@ -33,7 +36,10 @@ def connect(home: Home) -> MlflowClient:
 
 @contextmanager
 def pointing_at(home: Home) -> Iterator[None]:
-    """For use inside someone else's program, whose own MLflow settings must come back."""
+    """Point MLflow's global tracking URI at the home's for the block, and then restore it.
+
+    This is for use inside someone else's program, whose own MLflow settings must come back.
+    """
     before = mlflow.get_tracking_uri() if mlflow.is_tracking_uri_set() else None  # type: ignore[no-untyped-call]
     _create_if_used(home)
     with one_host(sqlite_file(home.tracking_uri), writes=False):
@@ -45,7 +51,10 @@ def pointing_at(home: Home) -> Iterator[None]:
 
 
 def making_tables(uri: str, home: Home | None = None) -> AbstractContextManager[object]:
-    """The lock under which a database is opened, since whoever is first makes its tables."""
+    """Return the file lock to hold while opening a database, whose first user makes its tables.
+
+    Where no lock file can be written, the result does nothing.
+    """
     if database := sqlite_file(uri):
         lock = database.with_suffix(".lock")
     elif home and home.path.is_dir():
@@ -56,6 +65,7 @@ def making_tables(uri: str, home: Home | None = None) -> AbstractContextManager[
 
 
 def _open(home: Home) -> MlflowClient:
+    """Set MLflow's global tracking URI and return a client, after updating a moved home's paths."""
     if home.uses_own_database:
         follow_move(home)
     mlflow.set_tracking_uri(home.tracking_uri)  # artifacts are resolved through the global one
@@ -64,19 +74,24 @@ def _open(home: Home) -> MlflowClient:
 
 
 def _create_if_used(home: Home) -> None:
+    """Create the home if MLflow's database is to be kept in it."""
     if home.uses_own_database:
         home.create()
 
 
 @cache
 def _keep_for_this_host(database: Path | None) -> None:
+    """Keep other hosts from a SQLite file until this process exits. Later calls do nothing."""
     held = ExitStack()
     held.enter_context(one_host(database))
     atexit.register(held.close)
 
 
 def warm_up(home: Home) -> None:
-    """Pay for opening the database now. Whatever is wrong is reported by the real connection."""
+    """Open MLflow's database early, so that a later connection is quick, and ignore any error.
+
+    Whatever is wrong is reported by that later connection.
+    """
     with suppress(Exception):
         connect(home)
 
@@ -84,7 +99,10 @@ def warm_up(home: Home) -> None:
 def open_experiment(
     client: MlflowClient, home: Home, name: str, warn: Callable[[str], None]
 ) -> Experiment:
-    """The one of this name, or of MLflow's own variable, as Databricks wants a path there."""
+    """Return the MLflow experiment of this name, creating or restoring it if need be.
+
+    MLFLOW_EXPERIMENT_NAME takes the place of the name, as Databricks wants a path there.
+    """
     title = os.environ.get("MLFLOW_EXPERIMENT_NAME") or name
     if client.get_experiment_by_name(title) is None:
         # Without a server, artifacts would go under whatever the current folder is.
@@ -102,7 +120,10 @@ def open_experiment(
 
 
 def _require_logged_models(client: MlflowClient, experiment: Experiment) -> None:
-    """Or else the run would fail only at its end, in the registry."""
+    """Raise Refusal if the server is older than MLflow 3, and so has no logged models.
+
+    Otherwise the run would fail only at its end, in the registry.
+    """
     try:
         client.search_logged_models([experiment.experiment_id], max_results=1)
     except MlflowException as error:
@@ -112,7 +133,7 @@ def _require_logged_models(client: MlflowClient, experiment: Experiment) -> None
 
 
 def is_active(client: MlflowClient, run_id: str) -> bool:
-    """Whether the run exists and has not been deleted."""
+    """Return whether an MLflow run exists and has not been deleted."""
     with ignoring(ABSENT):
         return bool(client.get_run(run_id).info.lifecycle_stage == "active")
     return False

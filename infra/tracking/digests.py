@@ -32,32 +32,35 @@ def seal(model: Path) -> dict[str, str]:
 
 def check_seal(uri: str, model: Path, digest: str) -> None:
     """Refuse a model of which any file was changed, removed or added after `seal`."""
-    found = checksums(model)
-    if found.pop(CHECKSUMS, None) != digest:
+    actual = checksums(model)
+    if actual.pop(CHECKSUMS, None) != digest:
         raise Altered(uri, f"its {CHECKSUMS} does not have the version's {FILES_DIGEST}")
     sealed = json.loads((model / CHECKSUMS).read_bytes())
-    for name in sorted(sealed.keys() | found.keys()):
-        if name not in found:
+    for name in sorted(sealed.keys() | actual.keys()):
+        if name not in actual:
             raise Altered(uri, f"{name} was removed")
         if name not in sealed:
             raise Altered(uri, f"{name} was added")
-        if found[name] != sealed[name]:
+        if actual[name] != sealed[name]:
             raise Altered(uri, f"{name} was changed")
 
 
 def unsealed_digest(files: Mapping[str, str], glossary: object) -> str:
-    """The digest under which a model folder with these checksums was registered without a seal."""
+    """Return the digest that identifies a version registered without a seal.
+
+    It is made from the checksums of the model folder's files, and from its glossary, if any.
+    """
     digest = digest_of([files[name] for name in sorted(files)])
     return digest_of([digest, glossary]) if glossary else digest
 
 
 def checksums(folder: Path) -> dict[str, str]:
-    """The SHA-256 of each file below a folder, except those that loading a model leaves there."""
-    found = {}
+    """Return the SHA-256 of each file below a folder, but for those that loading leaves there."""
+    digests = {}
     for path in sorted(folder.rglob("*")):
         name = path.relative_to(folder).as_posix()
         is_bytecode = path.parent.name == "__pycache__" and path.suffix == ".pyc"
         if path.is_file() and not is_bytecode and name != ADDED_BY_MLFLOW:
             with path.open("rb") as file:
-                found[name] = hashlib.file_digest(file, "sha256").hexdigest()
-    return found
+                digests[name] = hashlib.file_digest(file, "sha256").hexdigest()
+    return digests

@@ -12,15 +12,16 @@ from ... import RunError
 
 NO_ANSWER = (requests.ConnectionError, requests.Timeout, requests.exceptions.RetryError)
 NO_CONNECTION = (ConnectionError, TimeoutError, socket.gaierror)
-EXISTS, ABSENT = "RESOURCE_ALREADY_EXISTS", "RESOURCE_DOES_NOT_EXIST"
+EXISTS = "RESOURCE_ALREADY_EXISTS"
+ABSENT = "RESOURCE_DOES_NOT_EXIST"
 
 
 class Refusal(RunError):
-    """The same request would get the same answer again."""
+    """MLflow has refused a request, and would refuse the same request again."""
 
 
 def status_of(error: BaseException) -> int | None:
-    """The status of the reply that an error was raised for.
+    """Return the HTTP status of the reply that an error was raised for, if there was a reply.
 
     MLflow's exceptions do not keep it, and say 500 for whatever they cannot classify. So we read it
     from the reply itself, which the function that raised the error was given.
@@ -32,7 +33,7 @@ def status_of(error: BaseException) -> int | None:
 
 
 def is_outage(error: BaseException) -> bool:
-    """Whether the same call may succeed later."""
+    """Return whether an error of an MLflow call is transient, so that a retry may succeed."""
     if status := status_of(error):
         return status in (408, 429, 500) or status > 501
     if isinstance(error, requests.exceptions.SSLError):
@@ -44,14 +45,21 @@ def is_outage(error: BaseException) -> bool:
 
 
 def reason(error: BaseException) -> str:
-    """On one line, as a gateway may answer with a whole page."""
-    status, words = status_of(error), " ".join(str(error).split())[:400]
-    return f"HTTP {status}: {words}" if status else words
+    """Return an error's message as one short line, with its HTTP status if it has one.
+
+    The message is cut, since a gateway may answer with a whole page.
+    """
+    status = status_of(error)
+    message = " ".join(str(error).split())[:400]
+    return f"HTTP {status}: {message}" if status else message
 
 
 @contextmanager
 def plain_errors() -> Iterator[None]:
-    """Raise ConnectionError for an outage, which a stage tries again, and otherwise Refusal."""
+    """Turn MLflow's errors in the block into ConnectionError for an outage, or else Refusal.
+
+    A stage is tried again after a ConnectionError.
+    """
     try:
         yield
     except (MlflowException, requests.RequestException) as error:
@@ -62,6 +70,7 @@ def plain_errors() -> Iterator[None]:
 
 @contextmanager
 def ignoring(code: str) -> Iterator[None]:
+    """Suppress an MLflow exception with this error code in the block, and let all others pass."""
     try:
         yield
     except MlflowException as error:

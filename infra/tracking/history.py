@@ -16,7 +16,7 @@ WON = ("the first champion", "the new champion")
 
 
 def was_rejected(version: ModelVersion) -> bool:
-    """Whether a version breached `registry.require` when a run last checked it."""
+    """Return whether a version breached `registry.require` when a run last checked it."""
     if GATES in version.tags:
         return bool(version.tags[GATES] == "breached")
     description = version.description or ""
@@ -24,7 +24,7 @@ def was_rejected(version: ModelVersion) -> bool:
 
 
 def last_promoted(registry: Registry) -> tuple[int, str] | None:
-    """The number and the digest of the newest version that a run made the champion."""
+    """Return the number and digest of the newest version that a run made the champion, if any."""
     digests = {}
     for number, run in _registering_runs(registry):
         if run.data.tags.get(DECISION, "").startswith(WON):
@@ -36,39 +36,52 @@ def last_promoted(registry: Registry) -> tuple[int, str] | None:
 
 
 def weights_of(registry: Registry, number: int) -> str | None:
-    """The digest of a version's weights. A deleted version leaves its logged model behind."""
+    """Return the SHA-256 of the weights of a version, even a deleted one, if it can be found.
+
+    A deleted version leaves its logged model behind.
+    """
     for version in registry.versions():
         if int(version.version) == number:
             return registry.weights_of(version)
     for run in _runs_of(registry, number):
-        made_by_it = f"source_run_id = '{run.info.run_id}'"
-        for model in registry.client.search_logged_models([run.info.experiment_id], made_by_it):
+        query = f"source_run_id = '{run.info.run_id}'"
+        for model in registry.client.search_logged_models([run.info.experiment_id], query):
             if weights := registry.weights_at(model.artifact_location):
                 return weights
     return None
 
 
 def folder_digest_of(registry: Registry, number: int) -> str | None:
-    """The digest of a version's model folder, which unlike the version's ignores its glossary."""
-    return next((run.data.tags.get(DIGEST) for run in _runs_of(registry, number)), None)
+    """Return the digest of a version's model folder, as the run that registered it recorded it.
+
+    Unlike the version's own digest, this one ignores the glossary.
+    """
+    runs = _runs_of(registry, number)
+    return runs[0].data.tags.get(DIGEST) if runs else None
 
 
 def _runs_of(registry: Registry, number: int) -> list[Run]:
+    """Return the MLflow runs, deleted ones too, whose model was registered as this version."""
     return [run for registered, run in _registering_runs(registry) if registered == number]
 
 
 def _registering_runs(registry: Registry) -> list[tuple[int, Run]]:
-    """The runs, deleted ones too, that came to a version of this model, each with its number."""
-    client, prefix = registry.client, f"models:/{registry.name}/"
+    """Return each MLflow run that ended with a version of this model, with the version's number.
+
+    Deleted runs are included.
+    """
+    client = registry.client
+    prefix = f"models:/{registry.name}/"
     # Numbers start again if the whole registered model is deleted.
     created = client.get_registered_model(registry.name).creation_timestamp
     title = os.environ.get("MLFLOW_EXPERIMENT_NAME") or registry.name
-    if (experiment := client.get_experiment_by_name(title)) is None:
+    experiment = client.get_experiment_by_name(title)
+    if experiment is None:
         return []
     query = f"tags.registered LIKE '{prefix}%' and attributes.end_time >= {created}"
-    found = []
+    numbered_runs = []
     for run in client.search_runs([experiment.experiment_id], query, ViewType.ALL):
         number = run.data.tags["registered"].removeprefix(prefix)
         if number.isdigit():  # to LIKE, an underscore in the name is any character
-            found.append((int(number), run))
-    return found
+            numbered_runs.append((int(number), run))
+    return numbered_runs

@@ -1,4 +1,4 @@
-"""MLflow's database names each folder of artifacts in full, so it must follow a home that moves."""
+"""Updating MLflow's database, which holds absolute paths of artifacts, after a home has moved."""
 
 import sqlite3
 from contextlib import closing, suppress
@@ -21,7 +21,8 @@ def follow_move(home: Home) -> None:
     """
     if not home.artifacts.is_dir():
         return
-    here, address = home.artifacts.as_uri(), f"{home.database.as_uri()}?mode=rw"
+    here = home.artifacts.as_uri()
+    address = f"{home.database.as_uri()}?mode=rw"
     with (
         suppress(sqlite3.OperationalError),
         closing(sqlite3.connect(address, timeout=20, uri=True)) as database,
@@ -31,9 +32,14 @@ def follow_move(home: Home) -> None:
             root, _, name = (location or "").rpartition("/")
             is_ours = root.startswith("file:") and root.endswith(f"/{home.artifacts.name}")
             if is_ours and root != here and (home.artifacts / unquote(name)).is_dir():
-                for table, column in COLUMNS.items():
-                    database.execute(
-                        f"update {table} set {column} = :new || substr({column}, length(:old) + 1) "
-                        f"where instr({column}, :old) = 1",
-                        {"old": f"{root}/", "new": f"{here}/"},
-                    )
+                _replace_prefix(database, f"{root}/", f"{here}/")
+
+
+def _replace_prefix(database: sqlite3.Connection, old: str, new: str) -> None:
+    """Rewrite every artifact location in MLflow's tables that starts with `old`."""
+    for table, column in COLUMNS.items():
+        database.execute(
+            f"update {table} set {column} = :new || substr({column}, length(:old) + 1) "
+            f"where instr({column}, :old) = 1",
+            {"old": old, "new": new},
+        )

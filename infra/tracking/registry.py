@@ -22,7 +22,9 @@ from .digests import seal
 from .errors import ABSENT, EXISTS, Refusal, ignoring, is_outage, plain_errors, reason
 
 CHAMPION = "champion"
-DIGEST, DIRECTION, KEPT = "model_digest", "direction", "kept"  # tags of a version
+DIGEST = "model_digest"  # a tag of a version: what identifies its model
+DIRECTION = "direction"  # a tag of a version: its languages, such as "en to de"
+KEPT = "kept"  # a tag of a version: the size of its cleaned corpus
 WEIGHTS = "weights_digest"  # a tag of a version: the SHA-256 of its weights file
 GATES = "gates"  # a tag of a version: "passed" or "breached"
 DECISION = "champion.decision"  # a tag of a run
@@ -31,19 +33,24 @@ LONGEST_DESCRIPTION = 5000  # MLflow's limit
 
 
 class Registry:
-    """The versions of one registered model."""
+    """The versions of one registered model in MLflow."""
 
     def __init__(self, client: MlflowClient, name: str) -> None:
-        self.client, self.name = client, name
+        self.client = client
+        self.name = name
 
     def find(self, digest: str) -> ModelVersion | None:
+        """Return the version that has this model digest and is not deleted, if there is one."""
         # Recipe names and digests hold no quotes.
         query = f"name = '{self.name}' and tags.{DIGEST} = '{digest}'"
-        found = self.client.search_model_versions(query)
-        return next((each for each in found if not self.is_deleted(each)), None)
+        versions = self.client.search_model_versions(query)
+        return next((version for version in versions if not self.is_deleted(version)), None)
 
     def is_deleted(self, version: ModelVersion) -> bool:
-        """A version outlives its logged model, whose files `mlflow gc` then removes."""
+        """Return whether the logged model behind a version has been deleted.
+
+        A version outlives its logged model, whose files `mlflow gc` then removes.
+        """
         with ignoring(ABSENT):
             if str(version.source).startswith("models:/m-"):
                 self.client.get_logged_model(_model_id(version))
@@ -51,7 +58,10 @@ class Registry:
         return True
 
     def weights_of(self, version: ModelVersion) -> str | None:
-        """The digest of a version's weights. One that lacks the tag is read once, and gets it."""
+        """Return the SHA-256 of a version's weights, or None if that cannot be known.
+
+        A version that lacks the tag for it is downloaded once, and gets the tag.
+        """
         if WEIGHTS in version.tags:
             return str(version.tags[WEIGHTS])
         if DIGEST not in version.tags:  # attnflow has not registered it
@@ -65,7 +75,7 @@ class Registry:
         return weights
 
     def weights_at(self, location: str) -> str | None:
-        """The digest of the weights among a logged model's files, unless those are gone."""
+        """Download a logged model's weights and return their SHA-256, or None if they are gone."""
         with TemporaryDirectory() as folder:
             try:
                 uri = f"{location}/{WEIGHTS_FILE}"
@@ -78,13 +88,17 @@ class Registry:
                 return None
 
     def tag(self, version: ModelVersion, key: str, value: str) -> None:
+        """Set a tag of a version, in MLflow and on the given object."""
         self.client.set_model_version_tag(self.name, version.version, key, value)
         version.tags[key] = value
 
     def add(
         self, digest: str, run_id: str, save: Callable[[Path, Model], None], **tags: str
     ) -> ModelVersion:
-        """Log the model that `save` writes, and register it. The version appears last."""
+        """Log the model that `save` writes, and register and return it as a new version.
+
+        The version appears last, once all its files are there.
+        """
         client = self.client
         experiment = client.get_run(run_id).info.experiment_id
         logged = client.create_logged_model(experiment, self.name.replace(".", "-"), run_id)
@@ -102,54 +116,68 @@ class Registry:
 
     def link(self, version: ModelVersion, run_id: str) -> None:
         """Tie the version's logged model to the version, and to a run and its scores."""
-        client, model = self.client, self.client.get_logged_model(_model_id(version))
+        client = self.client
+        model = client.get_logged_model(_model_id(version))
         if MLFLOW_MODEL_VERSIONS not in model.tags:  # a server sets it, and a bare database not
             versions = json.dumps([{"name": self.name, "version": version.version}])
             client.set_logged_model_tags(model.model_id, {MLFLOW_MODEL_VERSIONS: versions})
         run = client.get_run(run_id)
-        if not run.outputs or model.model_id not in [o.model_id for o in run.outputs.model_outputs]:
+        outputs = run.outputs.model_outputs if run.outputs else []
+        if model.model_id not in [output.model_id for output in outputs]:
             client.log_outputs(run_id, [LoggedModelOutput(model.model_id, step=0)])
-        if model.metrics:
-            return
+        if not model.metrics:
+            client.log_batch(run_id, self._scores_for_model(run, model.model_id))
+
+    def _scores_for_model(self, run: Run, model_id: str) -> list[Metric]:
+        """Return the run's latest scores, each tied to a logged model and to its dataset."""
+        inputs = run.inputs.dataset_inputs if run.inputs else []
         scores = []
-        for data in [each.dataset for each in run.inputs.dataset_inputs] if run.inputs else []:
-            for key in (key for key in run.data.metrics if key.startswith(f"scores/{data.name}/")):
-                *_, last = client.get_metric_history(run_id, key)  # with its time, it is no new one
-                point = key, last.value, last.timestamp, last.step
-                scores.append(Metric(*point, model.model_id, data.name, data.digest))
-        client.log_batch(run_id, scores)
+        for dataset_input in inputs:
+            dataset = dataset_input.dataset
+            for key in run.data.metrics:
+                if key.startswith(f"scores/{dataset.name}/"):
+                    # With the time of the last point, MLflow does not take this for a new one.
+                    *_, last = self.client.get_metric_history(run.info.run_id, key)
+                    point = (key, last.value, last.timestamp, last.step)
+                    scores.append(Metric(*point, model_id, dataset.name, dataset.digest))
+        return scores
 
     def add_note(self, version: ModelVersion, line: str) -> None:
-        """Put a line at the top of a version's description. Nothing is ever taken out of that."""
+        """Put a line at the top of a version's description, if it is new and there is room.
+
+        Nothing is ever taken out of a description.
+        """
         before = self.client.get_model_version(self.name, version.version).description or ""
         after = f"{line}\n\n{before}".strip()
         if line not in before and len(after) <= LONGEST_DESCRIPTION:
             self.client.update_model_version(self.name, version.version, after)
 
     def champion(self) -> ModelVersion | None:
+        """Return the version that has the alias `champion`, if any."""
         number = None
         with ignoring(ABSENT):
             number = self.client.get_registered_model(self.name).aliases.get(CHAMPION)
         return None if number is None else self.client.get_model_version(self.name, str(number))
 
     def representative(self) -> ModelVersion | None:
-        """The version that tells what this name holds: the champion, or else the newest."""
+        """Return the champion, or else the newest version, or None if there is no version."""
         newest = self.versions(max_results=1, order_by=["version_number DESC"])
         return (self.champion() or newest[0]) if newest else None
 
     def direction(self) -> str | None:
-        """The languages that this name holds, such as "en to de", if its models translate."""
-        if (version := self.representative()) is None:
+        """Return the languages of this name's models, such as "en to de", if they translate."""
+        version = self.representative()
+        if version is None:
             return None
         if DIRECTION in version.tags:
             return str(version.tags[DIRECTION]) or None
         run = self.run_of(version)  # an older version has no such tag
-        asked = run.data.params if run else {}
-        translates = "data.source" in asked and asked.get("task", "translate") == "translate"
-        return f"{asked['data.source']} to {asked['data.target']}" if translates else None
+        params = run.data.params if run else {}
+        translates = "data.source" in params and params.get("task", "translate") == "translate"
+        return f"{params['data.source']} to {params['data.target']}" if translates else None
 
     def kept(self, version: ModelVersion) -> int | None:
-        """The size of the cleaned corpus that a version was trained on, if that is known."""
+        """Return the size of the cleaned corpus that a version was trained on, if it is known."""
         if KEPT in version.tags:
             return int(version.tags[KEPT])
         run = self.run_of(version)  # an older version has no such tag
@@ -157,29 +185,34 @@ class Registry:
         return next((int(point.value) for point in points if point.step == 0), None)
 
     def logged_scores(self, version: ModelVersion) -> dict[str, float]:
-        """A version's validation scores, as the run that registered it measured them."""
-        run, prefix = self.run_of(version), "scores/valid/"
+        """Return a version's validation scores by metric, from the run that registered it."""
+        run = self.run_of(version)
+        prefix = "scores/valid/"
         metrics = run.data.metrics if run else {}
         return {key.removeprefix(prefix): metrics[key] for key in metrics if key.startswith(prefix)}
 
     def versions(self, **options: Any) -> list[ModelVersion]:
+        """Return the model's versions. `options` go to MLflow's `search_model_versions`."""
         return list(self.client.search_model_versions(f"name = '{self.name}'", **options))
 
     def run_of(self, version: ModelVersion) -> Run | None:
+        """Return the MLflow run that registered a version, or None if there is no such run."""
         with ignoring(ABSENT):
             return self.client.get_run(version.run_id) if version.run_id else None
         return None
 
     def promote(self, version: ModelVersion) -> None:
+        """Move the alias `champion` to a version."""
         self.client.set_registered_model_alias(self.name, CHAMPION, version.version)
 
 
 def _model_id(version: ModelVersion) -> str:
+    """Return the id of the logged model that a version points to."""
     return str(version.model_id or version.source).removeprefix("models:/")
 
 
 def version_at(uri: str) -> ModelVersion | None:
-    """The version that a `models:/` URI names at this moment. None if it names a logged model."""
+    """Return the version that a `models:/` URI names now, or None if it names a logged model."""
     with reading(uri):
         client = MlflowClient()
         named = get_model_name_and_version(client, uri)  # type: ignore[no-untyped-call]
@@ -188,6 +221,7 @@ def version_at(uri: str) -> ModelVersion | None:
 
 @contextmanager
 def reading(uri: str) -> Iterator[None]:
+    """Turn MLflow's refusal in the block into an InputError that names `uri`."""
     try:
         with plain_errors():
             yield
@@ -197,6 +231,6 @@ def reading(uri: str) -> Iterator[None]:
 
 @contextmanager
 def downloaded(uri: str) -> Iterator[Path]:
-    """The files of `models:/name/3` or `models:/name@champion`."""
+    """Download `models:/name/3` or `models:/name@champion`, and yield its temporary folder."""
     with reading(uri), TemporaryDirectory() as folder:
         yield Path(mlflow.artifacts.download_artifacts(uri, dst_path=folder))

@@ -1,4 +1,4 @@
-"""Which weights a person has taken `champion` from.
+"""Rollbacks: the record of which weights a person has taken the alias `champion` from.
 
 MLflow keeps no history of an alias. So a tag of the registered model says where we last saw it, and
 if it is elsewhere now, a person has moved it. A rollback is kept under the digest of the weights
@@ -21,7 +21,7 @@ OF_VERSION = "version-"  # the alias went to another version of the same weights
 
 
 class Holder(NamedTuple):
-    """A version that had the alias. Number 0 stands for none."""
+    """A version that has or had the alias `champion`. Number 0 stands for none."""
 
     number: int
     digest: str
@@ -32,14 +32,18 @@ NOBODY = Holder(0, "none")
 
 
 def is_rolled_back(registry: Registry, version: ModelVersion, folder_digest: str = "") -> bool:
-    """`folder_digest` finds an earlier release's rollback of a model whose files are gone."""
+    """Return whether a person has taken `champion` away from this version or from its weights.
+
+    `folder_digest` finds an earlier release's rollback of a model whose files are gone.
+    """
     keys = _keys_of(_holder(registry, version)) | {folder_digest}
     return bool(keys & _rollbacks(registry))
 
 
 def standing_versions(registry: Registry) -> list[ModelVersion]:
-    """The versions that could be the champion: not rolled back, rejected or deleted."""
-    if not (versions := registry.versions()):
+    """Return the versions that could be the champion: not rolled back, rejected or deleted."""
+    versions = registry.versions()
+    if not versions:
         return []
     rollbacks = _rollbacks(registry)
     return [
@@ -53,7 +57,10 @@ def standing_versions(registry: Registry) -> list[ModelVersion]:
 
 
 def promote(registry: Registry, version: ModelVersion) -> None:
-    """While the alias moves, both models count as seen. A crash is then taken for no person."""
+    """Make a version the champion, and record the move so that it is not taken for a rollback.
+
+    While the alias moves, both models count as seen, so a crash in between is harmless.
+    """
     before = _notice_a_move(registry)
     after = _holder(registry, version)
     _remember(registry, before, after)
@@ -62,57 +69,68 @@ def promote(registry: Registry, version: ModelVersion) -> None:
 
 
 def _keys_of(holder: Holder) -> set[str]:
+    """Return every key under which a rollback from this version may be recorded."""
     return {f"{OF_WEIGHTS}{holder.weights}", f"{OF_VERSION}{holder.number}", holder.digest}
 
 
 def _rollbacks(registry: Registry) -> set[str]:
-    """The keys of all rollbacks. One that an earlier release noted is moved to its weights."""
+    """Return the keys of all rollbacks, after recording a new one and migrating old ones.
+
+    A rollback that an earlier release noted is moved to the key of its weights.
+    """
     _notice_a_move(registry)
     keys = set()
-    for tag, words in _tags(registry).items():
+    for tag, value in _tags(registry).items():
         if not tag.startswith(TAKEN_FROM):
             continue
         key = tag.removeprefix(TAKEN_FROM)
-        number = words.removeprefix("version ")
+        number = value.removeprefix("version ")
         if not key.startswith((OF_WEIGHTS, OF_VERSION)) and number.isdigit():
             earlier = key
             key = _lasting_key(registry, Holder(int(number), earlier))
             if key != earlier:
-                registry.client.set_registered_model_tag(registry.name, TAKEN_FROM + key, words)
+                registry.client.set_registered_model_tag(registry.name, TAKEN_FROM + key, value)
                 registry.client.delete_registered_model_tag(registry.name, tag)
         keys.add(key)
     return keys
 
 
 def _lasting_key(registry: Registry, holder: Holder) -> str:
+    """Return the key for a version's rollback: its weights' digest, or else its folder's."""
     if weights := holder.weights or history.weights_of(registry, holder.number):
         return OF_WEIGHTS + weights
     return history.folder_digest_of(registry, holder.number) or holder.digest
 
 
 def _notice_a_move(registry: Registry) -> Holder:
-    """Note a rollback if a person has moved the alias, and return who has it now."""
+    """Record a rollback if a person has moved `champion`, and return the version that has it."""
     champion = registry.champion()
-    now = _holder(registry, champion) if champion else NOBODY
+    current = _holder(registry, champion) if champion else NOBODY
     tags = _tags(registry)
-    seen = _last_seen(registry, tags)
-    if now.number not in [each.number for each in seen]:
-        client, name = registry.client, registry.name
-        own_key = f"{OF_WEIGHTS}{now.weights}"
-        if seen[0].number:
-            key = _lasting_key(registry, seen[0])
-            if key == own_key:
-                key = f"{OF_VERSION}{seen[0].number}"
-            client.set_registered_model_tag(name, TAKEN_FROM + key, f"version {seen[0].number}")
-        for key in _keys_of(now):
+    last_seen = _last_seen(registry, tags)
+    if current.number not in [holder.number for holder in last_seen]:
+        _record_rollback(registry, last_seen[0], current)
+        for key in _keys_of(current):
             if TAKEN_FROM + key in tags:  # the person has given the alias back
-                client.delete_registered_model_tag(name, TAKEN_FROM + key)
-    if seen != [now] or LAST_SEEN not in tags:
-        _remember(registry, now)
-    return now
+                registry.client.delete_registered_model_tag(registry.name, TAKEN_FROM + key)
+    if last_seen != [current] or LAST_SEEN not in tags:
+        _remember(registry, current)
+    return current
+
+
+def _record_rollback(registry: Registry, former: Holder, current: Holder) -> None:
+    """Tag the registered model to say that a person took the alias from `former`, if a version."""
+    if not former.number:
+        return
+    key = _lasting_key(registry, former)
+    if key == f"{OF_WEIGHTS}{current.weights}":
+        key = f"{OF_VERSION}{former.number}"
+    value = f"version {former.number}"
+    registry.client.set_registered_model_tag(registry.name, TAKEN_FROM + key, value)
 
 
 def _last_seen(registry: Registry, tags: dict[str, str]) -> list[Holder]:
+    """Return the version that attnflow last saw as the champion, or both during a promotion."""
     if LAST_SEEN not in tags:
         promoted = history.last_promoted(registry)
         return [Holder(*promoted) if promoted else NOBODY]
@@ -124,14 +142,20 @@ def _last_seen(registry: Registry, tags: dict[str, str]) -> list[Holder]:
 
 
 def _remember(registry: Registry, *holders: Holder) -> None:
-    seen = {f"{each.digest} {each.weights or ''}".strip(): each.number for each in holders}
+    """Record these versions, in a tag of the registered model, as the champions last seen."""
+    seen = {}
+    for holder in holders:
+        digests = f"{holder.digest} {holder.weights or ''}".strip()
+        seen[digests] = holder.number
     registry.client.set_registered_model_tag(registry.name, LAST_SEEN, json.dumps(seen))
 
 
 def _holder(registry: Registry, version: ModelVersion) -> Holder:
+    """Return a version's number, model digest and weights digest as a `Holder`."""
     digest = str(version.tags.get(DIGEST, version.version))
     return Holder(int(version.version), digest, registry.weights_of(version))
 
 
 def _tags(registry: Registry) -> dict[str, str]:
+    """Fetch the tags of the registered model."""
     return dict(registry.client.get_registered_model(registry.name).tags)
