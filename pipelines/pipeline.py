@@ -43,4 +43,4 @@ def pipeline(run: RunStage, recipe: Recipe) -> None:
         tokens,
         checkpoints,
     )
-    run(register, model, scores, recipe.name, recipe.registry)
+    run(register, model, scores, recipe)

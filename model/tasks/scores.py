@@ -1,57 +1,192 @@
-"""Scoring the model of any task on held-out text."""
+"""`evaluate`, which scores a model of any task on held-out text, and the metrics of each task."""
 
+import warnings
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple, Protocol, cast
 
 import numpy as np
 
-from ..metrics import Measurement, measure
-from ..metrics.base import Likelihoods, Outputs
-from ..metrics.names import LIKELIHOOD_METRICS
+from ...data.text.limits import TextRefused
+from ..metrics import METRICS, Measurement, Measurements, Outputs, metric_keys, pooled
+from ..metrics.base import Likelihoods
+from ..metrics.comet import Comet
+from ..metrics.names import LIKELIHOOD_METRICS, QUICK, USUAL
+from ..metrics.references import References
+from ..metrics.ter_cost import usual_metrics
+from ..predictor import LongInputWarning, TextWarning, UnknownCharacterWarning
+from ..settings import EvaluateSettings
+from .base import Task
 from .predictor import NetworkPredictor
+
+# Every caller answers a set in batches of this size, and so gets the very same scores.
+BATCH_SENTENCES = 512
+LONG_INPUT = "long_input"
+UNKNOWN_CHARACTERS = "unknown_characters"
+
+
+class Problem(NamedTuple):
+    """Something that the user should know of one text or of its answer."""
+
+    kind: str
+    message: str
+
+
+class System(Protocol):
+    """Whatever `evaluate` can score: a predictor, or anything else that answers a task's texts."""
+
+    @property
+    def task(self) -> Task:
+        """The task that the system does."""
+
+    def predict(self, texts: list[str], /) -> list[str]:
+        """Return the best answer to each text."""
+
+
+class Evaluated(NamedTuple):
+    """A system's answers to a set, their measurements, and each text's problems."""
+
+    answers: list[str]  # for each item of the set; empty where only likelihoods were measured
+    measurements: Measurements
+    problems: list[Sequence[Problem]]  # for each text
+
+
+def evaluate(
+    system: System,
+    sources: list[str],
+    references: References,
+    metrics: Sequence[str],
+    language: str | None = None,
+    before_batch: Callable[[int], object] = lambda done: None,
+) -> Evaluated:
+    """Have a system answer the sources, and measure that with the metrics of these keys.
+
+    `language` is that of the answers. `before_batch` is told how many texts are done.
+    """
+    batches = []
+    for start in range(0, len(sources), BATCH_SENTENCES):
+        before_batch(start)
+        rows = slice(start, start + BATCH_SENTENCES)
+        streams = [stream[rows] for stream in references]
+        try:
+            batches.append(_evaluate_batch(system, sources[rows], streams, metrics, language))
+        except TextRefused as refused:
+            raise TextRefused(start + refused.number, refused.cause) from None
+    return Evaluated(
+        [answer for batch in batches for answer in batch.answers],
+        pooled([batch.measurements for batch in batches], metrics),
+        [problems for batch in batches for problems in batch.problems],
+    )
 
 
 def score(
-    model: NetworkPredictor,
+    model: NetworkPredictor, sources: list[str], references: References
+) -> tuple[list[str], Measurements]:
+    """Return a model's answers and their measurements, by all the metrics of its task."""
+    return evaluate(model, sources, references, metrics_for(model.task))[:2]
+
+
+def _evaluate_batch(
+    system: System,
     sources: list[str],
-    references: Sequence[list[str]],
-    metrics: Sequence[str] = (),
-    language: str | None = None,
-) -> tuple[list[str], dict[str, Measurement]]:
-    """Each item's answer, which is empty where the text is its own, and the items' counts."""
-    task, items = model.task, model.examples.items(sources)
-    if not task.translates:  # which alone has a choice of metrics, and a language
-        metrics, language = task.metrics, None
-    answers = model.predict(sources) if task.metrics else [""] * len(items)
-    found = measure(metrics or task.metrics, answers, references, language)
-    if task.likelihood_metrics:
-        losses, hits, predictions = _likelihoods(model, sources, references[0], len(items))
-        likelihoods = Likelihoods(losses, hits, predictions, _signature(model))
-        outputs = Outputs(answers, references, sources=items, likelihoods=likelihoods)
-        for key in task.likelihood_metrics:
-            found[key] = Measurement.of(LIKELIHOOD_METRICS[key], outputs)
-    return answers, found
+    references: References,
+    metrics: Sequence[str],
+    language: str | None,
+) -> Evaluated:
+    """Answer and measure one batch. No answer is searched for if only likelihoods are wanted."""
+    task = system.task
+    items = task.examples.items(sources)
+    by_likelihood = [key for key in metrics if key in task.likelihood_metrics]
+    likelihoods = None
+    if by_likelihood:  # Only a network is ever the model of such a task.
+        likelihoods = _likelihoods(cast(NetworkPredictor, system), sources, references[0])
+    answers = [""] * len(items)
+    problems: list[Sequence[Problem]] = [() for _ in sources]
+    if not by_likelihood or len(by_likelihood) < len(metrics):
+        answers, problems = _answer(system, sources)
+    outputs = Outputs(answers, references, language, items, likelihoods)
+    measurements = {}
+    for key in metrics:
+        metric = LIKELIHOOD_METRICS[key] if key in by_likelihood else METRICS[key]
+        measurements[key] = Measurement.of(metric, outputs)
+    return Evaluated(answers, measurements, problems)
+
+
+def _answer(system: System, sources: list[str]) -> tuple[list[str], Any]:
+    """Return the system's answer to each source, and each one's problems."""
+    kinds = {LongInputWarning: LONG_INPUT, UnknownCharacterWarning: UNKNOWN_CHARACTERS}
+    problems: list[list[Problem]] = [[] for _ in sources]
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        answers = system.predict(sources)
+    for warning in caught:
+        if isinstance(warning.message, TextWarning):
+            problem = Problem(kinds.get(warning.category, "other"), warning.message.cause)
+            problems[warning.message.number - 1].append(problem)
+    return answers, problems
 
 
 def _likelihoods(
-    model: NetworkPredictor, sources: list[str], targets: list[str], items: int
-) -> list[np.ndarray]:
-    """For each item: its summed loss, its right predictions, and all its predictions."""
-    examples, owners = model.examples.held_out(sources, targets)
-    losses, hits = [], []
+    model: NetworkPredictor, sources: list[str], targets: Sequence[str]
+) -> Likelihoods:
+    """Run the network on the right answers, and sum up its predictions for each item of the set."""
+    examples, item_numbers = model.examples.held_out(sources, targets)
+    losses: list[float] = []
+    hits: list[bool] = []
     for (_, predicted), logits in zip(examples, model.logits(examples), strict=True):
+        # A masked model predicts rows of a place and a token, and any other just tokens.
         gold = predicted.reshape(len(predicted), -1)[:, -1].tolist()
         losses += (-logits.log_softmax(1)[list(range(len(gold))), gold]).tolist()
-        hits += list(np.equal(logits.argmax(1).tolist(), gold))
-    return [np.bincount(owners, weights, items) for weights in (losses, hits, None)]
+        hits += np.equal(logits.argmax(1).tolist(), gold).tolist()
+    items = len(model.examples.items(sources))
+
+    def sum_by_item(values: Sequence[float] | None) -> Any:
+        return np.bincount(item_numbers, values, items)
+
+    return Likelihoods(sum_by_item(losses), sum_by_item(hits), sum_by_item(None), _signature(model))
 
 
 def _signature(model: NetworkPredictor) -> str:
-    """What must be the same for two losses to be of the same predictions."""
-    if model.task.labels:
+    """Return what must be the same for two models' losses to be of the same predictions."""
+    task = model.task
+    if task.labels:
         return "nrefs:1|per:text"
     pieces = " ".join(model.tokenizer.vocabulary())
-    words = f"nrefs:1|per:token|vocab:{zlib.crc32(pieces.encode()):08x}"
-    if noise := model.task.noise:
-        words += f"|{model.task.name}:{noise.kind},{noise.rate},{noise.span},{model.max_length}"
-    return words
+    signature = f"nrefs:1|per:token|vocab:{zlib.crc32(pieces.encode()):08x}"
+    if noise := task.noise:
+        signature += f"|{task.name}:{noise.kind},{noise.rate},{noise.span},{model.max_length}"
+    return signature
+
+
+def metrics_for(
+    task: Task,
+    sets: Iterable[tuple[References, str | None]] = (),
+    settings: EvaluateSettings | None = None,
+    needs_ter: bool = False,
+) -> list[str]:
+    """Return the keys of the metrics that a task's model is scored with.
+
+    Only translation has a choice. It gets what `settings` ask for, and TER if that is needed or is
+    quick on all the `sets`, each of which is its references and their language.
+    """
+    if not task.translates:
+        return [*task.metrics, *task.likelihood_metrics]
+    settings = settings or EvaluateSettings()
+    has_ter = needs_ter or all("ter" in usual_metrics(*test_set) for test_set in sets)
+    keys = metric_keys(settings.paper_bleu, settings.tokenized_bleu, USUAL if has_ter else QUICK)
+    return [*keys, Comet.key] if settings.comet else keys
+
+
+def fate_of_long_texts(task: Task) -> str:
+    """Return the words for what a task's model does with a text that is past its longest input."""
+    return "translated in parts" if task.translates else "read only up to it"
+
+
+def texts_to_draw(task: Task, sources: list[str], characters: int) -> list[str]:
+    """Return the texts among which a report chooses one for its picture of attention.
+
+    Documents may all be too long for a picture, so their openings, of at most this many characters,
+    are offered too. A translation is drawn only of a whole sentence.
+    """
+    if task.translates:
+        return sources
+    return [*sources, *(" ".join(text.split()[:8])[:characters] for text in sources)]

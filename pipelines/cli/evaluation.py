@@ -2,27 +2,21 @@
 
 import json
 import sys
-import warnings
 from argparse import Namespace
 from dataclasses import replace
-from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ... import InputError
 from ...data.readers import Pair
 from ...data.shards import as_references
 from ...data.text.limits import TextRefused
-from ...model.metrics import Measurements, measure, pooled
-from ...model.metrics.ter_cost import usual_metrics
+from ...model.metrics import Scores
 from ...model.metrics.text_checks import in_words
-from ...model.predictor import TextWarning
-from ...model.tasks import TASKS, TRANSLATE
-from ...model.tasks.scores import score
+from ...model.tasks import TASKS, scores
 from ...model.translation.glossary import terms_for
 from ..api import load_for
 from ..console.terminal import Terminal, plural
-from ..dataset_operations.scoring import BATCH_SENTENCES
 from ..reports.data import DataReport
 from ..reports.scored import ScoredSet
 from ..reports.sets import SetsReport
@@ -32,98 +26,133 @@ from .scores import show_legend, show_scores
 SHOWN_WARNINGS = 3
 
 
+class _TestSet(NamedTuple):
+    """The texts of the test files, with the file and line that each was read from."""
+
+    files: list[str]
+    sources: list[str]
+    references: list[list[str]]
+    places: list[str]
+
+
 def evaluate(arguments: Namespace) -> None:
-    output, sets, read = Path(arguments.output), dict[str, ScoredSet](), dict[str, list[Pair]]()
+    """Run `attnflow evaluate`: score each model on the test files, and write an HTML report."""
+    output = Path(arguments.output)
     if output.is_dir() or not output.parent.is_dir():
         raise InputError(f"Cannot write {output}: name a file in a folder that exists.")
-    for number, reference in enumerate(arguments.models, start=1):
-        model = _load(reference, arguments)  # one at a time, and the first tells how to read
-        read = read or _test_set(arguments)
-        places = [f"{file}, line {pair.line}" for file, pairs in read.items() for pair in pairs]
-        name = f"{reference} ({number})" if reference in sets else reference
-        sets[name] = _scored(model, list(chain(*read.values())), places, arguments)
-        del model
-
-    first = next(iter(sets.values()))
-    scores = {n: s.summary(None if s is first else first.measurements) for n, s in sets.items()}
-    by_length = {name: each.by_length() for name, each in sets.items()}
-    data = DataReport(list(read), [], languages=sides_of(arguments))
-    where = dict.fromkeys(sets, places) if len(places) == len(first.sources) else {}
-    report = SetsReport(sets, by_length, data, where)
-    page = report.render("evaluation.html", scores, rows_are="Model", files=data.sources)
+    test_set, scored_models = _score_models(arguments)
+    baseline = next(iter(scored_models.values()))
+    all_scores = {
+        name: scored.summary(None if scored is baseline else baseline.measurements)
+        for name, scored in scored_models.items()
+    }
+    data = DataReport(test_set.files, [], languages=sides_of(arguments))
+    by_length = {name: scored.by_length() for name, scored in scored_models.items()}
+    report = SetsReport(scored_models, by_length, data)
+    if len(test_set.places) == len(baseline.sources):  # A document may be scored line by line.
+        report.places = dict.fromkeys(scored_models, test_set.places)
+    page = report.render("evaluation.html", all_scores, rows_are="Model", files=data.sources)
     output.write_text(page, encoding="utf-8")
     if arguments.json:
-        named = zip(arguments.models, scores.values(), strict=True)
-        systems = [{"model": name, "scores": {"test": each}} for name, each in named]
+        named = zip(arguments.models, all_scores.values(), strict=True)
+        systems = [{"model": name, "scores": {"test": figures}} for name, figures in named]
         print(json.dumps({"systems": systems, "report": str(output.resolve())}))
     else:
-        show_scores(out := Terminal(sys.stdout), list(scores.items()))
-        for name, each in scores.items() if arguments.task == TRANSLATE.name else ():
-            out.say(f"  {name}: {in_words(each)}")
-        show_legend(out, len(sets) > 1)
-        out.say("Report: ", (str(output), "cyan"))
+        _show(all_scores, output)
+
+
+def _score_models(arguments: Namespace) -> tuple[_TestSet, dict[str, ScoredSet]]:
+    """Return the test set, and each model's scored answers. One model is in memory at a time."""
+    test_set = None
+    scored_models: dict[str, ScoredSet] = {}
+    for number, reference in enumerate(arguments.models, start=1):
+        model = _load(reference, arguments)
+        test_set = test_set or _read_test_set(arguments)  # The first model tells how to read it.
+        name = f"{reference} ({number})" if reference in scored_models else reference
+        scored_models[name] = _score(model, test_set, arguments.target)
+        del model
+    assert test_set is not None
+    return test_set, scored_models
 
 
 def _load(reference: str, arguments: Namespace) -> Any:
-    """What the flags leave open is taken from this model, and then holds for the later ones."""
-    command, told = arguments.task and TASKS[arguments.task].command, arguments.source
-    how = arguments.trust_code, told, arguments.target, arguments.glossary
-    model = load_for(command, [reference], None, *how)
-    task = getattr(model, "task", TRANSLATE)  # an export has none
-    if task.name != (arguments.task or task.name):
+    """Load a model with the decoding flags, and set the task and languages that no flag gives.
+
+    Those go into `arguments`, and so hold for the later models.
+    """
+    command = TASKS[arguments.task].command if arguments.task else None
+    languages = arguments.source, arguments.target
+    model = load_for(
+        command, [reference], None, arguments.trust_code, *languages, arguments.glossary
+    )
+    task = model.task
+    if arguments.task and task.name != arguments.task:
         raise InputError(f"{reference} is {task.noun}, and not {TASKS[arguments.task].noun}.")
     arguments.task = task.name
-    if task.translates:
-        model = model.between(told, arguments.target) if model.directions else model
-        own = [None if each == "und" else each for each in (model.source, model.target)]
-        arguments.source, arguments.target = arguments.source or own[0], arguments.target or own[1]
-    flags = {key: getattr(arguments, key) for key in ("beam", "length_penalty")}
-    return model.using(replace(model.decode, **{k: v for k, v in flags.items() if v is not None}))
+    if model.directions:
+        model = model.between(*languages)
+    if task.reads == "pairs":  # Other kinds of text are read without languages.
+        if not arguments.source and model.source != "und":
+            arguments.source = model.source
+        if not arguments.target and model.target != "und":
+            arguments.target = model.target
+    flags = {"beam": arguments.beam, "length_penalty": arguments.length_penalty}
+    given = {key: value for key, value in flags.items() if value is not None}
+    return model.using(replace(model.decode, **given))
 
 
-def _test_set(arguments: Namespace) -> dict[str, list[Pair]]:
-    read, sides = {}, sides_of(arguments)
-    for name, items in entries(sources_of(arguments.test, arguments), sides):
-        every = list(items)
-        read[name] = [item for item in every if isinstance(item, Pair)]
-        if not read[name]:
-            raise InputError(f"{name} has no {sides.unit}s. `attnflow inspect` shows what is read.")
-        if skipped := len(every) - len(read[name]):
-            Terminal().warn(f"{name}: {plural(skipped, 'item')} skipped; see `attnflow inspect`.")
-    return read
+def _read_test_set(arguments: Namespace) -> _TestSet:
+    """Read the test files. A file with no text is refused, and skipped items get a warning."""
+    sides = sides_of(arguments)
+    by_file = {}
+    for file, entries_of_file in entries(sources_of(arguments.test, arguments), sides):
+        items = list(entries_of_file)
+        by_file[file] = [item for item in items if isinstance(item, Pair)]
+        if not by_file[file]:
+            raise InputError(f"{file} has no {sides.unit}s. `attnflow inspect` shows what is read.")
+        if skipped := len(items) - len(by_file[file]):
+            Terminal().warn(f"{file}: {plural(skipped, 'item')} skipped; see `attnflow inspect`.")
+    pairs = [pair for file in by_file for pair in by_file[file]]
+    return _TestSet(
+        files=list(by_file),
+        sources=[pair.source for pair in pairs],
+        references=as_references(pair.target for pair in pairs),
+        places=[f"{file}, line {pair.line}" for file in by_file for pair in by_file[file]],
+    )
 
 
-def _translated(model: Any, texts: list[str], places: list[str]) -> list[str]:
-    """The model's translations. A text that is past a limit is refused with its file and line."""
-    try:
-        return list(model.translate(texts))
-    except TextRefused as refused:
-        raise InputError(f"{places[refused.number - 1]}: {refused.cause}.") from None
-
-
-def _scored(model: Any, pairs: list[Pair], places: list[str], arguments: Namespace) -> ScoredSet:
-    task, language = TASKS[arguments.task], arguments.target
-    sources, references = [p.source for p in pairs], as_references(p.target for p in pairs)
-    metrics = usual_metrics(references, language) if task.translates else ()
-    answers, remarks, parts = list[str](), list[str](), list[Measurements]()
+def _score(model: Any, test_set: _TestSet, language: str | None) -> ScoredSet:
+    """Evaluate a model on the test set, and warn of the first few texts that had a problem."""
+    _, sources, references, places = test_set
+    metrics = scores.metrics_for(model.task, [(references, language)])
     with Terminal().progress("evaluate") as advance:
-        for start in range(0, len(sources), BATCH_SENTENCES):  # as the stage does, for equal scores
-            advance(start, len(sources), f"{start:,} texts")
-            batch = slice(start, start + BATCH_SENTENCES)
-            texts, right = sources[batch], [each[batch] for each in references]
-            with warnings.catch_warnings(record=True, action="always") as caught:
-                if task.translates:
-                    given = _translated(model, texts, places[batch])
-                    part = measure(metrics, given, right, language)
-                else:
-                    given, part = score(model, texts, right)
-            said = (each.message for each in caught if isinstance(each.message, TextWarning))
-            remarks += [f"{places[start + each.number - 1]}: {each.cause}." for each in said]
-            answers += given
-            parts.append(part)
-    for remark in remarks[:SHOWN_WARNINGS]:
-        Terminal().warn(remark)
-    if more := len(remarks[SHOWN_WARNINGS:]):
-        Terminal().warn(f"And {more:,} more like these.")
+
+        def show_progress(done: int) -> None:
+            advance(done, len(sources), f"{done:,} texts")
+
+        try:
+            result = scores.evaluate(model, sources, references, metrics, language, show_progress)
+        except TextRefused as refused:
+            raise InputError(f"{places[refused.number - 1]}: {refused.cause}.") from None
+    warnings = [
+        f"{place}: {problem.message}."
+        for place, problems in zip(places, result.problems, strict=True)
+        for problem in problems
+    ]
+    for warning in warnings[:SHOWN_WARNINGS]:
+        Terminal().warn(warning)
+    if len(warnings) > SHOWN_WARNINGS:
+        Terminal().warn(f"And {len(warnings) - SHOWN_WARNINGS:,} more like these.")
     terms = terms_for(model.decode.glossary, f"{model.source}-{model.target}")
-    return ScoredSet.of(task, sources, references, answers, pooled(parts, parts[0]), terms)
+    return ScoredSet.of(model.task, sources, references, result.answers, result.measurements, terms)
+
+
+def _show(all_scores: dict[str, Scores], report: Path) -> None:
+    """Print the models' scores, the checks of their translations, and where the report is."""
+    out = Terminal(sys.stdout)
+    show_scores(out, list(all_scores.items()))
+    for name, figures in all_scores.items():
+        if checks := in_words(figures):
+            out.say(f"  {name}: {checks}")
+    show_legend(out, tested=len(all_scores) > 1)
+    out.say("Report: ", (str(report), "cyan"))

@@ -1,21 +1,23 @@
 """Making an export, and translating with it as its own library does."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Self
 
 from ...infra.storage.artifact import Artifact, ArtifactWriter
 from ...model.backends.ctranslate2.translator import ABOUT, ExportedTranslator
 from ...model.export.export import export
 from ...model.export.formats import Export
 from ...model.folder import OWN_CONFIG
-from ...model.metrics import Measurements, measure
 from ...model.settings import DecodeSettings
+from ...model.tasks import TRANSLATE, Task
 from ...model.vocabulary.directions import Direction
 from ..models.storage import read_model
-from .scoring import Score, load_model
+from .scoring import LoadedModel, load_model
 
 
 def write_export(
@@ -27,33 +29,35 @@ def write_export(
             writer.write(file.name, file.read_bytes())
 
 
-def load_export(folder: Artifact, decode: DecodeSettings, device: str) -> Score:
-    if OWN_CONFIG in folder.files:  # it is `transformers` that runs it, and it has its prompt
+@dataclass(frozen=True)
+class LibraryTranslator:
+    """A library's own way to translate with an export, as a system that `evaluate` can score."""
+
+    translate: Callable[[list[str], Direction], list[str]]
+    direction: Direction = ("und", "und")
+    task: Task = TRANSLATE
+
+    def in_direction(self, direction: Direction) -> Self:
+        """Return the translator set to these languages."""
+        return replace(self, direction=direction)
+
+    def predict(self, texts: list[str]) -> list[str]:
+        """Return the library's translation of each text."""
+        return self.translate(texts, self.direction)
+
+
+def load_export(folder: Artifact, decode: DecodeSettings, device: str) -> LoadedModel:
+    """Open an export in the store, ready to translate on a device with these settings."""
+    if OWN_CONFIG in folder.files:  # It is `transformers` that runs it, and it has its prompt.
         return load_model(partial(read_model, folder), decode, device)
     with on_disk(folder) as path:
         if ABOUT in folder.files:
             # CTranslate2 needs other libraries for a GPU than PyTorch, and scores as well without.
-            translator = ExportedTranslator(path, decode, "auto" if device == "cuda" else device)
-            return partial(_score, partial(_translate, translator))
+            model = ExportedTranslator(path, decode, "auto" if device == "cuda" else device)
+            return LibraryTranslator(lambda texts, sides: model.in_direction(sides).predict(texts))
         from ...model.export.with_transformers import load
 
-        translate = load(path, decode.max_extra_tokens, device)
-        return partial(_score, translate)
-
-
-def _translate(model: ExportedTranslator, texts: list[str], direction: Direction) -> list[str]:
-    return model.in_direction(direction).translate(texts)
-
-
-def _score(
-    translate: Callable[[list[str], Direction], list[str]],
-    sources: list[str],
-    references: list[list[str]],
-    metrics: Sequence[str],
-    direction: Direction,
-) -> tuple[list[str], Measurements]:
-    answers = translate(sources, direction)
-    return answers, measure(metrics, answers, references, direction[1])
+        return LibraryTranslator(load(path, decode.max_extra_tokens, device))
 
 
 @contextmanager

@@ -1,10 +1,9 @@
-"""The operation of the dataset of `evaluate`: held-out text -> its answers, and their counts."""
+"""What the workers do for the stage `evaluate`: answer held-out text, and count for the metrics."""
 
 import json
-import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from functools import partial
+from typing import Protocol
 
 import pyarrow as pa
 
@@ -12,92 +11,111 @@ from ...infra.storage.artifact import Artifact
 from ...model.attention_maps import AttentionMaps
 from ...model.folder import ModelFolder
 from ...model.metrics import METRICS, Measurement, Measurements, pooled
-from ...model.predictor import LongInputWarning, UnknownCharacterWarning
 from ...model.settings import DecodeSettings, LoraSettings
-from ...model.tasks.predictor import NetworkPredictor
-from ...model.tasks.scores import score
+from ...model.tasks.scores import LONG_INPUT, UNKNOWN_CHARACTERS, System, evaluate, texts_to_draw
 from ...model.vocabulary.directions import Direction
 from ..models.storage import merge_adapters, read_model
 
-BATCH_SENTENCES = 512
-DRAWN_TOKENS = 16
-WARNINGS = {"long": LongInputWarning, "unknown": UnknownCharacterWarning}  # that are counted
+DRAWN_TOKENS = 16  # the best length of a text for a picture of attention
+# The kinds of problem whose texts are counted, by the names that a result has for them.
+COUNTED_PROBLEMS = {"long": LONG_INPUT, "unknown": UNKNOWN_CHARACTERS}
 
-# From sources, their references, the metrics and the direction, to the answers and their counts.
-Score = Callable[
-    [list[str], list[list[str]], Sequence[str], Direction], tuple[list[str], Measurements]
-]
-Loader = Callable[[DecodeSettings, str], Score]  # from how to decode, and the device
+
+class LoadedModel(Protocol):
+    """A model or an export that a worker has opened."""
+
+    def in_direction(self, direction: Direction) -> System:
+        """Return the model as it answers texts of these languages."""
+
+
+Loader = Callable[[DecodeSettings, str], LoadedModel]  # from how to decode, and the device
 
 
 def with_weights(
     model: Artifact, parent: Artifact | None, lora: LoraSettings | None, files: Artifact, name: str
 ) -> ModelFolder:
-    (weights,) = merge_adapters(folder := read_model(model), parent, lora, [files.read(name)])
+    """Return a model with the weights of the checkpoint `name` among `files`, and not its own."""
+    folder = read_model(model)
+    (weights,) = merge_adapters(folder, parent, lora, [files.read(name)])
     return replace(folder, weights=weights)
 
 
-def load_model(read: Callable[[], ModelFolder], decode: DecodeSettings, device: str) -> Score:
+def load_model(read: Callable[[], ModelFolder], decode: DecodeSettings, device: str) -> LoadedModel:
+    """Open the model folder that `read` returns, on a device and with these decoding settings."""
     from ...model.backends.loading import open_model
 
-    return partial(_score, open_model(read(), decode, device))
+    model: LoadedModel = open_model(read(), decode, device)
+    return model
 
 
-def _score(
-    model: NetworkPredictor,
-    sources: list[str],
-    references: list[list[str]],
-    metrics: Sequence[str],
-    direction: Direction,
-) -> tuple[list[str], Measurements]:
-    return score(model.in_direction(direction), sources, references, metrics, direction[1])
+def shard_columns(
+    direction: Direction, sources: list[str], references: list[list[str]]
+) -> dict[str, list[str]]:
+    """Lay a set out as the columns of a shard: its two languages, its sources, its references."""
+    languages = [[language] * len(sources) for language in direction]
+    return {str(index): column for index, column in enumerate([*languages, sources, *references])}
 
 
 def load_scorer(
     load: Loader, decode: DecodeSettings, device: str, metrics: Sequence[str]
 ) -> Callable[[pa.Table], pa.Table]:
-    """From rows with two languages, a source and its references, to a row for each batch."""
+    """Load a model, and return the operation that evaluates it on a shard of `shard_columns`.
 
-    def scored(batch: pa.RecordBatch) -> dict[str, object]:
-        (source, *_), (target, *_), sources, *references = (
-            column.to_pylist() for column in batch.columns
-        )
-        with warnings.catch_warnings(record=True, action="always") as caught:
-            answers, measurements = measured(sources, references, metrics, (source, target))
-        counts = {key: [each.counts, each.signature] for key, each in measurements.items()}
-        warned = {key: sum(w.category is kind for w in caught) for key, kind in WARNINGS.items()}
-        return {"answers": answers, "counts": json.dumps(counts), **warned}
+    The operation gives one row, with the shard's answers, its counts, and its numbers of problems.
+    """
+    model = load(decode, device)
 
-    measured = load(decode, device)
-    return lambda rows: pa.Table.from_pylist(
-        [scored(batch) for batch in rows.combine_chunks().to_batches(BATCH_SENTENCES)]
-    )
+    def evaluate_shard(shard: pa.Table) -> pa.Table:
+        source_languages, target_languages, sources, *references = shard.to_pydict().values()
+        language = target_languages[0]
+        system = model.in_direction((source_languages[0], language))
+        answers, measurements, problems = evaluate(system, sources, references, metrics, language)
+        counts = {key: [part.counts, part.signature] for key, part in measurements.items()}
+        row: dict[str, object] = {"answers": answers, "counts": json.dumps(counts)}
+        kinds = [{problem.kind for problem in of_text} for of_text in problems]
+        for name, kind in COUNTED_PROBLEMS.items():
+            row[name] = sum(kind in of_text for of_text in kinds)
+        return pa.Table.from_pylist([row])
+
+    return evaluate_shard
 
 
-def unbatch(batches: pa.Table) -> tuple[list[str], Measurements]:
-    """The answers and the measurements of the rows that `load_scorer` gives for one set."""
-    counts = [json.loads(each) for each in batches["counts"].to_pylist()]
-    parts = [{key: Measurement(METRICS[key], *part[key]) for key in part} for part in counts]
-    measurements = pooled(parts, parts[0])
-    return [text for each in batches["answers"].to_pylist() for text in each], measurements
+def merge_results(results: Iterable[pa.Table]) -> tuple[list[str], Measurements]:
+    """Join what the workers gave for a set's shards into that set's answers and measurements."""
+    answers = []
+    parts = []
+    for row in pa.concat_tables(results).to_pylist():
+        answers += row["answers"]
+        counts = json.loads(row["counts"])
+        parts.append({key: Measurement(METRICS[key], *counts[key]) for key in counts})
+    return answers, pooled(parts, parts[0])
+
+
+def count_problems(results: Iterable[pa.Table]) -> dict[str, int]:
+    """Return how many texts of these shards were too "long", and had "unknown" characters."""
+    rows = pa.concat_tables(results)
+    return {name: sum(rows[name].to_pylist()) for name in COUNTED_PROBLEMS}
 
 
 def example_attention(
-    model: Callable[[], ModelFolder],
+    read: Callable[[], ModelFolder],
     decode: DecodeSettings,
     direction: Direction,
     sources: list[str],
 ) -> AttentionMaps | None:
-    """For the sentence that makes the best picture: of a good size, and in whole words."""
+    """Return a model's attention on the source that makes the best picture, if it has one to show.
+
+    The best source has about `DRAWN_TOKENS` tokens, which are whole words.
+    """
     from ...model.backends.loading import open_model
 
-    if (folder := model()).settings.network:  # whose attention, if it has any, is its own affair
+    folder = read()
+    if folder.settings.network:
         return None
     predictor = open_model(folder, decode, "cpu").in_direction(direction)
     longest = min(4 * DRAWN_TOKENS, predictor.max_length - 1)
-    if not folder.task.translates:  # whose texts may all be too long for a picture
-        sources = [*sources, *(" ".join(text.split()[:8])[: longest // 2] for text in sources)]
-    lengths = dict(zip(sources, map(len, predictor.tokenizer.encode(sources)), strict=True))
-    fitting = [text for text, length in lengths.items() if 1 < length <= longest]
-    fitting.sort(key=lambda text: (abs(lengths[text] - DRAWN_TOKENS), -text.count(" ")))
-    return predictor.attention(fitting[0]) if fitting else None
+    texts = texts_to_draw(folder.task, sources, longest // 2)
+    lengths = dict(zip(texts, map(len, predictor.tokenizer.encode(texts)), strict=True))
+    drawable = [text for text, length in lengths.items() if 1 < length <= longest]
+    drawable.sort(key=lambda text: (abs(lengths[text] - DRAWN_TOKENS), -text.count(" ")))
+    return predictor.attention(drawable[0]) if drawable else None

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 
 from ... import InputError, RunError
 from ...infra.home import Home
-from ...model.metrics import Scores
-from ...model.metrics.names import METRICS, headline
+from ...model.metrics import METRICS, Scores
+from ...model.metrics.names import headline
 from ...model.tasks import TRANSLATE
 from ..console.terminal import plural
 from ..recipe.schema import Recipe
-from ..runner.stage import current_context
+from ..runner.workspace import Workspace
 
 if TYPE_CHECKING:
     from mlflow.entities.model_registry import ModelVersion
@@ -21,11 +21,12 @@ if TYPE_CHECKING:
 
 
 class Rejected(RunError):
-    """A gate was breached."""
+    """The error of a run that has breached a gate: a floor on a score, or on its corpus's size."""
 
 
 @contextmanager
 def open_registry(home: Home, name: str) -> Iterator["Registry"]:
+    """Yield the versions of a registered name. MLflow's errors within the block become ours."""
     from ...infra.tracking.client import connect
     from ...infra.tracking.errors import plain_errors
     from ...infra.tracking.registry import Registry
@@ -34,62 +35,80 @@ def open_registry(home: Home, name: str) -> Iterator["Registry"]:
         yield Registry(connect(home), name)
 
 
+@contextmanager
+def locked_registry(workspace: Workspace, name: str) -> Iterator["Registry"]:
+    """Yield the versions of a registered name, while no other run of this store may change them."""
+    with workspace.cache.lock(f"registry-{name}"), open_registry(workspace.home, name) as registry:
+        yield registry
+
+
 def check_registered_name(recipe: Recipe, registry: "Registry") -> None:
-    """A registered name holds models of one task and one direction."""
-    version = registry.representative()
-    if version and (held := version.tags.get("task", TRANSLATE.name)) != recipe.task:
-        raise InputError(
-            f"name: {recipe.name} is registered for the task {held}, and this recipe's is "
-            f"{recipe.task}. Give it a name of its own, with name=ANOTHER."
-        )
+    """Refuse a recipe whose name is registered for another task, or for other languages."""
+    if version := registry.representative():
+        registered_task = version.tags.get("task", TRANSLATE.name)
+        if registered_task != recipe.task:
+            raise InputError(
+                f"name: {recipe.name} is registered for the task {registered_task}, and this "
+                f"recipe's is {recipe.task}. Give it a name of its own, with name=ANOTHER."
+            )
     check_direction(recipe, registry.direction())
 
 
 def check_direction(recipe: Recipe, held: str | None, holder: str = "registered model") -> None:
-    """A name holds one language pair."""
-    if held and recipe.direction and _plain(held) != _plain(recipe.direction):
+    """Refuse a recipe that translates in another direction than the one `held` under its name."""
+    if held and recipe.direction and _normalized(held) != _normalized(recipe.direction):
         raise InputError(
             f"name: the {holder} {recipe.name} translates {held}, and this recipe translates "
             f"{recipe.direction}. Give it a name of its own, with name=ANOTHER."
         )
 
 
-def _plain(direction: str) -> str:
+def _normalized(direction: str) -> str:
+    """Write a direction so that neither case nor `_` for `-` tells it from another."""
     return direction.lower().replace("_", "-")
 
 
 def best_standing(registry: "Registry") -> "list[ModelVersion]":
-    """The versions that could be the champion, the best first by the scores that they logged."""
+    """Return the versions that could be the champion, the best first by their logged scores."""
     from ...infra.tracking.rollbacks import standing_versions
 
     def merit(version: "ModelVersion") -> float:
         scores = registry.logged_scores(version)
         if not scores:
             return -math.inf
-        main = headline(scores)
-        return METRICS[main].sign * scores[main]
+        key = headline(scores)
+        return METRICS[key].sign * scores[key]
 
     return sorted(standing_versions(registry), key=merit, reverse=True)
 
 
 def check_shrink(kept: int, unit: str) -> None:
-    """Hold the cleaned corpus to `registry.max_shrink`."""
-    context = current_context()
-    recipe = Recipe.model_validate(context.run.recipe)
+    """Call `check_corpus_size` for a stage that takes no workspace."""
+    from ..runner.stage import current_context
+
+    check_corpus_size(current_context().workspace, kept, unit)
+
+
+def check_corpus_size(workspace: Workspace, kept: int, unit: str) -> None:
+    """Reject a run whose cleaned corpus has shrunk by more than its `registry.max_shrink`.
+
+    `kept` is the corpus's size in `unit`s. A run that will register nothing is not checked.
+    """
+    recipe = Recipe.model_validate(workspace.run.recipe)
     limit = recipe.registry.max_shrink
-    from_sweep = context.run.sweep and context.run.until
-    is_dry_run = not context.tracker.run_id
-    if limit is None or limit >= 1 or from_sweep or is_dry_run:
+    if limit is None or limit >= 1:
         return
-    with (
-        context.cache.lock(f"registry-{recipe.name}"),  # as looking for rollbacks writes tags
-        open_registry(Home(context.run.home), recipe.name) as registry,
-    ):
+    if workspace.run.is_dry_run or workspace.run.is_unchosen_trial:
+        return
+    with locked_registry(workspace, recipe.name) as registry:  # Looking for rollbacks writes tags.
         check_shrink_against(registry, kept, unit, limit)
 
 
 def check_shrink_against(registry: "Registry", kept: int, unit: str, limit: float) -> None:
-    """Compare with the champion's corpus, or without one, with that of the best version left."""
+    """Reject a corpus that is smaller than the champion's by more than the share `limit`.
+
+    Without a champion, it is compared with the corpus of the best version that is left.
+    """
     if version := registry.champion():
         whose = f"the champion, version {version.version},"
     elif standing := best_standing(registry):
@@ -104,7 +123,8 @@ def check_shrink_against(registry: "Registry", kept: int, unit: str, limit: floa
             f"trained. If {plural(kept, unit)} is right, run with registry.max_shrink=1, or give "
             "that version the tag `kept` in MLflow, with the number that it was trained on."
         )
-    if (shrink := (before - kept) / before) > limit:
+    shrink = (before - kept) / before
+    if shrink > limit:
         raise Rejected(
             f"The corpus has shrunk by {shrink:.1%}, and registry.max_shrink allows {limit:.1%}: "
             f"{plural(kept, unit)} kept, where {whose} had {before:,}. Nothing was trained."
@@ -112,13 +132,16 @@ def check_shrink_against(registry: "Registry", kept: int, unit: str, limit: floa
 
 
 def breaches(scores: Mapping[str, Scores], floors: Mapping[str, float]) -> list[str]:
-    """A phrase for each score that `registry.require` does not allow."""
-    found = []
-    for key, floor in floors.items():
-        name, _, metric = key.rpartition(".")
-        figure, score = METRICS[metric], scores[name].get(metric)
-        if score is None or not figure.sign * (score - floor) >= 0:  # nor is NaN allowed
-            value = "was not measured" if score is None else f"is {figure.written(score)}"
-            bound = "at least" if figure.sign > 0 else "at most"
-            found.append(f"{name} {figure.title} {value}, and must be {bound} {floor:g}")
-    return found
+    """Return a phrase for each score that is worse than its floor in `registry.require`."""
+    phrases = []
+    for dotted_key, floor in floors.items():
+        set_name, _, key = dotted_key.rpartition(".")
+        metric = METRICS[key]
+        score = scores[set_name].get(key)
+        # A score of NaN fails this comparison too.
+        if score is not None and metric.sign * (score - floor) >= 0:
+            continue
+        value = "was not measured" if score is None else f"is {metric.written(score)}"
+        bound = "at least" if metric.higher_is_better else "at most"
+        phrases.append(f"{set_name} {metric.title} {value}, and must be {bound} {floor:g}")
+    return phrases

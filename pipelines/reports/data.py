@@ -70,7 +70,14 @@ class DataReport:
         advice = f" The setting for it is {SETTINGS[rule]}." if rule in SETTINGS else ""
         return f"The rule `{rule}` took {count:,}, such as {place}.{advice}"
 
+    def files(self) -> dict[str, str]:
+        """Return the report as an HTML page and as JSON, by their paths among a run's artifacts."""
+        return {
+            "data/report.html": render("data.html", report=self, keys=SETTINGS),
+            "data/report.json": json.dumps(asdict(self), indent=1, ensure_ascii=False),
+        }
+
     def log(self, tracker: Tracker) -> None:
         """Log the report to the MLflow run, as an HTML page and as JSON."""
-        tracker.text("data/report.html", render("data.html", report=self, keys=SETTINGS))
-        tracker.text("data/report.json", json.dumps(asdict(self), indent=1, ensure_ascii=False))
+        for name, text in self.files().items():
+            tracker.text(name, text)

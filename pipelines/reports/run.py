@@ -10,7 +10,7 @@ from ...data.cleaning.rules import SETTINGS
 from ...infra.tracking.tracker import Point
 from ...model.attention_maps import AttentionMaps
 from ...model.metrics import Scores
-from ..records.record import Record
+from ...model.metrics.names import headline
 from . import attention
 from .directions import by_direction
 from .plots import curves
@@ -18,6 +18,7 @@ from .samples import Samples, histories
 from .sets import SetsReport
 
 REPORT = "report.html"
+# Each plot's title, with the label and the metric of each of its curves.
 PLOTS = {
     "Loss": {"validation": "valid/loss", "training": "train/loss"},
     "Validation BLEU, greedy": {"BLEU": "valid/bleu"},
@@ -29,24 +30,38 @@ PLOTS = {
 
 
 class Averaging(NamedTuple):
+    """The validation scores of the last checkpoint, and of the average of the checkpoints."""
+
     last_step: int
-    how: str
+    how: str  # what was averaged, in words
     before: Scores
     after: Scores  # with p-values against `before`
+
+    def gain(self) -> tuple[str, float]:
+        """Return the main metric's key, and by how much averaging has raised that score."""
+        key = headline(self.after)
+        return key, self.after[key] - self.before[key]
 
 
 @dataclass(kw_only=True)
 class RunReport(SetsReport):
-    record: Record
+    """All that a run's `report.html` shows: its scores, curves, samples, attention and data."""
+
+    name: str
+    description: str
+    command: str  # that runs it again
+    scores: dict[str, Scores]
     points: list[Point] = field(default_factory=list)
     samples: list[Samples] = field(default_factory=list)
-    averaging: Averaging | None = None
     attention: AttentionMaps | None = None
+    averaging: Averaging | None = None
+    asks_for_averaging: bool = True  # whether the recipe asks for that comparison
 
-    def page(self) -> str:
+    def html(self) -> str:
+        """Render the report as one page of HTML."""
         return self.render(
             "run.html",
-            by_direction(self.record.scores, means=True),
+            by_direction(self.scores, means=True),
             rows_are="Set",
             histories=histories(self.samples),
             draw=attention.draw,
@@ -55,6 +70,7 @@ class RunReport(SetsReport):
         )
 
     def curves(self) -> list[Markup]:
+        """Draw each plot of training curves that the run has points for."""
         by_name = defaultdict(list)
         for point in self.points:
             by_name[point.name].append((point.step, point.value))
@@ -65,7 +81,11 @@ class RunReport(SetsReport):
         ]
 
     def sharpest_head(self, maps: AttentionMaps) -> Markup:
-        """Of the first stack's last layer. The lines of all heads together are a tangle."""
+        """Draw as lines the most focused attention head in the last layer of the first stack.
+
+        The lines of all heads together would be a tangle.
+        """
         kind = "encoder" if maps.encoder else "decoder"
-        head = int(maps.layers(kind)[-1].max(axis=2).mean(axis=1).argmax())
-        return attention.draw(maps, kind, heads=[head + 1], style="lines")
+        last_layer = maps.layers(kind)[-1]  # (heads, queries, keys)
+        sharpness = last_layer.max(axis=2).mean(axis=1)
+        return attention.draw(maps, kind, heads=[int(sharpness.argmax()) + 1], style="lines")

@@ -39,13 +39,18 @@ def histories(samples: Sequence[Samples], most: int | None = MOST_STEPS) -> list
     return [History(*pair, translations) for pair, translations in by_sentence.items()]
 
 
-def log_samples(tracker: Tracker, samples: Sequence[Samples], file: str = "samples.txt") -> None:
-    """Log a text file to the MLflow run, with each sample's output at every step."""
+def samples_as_text(samples: Sequence[Samples]) -> str:
+    """Return a plain text with each sample's output at every step, which is empty without any."""
     lines = []
     for source, reference, translations in histories(samples, None):
         steps = {f"step {step:,}": text for step, text in translations.items()}
         rows = {"source": source, **steps, "reference": reference}
         lines += [f"{label:<14}{text}" for label, text in rows.items()]
         lines.append("")
-    if lines:
-        tracker.text(file, "\n".join(lines))
+    return "\n".join(lines)
+
+
+def log_samples(tracker: Tracker, samples: Sequence[Samples], file: str = "samples.txt") -> None:
+    """Log a text file to the MLflow run, with each sample's output at every step."""
+    if text := samples_as_text(samples):
+        tracker.text(file, text)

@@ -1,247 +1,219 @@
-"""register: a model folder -> a version in MLflow's registry, and perhaps the alias `champion`."""
+"""register: a model folder -> a version in MLflow's registry, and perhaps the alias `champion`.
 
-from dataclasses import replace
+MLflow is imported only inside the functions, since a dry run imports every stage.
+"""
+
+from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
 
-from ...infra.home import Home
 from ...infra.storage.artifact import ArtifactWriter, digest_of
-from ...infra.tracking.tracker import OUTAGE_SECONDS, Point
-from ...model.folder import WEIGHTS, UntrustedCode
+from ...model.folder import WEIGHTS
 from ...model.metrics import Scores
 from ...model.metrics.names import headline
 from ..models.references import PARENT, find
 from ..models.storage import read_model, write_model
-from ..recipe.registry import RegistrySettings
 from ..recipe.schema import Recipe
-from ..records.decision import Decision, Match, Outcome
-from ..registry.gates import Rejected, best_standing, breaches, check_registered_name, open_registry
+from ..records.decision import Decision, Outcome
+from ..registry.gates import Rejected, breaches, check_registered_name, locked_registry
 from ..reports.directions import with_means
 from ..reports.presentation import as_markdown, version_line
 from ..reports.views import run_page
-from ..runner.stage import current_context, stage
+from ..runner.report import Report, Results, StageResult
+from ..runner.stage import stage
+from ..runner.workspace import Workspace
 from .average import Model
-from .evaluate import VERSION as SCORING
+from .evaluate import VERSION as SCORING_VERSION
 from .evaluate import Evaluation
-from .evaluate.scorer import Scorer, loader_of
+from .evaluate.scorer import SCORES, loader_of
 
 if TYPE_CHECKING:
-    from mlflow import MlflowClient
     from mlflow.entities.model_registry import ModelVersion
 
     from ...infra.tracking.registry import Registry
 
-OUTCOME = "champion.outcome"  # a run's tag: the kind of decision
-HAS_WON = "champion.won"  # a tag of each run whose model has become the champion
+
+@dataclass(frozen=True)
+class Registration:
+    """The version that a model is registered as, and how its contest for `champion` came out."""
+
+    uri: str
+    decision: Decision
 
 
-@stage(version=SCORING, always="it always asks the registry")  # it stores the champion's scores
-def register(model: Model, evaluation: Evaluation, name: str, settings: RegistrySettings) -> None:
-    from ...infra.tracking.registry import GATES
-    from ..serving.mlflow_model import save_pyfunc
+# The version is that of `evaluate`, since this stage stores the scores of a model's rivals.
+@stage(version=SCORING_VERSION, always="it always asks the registry")
+def register(
+    workspace: Workspace, model: Model, evaluation: Evaluation, recipe: Recipe
+) -> StageResult[Registration]:
+    """Register a model under the recipe's name, and make it the champion if it deserves that.
 
-    context = current_context()
-    tracker, run = context.tracker, context.run
-    digest = model.folder.digest()
-    if terms := evaluation.decode.glossary:  # so that other terms make another version
-        digest = digest_of([digest, terms])
-    recipe = Recipe.model_validate(run.recipe)
-    breached = breaches(run.scores, settings.require)
-    gates = "breached" if breached else "passed"
-    had_won = bool(run.won)
-    tracker.wait(OUTAGE_SECONDS, context.stop.check)
-    with context.cache.lock(f"registry-{name}"), open_registry(Home(run.home), name) as registry:
-        check_registered_name(recipe, registry)  # another may have taken the name since
-        version = registry.find(digest)
-        is_new = version is None
-        if version is None:
-            context.cache.made_something = True
-            save = partial(save_pyfunc, read_model(model.folder), evaluation.decode)
-            tags = _tags(recipe, model, evaluation) | {GATES: gates}
-            version = registry.add(digest, tracker.run_id, save, **tags)
-        else:
-            registry.tag(version, GATES, gates)
-        if version.run_id == tracker.run_id:
-            registry.add_note(version, _version_line("Registered by"))
-        tracker.call(lambda _: registry.link(version, tracker.run_id))
+    A model that breaches `registry.require` is registered too, and the run is then rejected.
+    """
+    breached = breaches(evaluation.scores, recipe.registry.require)
+    with locked_registry(workspace, recipe.name) as registry:
+        check_registered_name(recipe, registry)  # Another run may have taken the name meanwhile.
+        entry = _Entry(workspace, registry, model, evaluation, recipe)
+        version, is_new = entry.find_or_add("breached" if breached else "passed")
         if breached:
             decision = Decision(Outcome.REJECTED, breaches=tuple(breached))
         else:
-            decision = _contest(registry, version, model, evaluation, settings.margin)
+            decision = entry.hold_contest(version)
         if decision.promotes and not is_new:
-            _check_files(version)
-        _carry_out(decision, registry, version)
-    uri = context.log.results["registered"] = f"models:/{name}/{version.version}"
-    tracker.tags({"registered": uri})
-    _log_match(decision.match)
-    tracker.call(partial(_log_decision, tracker.run_id, decision, run.attempt, had_won))
-    summary = f"{name} version {version.version}, {decision}"
-    context.log.report(summary, version=int(version.version), champion=decision.is_champion)
-    context.log.entry.path = uri
+            # Reading a version holds its files to their digest.
+            find(_uri(version), workspace.home, trust_code=True).read()
+        entry.carry_out(decision, version)
+        report = entry.report(decision, version)
+    rejection = None
     if breached:
-        raise Rejected(f"{name} version {version.version} is {decision}. `champion` has not moved.")
+        named = f"{recipe.name} version {version.version}"
+        rejection = Rejected(f"{named} is {decision}. `champion` has not moved.")
+    return StageResult(Registration(_uri(version), decision), report, rejection)
 
 
-def _version_line(deed: str) -> str:
-    run = current_context().run
-    return version_line(deed, run.name, run_page(run.experiment_id, run.run_id), run.scores)
+@dataclass(frozen=True)
+class _Entry:
+    """A run's model on its way into the registry, whose lock is held meanwhile."""
+
+    workspace: Workspace
+    registry: "Registry"
+    model: Model
+    evaluation: Evaluation
+    recipe: Recipe
+
+    def find_or_add(self, gates: str) -> tuple["ModelVersion", bool]:
+        """Return the model's version, tagged with its result at the gates, and if it is new."""
+        from ...infra.tracking.registry import GATES
+        from ..serving.mlflow_model import save_pyfunc
+
+        run_id = str(self.workspace.run.run_id)
+        digest = self.model.folder.digest()
+        if terms := self.evaluation.decode.glossary:  # so that other terms make another version
+            digest = digest_of([digest, terms])
+        version = self.registry.find(digest)
+        is_new = version is None
+        if version is None:
+            self.workspace.cache.made_something = True
+            save = partial(save_pyfunc, read_model(self.model.folder), self.evaluation.decode)
+            version = self.registry.add(digest, run_id, save, **self._tags(), **{GATES: gates})
+        else:
+            self.registry.tag(version, GATES, gates)
+        if version.run_id == run_id:
+            self._note_deed(version, "Registered by")
+        return version, is_new
+
+    def hold_contest(self, version: "ModelVersion") -> Decision:
+        """Return whether the model's version is to be the champion, and why."""
+        from ..registry.contest import Contest
+
+        contest = Contest(
+            self.registry,
+            version,
+            folder_digest=self.model.folder.digest(),
+            scores=self.evaluation.scores["valid"],
+            rescore=self._rescore,
+            margin=self.recipe.registry.margin,
+            needs_same_signature=self.model.task.noise is not None,
+        )
+        return contest.decide()
+
+    def carry_out(self, decision: Decision, version: "ModelVersion") -> None:
+        """Move `champion` to the version if it has won, or note on it why it may not have that."""
+        if decision.outcome is Outcome.REJECTED:
+            self.registry.add_note(version, as_markdown(f"It was {decision}."))
+        elif decision.outcome is Outcome.ROLLED_BACK:
+            note = "A person took `champion` from these weights, so no run promotes them again."
+            self.registry.add_note(version, note)
+        elif decision.promotes:
+            self._promote(version, decision)
+
+    def report(self, decision: Decision, version: "ModelVersion") -> Report:
+        """Return what is shown, logged and recorded of the version and the decision."""
+        from ..registry.decision_log import match_points, tag_decision, tag_later_win
+
+        run = self.workspace.run
+        registry = self.registry
+        uri = _uri(version)
+        report = Report(
+            summary=f"{registry.name} version {version.version}, {decision}",
+            path=uri,
+            facts={"version": int(version.version), "champion": decision.is_champion},
+            tags={"registered": uri},
+            results=Results(registered=uri),
+        )
+        report.requests.append(lambda _, run_id: registry.link(version, run_id))
+        if decision.match:
+            report.metrics += match_points(decision.match, run.attempt)
+        if decision.promotes:
+            report.results.won = _why_it_won(version, decision)
+            report.results.verdict = "promoted"
+        if decision.promotes and version.run_id:
+            report.requests.append(partial(tag_later_win, version.run_id, decision, run.name))
+        report.requests.append(partial(tag_decision, decision, run.attempt, run.has_won))
+        return report
+
+    def _tags(self) -> dict[str, str]:
+        """Return the tags that say what a new version is: its task, corpus, weights and parent."""
+        from ...infra.tracking import registry
+
+        tags = {
+            "task": self.recipe.task,
+            registry.DIRECTION: self.recipe.direction or "",
+            registry.KEPT: str(self.evaluation.scorer.corpus.report.kept),
+            registry.WEIGHTS: self.model.folder.files[WEIGHTS].sha256,
+        }
+        if parent := self.workspace.resolved.parent:
+            tags[PARENT] = parent.model_dump_json()
+        return tags
+
+    def _promote(self, version: "ModelVersion", decision: Decision) -> None:
+        """Give the version the alias `champion`, after writing down why it gets that.
+
+        The record hears of both steps at once. If the stage failed after them, its next try would
+        find the model already the champion, and could not tell that this run had made it so.
+        """
+        from ...infra.tracking.history import PROMOTED_BY
+        from ...infra.tracking.rollbacks import promote
+
+        reason = _why_it_won(version, decision)
+        self.workspace.live.send(Report(results=Results(won=reason)))
+        self._note_deed(version, f"{reason} {PROMOTED_BY}")
+        promote(self.registry, version)
+        self.workspace.live.send(Report(results=Results(verdict="promoted")))
+
+    def _note_deed(self, version: "ModelVersion", deed: str) -> None:
+        """Add to a version's description what this run did for it, with a link and its scores."""
+        run = self.workspace.run
+        page = run_page(run.experiment_id, run.run_id)
+        self.registry.add_note(version, version_line(deed, run.name, page, self.evaluation.scores))
+
+    def _rescore(self, rival: "ModelVersion") -> Scores:
+        """Return a version's main score on this run's validation text, decoded as it decodes."""
+        from ...infra.tracking.registry import DIGEST
+
+        workspace = self.workspace
+        scorer = self.evaluation.scorer
+        names = scorer.corpus.validation_sets
+        metrics = [headline(self.evaluation.scores["valid"])]
+        digest = rival.tags.get(DIGEST, str(rival.source))
+
+        def make(writer: ArtifactWriter) -> None:
+            # The model is copied into the store, since the workers have no way to MLflow.
+            found = find(_uri(rival), workspace.home)
+            copy = workspace.cache.build(
+                {"model": digest}, lambda folder: write_model(found.read()[0], folder)
+            )
+            scorer.write(workspace, loader_of(copy), names, metrics, writer)
+
+        results = workspace.cache.build(scorer.spec(digest, names), make)
+        return with_means(results.json(SCORES)["scores"])["valid"]
 
 
-def _tags(recipe: Recipe, model: Model, evaluation: Evaluation) -> dict[str, str]:
-    from ...infra.tracking import registry
-
-    tags = {
-        "task": recipe.task,
-        registry.DIRECTION: recipe.direction or "",
-        registry.KEPT: str(evaluation.scorer.corpus.report.kept),
-        registry.WEIGHTS: model.folder.files[WEIGHTS].sha256,
-    }
-    if parent := current_context().pins.parent:
-        tags[PARENT] = parent.model_dump_json()
-    return tags
+def _uri(version: "ModelVersion") -> str:
+    """Return the URI of a registered version, such as `models:/name/3`."""
+    return f"models:/{version.name}/{version.version}"
 
 
-def _check_files(version: "ModelVersion") -> None:
-    """Reading a version holds its files to their digest."""
-    uri = f"models:/{version.name}/{version.version}"
-    find(uri, Home(current_context().run.home), trust_code=True).read()
-
-
-def _contest(
-    registry: "Registry",
-    version: "ModelVersion",
-    model: Model,
-    evaluation: Evaluation,
-    margin: float,
-) -> Decision:
-    """A model must beat the champion, or without one, each version that was not rolled back."""
-    from ...infra.tracking.rollbacks import is_rolled_back
-
-    champion = registry.champion()
-    rolled_back = is_rolled_back(registry, version, model.folder.digest())
-    if champion and int(champion.version) == int(version.version):
-        return Decision(Outcome.ALREADY_CHAMPION)
-    if rolled_back:
-        return Decision(Outcome.ROLLED_BACK)
-    if champion and not registry.is_deleted(champion):
-        return _play(champion, evaluation, margin)
-
-    weights = registry.weights_of(version)
-    deleted = int(champion.version) if champion else None
-    if champion and registry.weights_of(champion) == weights:
-        return Decision(Outcome.RESTORED, deleted)
-    played = {weights}
-    wins = []
-    # Logged scores may be of other text, so they only say whom to meet first.
-    for rival in best_standing(registry):
-        if (theirs := registry.weights_of(rival)) is None or theirs in played:
-            continue
-        played.add(theirs)
-        decision = replace(_play(rival, evaluation, margin), rival_is_champion=False)
-        if not decision.promotes:
-            return decision
-        wins.append(decision)
-    closest = min(wins, key=lambda each: each.match.lead if each.match else 0, default=None)
-    return closest or Decision(Outcome.UNOPPOSED, deleted)
-
-
-def _play(rival: "ModelVersion", evaluation: Evaluation, margin: float) -> Decision:
-    number = int(rival.version)
-    ours = evaluation.valid
-    try:
-        theirs = _rescore(rival, evaluation.scorer)
-    except UntrustedCode:
-        return Decision(Outcome.RIVAL_UNTRUSTED, number)
-    if evaluation.scorer.task.noise and theirs["signature"] != ours["signature"]:
-        return Decision(Outcome.NOT_COMPARABLE, number)  # other tokens were hidden
-    main = headline(ours)
-    match = Match(main, ours[main], theirs[main], margin)
-    return Decision(Outcome.WON if match.is_won else Outcome.LOST, number, match=match)
-
-
-def _carry_out(decision: Decision, registry: "Registry", version: "ModelVersion") -> None:
-    if decision.outcome is Outcome.REJECTED:
-        registry.add_note(version, as_markdown(f"It was {decision}."))
-    elif decision.outcome is Outcome.ROLLED_BACK:
-        note = "A person took `champion` from these weights, so no run promotes them again."
-        registry.add_note(version, note)
-    elif decision.promotes:
-        _promote(registry, version, decision)
-
-
-def _promote(registry: "Registry", version: "ModelVersion", decision: Decision) -> None:
-    """The reason is written first, so that no champion is ever without one."""
-    from ...infra.tracking.history import PROMOTED_BY
-    from ...infra.tracking.rollbacks import promote
-
-    context = current_context()
-    won = context.log.results["won"] = f"Version {version.version} became {decision}."
-    registry.add_note(version, _version_line(f"{won} {PROMOTED_BY}"))
-    promote(registry, version)
-    context.log.results["verdict"] = "promoted"
-    if (source := version.run_id) and source != context.tracker.run_id:
-        context.tracker.call(partial(_log_later_win, source, decision, context.run.name))
-
-
-def _log_match(match: Match | None) -> None:
-    if match is None:
-        return
-    context = current_context()
-    numbers = {
-        f"champion/challenger_{match.metric}": match.challenger,
-        f"champion/holder_{match.metric}": match.rival,
-        "champion/margin": match.margin,
-    }
-    step = context.run.attempt - 1
-    context.tracker.points(Point(key, value, step) for key, value in numbers.items())
-
-
-def _log_decision(
-    run_id: str, decision: Decision, attempt: int, had_won: bool, client: "MlflowClient"
-) -> None:
-    """A retry leaves the reason why the run once won."""
-    from mlflow.entities import RunTag
-
-    from ...infra.tracking.registry import DECISION
-
-    tags = client.get_run(run_id).data.tags
-    is_kept = DECISION in tags and (had_won or HAS_WON in tags)
-    prefix = f"attempt_{attempt}." if is_kept else ""
-    tags = {prefix + DECISION: str(decision), prefix + OUTCOME: decision.outcome.value}
-    if decision.promotes:
-        tags[HAS_WON] = "true"
-    client.log_batch(run_id, tags=[RunTag(key, value) for key, value in tags.items()])
-
-
-def _log_later_win(source: str, decision: Decision, winner: str, client: "MlflowClient") -> None:
-    """The version's page links to the run that registered it, which may have lost its contest."""
-    from ...infra.tracking.client import is_active
-    from ...infra.tracking.registry import DECISION
-
-    if not is_active(client, source):
-        return
-    tags = client.get_run(source).data.tags
-    if HAS_WON in tags:
-        return
-    if f"at_first.{DECISION}" not in tags:
-        client.set_tag(source, f"at_first.{DECISION}", tags.get(DECISION, ""))
-    client.set_tag(source, DECISION, f"{decision}, in the later run {winner}")
-    client.set_tag(source, OUTCOME, decision.outcome.value)
-    client.set_tag(source, HAS_WON, "true")
-
-
-def _rescore(rival: "ModelVersion", scorer: Scorer) -> Scores:
-    """A version's scores on today's validation text, decoded in today's way."""
-    from ...infra.tracking.registry import DIGEST
-
-    cache, uri = current_context().cache, f"models:/{rival.name}/{rival.version}"
-
-    def make(writer: ArtifactWriter) -> None:
-        # A copy in the store, since the workers have no way to MLflow.
-        found = find(uri, Home(current_context().run.home))
-        model = cache.build({"model": digest}, lambda to: write_model(found.read()[0], to))
-        scorer.write(loader_of(model), names, writer, only_main=True)
-
-    digest = rival.tags.get(DIGEST, str(rival.source))
-    results = cache.build(scorer.spec(digest, names := scorer.corpus.validation_sets), make)
-    return with_means(results.json("scores.json")["scores"])["valid"]
+def _why_it_won(version: "ModelVersion", decision: Decision) -> str:
+    """Return the sentence that says why a version became the champion."""
+    return f"Version {version.version} became {decision}."

@@ -15,6 +15,7 @@ from attnflow.model.metrics.comet import Comet, require_comet
 from attnflow.model.metrics.ter_cost import TER_SECONDS, ter_seconds
 from attnflow.model.metrics.tokenizers import paper_tokenizer, unspaced_language
 from attnflow.model.settings import EvaluateSettings
+from attnflow.model.tasks import TRANSLATE
 
 COMET_MODEL = os.environ.get("ATTNFLOW_TEST_COMET")
 
@@ -180,6 +181,6 @@ def test_a_run_takes_ter_only_if_it_is_quick_on_every_set():
         sides_of=lambda _: Languages("en", "de"),
         with_references=lambda name: (sets[name], [sets[name]]),
     )
-    scorer = Scorer(corpus, None, None, EvaluateSettings(paper_bleu=True))
+    scorer = Scorer(corpus, TRANSLATE, None, EvaluateSettings(paper_bleu=True))
     assert scorer.metrics(["valid"]) == ["bleu", "chrf", "chrfpp", "ter", "paper_bleu"]
     assert scorer.metrics(["valid", "test"]) == ["bleu", "chrf", "chrfpp", "paper_bleu"]

@@ -124,7 +124,7 @@ def test_evaluate_gives_the_same_scores_in_one_batch_or_in_several(command, mode
     Path("test.tsv").write_text("en\tde\nThe dog.\tDer Hund.\nA cat.\tEine Katze.\nNo.\tNein.\n")
     words = "evaluate", model, "--test", "test.tsv", "--beam", 1, "--json"
     whole = command(*words).out
-    monkeypatch.setattr("attnflow.pipelines.cli.evaluation.BATCH_SENTENCES", 2)
+    monkeypatch.setattr("attnflow.model.tasks.scores.BATCH_SENTENCES", 2)
     assert command(*words).out == whole
     assert "test.tsv, line 4" in Path("evaluation.html").read_text()
 

@@ -63,11 +63,12 @@ def test_a_users_text_stays_text_everywhere_in_the_report(tmp_path, text):
     record.scores = {"valid": summary(valid.measurements)}
     example = {"source": text, "target": text, "line": 1}
     data = DataReport([text], [{"part": 0, "rule": "copy", "count": 1, "examples": [example]}])
-    report = RunReport({"valid": valid}, {}, data, record=record)
+    heading = {"name": record.name, "description": text, "command": record.repeat()}
+    report = RunReport({"valid": valid}, {}, data, scores=record.scores, **heading)
     report.points = [Point("train/loss", math.nan, 1)]
     report.samples, report.attention = [{"step": 1, "sentences": [[text] * 3]}], maps_of([text])
 
-    page = lxml.html.fromstring(report.page())
+    page = lxml.html.fromstring(report.html())
     assert not page.xpath("//script | //img | //a | //link | //*[@src or @href]")
     for place in ("p", "h3", "td//bdi", "dd/bdi", "dd/b/bdi", "svg/text"):
         assert text in [each.text for each in page.xpath(f"//{place}")], place

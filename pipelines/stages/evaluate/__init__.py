@@ -3,41 +3,49 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
 from ....infra.tracking.tracker import Point
 from ....model.export.formats import ExportSettings
 from ....model.folder import config_of
 from ....model.metrics import Scores
+from ....model.metrics.comet import checkpoint_digests, is_checkpoint_file
 from ....model.metrics.names import brief, leading
 from ....model.settings import DecodeSettings, EvaluateSettings
 from ....model.tasks import Task, task_of
+from ....model.tasks.scores import fate_of_long_texts
 from ...console.terminal import plural
 from ...recipe.glossary import load_glossary
 from ...reports.directions import by_direction, with_means
-from ...reports.run import REPORT, RunReport
+from ...reports.run import REPORT
 from ...reports.scored import ScoredSet
-from ...runner.stage import current_context, stage
+from ...runner.report import Report, StageResult
+from ...runner.stage import stage
+from ...runner.workspace import Workspace
 from ..average import Model
 from ..clean import Corpus
 from ..tokenize import Tokens
 from ..train import Checkpoints
-from .exports import score_exports
-from .report import write_report
-from .scorer import Scorer
+from .exports import add_exports
+from .report import run_report
+from .scorer import SCORES, Scorer
 
-VERSION = 5
+VERSION = 6
 SAMPLES = 3
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    valid: Scores
+    """A model's scores on each held-out set, and the scorer that can measure a rival alike."""
+
+    scores: dict[str, Scores]
     scorer: Scorer
     decode: DecodeSettings  # with the terms of its glossary
 
 
 @stage(version=VERSION)
 def evaluate(
+    workspace: Workspace,
     model: Model,
     corpus: Corpus,
     decode: DecodeSettings,
@@ -46,79 +54,120 @@ def evaluate(
     gates: Mapping[str, float],
     tokens: Tokens,
     checkpoints: Checkpoints,
-) -> Evaluation:
-    """Each score that `gates` names is measured. The last two arguments only add to the report."""
-    # For the paper's BLEU, a test set's lines go to the model as they are, as its did.
+) -> StageResult[Evaluation]:
+    """Score a model, its parent and its exports on the held-out sets, and write the run's report.
+
+    Each score that `gates` names is measured. The last two arguments only add to the report.
+    """
     decode = load_glossary(decode, list(dict.fromkeys(corpus.source_directions)) or [corpus.sides])
-    scored_decode = decode.unaided() if settings.paper_bleu else decode
-    needs_ter = any(key.endswith(".ter") for key in gates)  # the only one that may be left out
-    scorer = Scorer(corpus, model.task, scored_decode, settings, needs_ter)
-    context, results = current_context(), scorer.results(model.folder)
-    found = results.json("scores.json")
-    sets = {name: scorer.stored(results, name, each) for name, each in found["scores"].items()}
+    scorer = Scorer(
+        corpus,
+        model.task,
+        # For the paper's BLEU, a test set's lines go to the model as they are, as the paper's did.
+        decode.unaided() if settings.paper_bleu else decode,
+        settings,
+        needs_ter=any(key.endswith(".ter") for key in gates),  # No other metric is ever left out.
+        comet_digests=_comet_digests(workspace, settings.comet),
+    )
+    results = scorer.results(workspace, model.folder)
+    stored = results.json(SCORES)
+    sets = scorer.read_sets(results)
+
+    report = Report(path=str(results.folder), facts={"report": str(workspace.run.folder / REPORT)})
     for name, scored in sets.items():
         for file, text in scored.files(name, corpus.sides_of(name)).items():
-            context.tracker.text(f"translations/{file}", text)
-    for name, each in by_direction(with_means(found["scores"]), means=True).items():
-        _log(name, each)
-    if model.task.translates and "ter" not in sets[corpus.validation_sets[0]].measurements:
-        context.log.note(
+            report.files[f"translations/{file}"] = text
+    for name, set_scores in by_direction(with_means(stored["scores"]), means=True).items():
+        _add_scores(report, name, set_scores)
+    measured = sets[corpus.validation_sets[0]].measurements
+    if "bleu" in measured and "ter" not in measured:
+        report.notes.append(
             "TER is left out, as it would take long. `attnflow score --metrics ter` gives it."
         )
-    if long := found["long"]:
-        fate = "translated in parts" if model.task.translates else "read only up to it"
-        context.log.warn(f"{long} texts exceed model.max_length, and were {fate}.")
-    if unknown := found.get("unknown"):
-        context.log.warn(f"{plural(unknown, 'text')} had characters that the vocabulary lacks.")
-    before = _parents_scores(scorer, model)
-    means = with_means(
-        {name: each | before.get(name, {}) for name, each in found["scores"].items()}
-    )
-    scores = {name: each | {"leaks": corpus.leaks[name]} for name, each in means.items()}
-    context.log.results |= {
-        "scores": scores,
-        "samples": _samples(model.task, [*sets.values()][-1], checkpoints),
-        "exports": score_exports(scorer, model.folder, decode, export.each()),
-    }
+    report.warnings += _warnings(model.task, stored["long"], stored["unknown"])
+
+    before = _add_parent(report, workspace, scorer, model)
+    scores = with_means({name: stored["scores"][name] | before.get(name, {}) for name in sets})
+    scores = {name: scores[name] | {"leaks": corpus.leaks[name]} for name in scores}
+    report.summary = ", ".join(f"{name} {brief(scores[name])}" for name in scores)
+    report.results.scores = scores
+    report.results.samples = _samples(model.task, [*sets.values()][-1], checkpoints)
+    add_exports(report, workspace, scorer, model.folder, decode, export.each())
 
     data = corpus.report.after_tokenizing(**tokens.shards.json("report.json"))
-    run = context.run.model_copy(update={"scores": scores})
-    report = RunReport(sets, found["by_length"], data, record=run)
-    write_report(report, scorer, model, checkpoints)
-    figures = ", ".join(f"{name} {brief(each)}" for name, each in scores.items())
-    context.log.report(figures, results, report=str(run.folder / REPORT))
-    return Evaluation(with_means(found["scores"])["valid"], scorer, decode)
+    page = run_report(
+        workspace, scorer, model, checkpoints, sets, scores, stored["by_length"], data
+    )
+    report.files[REPORT] = report.run_files[REPORT] = page.html()
+    if page.averaging:
+        key, gain = page.averaging.gain()
+        report.metrics.append(Point(f"averaging/valid_{key}_gain", gain))
+    return StageResult(Evaluation(scores, scorer, decode), report)
 
 
-def _samples(task: Task, scored: ScoredSet, checkpoints: Checkpoints) -> list[tuple[str, str]]:
-    if task.has_targets:
-        return list(zip(scored.sources[:SAMPLES], scored.translations, strict=False))
-    shown = checkpoints.samples()[-1:]  # its only answers are those of validation
-    return [(asked, answer) for each in shown for asked, _, answer in each["sentences"][:SAMPLES]]
+def _comet_digests(workspace: Workspace, model: str | None) -> dict[str, str]:
+    """Return the digests of a COMET checkpoint's files, or nothing for a model on the hub."""
+    if not model or not is_checkpoint_file(model):
+        return {}
+    # A dry run starts no task.
+    if Path(model).is_file() or workspace.executor.is_local or workspace.run.is_dry_run:
+        return checkpoint_digests(model)
+    (digests,) = workspace.map(checkpoint_digests, [model], workspace.gpus)  # Only workers have it.
+    return digests
 
 
-def _parents_scores(scorer: Scorer, model: Model) -> dict[str, Scores]:
-    """On this run's sets, decoded in this run's way: the scores before fine-tuning."""
+def _add_scores(report: Report, name: str, scores: Scores) -> None:
+    """Add one set's figures to a report: numbers as MLflow's metrics, and signatures as tags."""
+    if confusion := scores.get("confusion"):
+        report.files[f"confusion/{name}.json"] = json.dumps(confusion, indent=1, ensure_ascii=False)
+    for key, value in scores.items():
+        if isinstance(value, str):
+            report.tags[f"scores.{name}.{key}"] = value
+        elif isinstance(value, float) and not key.endswith("_mean"):
+            report.metrics.append(Point(f"scores/{name}/{key}", value))
+
+
+def _warnings(task: Task, long: int, unknown: int) -> list[str]:
+    """Return the warnings for so many texts that were too long, and that had unknown characters."""
+    warnings = []
+    if long:
+        fate = fate_of_long_texts(task)
+        warnings.append(f"{long} texts exceed model.max_length, and were {fate}.")
+    if unknown:
+        warnings.append(f"{plural(unknown, 'text')} had characters that the vocabulary lacks.")
+    return warnings
+
+
+def _add_parent(
+    report: Report, workspace: Workspace, scorer: Scorer, model: Model
+) -> dict[str, Scores]:
+    """Score the model that was fine-tuned, add that to a report, and return its main scores.
+
+    They are by set, under keys such as `parent_bleu`. A parent is scored on this run's sets and
+    decoded in this run's way, and not at all if it has another task or lacks a direction.
+    """
     if model.parent is None or task_of(config_of(model.parent.read)) != model.task:
         return {}
     known = {tuple(each) for each in config_of(model.parent.read).get("directions", ())}
     if known and not known.issuperset(map(scorer.corpus.sides_of, scorer.corpus.sizes)):
         return {}
-    tracker, results, found = current_context().tracker, scorer.results(model.parent), {}
-    for name, scores in results.json("scores.json")["scores"].items():
-        found[name] = {f"parent_{key}": scores[key] for key in leading(scores)}
-        tracker.points(Point(f"parent/{name}/{key}", scores[key]) for key in leading(scores))
-        tracker.text(f"parent/{scorer.file(name)}.txt", results.read(scorer.file(name)).decode())
-    return found
+    results = scorer.results(workspace, model.parent)
+    before = {}
+    for name, scores in results.json(SCORES)["scores"].items():
+        keys = leading(scores)
+        before[name] = {f"parent_{key}": scores[key] for key in keys}
+        report.metrics += [Point(f"parent/{name}/{key}", scores[key]) for key in keys]
+        file = scorer.file(name)
+        report.files[f"parent/{file}.txt"] = results.read(file).decode()
+    return before
 
 
-def _log(name: str, scores: Scores) -> None:
-    tracker = current_context().tracker
-    if confusion := scores.get("confusion"):
-        tracker.text(f"confusion/{name}.json", json.dumps(confusion, indent=1, ensure_ascii=False))
-    tracker.tags({f"scores.{name}.{k}": v for k, v in scores.items() if isinstance(v, str)})
-    tracker.points(
-        Point(f"scores/{name}/{key}", value)
-        for key, value in scores.items()
-        if isinstance(value, float) and not key.endswith("_mean")
-    )
+def _samples(task: Task, scored: ScoredSet, checkpoints: Checkpoints) -> list[tuple[str, str]]:
+    """Return a few texts with the model's answers to them, for the terminal."""
+    if task.has_targets:
+        return list(zip(scored.sources[:SAMPLES], scored.translations, strict=False))
+    # A model of plain text is scored by likelihood, so its only answers are those of validation.
+    validations = checkpoints.samples()
+    if not validations:
+        return []
+    return [(question, answer) for question, _, answer in validations[-1]["sentences"][:SAMPLES]]

@@ -1,48 +1,66 @@
 """The exports that a recipe asks for, made, scored and logged like the model."""
 
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from ....infra.storage.artifact import Artifact
 from ....infra.tracking.tracker import Point
 from ....model.export.formats import Export
+from ....model.metrics.names import brief
 from ....model.settings import DecodeSettings
 from ...console.terminal import size
 from ...dataset_operations.exporting import load_export, on_disk, write_export
 from ...recipe.glossary import decode_spec
 from ...reports.directions import with_means
-from ...runner.stage import current_context
-from .scorer import Scorer
+from ...runner.report import Report
+from ...runner.workspace import Workspace
+from .scorer import SCORES, Scorer
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
 
+EXPORTER_VERSION = 2  # Raise it when the same model gives other files.
 
-def score_exports(
-    scorer: Scorer, model: Artifact, decode: DecodeSettings, exports: list[Export]
-) -> dict[str, dict[str, Any]]:
-    context, found = current_context(), {}
-    # The exporter's version rises when the same model gives other files.
-    spec = {"exporter": 2, "model": model.digest(), "decode": decode_spec(decode)}
-    tracker = context.tracker
-    jobs = [({"export": e.name, **spec}, partial(write_export, model, decode, e)) for e in exports]
-    for how, folder in zip(exports, context.build_on_cluster(jobs), strict=True):
-        results = scorer.results(folder, partial(load_export, folder))
-        scores, prefix = results.json("scores.json")["scores"], f"exports/{how.name}"
-        total = sum(entry.size for entry in folder.files.values())
-        found[how.name] = {"path": str(folder.folder), "bytes": total, "scores": with_means(scores)}
-        tracker.call(partial(_upload, folder, tracker.run_id, prefix))
-        tracker.points([Point(f"{prefix}/bytes", total)])
+
+def add_exports(
+    report: Report,
+    workspace: Workspace,
+    scorer: Scorer,
+    model: Artifact,
+    decode: DecodeSettings,
+    exports: list[Export],
+) -> None:
+    """Make each of these exports of a model, score it, and add its files and scores to a report."""
+    spec = {"exporter": EXPORTER_VERSION, "model": model.digest(), "decode": decode_spec(decode)}
+    jobs = [
+        ({"export": export.name, **spec}, partial(write_export, model, decode, export))
+        for export in exports
+    ]
+    entries = {}
+    for export, folder in zip(exports, workspace.build_on_cluster(jobs), strict=True):
+        results = scorer.results(workspace, folder, partial(load_export, folder))
+        scores = results.json(SCORES)["scores"]
+        total_bytes = sum(file.size for file in folder.files.values())
+        entries[export.name] = {
+            "path": str(folder.folder),
+            "bytes": total_bytes,
+            "scores": with_means(scores),
+        }
+        prefix = f"exports/{export.name}"
+        report.requests.append(partial(_upload, folder, prefix))
+        report.metrics.append(Point(f"{prefix}/bytes", total_bytes))
         for name, figures in scores.items():
             file = scorer.file(name)
-            tracker.text(f"translations/{how.name}/{file}.txt", results.read(file).decode())
-            numbers = {key: value for key, value in figures.items() if isinstance(value, float)}
-            tracker.points(Point(f"{prefix}/{name}/{k}", v) for k, v in numbers.items())
-        bleus = ", ".join(f"{name} BLEU {figures['bleu']:.1f}" for name, figures in scores.items())
-        context.log.note(f"{how.name}, {size(total)}: {bleus}")
-    return found
+            report.files[f"translations/{export.name}/{file}.txt"] = results.read(file).decode()
+            for key, value in figures.items():
+                if isinstance(value, float):
+                    report.metrics.append(Point(f"{prefix}/{name}/{key}", value))
+        main_scores = ", ".join(f"{name} {brief(figures)}" for name, figures in scores.items())
+        report.notes.append(f"{export.name}, {size(total_bytes)}: {main_scores}")
+    report.results.exports = entries
 
 
-def _upload(folder: Artifact, run_id: str, prefix: str, client: "MlflowClient") -> None:
+def _upload(folder: Artifact, prefix: str, client: "MlflowClient", run_id: str) -> None:
+    """Upload an export's files to a run's artifacts in MLflow, into the folder `prefix`."""
     with on_disk(folder) as path:
         client.log_artifacts(run_id, str(path), prefix)

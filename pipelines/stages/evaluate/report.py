@@ -1,90 +1,114 @@
-"""The run's report, and what is made for it alone."""
+"""The run's HTML report, and what is computed for it alone."""
 
 from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 from ....infra.storage.artifact import ArtifactWriter, Spec
-from ....infra.storage.folder import Folder
-from ....infra.tracking.tracker import Point
 from ....model.attention_maps import AttentionMaps
-from ....model.metrics import pooled, summary
-from ....model.metrics.names import headline, leading
+from ....model.metrics import Scores, pooled, summary
+from ....model.metrics.names import leading
 from ...dataset_operations.scoring import example_attention, load_model, with_weights
 from ...models.storage import read_model
-from ...reports.run import REPORT, Averaging, RunReport
+from ...reports.data import DataReport
+from ...reports.run import Averaging, RunReport
 from ...reports.scored import ScoredSet
-from ...runner.stage import current_context
+from ...runner.workspace import Workspace
 from ..average import Model
 from ..train import Checkpoints, weights_at
-from .scorer import Scorer
+from .scorer import SCORES, Scorer
 
 ATTENTION = "attention.json"
 
 
-def write_report(report: RunReport, scorer: Scorer, model: Model, checkpoints: Checkpoints) -> None:
-    context = current_context()
-    valid = {name: report.sets[name] for name in scorer.corpus.validation_sets}
+def run_report(
+    workspace: Workspace,
+    scorer: Scorer,
+    model: Model,
+    checkpoints: Checkpoints,
+    sets: dict[str, ScoredSet],
+    scores: dict[str, Scores],
+    by_length: dict[str, list[Any]],
+    data: DataReport,
+) -> RunReport:
+    """Gather a run's HTML report. This computes an attention map and scores the last checkpoint."""
+    valid = {name: sets[name] for name in scorer.corpus.validation_sets}
+    # Neither of those two depends on which further metrics the recipe asks for.
     spec: Spec = scorer.spec(model.folder.digest(), list(valid)) | {"evaluate": {}}
-    report.attention = _attention(scorer, model, spec, *next(iter(valid.items())))
-    report.points, report.samples = checkpoints.points(), checkpoints.samples()
-    report.places = {name: list(_places(scorer, name)) for name in report.sets}
-    report.averaging = _averaging(scorer, model, checkpoints, spec, valid)
-    context.tracker.text(REPORT, page := report.page())
-    if context.tracker.run_id:  # a dry run has no folder
-        Folder.at(context.run.folder).write(REPORT, page.encode())
+    return RunReport(
+        sets,
+        by_length,
+        data,
+        places={name: list(_places(scorer, name)) for name in sets},
+        name=workspace.run.name,
+        description=workspace.run.recipe["description"],
+        command=workspace.run.command,
+        scores=scores,
+        points=checkpoints.points(),
+        samples=checkpoints.samples(),
+        attention=_attention(workspace, scorer, model, spec, valid),
+        averaging=_averaging(workspace, scorer, model, checkpoints, spec, valid),
+        asks_for_averaging=scorer.settings.last_checkpoint,
+    )
 
 
 def _places(scorer: Scorer, name: str) -> Iterator[str]:
-    """Of each text that is scored. For a language model, that is a line of a document."""
+    """Yield the file and line that each scored text of a set was read from.
+
+    A language model is scored on each line of a document, and that line is named too.
+    """
     sources, _ = scorer.corpus.held_out(name)
     for source, place in zip(sources, scorer.corpus.places(name), strict=True):
-        count = 1 if scorer.task.has_targets else len(scorer.task.examples.items([source]))
-        for number in range(1, count + 1):
-            yield place + f": line {number} of the document there" * (count > 1)
+        lines = len(scorer.task.examples.items([source]))
+        if lines == 1:
+            yield place
+        else:
+            yield from (f"{place}: line {line + 1} of the document there" for line in range(lines))
 
 
 def _attention(
-    scorer: Scorer, model: Model, spec: Spec, name: str, scored: ScoredSet
+    workspace: Workspace, scorer: Scorer, model: Model, spec: Spec, valid: dict[str, ScoredSet]
 ) -> AttentionMaps | None:
-    def make(writer: ArtifactWriter) -> None:
-        work = partial(
-            example_attention,
-            partial(read_model, model.folder),
-            scorer.decode,
-            scorer.corpus.sides_of(name),
-        )
-        (maps,) = current_context().map(work, [scored.sources])
-        writer.write(ATTENTION, (maps.to_json() if maps else "").encode())
+    """Return the model's attention on one text of the first validation set, if it can be drawn."""
+    name, scored = next(iter(valid.items()))
 
-    stored = current_context().cache.build(spec | {"attention": True}, make).read(ATTENTION)
+    def make(writer: ArtifactWriter) -> None:
+        read = partial(read_model, model.folder)
+        attend = partial(example_attention, read, scorer.decode, scorer.corpus.sides_of(name))
+        (maps,) = workspace.map(attend, [scored.sources])
+        writer.write(ATTENTION, maps.to_json().encode() if maps else b"")
+
+    stored = workspace.cache.build(spec | {"attention": True}, make).read(ATTENTION)
     return AttentionMaps.from_json(stored) if stored else None
 
 
 def _averaging(
+    workspace: Workspace,
     scorer: Scorer,
     model: Model,
     checkpoints: Checkpoints,
     spec: Spec,
-    averaged: dict[str, ScoredSet],
+    valid: dict[str, ScoredSet],
 ) -> Averaging | None:
-    """The model beside its last checkpoint. On validation text, since one may choose by it."""
-    context, stored = current_context(), checkpoints.files
-    name = weights_at(step := stored.json("result.json")["steps"])
-    if not scorer.settings.last_checkpoint or name not in stored.files or model.steps == [step]:
+    """Compare the averaged model with its last checkpoint, unless it is that or none is asked for.
+
+    Only validation text is used, since one may choose between the two by the result.
+    """
+    stored = checkpoints.files
+    last_step = stored.json("result.json")["steps"]
+    file = weights_at(last_step)
+    is_last_checkpoint = model.steps == [last_step]
+    if is_last_checkpoint or not scorer.settings.last_checkpoint or file not in stored.files:
         return None
 
     def make(writer: ArtifactWriter) -> None:
-        read = partial(with_weights, model.folder, model.parent, model.lora, stored, name)
-        last = partial(load_model, read)
-        keys = leading(next(iter(averaged.values())).measurements)
-        sets, _ = scorer.score(last, list(averaged), keys)
-        alone, together = (
-            pooled([each.measurements for each in side.values()], keys) for side in (sets, averaged)
-        )
-        writer.write_json("scores.json", [summary(alone), summary(together, alone)])
+        read = partial(with_weights, model.folder, model.parent, model.lora, stored, file)
+        keys = leading(next(iter(valid.values())).measurements)
+        sets, _ = scorer.score(workspace, partial(load_model, read), list(valid), keys)
+        last = pooled([scored.measurements for scored in sets.values()], keys)
+        averaged = pooled([scored.measurements for scored in valid.values()], keys)
+        writer.write_json(SCORES, [summary(last), summary(averaged, last)])
 
-    compared = context.cache.build(spec | {"last checkpoint": stored.files[name].sha256}, make)
-    before, after = compared.json("scores.json")
-    key = headline(after)
-    context.tracker.points([Point(f"averaging/valid_{key}_gain", after[key] - before[key])])
-    return Averaging(step, model.how, before, after)
+    compared = workspace.cache.build(spec | {"last checkpoint": stored.files[file].sha256}, make)
+    before, after = compared.json(SCORES)
+    return Averaging(last_step, model.how, before, after)

@@ -1,148 +1,194 @@
 """Scoring any model on a corpus's held-out sets, in one recipe's way."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import islice
+from typing import NamedTuple
 
 import pyarrow as pa
 
 from ....infra.storage.artifact import Artifact, ArtifactWriter, Spec, digest_of
-from ....model.metrics import Measurement, Measurements, Outputs, Scores, metric_keys
+from ....model.metrics import Measurement, Measurements, Outputs
 from ....model.metrics.comet import Comet
-from ....model.metrics.names import QUICK, USUAL
 from ....model.metrics.references import first_of_each_line
-from ....model.metrics.ter_cost import usual_metrics
 from ....model.metrics.tokenizers import tokenizer_for
 from ....model.settings import DecodeSettings, EvaluateSettings
 from ....model.tasks import Task
+from ....model.tasks.scores import BATCH_SENTENCES, metrics_for
 from ....model.translation.glossary import terms_for
 from ....model.translation.translator import VERSION as TEXT_HANDLING
 from ...dataset_operations.scoring import (
-    BATCH_SENTENCES,
-    WARNINGS,
     Loader,
+    count_problems,
     load_model,
     load_scorer,
-    unbatch,
+    merge_results,
+    shard_columns,
 )
 from ...models.storage import read_model
 from ...recipe.glossary import decode_spec
 from ...recipe.schema import non_default
 from ...reports.scored import ScoredSet, as_lines, counts_as_json, measurements_of, split_lines
-from ...runner.stage import current_context
+from ...runner.workspace import Workspace
 from ..clean import Corpus
+
+SCORES = "scores.json"  # the file of a result with each set's scores
+
+
+class Scored(NamedTuple):
+    """A model's scored sets by name, and how many of their texts it could not read in full."""
+
+    sets: dict[str, ScoredSet]
+    problems: dict[str, int]  # "long" and "unknown"
 
 
 @dataclass(frozen=True)
 class Scorer:
+    """The held-out sets of a run, with how a model is decoded on them and what is measured.
+
+    The run's own model, its parent, its exports and its rivals are all scored by one of these.
+    """
+
     corpus: Corpus
     task: Task
     decode: DecodeSettings
     settings: EvaluateSettings
     needs_ter: bool = False  # for a gate, and so however long it takes
+    comet_digests: Mapping[str, str] = field(default_factory=dict)  # of a local checkpoint's files
 
     def spec(self, model_digest: str, names: Sequence[str]) -> Spec:
-        def text(name: str) -> str:
-            digest, further = self.corpus.digest(name), self.corpus.further_references.get(name)
-            return digest_of([digest, further]) if further else digest
-
+        """Return the part of a cache key that decides a model's answers to these sets."""
         return {
-            **({"text handling": TEXT_HANDLING} if self.task.translates else {}),
+            "text handling": TEXT_HANDLING,
             "model": model_digest,
-            "text": {name: text(name) for name in names},
+            "text": {name: self._text_digest(name) for name in names},
             "decode": decode_spec(self.decode),
             "evaluate": non_default(self.settings, besides=("last_checkpoint",)),
             "tokenizer": tokenizer_for(self.corpus.sides.target),
         }
 
-    def results(self, model: Artifact, load: Loader | None = None) -> Artifact:
-        """Its answers, counts and scores on every set. `load` is for an export."""
-        names, load = list(self.corpus.sizes), load or loader_of(model)
-        make = partial(self.write, load, names)
+    def metrics(self, names: Sequence[str]) -> list[str]:
+        """Return the keys of the metrics that these sets are all scored with."""
+        sets = (
+            (self.corpus.with_references(name)[1], self.corpus.sides_of(name).target)
+            for name in names
+        )
+        return metrics_for(self.task, sets, self.settings, self.needs_ter)
+
+    def results(
+        self, workspace: Workspace, model: Artifact, load: Loader | None = None
+    ) -> Artifact:
+        """Return a model's answers, counts and scores on every set, from the store or made now.
+
+        `load` opens the model on a worker, and is given for an export.
+        """
+        names = list(self.corpus.sizes)
         spec = self.spec(model.digest(), names)
-        if self.needs_ter and not self._ter_is_quick(names):
+        if self.needs_ter and "ter" not in replace(self, needs_ter=False).metrics(names):
             spec |= {"slow TER": True}
-        return current_context().cache.build(spec, make)
+        if self.comet_digests:
+            spec |= {"COMET's checkpoint": digest_of(dict(self.comet_digests))}
+
+        def make(writer: ArtifactWriter) -> None:
+            self.write(workspace, load or loader_of(model), names, self.metrics(names), writer)
+
+        return workspace.cache.build(spec, make)
 
     def write(
-        self, load: Loader, names: list[str], writer: ArtifactWriter, *, only_main: bool = False
+        self,
+        workspace: Workspace,
+        load: Loader,
+        names: list[str],
+        metrics: Sequence[str],
+        writer: ArtifactWriter,
     ) -> None:
-        settings = self.settings
-        sets, noted = self.score(load, names, ["bleu"] if only_main else self.metrics(names))
-        if settings.comet and not only_main:
-            sets = _with_comet(settings.comet, sets)
+        """Score a model on these sets, and write its answers, their counts and the scores."""
+        sets, problems = self.score(workspace, load, names, metrics)
         for name, scored in sets.items():
             writer.write(self.file(name), as_lines(scored.translations).encode())
             writer.write(f"counts/{name}.json", counts_as_json(scored.measurements).encode())
-        scores = {name: each.summary() for name, each in sets.items()}
-        by_length = {name: each.by_length() for name, each in sets.items()}
-        writer.write_json("scores.json", {"scores": scores, "by_length": by_length, **noted})
+        scores = {name: scored.summary() for name, scored in sets.items()}
+        by_length = {name: scored.by_length() for name, scored in sets.items()}
+        writer.write_json(SCORES, {"scores": scores, "by_length": by_length, **problems})
 
     def score(
-        self, load: Loader, names: list[str], metrics: Sequence[str]
-    ) -> tuple[dict[str, ScoredSet], dict[str, int]]:
-        """The sets, and how many of their texts were too long, or had unknown characters."""
-        context, sizes = current_context(), [self.corpus.sizes[name] for name in names]
-        # Two batches make a shard, unless there are enough workers for one each.
-        rows = BATCH_SENTENCES * (1 + (sum(sizes) > BATCH_SENTENCES * context.cluster.total("CPU")))
-        shards: list[tuple[str, dict[str, list[str]]]] = []
-        for name, size in zip(names, sizes, strict=True):
-            sources, references = self.corpus.with_references(name)
-            languages = ([code] * size for code in self.corpus.sides_of(name))
-            columns = {str(n): side for n, side in enumerate([*languages, sources, *references])}
-            for n in range(0, size, rows):
-                shards.append((name, {key: side[n : n + rows] for key, side in columns.items()}))
-        how = self.decode, context.device, metrics
-        done = (
-            context.read_shards([partial(pa.table, shard) for _, shard in shards])
-            .map_on_actors(partial(load_scorer, load, *how), context.gpus)
-            .collect()
-        )
-        sets = {
-            name: self._scored(
-                name, *unbatch(pa.concat_tables(done[n] for n in done if shards[n][0] == name))
-            )
-            for name in names
-        }
-        return sets, {key: sum(sum(t[key].to_pylist()) for t in done.values()) for key in WARNINGS}
+        self, workspace: Workspace, load: Loader, names: list[str], metrics: Sequence[str]
+    ) -> Scored:
+        """Have the workers answer these sets with the model that `load` opens, and measure that."""
+        shards = list(self._shards(names, workspace.total("CPU")))
+        on_workers = [key for key in metrics if key != Comet.key]
+        operation = partial(load_scorer, load, self.decode, workspace.device, on_workers)
+        dataset = workspace.read_shards([partial(pa.table, columns) for _, columns in shards])
+        results = dataset.map_on_actors(operation, workspace.gpus).collect()
+        sets = {}
+        for name in names:
+            of_set = [results[number] for number in sorted(results) if shards[number][0] == name]
+            sets[name] = self._scored_set(name, *merge_results(of_set))
+        if self.settings.comet and Comet.key in metrics:
+            sets = _with_comet(workspace, self.settings.comet, sets)
+        return Scored(sets, count_problems(results.values()))
 
     def file(self, name: str) -> str:
+        """Return the name of a result's file with the answers to one set, such as `test.de`."""
         return f"{name}.{self.corpus.sides_of(name).target}"
 
-    def stored(self, results: Artifact, name: str, scores: Scores) -> ScoredSet:
-        measurements = measurements_of(results.json(f"counts/{name}.json"), scores)
-        return self._scored(name, split_lines(results.read(self.file(name))), measurements)
+    def read_sets(self, results: Artifact) -> dict[str, ScoredSet]:
+        """Read the scored sets back from what `results` has returned."""
+        sets = {}
+        for name, scores in results.json(SCORES)["scores"].items():
+            answers = split_lines(results.read(self.file(name)))
+            measurements = measurements_of(results.json(f"counts/{name}.json"), scores)
+            sets[name] = self._scored_set(name, answers, measurements)
+        return sets
 
-    def metrics(self, names: list[str]) -> list[str]:
-        usual = USUAL if self.needs_ter or self._ter_is_quick(names) else QUICK
-        return metric_keys(self.settings.paper_bleu, self.settings.tokenized_bleu, usual)
+    def _text_digest(self, name: str) -> str:
+        """Return the digest of a set's text, with any further references that it has."""
+        digest = self.corpus.digest(name)
+        further = self.corpus.further_references.get(name)
+        return digest_of([digest, further]) if further else digest
 
-    def _ter_is_quick(self, names: list[str]) -> bool:
+    def _shards(self, names: list[str], cpus: int) -> Iterator[tuple[str, dict[str, list[str]]]]:
+        """Cut these sets into shards for the workers, and yield each one's set and its columns."""
+        # Two batches make a shard, unless there are enough workers for one each.
+        total = sum(self.corpus.sizes[name] for name in names)
+        size = 2 * BATCH_SENTENCES if total > BATCH_SENTENCES * cpus else BATCH_SENTENCES
         for name in names:
-            _, references = self.corpus.with_references(name)
-            if "ter" not in usual_metrics(references, self.corpus.sides_of(name).target):
-                return False
-        return True
+            columns = shard_columns(self.corpus.sides_of(name), *self.corpus.with_references(name))
+            for start in range(0, self.corpus.sizes[name], size):
+                yield name, {key: column[start : start + size] for key, column in columns.items()}
 
-    def _scored(self, name: str, answers: list[str], found: Measurements) -> ScoredSet:
+    def _scored_set(self, name: str, answers: list[str], measurements: Measurements) -> ScoredSet:
+        """Put a set's own text and glossary terms together with a model's measured answers."""
+        sources, references = self.corpus.with_references(name)
         terms = terms_for(self.decode.glossary, self.corpus.sides_of(name).name)
-        return ScoredSet.of(self.task, *self.corpus.with_references(name), answers, found, terms)
+        return ScoredSet.of(self.task, sources, references, answers, measurements, terms)
 
 
 def loader_of(model: Artifact) -> Loader:
+    """Return the function with which a worker opens a model folder of the store."""
     return partial(load_model, partial(read_model, model))
 
 
-def _with_comet(model: str, sets: dict[str, ScoredSet]) -> dict[str, ScoredSet]:
-    """In one task, since loading its model takes longer than scoring a set."""
-    sources = [text for each in sets.values() for text in each.sources]
-    outputs = [text for each in sets.values() for text in each.translations]
-    reference = [text for each in sets.values() for text in first_of_each_line(each.references)]
-    context = current_context()
-    work = partial(Measurement.of, Comet(model=model, gpus=context.gpus))
-    (whole,) = context.map(work, [Outputs(outputs, [reference], sources=sources)], context.gpus)
-    counts, scored = iter(whole.counts), {}
-    for name, each in sets.items():
-        own = replace(whole, counts=[next(counts) for _ in each.sources])
-        scored[name] = replace(each, measurements={**each.measurements, "comet": own})
-    return scored
+def _with_comet(
+    workspace: Workspace, model: str, sets: dict[str, ScoredSet]
+) -> dict[str, ScoredSet]:
+    """Return the sets with the scores of this COMET model added to their measurements.
+
+    One task scores them all, since loading the model takes longer than scoring a set.
+    """
+    outputs = Outputs(
+        hypotheses=[text for scored in sets.values() for text in scored.translations],
+        references=[
+            [text for scored in sets.values() for text in first_of_each_line(scored.references)]
+        ],
+        sources=[text for scored in sets.values() for text in scored.sources],
+    )
+    measure = partial(Measurement.of, Comet(model=model, gpus=workspace.gpus))
+    (whole,) = workspace.map(measure, [outputs], workspace.gpus)
+    rows = iter(whole.counts)
+    extended = {}
+    for name, scored in sets.items():
+        part = replace(whole, counts=list(islice(rows, len(scored.sources))))
+        extended[name] = replace(scored, measurements={**scored.measurements, Comet.key: part})
+    return extended
