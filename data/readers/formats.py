@@ -93,7 +93,11 @@ def read_one_side(file: InputFile, options: ReadOptions) -> Iterator[Pair | Skip
 
 
 def revision(names: Sequence[str], options: ReadOptions, languages: Languages) -> int:
-    """Return the version of the readers for files of these names, for use in a cache key."""
+    """Return the version of the readers for files of these names, for use in a cache key.
+
+    Each format has its own, so that a change to one reader leaves the other corpora unread. Shards
+    name the pyarrow that wrote them, so reading again could cost a stopped run its checkpoint.
+    """
     if isinstance(languages, Roles):  # REVISIONS counts changes to the reading of translations.
         return 1
     members = [options.member] if isinstance(options.member, str) else options.member
