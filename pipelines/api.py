@@ -10,8 +10,8 @@ from .. import InputError
 from ..infra.home import Home
 from ..model.backends.ctranslate2.translator import ExportedTranslator
 from ..model.backends.transformers.task_setup import Use, fitted_without_training
+from ..model.predictor import GivenGlossary
 from ..model.tasks import TASKS, TRANSLATE
-from ..model.translation.translator import GivenGlossary, TextTranslator
 from ..model.vocabulary.directions import Direction
 from .models.references import find, is_export
 from .records.record import Record
@@ -87,21 +87,14 @@ def load_for(
     target: str | None = None,
     glossary: GivenGlossary = None,
 ) -> Any:
-    """The same, but a model that the command has no use for is refused."""
+    """Load a model or an ensemble as `load` does, but refuse one that the command cannot use."""
     model = _opened(command, references, device, trust_code, source, target)
-    if not isinstance(model, TextTranslator):
-        if glossary is not None:
-            raise InputError(f"A glossary is for translation, and this is {model.task.noun}.")
-        return model
-    model.read_glossary = _read_glossary
-    model = model.with_glossary(model.decode.glossary if glossary is None else None)
-    if source or target:  # languages that the model does not have are refused
-        model = model.between(source, target)
-    return model if glossary is None else model.with_glossary(glossary)
+    return model.with_options(source, target, glossary, _read_glossary)
 
 
 def _read_glossary(path: str, directions: Sequence[Direction]) -> Mapping[str, Any]:
-    from ..data.glossary import read_glossary  # the readers take a moment to import
+    """Read a glossary's file for a model, which may not import the readers itself."""
+    from ..data.glossary import read_glossary  # The readers take a moment to import.
 
     return read_glossary(path, directions)
 

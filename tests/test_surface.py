@@ -48,7 +48,8 @@ def python():
 
     yield from (f"python {name}" for name in attnflow.__all__)
     yield from (*called("run", attnflow.run), *called("load", attnflow.load))
-    for task, kind in ((name, each.predictor) for name, each in TASKS.items()):
+    for task, each in TASKS.items():
+        kind = getattr(each.predictor, "__self__", each.predictor)  # the class of a class method
         for method in (name for name in METHODS if hasattr(kind, name)):
             yield from called(f"{task}.{method}", getattr(kind, method))
     yield from (f"python maps.{field.name}" for field in fields(AttentionMaps))

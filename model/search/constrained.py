@@ -7,263 +7,286 @@ for each amount of the phrases that is written, so one that holds them all is al
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache, lru_cache, partial
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ...data.text.loops import LONGEST_UNIT, ROUNDS, closes_loop
-from ...data.text.placeholders import Kind
-from ...data.text.words import is_word_character
 from ..network.base import Decoder
 from ..network.packing import send
 from ..settings import DecodeSettings
 from ..tokens import FinishReason, Hypothesis
-from ..translation.constraints import ROOT, Constraints, Phrase
-from ..vocabulary.tokenizer import Tokenizer
 from .beam import Rules
 from .lengths import LengthLimit, is_lost
+from .searcher import Constraints, Phrase, Spelling
 
 EXTRA_WIDTH = 6  # places in the beam for hypotheses that are ahead with the phrases
-MOST_BARRED_LOOPS = 3  # a model whose best token closed so many loops is lost
-_BLANK = bytes([*range(0x21), 0x7F])  # what decoding turns into a space
-Spelling = tuple[int, ...]
-
-
-class Speller:
-    """What a vocabulary's tokens show, and how it spells a phrase."""
-
-    def __init__(self, tokenizer: Tokenizer) -> None:
-        self.tokenizer = tokenizer
-        self.bytes = tokenizer.spellings
-        starts = (each.decode(errors="replace")[:1] for each in self.bytes)
-        self.continues_word = torch.tensor([bool(is_word_character(each)) for each in starts])
-        self.continues_word[tokenizer.eos_id] = False
-        self.tokens_with = cache(self._tokens_with)
-
-    def _tokens_with(self, characters: str) -> Tensor:
-        banned = set(characters.encode())
-        mask = torch.tensor([not banned.isdisjoint(each) for each in self.bytes])
-        mask[self.tokenizer.eos_id] = False
-        return mask
-
-    def spellings(self, text: str) -> list[Spelling]:
-        """After a space, and with none before it."""
-        encode, found = partial(self.tokenizer.encode_exactly, target=True), []
-        for space in (" ", ""):
-            tries = ((encode(anchor), encode(anchor + space + text)) for anchor in "a(0")
-            found += [tuple(all_[len(own) :]) for own, all_ in tries if all_[: len(own)] == own][:1]
-        return [each for each in dict.fromkeys(found) if each]
-
-
-@lru_cache(maxsize=4)
-def speller_for(tokenizer: Tokenizer) -> Speller:
-    """Making one reads the whole vocabulary, so all copies of a model share it."""
-    return Speller(tokenizer)
+SPARE_TOKENS = 3  # tried beside a beam's worth of each hypothesis's best, as some are refused
+MOST_BARRED_LOOPS = 3  # A model whose best token closed so many loops is lost.
 
 
 @dataclass(slots=True)
 class _BeamItem:
-    """A hypothesis that has not ended."""
+    """A hypothesis that has not ended, with how far it has come with the phrases."""
 
     tokens: Spelling = ()
-    text: bytes = b""
-    score: float = 0.0  # the log-probability of all its tokens,
-    forced: float = 0.0  # and of those of the phrases
-    progress: int = 0  # bytes of the phrases
-    begun: frozenset[int] = frozenset()
-    unclosed: tuple[int, ...] = (ROOT,)
+    score: float = 0.0  # the log-probability of all its tokens
+    phrase_score: float = 0.0  # the log-probability of the tokens of the phrases
+    begun: frozenset[int] = frozenset()  # the phrases that it has begun or written
+    open_pairs: tuple[int | None, ...] = (None,)  # the phrases that opened them, innermost last
+    progress: int = 0  # the size of what it has written of the phrases
     last: Phrase | None = None  # the phrase that is being written, or after which nothing is
-    pending: Spelling = ()
+    pending: Spelling = ()  # the tokens that are left of that phrase
     row: int = 0  # of the hypothesis that it came from
 
     @property
     def ends_word(self) -> bool:
-        return bool(self.last and self.last.is_word[1])
+        """Whether it has just written a phrase that the next token may not continue."""
+        return bool(self.last and self.last.ends_word)
 
 
-class _Sentence:
+class _Start(NamedTuple):
+    """The beginning of a phrase: its index, and the spelling that is then written."""
+
+    phrase: int
+    spelling: Spelling
+
+
+class _Beam:
+    """The hypotheses of one source."""
+
     def __init__(
         self,
         constraints: Constraints,
         limit: LengthLimit,
-        speller: Speller,
+        eos_id: int,
         settings: DecodeSettings,
-        size: int,
+        source_length: int,
     ) -> None:
-        self.phrases, banned, self.bans_loops = constraints
-        self.speller, self.settings = speller, settings
+        self.phrases = constraints.phrases
+        self.bans_loops = constraints.bans_loops
+        self.traits = constraints.traits
+        self.banned = torch.from_numpy(constraints.banned)
+        self.continues_word = torch.from_numpy(self.traits.continues_word)
+        self.eos_id = eos_id
+        self.settings = settings
+        self.source_penalty = settings.penalty(source_length)
+        self.phrase_lengths = [_tokens_needed(phrase) for phrase in self.phrases]
+
         self.soft_limit = limit.soft
         self.limit = limit.hard  # most tokens, the end token included
         self.at_limit: FinishReason = limit.at_hard
         self.barred_loops = 0
-        self.is_cut_short = False  # whether the best path had to end before it would have
-        self.spellings = [speller.spellings(phrase.text) for phrase in self.phrases]
-        self.sizes = [max(map(len, each), default=0) for each in self.spellings]
-        for number, phrase in enumerate(self.phrases):
-            if phrase.kind == Kind.OPEN:  # room for a token between it and its partner
-                self.sizes[number] += 1
-        self.banned, self.eos_id = speller.tokens_with(banned), speller.tokenizer.eos_id
-        self.source_penalty = settings.penalty(size)
-        self.paths, self.finished = [_BeamItem()], list[Hypothesis]()
-        self.patience: int | None = None  # steps left, since the best path would have ended
+        self.is_cut_short = False  # whether the best hypothesis had to end before it would have
+        self.patience: int | None = None  # steps left, since the best hypothesis would have ended
+        self.items = [_BeamItem()]
+        self.finished: list[Hypothesis] = []
 
     def advance(self, log_p: Tensor, width: int) -> None:
-        """From the log p (W, V) of each path's next token, to the next paths."""
-        beam, free = self.settings.beam, log_p.masked_fill(self.banned, -math.inf)
-        for row in (row for row, path in enumerate(self.paths) if path.ends_word):
-            free[row].masked_fill_(self.speller.continues_word, -math.inf)
-        best, table = free.topk(min(beam + 3, free.shape[1])).indices.tolist(), log_p.numpy()
+        """Grow the beam by one token, given the log p (W, V) of each hypothesis's next one."""
+        table = log_p.numpy()
         if self.patience is not None:
             self.patience -= 1
         elif table[0].argmax() == self.eos_id:
-            self.patience = sum(self.sizes)
+            self.patience = sum(self.phrase_lengths)
         self._watch_length()
-        candidates = [
-            (path.score + value, row, token, begins)
-            for row, path in enumerate(self.paths)
-            for token, begins in self._choices(path, best[row])
-            if math.isfinite(value := table.item(row, token))
-        ]
-        kept, ahead, furthest = list[_BeamItem](), list[_BeamItem](), -1
-        for score, row, token, begins in sorted(candidates, key=lambda each: -each[0]):
-            old = self.paths[row]
-            progress = old.progress + bool(begins or old.pending) * self._size(token)
-            among_best = len(kept) < beam
-            if not among_best and progress <= furthest:
+        candidates = []
+        for row, free_tokens in enumerate(self._best_free_tokens(log_p)):
+            item = self.items[row]
+            for token, start in self._next_tokens(item, free_tokens):
+                token_score = table.item(row, token)
+                if math.isfinite(token_score):
+                    candidates.append((item.score + token_score, row, token, start))
+        candidates.sort(key=lambda candidate: -candidate[0])
+        self._select(candidates, width)
+
+    def _best_free_tokens(self, log_p: Tensor) -> list[list[int]]:
+        """Return each hypothesis's likeliest next tokens among those allowed outside a phrase."""
+        allowed = log_p.masked_fill(self.banned, -math.inf)
+        for row, item in enumerate(self.items):
+            if item.ends_word:
+                allowed[row].masked_fill_(self.continues_word, -math.inf)
+        count = min(self.settings.beam + SPARE_TOKENS, allowed.shape[1])
+        return allowed.topk(count).indices.tolist()
+
+    def _select(self, candidates: list[tuple[float, int, int, _Start | None]], width: int) -> None:
+        """Keep a beam of the best candidates, and fill `width` with some that are further ahead.
+
+        Each is a score, a hypothesis's row, a token and the phrase that this begins, best first.
+        """
+        best: list[_BeamItem] = []
+        ahead: list[_BeamItem] = []
+        furthest = -1
+        for score, row, token, start in candidates:
+            parent = self.items[row]
+            progress = parent.progress
+            if start or parent.pending:
+                progress += self.traits.sizes[token]
+            is_among_best = len(best) < self.settings.beam
+            if not is_among_best and progress <= furthest:
                 continue
             if token == self.eos_id:
-                self.finished.append(Hypothesis(list(old.tokens), self._ranked(old, score)))
-            elif path := self._extended(old, token, begins, score):
-                path.progress, path.row = progress, row
-                (kept if among_best else ahead).append(path)
+                final_score = self._final_score(parent, score)
+                self.finished.append(Hypothesis(list(parent.tokens), final_score))
+            elif item := self._extend(parent, token, start, score):
+                item.progress = progress
+                item.row = row
+                (best if is_among_best else ahead).append(item)
                 furthest = max(furthest, progress)
-            elif not kept and self.bans_loops:
-                shown = self.speller.bytes[token]
-                self.barred_loops += _ends_in_loop(old.text + shown, len(shown))
-        spread = np.linspace(len(ahead) - 1, 0, min(len(ahead), width - len(kept))).round()
-        self.paths = kept + [ahead[int(at)] for at in spread]
-        self.finished.sort(key=lambda each: -each.score)
+            elif not best and self.bans_loops and self.traits.closes_loop((*parent.tokens, token)):
+                self.barred_loops += 1
+        spread = np.linspace(len(ahead) - 1, 0, min(len(ahead), width - len(best))).round()
+        self.items = best + [ahead[int(index)] for index in spread]
+        self.finished.sort(key=lambda hypothesis: -hypothesis.score)
 
     def _watch_length(self) -> None:
         """Past the soft limit, leave a model that loops no more room than the phrases need."""
-        leader = self.paths[0]
+        leader = self.items[0]
         length = len(leader.tokens) + 1
-        needed = length + sum(self.sizes)
-        free = leader.score - leader.forced
+        needed = length + sum(self.phrase_lengths)
+        free_score = leader.score - leader.phrase_score
         is_near = length >= self.soft_limit or needed >= self.limit >= self.soft_limit
-        if is_near and (self.barred_loops >= MOST_BARRED_LOOPS or is_lost(leader.tokens, free)):
+        keeps_looping = self.barred_loops >= MOST_BARRED_LOOPS
+        if is_near and (keeps_looping or is_lost(leader.tokens, free_score)):
             self.limit = min(self.limit, needed)
             self.at_limit = "loop"
         if self.patience is None and not self._has_room(leader):
             self.is_cut_short = True
 
-    def _has_room(self, path: _BeamItem) -> bool:
+    def _missing(self, item: _BeamItem) -> list[int]:
+        """Return the indices of the phrases that a hypothesis has not begun."""
+        return [index for index in range(len(self.phrases)) if index not in item.begun]
+
+    def _has_room(self, item: _BeamItem) -> bool:
         """Whether a free token would leave room for the phrases that are yet to come."""
-        left = sum(size for number, size in enumerate(self.sizes) if number not in path.begun)
-        return len(path.tokens) + 1 + left < self.limit
+        needed = sum(self.phrase_lengths[index] for index in self._missing(item))
+        return len(item.tokens) + 1 + needed < self.limit
 
-    def best(self, n: int) -> list[Hypothesis]:
-        reason = self.at_limit if self.is_cut_short else "end"
-        return [each._replace(finish_reason=reason) for each in self.finished[:n]]
-
-    def _size(self, token: int) -> int:
-        return len(self.speller.bytes[token].strip())
-
-    def _choices(
-        self, path: _BeamItem, best: list[int]
-    ) -> Iterator[tuple[int, tuple[int, Spelling] | None]]:
-        """Each token that may come next, with the phrase that it begins, if any."""
-        if path.pending:
-            yield path.pending[0], None
+    def _next_tokens(
+        self, item: _BeamItem, free_tokens: list[int]
+    ) -> Iterator[tuple[int, _Start | None]]:
+        """Yield each token that may follow a hypothesis, with the phrase that it begins, if any."""
+        if item.pending:
+            yield item.pending[0], None
             return
-        left = [number for number in range(len(self.phrases)) if number not in path.begun]
-        has_room = self._has_room(path)
+        missing = self._missing(item)
+        has_room = self._has_room(item)
         if has_room:
-            yield from ((token, None) for token in best if token != self.eos_id)
-        if not left and (self.eos_id in best or not has_room):
-            yield self.eos_id, None
-        in_word = is_word_character(path.text[-4:].decode(errors="ignore")[-1:])
-        for number, phrase in ((number, self.phrases[number]) for number in left):
-            is_empty = phrase.kind == Kind.CLOSE and path.last and path.last.kind == Kind.OPEN
-            if phrase.after <= path.begun and phrase.parent == path.unclosed[-1]:
-                for spelling in () if is_empty and has_room else self.spellings[number]:
-                    joins = in_word and self.speller.continues_word[spelling[0]]
-                    if not (joins and (phrase.is_word[0] or path.ends_word)):
-                        yield spelling[0], (number, spelling)
+            yield from ((token, None) for token in free_tokens if token != self.eos_id)
+        if not missing:
+            if self.eos_id in free_tokens or not has_room:
+                yield self.eos_id, None
+            return
+        is_in_word = self.traits.ends_in_word(item.tokens)
+        for index in missing:
+            phrase = self.phrases[index]
+            is_due = phrase.after <= item.begun and phrase.parent == item.open_pairs[-1]
+            leaves_pair_empty = phrase.closes and item.last and item.last.opens
+            if not is_due or (leaves_pair_empty and has_room):
+                continue
+            must_not_join = is_in_word and (phrase.starts_word or item.ends_word)
+            for spelling in phrase.spellings:
+                if not (must_not_join and self.traits.continues_word[spelling[0]]):
+                    yield spelling[0], _Start(index, spelling)
 
-    def _extended(
-        self, old: _BeamItem, token: int, begins: tuple[int, Spelling] | None, score: float
+    def _extend(
+        self, parent: _BeamItem, token: int, start: _Start | None, score: float
     ) -> _BeamItem | None:
-        """None for a free token that closes a loop, or spells a phrase that is yet to come."""
-        shown = self.speller.bytes[token]
-        path = _BeamItem((*old.tokens, token), old.text + shown, score, old.forced)
-        path.begun, path.unclosed, pending = old.begun, old.unclosed, old.pending
-        if begins:
-            number, pending = begins
-            path.last, path.begun = self.phrases[number], old.begun | {number}
-            path.unclosed = old.unclosed[:-1] if path.last.kind == Kind.CLOSE else old.unclosed
-            path.unclosed += (number,) * (path.last.kind == Kind.OPEN)
-        if pending:
-            path.last, path.pending = path.last or old.last, pending[1:]
-            path.forced += score - old.score
-            return path
-        left = (s for n, each in enumerate(self.spellings) if n not in old.begun for s in each)
-        if any(path.tokens[-len(spelling) :] == spelling for spelling in left):
-            return None
-        if self.bans_loops and _ends_in_loop(path.text, len(shown)):
-            return None
-        if old.last and old.last.kind == Kind.OPEN and not shown.strip(_BLANK):  # still empty
-            path.last = old.last
-            return path if self._has_room(path) else None
-        return path
+        """Return a hypothesis with one more token, or None if it may not have that token."""
+        tokens = (*parent.tokens, token)
+        item = _BeamItem(tokens, score, parent.phrase_score, parent.begun, parent.open_pairs)
+        if start:
+            item.last = self.phrases[start.phrase]
+            item.pending = start.spelling[1:]
+            item.begun |= {start.phrase}
+            if item.last.closes:
+                item.open_pairs = item.open_pairs[:-1]
+            elif item.last.opens:
+                item.open_pairs += (start.phrase,)
+        elif parent.pending:
+            item.last = parent.last
+            item.pending = parent.pending[1:]
+        else:
+            return self._checked_after_free_token(item, parent)
+        item.phrase_score += score - parent.score
+        return item
 
-    def _ranked(self, path: _BeamItem, score: float) -> float:
-        """The phrases' cost is not divided by the length, or a long output would dilute it."""
-        own = (score - path.forced) / self.settings.penalty(len(path.tokens) + 1)
-        return own + path.forced / self.source_penalty
+    def _checked_after_free_token(self, item: _BeamItem, parent: _BeamItem) -> _BeamItem | None:
+        """Return a hypothesis, unless its free token closes a loop or spells a missing phrase."""
+        for index in self._missing(parent):
+            for spelling in self.phrases[index].spellings:
+                if item.tokens[-len(spelling) :] == spelling:
+                    return None
+        if self.bans_loops and self.traits.closes_loop(item.tokens):
+            return None
+        if parent.last and parent.last.opens and self.traits.is_blank[item.tokens[-1]]:
+            item.last = parent.last  # The pair is still empty.
+            return item if self._has_room(item) else None
+        return item
 
-    def is_settled(self) -> bool:
+    def _final_score(self, item: _BeamItem, log_p: float) -> float:
+        """Return the score by which a hypothesis ranks if it ends with this log-probability.
+
+        The phrases' cost is divided by the source's length, or a long output would dilute it.
+        """
+        free_score = (log_p - item.phrase_score) / self.settings.penalty(len(item.tokens) + 1)
+        return free_score + item.phrase_score / self.source_penalty
+
+    def is_done(self) -> bool:
+        """Whether the search of this source can stop."""
         if not self.finished or self.patience is None or self.patience > 0:
-            return not self.paths
-        whole = (path for path in self.paths if len(path.begun) == len(self.phrases))
-        return all(self._ranked(path, path.score) <= self.finished[0].score for path in whole)
+            return not self.items
+        complete = (item for item in self.items if len(item.begun) == len(self.phrases))
+        best_score = self.finished[0].score
+        return all(self._final_score(item, item.score) <= best_score for item in complete)
+
+    def results(self) -> list[Hypothesis]:
+        """Return a beam of the finished hypotheses, best first, with why they ended."""
+        reason = self.at_limit if self.is_cut_short else "end"
+        best = self.finished[: self.settings.beam]
+        return [hypothesis._replace(finish_reason=reason) for hypothesis in best]
 
 
-def _ends_in_loop(text: bytes, new: int) -> bool:
-    return closes_loop(text[-2 * ROUNDS * LONGEST_UNIT :].decode(errors="ignore"), new)
+def _tokens_needed(phrase: Phrase) -> int:
+    """Count the tokens to keep room for. One that opens a pair needs a token within that too."""
+    longest = max(map(len, phrase.spellings), default=0)
+    return longest + 1 if phrase.opens else longest
 
 
 def constrained_search(
     decoder: Decoder,
-    sizes: Sequence[int],
+    source_lengths: Sequence[int],
     limits: Sequence[LengthLimit],
     constraints: Sequence[Constraints],
     rules: Rules,
-    speller: Speller,
     settings: DecodeSettings,
-    n_best: int,
 ) -> list[list[Hypothesis]]:
-    """The best hypotheses for sources of these sizes. There are none if the phrases do not fit."""
+    """Return each source's best hypotheses that hold its phrases: none, if those do not fit."""
     to_device = partial(send, device=rules.blank.device)
-    width = settings.beam + EXTRA_WIDTH * any(each.phrases for each in constraints)
-    live = sentences = [
-        _Sentence(each, limit, speller, settings, size)
-        for each, limit, size in zip(constraints, limits, sizes, strict=True)
+    width = settings.beam
+    if any(wanted.phrases for wanted in constraints):
+        width += EXTRA_WIDTH
+    beams = [
+        _Beam(wanted, limit, rules.eos_id, settings, source_length)
+        for wanted, limit, source_length in zip(constraints, limits, source_lengths, strict=True)
     ]
+    live = beams
     prefixes = np.full((len(live), 1, 1), rules.eos_id)  # (B, W, length)
     for length in range(1, max(limit.hard for limit in limits) + 1):
-        log_p = decoder.step(sent := to_device(prefixes))
-        rules.apply(log_p, sent, [sentence.limit == length for sentence in live])
-        for sentence, rows in zip(live, log_p.float().cpu(), strict=True):
-            sentence.advance(rows[: len(sentence.paths)], width)
-        if not (going := [i for i, sentence in enumerate(live) if not sentence.is_settled()]):
+        device_prefixes = to_device(prefixes)
+        log_p = decoder.step(device_prefixes)
+        rules.apply(log_p, device_prefixes, [beam.limit == length for beam in live])
+        for beam, rows in zip(live, log_p.float().cpu(), strict=True):
+            beam.advance(rows[: len(beam.items)], width)
+        going_on = [index for index, beam in enumerate(live) if not beam.is_done()]
+        if not going_on:
             break
-        live = [live[i] for i in going]
-        filled = [(sentence.paths * width)[:width] for sentence in live]  # the copies go unread
-        prefixes = np.array([[(rules.eos_id, *path.tokens) for path in paths] for paths in filled])
-        rows = np.array([[path.row for path in paths] for paths in filled])
-        rows += np.array(going)[:, None] * log_p.shape[1]
-        decoder.reorder(to_device(np.array(going)), to_device(rows.ravel()))
-    return [sentence.best(n_best) for sentence in sentences]
+        live = [live[index] for index in going_on]
+        padded = [(beam.items * width)[:width] for beam in live]  # The copies go unread.
+        prefixes = np.array([[(rules.eos_id, *item.tokens) for item in items] for items in padded])
+        parents = np.array([[item.row for item in items] for items in padded])
+        parents += np.array(going_on)[:, None] * log_p.shape[1]
+        decoder.reorder(to_device(np.array(going_on)), to_device(parents.ravel()))
+    return [beam.results() for beam in beams]

@@ -5,39 +5,51 @@ from functools import cached_property
 import numpy as np
 
 from ...data.text.normalization import tidy
-from ..predictor import Answer
+from ..prediction import Answer
 from ..tokens import Example, Tokens
 from .base import UNSMOOTHED, Examples, Row, Task
-from .predictor import NetworkPredictor
+from .predictor import NetworkPredictor, Ranking
 
-ANY_LABEL = np.zeros(1, np.int64)
+ANY_LABEL = np.zeros(1, np.int64)  # completes an example whose label is being asked for
 
 
 class LabelledTexts(Examples):
+    """Examples that pair a text with the number of its label."""
+
     @cached_property
     def numbers(self) -> dict[str, int]:
+        """The number of each label, which is its place among the network's outputs."""
         return {label: number for number, label in enumerate(self.task.labels)}
 
     def rows(self, source: str, target: str) -> list[Row]:
-        """None for a label that training never saw."""
-        if (number := self.numbers.get(tidy(target))) is None:
+        """Return the text's one row, or no row for a label that training never saw."""
+        number = self.numbers.get(tidy(target))
+        if number is None:
             return []
-        return [(*self.tokenizer.encode([source], self.max_length), np.array([number]))]
+        (tokens,) = self.tokenizer.encode([source], self.max_length)
+        return [(tokens, np.array([number]))]
 
 
 class Classifier(NetworkPredictor):
-    classify = NetworkPredictor.predict  # `n_best` gives the likeliest labels with probabilities
+    """A model whose answers are labels, and whose scores are their probabilities."""
+
+    classify = NetworkPredictor.predict
+
+    def _rank(self, texts: list[Tokens], n: int) -> list[Ranking]:
+        """Return the n likeliest labels of each encoded text."""
+        labels = self.task.labels
+        rankings = []
+        for logits in self.logits([(text, ANY_LABEL) for text in texts]):
+            probabilities, numbers = logits[0].softmax(0).topk(min(n, len(labels)))
+            best_labels = [labels[number] for number in numbers.tolist()]
+            answers = list(map(Answer, best_labels, probabilities.tolist()))
+            rankings.append(Ranking(answers, answers[0].score))
+        return rankings
 
     def _attention_example(self, text: str, answer: str | None) -> tuple[Example, str]:
-        return (self._tokens(text, 1), ANY_LABEL), self.predict([text])[0]
-
-    def _answers(self, texts: list[Tokens], n: int) -> list[list[Answer]]:
-        labels, logits = self.task.labels, self.logits([(text, ANY_LABEL) for text in texts])
-        best = (row[0].softmax(0).topk(min(n, len(labels))) for row in logits)
-        return [
-            [Answer(labels[i], p) for p, i in zip(ps.tolist(), numbers.tolist(), strict=True)]
-            for ps, numbers in best
-        ]
+        """Return the text as an example, and the label that the model gives it."""
+        (prediction,) = self.predict_with_details([text])
+        return (self._encode(text).tokens, ANY_LABEL), prediction.text
 
 
 TASK = Task(

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from itertools import groupby
-from typing import Any
 
 import numpy as np
 
@@ -14,42 +13,62 @@ from .predictor import Seq2SeqPredictor
 
 
 class NoisedTexts(MaskedTexts):
+    """Examples in which one mask stands for each hidden span of tokens."""
+
     def example(self, row: Row, new_rng: NewRng) -> Example:
-        """The text with one mask for each span; and the whole text, or each span after a mask."""
+        """Return the masked text, and as its target the whole text, or each span after a mask."""
         noise = self.task.noise or NoiseSettings()
-        (tokens,), mask, random = row, self.tokenizer.unk_id, new_rng()
+        (tokens,) = row
+        mask = self.tokenizer.unk_id
+        random = new_rng()
         hidden = self.count_hidden(tokens, random)
         gaps = len(tokens) - hidden  # before, between and after the tokens that stay
-        count = int(np.clip(round(hidden / noise.span), 1, min(hidden, gaps)))
-        ends = np.append(np.sort(random.choice(hidden - 1, count - 1, replace=False)) + 1, hidden)
-        firsts = np.append(0, ends[:-1])  # like `ends`, counted among the hidden tokens alone
-        kept_before = np.sort(random.choice(gaps, count, replace=False))
-        places = np.arange(hidden) + np.repeat(kept_before, ends - firsts)
+        span_count = int(np.clip(round(hidden / noise.span), 1, min(hidden, gaps)))
+        # The spans' starts and ends are counted among the hidden tokens alone.
+        cuts = np.sort(random.choice(hidden - 1, span_count - 1, replace=False)) + 1
+        starts = np.append(0, cuts)
+        ends = np.append(cuts, hidden)
+        kept_before = np.sort(random.choice(gaps, span_count, replace=False))
+        places = np.arange(hidden) + np.repeat(kept_before, ends - starts)
         shown = np.insert(np.delete(tokens, places), kept_before, mask)
         if noise.kind == "infilling":
             return shown, tokens
-        spans = np.insert(tokens[places], firsts, mask)
+        spans = np.insert(tokens[places], starts, mask)
         return shown, np.append(spans[: self.max_length - 1], tokens[-1])
 
     @staticmethod
     def noise_for(asked: NoiseSettings) -> NoiseSettings:
+        """Return a recipe's noise with its rate written out."""
         return replace(asked, rate=asked.share)
 
 
 class SpanFiller(Filler, Seq2SeqPredictor):
-    def __init__(self, task: Task, *others: Any) -> None:
-        super().__init__(task, *others)
-        self.writes_spans = bool(task.noise and task.noise.kind == "spans")
-        if self.writes_spans:  # each of which begins with a mask
-            self.reserved = [token for token in self.reserved if token != self.tokenizer.unk_id]
+    """An encoder-decoder that fills in each mask with any number of tokens."""
 
-    def _text(self, source: Tokens, written: list[int]) -> str:
-        mask, shown = self.tokenizer.unk_id, source[:-1].tolist()
+    @property
+    def writes_spans(self) -> bool:
+        """Whether it writes only the hidden spans, as T5 does, and not the whole text."""
+        return bool(self.task.noise and self.task.noise.kind == "spans")
+
+    def _reserved_tokens(self) -> list[int]:
+        """Return the tokens that no answer holds. The mask is not one if it opens each span."""
+        reserved = self.tokenizer.reserved()
+        if self.writes_spans:
+            return [token for token in reserved if token != self.tokenizer.unk_id]
+        return reserved
+
+    def _detokenize(self, source: Tokens, written: list[int]) -> str:
+        """Return the source's text with its masks filled in from the written tokens."""
+        mask = self.tokenizer.unk_id
+        shown = source[:-1].tolist()
         if mask in shown and not self.writes_spans:
             return self.tokenizer.decode(written)
-        spans = (list(run) for is_mask, run in groupby(written, mask.__eq__) if not is_mask)
-        parts = (next(spans, []) if token == mask else [token] for token in shown)
-        return self.tokenizer.decode([token for part in parts for token in part])
+        runs = groupby(written, key=lambda token: token == mask)
+        spans = (list(run) for is_mask, run in runs if not is_mask)
+        filled = []
+        for token in shown:
+            filled += next(spans, []) if token == mask else [token]
+        return self.tokenizer.decode(filled)
 
 
 TASK = Task(

@@ -1,19 +1,19 @@
-"""What the predictors of all tasks share: a network, and how texts reach it."""
+"""What the predictors of the tasks other than translation share: a network, and its input."""
 
-import warnings
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from ... import InputError
 from ...data.text.normalization import tidy
 from ..attention_maps import END, AttentionMaps
-from ..predictor import Answer, LongInputWarning, Predictor
+from ..prediction import LONG_INPUT, Answer, Prediction, Problem, mean_token_probability, warn_of
+from ..predictor import Predictor, as_list, unknown_character_problems
 from ..settings import DecodeSettings
-from ..tokens import Example, Hypothesis, Tokens
+from ..tokens import Example, Tokens
 from ..vocabulary.tokenizer import Tokenizer
 from .base import Task
 
@@ -21,97 +21,133 @@ if TYPE_CHECKING:
     from torch import Tensor
 
     from ..network.base import Network
-    from ..search.beam import Rules
 
-BATCH_TOKENS = 4096
 MASK = "<mask>"
 
 
+class EncodedText(NamedTuple):
+    """A text as a network's input, with what was lost on the way."""
+
+    tokens: Tokens
+    problems: list[Problem]
+
+
+class Ranking(NamedTuple):
+    """A text's answers, best first, and the model's probability of the best."""
+
+    answers: list[Answer]
+    probability: float
+
+
 class NetworkPredictor(Predictor):
+    """A predictor that gives each text whole to one network."""
+
     def __init__(
         self, task: Task, model: "Network", tokenizer: Tokenizer, decode: DecodeSettings
     ) -> None:
-        self.task, self.model, self.tokenizer, self.decode = task, model, tokenizer, decode
-        self.max_length = model.settings.max_length
-        self.examples = task.examples_for(tokenizer, self.max_length)
-        self.reserved, self.blank = tokenizer.reserved(), tokenizer.blank()
-        self.other_models: list[Network] = []  # the other members of an ensemble
+        super().__init__(task, tokenizer, decode, model.settings.max_length)
+        self.model = model
+        self.reserved = self._reserved_tokens()
 
-    @abstractmethod
-    def _answers(self, texts: list[Tokens], n: int) -> list[list[Answer]]:
-        """Up to n for each text, best first."""
+    def predict_with_details(self, texts: Iterable[str], n: int = 1) -> list[Prediction]:
+        """Return each text's n best answers and its problems. A blank text gets an empty answer."""
+        texts = as_list(texts, n)
+        encoded = {
+            index: self._encode(text) for index, text in enumerate(texts) if self._is_asked(text)
+        }
+        rankings = self._rank([text.tokens for text in encoded.values()], n)
+        predictions = [Prediction.of([Answer("", 0.0)], 1.0, []) for _ in texts]
+        for (index, text), ranking in zip(encoded.items(), rankings, strict=True):
+            predictions[index] = Prediction.of(ranking.answers, ranking.probability, text.problems)
+        return predictions
 
     def attention(self, text: str, answer: str | None = None, /) -> AttentionMaps:
-        """Each layer's weights as (heads, queries, keys), for this answer or else its own."""
+        """Return each layer's weights as (heads, queries, keys), for this answer or its own."""
         from ..network.attention_hooks import attention_weights
 
         if not tidy(text):
             raise InputError("The text is blank.")
         example, answer = self._attention_example(text, answer)
+        warn_of([self._encode(text).problems])
         weights = attention_weights(self.model, example)  # which refuses a network that has none
-        names = dict(enumerate(self.tokenizer.vocabulary())) | {self.tokenizer.eos_id: END}
-        names |= {self.tokenizer.unk_id: MASK} if self.task.noise else {}
-        source, target = (
-            [names[token] for token in side.tolist()] if stack in self.task.stacks else []
-            for stack, side in zip(("encoder", "decoder"), example, strict=True)
-        )
-        return AttentionMaps(source, target, answer, **weights)
-
-    def n_best(self, texts: Iterable[str], n: int) -> list[list[Answer]]:
-        texts = self._checked(texts, n)
-        given = {i: self._tokens(text, i + 1) for i, text in enumerate(texts) if tidy(text)}
-        found = dict(zip(given, self._answers(list(given.values()), n), strict=True))
-        return [found.get(index, [Answer("", 0.0)]) for index in range(len(texts))]
+        names = self._token_names()
+        source = example[0].tolist() if "encoder" in self.task.stacks else []
+        target = example[1].tolist() if "decoder" in self.task.stacks else []
+        source_names = [names[token] for token in source]
+        target_names = [names[token] for token in target]
+        return AttentionMaps(source_names, target_names, answer, **weights)
 
     def logits(self, examples: Sequence[Example]) -> Iterator["Tensor"]:
-        """For each example, a row for each of its predictions."""
-        from torch import inference_mode
+        """Yield each example's logits, with a row for each of its predictions."""
+        from ..search.networks import logits_by_example
 
-        room = BATCH_TOKENS // self.max_length or 1
-        for part in (examples[start : start + room] for start in range(0, len(examples), room)):
-            with inference_mode():
-                logits = self.model(self.model.collate(part)).float()
-            yield from logits.split_with_sizes([len(predicted) for _, predicted in part])
+        return logits_by_example(self.model, examples, self.max_length)
 
-    def _tokens(self, text: str, number: int) -> Tokens:
-        (tokens,) = self.tokenizer.encode([text])
-        if len(tokens) <= self.max_length:
-            return tokens
-        cause = f"{len(tokens)} tokens, but the model reads only the first {self.max_length}"
-        warnings.warn(LongInputWarning(number, cause), stacklevel=2)
-        return np.append(tokens[: self.max_length - 1], self.tokenizer.eos_id)
+    @abstractmethod
+    def _rank(self, texts: list[Tokens], n: int) -> list[Ranking]:
+        """Return up to n answers for each encoded text."""
 
     @abstractmethod
     def _attention_example(self, text: str, answer: str | None) -> tuple[Example, str]:
-        """The example whose attention is drawn, and its answer."""
+        """Return the example whose attention is drawn, and its answer as text."""
+
+    def _is_asked(self, text: str) -> bool:
+        """Whether a text goes to the network, which a blank one does not."""
+        return bool(tidy(text))
+
+    def _encode(self, text: str) -> EncodedText:
+        """Return a text's tokens, cut to as many as the network reads."""
+        problems = unknown_character_problems(self.tokenizer, tidy(text))
+        (tokens,) = self.tokenizer.encode([text])
+        if len(tokens) > self.max_length:
+            message = f"{len(tokens)} tokens, but the model reads only the first {self.max_length}"
+            problems.append(Problem(LONG_INPUT, message))
+            tokens = np.append(tokens[: self.max_length - 1], self.tokenizer.eos_id)
+        return EncodedText(tokens, problems)
+
+    def _reserved_tokens(self) -> list[int]:
+        """Return the tokens that no answer holds."""
+        return self.tokenizer.reserved()
+
+    def _token_names(self) -> dict[int, str]:
+        """Return what a picture of attention calls each token."""
+        return dict(enumerate(self.tokenizer.vocabulary())) | {self.tokenizer.eos_id: END}
 
 
 class Seq2SeqPredictor(NetworkPredictor):
     """An encoder-decoder, which searches for its answer."""
 
-    def search(self, texts: list[Tokens], decode: DecodeSettings, n: int) -> list[list[Hypothesis]]:
-        from ..search.batches import search
+    def __init__(
+        self, task: Task, model: "Network", tokenizer: Tokenizer, decode: DecodeSettings
+    ) -> None:
+        from ..search.networks import NetworkSearcher
 
-        return search([self.model, *self.other_models], self._rules(), texts, decode, n)
+        super().__init__(task, model, tokenizer, decode)
+        self.searcher = NetworkSearcher(model, tokenizer.eos_id, self.reserved, tokenizer.blank())
 
-    def _rules(self) -> "Rules":
-        from ..search.beam import Rules
-
-        return Rules.of(self.tokenizer.eos_id, self.reserved, self.blank, self.model.device)
+    def _rank(self, texts: list[Tokens], n: int) -> list[Ranking]:
+        """Return the n best hypotheses of a search for each encoded text, as text."""
+        decode = replace(self.decode, beam=max(n, self.decode.beam))
+        rankings = []
+        for source, hypotheses in zip(texts, self.searcher.search(texts, decode, n), strict=True):
+            answers = [
+                Answer(self._detokenize(source, hypothesis.tokens), hypothesis.score)
+                for hypothesis in hypotheses
+            ]
+            rankings.append(Ranking(answers, mean_token_probability(hypotheses[0], decode)))
+        return rankings
 
     def _attention_example(self, text: str, answer: str | None) -> tuple[Example, str]:
-        source = self._tokens(text, 1)
+        """Return the text with the given answer, or with the tokens that the search writes."""
+        source = self._encode(text).tokens
         if answer is not None:
-            return (source, *self.tokenizer.encode([answer], self.max_length, target=True)), answer
-        written = self.search([source], self.decode, 1)[0][0].tokens  # its text may give others
-        return (source, np.array([*written, self.tokenizer.eos_id])), self._text(source, written)
+            (target,) = self.tokenizer.encode([answer], self.max_length, target=True)
+            return (source, target), answer
+        # The tokens are kept, since their text may be encoded as others.
+        written = self.searcher.search([source], self.decode, 1)[0][0].tokens
+        target = np.array([*written, self.tokenizer.eos_id])
+        return (source, target), self._detokenize(source, written)
 
-    def _answers(self, texts: list[Tokens], n: int) -> list[list[Answer]]:
-        found = self.search(texts, replace(self.decode, beam=max(n, self.decode.beam)), n)
-        return [
-            [Answer(self._text(source, each.tokens), each.score) for each in hypotheses]
-            for source, hypotheses in zip(texts, found, strict=True)
-        ]
-
-    def _text(self, source: Tokens, written: list[int]) -> str:
+    def _detokenize(self, source: Tokens, written: list[int]) -> str:
+        """Return the answer that the written tokens make for this source."""
         return self.tokenizer.decode(written)

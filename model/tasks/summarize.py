@@ -5,6 +5,8 @@ from .predictor import Seq2SeqPredictor
 
 
 class Summarizer(Seq2SeqPredictor):
+    """A model whose answer to a text is its summary."""
+
     summarize = Seq2SeqPredictor.predict
 
 

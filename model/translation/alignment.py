@@ -13,10 +13,10 @@ import numpy as np
 import regex
 from numpy.typing import NDArray
 
+from ...data.text.masking import separates_words, without_markup
 from ...data.text.numbers import NUMBER
 from ...data.text.placeholders import MARKUP, Kind, Part, neighbours, tag_pairs
 from ...data.text.words import WORD_CHARACTER, find_phrases
-from .constraints import bare, separates_words
 
 Scores = NDArray[np.float64]  # for each unit of the translation; above 0 it belongs to the span
 Placed = tuple[int, int]  # a part of the source, and the unit before which it stands
@@ -50,8 +50,8 @@ class Alignment:
     def probes(self) -> Iterator[str]:
         """For each span, the source with that span alone and with the rest alone."""
         for start, end in map(self._bounds, self.spans):
-            yield bare(self.source[start:end])
-            yield f"{bare(self.source[:start])} {bare(self.source[end:])}"
+            yield without_markup(self.source[start:end])
+            yield f"{without_markup(self.source[:start])} {without_markup(self.source[end:])}"
 
     def placed(self, spellings: Sequence[bytes], log_p: Sequence[Sequence[float]]) -> list[Part]:
         """The translation with the markup. `log_p` has that of its tokens, given each probe."""
@@ -124,7 +124,10 @@ class Alignment:
         ]
         if not choices:
             return high, high
-        (_, first, end), text = max(choices), bare(self.source[slice(*self._bounds(at))]).strip()
+        (_, first, end), text = (
+            max(choices),
+            without_markup(self.source[slice(*self._bounds(at))]).strip(),
+        )
         marks = {u for u, is_free in enumerate(free) if is_free and not self.is_word[u]}
         first -= not text[0].isalnum() and first - 1 in marks
         end += not text[-1].isalnum() and end in marks
@@ -132,7 +135,7 @@ class Alignment:
 
     def _best_gap(self, at: int, gaps: list[int]) -> int:
         """Among equal ones, that after the punctuation if it follows some in the source."""
-        sums, before = np.cumsum([0, *self.scores[at]]), bare(self.source[:at]).strip()
+        sums, before = np.cumsum([0, *self.scores[at]]), without_markup(self.source[:at]).strip()
         if not self._words_in(at, len(self.source)):
             sums = np.cumsum([0, *self.is_word])
         turn = -1 if before[-1:].isalnum() or not before else 1

@@ -1,190 +1,91 @@
-"""A second try at a sentence: what the model then reads, and what the search must write."""
+"""Turning what a translation must hold, as text, into constraints on its tokens."""
 
-import re
-import string
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, field
-from itertools import count
-from typing import NamedTuple
+from collections.abc import Sequence
+from functools import cache, lru_cache
 
-from ...data.text.checks import strays
-from ...data.text.loops import has_repetition
-from ...data.text.normalization import tidy
-from ...data.text.numbers import NUMBER
-from ...data.text.placeholders import MARKUP, Kind, Part, joined, neighbours
-from ...data.text.unknown_words import respelt
-from ...data.text.words import cut_at, is_word_character
+import numpy as np
+from numpy.typing import NDArray
 
-ROOT = -1  # the parent of what stands in no pair of tags
-FIRST_STAND_IN = 12
-_FIGURE = re.compile(rf"({NUMBER.pattern}(?:[/-]{NUMBER.pattern})*)")  # also a date or a range
+from ...data.text import loops
+from ...data.text.masking import TextConstraints
+from ...data.text.placeholders import Kind
+from ...data.text.words import is_word_character
+from ..search.searcher import Constraints, Phrase, Spelling
+from ..vocabulary.tokenizer import Tokenizer
+
+_BLANK_BYTES = bytes([*range(0x21), 0x7F])  # what decoding turns into a space
+_LONGEST_CHARACTER = 4  # bytes
+_LOOP_WINDOW = 2 * loops.ROUNDS * loops.LONGEST_UNIT  # bytes
 
 
-class Phrase(NamedTuple):
-    """Text that the output must hold once."""
-
-    text: str
-    kind: Kind
-    parent: int  # the opening tag that it stands in, by its number among the phrases
-    after: frozenset[int]  # the phrases that come before it
-    is_word: tuple[bool, bool]  # whether a letter may not touch it on the left, and on the right
-
-
-class Constraints(NamedTuple):
-    phrases: list[Phrase]
-    banned: str  # characters that only the phrases may hold
-    bans_loops: bool
-
-
-@dataclass
-class Draft:
-    """Each term is replaced by its translation, which the model then has only to copy.
-
-    A field that the model did not copy becomes a number, since any model has learnt to copy those.
-    Markup stays for a model that writes it, and is otherwise left out, to be put back by alignment.
-    """
-
-    parts: list[Part]  # with stand-ins, and with each term's translation as its text
-    keeps_markup: bool
-    originals: dict[str, Part] = field(default_factory=dict)  # by stand-in
-
-    @classmethod
-    def of(
-        cls, source: list[Part], first_try: str, lacks: Callable[[str], Sequence[str]]
-    ) -> "Draft":
-        everything = joined(source) + "".join(part.translation for part in source)
-        numbers = (str(n) for n in count(FIRST_STAND_IN) if str(n) not in everything)
-        tags = [part for part in source if part.name]
-        writes_tags = any(tag.text in first_try for tag in tags) and not lacks(joined(tags))
-        draft = cls([], writes_tags and not lacks(joined([p for p in source if p.kind in MARKUP])))
-        bare_ampersand = "&" not in everything.replace("&amp;", "") and not lacks("&")
-        for at, part in enumerate(source):
-            before, after = (Part(Kind.TEXT, " " * c.isalnum()) for c in neighbours(source, at))
-            # A short number is as easy to copy as a stand-in, and that of MP3 belongs to its word.
-            stays = _FIGURE.fullmatch(part.text) and (
-                len(part.text) < 3 or before.text or after.text
-            )
-            copied = part.text in first_try or (writes_tags and part.name)
-            if (part.kind == Kind.FIELD and not (stays or copied)) or lacks(part.translation):
-                stand_in = "&" if part.text == "&amp;" and bare_ampersand else next(numbers)
-                # A model takes "in 12" for a time, so a name is better respelt.
-                name = respelt(part.text, lacks) if part.text.replace(" ", "").isalpha() else None
-                if part.kind == Kind.FIELD and name and name not in everything:
-                    stand_in = name if draft.originals.get(name, part) == part else stand_in
-                draft.originals[stand_in] = part
-                draft.parts += [p for p in (before, Part(Kind.FIELD, stand_in), after) if p.text]
-            else:
-                draft.parts.append(part._replace(text=part.output))
-        return draft
-
-    @property
-    def shown(self) -> list[Part]:
-        """What the model reads, and is to write."""
-        return [part for part in self.parts if self.keeps_markup or part.kind not in MARKUP]
-
-    @property
-    def text(self) -> str:
-        return joined(self.parts) if self.keeps_markup else bare(self.parts)
-
-    def constraints(self, bans_loops: bool) -> Constraints:
-        parts, phrases, unclosed, in_turn = self.shown, list[Phrase](), [ROOT], list[int]()
-        for at, part in enumerate(parts):
-            if part.kind == Kind.TEXT:
-                continue
-            number, parent, after = len(phrases), unclosed[-1], list[int]()
-            if part.kind == Kind.CLOSE:
-                after = [n for n, phrase in enumerate(phrases) if phrase.parent == parent]
-                unclosed.pop()
-            elif part.kind == Kind.OPEN:
-                unclosed.append(number)
-            elif self.originals.get(part.text, part).keeps_its_turn:
-                after, in_turn = in_turn, [number]
-            after += [n for n, p in enumerate(phrases) if (p.text, p.parent) == (part.text, parent)]
-            edges = zip((part.text[0], part.text[-1]), neighbours(parts, at), strict=True)
-            left, right = (
-                bool(is_word_character(a) and not is_word_character(b)) for a, b in edges
-            )
-            phrases.append(Phrase(part.text, part.kind, parent, frozenset(after), (left, right)))
-        free = joined([part for part in parts if part.kind == Kind.TEXT])
-        banned = self._strays() + ("" if re.search(r"\d", free) else string.digits)
-        return Constraints(phrases, banned, bans_loops and not has_repetition(self.text))
-
-    def _strays(self) -> str:
-        every = *self.parts, *self.originals.values()
-        return "".join(strays([part for part in every if part.kind != Kind.TERM]))
-
-    def completed(self, translation: str) -> tuple[str, list[str]]:
-        """With each field exactly once and no markup, and the fields that had to be added.
-
-        It is the last resort, where the search could not be constrained.
-        """
-        fields, added = [part for part in self.parts if part.kind == Kind.FIELD], []
-        wanted = [part.text for part in fields]
-        known = [part.text for part in self.parts if part.kind != Kind.TEXT]
-        pieces = cut_at(known, translation)
-        spoiling = dict.fromkeys(map(ord, self._strays()))
-        terms = {part.text for part in self.parts if part.kind == Kind.TERM}
-        for at, piece in enumerate(pieces):
-            if at % 2 == 0:
-                pieces[at] = piece.translate(spoiling)
-            elif piece in wanted:
-                wanted.remove(piece)
-            elif piece not in terms:
-                pieces[at] = ""
-        words, source = "".join(pieces).split(), bare(self.parts)
-        for text in wanted:
-            place = round(len(words) * source.find(text) / max(1, len(source) - len(text)))
-            words.insert(place, text)
-            added.append(self.originals.get(text, Part(Kind.FIELD, text)).text)
-        return " ".join(words), added
-
-    def pieces(self, translation: str) -> list[Part]:
-        """A translation that holds the markup, cut at that, since a tag may hold a number too."""
-        markup = {part.text: part for part in self.parts if part.kind in MARKUP}
-        pieces = cut_at(list(markup), translation)
-        return [markup[text] if n % 2 else Part(Kind.TEXT, text) for n, text in enumerate(pieces)]
-
-    def revealed(self, parts: list[Part]) -> str:
-        """With the originals in place of the stand-ins. Fields such as %s keep their turn."""
-        fields = [part for part in self.parts if part.kind in (Kind.FIELD, Kind.TERM)]
-        originals = {part.text: self.originals.get(part.text, part) for part in fields}
-        in_turn = iter([o for part in fields if (o := originals[part.text]).keeps_its_turn])
-        revealed = []
-        for part in parts:
-            pieces = cut_at(list(originals), part.text) if part.kind == Kind.TEXT else [part.text]
-            found = (originals[piece] for piece in pieces[1::2])
-            pieces[1::2] = [(next(in_turn, o) if o.keeps_its_turn else o).output for o in found]
-            revealed += pieces
-        return tidy("".join(revealed))
+def encode_constraints(constraints: TextConstraints, tokenizer: Tokenizer) -> Constraints:
+    """Return the same constraints in a vocabulary's tokens."""
+    table = _token_table(tokenizer)
+    phrases = [
+        Phrase(
+            spellings=table.spellings_of(phrase.text),
+            opens=phrase.kind == Kind.OPEN,
+            closes=phrase.kind == Kind.CLOSE,
+            parent=phrase.parent,
+            after=phrase.after,
+            starts_word=phrase.starts_word,
+            ends_word=phrase.ends_word,
+        )
+        for phrase in constraints.phrases
+    ]
+    banned = table.tokens_with(constraints.banned)
+    return Constraints(phrases, banned, constraints.bans_loops, table)
 
 
-def bare(parts: list[Part]) -> str:
-    """The text without its markup."""
-    return "".join(
-        " " if separates_words(parts, at) else part.plain if part.kind in MARKUP else part.text
-        for at, part in enumerate(parts)
-    )
+class TokenTable:
+    """What each token of a vocabulary writes, in the terms that a constrained search asks in."""
+
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        self.tokenizer = tokenizer
+        self.written = tokenizer.spellings  # each token's bytes
+        firsts = (written.decode(errors="replace")[:1] for written in self.written)
+        self.continues_word = np.array([bool(is_word_character(first)) for first in firsts])
+        self.continues_word[tokenizer.eos_id] = False
+        self.is_blank: Sequence[bool] = [not text.strip(_BLANK_BYTES) for text in self.written]
+        self.sizes: Sequence[int] = [len(text.strip()) for text in self.written]
+        self.tokens_with = cache(self._tokens_with)
+
+    def _tokens_with(self, characters: str) -> NDArray[np.bool_]:
+        """Return a mask of the tokens that hold any of these characters."""
+        wanted = set(characters.encode())
+        mask = np.array([not wanted.isdisjoint(written) for written in self.written])
+        mask[self.tokenizer.eos_id] = False
+        return mask
+
+    def spellings_of(self, text: str) -> list[Spelling]:
+        """Return the tokens of a phrase within a sentence: after a space, and after none."""
+        spellings = [self._tokens_within_sentence(space + text) for space in (" ", "")]
+        return [spelling for spelling in dict.fromkeys(spellings) if spelling]
+
+    def _tokens_within_sentence(self, text: str) -> Spelling:
+        """Encode a text after a character that it does not merge with, and leave that one out."""
+        for anchor in "a(0":
+            before = self.tokenizer.encode_exactly(anchor, target=True)
+            tokens = self.tokenizer.encode_exactly(anchor + text, target=True)
+            if tokens[: len(before)] == before:
+                return tuple(tokens[len(before) :])
+        return ()
+
+    def ends_in_word(self, tokens: Sequence[int]) -> bool:
+        """Whether the last character of these tokens belongs to a word."""
+        return bool(is_word_character(self._tail(tokens, _LONGEST_CHARACTER)[-1:]))
+
+    def closes_loop(self, tokens: Sequence[int]) -> bool:
+        """Whether the last of these tokens completes a loop."""
+        return loops.closes_loop(self._tail(tokens, _LOOP_WINDOW), len(self.written[tokens[-1]]))
+
+    def _tail(self, tokens: Sequence[int], size: int) -> str:
+        """Return the whole characters among the last `size` bytes that these tokens write."""
+        written = b"".join(map(self.written.__getitem__, tokens))
+        return written[-size:].decode(errors="ignore")
 
 
-def separates_words(parts: list[Part], at: int) -> bool:
-    """Whether this is all that stands between two words, as in "dog&mdash;cat"."""
-    part, touches = parts[at], all(map(is_word_character, neighbours(parts, at)))
-    within_word = part.plain in ("'", "’") or part.text == "&shy;" or part.name == "wbr"
-    return part.kind == Kind.VOID and touches and not within_word
-
-
-def numbers_as_fields(parts: list[Part], free: Collection[str] = ()) -> list[Part]:
-    """The parts with each number as a field that must be copied, but for those that are `free`."""
-    found = []
-    for part in parts:
-        if part.kind != Kind.TEXT:
-            found.append(part)
-            continue
-        done = 0
-        for figure in _FIGURE.finditer(part.text):
-            if figure[0] not in free:
-                found.append(Part(Kind.TEXT, part.text[done : figure.start()]))
-                found.append(Part(Kind.FIELD, figure[0]))
-                done = figure.end()
-        found.append(Part(Kind.TEXT, part.text[done:]))
-    return [part for part in found if part.text]
+@lru_cache(maxsize=4)
+def _token_table(tokenizer: Tokenizer) -> TokenTable:
+    """Return a vocabulary's table, which all copies of a model share, as it is slow to make."""
+    return TokenTable(tokenizer)

@@ -1,194 +1,189 @@
-"""Translating sentences: as they are, again under constraints, or in parts if they do not fit."""
+"""Translating sentences: by a plain search, with fallbacks for those that fail or do not fit.
+
+A translation that fails its checks is searched for again under constraints. A sentence that is too
+long for the model is translated in pieces.
+"""
 
 import math
-import warnings
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ...data.text import checks
-from ...data.text.languages import base_language
+from ...data.text.casing import translation_in_capitals
 from ...data.text.loops import ROUNDS, repeats
+from ...data.text.masking import MaskedSentence, numbers_as_fields, without_markup
 from ...data.text.placeholders import Kind, Part, joined
-from ...data.text.stand_ins import StandIns
-from ...data.text.words import cut_at
-from ..predictor import Answer, LongInputWarning, Predictor, TextWarning
+from ...data.text.sentences import split_further
+from ..prediction import GUESSED_PLACEHOLDER, LENGTH, LONG_INPUT, Answer, mean_token_probability
+from ..search.searcher import Searcher
 from ..settings import DecodeSettings
 from ..tokens import Hypothesis, Tokens
+from ..vocabulary.tokenizer import Tokenizer
 from .alignment import Alignment
-from .casing import in_capitals
-from .constraints import Constraints, Draft, bare, numbers_as_fields
-from .sentences import split_further
+from .constraints import encode_constraints
+from .preparation import Sentence, join_answers, least_probability
 
 # A loop alone is only reported. A model that loops is lost, and another search would hide that.
 ONLY_REPORTED = {"repeats"}
-NO_SPACE_BETWEEN_SENTENCES = ("zh", "ja")
 MOST_PLACEHOLDERS = 64  # in one sentence, since placing them takes time in their square
 
 
-class FidelityWarning(TextWarning):
-    """A translation lacks a number or a term, repeats itself, or was stopped."""
+@dataclass(frozen=True)
+class SentenceSearch:
+    """One call's search for the n best translations of prepared sentences."""
 
+    searcher: Searcher
+    tokenizer: Tokenizer
+    decode: DecodeSettings
+    n: int
+    max_length: int
+    target_language: str
+    language_prefix: Sequence[int]  # the token that asks for that language, if the model has one
 
-class PlaceholderWarning(FidelityWarning):
-    """The model left out a placeholder or an address, so it may stand in a wrong place."""
-
-
-@dataclass(eq=False)
-class Sentence:
-    number: int  # of its text, from 1
-    code: str  # such as >>fra<<, if its text opens with one
-    parts: list[Part]
-    was_in_capitals: bool
-    in_markup: bool  # whether its text has placeholders anywhere
-    stand_ins: StandIns  # of its text's long placeholders
-    is_piece: bool = False  # of a sentence that was too long
-    first_try: str = ""
-    answers: list[Answer] = field(default_factory=list)
-    pieces: list["Sentence"] = field(default_factory=list)  # if it is too long,
-    gaps: list[str] = field(default_factory=list)  # and what is copied around them
-
-    def warn(self, kind: type[TextWarning], cause: str) -> None:
-        warnings.warn(kind(self.number, self.stand_ins.restored(cause, longest=40)), stacklevel=2)
-
-    @property
-    def is_settled(self) -> bool:
-        """Whether it has its answers, or pieces that will give them."""
-        return bool(self.answers or self.gaps)
-
-
-class SentenceTranslator(Predictor):
-    """A backend gives `search`, and if it can, `constrained` and `log_probs`."""
-
-    search: Callable[[list[Tokens], DecodeSettings, int], list[list[Hypothesis]]]  # the n best
-    _language_prefix: Sequence[int] = ()  # the token that asks for the language
-
-    def constrained(
-        self, sources: list[Tokens], constraints: list[Constraints], decode: DecodeSettings
-    ) -> list[list[Hypothesis]]:
-        """Where the search cannot be steered, it gives its whole beam to choose from."""
-        return self.search(sources, decode, decode.beam)
-
-    def log_probs(self, sources: list[Tokens], targets: list[Tokens]) -> list[list[float]]:
-        """The log-probability of each token of each target, or an empty list if there are none."""
-        return []
-
-    def _answer(self, sentences: list[Sentence], decode: DecodeSettings, n: int) -> None:
-        """Give each sentence up to n answers, and warn of what is wrong with the best."""
-        self._first_try([each for each in sentences if not each.is_settled], decode, n)
-        if unsettled := [each for each in sentences if not each.is_settled]:
-            self._second_try(unsettled, decode, n)
-        if pieces := [piece for each in sentences for piece in each.pieces]:
-            self._answer(pieces, decode, n)
+    def translate(self, sentences: list[Sentence]) -> None:
+        """Give each sentence its answers, and report what is wrong with the best."""
+        self._search_plainly([sentence for sentence in sentences if not sentence.is_settled])
+        if failed := [sentence for sentence in sentences if not sentence.is_settled]:
+            self._search_with_constraints(failed)
+        if pieces := [piece for sentence in sentences for piece in sentence.pieces]:
+            self.translate(pieces)
         for sentence in sentences:
             if sentence.gaps:
-                answers = [piece.answers for piece in sentence.pieces]
-                sentence.answers = self._join(answers, sentence.gaps)
+                language = self.target_language
+                sentence.answers = join_answers(sentence.pieces, sentence.gaps, language)
+                sentence.probability = least_probability(sentence.pieces)
 
-    def _first_try(self, sentences: list[Sentence], decode: DecodeSettings, n: int) -> None:
-        """Translate each sentence as it is, unless the model cannot read its markup."""
+    def _search_plainly(self, sentences: list[Sentence]) -> None:
+        """Translate each sentence as it is, and settle those that pass the checks."""
         sources = {}
         for sentence in sentences:
-            placeholders = [part for part in sentence.parts if part.kind != Kind.TEXT]
-            if len(placeholders) > MOST_PLACEHOLDERS:
-                cause = f"{len(placeholders)} placeholders and terms in one sentence"
-                if self._split(sentence, 2 * len(placeholders) / MOST_PLACEHOLDERS, cause):
-                    continue
-            if self.tokenizer.lacks(joined(placeholders)):
-                continue
-            tokens = self._tokens_of(sentence, joined(sentence.parts))
-            if len(tokens) > self.max_length and placeholders and self._fits_bare(sentence):
-                continue  # the second try can leave the markup out
-            if len(tokens) == len(self._language_prefix) + bool(sentence.code) + 1:
-                sentence.answers = [Answer("", 0.0)]  # it has nothing that the tokenizer keeps
-            elif not self._split_if_long(sentence, tokens):
+            tokens = self._plain_input(sentence)
+            if tokens is not None:
                 sources[sentence] = tokens
-        found = self.search(list(sources.values()), decode, n)
-        for sentence, hypotheses in zip(sources, found, strict=True):
+        n_best = self.searcher.search(list(sources.values()), self.decode, self.n)
+        for sentence, hypotheses in zip(sources, n_best, strict=True):
             if not self._split_if_cut_short(sentence, hypotheses[0]):
                 self._accept_if_sound(sentence, hypotheses)
 
-    def _fits_bare(self, sentence: Sentence) -> bool:
-        return len(self._tokens_of(sentence, bare(sentence.parts))) <= self.max_length
+    def _plain_input(self, sentence: Sentence) -> Tokens | None:
+        """Return a sentence's tokens, or None if it is split, empty or left to the fallback."""
+        placeholders = [part for part in sentence.parts if part.kind != Kind.TEXT]
+        if len(placeholders) > MOST_PLACEHOLDERS:
+            cause = f"{len(placeholders)} placeholders and terms in one sentence"
+            if self._split(sentence, 2 * len(placeholders) / MOST_PLACEHOLDERS, cause):
+                return None
+        if self.tokenizer.lacks(joined(placeholders)):
+            return None
+        tokens = self._encode(sentence, joined(sentence.parts))
+        if len(tokens) > self.max_length and placeholders:
+            bare_tokens = self._encode(sentence, without_markup(sentence.parts))
+            if len(bare_tokens) <= self.max_length:
+                return None  # The fallback can leave the markup out.
+        special_tokens = len(self.language_prefix) + (2 if sentence.language_token else 1)
+        if len(tokens) == special_tokens:  # It has nothing that the tokenizer keeps.
+            sentence.answers = [Answer("", 0.0)]
+            return None
+        return None if self._split_if_long(sentence, tokens) else tokens
 
     def _accept_if_sound(self, sentence: Sentence, hypotheses: list[Hypothesis]) -> None:
-        best, *others = self._answers_of(hypotheses)
-        sentence.first_try = best.text
-        faults = self._faults(sentence, best.text)
-        if faults.keys() <= ONLY_REPORTED:
-            self._report(sentence, faults, hypotheses[0])
-            sound = [a for a in others if self._faults(sentence, a.text).keys() <= ONLY_REPORTED]
-            sentence.answers = [self._cased(sentence, each) for each in (best, *sound)]
+        """Settle a sentence with the hypotheses that pass the checks, if the best one does."""
+        best, *others = self._detokenize(hypotheses)
+        sentence.first_translation = best.text
+        faults = self._check(sentence, best.text)
+        if not faults.keys() <= ONLY_REPORTED:
+            return
+        self._record_outcome(sentence, faults, hypotheses[0])
+        sound = [
+            other for other in others if self._check(sentence, other.text).keys() <= ONLY_REPORTED
+        ]
+        sentence.answers = [self._restore_case(sentence, answer) for answer in (best, *sound)]
 
-    def _second_try(self, sentences: list[Sentence], decode: DecodeSettings, n: int) -> None:
-        drafts, sources = {}, {}
+    def _search_with_constraints(self, sentences: list[Sentence]) -> None:
+        """Translate sentences by a search that must write their placeholders, numbers and terms."""
+        masked = {}
+        sources = {}
         for sentence in sentences:
-            draft = self._draft(sentence)
-            tokens = self._tokens_of(sentence, draft.text)
-            if len(tokens) > self.max_length and draft.keeps_markup and not sentence.first_try:
-                draft = replace(draft, keeps_markup=False)
-                tokens = self._tokens_of(sentence, draft.text)
+            masked[sentence], tokens = self._masked_input(sentence)
             if not self._split_if_long(sentence, tokens):
-                drafts[sentence] = draft
                 sources[sentence] = tokens
-        constraints = [draft.constraints(decode.mend_text) for draft in drafts.values()]
-        steered = self.constrained(list(sources.values()), constraints, decode)
-        found = dict(zip(sources, steered, strict=True))
-        if unmet := [sentence for sentence in found if not found[sentence]]:
-            free = self.search([sources[sentence] for sentence in unmet], decode, n)
-            found.update(zip(unmet, free, strict=True))
-        for sentence, hypotheses in found.items():
+        # These are made only if the searcher reads them.
+        constraints = (
+            encode_constraints(masked[sentence].constraints(self.decode.mend_text), self.tokenizer)
+            for sentence in sources
+        )
+        beams = self.searcher.search_constrained(list(sources.values()), constraints, self.decode)
+        n_best = dict(zip(sources, beams, strict=True))
+        if unmet := [sentence for sentence in n_best if not n_best[sentence]]:
+            unmet_sources = [sources[sentence] for sentence in unmet]
+            unconstrained = self.searcher.search(unmet_sources, self.decode, self.n)
+            n_best.update(zip(unmet, unconstrained, strict=True))
+        for sentence, hypotheses in n_best.items():
             if self._split_if_cut_short(sentence, hypotheses[0]):
                 continue
-            chosen = self._finish(sentence, drafts[sentence], hypotheses, n)
+            chosen = self._accept_least_faulty(sentence, masked[sentence], hypotheses)
             # Barred from a fourth round, a model that is lost goes round three times.
-            looped = repeats(joined(sentence.parts), sentence.first_try)
-            faults = self._faults(sentence, sentence.answers[0].text, ROUNDS - looped)
-            self._report(sentence, faults, chosen)
+            has_looped = repeats(joined(sentence.parts), sentence.first_translation)
+            rounds = ROUNDS - 1 if has_looped else ROUNDS
+            faults = self._check(sentence, sentence.answers[0].text, rounds)
+            self._record_outcome(sentence, faults, chosen)
 
-    def _draft(self, sentence: Sentence) -> Draft:
+    def _masked_input(self, sentence: Sentence) -> tuple[MaskedSentence, Tokens]:
+        """Return a sentence as the constrained search reads it, and the tokens of that."""
         parts = sentence.parts
         if self.decode.mend_text:
-            numbers = checks.kept_numbers(parts, sentence.first_try)
+            numbers = checks.kept_numbers(parts, sentence.first_translation)
             parts = numbers_as_fields(parts, free=set(numbers.converted) - set(numbers.lost))
-        return Draft.of(parts, sentence.first_try, self.tokenizer.lacks)
+        masked = MaskedSentence.of(parts, sentence.first_translation, self.tokenizer.lacks)
+        tokens = self._encode(sentence, masked.text)
+        if len(tokens) > self.max_length and masked.keeps_markup and not sentence.first_translation:
+            masked = replace(masked, keeps_markup=False)
+            tokens = self._encode(sentence, masked.text)
+        return masked, tokens
 
-    def _finish(
-        self, sentence: Sentence, draft: Draft, hypotheses: list[Hypothesis], n: int
+    def _accept_least_faulty(
+        self, sentence: Sentence, masked: MaskedSentence, hypotheses: list[Hypothesis]
     ) -> Hypothesis:
-        """Put the placeholders back in the hypotheses with the fewest faults. Return the best."""
-        answers = self._answers_of(hypotheses)
-        faults = [self._faults(sentence, each.text, source=draft.shown) for each in answers]
+        """Settle a sentence with the unmasked hypotheses of fewest faults, and return the best."""
+        answers = self._detokenize(hypotheses)
+        faults = [self._check(sentence, answer.text, source=masked.shown) for answer in answers]
         fewest = min(map(len, faults))
-        ranks = [rank for rank, kinds in enumerate(faults) if len(kinds) == fewest][:n]
+        ranks = [rank for rank, kinds in enumerate(faults) if len(kinds) == fewest][: self.n]
         for rank in ranks:
             text, score = answers[rank]
-            has_markup = draft.shown == draft.parts
+            has_markup = masked.shown == masked.parts
             if "tags" in faults[rank]:
-                text, added = draft.completed(text)
+                text, added = masked.repair(text)
                 has_markup = False
                 if added and rank == ranks[0]:
-                    cause = f"the model left out {' '.join(added)}, whose place is a guess"
-                    sentence.warn(PlaceholderWarning, cause)
-            parts = draft.pieces(text) if has_markup else self._aligned(sentence, draft, text)
-            sentence.answers.append(self._cased(sentence, Answer(draft.revealed(parts), score)))
+                    message = f"the model left out {' '.join(added)}, whose place is a guess"
+                    sentence.report(GUESSED_PLACEHOLDER, message)
+            if has_markup:
+                parts = masked.cut_at_markup(text)
+            else:
+                parts = self._insert_markup(sentence, masked, text)
+            answer = Answer(masked.unmask(parts), score)
+            sentence.answers.append(self._restore_case(sentence, answer))
         return hypotheses[ranks[0]]
 
-    def _report(self, sentence: Sentence, faults: dict[str, str], best: Hypothesis) -> None:
+    def _record_outcome(self, sentence: Sentence, faults: dict[str, str], best: Hypothesis) -> None:
+        """Note the best hypothesis's probability, and report its faults and a forced end."""
+        sentence.probability = mean_token_probability(best, self.decode)
         if best.finish_reason == "loop" and self.decode.mend_text:
             faults = {"repeats": checks.REPEATS} | faults
         elif best.finish_reason == "length":
             limit = "decode.max_tokens" if self._is_capped() else "model.max_length"
-            faults = {"length": f"the translation was stopped at {limit}"} | faults
-        for cause in faults.values():
-            sentence.warn(FidelityWarning, cause)
+            faults = {LENGTH: f"the translation was stopped at {limit}"} | faults
+        for kind, message in faults.items():
+            sentence.report(kind, message)
 
     def _is_capped(self) -> bool:
         """Whether the user has asked for fewer tokens than the model can write."""
         return 0 < self.decode.max_tokens < self.max_length
 
     def _split_if_long(self, sentence: Sentence, tokens: Tokens) -> bool:
+        """Split a sentence that has more tokens than the model reads. Return whether it was."""
         if len(tokens) <= self.max_length:
             return False
         cause = f"{len(tokens)} tokens, but the model reads {self.max_length} at once"
@@ -196,78 +191,77 @@ class SentenceTranslator(Predictor):
         return self._split(sentence, 2 * len(tokens) / self.max_length, cause)
 
     def _split_if_cut_short(self, sentence: Sentence, best: Hypothesis) -> bool:
+        """Split a sentence whose translation the model had no room for. Return whether it was."""
         if best.finish_reason != "length" or self._is_capped():
             return False
-        if " " not in bare(sentence.parts) and joined(sentence.parts).isascii():  # one word
+        is_one_word = " " not in without_markup(sentence.parts) and joined(sentence.parts).isascii()
+        if is_one_word:
             return False
         cause = f"the translation has more than the {self.max_length} tokens that the model writes"
         return self._split(sentence, 2, cause)
 
     def _split(self, sentence: Sentence, count: float, cause: str) -> bool:
-        """Give a sentence about so many pieces to be translated in its place, if it has any."""
-        pieces, gaps = split_further(sentence.parts, math.ceil(count), self.decode)
+        """Give a sentence about `count` pieces to translate in its place. Return whether it has."""
+        pieces, gaps = split_further(
+            sentence.parts, math.ceil(count), clean_up=self.decode.mend_text
+        )
         if len(pieces) == 1 and joined(pieces[0]) == joined(sentence.parts):
             return False
         if not sentence.is_piece:
-            sentence.warn(LongInputWarning, f"{cause}; translated in parts")
+            sentence.report(LONG_INPUT, f"{cause}; translated in parts")
         sentence.pieces = [
-            replace(sentence, parts=parts, is_piece=True, first_try="", answers=[], pieces=[])
+            replace(
+                sentence, parts=parts, is_piece=True, first_translation="", answers=[], pieces=[]
+            )
             for parts in pieces
         ]
         sentence.gaps = gaps
         return True
 
-    def _aligned(self, sentence: Sentence, draft: Draft, translation: str) -> list[Part]:
-        alignment, tokenizer = Alignment(draft.parts, translation), self.tokenizer
-        (target,) = tokenizer.encode([translation], target=True)
-        probes = [self._tokens_of(sentence, text) for text in alignment.probes()]
-        fits = probes and max(map(len, [target, *probes])) <= self.max_length
-        log_p = self.log_probs(probes, [target] * len(probes)) if fits else []
-        return alignment.placed([tokenizer.spellings[token] for token in target[:-1]], log_p)
+    def _insert_markup(
+        self, sentence: Sentence, masked: MaskedSentence, translation: str
+    ) -> list[Part]:
+        """Return a bare translation with the source's markup, which is placed by alignment."""
+        alignment = Alignment(masked.parts, translation)
+        (target,) = self.tokenizer.encode([translation], target=True)
+        probes = [self._encode(sentence, text) for text in alignment.probes()]
+        log_p = []
+        if probes and max(map(len, [target, *probes])) <= self.max_length:
+            log_p = self.searcher.log_probs(probes, [target] * len(probes))
+        spellings = [self.tokenizer.spellings[token] for token in target[:-1]]
+        return alignment.placed(spellings, log_p)
 
-    def _faults(
+    def _check(
         self,
         sentence: Sentence,
         translation: str,
         rounds: int = ROUNDS,
         source: list[Part] | None = None,
     ) -> dict[str, str]:
-        """The faults that the settings ask for, by kind. `source` is what the model read."""
+        """Return a message for each kind of fault of a translation that the settings look for.
+
+        `source` is what the model read, if that was not the sentence itself.
+        """
         ignored = set() if self.decode.mend_text else {"numbers", "repeats"}
         # `mend_text` keeps emoji, and words that the vocabulary cannot spell.
         has_copies = any(part.kind in (Kind.VOID, Kind.FIELD) for part in sentence.parts)
         if not (self.decode.keep_placeholders or has_copies):
             ignored.add("tags")
-        found = checks.faults(source or sentence.parts, translation, rounds, sentence.in_markup)
-        return {kind: cause for kind, cause in found.items() if kind not in ignored}
+        faults = checks.faults(source or sentence.parts, translation, rounds, sentence.in_markup)
+        return {kind: message for kind, message in faults.items() if kind not in ignored}
 
-    def _cased(self, sentence: Sentence, answer: Answer) -> Answer:
+    def _restore_case(self, sentence: Sentence, answer: Answer) -> Answer:
+        """Put an answer in capitals if its sentence was given in capitals."""
         if not sentence.was_in_capitals:
             return answer
-        kept = [part.output for part in sentence.parts if part.kind != Kind.TEXT]
-        pieces = cut_at(kept, answer.text)
-        pieces[::2] = [in_capitals(each, self.target) for each in pieces[::2]]
-        return answer._replace(text="".join(pieces))
+        text = translation_in_capitals(sentence.parts, answer.text, self.target_language)
+        return answer._replace(text=text)
 
-    def _tokens_of(self, sentence: Sentence, text: str) -> Tokens:
-        (tokens,) = self.tokenizer.encode([sentence.code + text])
-        return np.array([*self._language_prefix, *tokens]) if self._language_prefix else tokens
+    def _encode(self, sentence: Sentence, text: str) -> Tokens:
+        """Return the model's input for one form of a sentence, with its language token first."""
+        (tokens,) = self.tokenizer.encode([sentence.language_token + text])
+        return np.array([*self.language_prefix, *tokens]) if self.language_prefix else tokens
 
-    def _answers_of(self, hypotheses: list[Hypothesis]) -> list[Answer]:
-        return [Answer(self.tokenizer.decode(each.tokens), each.score) for each in hypotheses]
-
-    def _join(self, parts: list[list[Answer]], gaps: list[str]) -> list[Answer]:
-        """The best parts together, then the second best, and so on. Scores add up."""
-        space = "" if base_language(self.target) in NO_SPACE_BETWEEN_SENTENCES else " "
-        gaps = [
-            gap if gap.strip() or at in (0, len(parts)) else space for at, gap in enumerate(gaps)
-        ]
-        ranks = range(max(map(len, parts), default=1))
-        rows = ([part[min(rank, len(part) - 1)] for part in parts] for rank in ranks)
-        return [
-            Answer(
-                gaps[0] + "".join(each.text + gap for each, gap in zip(row, gaps[1:], strict=True)),
-                sum((each.score for each in row), 0.0),
-            )
-            for row in rows
-        ]
+    def _detokenize(self, hypotheses: list[Hypothesis]) -> list[Answer]:
+        """Return the text and the score of each hypothesis."""
+        return [Answer(self.tokenizer.decode(tokens), score) for tokens, score, _ in hypotheses]

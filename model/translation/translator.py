@@ -1,53 +1,67 @@
-"""All that lies between a user's text and the sentences that a model gets. It needs no PyTorch."""
+"""The one way from a text to its translation. It needs no PyTorch.
+
+text -> prepare -> tokens -> search -> restore -> check -> Prediction
+"""
 
 import os
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from copy import copy, deepcopy
 from dataclasses import replace
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, Self
+
+import numpy as np
 
 from ... import InputError
-from ...data.text.languages import base_language
-from ...data.text.limits import check_growth, check_marks, check_placeholders
-from ...data.text.normalization import tidy
-from ...data.text.placeholders import Kind, Part, joined, parse
-from ...data.text.stand_ins import StandIns
-from ...data.text.unknown_words import unknown_words_as_fields
-from ..predictor import Answer
-from ..vocabulary.directions import (
-    Direction,
-    choose_direction,
-    name_of,
-    needs_a_target,
-    written_token,
-)
-from ..vocabulary.tokenizer import LANGUAGE_CODE
-from .casing import Recaser, is_in_capitals, visible
-from .fallback import Sentence, SentenceTranslator
-from .glossary import Glossary, terms_for
-from .sentences import split
+from ...data.text.glossary import Glossary, terms_for
+from ..attention_maps import END, AttentionMaps
+from ..prediction import Answer, Prediction
+from ..predictor import GivenGlossary, GlossaryReader, Predictor, as_list
+from ..search.searcher import Searcher
+from ..settings import DecodeSettings
+from ..tokens import Tokens
+from ..vocabulary.directions import Direction, choose_direction, name_of, needs_a_target
+from ..vocabulary.tokenizer import Tokenizer
+from .fallback import SentenceSearch
+from .preparation import Preparer
 
 VERSION = 4  # part of cache keys: raise it when the same model and settings give other translations
-GivenGlossary = str | os.PathLike[str] | Mapping[str, Any] | None
+# The last glossary that was indexed for each list of directions, after the terms it was made of.
+_last_glossaries: dict[tuple[str, ...], tuple[object, Glossary]] = {}
 
 
-def _no_reader(path: str, directions: Sequence[Direction]) -> Mapping[str, Any]:
+def _refuse_glossary_file(path: str, directions: Sequence[Direction]) -> Mapping[str, Any]:
+    """Raise InputError, as a model reads files only if `attnflow.load` gave it a reader."""
     raise InputError("This model cannot read a glossary's file. Give its terms as a mapping.")
 
 
-class PreparedText(NamedTuple):
-    sentences: list[Sentence]
-    gaps: list[str]  # what is copied before, between and after them
-    stand_ins: StandIns
+class Translator(Predictor):
+    """A translation model: all the handling of text, around a searcher that sees only tokens."""
 
+    def __init__(
+        self, task: Any, searcher: Searcher, tokenizer: Tokenizer, decode: DecodeSettings
+    ) -> None:
+        super().__init__(task, tokenizer, decode, searcher.max_length)
+        self.searcher = searcher
+        self._read_glossary: GlossaryReader = _refuse_glossary_file
+        self._has_direction = False  # whether one of its directions has been chosen
+        self._given_source: str | None = None  # the source language, if a user has named it
+        self._language_prefix: Sequence[int] = ()  # the token that asks for the target language
 
-class TextTranslator(SentenceTranslator):
-    read_glossary = staticmethod(_no_reader)  # `attnflow.load` gives it one
-    _has_direction = False  # whether one of its directions has been chosen
-    _given_source: str | None = None
-    # The last glossary of each direction, with what it was made of. All models share them.
-    _glossaries: ClassVar[dict[tuple[str, ...], tuple[object, Glossary]]] = {}
+    @classmethod
+    def of_network(
+        cls, task: Any, network: Any, tokenizer: Tokenizer, decode: DecodeSettings
+    ) -> Self:
+        """Make a translator that searches with a PyTorch network."""
+        from ..search.networks import NetworkSearcher
+
+        reserved = tokenizer.reserved()
+        searcher = NetworkSearcher(network, tokenizer.eos_id, reserved, tokenizer.blank())
+        return cls(task, searcher, tokenizer, decode)
+
+    @property
+    def model(self) -> Any:
+        """The PyTorch network, or the first of an ensemble. An export has none."""
+        return next(iter(self.searcher.networks), None)
 
     def translate(
         self,
@@ -57,132 +71,182 @@ class TextTranslator(SentenceTranslator):
         glossary: GivenGlossary = None,
         to: str | None = None,
         source: str | None = None,
-    ) -> list[str]:
-        """One translation for each text, in order. A blank text gives an empty one.
+        details: bool = False,
+    ) -> list[str] | list[Prediction]:
+        """Return one translation for each text, in order. A blank text gives an empty one.
 
         `glossary` is a file, or a mapping from terms to their translations. `to` and `source`
-        choose among the languages of a multilingual model.
+        choose among the languages of a multilingual model. With `details`, each translation is an
+        object with `text`, `confidence` and `problems`, and no warning is issued.
         """
-        model = self.between(source, to) if to or source else self
-        model = model if glossary is None else model.with_glossary(glossary)
-        return [best.text for best, *_ in model.n_best(texts, 1, beam=beam)]
-
-    def between(self, source: str | None, target: str | None) -> Self:
-        """The same model, set to one of its directions."""
-        other, own = copy(self), (self.source, self.target)
-        if not source and (self.source, target or self.target) in self.directions:
-            source = self._given_source
-        other._given_source = source
-        direction, other._language_prefix = choose_direction(
-            self.tokenizer, self.directions, own, source, target
-        )
-        other.source, other.target, other._has_direction = *direction, True
-        return other
-
-    def in_direction(self, direction: Direction) -> Self:
-        has_choice = self.directions or needs_a_target(self.tokenizer, self.target)
-        return self.between(*direction) if has_choice else self
-
-    def with_glossary(self, glossary: GivenGlossary) -> Self:
-        if isinstance(glossary, str | os.PathLike):
-            own, path = (self.source, self.target), os.fspath(glossary)
-            if self.directions and self._has_direction:  # so that they hold for no other direction
-                glossary = {name_of(own): self.read_glossary(path, [own])}
-            else:
-                glossary = self.read_glossary(path, self.directions or [own])
-        elif not isinstance(glossary, Mapping | None):
-            raise InputError("A glossary is a file, or a mapping from terms to their translations.")
-        return self.using(replace(self.decode, glossary=dict(glossary) if glossary else None))
+        translator = self.between(source, to) if to or source else self
+        if glossary is not None:
+            translator = translator.with_glossary(glossary)
+        return translator._with_beam(beam).predict(texts, details=details)
 
     def n_best(
         self, texts: Iterable[str], n: int, *, beam: int | None = None
     ) -> list[list[Answer]]:
-        """Up to n translations of each text with their scores, best first."""
-        if beam is not None and beam < 1:
-            raise InputError("The beam must be at least 1.")
-        if self.directions and not self._has_direction:
-            return self.between(None, None).n_best(texts, n, beam=beam)
-        decode = replace(self.decode, beam=max(n, beam or self.decode.beam))
-        glossary, numbered = self.glossary(), enumerate(self._listed(texts, n), start=1)
-        cut = [self._cut(text, number, glossary) for number, text in numbered]
-        self._answer([sentence for text in cut for sentence in text.sentences], decode, n)
-        return [self._whole(text) for text in cut]
+        """Return up to n translations of each text with their scores, best first."""
+        return Predictor.n_best(self._with_beam(beam), texts, n)
+
+    def predict_with_details(self, texts: Iterable[str], n: int = 1) -> list[Prediction]:
+        """Return each text's n best translations, with the problems of the best."""
+        if self._must_choose_direction:
+            return self.between(None, None).predict_with_details(texts, n)
+        preparer = self._preparer()
+        numbered = enumerate(as_list(texts, n), start=1)
+        prepared = [preparer.prepare(text, number) for number, text in numbered]
+        search = SentenceSearch(
+            self.searcher,
+            self.tokenizer,
+            replace(self.decode, beam=max(n, self.decode.beam)),
+            n,
+            self.max_length,
+            self.target,
+            self._language_prefix,
+        )
+        search.translate([sentence for text in prepared for sentence in text.sentences])
+        return [text.restore(self.target) for text in prepared]
+
+    def between(self, source: str | None, target: str | None) -> Self:
+        """Return the same model, set to the one of its directions that serves these languages."""
+        if not source and (self.source, target or self.target) in self.directions:
+            source = self._given_source
+        direction, prefix = choose_direction(
+            self.tokenizer, self.directions, (self.source, self.target), source, target
+        )
+        other = copy(self)
+        other.source, other.target = direction
+        other._language_prefix = prefix
+        other._given_source = source
+        other._has_direction = True
+        return other
+
+    def in_direction(self, direction: Direction) -> Self:
+        """Return the model set to this direction, or as it is if it has no choice."""
+        has_choice = self.directions or needs_a_target(self.tokenizer, self.target)
+        return self.between(*direction) if has_choice else self
+
+    def with_glossary(self, glossary: GivenGlossary) -> Self:
+        """Return the same model with a file's or a mapping's terms in place of its own."""
+        if isinstance(glossary, str | os.PathLike):
+            direction = (self.source, self.target)
+            path = os.fspath(glossary)
+            if self.directions and self._has_direction:  # The terms hold for no other direction.
+                glossary = {name_of(direction): self._read_glossary(path, [direction])}
+            else:
+                glossary = self._read_glossary(path, self.directions or [direction])
+        elif not isinstance(glossary, Mapping | None):
+            raise InputError("A glossary is a file, or a mapping from terms to their translations.")
+        return self.using(replace(self.decode, glossary=dict(glossary) if glossary else None))
+
+    def with_options(
+        self,
+        source: str | None,
+        target: str | None,
+        glossary: GivenGlossary,
+        read_glossary: GlossaryReader,
+    ) -> Self:
+        """Return the model set to these languages and this glossary, and able to read others."""
+        translator = copy(self)
+        translator._read_glossary = read_glossary
+        translator = translator.with_glossary(self.decode.glossary if glossary is None else None)
+        if source or target:  # Languages that the model does not have are refused.
+            translator = translator.between(source, target)
+        return translator if glossary is None else translator.with_glossary(glossary)
+
+    def on(self, device: str) -> Self:
+        """Return the same model on another device."""
+        moved = copy(self)
+        moved.searcher = self.searcher.on(device)
+        return moved
+
+    def ensemble(self, other: "Translator") -> Self:
+        """Return both models as one, which takes the mean of their probabilities."""
+        both = copy(self)
+        both.searcher = self.searcher.ensemble(other.searcher)
+        both.max_length = both.searcher.max_length
+        if self.tokenizer.vocabulary() != other.tokenizer.vocabulary():
+            raise InputError("The models of an ensemble must have the same vocabulary.")
+        languages = (self.source, self.target, list(self.directions))
+        if languages != (other.source, other.target, list(other.directions)):
+            raise InputError("The models of an ensemble must translate in the same direction.")
+        return both
+
+    def attention(self, text: str, translation: str | None = None) -> AttentionMaps:
+        """Return each layer's attention weights, for this translation or else the model's own.
+
+        Neither text may be blank or too long, since a picture of a part would mislead.
+        """
+        if self._must_choose_direction:
+            return self.between(None, None).attention(text, translation)
+        source = self._encode_whole(text, is_target=False)
+        if translation is None:
+            written = self.searcher.search([source], self.decode, 1)[0][0].tokens
+            translation = self.tokenizer.decode(written)  # which may have other tokens than these
+            target: Tokens = np.array([*written, self.tokenizer.eos_id])
+        else:
+            target = self._encode_whole(translation, is_target=True)
+        weights = self.searcher.attention_weights((source, target))
+        names = dict(enumerate(self.tokenizer.vocabulary())) | {self.tokenizer.eos_id: END}
+        source_names = [names[token] for token in source.tolist()]
+        target_names = [names[token] for token in target.tolist()]
+        return AttentionMaps(source_names, target_names, translation, **weights)
 
     def length_with_terms(self, texts: Iterable[str]) -> int:
-        """The characters that the model has to write for these texts, were it to copy them."""
-        if self.directions and not self._has_direction:
+        """Count the characters that the model has to write for these texts, were it to copy."""
+        if self._must_choose_direction:
             return self.between(None, None).length_with_terms(texts)
-        glossary = self.glossary()
-        length = 0
-        for number, text in enumerate(texts, start=1):
-            text = visible(text)
-            check_marks(text, number)
-            parts, _ = self._parsed(tidy(text), number, glossary)
-            length += sum(len(part.output) for part in parts)
-        return length
-
-    def _whole(self, text: PreparedText) -> list[Answer]:
-        answers = self._join([sentence.answers for sentence in text.sentences], text.gaps)
-        return [each._replace(text=text.stand_ins.restored(each.text)) for each in answers]
+        preparer = self._preparer()
+        numbered = enumerate(texts, start=1)
+        return sum(preparer.length_with_terms(text, number) for number, text in numbered)
 
     def glossary(self) -> Glossary:
-        """Unless a multilingual model is told its source, the terms of every source count."""
-        terms, own = self.decode.glossary, (self.source, self.target)
-        others = (each for each in self.directions if each[1] == own[1] and not self._given_source)
-        names = tuple(map(name_of, [own, *others]))
-        if (last := self._glossaries.get(names)) is None or last[0] != terms:
-            last = self._glossaries[names] = deepcopy(terms), Glossary(terms_for(terms, *names))
+        """Return the glossary of the model's direction, indexed.
+
+        Unless a multilingual model is told its source, the terms of every source count.
+        """
+        directions = [(self.source, self.target)]
+        if not self._given_source:
+            directions += [other for other in self.directions if other[1] == self.target]
+        names = tuple(map(name_of, directions))
+        terms = self.decode.glossary
+        last = _last_glossaries.get(names)
+        if last is None or last[0] != terms:
+            last = (deepcopy(terms), Glossary(terms_for(terms, *names)))
+            _last_glossaries[names] = last
         return last[1]
 
-    def _cut(self, text: str, number: int, glossary: Glossary) -> PreparedText:
-        """Its sentences, mended, and the text that is copied around them."""
-        mends, indentation = self.decode.mend_text, ""
-        if mends and text.strip() and not any(map(str.isalpha, text)):
-            return PreparedText([], [" ".join(text.splitlines())], StandIns([]))
-        text = visible(text) if mends else text
-        check_marks(text, number)
-        if mends and text.strip():
-            indentation = re.findall(r"^[ \t\xa0\u3000]*", text)[0]
-        code, text = self._split_language_token(tidy(text))
-        parts, stand_ins = self._parsed(text, number, glossary)
-        given, gaps = split(parts, base_language(self.source), self.decode)
-        mended = list(map(Recaser(self.tokenizer, self.source), given)) if mends else given
-        words = (part.text for sentence in mended for part in sentence if part.kind == Kind.TEXT)
-        self._warn_of_lacking("".join(words), number)
-        in_markup = any(part.kind not in (Kind.TEXT, Kind.TERM) for part in parts)
-        sentences = []
-        for old, new in zip(given, mended, strict=True):
-            was_in_capitals = new != old and is_in_capitals(old)
-            sentences.append(Sentence(number, code, new, was_in_capitals, in_markup, stand_ins))
-            if mends:
-                self._copy_unknown_words(sentences[-1], old)
-        return PreparedText(sentences, [indentation + gaps[0], *gaps[1:]], stand_ins)
+    @property
+    def _must_choose_direction(self) -> bool:
+        """Whether this is a multilingual model that has not been set to one of its directions."""
+        return bool(self.directions) and not self._has_direction
 
-    def _split_language_token(self, text: str) -> tuple[str, str]:
-        """The language token to put before each sentence of a text, if any, and the text itself."""
-        found = LANGUAGE_CODE.match(text)
-        if not text:
-            return "", ""
-        written = found[0] if found else ""
-        token = written_token(self.tokenizer, written, self.target, bool(self._language_prefix))
-        return f"{token} " if token else "", text.removeprefix(written).lstrip()
+    def _with_beam(self, beam: int | None) -> Self:
+        """Return the same model with this beam, if one is given."""
+        if beam is None:
+            return self
+        if beam < 1:
+            raise InputError("The beam must be at least 1.")
+        return self.using(replace(self.decode, beam=beam))
 
-    def _parsed(self, text: str, number: int, glossary: Glossary) -> tuple[list[Part], StandIns]:
-        """A text's parts with its terms among them, and with stand-ins for long placeholders."""
-        parts = parse(text, self.decode.keep_placeholders, emoji=self.decode.mend_text)
-        check_placeholders(parts, number)
-        stand_ins = StandIns(parts)
-        parts = glossary.marked(stand_ins.shortened(parts))
-        check_growth(parts, number)
-        return parts, stand_ins
+    def _preparer(self) -> Preparer:
+        """Return what cuts texts into sentences for this model, as it is set."""
+        direction = (self.source, self.target)
+        adds_token = bool(self._language_prefix)
+        return Preparer(self.tokenizer, self.decode, self.glossary(), direction, adds_token)
 
-    def _copy_unknown_words(self, sentence: Sentence, as_given: list[Part]) -> None:
-        """Make fields of the words that the model cannot read, and would write without a letter."""
-        lacks = self.tokenizer.lacks
-        if unknown_words_as_fields(sentence.parts, lacks) == sentence.parts:
-            return
-        # Names such as Łódź keep the case that they were given in.
-        sentence.parts = unknown_words_as_fields(as_given, lacks)
-        sentence.parts = Recaser(self.tokenizer, self.source)(sentence.parts)
-        if not any(map(str.isalpha, joined([p for p in sentence.parts if p.kind == Kind.TEXT]))):
-            sentence.answers = [Answer("".join(part.output for part in as_given), 0.0)]
+    def _encode_whole(self, text: str, is_target: bool) -> Tokens:
+        """Return the tokens of a source or a translation. Refuse one that is blank or too long."""
+        noun = "translation" if is_target else "sentence"
+        (tokens,) = self.tokenizer.encode([text], target=is_target)
+        if len(tokens) == 1:
+            raise InputError(f"The {noun} is blank.")
+        if not is_target:
+            tokens = np.array([*self._language_prefix, *tokens])
+        if len(tokens) > self.max_length:
+            raise InputError(
+                f"The {noun} has {len(tokens)} tokens, but the model reads {self.max_length}."
+            )
+        return tokens

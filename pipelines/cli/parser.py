@@ -201,6 +201,7 @@ def _answering(add: Any) -> None:
     add("-o", "--output", metavar="FILE", help="default: standard output")
     add("--encoding", default="utf-8", help="of the input")
     add("--n-best", metavar="N", type=_positive, help="print N rows a line: number, score, answer")
+    add("--json", action="store_true", help="print one object a line: text, confidence, problems")
 
 
 def _searching(add: Any) -> None:

@@ -12,12 +12,13 @@ from test_texts import Scripted, translator
 
 import attnflow
 from attnflow.data.text.checks import faults
+from attnflow.data.text.masking import MaskedSentence
 from attnflow.data.text.placeholder_syntax import PLACEHOLDER
 from attnflow.data.text.placeholders import joined, parse
+from attnflow.model.prediction import FidelityWarning
 from attnflow.model.settings import DecodeSettings
 from attnflow.model.translation.alignment import Alignment
-from attnflow.model.translation.constraints import Draft
-from attnflow.model.translation.fallback import FidelityWarning
+from attnflow.model.translation.constraints import encode_constraints
 
 pytestmark = pytest.mark.filterwarnings("ignore::attnflow.model.predictor.TextWarning")
 WORDS = [
@@ -81,11 +82,12 @@ def test_the_search_itself_writes_tags_well_nested_and_fields_in_turn(beam):
         "The <b>big <i>dog</i> %s</b> and <b>%d</b> cats",
         translator(beam=beam, max_extra_tokens=20),
     )
-    draft = Draft.of(parse(text), text, model.tokenizer.lacks)
-    (found,) = model.constrained(
-        model.tokenizer.encode([text]), [draft.constraints(True)], model.decode
+    masked = MaskedSentence.of(parse(text), text, model.tokenizer.lacks)
+    constraints = encode_constraints(masked.constraints(True), model.tokenizer)
+    (found,) = model.searcher.search_constrained(
+        model.tokenizer.encode([text]), [constraints], model.decode
     )
-    assert draft.keeps_markup and found
+    assert masked.keeps_markup and found
     assert all(
         "tags" not in faults(parse(text), model.tokenizer.decode(each.tokens)) for each in found
     )
@@ -94,10 +96,11 @@ def test_the_search_itself_writes_tags_well_nested_and_fields_in_turn(beam):
 def test_with_nothing_to_hold_it_finds_what_the_plain_search_finds():
     model = translator(beam=1)
     sources = model.tokenizer.encode(["The dog sees the cat.", "Now."])
-    free = Draft.of(parse("1 < 2 & 3"), "", model.tokenizer.lacks).constraints(False)
+    free = MaskedSentence.of(parse("1 < 2 & 3"), "", model.tokenizer.lacks).constraints(False)
+    free = encode_constraints(free, model.tokenizer)
     plain, steered = (
-        model.search(sources, model.decode, 1),
-        model.constrained(sources, [free] * 2, model.decode),
+        model.searcher.search(sources, model.decode, 1),
+        model.searcher.search_constrained(sources, [free] * 2, model.decode),
     )
     assert [each[0].tokens for each in plain] == [each[0].tokens for each in steered]
 

@@ -84,7 +84,7 @@ def test_ctranslate2_computes_what_we_do(changes, precision, error, tmp_path):
     export(folder, DecodeSettings(), Export("ctranslate2", precision), tmp_path / "out")
     exported = attnflow.load(tmp_path / "out", device="cpu")
     source, target = (exported.tokenizer.model.encode([t], out_type=str) for t in (SOURCE, TARGET))
-    (scored,) = exported.engine.score_batch(source, target)
+    (scored,) = exported.searcher.engine.score_batch(source, target)
     assert_close(torch.tensor(scored.log_probs), log_probabilities(folder), rtol=0, atol=error)
 
 

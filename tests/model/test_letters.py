@@ -173,7 +173,7 @@ def test_every_target_comes_back_from_the_model_and_from_both_exports(made, kind
         sources, targets = tokenizer.encode(SOURCES), tokenizer.encode(TARGETS[:2], target=True)
         model = open_model(child, GREEDY, "cpu")
         expected = -tiny.loss(model.model, list(zip(sources, targets, strict=True)), 0.0).item()
-        found = sum(map(sum, exported.log_probs(sources, targets)))
+        found = sum(map(sum, exported.searcher.log_probs(sources, targets)))
         assert found == pytest.approx(expected, rel=0.02)
 
 

@@ -8,13 +8,19 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from work import CountingMatcher, curvature, executed_lines, in_standard_syntax
 
-from attnflow.data.text import checks, loops, numbers, placeholder_syntax, unknown_words
+from attnflow.data.text import (
+    casing,
+    checks,
+    glossary,
+    loops,
+    masking,
+    numbers,
+    placeholder_syntax,
+    sentences,
+    unknown_words,
+)
 from attnflow.data.text.placeholders import joined, parse
 from attnflow.data.text.stand_ins import StandIns
-from attnflow.model.settings import DecodeSettings
-from attnflow.model.translation import casing as mending
-from attnflow.model.translation import constraints as drafts
-from attnflow.model.translation import glossary, sentences
 
 PIECES = [
     *"aA0 .,:-_%$#&@*`|\\=\"'<>{}[]()“”‘«万年🎉🇩\u0301",
@@ -38,9 +44,9 @@ SEARCHES = [  # the patterns that are tried at every place of a text of any leng
     numbers._ERA_YEAR,
     numbers._HAN_NUMERAL,
     unknown_words._WORD,
-    drafts._FIGURE,
+    masking._FIGURE,
     glossary._BARE_AMPERSAND,
-    mending._WORD,
+    casing._WORD,
     sentences._QUOTED,
     sentences._GERMAN_DATE,
 ]
@@ -102,7 +108,7 @@ def prepare_and_check(text):
     parts = parse(text)
     stand_ins = StandIns(parts)
     parts = glossary.Glossary({"dog": "Köter", "a a": "b"}).marked(stand_ins.shortened(parts))
-    sentences.split(parts, "en", DecodeSettings())
+    sentences.split(parts, "en", at_sentences=True, clean_up=True)
     checks.faults(parts, joined(parts))
     stand_ins.restored(joined(parts))
 

@@ -31,7 +31,7 @@ from attnflow.model.backends.transformers.task_setup import Use, fitted
 from attnflow.model.export.export import export
 from attnflow.model.export.formats import Export
 from attnflow.model.folder import ModelFolder
-from attnflow.model.predictor import UnknownCharacterWarning
+from attnflow.model.prediction import UnknownCharacterWarning
 from attnflow.model.settings import DecodeSettings, LoraSettings, NoiseSettings, TrainSettings
 from attnflow.model.tasks import TASKS, TRANSLATE
 from attnflow.model.training.lora import adapt, merged
@@ -83,7 +83,7 @@ def test_an_encoder_decoder_has_the_loss_and_the_greedy_text_of_transformers(mad
             batch.input_ids,
             decoder_input_ids=torch.tensor([[*start, *labels[:forced]]]),
             decoder_start_token_id=start[0],
-            suppress_tokens=ours.reserved,
+            suppress_tokens=ours.tokenizer.reserved(),
             forced_eos_token_id=None,
             max_new_tokens=8,
         )
@@ -117,7 +117,7 @@ def test_a_search_from_the_cache_scores_as_a_whole_pass_does(made, kind, changes
     decode = replace(GREEDY, max_tokens=12, max_extra_tokens=2, length_penalty=0, **changes)
     ours = translator(made(kind))
     sources = ours.tokenizer.encode(ENGLISH)  # of three lengths, so they end one by one
-    for source, found in zip(sources, ours.search(sources, decode, 3), strict=True):
+    for source, found in zip(sources, ours.searcher.search(sources, decode, 3), strict=True):
         for tokens, score, *_ in found:
             example = source, np.array([*tokens, ours.tokenizer.eos_id])
             assert -tiny.loss(ours.model, [example], 0.0).item() == pytest.approx(score, rel=1e-3)

@@ -13,7 +13,6 @@ from attnflow.data.text.checks import faults
 from attnflow.data.text.loops import repeats
 from attnflow.data.text.placeholders import Kind, parse
 from attnflow.model.metrics.text_checks import audit
-from attnflow.model.tasks import TRANSLATE
 
 
 @pytest.mark.parametrize(
@@ -188,7 +187,7 @@ def test_a_served_requests_glossary_cannot_multiply_it():
     from attnflow.pipelines.serving.pyfunc_model import LIMITS, Refusal, Served
 
     served = Served()
-    served.model, served.task, served.limits = Scripted(pytest.fail), TRANSLATE, LIMITS
+    served.model, served.limits = Scripted(pytest.fail), LIMITS
     texts = pd.DataFrame(["dog " * 2499] * 8)
     with pytest.raises(Refusal, match="with the glossary's translations is 309,872"):
         served.predict(None, texts, {"glossary": "dog\t" + "K" * 30})

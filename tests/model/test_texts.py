@@ -12,27 +12,39 @@ from torch.testing import assert_close
 from attnflow import InputError
 from attnflow.data.text.placeholder_syntax import PLACEHOLDER
 from attnflow.model.kernels import library
-from attnflow.model.search.batches import BATCH_TOKENS
+from attnflow.model.prediction import PlaceholderWarning
+from attnflow.model.search.networks import BATCH_TOKENS
+from attnflow.model.search.searcher import Searcher
 from attnflow.model.settings import DecodeSettings
+from attnflow.model.tasks import TRANSLATE
 from attnflow.model.tokens import Hypothesis
-from attnflow.model.translation.fallback import PlaceholderWarning
-from attnflow.model.translation.translator import TextTranslator
+from attnflow.model.translation.translator import Translator
 from attnflow.model.vocabulary.tokenizer import load_tokenizer
 
 TEXTS = ["The dog sees the cat.", "Now.", "Although the aunt needs the new shirts, we wait."]
 
 
-class Scripted(TextTranslator):
+class ScriptedSearcher(Searcher):
     """A search that applies a function to each sentence."""
 
-    def __init__(self, function, target="de", **decode):
-        self.tokenizer, self.max_length = load_tokenizer(tiny.pieces()), 256
-        self.decode, self.function = DecodeSettings(**decode), function
-        self.source, self.target = "en-GB", target
+    max_length = 256
+
+    def __init__(self, function, tokenizer):
+        self.function = function
+        self.tokenizer = tokenizer
 
     def search(self, sources, decode, n):
         texts = [self.function(self.tokenizer.decode(each.tolist())) for each in sources]
         return [[Hypothesis(each[:-1].tolist(), -1.0)] for each in self.tokenizer.encode(texts)]
+
+
+def Scripted(function, target="de", **decode):
+    """A translator whose search applies a function to each sentence."""
+    tokenizer = load_tokenizer(tiny.pieces())
+    searcher = ScriptedSearcher(function, tokenizer)
+    model = Translator(TRANSLATE, searcher, tokenizer, DecodeSettings(**decode))
+    model.source, model.target = "en-GB", target
+    return model
 
 
 def translator(seed=0, **decode):
@@ -139,7 +151,7 @@ def test_one_that_no_search_brings_back_is_put_in_and_reported():
 def test_draws_follow_the_models_odds_at_their_temperature():
     model = translator(temperature=2.0, top_k=4, max_tokens=2)
     (source,) = model.tokenizer.encode(["Now"])
-    (drawn,) = model.search([source], model.decode, 2000)
+    (drawn,) = model.searcher.search([source], model.decode, 2000)
     with torch.no_grad():
         logits = tiny.logits(model.model, [(source, source[-1:])])[0]
     logits[[*model.tokenizer.reserved(), model.tokenizer.eos_id]] = -torch.inf
@@ -170,7 +182,7 @@ def test_an_ensemble_scores_by_the_mean_of_its_members_probabilities():
     members = translator(0, length_penalty=0), translator(1)
     both = members[0].ensemble(members[1])
     (source,) = both.tokenizer.encode(TEXTS[:1])
-    ((best,),) = both.search([source], both.decode, 1)
+    ((best,),) = both.searcher.search([source], both.decode, 1)
     gold = [*best.tokens, both.tokenizer.eos_id]
     mean = sum(tiny.logits(each.model, [(source, gold)]).softmax(1) for each in members) / 2
     assert best.score == pytest.approx(float(mean[range(len(gold)), gold].log().sum()), rel=1e-4)
@@ -185,7 +197,7 @@ def test_the_search_finds_the_same_with_and_without_kernels(beam, monkeypatch):
     for enabled in (True, False):
         monkeypatch.setattr(library, "enabled", enabled)
         model = translator(beam=beam, max_extra_tokens=30)
-        found.append(model.search(model.tokenizer.encode(TEXTS), model.decode, beam))
+        found.append(model.searcher.search(model.tokenizer.encode(TEXTS), model.decode, beam))
     found = [[[each[:2] for each in best] for best in search] for search in found]
     assert_close(*found, rtol=1e-4, atol=1e-4)
 

@@ -7,11 +7,11 @@ from test_texts import Scripted
 
 from attnflow import InputError
 from attnflow.data.text.checks import faults
+from attnflow.data.text.glossary import Glossary
+from attnflow.data.text.normalization import visible
 from attnflow.data.text.placeholders import Kind, parse
 from attnflow.model.metrics.text_checks import audit
-from attnflow.model.translation.casing import visible
-from attnflow.model.translation.fallback import FidelityWarning
-from attnflow.model.translation.glossary import Glossary
+from attnflow.model.prediction import FidelityWarning
 
 
 def read(text, source="en", **decode):

@@ -14,10 +14,9 @@ import attnflow
 from attnflow.infra.home import Home
 from attnflow.model.backends.loading import open_model
 from attnflow.model.backends.transformers.task_setup import Use, fitted
-from attnflow.model.predictor import LongInputWarning, UnknownCharacterWarning
+from attnflow.model.prediction import FidelityWarning, LongInputWarning, UnknownCharacterWarning
 from attnflow.model.settings import DecodeSettings
 from attnflow.model.tasks import TRANSLATE
-from attnflow.model.translation.fallback import FidelityWarning
 from attnflow.pipelines.models.references import find
 
 CLAUSES = ["the dog sees the cat", "we wait", "the old man needs a shirt", "my aunt sleeps"]
@@ -143,7 +142,7 @@ def test_no_search_writes_the_unknown_token(decode, tmp_path):
 
     model.model.module.lm_head.register_forward_hook(favour_unknown)
     settings = DecodeSettings(max_tokens=4, **decode)
-    (found,) = model.search(model.tokenizer.encode(["The dog"]), settings, 1)
+    (found,) = model.searcher.search(model.tokenizer.encode(["The dog"]), settings, 1)
     assert found[0].tokens and unknown not in found[0].tokens
 
 

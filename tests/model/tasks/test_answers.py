@@ -12,7 +12,7 @@ from sklearn.metrics import accuracy_score, f1_score
 from attnflow import InputError
 from attnflow.model.backends.loading import open_model
 from attnflow.model.metrics import measure
-from attnflow.model.predictor import LongInputWarning
+from attnflow.model.prediction import LongInputWarning
 from attnflow.model.search.sampling import continuation, draw
 from attnflow.model.settings import DecodeSettings
 from attnflow.model.tasks.scores import score
@@ -25,7 +25,8 @@ def opened(name, **decode):
 
 def test_the_cache_gives_what_reading_the_window_afresh_gives_also_past_its_end():
     model, seen = opened("language_model", temperature=5.0, max_tokens=130), [5, 6, 7, 8, 9]
-    drawn = list(continuation(model.model, model.tokenizer, seen, model.decode, attempt=0))
+    eos_id = model.tokenizer.eos_id
+    drawn = list(continuation(model.model, seen, eos_id, model.reserved, model.decode, 0))
     for token, cached in drawn:
         seen = seen[-36:] if len(seen) > 48 else seen
         (logits,) = model.logits([(np.array(seen[:1]), np.array([*seen[1:], 0]))])
