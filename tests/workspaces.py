@@ -88,6 +88,14 @@ class Transcript:
         return nullcontext(lambda done, total, text: None)
 
 
+@dataclass
+class NotesUses(CacheListener):
+    uses: list
+
+    def using(self, folders):
+        self.uses += [name for name in folders if name not in self.uses]
+
+
 class Reached(Exception):
     """The stage that `until` names is done."""
 
@@ -111,10 +119,16 @@ class LocalRun:
         self.executor, self.live, self.stop = InProcessExecutor(), Transcript(), StopRequest()
         self.values, self.reports, self.states = {}, {}, {}
 
+    @property
+    def ran(self):
+        """The stages that made something when they were last called."""
+        return [name for name, state in self.states.items() if state == "ran"]
+
     def workspace(self, stage):
         compute = self.recipe.compute
         store, rerunning = self.home.store(compute.storage), stage.name in self.rerun
-        cache = Cache(store, stage.name, stage.version, self.stop, CacheListener(), rerunning)
+        listener = NotesUses(self.resolved.uses)
+        cache = Cache(store, stage.name, stage.version, self.stop, listener, rerunning)
         return Workspace(
             self.home, self.info, self.resolved, compute, cache, self.executor, self.live, self.stop
         )

@@ -10,7 +10,6 @@ from functools import partial
 from ... import InputError
 from ...data.readers.languages import side_of
 from ...data.source import Languages, Synthesis
-from ...infra.home import Home
 from ...infra.storage.artifact import Artifact, ArtifactWriter, Miss, Spec, digest_of
 from ...infra.tracking.tracker import Point
 from ...model.backends.transformers.task_setup import Use, is_untuned_checkpoint
@@ -24,84 +23,116 @@ from ..dataset_operations.synthesizing import PAIRS, load_teacher, publish_piece
 from ..models.references import find
 from ..models.storage import write_fitted, write_model
 from ..recipe.schema import non_default
-from ..runner.stage import current_context, stage
+from ..runner.report import Report, StageResult
+from ..runner.stage import stage
+from ..runner.workspace import Workspace
 from .ingest import Text
 
 LINES_IN_A_PIECE = 5000
 
 
 @stage(version=1)
-def synthesize(texts: list[Text], languages: Languages) -> list[Text]:
-    context = current_context()
-    paired = [_paired(t, t.synthesis, languages) if t.synthesis else t for t in texts]
-    made = [text for text in paired if text.synthesis]
-    pairs, models = sum(text.pairs for text in made), context.pins.teachers.values()
-    names = ", ".join(reference for reference, _ in models)
-    context.tracker.points([Point("data/synthetic_pairs", pairs)])
-    context.tracker.tags({"synthesize.models": names})
-    context.log.report(f"{plural(pairs, 'pair')} by {names}", made[0].shards)
-    return paired
+def synthesize(
+    workspace: Workspace, texts: list[Text], languages: Languages
+) -> StageResult[list[Text]]:
+    """Return the texts, with each one of a single language turned into pairs by its teacher."""
+    paired = [
+        _pair_up(workspace, text, text.synthesis, languages) if text.synthesis else text
+        for text in texts
+    ]
+    synthetic = [text for text in paired if text.synthesis]
+    pairs = sum(text.pairs for text in synthetic)
+    teachers = ", ".join(reference for reference, _ in workspace.resolved.teachers.values())
+    report = Report(
+        f"{plural(pairs, 'pair')} by {teachers}",
+        str(synthetic[0].shards.folder),
+        metrics=[Point("data/synthetic_pairs", pairs)],
+        tags={"synthesize.models": teachers},
+    )
+    return StageResult(paired, report)
 
 
-def _paired(text: Text, synthesis: Synthesis, languages: Languages) -> Text:
-    context, model = current_context(), _teacher(str(synthesis.model))
-    backwards = _is_backwards(model, languages, synthesis)
+def _pair_up(workspace: Workspace, text: Text, synthesis: Synthesis, languages: Languages) -> Text:
+    """Translate a text of one language piece by piece, and return it with shards of pairs."""
+    model = _copy_teacher(workspace, str(synthesis.model))
+    backwards = _supplies_source(model, languages, synthesis)
     direction = languages.swapped if backwards else languages
-    is_tuned = config_of(model.read).get("checkpoint", {}).get("tuned", True)
-    if not is_tuned:  # a public checkpoint has to be told its direction
-        use = Use(TRANSLATE, direction.source, direction.target)
-        fit = partial(write_fitted, model, use, str(synthesis.model))
-        model = context.cache.build({"model": model.digest(), "use": use.described()}, fit)
+    model = _set_direction(workspace, model, direction, str(synthesis.model))
     decode = DecodeSettings(
         beam=synthesis.beam, temperature=synthesis.temperature, top_k=synthesis.top_k
     )
-    how: Spec = {"model": model.digest(), "backwards": backwards, "decode": non_default(decode)}
-    how |= {"text handling": TEXT_HANDLING}
-    how |= {"direction": list(direction)} if "directions" in config_of(model.read) else {}
-    cuts = [
-        (name, slice(first, first + LINES_IN_A_PIECE))
-        for name in text.shards.names("pairs/")
-        for first in range(0, text.rows[name], LINES_IN_A_PIECE)
+    teacher_spec: Spec = {
+        "model": model.digest(),
+        "backwards": backwards,
+        "decode": non_default(decode),
+        "text handling": TEXT_HANDLING,
+    }
+    if "directions" in config_of(model.read):
+        teacher_spec["direction"] = list(direction)
+    slices = [
+        (shard, slice(first, first + LINES_IN_A_PIECE))
+        for shard in text.shards.names("pairs/")
+        for first in range(0, text.rows[shard], LINES_IN_A_PIECE)
+    ]
+    specs = [
+        {**teacher_spec, "text": text.shards.files[shard].sha256, "rows": [rows.start, rows.stop]}
+        for shard, rows in slices
     ]
 
     def translate(misses: dict[int, Miss]) -> None:
-        lines = context.read_shards([partial(read_shard, text.shards, *cuts[n]) for n in misses])
-        teacher = partial(load_teacher, model, decode, direction, backwards, context.device)
-        lines.map_on_actors(teacher, context.gpus).write(partial(publish_piece, [*misses.values()]))
+        readers = [partial(read_shard, text.shards, *slices[index]) for index in misses]
+        lines = workspace.read_shards(readers)
+        teacher = partial(load_teacher, model, decode, direction, backwards, workspace.device)
+        pairs = lines.map_on_actors(teacher, workspace.gpus)
+        pairs.write(partial(publish_piece, list(misses.values())))
 
-    def gather(writer: ArtifactWriter) -> None:
-        for number, piece in enumerate(pieces):
-            writer.adopt(f"pairs/{number:06}.parquet", piece, PAIRS)
-
-    specs = [
-        {**how, "text": text.shards.files[name].sha256, "rows": [rows.start, rows.stop]}
-        for name, rows in cuts
-    ]
-    pieces = context.cache.build_all(specs, translate)
-    whole = {"pieces": digest_of([piece.digest() for piece in pieces])}
-    return replace(text, shards=context.cache.build(whole, gather))
+    pieces = workspace.cache.build_all(specs, translate)
+    whole_spec = {"pieces": digest_of([piece.digest() for piece in pieces])}
+    return replace(text, shards=workspace.cache.build(whole_spec, partial(_link_pieces, pieces)))
 
 
-def _teacher(name: str) -> Artifact:
-    """A copy in the store, where workers can read it. A retry keeps the one that it began with."""
-    context = current_context()
-    if name not in context.pins.teachers:
-        found = find(name, Home(context.run.home))
-        context.pins.teachers[name] = found.reference, found.digest
-    reference, digest = context.pins.teachers[name]
+def _link_pieces(pieces: list[Artifact], writer: ArtifactWriter) -> None:
+    """Put the pairs of all pieces into one artifact, as its shards, without copying them."""
+    for number, piece in enumerate(pieces):
+        writer.adopt(f"pairs/{number:06}.parquet", piece, PAIRS)
+
+
+def _copy_teacher(workspace: Workspace, name: str) -> Artifact:
+    """Return a copy of the named model in the store, where workers can read it.
+
+    A retry keeps the model that the name stood for when the run began.
+    """
+    teachers = workspace.resolved.teachers
+    if name not in teachers:
+        chosen = find(name, workspace.home)
+        teachers[name] = chosen.reference, chosen.digest
+    reference, digest = teachers[name]
 
     def copy(writer: ArtifactWriter) -> None:
-        if (found := find(reference, Home(context.run.home))).digest != digest:
+        current = find(reference, workspace.home)
+        if current.digest != digest:
             raise InputError(f"{reference} has changed since this run began. Start a new run.")
-        folder, _ = found.read()
+        folder, _ = current.read()
         if not is_untuned_checkpoint(folder):
             folder.task.require(TRANSLATE.command, name)
         write_model(folder, writer)
 
-    return context.cache.build({"model": digest}, copy)
+    return workspace.cache.build({"model": digest}, copy)
 
 
-def _is_backwards(model: Artifact, languages: Languages, synthesis: Synthesis) -> bool:
+def _set_direction(
+    workspace: Workspace, model: Artifact, direction: Languages, name: str
+) -> Artifact:
+    """Return the model, set up to translate in this direction if it has to be told one."""
+    if config_of(model.read).get("checkpoint", {}).get("tuned", True):
+        return model
+    use = Use(TRANSLATE, direction.source, direction.target)
+    spec = {"model": model.digest(), "use": use.described()}
+    return workspace.cache.build(spec, partial(write_fitted, model, use, name))
+
+
+def _supplies_source(model: Artifact, languages: Languages, synthesis: Synthesis) -> bool:
+    """Return whether the teacher writes the recipe's source side, as in back-translation."""
     if synthesis.supplies:
         return synthesis.supplies == "source"
     config = config_of(model.read)
