@@ -4,13 +4,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import partial
-from pathlib import Path
+from inspect import signature
 from typing import Any
 
 from ..infra import offline  # noqa: F401
 
 # isort: split
 from prefect import State, flow
+from prefect.client.schemas.objects import FlowRun
 from prefect.exceptions import Abort, Pause
 from prefect.flow_engine import run_flow
 from prefect.states import Cancelled
@@ -36,37 +37,45 @@ OWN_RUN: ContextVar[StageRunner] = ContextVar("the run that this process was lau
 @flow(name=deployments.FLOW, persist_result=False)
 def text_to_model(
     recipe: dict[str, Any] | str,
-    home: str | None = None,
-    run_name: str | None = None,  # has no effect; stored flow runs pass it
     overrides: str | None = None,
     until: str | None = None,
     rerun: str | None = None,
     keep: int | None = None,
 ) -> State[Any]:
-    """Raw text to a trained, averaged, scored and registered Transformer."""
-    if runner := OWN_RUN.get(None):  # its record holds what the parameters asked for
+    """Take raw text to a trained, averaged, scored and registered Transformer."""
+    if runner := OWN_RUN.get(None):  # Its record holds what the parameters asked for.
         _carry_out(runner)
         return final_state(runner.record)
     # This is a worker's process, or a user's. Prefect may kill it while a checkpoint is written.
-    return host(Home(Path(home)) if home else Home.find())
+    return host(Home.find())
 
 
 def execute(runner: StageRunner) -> None:
-    """Make an attempt at a run in this process, as its flow run."""
+    """Make an attempt at a run in this process, as its Prefect flow run."""
     record = runner.record
     flow_run = deployments.flow_run_of(record)
-    if record.starter == "engine":  # which is already running it, and keeps its state
+    if record.starter == "engine":  # That engine is already running the flow, and keeps its state.
         with within_flow_run(text_to_model, flow_run), suppress(Pause):
-            return _carry_out(runner)
+            _carry_out(runner)
+        return
     with _as_own_run(runner), suppress(Pause, Abort):
-        run_flow(text_to_model, flow_run, return_type="state")
+        run_flow(text_to_model, _with_known_parameters(flow_run), return_type="state")
     if record.state == "running":
         state = flow_run.state
         record.end("stopped", f"Prefect did not start it: {state and state.message}", STOPPED)
         record.save()
         end_flow_run(flow_run.id, Cancelled(message=record.cause))
         announce(record)
-    return None
+
+
+def _with_known_parameters(flow_run: FlowRun) -> FlowRun:
+    """Return the flow run, after dropping any parameter that the flow does not take.
+
+    Prefect would refuse to retry a stored flow run that has one, such as `home`.
+    """
+    known = signature(text_to_model.fn).parameters
+    flow_run.parameters = {key: value for key, value in flow_run.parameters.items() if key in known}
+    return flow_run
 
 
 @contextmanager
@@ -80,20 +89,22 @@ def _as_own_run(runner: StageRunner) -> Iterator[None]:
 
 
 def _carry_out(runner: StageRunner) -> None:
-    record, recipe = runner.record, Recipe.model_validate(runner.record.recipe)
-    record.plan = [] if recipe.sweep else stage_names(pipeline, recipe)
+    """Plan the run's stages, run them, and record how the attempt ended."""
+    recipe = Recipe.model_validate(runner.record.recipe)
+    runner.record.plan = [] if recipe.sweep else stage_names(pipeline, recipe)
     attempt(runner, partial(_run_stages, runner, recipe))
 
 
 def _run_stages(runner: StageRunner, recipe: Recipe) -> None:
+    """Run the pipeline as far as `--until`, or for a sweep, run all its runs."""
     record = runner.record
+    check_stage_names(record.plan, record.until, record.rerun)
     with suppress(Finished):
-        check_stage_names(record.plan, record.until, record.rerun)
         if recipe.sweep:
-            return run_sweep(runner, recipe, execute)
+            run_sweep(runner, recipe, execute)
+            return
         try:
             pipeline(runner, recipe)
-        except Damaged as damage:  # found only on reading; a second pass makes it again
+        except Damaged as damage:  # It shows only on reading. A second pass makes the file again.
             runner.terminal.warn(f"{damage}, and will be made again.")
             pipeline(runner, recipe)
-    return None

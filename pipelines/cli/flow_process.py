@@ -18,17 +18,24 @@ from ..runs.recovery import end_leftovers
 
 
 def main(folder: Path, terminal: Terminal) -> None:
+    """Make an attempt at the run whose record is in this folder, and then end the process."""
     collect_rarely()
-    record, stop = Record.load(folder), StopRequest()
-    record.process, home = Process.current(), Home(record.home)
+    record = Record.load(folder)
+    stop = StopRequest()
+    home = Home(record.home)
+    record.process = Process.current()
     record.save()
 
     def hear_signals() -> None:
-        """Blocked as they are, they reach no handler of Ray's or Prefect's, which would crash."""
+        """Wait for a stop signal, and turn it into a request to stop.
+
+        The signals are blocked, so they reach no handler of Ray's or Prefect's, which would crash.
+        """
         number = signal.Signals(signal.sigwait(STOP_SIGNALS))
         stop.make(f"Stopped by {'Ctrl-C' if number == signal.SIGINT else number.name}.")
 
     def stop_if_orphaned() -> None:
+        """Ask the run to stop if the process that launched it has died."""
         if not record.owner.alive():
             stop.make("Stopped, since the process that started it is gone.")
 
@@ -47,12 +54,12 @@ def main(folder: Path, terminal: Terminal) -> None:
         execute(StageRunner(record, cluster, terminal, stop))
         cluster.close()
         APILogWorker.drain_all(timeout=5)
-    if not record.owner.alive():  # or else it does this
+    if not record.owner.alive():  # Otherwise the launcher does this.
         end_leftovers(record)
         record.settled = True
         record.save()
         PrefectServer(home).release(record.process)
-    os._exit(0)  # the engines' exit handlers take seconds
+    os._exit(0)  # The engines' exit handlers take seconds.
 
 
 if __name__ == "__main__":

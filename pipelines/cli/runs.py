@@ -1,4 +1,4 @@
-"""run, retry, status and gc."""
+"""The commands `run`, `retry`, `status` and `gc`."""
 
 import json
 import os
@@ -27,6 +27,7 @@ STYLES = {"finished": "green", "running": "cyan", "stopped": "yellow", "abandone
 
 
 def run(arguments: Namespace) -> None:
+    """Run a recipe, or with `--dry-run` say which of its stages would run."""
     record = new_run(arguments.recipe, arguments.overrides, arguments.until, arguments.rerun)
     if arguments.dry_run:
         _dry_run(record, arguments.json)
@@ -35,17 +36,23 @@ def run(arguments: Namespace) -> None:
 
 
 def retry(arguments: Namespace) -> None:
+    """Make another attempt at the named run or sweep."""
     record = record_to_retry(arguments.run, arguments.overrides)
-    (sweeps.start if record.is_sweep else _start)(record, arguments.json)
+    if record.is_sweep:
+        sweeps.start(record, arguments.json)
+    else:
+        _start(record, arguments.json)
 
 
 def _start(record: Record, as_json: bool) -> None:
+    """Launch a run, wait for it to finish, and print its result if JSON is asked for."""
     result = finish(record)
     if as_json:
         print(json.dumps(asdict(result)))
 
 
 def _dry_run(record: Record, as_json: bool) -> None:
+    """Print for each stage of a run whether it is cached or would run, and why."""
     from ..pipeline import pipeline
     from ..runner.dry_run import dry_run, stage_names
 
@@ -60,25 +67,30 @@ def _dry_run(record: Record, as_json: bool) -> None:
 
 
 def status(arguments: Namespace) -> None:
-    home, out, warn = Home.find(), Terminal(sys.stdout), Terminal().warn
-    recover(home, Terminal())
-    records = [find_record(home, arguments.run)] if arguments.run else all_records(home, warn)
+    """List the home's runs, or show the named one, after settling any that were killed."""
+    home = Home.find()
+    out = Terminal(sys.stdout)
+    messages = Terminal()
+    recover(home, messages)
+    records = (
+        [find_record(home, arguments.run)] if arguments.run else all_records(home, messages.warn)
+    )
     if arguments.json:
-        print(json.dumps({"runs": list(map(_described, records))}))
+        print(json.dumps({"runs": list(map(_as_json, records))}))
     elif arguments.run:
-        _show(records[0], out)
+        _print_details(records[0], out)
     elif not records:
         out.say(f"No runs in {home.path} yet. Try: attnflow run demo")
     else:
         width = max(len(record.name) for record in records)
-        stages = _in_order(record.plan or list(record.stages) for record in records)
+        stages = _merge_plans(record.plan or list(record.stages) for record in records)
         for record in records:
-            _list(record, width, stages, out)
+            _print_row(record, width, stages, out)
         out.say((f"\n+ ran  = cached  > running  ! failed or stopped: {' '.join(stages)}", "dim"))
 
 
-def _in_order(plans: Iterable[list[str]]) -> list[str]:
-    """The stages of all plans, each after the one that it follows in its own."""
+def _merge_plans(plans: Iterable[list[str]]) -> list[str]:
+    """Merge lists of stages into one, in which each follows the stage before it in its own."""
     names: list[str] = []
     for plan in plans:
         for before, name in pairwise(["", *plan]):
@@ -87,19 +99,27 @@ def _in_order(plans: Iterable[list[str]]) -> list[str]:
     return names
 
 
-def _described(record: Record) -> dict[str, object]:
-    facts = {"state": record.state, "started": record.started, "cause": record.cause}
-    facts["waiting"] = record.waiting
-    return asdict(result_of(record)) | facts | {"log": str(record.log)}
+def _as_json(record: Record) -> dict[str, object]:
+    """Return a run's entry in `status --json`: its result so far, and how it stands."""
+    return asdict(result_of(record)) | {
+        "state": record.state,
+        "started": record.started,
+        "cause": record.cause,
+        "waiting": record.waiting,
+        "log": str(record.log),
+    }
 
 
-def _list(record: Record, width: int, stages: list[str], out: Terminal) -> None:
-    marks = [
-        MARKS.get(record.stages[name].state, ("!", "red"))
-        if name in record.stages
-        else ("." if name in record.plan else " ", "dim")
-        for name in (() if record.is_sweep else stages)
-    ]
+def _mark(record: Record, stage: str) -> tuple[str, str]:
+    """Return the character, and its style, that shows how one stage of a run stands."""
+    if stage in record.stages:
+        return MARKS.get(record.stages[stage].state, ("!", "red"))
+    return "." if stage in record.plan else " ", "dim"
+
+
+def _print_row(record: Record, width: int, stages: list[str], out: Terminal) -> None:
+    """Print a run's line in the list, with a mark for each stage, and why it waits or failed."""
+    marks = [] if record.is_sweep else [_mark(record, stage) for stage in stages]
     scores = "".join(f"  {name} {brief(scores)}" for name, scores in record.scores.items())
     state = (f"{record.state:<10}", STYLES.get(record.state, "red"))
     out.say(f"{record.name:<{width}}  ", state, *marks, scores)
@@ -112,20 +132,24 @@ def _list(record: Record, width: int, stages: list[str], out: Terminal) -> None:
         out.say((f"    log: {near(record.log)}", "dim"))
 
 
-def _show(record: Record, out: Terminal) -> None:
+def _print_details(record: Record, out: Terminal) -> None:
+    """Print one run in full: its stages, its cause of failure, and where to find it."""
     started = time.strftime("%Y-%m-%d %H:%M", time.localtime(record.started))
     out.say((record.name, "bold"), f"  {record.state}, started {started}, attempt {record.attempt}")
     for name, stage in record.stages.items():
         out.stage(name, stage.state, stage.seconds, stage.summary)
-    can_carry_on = record.cause and record.verdict != "rejected"  # a gate would reject it again
+    can_carry_on = record.cause and record.verdict != "rejected"  # A gate would reject it again.
+    review = None
+    if record.run_id:
+        review = f"attnflow ui, then {link_of(record)}" if needs_ui(record) else link_of(record)
     lines = {
         "Cause": record.cause,
         "Waiting": record.waiting,
         "Log": near(record.log),
         "MLflow run": record.run_id,
-        "Review": record.run_id and "attnflow ui, then " * needs_ui(record) + link_of(record),
+        "Review": review,
         "Prefect run": record.flow_run_id,
-        "Carry on": can_carry_on and f"attnflow retry {record.name}",
+        "Carry on": f"attnflow retry {record.name}" if can_carry_on else None,
     }
     for label, text in lines.items():
         if text:
@@ -133,30 +157,35 @@ def _show(record: Record, out: Terminal) -> None:
 
 
 def gc(arguments: Namespace) -> None:
-    home, terminal = Home.find(), Terminal()
+    """List the folders of the store that no run needs, and delete them if the user agrees."""
+    home = Home.find()
+    terminal = Terminal()
     recover(home, terminal)
     abandoned = [garbage.abandonable(find_record(home, name)) for name in arguments.abandon]
     names = {record.name for record in abandoned}
-    abandoned += [r for r in all_records(home) if r.sweep in names and r.state != "finished"]
+    abandoned += [
+        run for run in all_records(home) if run.sweep in names and run.state != "finished"
+    ]
     names = {record.name for record in abandoned}
-    found = garbage.find(home, names)
-    total = sum(found.values())
-    for folder, count in found.items():
+    unused = garbage.find(home, names)
+    total = sum(unused.values())
+    for folder, count in unused.items():
         terminal.say(f"{size(count):>9}  {near(folder)}")
-    delete = arguments.yes or (
-        bool(found) and os.isatty(0) and _confirmed(f"Delete these {size(total)}? [y/N] ")
-    )
+    delete = arguments.yes
+    if not delete and unused and os.isatty(0):
+        delete = _confirmed(f"Delete these {size(total)}? [y/N] ")
     if delete:
         garbage.abandon(abandoned)
-        garbage.delete(home, list(found))
-    if not found:
+        garbage.delete(home, list(unused))
+    if not unused:
         terminal.say("Nothing to free.")
     else:
         terminal.say(f"Freed {size(total)}." if delete else f"`--yes` would free {size(total)}.")
     if arguments.json:
-        print(json.dumps({"folders": list(map(str, found)), "bytes": total, "deleted": delete}))
+        print(json.dumps({"folders": list(map(str, unused)), "bytes": total, "deleted": delete}))
 
 
 def _confirmed(question: str) -> bool:
+    """Ask a question on the terminal, and return whether the answer is yes."""
     print(question, end="", file=sys.stderr, flush=True)
     return sys.stdin.readline().strip().lower() in ("y", "yes")

@@ -1,4 +1,4 @@
-"""sweep."""
+"""The `sweep` command: run the variants of a recipe, and print their table."""
 
 import json
 import sys
@@ -30,8 +30,9 @@ from ..sweeps.table import cells
 
 
 def sweep(arguments: Namespace) -> None:
-    words = [*arguments.overrides, *_as_overrides(arguments)]
-    record = new_record(Home.find(), arguments.recipe, words)
+    """Check every variant of a sweep, and run them, or with `--dry-run` list its runs."""
+    overrides = [*arguments.overrides, *_as_overrides(arguments)]
+    record = new_record(Home.find(), arguments.recipe, overrides)
     recipe = Recipe.model_validate(record.recipe)
     if not recipe.sweep:
         raise InputError(
@@ -42,7 +43,8 @@ def sweep(arguments: Namespace) -> None:
     trials = trials_of(recipe)
     for trial in trials:
         check_compute(trial.recipe)
-    for trial in {trial.variant: trial for trial in trials}.values():  # whatever its seed
+    one_of_each_variant = {trial.variant: trial for trial in trials}.values()
+    for trial in one_of_each_variant:
         check_model(trial.recipe)
     if not arguments.dry_run:
         start(record, arguments.json)
@@ -56,19 +58,27 @@ def sweep(arguments: Namespace) -> None:
 
 
 def _as_overrides(arguments: Namespace) -> list[str]:
+    """Return `--grid`, `--seeds` and `--jobs` as overrides of the recipe's `sweep` block."""
     grid = {}
     for axis in arguments.grid:
         key, _, values = axis.partition("=")
-        listed = parse_override(f"{key}={values if values.startswith('[') else f'[{values}]'}")[1]
+        bracketed = values if values.startswith("[") else f"[{values}]"
+        _, listed = parse_override(f"{key}={bracketed}")
         grid[key] = listed if isinstance(listed, list) else values.split(",")
     given = {"grid": grid, "seeds": arguments.seeds, "jobs": arguments.jobs}
-    return [f"sweep.{k}={json.dumps(v, ensure_ascii=False)}" for k, v in given.items() if v]
+    return [
+        f"sweep.{key}={json.dumps(value, ensure_ascii=False)}"
+        for key, value in given.items()
+        if value
+    ]
 
 
 def start(record: Record, as_json: bool) -> None:
-    record, terminal = launch(record), Terminal()
+    """Launch a sweep, wait for it, print its table, and raise if it did not finish."""
+    record = launch(record)
+    terminal = Terminal()
     if record.variants:
-        _show(record, Terminal(sys.stderr if as_json else sys.stdout))
+        _print_table(record, Terminal(sys.stderr if as_json else sys.stdout))
         terminal.say("Report:     ", (near(record.folder / "report.html"), "cyan"))
         terminal.say("Review:     ", *how_to_review(record))
     result = {"name": record.name, "run_id": record.run_id, "variants": record.variants}
@@ -80,7 +90,8 @@ def start(record: Record, as_json: bool) -> None:
         print(json.dumps(result))
 
 
-def _show(record: Record, out: Terminal) -> None:
+def _print_table(record: Record, out: Terminal) -> None:
+    """Print a sweep's table of variants, and then its verdict and any caveat."""
     heading, *rows = cells(record.variants)
     table = Table(box=None, pad_edge=False)
     for number, title in enumerate(heading):
@@ -88,7 +99,7 @@ def _show(record: Record, out: Terminal) -> None:
     for row in rows:
         table.add_row(*map(Text, row))
     out.say()
-    if not out.console.is_terminal:  # a file has no edge to wrap at
+    if not out.console.is_terminal:  # A file has no edge to wrap at.
         out.console.width = 1000
     out.console.print(table)
     out.say()

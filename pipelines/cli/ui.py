@@ -21,7 +21,9 @@ if TYPE_CHECKING:
 
 
 def ui(arguments: Namespace) -> None:
-    home, terminal = Home.find(), Terminal()
+    """Serve the home's MLflow and Prefect, and start the runs asked for there, until a signal."""
+    home = Home.find()
+    terminal = Terminal()
     if not 0 <= (arguments.port or 0) <= 65535:
         raise InputError(f"--port must be at most 65535, and not below 0: it is {arguments.port}.")
     home.create()
@@ -44,8 +46,13 @@ def ui(arguments: Namespace) -> None:
         from ..schedules import managing as schedules
 
         def wanted() -> "list[DeploymentResponse]":
-            ours = (each for each in deployments.all_deployments() if tag in each.tags)
-            return [each for each in ours if not schedules.is_served(home.schedules / each.name)]
+            """Return the home's deployments that no `attnflow schedule` command serves."""
+            return [
+                deployment
+                for deployment in deployments.all_deployments()
+                if tag in deployment.tags
+                and not schedules.is_served(home.schedules / deployment.name)
+            ]
 
         tag = deployments.tag_of(home)
         deployments.deploy_for(home)
@@ -59,7 +66,8 @@ def ui(arguments: Namespace) -> None:
 
 
 def _show_mlflow(home: Home, address: str, terminal: Terminal) -> None:
-    """The table that holds the newest run."""
-    tables = [(r.experiment_id, r.has_view) for r in all_records(home) if r.experiment_id]
-    page = runs_page(*[("0", False), *tables][-1])
+    """Print the link to MLflow's table of runs for the experiment of the newest run."""
+    tables = [(run.experiment_id, run.has_view) for run in all_records(home) if run.experiment_id]
+    experiment_id, has_view = tables[-1] if tables else ("0", False)
+    page = runs_page(experiment_id, has_view)
     terminal.say("MLflow:   ", (mlflow_link(address, page), "cyan"))

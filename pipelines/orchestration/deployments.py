@@ -25,7 +25,8 @@ from ...infra.storage.artifact import digest_of
 from ..records.record import Record
 from ..reports.presentation import as_markdown
 
-FLOW, ENTRYPOINT = "attnflow", "attnflow.pipelines.flow.text_to_model"
+FLOW = "attnflow"
+ENTRYPOINT = "attnflow.pipelines.flow.text_to_model"
 HIDDEN = "#hidden-"  # ends an address whose secret parts are in a Secret block
 FORM = {
     "recipe": "A built-in name such as demo, or a YAML file on the machine that runs it",
@@ -36,28 +37,35 @@ FORM = {
 
 
 def tag_of(home: Home) -> str:
-    """On a server that several homes share, it tells whose deployment this is."""
+    """Return the tag that marks a home's deployments, on a server that several homes may share."""
     return f"home-{home.once('id', lambda: secrets.token_hex(4))}"
 
 
 def deploy(
     name: str, recipe: dict[str, Any] | None, keep: int | None = None, **options: Any
 ) -> UUID:
-    """Create or replace a deployment. Its form asks for a recipe only if it has none."""
+    """Create or replace a deployment, and return its id.
+
+    Its form asks for a recipe only if it has none. The secrets in a recipe's addresses go into a
+    Secret block. `keep` is the number of its last runs whose files are kept.
+    """
     hidden: dict[str, str] = {}
 
     def hide(address: str) -> str:
-        mask = f"{shown(address)}{HIDDEN}{len(hidden) + 1}"
-        return address if shown(address) == address else hidden.setdefault(address, mask)
+        """Return an address as it is, or if it holds a secret, the mask that stands for it."""
+        if shown(address) == address:
+            return address
+        return hidden.setdefault(address, f"{shown(address)}{HIDDEN}{len(hidden) + 1}")
 
     parameters = {"recipe": without_secrets(recipe, hide)} if recipe else {}
-    parameters |= {"keep": keep} if keep else {}
+    if keep:
+        parameters["keep"] = keep
     if hidden:
         addresses: Any = {mask: address for address, mask in hidden.items()}
-        Secret(value=addresses).save(_block_of(name), overwrite=True)
+        Secret(value=addresses).save(_secret_block_name(name), overwrite=True)
     fields = {
-        key: {"type": "string", "title": key, "description": words, "position": place}
-        for place, (key, words) in enumerate(FORM.items())
+        key: {"type": "string", "title": key, "description": hint, "position": place}
+        for place, (key, hint) in enumerate(FORM.items())
         if key not in parameters
     }
     form = {"type": "object", "title": "Parameters", "properties": fields}
@@ -74,54 +82,65 @@ def deploy(
 
 
 def deploy_for(home: Home) -> UUID:
+    """Create or replace the home's deployment without a schedule, and return its id."""
     about = as_markdown(f"Runs in {home.path} on {socket.gethostname()}.")
-    return deploy(tag := tag_of(home), None, description=about, tags=[tag])
+    tag = tag_of(home)
+    return deploy(tag, None, description=about, tags=[tag])
 
 
 def is_schedule(deployment: DeploymentResponse) -> bool:
-    """A schedule has its recipe. A home's own deployment asks for one in its form."""
+    """Return whether a deployment is a schedule, which unlike a home's own has a recipe."""
     return "recipe" in deployment.parameters
 
 
 def revealed(recipe: Any, deployment: DeploymentResponse) -> Any:
+    """Return a deployment's recipe with the secrets of its addresses put back."""
     if HIDDEN not in str(recipe):
         return recipe
-    block: Any = Secret.load(_block_of(deployment.name))
+    block: Any = Secret.load(_secret_block_name(deployment.name))
     return without_secrets(recipe, lambda mask: block.get().get(mask, mask))
 
 
 def delete(deployment: DeploymentResponse) -> None:
+    """Delete a deployment, and the Secret block that holds its addresses."""
     with get_client(sync_client=True) as client:
         client.delete_deployment(deployment.id)
-    with suppress(ValueError):  # most have none
-        Secret.delete(_block_of(deployment.name))
+    with suppress(ValueError):  # Most have no such block.
+        Secret.delete(_secret_block_name(deployment.name))
 
 
-def _block_of(deployment: str) -> str:
+def _secret_block_name(deployment: str) -> str:
+    """Return the name of the Secret block that holds the addresses of the named deployment."""
     return f"attnflow-{digest_of(deployment)[:16]}"
 
 
 def all_deployments() -> list[DeploymentResponse]:
-    ours, found = FlowFilter(name=FlowFilterName(any_=[FLOW])), list[DeploymentResponse]()
+    """Return every deployment of attnflow's flow on the server, whichever home it is of."""
+    ours = FlowFilter(name=FlowFilterName(any_=[FLOW]))
+    deployments: list[DeploymentResponse] = []
     with get_client(sync_client=True) as client:
-        while page := client.read_deployments(flow_filter=ours, offset=len(found)):
-            found += page
-    return found
+        while page := client.read_deployments(flow_filter=ours, offset=len(deployments)):
+            deployments += page
+    return deployments
 
 
 def flow_run_of(record: Record) -> FlowRun:
-    """Ready to start. A retry is the same flow run as before."""
+    """Return a record's Prefect flow run, ready to start, and create it if there is none yet.
+
+    A retry is the same flow run as before.
+    """
     flow_run = read_flow_run(record.flow_run_id)
     with get_client(sync_client=True) as client:
         if flow_run is None:
             recipe, *overrides = without_secrets(record.command or [record.recipe])
-            asked = {"overrides": shlex.join(overrides), "until": record.until}
+            options = {"overrides": shlex.join(overrides), "until": record.until}
+            given = {key: value for key, value in options.items() if value}
             flow_run = client.create_flow_run_from_deployment(
                 deploy_for(Home(record.home)),
                 name=record.name,
-                parameters={"recipe": recipe} | {key: it for key, it in asked.items() if it},
+                parameters={"recipe": recipe} | given,
                 state=Pending(),
-                parent_task_run_id=_task_of_caller(record) if record.callers else None,
+                parent_task_run_id=_create_task_in_caller(record) if record.callers else None,
             )
             record.flow_run_id = str(flow_run.id)
             record.save()
@@ -131,13 +150,14 @@ def flow_run_of(record: Record) -> FlowRun:
     return flow_run
 
 
-def _task_of_caller(record: Record) -> UUID:
-    """A subflow is tied to the flow that called it by a task run there."""
+def _create_task_in_caller(record: Record) -> UUID:
+    """Create the task run that ties this run to the flow that called it, and return its id."""
     within: Any = [TaskRunResult(id=UUID(record.calling_task))] if record.calling_task else []
     with get_client(sync_client=True) as client:
-        task, caller = Task(lambda: None, name=FLOW), UUID(record.callers[0])
+        task = Task(lambda: None, name=FLOW)
+        caller = UUID(record.callers[0])
         inputs = {"__parents__": within} if within else {}
-        made = client.create_task_run(
+        task_run = client.create_task_run(
             task, caller, uuid4().hex, name=record.name, task_inputs=inputs
         )
-    return made.id
+    return task_run.id

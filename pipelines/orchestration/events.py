@@ -25,6 +25,7 @@ LONGEST_CAUSE = 2000
 
 
 def outcome_of(record: Record) -> str:
+    """Return the word among OUTCOMES for how a run has ended."""
     if record.state == "stopped":
         return "out-of-time" if record.stopped_by == "time-limit" else "cancelled"
     if record.state == "finished":
@@ -33,25 +34,36 @@ def outcome_of(record: Record) -> str:
 
 
 def announce(record: Record) -> None:
-    """Say how an attempt has ended. Prefect knows a repeat by its id. A pause is no end."""
-    if record.stopped_by == "pause" or not (flow_run := read_flow_run(record.flow_run_id)):
+    """Send the Prefect event that says how an attempt has ended, unless it was only paused.
+
+    Prefect recognises a repeat by the event's id.
+    """
+    if record.stopped_by == "pause":
+        return
+    flow_run = read_flow_run(record.flow_run_id)
+    if not flow_run:
         return
     scores = {
-        name: {key: value for key, value in each.items() if key in METRICS}
-        for name, each in record.scores.items()
+        name: {key: value for key, value in of_set.items() if key in METRICS}
+        for name, of_set in record.scores.items()
     }
-    facts = {"scores": scores, "registered": record.registered, "name": record.recipe["name"]}
-    facts["mlflow"] = link_of(record) if record.run_id else None
-    id = uuid5(flow_run.id, f"attempt {record.attempt}")
-    _ended(flow_run, outcome_of(record), record.ending, id, facts)
+    facts = {
+        "scores": scores,
+        "registered": record.registered,
+        "name": record.recipe["name"],
+        "mlflow": link_of(record) if record.run_id else None,
+    }
+    event_id = uuid5(flow_run.id, f"attempt {record.attempt}")
+    _announce_end(flow_run, outcome_of(record), record.ending, event_id, facts)
 
 
 def announce_later(record: Record) -> None:
-    """Leave a run's event to whichever command next serves its home."""
+    """Mark a run's event as unsent, so that whichever command next serves its home sends it."""
     (record.folder / UNANNOUNCED).touch()
 
 
 def announce_overdue(home: Home) -> None:
+    """Send the events of a home's runs that were marked as unsent, and remove the marks."""
     for marker in home.runs.glob(f"*/{UNANNOUNCED}"):
         with suppress(FileNotFoundError, ValidationError):
             record = Record.load(marker.parent)
@@ -61,15 +73,18 @@ def announce_overdue(home: Home) -> None:
 
 
 def announce_unstarted(flow_run_id: UUID, outcome: str, cause: str) -> None:
-    """For a flow run that ends before it has a process."""
+    """Send the event for a flow run that has ended before it had a process."""
     if flow_run := read_flow_run(str(flow_run_id)):
-        _ended(flow_run, outcome, cause, uuid4(), {})
+        _announce_end(flow_run, outcome, cause, uuid4(), {})
 
 
 def announce_missed(flow_run_id: UUID, cause: str, is_late: bool) -> None:
-    """For a run that its schedule skips. Prefect has an event of its own for one that is Late."""
+    """Send the events for a run that its schedule skips.
+
+    For one that is Late, Prefect has an event of its own that says it was missed.
+    """
     if flow_run := read_flow_run(str(flow_run_id)):
-        payload = _ended(flow_run, "cancelled", cause, uuid4(), {}, missed=True)
+        payload = _announce_end(flow_run, "cancelled", cause, uuid4(), {}, missed=True)
         if not is_late:
             _emit(flow_run, MISSED, uuid4(), payload | {"outcome": "missed"})
 
@@ -84,41 +99,48 @@ def announce_planned(flow_run: FlowRun) -> None:
     _emit(flow_run, f"prefect.flow-run.{first.name}", first.id, {})
 
 
-def _ended(
+def _announce_end(
     flow_run: FlowRun,
     outcome: str,
     cause: str,
-    id: UUID,
+    event_id: UUID,
     facts: dict[str, Any],
     missed: bool = False,
 ) -> dict[str, Any]:
+    """Send a run's last event, tag the flow run with the outcome, and return the payload."""
     cause = shorten(without_secrets(cause), LONGEST_CAUSE)
     payload: dict[str, Any] = {"outcome": outcome, "run": flow_run.name, "cause": cause}
     payload |= {"name": None, "scores": {}, "registered": None, "mlflow": None, **facts}
     payload["prefect"] = shown(page_of(flow_run.id))
-    payload["summary"] = ", ".join(f"{n} {brief(each)}" for n, each in payload["scores"].items())
-    _emit(flow_run, ENDED + outcome, id, payload)
-    with get_client(sync_client=True) as client:  # events expire, and a list of runs shows tags
+    figures = (f"{name} {brief(scores)}" for name, scores in payload["scores"].items())
+    payload["summary"] = ", ".join(figures)
+    _emit(flow_run, ENDED + outcome, event_id, payload)
+    with get_client(sync_client=True) as client:  # Events expire, and a list of runs shows tags.
         others = [tag for tag in flow_run.tags if tag not in (*OUTCOMES, MISSED_TAG)]
         ours = [outcome, MISSED_TAG] if missed else [outcome]
         client.update_flow_run(flow_run.id, tags=[*others, *ours])
     return payload
 
 
-def _emit(flow_run: FlowRun, name: str, id: UUID, payload: dict[str, Any]) -> None:
+def _emit(flow_run: FlowRun, name: str, event_id: UUID, payload: dict[str, Any]) -> None:
+    """Send an event of this name about a flow run, related to its flow and its deployment."""
     about: Any = {
         "prefect.resource.id": f"prefect.flow-run.{flow_run.id}",
         "prefect.resource.name": flow_run.name,
     }
+    owners = {"flow": flow_run.flow_id, "deployment": flow_run.deployment_id}
     related: Any = [
-        {"prefect.resource.id": f"prefect.{role}.{its}", "prefect.resource.role": role}
-        for role, its in {"flow": flow_run.flow_id, "deployment": flow_run.deployment_id}.items()
-        if its
+        {"prefect.resource.id": f"prefect.{role}.{owner}", "prefect.resource.role": role}
+        for role, owner in owners.items()
+        if owner
     ]
-    send(Event(event=name, resource=about, related=related, payload=payload, id=id))
+    send(Event(event=name, resource=about, related=related, payload=payload, id=event_id))
 
 
 def send(event: Event) -> None:
-    """Not by `emit_event`, which sends in the background, while this process is about to end."""
+    """Post an event to Prefect, and wait for the answer.
+
+    Prefect's `emit_event` would send it in the background, while this process is about to end.
+    """
     with get_client(sync_client=True) as client:
         client.request("POST", "/events", json=[event.model_dump(mode="json")])

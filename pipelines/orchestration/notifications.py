@@ -23,7 +23,8 @@ Json = dict[str, Any]
 
 AGAIN = "attnflow.alert.again"  # the event that repeats an alert which has not arrived
 # Only the server can know of these, since no process of ours is running.
-LATE, CRASHED = "prefect.flow-run.Late", "prefect.flow-run.Crashed"
+LATE = "prefect.flow-run.Late"
+CRASHED = "prefect.flow-run.Crashed"
 NOT_STARTED = "The run that was due has not started. Nothing may be serving the schedule."
 SUBJECT = """{% if event.event.endswith("Late") %}missed\
 {% else %}{{ event.payload.outcome or "failed" }}{% endif %}"""
@@ -39,16 +40,16 @@ MESSAGE = {"subject": "{{subject}}", "body": "{{body}}", "text": "{{subject}}\n{
 
 
 def find_block(given: str) -> UUID:
-    """A block that can notify, by its name or as `type/name`."""
-    asked = {"block_schemas": {"block_capabilities": {"all_": ["notify"]}}}
+    """Return the id of the notification block with this name, or this `type/name`."""
+    can_notify = {"block_schemas": {"block_capabilities": {"all_": ["notify"]}}}
     with get_client(sync_client=True) as client:
-        documents = client.request("POST", "/block_documents/filter", json=asked).json()
-    blocks = {f"{each['block_type']['slug']}/{each['name']}": each["id"] for each in documents}
-    found = [slug for slug in blocks if given in (slug, slug.partition("/")[2])]
-    if len(found) == 1:
-        return UUID(blocks[found[0]])
-    problem = "several notification blocks are" if found else "no notification block is"
-    choice = f"Name one of {', '.join(found or blocks)}, or make" if blocks else "Make"
+        documents = client.request("POST", "/block_documents/filter", json=can_notify).json()
+    blocks = {f"{block['block_type']['slug']}/{block['name']}": block["id"] for block in documents}
+    matches = [slug for slug in blocks if given in (slug, slug.partition("/")[2])]
+    if len(matches) == 1:
+        return UUID(blocks[matches[0]])
+    problem = "several notification blocks are" if matches else "no notification block is"
+    choice = f"Name one of {', '.join(matches or blocks)}, or make" if blocks else "Make"
     raise InputError(f"--notify: {problem} called {given}. {choice} one in Prefect, under Blocks.")
 
 
@@ -62,8 +63,8 @@ def check_block(block: UUID) -> None:
         )
 
 
-def _give_message(block: UUID) -> None:
-    """Prefect calls a Custom Webhook that has only a URL with an empty request."""
+def give_default_message(block: UUID) -> None:
+    """Give a Custom Webhook that has only a URL a message, or Prefect would send it nothing."""
     webhook = _webhook_without_body(block)
     if webhook is None or _has_message(webhook):
         return
@@ -75,7 +76,7 @@ def _give_message(block: UUID) -> None:
 
 
 def _webhook_without_body(block: UUID) -> Json | None:
-    """The fields of a Custom Webhook in none of which the alert's text would stand."""
+    """Return a block's fields if it is a Custom Webhook without `{{body}}`, or else None."""
     try:
         with get_client(sync_client=True) as client:
             document = client.read_block_document(block, include_secrets=False)
@@ -83,26 +84,33 @@ def _webhook_without_body(block: UUID) -> Json | None:
         return None
     if not document.block_type or document.block_type.slug != "custom-webhook":
         return None
-    has_body = any(each.name == "body" for each in find_placeholders(document.data))
+    has_body = any(slot.name == "body" for slot in find_placeholders(document.data))
     return None if has_body else document.data
 
 
 def _has_message(webhook: Json) -> bool:
+    """Return whether a Custom Webhook has JSON Data or Form Data of its own."""
     return bool(webhook.get("json_data") or webhook.get("form_data"))
 
 
 def set_up(schedule: DeploymentResponse, block: UUID, outcomes: Collection[str]) -> None:
-    _give_message(block)
-    events = {AGAIN, *(ENDED + each for each in outcomes if each != "missed")}
-    events |= {LATE, MISSED} if "missed" in outcomes else set()
-    events |= {CRASHED} if "failed" in outcomes and schedule.work_pool_name else set()
-    its: Any = {"prefect.resource.id": resource_of(schedule), "prefect.resource.role": "deployment"}
+    """Create or replace the automation that notifies a block of these outcomes of a schedule."""
+    give_default_message(block)
+    events = {AGAIN, *(ENDED + outcome for outcome in outcomes if outcome != "missed")}
+    if "missed" in outcomes:
+        events |= {LATE, MISSED}
+    if "failed" in outcomes and schedule.work_pool_name:
+        events.add(CRASHED)
+    related: Any = {
+        "prefect.resource.id": resource_of(schedule),
+        "prefect.resource.role": "deployment",
+    }
     link = shown(page_of("")) + '{{ event.resource.id.split(".")[-1] }}'
     subject = f"attnflow {schedule.name}: {SUBJECT}"
     automation = AutomationCore(
-        name=_name(schedule),
+        name=_automation_name(schedule),
         description="`attnflow schedule` replaces this. Copy it to change it.",
-        trigger=EventTrigger(expect=events, match_related=its),
+        trigger=EventTrigger(expect=events, match_related=related),
         actions=[SendNotification(block_document_id=block, subject=subject, body=BODY + link)],
         owner_resource=resource_of(schedule),
     )
@@ -113,44 +121,35 @@ def set_up(schedule: DeploymentResponse, block: UUID, outcomes: Collection[str])
 
 
 def automation_of(schedule: DeploymentResponse) -> Json | None:
-    """The automation that `set_up` made, as the server has it."""
+    """Return the automation that `set_up` made for a schedule, as the server has it, or None."""
     with get_client(sync_client=True) as client:
         where: Json = {"path_params": {"resource_id": resource_of(schedule)}}
         related = client.request("GET", "/automations/related-to/{resource_id}", **where).json()
-    return next((each for each in related if each["name"] == _name(schedule)), None)
-
-
-def bring_up_to_date(schedule: DeploymentResponse) -> None:
-    """Have the alerts of a schedule that exists carry their cause, and be tried again."""
-    if (automation := automation_of(schedule)) is None:
-        return
-    for action in automation["actions"]:
-        if action["type"] == "send-notification":
-            _give_message(UUID(action["block_document_id"]))
-    expected = automation["trigger"].get("expect")
-    if expected and AGAIN not in expected:
-        expected.append(AGAIN)
-        changed = AutomationCore.model_validate(automation)
-        with get_client(sync_client=True) as client:
-            client.update_automation(automation["id"], changed)
+    name = _automation_name(schedule)
+    return next((automation for automation in related if automation["name"] == name), None)
 
 
 def take_down(schedule: DeploymentResponse) -> None:
-    """The automations that people have made stay."""
+    """Delete the automation that `set_up` made for a schedule. Those of people stay."""
     with get_client(sync_client=True) as client:
         client.delete_resource_owned_automations(resource_of(schedule))
 
 
-def _name(schedule: DeploymentResponse) -> str:
+def _automation_name(schedule: DeploymentResponse) -> str:
+    """Return the name of a schedule's automation in Prefect."""
     return f"attnflow: {schedule.name}"
 
 
 def resource_of(schedule: DeploymentResponse) -> str:
+    """Return the id by which Prefect's events refer to a schedule's deployment."""
     return f"prefect.deployment.{schedule.id}"
 
 
 def _plan_first_runs(schedule: DeploymentResponse) -> None:
-    """So that a run that is due soon, and is missed, is told of at once."""
+    """Have Prefect plan a schedule's runs now, and announce those due in the next minutes.
+
+    If such a run is then missed, people are told at once.
+    """
     soon: Any = {
         "deployment_id": {"any_": [schedule.id]},
         "state": {"name": {"any_": ["Scheduled"]}},

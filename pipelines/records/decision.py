@@ -8,6 +8,8 @@ from ...model.metrics.names import METRICS
 
 
 class Outcome(StrEnum):
+    """The ways in which a model's contest for `champion` can end."""
+
     UNOPPOSED = "unopposed"  # no version could be the champion in its place
     RESTORED = "restored"  # it has the weights of a champion whose logged model was deleted
     WON = "won"
@@ -30,15 +32,19 @@ class Match:
 
     @property
     def lead(self) -> float:
+        """By how much the challenger's score is better than the rival's. Below 0, it is worse."""
         return METRICS[self.metric].sign * (self.challenger - self.rival)
 
     @property
     def is_won(self) -> bool:
+        """Whether the challenger leads by more than the margin."""
         return self.lead > self.margin
 
 
 @dataclass(frozen=True)
 class Decision:
+    """The outcome of a contest for `champion`, with the rival and the figures behind it."""
+
     outcome: Outcome
     rival: int | None = None  # a version's number
     rival_is_champion: bool = True
@@ -47,10 +53,12 @@ class Decision:
 
     @property
     def promotes(self) -> bool:
+        """Whether the model is to become the champion now."""
         return self.outcome in (Outcome.UNOPPOSED, Outcome.RESTORED, Outcome.WON)
 
     @property
     def is_champion(self) -> bool:
+        """Whether the model is the champion afterwards, newly or as before."""
         return self.promotes or self.outcome is Outcome.ALREADY_CHAMPION
 
     def __str__(self) -> str:
@@ -78,13 +86,14 @@ class Decision:
                 assert_never(self.outcome)
 
     def _figures(self) -> str:
+        """Return a phrase with both validation scores, the rival's version and any margin."""
         assert self.match is not None
         metric = METRICS[self.match.metric]
         ours = metric.written(self.match.challenger)
         theirs = metric.written(self.match.rival)
-        words = f"valid {metric.title} {ours} against {theirs} for version {self.rival}"
+        phrase = f"valid {metric.title} {ours} against {theirs} for version {self.rival}"
         if not self.rival_is_champion:
-            words += ", which was not rolled back"
+            phrase += ", which was not rolled back"
         if self.match.margin:
-            words += f", margin {self.match.margin:g}"
-        return words
+            phrase += f", margin {self.match.margin:g}"
+        return phrase

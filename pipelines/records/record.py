@@ -22,13 +22,19 @@ from ..recipe.sweep import SweepSettings
 from .resolved_inputs import ResolvedInputs
 
 FORMAT = 1
-DONE, FAILED, WRONG_INPUT, STOPPED = 0, 1, 2, 75  # exit statuses
+# The exit statuses of a run:
+DONE = 0
+FAILED = 1
+WRONG_INPUT = 2
+STOPPED = 75
 # A command or Python; `ui` or `schedule`, at Prefect's request; or a flow engine of Prefect's own.
 Starter = Literal["command", "dispatcher", "engine"]
 StopKind = Literal["request", "pause", "time-limit"]  # a request is Cancel or a signal
 
 
 class Request(BaseModel):
+    """The part of a record that says what was asked for."""
+
     name: str
     home: Path
     recipe: dict[str, Any]
@@ -45,33 +51,44 @@ class Request(BaseModel):
     @field_validator("recipe")
     @classmethod
     def _check_recipe(cls, recipe: dict[str, Any]) -> dict[str, Any]:
+        """Return the stored recipe, or raise ValueError if it lacks a block that commands read."""
         if missing := {"name", "description", "data", "train", "decode", "compute"} - recipe.keys():
             raise ValueError(f"it lacks {', '.join(sorted(missing))}")
         return recipe
 
     @property
     def folder(self) -> Path:
+        """The run's own folder in the home, which holds its record, log and report."""
         return Home(self.home).runs / self.name
 
     @property
     def log(self) -> Path:
+        """The path of the file that takes the output of the run's process."""
         return self.folder / "log.txt"
 
     @property
     def is_sweep(self) -> bool:
+        """Whether this is a whole sweep, and not a single run."""
         return bool(SweepSettings(**self.recipe.get("sweep", {})))
 
     def store(self) -> Folder:
+        """Return the store that the run's recipe names, or else the home's."""
         return Home(self.home).store(self.recipe["compute"]["storage"])
 
     def repeat(self) -> str:
-        """The command that runs this again. MLflow keeps each run's `recipe.yaml`."""
+        """Return the shell command that runs this again, without its secrets.
+
+        A recipe that was no file is named `recipe.yaml`, as MLflow keeps it for each run.
+        """
         until = ["--until", self.until] if self.until else []
-        verb, words = "sweep" if self.is_sweep else "run", without_secrets(self.command)
-        return shlex.join(["attnflow", verb, *(words or ["recipe.yaml"]), *until])
+        verb = "sweep" if self.is_sweep else "run"
+        arguments = without_secrets(self.command) or ["recipe.yaml"]
+        return shlex.join(["attnflow", verb, *arguments, *until])
 
 
 class Attempt(BaseModel):
+    """The part of a record that says how the latest attempt at the run stands."""
+
     attempt: int = 1
     starter: Starter = "command"
     asked: float = Field(default_factory=time.time)  # when, which gives its place in a queue
@@ -92,20 +109,24 @@ class Attempt(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _read_earlier_stop(cls, stored: Any) -> Any:
-        """Earlier releases kept the kind of a stop only in its sentence."""
+        """Add `stopped_by` to an earlier release's record, which has only the sentence."""
         if not isinstance(stored, dict) or "stopped_by" in stored:
             return stored
         cause = str(stored.get("cause"))
         openings = {"Stopped at the time limit.": "time-limit", "Paused in Prefect.": "pause"}
-        kind = next((kind for words, kind in openings.items() if cause.startswith(words)), None)
+        kind = next((kind for start, kind in openings.items() if cause.startswith(start)), None)
         return stored | {"stopped_by": kind}
 
     @property
     def is_alive(self) -> bool:
-        return not self.settled and any(p and p.alive() for p in (self.owner, self.process))
+        """Whether the attempt is unsettled, and its launcher or its flow's process still runs."""
+        processes = (self.owner, self.process)
+        return not self.settled and any(process and process.alive() for process in processes)
 
 
 class StageRecord(BaseModel):
+    """One stage's entry in a run's record."""
+
     state: Literal["running", "ran", "cached", "failed", "stopped"] = "running"
     seconds: float = 0.0
     path: str | None = None
@@ -114,6 +135,8 @@ class StageRecord(BaseModel):
 
 
 class Outcome(BaseModel):
+    """The part of a record that says what the run has made, and where it is logged."""
+
     run_id: str | None = None  # MLflow's
     experiment_id: str | None = None
     has_view: bool = False  # whether that experiment has our view of its table of runs
@@ -130,12 +153,13 @@ class Outcome(BaseModel):
 
 
 class Record(Outcome, ResolvedInputs, Attempt, Request):
-    """The four parts, stored side by side in one `run.json`."""
+    """All that is kept of a run. Its four parts lie side by side in one `run.json`."""
 
     format: int = FORMAT
 
     @classmethod
     def new(cls, home: Home, recipe: Recipe, *, label: str = "", **fields: Any) -> Self:
+        """Return the unsaved record of a new run, named after its recipe, `label` and the time."""
         parts = recipe.name, label, time.strftime("%m%d-%H%M"), secrets.token_hex(2)
         name = "-".join(filter(None, parts))
         return cls(
@@ -144,18 +168,22 @@ class Record(Outcome, ResolvedInputs, Attempt, Request):
 
     @classmethod
     def parse(cls, data: bytes, where: object) -> Self:
+        """Parse a record's JSON, and refuse a newer format in a message that names `where`."""
         check_format(_Versioned.model_validate_json(data).format, FORMAT, where)
         return cls.model_validate_json(data)
 
     @classmethod
     def load(cls, folder: Path) -> Self:
+        """Read the record in a run's folder, and correct its paths if the home has moved."""
         record = cls.parse((folder / "run.json").read_bytes(), folder / "run.json")
-        if record.home != (home := Home(folder.parents[1])).path:
+        home = Home(folder.parents[1])
+        if record.home != home.path:
             moved = home.moved(record.model_dump(mode="json"), was=record.home)
             return cls.model_validate_json(to_json(moved))
         return record
 
     def save(self) -> None:
+        """Write the record to `run.json` in the run's folder."""
         Folder.at(self.folder).write("run.json", self.model_dump_json(indent=1).encode())
 
     def share(self) -> None:
@@ -164,33 +192,44 @@ class Record(Outcome, ResolvedInputs, Attempt, Request):
         (self.store() / "runs").write(f"{self.name}.json", copy)
 
     def next_attempt(self, **fields: Any) -> Self:
-        """A run that has finished goes on past its `--until`."""
+        """Return the record for another attempt at this run, with no stage begun.
+
+        A run that has finished goes on past its `--until`.
+        """
         attempt = vars(Attempt(attempt=self.attempt + 1, **fields))
         until = None if self.state == "finished" else self.until
         return self.model_copy(update={**attempt, "until": until, "stages": {}}, deep=True)
 
     def end(self, state: Literal["failed", "stopped", "crashed"], cause: str, status: int) -> None:
-        self.state, self.cause, self.exit_status, self.waiting = state, cause, status, None
+        """Mark the attempt, and the stage that it was in, as ended without finishing."""
+        self.state = state
+        self.cause = cause
+        self.exit_status = status
+        self.waiting = None
         for stage in self.stages.values():
             if stage.state == "running":
                 stage.state = "stopped" if state == "stopped" else "failed"
 
     @property
     def ending(self) -> str:
-        """Why it did not finish, or else what the registry made of its model."""
+        """The sentence on why the run did not finish, or else on what the registry decided."""
         return self.cause or self.stages.get("register", StageRecord()).summary
 
     def undoes(self, earlier: Self) -> bool:
-        """Whether this attempt has got less far than an earlier one that finished."""
+        """Return whether this attempt has got less far than an earlier one that finished."""
         done = sum(stage.state in ("ran", "cached") for stage in self.stages.values())
         short = self.is_sweep or done < len(earlier.stages)
-        return earlier.state == "finished" != self.state and short
+        return earlier.state == "finished" and self.state != "finished" and short
 
     def goes_by(self, recipe: str) -> bool:
-        """Whether a recipe's name may stand for it. A sweep's run must first have been chosen."""
+        """Return whether a recipe's name may stand for this run.
+
+        A sweep's run goes by it only once it has been chosen and registered.
+        """
         return self.recipe["name"] == recipe and (self.sweep is None or bool(self.registered))
 
     def model_artifact(self) -> Artifact:
+        """Return the run's model folder in the store, or raise InputError if it has none."""
         artifact = CacheEntry(self.store() / self.model).find() if self.model else None
         if artifact is None:
             raise InputError(
@@ -200,41 +239,51 @@ class Record(Outcome, ResolvedInputs, Attempt, Request):
 
 
 class _Versioned(BaseModel):
+    """A record of which only the format's number is read."""
+
     format: int
 
 
 def all_records(home: Home, damaged: Callable[[str], None] = lambda _: None) -> list[Record]:
-    """Oldest first. A damaged one hides no other, and `damaged` is told of it."""
+    """Return the records of a home's runs, oldest first. `damaged` hears of unreadable ones."""
+    records, damage = _read_records(home)
+    for message in damage.values():
+        damaged(message)
+    return records
+
+
+def _read_records(home: Home) -> tuple[list[Record], dict[Path, str]]:
+    """Return a home's records, oldest first, and a message for each folder with a damaged one."""
     records = []
+    damage = {}
     for path in home.runs.glob("*/run.json"):
         try:
             with suppress(FileNotFoundError):
                 records.append(Record.load(path.parent))
         except ValidationError as error:
             cause = error.errors()[0]["msg"].removeprefix("Value error, ")
-            damaged(
+            damage[path.parent] = (
                 f"{path} is damaged: {cause}. `attnflow run` still finds its work in the store."
             )
-    return sorted(records, key=lambda record: record.started)
+    return sorted(records, key=lambda record: record.started), damage
 
 
 def find_record(
     home: Home, reference: str, useful: Callable[[Record], object] = lambda _: True
 ) -> Record:
-    """By its name, by the start of its MLflow id, or by a recipe's name for its newest run.
+    """Find a run by its name, by the start of its MLflow id, or as the newest of a recipe.
 
     Of a recipe's runs, a `useful` one comes before a newer one that is not.
     """
-    damage: list[str] = []
-    records = all_records(home, damage.append)
-    for message in (each for each in damage if each.startswith(f"{home.runs / reference}/")):
-        raise InputError(message)
-    for record in sorted(records, key=lambda each: (not useful(each), -each.started)):
+    records, damage = _read_records(home)
+    if home.runs / reference in damage:
+        raise InputError(damage[home.runs / reference])
+    for record in sorted(records, key=lambda record: (not useful(record), -record.started)):
         names = record.name, record.alias, record.flow_run_id
         if reference in names or record.goes_by(reference):
             return record
-    matches = [each for each in records if reference and (each.run_id or "").startswith(reference)]
+    matches = [run for run in records if reference and (run.run_id or "").startswith(reference)]
     if len(matches) != 1:
-        found = "Several runs match" if matches else "There is no run"
-        raise InputError(f"{found} {reference} in {home.path}. `attnflow status` lists the runs.")
+        problem = "Several runs match" if matches else "There is no run"
+        raise InputError(f"{problem} {reference} in {home.path}. `attnflow status` lists the runs.")
     return matches[0]

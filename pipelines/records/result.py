@@ -23,6 +23,7 @@ class Result:
 
 
 def result_of(record: Record) -> Result:
+    """Return what a run has made so far, as its caller and `--json` get it."""
     stages = {
         name: {"state": stage.state, "seconds": stage.seconds, "path": stage.path, **stage.facts}
         for name, stage in record.stages.items()
@@ -30,24 +31,25 @@ def result_of(record: Record) -> Result:
     model = stages.get("average", {}).get("path")
     parent = record.parent.reference if record.parent else None
     return Result(
-        record.name,
-        record.run_id,
-        model,
-        record.registered,
-        stages,
-        record.scores,
-        parent,
-        record.exports,
+        name=record.name,
+        run_id=record.run_id,
+        model=model,
+        registered=record.registered,
+        stages=stages,
+        scores=record.scores,
+        parent=parent,
+        exports=record.exports,
     )
 
 
 def failure_of(record: Record) -> BaseException:
+    """Return the exception that tells a caller why a run did not finish, and how to carry on."""
     again = f"attnflow retry {record.name}"
     if record.exit_status == WRONG_INPUT:
         return InputError(record.cause)
     if record.exit_status == STOPPED:
         saved = "" if record.saved else " Its work is saved."
         return Stopped(f"{record.cause}{saved} To carry on: {again}")
-    if record.verdict == "rejected":  # as it would be again
+    if record.verdict == "rejected":  # A retry would be rejected again.
         return RunError(record.cause)
     return RunError(f"{record.cause}\nThe log is {near(record.log)}. To carry on: {again}")

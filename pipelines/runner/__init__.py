@@ -1,3 +1,3 @@
-"""What makes a function a stage, and how a stage reaches the store, the cluster and the record."""
+"""What a stage is given and what it returns, and the runner that records it."""
 
 from ...infra import offline  # noqa: F401

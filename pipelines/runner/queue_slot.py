@@ -1,4 +1,4 @@
-"""A run's turn on a cluster, or on a machine's GPUs: from its first need of them to its end."""
+"""A run's place in the queue for a cluster, or for a machine's GPUs."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -18,21 +18,31 @@ NEEDING = {"GPU": WITH_A_MODEL, "CPU": ("ingest", "clean", "vocab", "tokenize", 
 
 
 class QueueSlot(ExitStack):
-    """Closing it lets the next run in."""
+    """A run's hold on a cluster or on GPUs, from its first need of them until it is closed.
+
+    Closing it lets the next run in.
+    """
 
     def __init__(self, record: Record, cluster: Cluster, stop: StopRequest) -> None:
         super().__init__()
-        self.record, self.cluster, self.stop = record, cluster, stop
+        self.record = record
+        self.cluster = cluster
+        self.stop = stop
         self.compute = Recipe.model_validate(record.recipe).compute
-        self.has_come, self._waited = False, 0.0
+        self.is_held = False
+        self._waited = 0.0  # seconds
 
     def clock(self) -> float:
-        """It stands still in the queue, so that a stage's time is its own."""
+        """Return a time in seconds that stands still while the run waits in the queue."""
         return time.monotonic() - self._waited
 
     def wait(self, stage: str, note: Callable[[str], None]) -> None:
-        """Before a stage makes anything, and so before it holds a lock that others may need."""
-        if self.has_come:
+        """Wait for the run's turn, if this stage needs the resource that runs queue for.
+
+        It is called before a stage makes anything, and so before it holds a lock that others may
+        need.
+        """
+        if self.is_held:
             return
         if not self.cluster.is_local:
             self._wait_on_cluster(stage, note)
@@ -44,43 +54,52 @@ class QueueSlot(ExitStack):
     def wait_for_local_gpus(self, least: int, most: int, note: Callable[[str], None]) -> None:
         """Claim some of this machine's GPUs, unless the run's sweep has claimed them."""
         if self.cluster.claim is None:
-            with self._visibly(note) as waiting:
+            with self._shown_as_waiting(note) as waiting:
                 claiming = self.cluster.claiming_gpus(least, most, self.record.asked, waiting)
                 self.enter_context(claiming)
-        self.has_come = True
+        self.is_held = True
 
     def _wait_on_cluster(self, stage: str, note: Callable[[str], None]) -> None:
+        """Wait for the run's turn on an existing cluster, if this stage needs one."""
         # Asking for the nodes connects, so a cluster that will not do is refused before any work.
         workers = plan_workers(self.compute, self.cluster.nodes(), can_grow=True)
-        if workers.on_gpu:  # the cluster may lose its GPUs before the later stages
+        if workers.on_gpu:  # The cluster may lose its GPUs before the later stages.
             self.compute = replace(self.compute, device="cuda")
         if stage in NEEDING[workers.kind]:
             from ...infra.cluster.queue import take_turn
 
-            run, seconds = self.record, self.compute.wait_seconds
-            with self._visibly(note) as waiting:
-                self.callback(take_turn(run.name, run.asked, workers, seconds, waiting).leave)
-            self.has_come = True
+            record = self.record
+            seconds = self.compute.wait_seconds
+            with self._shown_as_waiting(note) as waiting:
+                place = take_turn(record.name, record.asked, workers, seconds, waiting)
+                self.callback(place.leave)
+            self.is_held = True
             self.cluster.check_new_nodes()
 
     def wait_for_room(self, workers: Workers, note: Callable[[str], None]) -> None:
-        """A job that is not ours may have taken it since the turn came."""
+        """Wait until an existing cluster has room for these training workers.
+
+        A job that is not ours may have taken it since the run's turn came.
+        """
         if not self.cluster.is_local:
             from ...infra.cluster.checks import check_resources
 
-            with self._visibly(note) as waiting:
+            with self._shown_as_waiting(note) as waiting:
                 check_resources(workers, self.compute.wait_seconds, waiting)
             self.cluster.check_new_nodes()
 
     @contextmanager
-    def _visibly(self, note: Callable[[str], None]) -> Iterator[Callable[[str], None]]:
+    def _shown_as_waiting(self, note: Callable[[str], None]) -> Iterator[Callable[[str], None]]:
+        """Yield a callback that shows why the run waits, and heeds a request to stop."""
+
         def waiting(why: str) -> None:
             self.stop.check()
             if why != self.record.waiting:
                 self.record.waiting = why
                 self.record.save()
-                note(words := f"Waiting: {why}")
-                show(words)
+                message = f"Waiting: {why}"
+                note(message)
+                show(message)
 
         began = time.monotonic()
         with shown_as_queued(self.record.flow_run_id) as show:

@@ -45,6 +45,7 @@ ALERT_SECONDS = 10  # between looks for alerts that have not arrived
 MISSED = "Skipped: nothing was serving the schedule when this run was due."
 BUSY = "the schedule's last run has not ended"
 SKIPPED = f"Skipped: {BUSY}."
+WAITING = f"Waiting: {BUSY}."
 
 
 class Skipped(Stopped):
@@ -63,9 +64,11 @@ def serve(
     with ThreadPoolExecutor(64) as pool, get_client(sync_client=True) as client:
         while not signals:
             try:
-                if (deployments := wanted()) is None:
+                deployments = wanted()
+                if deployments is None:
                     return
-                names, now = {each.id: each.name for each in deployments}, datetime.now(UTC)
+                names = {deployment.id: deployment.name for deployment in deployments}
+                now = datetime.now(UTC)
                 for due in client.get_scheduled_flow_runs_for_deployments([*names], now):
                     if due.deployment_id in names and not signals and _claim(due, since):
                         pool.submit(_start, home, due, names[due.deployment_id], signals)
@@ -80,11 +83,14 @@ def serve(
 
 
 def _claim(flow_run: Any, since: datetime) -> bool:
-    """A run that the clock has started is skipped if it cannot start on time."""
+    """Try to take a due flow run for this process, and return whether it is ours to start.
+
+    A run that the clock made due before `since` is cancelled and announced as missed.
+    """
     by_clock = flow_run.auto_scheduled and flow_run.state.name in ("Scheduled", "Late")
     missed = by_clock and flow_run.expected_start_time < since
     with get_client(sync_client=True) as client:
-        if missed:  # which notifies people. Prefect refuses it if it has said so itself.
+        if missed:  # Late notifies people. Prefect refuses that state if it has set it itself.
             client.set_flow_run_state(
                 flow_run.id, Late(scheduled_time=flow_run.expected_start_time)
             )
@@ -97,29 +103,32 @@ def _claim(flow_run: Any, since: datetime) -> bool:
     return not missed and answer.status == SetStateStatus.ACCEPT
 
 
-def _tell(flow_run: FlowRun, words: str) -> None:
-    log_to(flow_run.id, words)
-    Terminal().say((f"{flow_run.name}  {words}", "dim"))
+def _tell(flow_run: FlowRun, message: str) -> None:
+    """Write a message about a flow run to its log in Prefect and to the terminal."""
+    log_to(flow_run.id, message)
+    Terminal().say((f"{flow_run.name}  {message}", "dim"))
 
 
 @contextmanager
-def _turn_of(flow_run: FlowRun, record: Record, signals: Signals | None) -> Iterator[None]:
-    """A schedule has one run at a time. Raises Stopped for one that is not to wait for its turn.
+def _holding_schedule(flow_run: FlowRun, record: Record, signals: Signals | None) -> Iterator[None]:
+    """Wait until no other run of this run's schedule is going, and keep others out in the block.
 
-    Prefect's own limit would cancel the running one if its server were restarted.
+    It raises Stopped for a run that is cancelled meanwhile, or that the clock started and so is not
+    to wait. Prefect's own limit would cancel the running one if its server were restarted.
     """
     looks = count(1)
 
     def waiting(_: object) -> None:
-        now = read_flow_run(str(flow_run.id))
-        if signals or not (now and now.state_type in ("PENDING", "RUNNING")):
+        """Give up the wait if the run is not to go on waiting, or else say once that it waits."""
+        current = read_flow_run(str(flow_run.id))
+        if signals or not (current and current.state_type in ("PENDING", "RUNNING")):
             raise Stopped("Cancelled before its turn came.")
-        if next(looks) == 3:  # two that come at once may each see the other at first
+        if next(looks) == 3:  # Two that come at once may each see the other at first.
             if flow_run.auto_scheduled and record.attempt == 1:
                 _tell(flow_run, SKIPPED)
                 raise Skipped(SKIPPED)
-            _tell(flow_run, words := f"Waiting: {BUSY}.")
-            show(words)
+            _tell(flow_run, WAITING)
+            show(WAITING)
 
     with get_client(sync_client=True) as client:
         deployment = flow_run.deployment_id and client.read_deployment(flow_run.deployment_id)
@@ -132,11 +141,12 @@ def _turn_of(flow_run: FlowRun, record: Record, signals: Signals | None) -> Iter
 
 
 def _start(home: Home, flow_run: Any, deployment: str, signals: Signals) -> None:
+    """Launch a claimed flow run of the named deployment, wait for it, and print how it ended."""
     terminal = Terminal()
     try:
         record = _record_of(flow_run, home, "dispatcher")
         environment = with_services(home.schedules / deployment, os.environ, only=True)
-        with _turn_of(flow_run, record, signals):
+        with _holding_schedule(flow_run, record, signals):
             # Several runs may share this terminal, so none draws a bar on it.
             record = launch(record, signals, environment | {"TTY_COMPATIBLE": "0"})
         if record.state == "finished":
@@ -144,16 +154,17 @@ def _start(home: Home, flow_run: Any, deployment: str, signals: Signals) -> None
         else:
             terminal.say((f"{record.name} {record.state}: ", "yellow"), str(failure_of(record)))
     except Stopped as stop:
-        end_flow_run(flow_run.id, _unstarted(flow_run, stop))
+        end_flow_run(flow_run.id, _announce_not_started(flow_run, stop))
     except Exception as error:
         terminal.say((f"{flow_run.name} could not start: ", "red"), str(error))
         log_to(flow_run.id, str(error))
-        end_flow_run(flow_run.id, _unstarted(flow_run, error))
+        end_flow_run(flow_run.id, _announce_not_started(flow_run, error))
 
 
-def _unstarted(flow_run: FlowRun, error: BaseException) -> State[Any]:
-    """Announce the end of a run that did not start, and give the state that it is to end in."""
-    cause, stopped = str(error), isinstance(error, Stopped)
+def _announce_not_started(flow_run: FlowRun, error: BaseException) -> State[Any]:
+    """Announce the end of a run that did not start, and return the state that it is to end in."""
+    cause = str(error)
+    stopped = isinstance(error, Stopped)
     if isinstance(error, Skipped):
         announce_missed(flow_run.id, cause, is_late=False)
     else:
@@ -162,46 +173,56 @@ def _unstarted(flow_run: FlowRun, error: BaseException) -> State[Any]:
 
 
 def host(home: Home) -> State[Any]:
-    """Launch the flow run that a flow engine of Prefect's own has begun in this process."""
+    """Launch the flow run that a Prefect engine has begun in this process, and return its state."""
     flow_run: Any = getattr(FlowRunContext.get(), "flow_run", None)
     with listening() if flow_run.deployment_id else nullcontext() as signals:
         try:
             record = _record_of(flow_run, home, "engine")
-            with _turn_of(flow_run, record, signals):
+            with _holding_schedule(flow_run, record, signals):
                 state = final_state(launch(record, signals))
         except (Stopped, InputError, RunError, OSError) as error:
-            state = _unstarted(flow_run, error)
+            state = _announce_not_started(flow_run, error)
         if signals is not None:
-            alerts.see_through(flow_run.deployment_id, signals)
+            alerts.wait_for_delivery(flow_run.deployment_id, signals)
     return state
 
 
 def _record_of(flow_run: FlowRun, home: Home, starter: Starter) -> Record:
-    """Retry and Resume start the same flow run again, and that goes on with its record."""
+    """Return the record for a flow run's next attempt, which is a new one at its first.
+
+    Retry and Resume start the same flow run again, and that goes on with its record.
+    """
     for record in all_records(home):
         if record.flow_run_id == str(flow_run.id):
             return next_attempt(record, starter=starter)
-    asked, name = flow_run.parameters, flow_run.name
+    return _new_record_of(flow_run, home, starter)
+
+
+def _new_record_of(flow_run: FlowRun, home: Home, starter: Starter) -> Record:
+    """Make a record from a flow run's parameters, hide their secrets, and name the flow run."""
+    parameters = flow_run.parameters
+    recipe = parameters.get("recipe")
+    fields: dict[str, Any] = {"starter": starter, "flow_run_id": str(flow_run.id)}
     with get_client(sync_client=True) as client:
-        recipe, fields = asked.get("recipe"), dict[str, Any]()
         if flow_run.deployment_id:
-            client.update_flow_run(flow_run.id, parameters=without_secrets(asked))
+            client.update_flow_run(flow_run.id, parameters=without_secrets(parameters))
             deployment = client.read_deployment(flow_run.deployment_id)
             recipe = revealed(recipe, deployment)
             if is_schedule(deployment):
-                fields = {"schedule": str(deployment.id), "keep": deployment.parameters.get("keep")}
+                fields["schedule"] = str(deployment.id)
+                fields["keep"] = deployment.parameters.get("keep")
         if flow_run.expected_start_time:
             fields["asked"] = min(flow_run.expected_start_time.timestamp(), time.time())
         if not recipe or not isinstance(recipe, str | dict):
             raise InputError("Give a recipe: a built-in name such as demo, or a YAML file.")
         try:
-            overrides, rerun = (shlex.split(asked.get(key) or "") for key in ("overrides", "rerun"))
+            overrides = shlex.split(parameters.get("overrides") or "")
+            rerun = shlex.split(parameters.get("rerun") or "")
         except ValueError as error:
             raise InputError(f"The overrides cannot be read: {error}.") from None
-        alias = None if flow_run.auto_scheduled else name
+        alias = None if flow_run.auto_scheduled else flow_run.name
         label = re.sub(r"[^\w.]+", "-", alias or "")[:LONGEST_LABEL].strip("-")
-        fields |= {"until": asked.get("until") or None, "rerun": rerun, "alias": alias}
-        fields |= {"starter": starter, "flow_run_id": str(flow_run.id)}
+        fields |= {"until": parameters.get("until") or None, "rerun": rerun, "alias": alias}
         record = new_record(home, recipe, overrides, label, **fields)
         client.update_flow_run(flow_run.id, name=alias or record.name)
     return record

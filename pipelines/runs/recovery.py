@@ -18,7 +18,7 @@ from ..records.record import FAILED, Record, all_records
 from ..records.services import with_services
 
 MARK = "ATTNFLOW_SCRATCH"  # every process that a run starts inherits it
-RESERVE = "reserved-space"
+RESERVE = "reserved-space"  # a file in the run's folder, which holds disk space back
 
 
 def end_leftovers(record: Record) -> None:
@@ -31,14 +31,14 @@ def end_leftovers(record: Record) -> None:
 
 
 def recover(home: Home, terminal: Terminal) -> None:
-    """Settle every run of this machine whose processes have died."""
+    """Settle every run of this machine whose processes have died, and tidy up after it."""
     if not os.access(home.path, os.W_OK):
         return
     for record in all_records(home):
         if not record.settled and record.owner.is_here and not record.is_alive:
             terminal.say((f"Cleaning up after {record.name}, which was killed.", "dim"))
             end_leftovers(record)
-            with suppress(InUseElsewhere):  # a later command tells MLflow and Prefect
+            with suppress(InUseElsewhere):  # A later command tells MLflow and Prefect.
                 settle(Record.load(record.folder), "Its process was killed.", terminal)
     PrefectServer(home).release()
 
@@ -49,7 +49,7 @@ def settle(record: Record, cause: str, terminal: Terminal) -> None:
         record.end("crashed", cause, FAILED)
     with suppress(OSError):
         record.save()
-    if record.flow_run_id:  # in a process of its own, with the servers that the run had
+    if record.flow_run_id:  # A process of its own tells them, with the servers that the run had.
         environment = SWITCHES | with_services(record.folder, os.environ, only=True)
         server = PrefectServer(Home(record.home))
         with server.use(environment.get("PREFECT_API_URL")) as prefect:
@@ -67,6 +67,7 @@ def settle(record: Record, cause: str, terminal: Terminal) -> None:
 
 
 def _tell_the_engines(record: Record) -> None:
+    """End the run in Prefect and in MLflow with the state that its record has."""
     from prefect.states import Cancelled, Completed, Crashed, Failed
 
     from ...infra.prefect_api import end_flow_run
@@ -76,13 +77,16 @@ def _tell_the_engines(record: Record) -> None:
 
     try:
         PrefectServer(Home(record.home)).wait(os.environ["PREFECT_API_URL"])
-        state = {"stopped": Cancelled, "finished": Completed, "failed": Failed}.get(record.state)
-        end_flow_run(UUID(record.flow_run_id), (state or Crashed)(message=record.cause))
+        states = {"stopped": Cancelled, "finished": Completed, "failed": Failed}
+        make_state = states.get(record.state, Crashed)
+        end_flow_run(UUID(record.flow_run_id), make_state(message=record.cause))
         announce(record)
     finally:
-        if record.run_id and is_active(client := connect(Home(record.home)), record.run_id):
-            client.set_tag(record.run_id, "cause", record.cause or "")
-            client.set_terminated(record.run_id, STATUS[record.state])
+        if record.run_id:
+            client = connect(Home(record.home))
+            if is_active(client, record.run_id):
+                client.set_tag(record.run_id, "cause", record.cause or "")
+                client.set_terminated(record.run_id, STATUS[record.state])
 
 
 if __name__ == "__main__":

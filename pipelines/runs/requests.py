@@ -1,4 +1,4 @@
-"""From what somebody asks for to the record of an attempt, or to one plain refusal."""
+"""Turns what somebody asks for into the record of an attempt, or into one plain refusal."""
 
 import pkgutil
 import time
@@ -29,10 +29,14 @@ def new_record(
     label: str = "",
     **fields: Any,
 ) -> Record:
-    words = as_typed(overrides := [overrides] if isinstance(overrides, str) else overrides)
-    loaded = load_recipe(recipe, overrides if isinstance(overrides, Mapping) else words)
-    command = [] if isinstance(recipe, Mapping) else [str(recipe), *words]
-    label = label or ("sweep" if loaded.sweep else label_of(words))
+    """Load a recipe with its overrides, and return the unsaved record of a new run or sweep."""
+    if isinstance(overrides, str):
+        overrides = [overrides]
+    typed = as_typed(overrides)
+    loaded = load_recipe(recipe, overrides if isinstance(overrides, Mapping) else typed)
+    command = [] if isinstance(recipe, Mapping) else [str(recipe), *typed]
+    if not label:
+        label = "sweep" if loaded.sweep else label_of(typed)
     record = Record.new(home, loaded, label=label, command=command, **fields)
     check_stage_names(STAGES, record.until, record.rerun)
     return record
@@ -44,6 +48,7 @@ def new_run(
     until: str | None,
     rerun: Iterable[str],
 ) -> Record:
+    """Return the unsaved record of a new single run, once its recipe has passed the checks."""
     rerun = [rerun] if isinstance(rerun, str) else list(rerun)
     record = new_record(Home.find(), recipe, overrides, until=until, rerun=rerun)
     if record.is_sweep:
@@ -54,13 +59,15 @@ def new_run(
 
 
 def check_stage_names(known: Sequence[str], until: str | None, rerun: Iterable[str]) -> None:
-    for name in filter(None, [until, *rerun]):
-        if name not in known:
+    """Raise InputError if `--until` or `--rerun` names a stage that is not among the `known`."""
+    for name in [until, *rerun]:
+        if name and name not in known:
             listed = f"The stages are {', '.join(known)}." if known else "A sweep has none."
             raise InputError(f"There is no stage {name}.{suggestion(name, known)} {listed}")
 
 
 def record_to_retry(reference: str, overrides: list[str]) -> Record:
+    """Return the record for another attempt at the named run, with these `compute` overrides."""
     home = Home.find()
     recover(home, Terminal())
     record = find_record(home, reference)
@@ -80,8 +87,13 @@ def record_to_retry(reference: str, overrides: list[str]) -> Record:
 
 
 def next_attempt(record: Record, **fields: Any) -> Record:
-    """The last one may still be writing its checkpoint, and is given the time."""
-    while (record := Record.load(record.folder)).is_alive:
+    """Wait for a run's last attempt to end, tidy up after it, and return the record for the next.
+
+    The last attempt may still be writing its checkpoint.
+    """
+    record = Record.load(record.folder)
+    while record.is_alive:
         time.sleep(0.2)
+        record = Record.load(record.folder)
     end_leftovers(record)
     return record.next_attempt(**fields)

@@ -30,18 +30,24 @@ STATUS = {"finished": "FINISHED", "failed": "FAILED", "stopped": "KILLED", "cras
 
 
 def start_tracking(record: Record, prefect_link: str, terminal: Terminal) -> Tracker:
+    """Open the run in MLflow, log its recipe and its machine, and return its tracker.
+
+    A recipe whose name is registered for another task or direction is refused first.
+    """
     from ...infra.tracking.client import connect
     from ...infra.tracking.errors import Refusal, plain_errors
     from ...infra.tracking.registry import Registry
 
-    def warn(words: str) -> None:
-        terminal.warn(without_secrets(words))
+    def warn(message: str) -> None:
+        terminal.warn(without_secrets(message))
 
-    home, recipe = Home(record.home), Recipe.model_validate(record.recipe)
+    home = Home(record.home)
+    recipe = Recipe.model_validate(record.recipe)
     try:
         with plain_errors():
             client = connect(home)
-            if record.until in (None, "register") and not record.is_sweep:  # it will register
+            will_register = record.until in (None, "register") and not record.is_sweep
+            if will_register:
                 check_registered_name(recipe, Registry(client, recipe.name))
             _open_run(client, record, recipe, warn)
     except Refusal as refusal:
@@ -75,6 +81,7 @@ def start_tracking(record: Record, prefect_link: str, terminal: Terminal) -> Tra
 def _open_run(
     client: "MlflowClient", record: Record, recipe: Recipe, warn: Callable[[str], None]
 ) -> None:
+    """Resume the record's MLflow run, or create a new one and put its id in the record."""
     from ...infra.tracking.client import is_active, open_experiment
     from ...infra.tracking.errors import Refusal, plain_errors
 
@@ -86,14 +93,14 @@ def _open_run(
         warn("This run is no longer in MLflow, so it is logged there as a new one.")
     record.experiment_id = experiment.experiment_id
     record.run_id = client.create_run(record.experiment_id, run_name=record.name).info.run_id
-    with suppress(Refusal), plain_errors():  # not everybody who may log may change an experiment
+    with suppress(Refusal), plain_errors():  # Not all who may log may change an experiment.
         if VIEW_TAG not in experiment.tags:
             client.set_experiment_tag(record.experiment_id, VIEW_TAG, runs_view(recipe))
         record.has_view = True
 
 
 def runs_view(recipe: Recipe) -> str:
-    """MLflow's table of runs, with the main score of the first three held-out sets."""
+    """Return a saved view of MLflow's table of runs, with the main score of up to three sets."""
     task = recipe.as_task()
     main = headline([*task.metrics, *task.likelihood_metrics])
     tests = ["test"] if recipe.data.test is None else recipe.data.test
@@ -103,16 +110,19 @@ def runs_view(recipe: Recipe) -> str:
 def finish_tracking(
     tracker: Tracker, record: Record, prefect_link: str, terminal: Terminal, stop: StopRequest
 ) -> None:
+    """End the run in MLflow, wait for what is still queued, and warn of whatever is missing."""
     tracker.try_again()
     tracker.describe(description(record, prefect_link))
     tracker.tags({"cause": record.cause or ""})
     tracker.finish(STATUS[record.state])
-    patient = record.state == "finished" and tracker.wait(OUTAGE_SECONDS, lambda: stop.cause)
+    # Only a run that has finished waits out an outage.
+    is_sent = record.state == "finished" and tracker.wait(OUTAGE_SECONDS, lambda: stop.cause)
     again = f"`attnflow retry {record.name}`"
-    if not (patient or tracker.wait(10)):
+    if not (is_sent or tracker.wait(10)):
         terminal.warn(f"MLflow does not answer. {again} logs the rest.")
     elif tracker.set_aside and tracker.deleted:
         terminal.warn(f"{again} logs this run in MLflow as a new one.")
     elif tracker.set_aside:
-        why = without_secrets(tracker.set_aside[0][1])
-        terminal.warn(f"MLflow lacks part of the record, which {again} sends again. {why}")
+        _request, reason = tracker.set_aside[0]
+        reason = without_secrets(reason)
+        terminal.warn(f"MLflow lacks part of the record, which {again} sends again. {reason}")

@@ -14,13 +14,17 @@ from ... import InputError
 
 @dataclass(frozen=True)
 class Cron:
+    """A cron expression of five fields, and the time zone that it is read in."""
+
     expression: str
     timezone: str
 
     @classmethod
     def of(cls, expression: str, timezone: str | None) -> Self:
+        """Return a checked cron expression, in this time zone or else in the machine's."""
         cron = cls(expression, timezone or get_localzone_name() or "UTC")
-        if cron.timezone not in (known := available_timezones()):
+        known = available_timezones()
+        if cron.timezone not in known:
             close = get_close_matches(cron.timezone, known, n=1) or ["Europe/Berlin"]
             raise InputError(f"--timezone: {cron.timezone} is unknown. Did you mean {close[0]}?")
         try:
@@ -35,6 +39,7 @@ class Cron:
         return cron
 
     def next(self) -> datetime:
+        """Return the next time at which the expression fires."""
         return next(CronSim(self.expression, datetime.now(ZoneInfo(self.timezone))))
 
     def __str__(self) -> str:

@@ -35,19 +35,23 @@ def check_name(recipe: Recipe, home: Home) -> None:
         check_direction(recipe, scheduled.direction, "schedule")
     if home.has_tracking:
         with suppress(ConnectionError), open_registry(home, recipe.name) as registry:
-            check_registered_name(recipe, registry)  # as each run does again
+            check_registered_name(recipe, registry)  # Each run checks this again.
 
 
 def deploy(
     recipe: dict[str, Any], cron: Cron, home: Home, pool: str | None = None, keep: int | None = None
 ) -> DeploymentResponse:
-    """With a pool, each run is left to its workers, which use their own ATTNFLOW_HOME."""
+    """Create or replace the schedule that runs a recipe at these times, switched on.
+
+    With a pool, each run is left to its workers, which use their own ATTNFLOW_HOME.
+    """
     when = CronSchedule(cron=cron.expression, timezone=cron.timezone)
     schedules = [DeploymentScheduleCreate(schedule=when, active=True)]
     with get_client(sync_client=True) as client:
-        if pool and pool not in [each.name for each in client.read_work_pools()]:
+        if pool and pool not in [known.name for known in client.read_work_pools()]:
             raise InputError(f"There is no work pool {pool}. `prefect work-pool create` makes one.")
-        return client.read_deployment(_deploy(recipe, schedules, False, home, pool, keep))
+        deployment_id = _deploy(recipe, schedules, paused=False, home=home, pool=pool, keep=keep)
+        return client.read_deployment(deployment_id)
 
 
 def _deploy(
@@ -58,6 +62,7 @@ def _deploy(
     pool: str | None,
     keep: int | None,
 ) -> UUID:
+    """Create or replace a recipe's deployment, for a work pool or this home, and return its id."""
     return deployments.deploy(
         recipe["name"],
         recipe,
@@ -71,57 +76,66 @@ def _deploy(
     )
 
 
-def adopt_old(home: Home, server_is_own: bool) -> None:
-    """Deploy again the schedules of a home that has moved, and those that name their home in a
-    parameter, as the first release's do. Bring their notifications up to date."""
-    for old in deployments.all_deployments():
-        named, tagged = old.parameters.get("home"), deployments.tag_of(home) in old.tags
-        was = named or old.path or str(home.path)
-        moved = tagged and was != str(home.path)
-        if moved or (named and (server_is_own or named == str(home.path))):
-            recipe = home.moved(deployments.revealed(old.parameters["recipe"], old), Path(was))
-            kept = [
-                DeploymentScheduleCreate(schedule=s.schedule, active=s.active)
-                for s in old.schedules
-            ]
-            _deploy(recipe, kept, old.paused, home, None, old.parameters.get("keep"))
-        if deployments.is_schedule(old) and (tagged or old.work_pool_name):
-            notifications.bring_up_to_date(old)
+def follow_move(home: Home) -> None:
+    """Deploy again those of a home's schedules that were made when it was in another folder."""
+    for deployment in deployments.all_deployments():
+        is_ours = deployments.tag_of(home) in deployment.tags
+        if is_ours and deployment.path and deployment.path != str(home.path):
+            redeploy(deployment, home, was=Path(deployment.path))
+
+
+def redeploy(schedule: DeploymentResponse, home: Home, was: Path) -> None:
+    """Deploy a schedule again as this home's, with its paths corrected from where that `was`."""
+    recipe = home.moved(deployments.revealed(schedule.parameters["recipe"], schedule), was)
+    times = [
+        DeploymentScheduleCreate(schedule=old.schedule, active=old.active)
+        for old in schedule.schedules
+    ]
+    _deploy(recipe, times, schedule.paused, home, None, schedule.parameters.get("keep"))
 
 
 def find(name: str) -> DeploymentResponse | None:
+    """Return the deployment of the schedule with this name, or None."""
     with get_client(sync_client=True) as client, suppress(ObjectNotFound):
-        found = client.read_deployment_by_name(f"{deployments.FLOW}/{name}")
-        return found if deployments.is_schedule(found) else None
+        deployment = client.read_deployment_by_name(f"{deployments.FLOW}/{name}")
+        return deployment if deployments.is_schedule(deployment) else None
     return None
 
 
 def pause(name: str) -> None:
+    """Switch off the named schedule in Prefect, if it still exists."""
     with get_client(sync_client=True) as client, suppress(ObjectNotFound):
         client.pause_deployment(client.read_deployment_by_name(f"{deployments.FLOW}/{name}").id)
 
 
 def remove(name: str) -> None:
-    if (deployment := find(name)) is None:
+    """Delete the named schedule and its automation, or raise InputError if there is none."""
+    deployment = find(name)
+    if deployment is None:
         raise InputError(f"There is no schedule {name}. `attnflow schedule --list` shows them.")
     notifications.take_down(deployment)
     deployments.delete(deployment)
 
 
 def begin_serving(folder: Path) -> None:
+    """Note in a home's or a schedule's folder that this process now starts its runs."""
     Folder.at(folder).write(SERVER, json.dumps(Process.current()).encode())
 
 
 def is_served(folder: Path) -> bool:
+    """Return whether the process that last began to serve a home's or a schedule's folder lives."""
     with suppress(FileNotFoundError, ValueError):
         return Process(*json.loads((folder / SERVER).read_bytes())).alive()
     return False
 
 
 def is_on(deployment: DeploymentResponse) -> bool:
-    return not deployment.paused and any(each.active for each in deployment.schedules)
+    """Return whether a deployment is not paused and has an active schedule."""
+    return not deployment.paused and any(schedule.active for schedule in deployment.schedules)
 
 
 def crons_of(deployment: DeploymentResponse) -> list[Cron]:
-    crons = [s.schedule for s in deployment.schedules if isinstance(s.schedule, CronSchedule)]
-    return [Cron(each.cron, each.timezone or "UTC") for each in crons]
+    """Return a deployment's cron schedules, leaving out those of other kinds."""
+    times = [entry.schedule for entry in deployment.schedules]
+    crons = [when for when in times if isinstance(when, CronSchedule)]
+    return [Cron(when.cron, when.timezone or "UTC") for when in crons]

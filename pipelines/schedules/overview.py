@@ -34,14 +34,22 @@ BY_STATE = {"COMPLETED": "finished", "CANCELLED": "cancelled", "SCHEDULED": "mis
 
 
 def overview(home: Home) -> list[Facts]:
-    found = filter(deployments.is_schedule, deployments.all_deployments())
-    return [_facts(each, home) for each in sorted(found, key=lambda each: each.name)]
+    """Return the facts of every schedule on the Prefect server, in the order of their names."""
+    by_name = sorted(deployments.all_deployments(), key=lambda deployment: deployment.name)
+    return [
+        _describe_schedule(schedule, home)
+        for schedule in by_name
+        if deployments.is_schedule(schedule)
+    ]
 
 
-def _facts(schedule: DeploymentResponse, home: Home) -> Facts:
-    is_ours, is_on = deployments.tag_of(home) in schedule.tags, schedules.is_on(schedule)
-    served, crons = schedule.status == "READY", schedules.crons_of(schedule)
-    if is_ours:  # Prefect's word lags by minutes, so we prefer our own
+def _describe_schedule(schedule: DeploymentResponse, home: Home) -> Facts:
+    """Return a schedule's times, who serves it, its recent runs and its model's champion."""
+    is_ours = deployments.tag_of(home) in schedule.tags
+    is_on = schedules.is_on(schedule)
+    crons = schedules.crons_of(schedule)
+    served = schedule.status == "READY"
+    if is_ours:  # Prefect's status lags by minutes, so our own files count.
         served = any(map(schedules.is_served, (home.schedules / schedule.name, home.path)))
     due = min((cron.next() for cron in crons if is_on), default=None)
     alerts.mark_untold(schedule)
@@ -51,24 +59,25 @@ def _facts(schedule: DeploymentResponse, home: Home) -> Facts:
         "pool": schedule.work_pool_name,
         "paused": not is_on,
         "served": served,
-        "next_run": due and due.isoformat(),
-        **_runs(schedule),
+        "next_run": due.isoformat() if due else None,
+        **_recent_runs(schedule),
     }
     try:
         with using_services(home.schedules / schedule.name) if is_ours else nullcontext():
-            return facts | {"champion": _champion(schedule.name, home)}
+            return facts | {"champion": _describe_champion(schedule.name, home)}
     except (ConnectionError, RunError) as error:
         return facts | {"champion": None, "error": without_secrets(str(error))}
 
 
-def _runs(schedule: DeploymentResponse) -> Facts:
-    asked: Any = {
+def _recent_runs(schedule: DeploymentResponse) -> Facts:
+    """Return a schedule's last ended run, its active runs, and those that nobody was told of."""
+    conditions: Any = {
         "deployment_id": {"any_": [schedule.id]},
         "expected_start_time": {"before_": datetime.now(UTC)},
     }
     with get_client(sync_client=True) as client:
         runs = client.read_flow_runs(
-            flow_run_filter=FlowRunFilter(**asked), sort=FlowRunSort.EXPECTED_START_TIME_DESC
+            flow_run_filter=FlowRunFilter(**conditions), sort=FlowRunSort.EXPECTED_START_TIME_DESC
         )
     last = None
     active = []
@@ -86,17 +95,20 @@ def _runs(schedule: DeploymentResponse) -> Facts:
 
 
 def _outcome(run: FlowRun) -> str:
+    """Return the word for how a flow run has ended, from its tags or else from its state."""
     if MISSED_TAG in run.tags:
         return "missed"
     by_state = BY_STATE.get(run.state_type or "", "failed")
     return next((tag for tag in run.tags if tag in OUTCOMES), by_state)
 
 
-def _champion(name: str, home: Home) -> Facts | None:
+def _describe_champion(name: str, home: Home) -> Facts | None:
+    """Return the version, validation score and age of a registered model's champion, or None."""
     if not home.has_tracking:
         return None
     with open_registry(home, name) as registry:
-        if (version := registry.champion()) is None:
+        version = registry.champion()
+        if version is None:
             return None
         valid = registry.logged_scores(version)
     metric = headline(valid) if valid else None
@@ -109,16 +121,20 @@ def _champion(name: str, home: Home) -> Facts | None:
 
 
 def lines(facts: Facts) -> list[str]:
+    """Return the lines that `schedule --list` prints for the facts of one schedule."""
     where = "served" if facts["served"] else "not running: start `attnflow schedule` again"
     if facts["pool"]:
-        where = f"on the pool {facts['pool']}" + ", which no worker serves" * (not facts["served"])
+        where = f"on the pool {facts['pool']}"
+        if not facts["served"]:
+            where += ", which no worker serves"
     when = ", ".join(str(Cron(**cron)) for cron in facts["crons"])
-    last, champion = facts["last_run"], facts["champion"]
+    last = facts["last_run"]
+    champion = facts["champion"]
     rows = [
-        ("next", facts["next_run"] and _time(facts["next_run"])),
-        *(("now", _run(each, each["state"].lower())) for each in facts["active"]),
-        ("last", last and _run(last, last["outcome"])),
-        ("champion", _version(champion) if champion else facts.get("error")),
+        ("next", _format_time(facts["next_run"]) if facts["next_run"] else None),
+        *(("now", _format_run(run, run["state"].lower())) for run in facts["active"]),
+        ("last", _format_run(last, last["outcome"]) if last else None),
+        ("champion", _format_champion(champion) if champion else facts.get("error")),
     ]
     if untold := facts["untold"]:
         newest = untold[-1]
@@ -128,18 +144,23 @@ def lines(facts: Facts) -> list[str]:
     return [title, *(f"  {label:<10}{text or 'none'}" for label, text in rows)]
 
 
-def _time(iso: str) -> str:
+def _format_time(iso: str) -> str:
+    """Format an ISO time for a person, in this machine's time zone."""
     return f"{datetime.fromisoformat(iso).astimezone():%Y-%m-%d %H:%M %Z}"
 
 
-def _run(run: Facts, state: str) -> str:
+def _format_run(run: Facts, state: str) -> str:
+    """Format a run as one line, with its state, time, name and any cause."""
     cause = shorten(" ".join((run["cause"] or "").split()), 300)
-    return f"{state}, {_time(run['time'])}, {run['run']}" + f": {cause}" * bool(cause)
+    line = f"{state}, {_format_time(run['time'])}, {run['run']}"
+    return f"{line}: {cause}" if cause else line
 
 
-def _version(champion: Facts) -> str:
-    figure, seconds = METRICS.get(champion["metric"]), champion["age_seconds"]
-    score = f", valid {figure.title} {figure.written(champion['score'])}" if figure else ""
+def _format_champion(champion: Facts) -> str:
+    """Format a champion as one line, with its version, validation score and age."""
+    metric = METRICS.get(champion["metric"])
+    seconds = champion["age_seconds"]
+    score = f", valid {metric.title} {metric.written(champion['score'])}" if metric else ""
     units = {"day": 86400, "hour": 3600, "minute": 60}
     unit = next((unit for unit, length in units.items() if seconds >= length), "minute")
     age = plural(max(seconds, 0) // units[unit], unit)

@@ -18,7 +18,7 @@ from ..dataset_operations.reading import read_shard
 from ..dataset_operations.tokenizing import MOST_LABELS, count_labels, load_encoder, write_tokens
 from ..runner.executor import Dataset
 from ..runner.report import Report, StageResult
-from ..runner.stage import stage
+from ..runner.stage import current_context, stage
 from ..runner.workspace import Workspace
 from .clean import Corpus
 from .vocab import Vocab
@@ -39,14 +39,19 @@ class Tokens:
 @stage(version=VERSION)
 def tokenize(workspace: Workspace, corpus: Corpus, vocab: Vocab, task: Task) -> StageResult[Tokens]:
     """Turn the training text into tokens, and report how many there are and what did not fit."""
-    tokens = tokenized(workspace, corpus, vocab, task)
+    tokens = build_tokens(workspace, corpus, vocab, task)
     warnings = _check_held_out_labels(tokens.task.labels, corpus) if tokens.task.labels else []
     report = _report(tokens, corpus)
     report.warnings = warnings + report.warnings
     return StageResult(tokens, report)
 
 
-def tokenized(workspace: Workspace, corpus: Corpus, vocab: Vocab, task: Task) -> Tokens:
+def tokenized(corpus: Corpus, vocab: Vocab, task: Task) -> Tokens:
+    """Call `build_tokens` for a stage that takes no workspace."""
+    return build_tokens(current_context().workspace, corpus, vocab, task)
+
+
+def build_tokens(workspace: Workspace, corpus: Corpus, vocab: Vocab, task: Task) -> Tokens:
     """Return the tokens of the training text for this task, from the store or newly made."""
     spec: Spec = {
         "training text": corpus.digest("train"),

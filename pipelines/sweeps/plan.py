@@ -15,7 +15,7 @@ from ..records.naming import LONGEST_LABEL, as_typed, label_of
 
 @dataclass(frozen=True)
 class Trial:
-    """One variant with one seed."""
+    """One run of a sweep: a variant with one seed."""
 
     variant: str
     recipe: Recipe
@@ -23,21 +23,28 @@ class Trial:
 
     @property
     def title(self) -> str:
+        """The variant and the seed, as people see them and as the run's record keeps them."""
         return f"{self.variant}, seed {self.recipe.train.seed}"
 
     @property
     def label(self) -> str:
-        """For the name of its run."""
-        words = label_of(self.variant.split()) or re.sub(r"\W+", "-", self.variant, flags=re.ASCII)
-        return f"{words[:LONGEST_LABEL].strip('-')}-seed{self.recipe.train.seed}".lstrip("-")
+        """The part of the run's name that tells its variant and seed."""
+        name = label_of(self.variant.split()) or re.sub(r"\W+", "-", self.variant, flags=re.ASCII)
+        return f"{name[:LONGEST_LABEL].strip('-')}-seed{self.recipe.train.seed}".lstrip("-")
 
     def command(self, of_sweep: list[str]) -> list[str]:
-        """What `attnflow run` takes to run it alone."""
-        plain = [word for word in of_sweep[1:] if not re.match(r"sweep[.=]", word)]
-        return of_sweep and [of_sweep[0], *plain, "sweep={}", *as_typed(self.changes)]
+        """Return the arguments of `attnflow run` for this trial alone, given those of its sweep."""
+        if not of_sweep:
+            return []
+        recipe, *overrides = of_sweep
+        kept = [override for override in overrides if not re.match(r"sweep[.=]", override)]
+        return [recipe, *kept, "sweep={}", *as_typed(self.changes)]
 
     def sharing(self, nodes: Sequence[dict[str, float]], rivals: int) -> Self:
-        """With its part of the cores or GPUs, where the recipe leaves that open."""
+        """Return the trial with its share of the cores or GPUs, among `rivals` runs at a time.
+
+        What the recipe's `compute` sets stays as it is.
+        """
         compute = self.recipe.compute
         workers = plan_workers(compute, nodes, can_grow=True)
         share = max(1, int(sum(node.get(workers.kind, 0) for node in nodes)) // rivals)
@@ -49,22 +56,26 @@ class Trial:
 
 
 def trials_of(recipe: Recipe) -> list[Trial]:
-    """Seed by seed, so that a sweep that is stopped early has tried every variant."""
-    base, trials = recipe.document() | {"sweep": None}, list[Trial]()
+    """Return every run of a recipe's sweep.
+
+    They come seed by seed, so that a sweep that is stopped early has tried every variant.
+    """
+    base = recipe.document() | {"sweep": None}
+    trials = []
     for seed in recipe.sweep.seeds or [None]:
         for variant, changes in recipe.sweep.expanded().items():
             try:
                 seeded = changes if seed is None else changes | {"train.seed": seed}
-                trials.append(Trial(variant, load_recipe(base, seeded), seeded))
+                varied = load_recipe(base, seeded)
             except InputError as error:
                 raise InputError(f"In the variant {variant}: {error}") from None
-            made = trials[-1].recipe
-            if (made.name, made.task) != (recipe.name, recipe.task) or made.sweep:
+            if (varied.name, varied.task) != (recipe.name, recipe.task) or varied.sweep:
                 raise InputError(f"The variant {variant} cannot change `task`, `name` or `sweep`.")
+            trials.append(Trial(variant, varied, seeded))
     return trials
 
 
 def room_for(trials: Sequence[Trial], nodes: Sequence[dict[str, float]]) -> int:
-    """How many of them can train at once, if each is as large as the largest."""
+    """Return how many trials can train at once, if each is as large as the largest."""
     plans = (plan_workers(trial.recipe.compute, nodes, can_grow=True) for trial in trials)
     return max(1, min(sum(map(plan.room_on, nodes)) // plan.most for plan in plans))

@@ -25,21 +25,29 @@ Execute = Callable[[StageRunner], None]
 
 
 def run_sweep(sweep: StageRunner, recipe: Recipe, execute: Execute) -> None:
-    """What several runs need is made by the first to ask, while its lock holds the others back."""
+    """Run all trials of a sweep, as many at a time as fit, and log their table.
+
+    What several runs need is made by the first to ask, while its lock holds the others back.
+    """
     planned = trials_of(recipe)
     jobs = min(recipe.sweep.jobs or len(planned), len(planned))
     if sweep.cluster.is_local:
         _claim_gpus(sweep, planned, jobs)
     nodes = sweep.cluster.nodes()
     trials = [trial.sharing(nodes, jobs) for trial in planned]
-    jobs, settings = min(jobs, room_for(trials, nodes)), get_settings_context()
+    jobs = min(jobs, room_for(trials, nodes))
+    settings = get_settings_context()
     sweep.terminal.say((f"  {plural(len(trials), 'run')}, {jobs} at a time", "dim"))
     begun = {
-        r.trial: r for r in all_records(Home(sweep.record.home)) if r.sweep == sweep.record.name
+        record.trial: record
+        for record in all_records(Home(sweep.record.home))
+        if record.sweep == sweep.record.name
     }
 
     def run(trial: Trial) -> Record:
-        record = _record_of(sweep.record, trial, earlier := begun.get(trial.title))
+        """Run a trial, unless it is done or the sweep is stopping, and return its record."""
+        earlier = begun.get(trial.title)
+        record = _record_of(sweep.record, trial, earlier)
         if record is not earlier and not sweep.stop.cause:
             with SettingsContext(profile=settings.profile, settings=settings.settings):
                 _run_one(sweep, record, execute)
@@ -57,7 +65,10 @@ def run_sweep(sweep: StageRunner, recipe: Recipe, execute: Execute) -> None:
 
 
 def _claim_gpus(sweep: StageRunner, trials: list[Trial], jobs: int) -> None:
-    """The runs share one Ray, so the sweep takes its turn on this machine's GPUs for them all."""
+    """Wait for as many of this machine's GPUs as `jobs` trials can use, if they use any.
+
+    The runs share one Ray, so the sweep claims the GPUs for them all.
+    """
     nodes = sweep.cluster.nodes()
     computes = (trial.sharing(nodes, jobs).recipe.compute for trial in trials)
     plans = (plan_workers(compute, nodes, can_grow=False) for compute in computes)
@@ -65,11 +76,12 @@ def _claim_gpus(sweep: StageRunner, trials: list[Trial], jobs: int) -> None:
         least = max(plan.least for plan in on_gpus)
         most = jobs * max(plan.most for plan in on_gpus)
         sweep.queue_slot.wait_for_local_gpus(
-            least, most, lambda words: sweep.terminal.say(f"  {words}")
+            least, most, lambda note: sweep.terminal.say(f"  {note}")
         )
 
 
 def _run_one(sweep: StageRunner, record: Record, execute: Execute) -> None:
+    """Execute one run of a sweep in this thread, and print its line on the sweep's terminal."""
     record.save()
     with suppress(FileNotFoundError):  # for a retry of this run alone
         shutil.copy(sweep.record.folder / SERVICES, record.folder)
@@ -77,7 +89,7 @@ def _run_one(sweep: StageRunner, record: Record, execute: Execute) -> None:
         with record.log.open("a", encoding="utf-8", errors="replace") as log:
             execute(StageRunner(record, sweep.cluster, Terminal(log), StopRequest(sweep.stop)))
     finally:
-        record.settled = record.state != "running"  # it has no processes of its own
+        record.settled = record.state != "running"  # It has no processes of its own.
         record.save()
     seconds = sum(stage.seconds for stage in record.stages.values())
     state = "ran" if record.state == "finished" else record.state
@@ -86,9 +98,12 @@ def _run_one(sweep: StageRunner, record: Record, execute: Execute) -> None:
 
 
 def _record_of(sweep: Record, trial: Trial, begun: Record | None) -> Record:
-    """A retry of the sweep goes on with the runs that it had begun."""
+    """Return the record with which a trial is to run, or the `begun` one if it need not run.
+
+    A retry of the sweep goes on with the runs that it had begun.
+    """
     within: dict[str, Any] = {"callers": [sweep.flow_run_id]}
-    if begun is None:  # not registered: the winner is for the user to choose, with `attnflow retry`
+    if begun is None:  # It is not registered: the user chooses the winner, with `attnflow retry`.
         place = {"sweep": sweep.name, "trial": trial.title, "until": "evaluate"}
         within["command"] = trial.command(sweep.command)
         return Record.new(Home(sweep.home), trial.recipe, label=trial.label, **place, **within)

@@ -10,37 +10,22 @@ from ...data.sources.address import without_secrets
 from ...infra.tracking.tracker import Point, Tracker
 from ...model.metrics.names import METRICS, Metric, headline, leading
 from ..recipe.schema import Recipe
+from ..recipe.sweep import Changes
 from ..records.record import Record
 from ..reports.presentation import link_of
 from ..reports.ranking import Row, caveat, leaders, main_score, verdict
 from .plan import Trial
 
+LARGEST_EXPONENT = 700  # A float holds no power of e much beyond this.
+
 
 def table_of(recipe: Recipe, trials: Sequence[Trial], records: Sequence[Record]) -> list[Row]:
-    """The variants, best first by the mean of their main validation score, if those compare."""
-    rows: list[Row] = []
-    for variant, changes in recipe.sweep.expanded().items():
-        runs = [(t, r) for t, r in zip(trials, records, strict=True) if t.variant == variant]
-        done = [record for _, record in runs if record.state == "finished"]
-        scores = {
-            name: {key: _spread([r.scores[name][key] for r in done]) for key in leading(first)}
-            for name, first in (done[0].scores.items() if done else ())
-        }
-        facts = [record.stages["train"].facts for record in done]
-        losses = [each["valid_loss"] for each in facts if not recipe.as_task().has_labels]
-        rows.append(
-            {
-                "name": variant,
-                "changes": without_secrets(changes),
-                "scores": scores,
-                "perplexity": _spread([math.exp(min(loss, 700)) for loss in losses]),
-                "parameters": facts[0]["parameters"] if facts else None,
-                "valid_text": done[0].stages["clean"].facts["valid_text"] if done else None,
-                "signature": done[0].scores["valid"]["signature"] if done else None,
-                "published": recipe.sweep.published.get(variant, {}),
-                "runs": [_described(trial, record) for trial, record in runs],
-            }
-        )
+    """Return a row for each variant, best first by its mean validation score if those compare."""
+    runs = list(zip(trials, records, strict=True))
+    rows = [
+        _row_of(recipe, variant, changes, runs)
+        for variant, changes in recipe.sweep.expanded().items()
+    ]
     main = main_score(rows)
     scored = [row for row in rows if row["scores"]]
     if not caveat(rows):
@@ -48,66 +33,113 @@ def table_of(recipe: Recipe, trials: Sequence[Trial], records: Sequence[Record])
     return scored + [row for row in rows if not row["scores"]]
 
 
+def _row_of(
+    recipe: Recipe, variant: str, changes: Changes, all_runs: list[tuple[Trial, Record]]
+) -> Row:
+    """Return one variant's row: its scores and perplexity over the seeds, and each of its runs."""
+    runs = [(trial, record) for trial, record in all_runs if trial.variant == variant]
+    done = [record for _, record in runs if record.state == "finished"]
+    first = done[0] if done else None
+    losses = []
+    if not recipe.as_task().has_labels:
+        losses = [record.stages["train"].facts["valid_loss"] for record in done]
+    return {
+        "name": variant,
+        "changes": without_secrets(changes),
+        "scores": _scores_over_seeds(done) if done else {},
+        "perplexity": _spread([math.exp(min(loss, LARGEST_EXPONENT)) for loss in losses]),
+        "parameters": first.stages["train"].facts["parameters"] if first else None,
+        "valid_text": first.stages["clean"].facts["valid_text"] if first else None,
+        "signature": first.scores["valid"]["signature"] if first else None,
+        "published": recipe.sweep.published.get(variant, {}),
+        "runs": [_describe_run(trial, record) for trial, record in runs],
+    }
+
+
+def _scores_over_seeds(records: list[Record]) -> dict[str, dict[str, Any]]:
+    """Return the spread over these finished runs of each leading score, by set and by metric."""
+    spreads: dict[str, dict[str, Any]] = {}
+    for name, scores in records[0].scores.items():
+        spreads[name] = {
+            metric: _spread([record.scores[name][metric] for record in records])
+            for metric in leading(scores)
+        }
+    return spreads
+
+
 def _spread(values: list[float]) -> dict[str, Any] | None:
-    """Over the seeds. One seed has no standard deviation."""
+    """Return the mean, standard deviation and values of a figure over the seeds, or None.
+
+    One seed has no standard deviation.
+    """
     deviation = statistics.stdev(values) if len(values) > 1 else None
     return {"mean": statistics.mean(values), "sd": deviation, "values": values} if values else None
 
 
-def _described(trial: Trial, record: Record) -> dict[str, Any]:
+def _describe_run(trial: Trial, record: Record) -> dict[str, Any]:
+    """Return one run's entry in its variant's row: its seed, name, state and main score."""
     state = "not begun" if record.state == "running" else record.state
     facts = {"name": record.name, "run_id": record.run_id, "state": state, "cause": record.cause}
     valid = record.scores["valid"] if state == "finished" else None
-    return {"seed": trial.recipe.train.seed, **facts, "score": valid and valid[headline(valid)]}
+    score = valid[headline(valid)] if valid else None
+    return {"seed": trial.recipe.train.seed, **facts, "score": score}
 
 
 def cells(rows: Sequence[Row]) -> list[list[str]]:
-    """The table as text, with its heading first."""
+    """Return the table of variants as rows of text, with its heading first."""
     sets = list(dict.fromkeys(name for row in rows for name in row["scores"]))
-    theirs = list(dict.fromkeys(name for row in rows for name in row["published"]))
-    metric = METRICS[main := main_score(rows)]
-    ours = [f"{name} {metric.title}" for name in sets]
-    table = [["Variant", "Runs", *ours, "Perplexity", "Parameters", *theirs]]
+    published = list(dict.fromkeys(name for row in rows for name in row["published"]))
+    main = main_score(rows)
+    metric = METRICS[main]
+    measured = [f"{name} {metric.title}" for name in sets]
+    table = [["Variant", "Runs", *measured, "Perplexity", "Parameters", *published]]
     for row in rows:
         done = sum(run["state"] == "finished" for run in row["runs"])
         table.append(
             [
                 row["name"],
                 str(done) if done == len(row["runs"]) else f"{done} of {len(row['runs'])}",
-                *(_figure(row["scores"].get(name, {}).get(main), metric) for name in sets),
-                _figure(row["perplexity"], METRICS["perplexity"]),
+                *(_format_spread(row["scores"].get(name, {}).get(main), metric) for name in sets),
+                _format_spread(row["perplexity"], METRICS["perplexity"]),
                 f"{row['parameters'] / 1e6:.3g}M" if done else "",
-                *(str(row["published"].get(name, "")) for name in theirs),
+                *(str(row["published"].get(name, "")) for name in published),
             ]
         )
     if not any(row["perplexity"] for row in rows):
-        return [[*line[: 2 + len(sets)], *line[3 + len(sets) :]] for line in table]
+        perplexity_column = 2 + len(sets)
+        for line in table:
+            del line[perplexity_column]
     return table
 
 
-def _figure(spread: dict[str, Any] | None, metric: Metric) -> str:
+def _format_spread(spread: dict[str, Any] | None, metric: Metric) -> str:
+    """Format a figure's mean over the seeds, with its deviation if it has one."""
     if spread is None:
         return ""
-    return " ± ".join(metric.written(spread[k]) for k in ("mean", "sd") if spread[k] is not None)
+    mean = metric.written(spread["mean"])
+    return mean if spread["sd"] is None else f"{mean} ± {metric.written(spread['sd'])}"
 
 
 def log_table(record: Record, tracker: Tracker, rows: list[Row]) -> None:
+    """Put a sweep's table in its record, write its report, and log both to MLflow."""
     from ..reports.pages import render
     from ..reports.plots import Dot, dots
 
     record.variants = rows
-    title, decimals = (
-        METRICS[main := main_score(rows)].title,
-        METRICS[main := main_score(rows)].decimals,
-    )
+    main = main_score(rows)
+    metric = METRICS[main]
     valid = {row["name"]: row["scores"]["valid"][main] for row in rows if row["scores"]}
-    points = [Dot(name, s["mean"], s["sd"] or 0, s["values"]) for name, s in valid.items()]
+    points = [
+        Dot(name, spread["mean"], spread["sd"] or 0, spread["values"])
+        for name, spread in valid.items()
+    ]
+    title = f"Validation {metric.title}: mean, deviation, and each seed"
     page = render(
         "sweep.html",
         record=record,
-        figure=METRICS[main],
+        figure=metric,
         table=cells(rows),
-        plot=dots(f"Validation {title}: mean, deviation, and each seed", points, decimals - 1),
+        plot=dots(title, points, metric.decimals - 1),
         caveat=caveat(rows),
         verdict=verdict(rows),
         link=lambda run_id: link_of(record.model_copy(update={"run_id": run_id})),

@@ -21,7 +21,7 @@ from attnflow.pipelines.recipe.loading import load_recipe
 from attnflow.pipelines.records.record import FAILED, Record
 from attnflow.pipelines.runs import alerts
 from attnflow.pipelines.schedules import managing as schedules
-from attnflow.pipelines.schedules import overview
+from attnflow.pipelines.schedules import migration, overview
 from attnflow.pipelines.schedules.cron import Cron
 
 pytestmark = pytest.mark.slow
@@ -115,7 +115,7 @@ def test_a_refused_alert_of_an_existing_schedule_is_shown_and_arrives_later(
     stored["trigger"]["expect"].remove(notifications.AGAIN)
     with get_client(sync_client=True) as client:
         client.update_automation(stored["id"], AutomationCore.model_validate(stored))
-    schedules.adopt_old(engines.home, server_is_own=True)
+    migration.migrate_once(engines.home, shared_server=None)
     assert Webhook.load("old").secrets.get_secret_value() == {"key": "kept"}
 
     listener.status = 500
