@@ -6,6 +6,7 @@ from dataclasses import replace
 import pyarrow as pa
 import tiny
 import torch
+from safetensors.torch import save
 
 from attnflow.data.batches import BatchPlan
 from attnflow.data.tokens import text_rows
@@ -77,5 +78,7 @@ def fit(task, trainer, hooks=None):
 def trained(name, steps=30):
     task = TASKS[name]
     changes = {"steps": steps, "checkpoint_every": steps, "learning_rate": 0.02}
-    fit(task, trainer := tiny.trainer(network(task), optimizer="muon", **changes))
-    return ModelFolder(settings(task), "en", "de", trainer.weights(), tiny.pieces(), task)
+    fit(task, trainer := tiny.trainer(network(task), task=task, optimizer="muon", **changes))
+    return ModelFolder(
+        settings(task), "en", "de", save(trainer.model.state_dict()), tiny.pieces(), task
+    )

@@ -17,6 +17,8 @@ from attnflow.infra.storage.artifact import CacheEntry
 from attnflow.infra.storage.folder import Folder
 from attnflow.model.folder import ModelFolder
 from attnflow.model.training.setup import new_trainer
+from attnflow.model.training.snapshot import TrainingState
+from attnflow.model.weights import Weights
 from attnflow.pipelines.recipe.loading import load_recipe
 from attnflow.pipelines.records.record import all_records
 
@@ -50,10 +52,10 @@ def test_training_goes_on_from_a_checkpoint(record):
         CacheEntry(Folder.at(next(record.home.glob(f"store/trajectories/*/{kind}/*")))).find()
         for kind in ("weights", "states")
     )
-    files = {name: state.read(name) for name in state.names()}
     trainer = new_trainer(recipe.model, recipe.train, recipe.vocab.size, torch.device("cpu"))
-    trainer.restore(weights.read("weights.safetensors"), files)
-    assert trainer.state() == files
+    with weights.on_disk("weights.safetensors") as file, state.local_folder() as directory:
+        trainer.restore(Weights.of_file(file), TrainingState.at(directory))
+        assert trainer.state() == TrainingState.at(directory)
     trainer.step(tiny.examples((5, 6)))
     assert (trainer.progress.step, trainer.progress.skipped) == (61, 0)
 

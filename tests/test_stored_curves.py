@@ -36,7 +36,7 @@ def curve(case):
         TrainSettings(learning_rate=0.005, warmup_steps=3, **train),
         tasks.vocabulary().vocab_size,
         torch.device("cpu"),
-        labels=len(task.labels),
+        task=task,
         precision="fp32",
     )
     losses, progress = [], trainer.progress

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import torch
+from safetensors.torch import save
 
 from attnflow.data.batches import BatchPlan
 from attnflow.data.settings import VocabSettings
@@ -15,6 +16,9 @@ from attnflow.data.vocabulary import learn
 from attnflow.model.backends.native.building import new_network
 from attnflow.model.settings import ModelSettings, TrainSettings
 from attnflow.model.tasks import TRANSLATE
+from attnflow.model.tasks.losses import cross_entropy
+from attnflow.model.tasks.masked_lm import collate_masked
+from attnflow.model.tokens import TokenBatch
 from attnflow.model.training.distributed import ProcessGroup
 from attnflow.model.training.loop import train
 from attnflow.model.training.trainer import Trainer
@@ -42,12 +46,18 @@ def model(vocab=VOCAB, dtype=torch.float32, **changes):
     return new_network(settings, vocab, code=code).to(dtype)
 
 
+def inputs(model, examples):
+    """The examples of any task, packed for the model."""
+    is_masked = examples[0][1].ndim == 2
+    return model.pack(collate_masked(examples) if is_masked else TokenBatch.of_pairs(examples))
+
+
 def loss(model, examples, smoothing):
-    return model.loss(model.collate(examples), smoothing)
+    return cross_entropy(model, inputs(model, examples), smoothing)
 
 
 def logits(model, examples):
-    return model(model.collate(examples))
+    return model(inputs(model, examples))
 
 
 def translator(model, decode):
@@ -75,9 +85,14 @@ def plan(rows=40, batch_tokens=64):
     return BatchPlan(lambda _: shard, 1, batch_tokens, seed=1, **vars(ProcessGroup()))
 
 
-def trainer(network=None, micro=4096, dtype=torch.float32, **changes):
+def trainer(network=None, micro=4096, dtype=torch.float32, task=TRANSLATE, **changes):
     settings = {"steps": 20, "warmup_steps": 10, "checkpoint_every": 5, "log_every": 1}
-    return Trainer(network or model(), TrainSettings(**settings | changes), micro, dtype)
+    return Trainer(network or model(), TrainSettings(**settings | changes), micro, dtype, task)
+
+
+def serialized(tensors):
+    """Tensors as bytes, which outlast a worker's temporary files."""
+    return save({name: tensor.clone().contiguous() for name, tensor in tensors.items()})
 
 
 class Hooks:

@@ -12,6 +12,7 @@ from trial import TASK, finish, peak_megabytes
 from attnflow.model.network.fast_attention import attend
 from attnflow.model.network.packing import Packed
 from attnflow.model.settings import ModelSettings, TrainSettings
+from attnflow.model.tasks import TASKS
 from attnflow.model.training.setup import new_trainer
 
 SHAPE = {"d_model": 128, "heads": 4, "d_ff": 512, "encoder_layers": 2, "decoder_layers": 0}
@@ -31,7 +32,9 @@ def median_seconds(work: Callable[[], object], least: float) -> float:
 def measure(kind: str, length: int, seconds: float) -> dict[str, float]:
     cpu, random = torch.device("cpu"), np.random.default_rng(0)
     settings = ModelSettings(**SHAPE, attention=kind, max_length=length, norm="pre")
-    trainer = new_trainer(settings, TrainSettings(), VOCAB_SIZE, cpu, precision="fp32")
+    trainer = new_trainer(
+        settings, TrainSettings(), VOCAB_SIZE, cpu, task=TASKS["masked_lm"], precision="fp32"
+    )
     text = random.integers(3, VOCAB_SIZE, length)
     places = np.sort(random.choice(length, int(HIDDEN_SHARE * length), replace=False))
     step = median_seconds(lambda: trainer.step([(text, np.c_[places, text[places]])]), seconds)

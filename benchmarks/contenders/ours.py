@@ -4,6 +4,7 @@ import statistics
 import time
 
 import torch
+from safetensors.torch import save
 from trial import Stopwatch, Trial, finish
 
 from attnflow.model.training.setup import new_trainer
@@ -36,7 +37,7 @@ def main(trial: Trial) -> None:
         from attnflow.model.folder import ModelFolder
         from attnflow.model.settings import DecodeSettings
 
-        weights = trainer.state()["ema.safetensors"] if trial.train.ema_decay else trainer.weights()
+        weights = save(trainer.ema or trainer.model.state_dict())
         folder = ModelFolder(trial.model, "en", "de", weights, corpus.pieces)
         return open_model(folder, DecodeSettings(beam=1), "cpu").translate(corpus.text("valid.en"))
 

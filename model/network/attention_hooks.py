@@ -12,14 +12,13 @@ from torch import Tensor, nn
 
 from ... import InputError
 from ..attention_maps import KINDS, Weights
-from ..tokens import Example
 from .attention import MultiHeadAttention
-from .base import Network
+from .base import Inputs, Network
 
 
 @torch.inference_mode()
-def attention_weights(model: Network, example: Example) -> dict[str, list[Weights]]:
-    """Run the model on one example, and return the attention weights of each layer.
+def attention_weights(model: Network, inputs: Inputs) -> dict[str, list[Weights]]:
+    """Run the model on the inputs of one example, and return the attention weights of each layer.
 
     They are listed under the kind of attention: "encoder", "decoder" or "cross".
     """
@@ -29,18 +28,14 @@ def attention_weights(model: Network, example: Example) -> dict[str, list[Weight
         if isinstance(module, MultiHeadAttention)
     }
     if not layers:
-        if model.settings.is_pretrained:
-            subject = "A public checkpoint"
-        else:
-            subject = f"The network {model.settings.network}"
-        raise InputError(f"{subject} has no attention maps to show.")
+        raise InputError(f"{model.name} has no attention maps to show.")
     weights: dict[str, list[Weights]] = {kind: [] for kind in KINDS}
     with ExitStack() as hooks:
         for name, layer in layers.items():
             kind = "cross" if "cross" in name else name.partition(".")[0]
             hook = partial(_record_weights, weights[kind])
             hooks.enter_context(layer.get_submodule("attention").register_forward_pre_hook(hook))
-        model(model.collate([example]))
+        model(inputs)
     return weights
 
 

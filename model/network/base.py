@@ -1,9 +1,9 @@
-"""What the rest of attnflow knows of a network, and what a network knows of an attention."""
+"""The interfaces of a network, of its step-by-step decoder and of an attention."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -11,16 +11,21 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..settings import ModelSettings
-from ..tokens import Example, Tokens
+from ..tokens import TokenBatch, Tokens
 from .growth import grown
 from .packing import Layout, Packed, filled_up
 
+Compiler = Callable[[Callable[..., Any]], Callable[..., Any]]
+
 
 class Attention(Protocol):
-    def __call__(self, q: Tensor, k: Tensor, v: Tensor, key_mask: Tensor, causal: bool) -> Tensor:
-        """From q (B, H, T, K), k and v (B, H, S, K) and key_mask (B, S) to (B, H, T, K).
+    """The function at the heart of an attention layer, which a user may replace."""
 
-        The queries are the last T of the S positions. With `causal`, none sees a later position.
+    def __call__(self, q: Tensor, k: Tensor, v: Tensor, key_mask: Tensor, causal: bool) -> Tensor:
+        """Attend from q (B, H, T, K) to k and v (B, H, S, K), and return (B, H, T, K).
+
+        `key_mask` is (B, S). The queries are the last T of the S positions. With `causal`, none
+        sees a later position.
         """
 
 
@@ -28,27 +33,34 @@ class Decoder(Protocol):
     """A network at work on W hypotheses for each of B sentences, with whatever it has cached."""
 
     def step(self, prefixes: Tensor) -> Tensor:
-        """From prefixes (B, W, T), one token longer each time, to the next log p (B, W, V)."""
+        """Return the log-probabilities (B, W, V) of the token after each prefix (B, W, T).
+
+        The prefixes are one token longer at each call.
+        """
 
     def reorder(self, sentences: Tensor, hypotheses: Tensor) -> None:
-        """Go on with these of the B sentences, and with these of all the B * W hypotheses."""
+        """Keep these of the B sentences and these of the B * W hypotheses, in this order."""
 
 
 @dataclass(frozen=True)
 class Inputs:
-    """Examples, packed and on the network's device."""
+    """A batch in the form that a network reads, on that network's device."""
 
     source: Packed  # what the first stack reads
-    target: Packed
+    target: Packed  # the gold tokens
     predictions: int  # the target's real tokens; any after them only fill up a fixed size
 
     @property
     def prefix(self) -> Packed:
-        """The target, "shifted right". The end token of one sentence starts the next."""
+        """The decoder's input: the target shifted right, so that an end token starts each."""
         return replace(self.target, tokens=self.target.tokens.roll(1))
 
 
 class Network(nn.Module, ABC):
+    """A model that makes logits: of a whole batch in training, and step by step in a search."""
+
+    name = "This network"  # how a message begins that speaks of it
+
     def __init__(self, settings: ModelSettings) -> None:
         super().__init__()
         self.settings = settings
@@ -56,79 +68,100 @@ class Network(nn.Module, ABC):
 
     @property
     def device(self) -> torch.device:
+        """The device that holds the weights."""
         return next(self.parameters()).device
 
     @property
     def size(self) -> int:
+        """The number of parameters."""
         return sum(weight.numel() for weight in self.parameters())
 
     def load(self, weights: Mapping[str, Tensor]) -> None:
-        """Take a model folder's weights."""
+        """Set the weights to those of a model folder."""
         self.load_state_dict(weights)
 
     def start_from(self, weights: Mapping[str, Tensor], same_labels: bool) -> None:
-        """Take a parent's weights, with new rows for the tokens that it lacks.
+        """Set the weights to a parent model's, with new rows for the tokens that the parent lacks.
 
         A classifier with other labels keeps its own new head.
         """
-        own = self.state_dict()
-        kept = {
-            name: grown(weight, own.get(name, weight).shape)
+        initial = self.state_dict()
+        inherited = {
+            name: grown(weight, initial.get(name, weight).shape)
             for name, weight in weights.items()
             if same_labels or not name.startswith("head.")
         }
-        self.load_state_dict(own | kept)
+        self.load_state_dict(initial | inherited)
 
     def recompute_activations(self) -> None:
-        """Keep fewer of them for the backward pass, if this network knows how."""
+        """Turn on activation checkpointing to save memory, if this network supports it."""
 
-    def collate(self, examples: Sequence[Example]) -> Inputs:
-        given, predicted = zip(*examples, strict=True)
-        if not self.settings.encoder_layers:  # one token is given, and a window of others follows
-            given = tuple(np.concatenate([first, window[:-1]]) for first, window in examples)
-        source, target = self.pack(given, predicted)
-        return Inputs(source, target, sum(map(len, predicted)))
+    def pack(self, batch: TokenBatch) -> Inputs:
+        """Lay out a batch as this network reads it, and copy it to the device."""
+        given = batch.given
+        if not self.settings.encoder_layers:  # The one stack reads the given and the gold tokens.
+            pairs = zip(batch.given, batch.gold, strict=True)
+            given = [np.concatenate([start, gold[:-1]]) for start, gold in pairs]
+        source, target = self._pack_sides(given, batch.gold)
+        return Inputs(source, target, sum(map(len, batch.gold)))
 
-    def pack(self, *sides: Sequence[Tokens]) -> list[Packed]:
+    def _pack_sides(self, *sides: Sequence[Tokens]) -> list[Packed]:
+        """Pack the sentences of each side of a batch end to end, in the current layout."""
         layout: Layout = self.layout if self.training else "tight"
         filled = filled_up(sides) if layout == "fixed" else sides
         return [Packed.of(side, self.device, layout) for side in filled]
 
     @abstractmethod
     def forward(self, inputs: Inputs) -> Tensor:
-        """The logits (N, V) of each target token."""
-
-    def loss(self, inputs: Inputs, smoothing: float) -> Tensor:
-        """The label-smoothed cross-entropy (section 5.4), summed over the predictions."""
-        gold = inputs.target.tokens
-        return F.cross_entropy(self(inputs), gold, label_smoothing=smoothing, reduction="sum")
-
-    def r_drop_loss(self, inputs: Inputs, smoothing: float, weight: float) -> Tensor:
-        """R-Drop (Liang et al. 2021): two passes with their own dropout, which should agree."""
-        gold, real = inputs.target.tokens[: inputs.predictions], slice(inputs.predictions)
-        p, q = (self(inputs)[real].log_softmax(1, dtype=self._loss_dtype) for _ in range(2))
-        both = p + q
-        entropies = (1 - smoothing) * F.nll_loss(both, gold, reduction="sum")
-        entropies = entropies - smoothing * both.mean(1).sum()
-        divergences = ((p.exp() - q.exp()) * (p - q)).sum()
-        return torch.div(entropies + weight * divergences, 2)
-
-    @property
-    def _loss_dtype(self) -> torch.dtype:
-        return torch.promote_types(next(self.parameters()).dtype, torch.float32)
+        """Return the logits (N, V) of each target token."""
 
     @abstractmethod
     def start_decoding(self, sources: Sequence[Tokens]) -> Decoder:
-        """Encode the sources. A language model has none."""
+        """Encode the sources, and return a step-by-step decoder. A language model has no source."""
 
     def flops(self, source_tokens: int, target_tokens: int, length: float) -> float:
-        """The arithmetic of training on sentences of about this length, or 0 if it is unknown."""
+        """Estimate the operations of training on sentences of about this length. 0 is unknown."""
         return 0.0
 
 
+def not_compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Return the function as it is, which is all that a network that is not compiled needs."""
+    return function
+
+
+class LinearOutputNetwork(Network):
+    """A network whose logits are a linear layer of its states, so a loss can fuse with that layer.
+
+    `compiled` turns a loss's function of logits and gold tokens into one that is compiled as the
+    network's layers are.
+    """
+
+    transform: nn.Module  # between the final states and the output layer
+
+    def __init__(self, settings: ModelSettings) -> None:
+        super().__init__(settings)
+        self.compiled: Compiler = not_compiled
+
+    @abstractmethod
+    def states(self, inputs: Inputs) -> Tensor:
+        """Return the final hidden states (N, D) from which the target tokens are predicted."""
+
+    @abstractmethod
+    def output_layer(self) -> tuple[Tensor, Tensor | None]:
+        """Return the weight and the bias, if any, of the layer that turns states into logits."""
+
+    def logits(self, states: Tensor) -> Tensor:
+        """Project final hidden states (N, D) to logits (N, V)."""
+        return F.linear(self.transform(states), *self.output_layer())
+
+    def forward(self, inputs: Inputs) -> Tensor:
+        """Return the logits (N, V) of each target token."""
+        return self.logits(self.states(inputs))
+
+
 def checked(output: object, method: str, legend: str, shape: tuple[int, ...]) -> Tensor:
-    """What a user's method returned, if that has the shape that it should."""
+    """Return the output of a user's method, or raise ValueError if it is no tensor of `shape`."""
     if not isinstance(output, Tensor) or output.shape != shape:
-        found = f"shape {tuple(output.shape)}" if isinstance(output, Tensor) else type(output)
-        raise ValueError(f"{method} returned {found}, but must return {legend}, here {shape}")
+        actual = f"shape {tuple(output.shape)}" if isinstance(output, Tensor) else type(output)
+        raise ValueError(f"{method} returned {actual}, but must return {legend}, here {shape}")
     return output

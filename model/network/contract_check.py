@@ -1,17 +1,18 @@
 """A self-check of a user's attention or network on one small batch, before training starts."""
 
 import traceback
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from ... import InputError
-from ..backends.native.building import new_network
 from ..settings import ModelSettings
-from ..tokens import Example
-from .base import Network
+from ..tokens import Example, TokenBatch
+from .base import Inputs, Network
 
 VOCAB_SIZE = 53
 EOS_ID = 2
@@ -20,10 +21,11 @@ SHORT = 7
 TOLERANCE = 1e-4  # as a share of the largest logit
 
 
-def try_out(settings: ModelSettings, code: bytes) -> None:
+def try_out(settings: ModelSettings, new_network: Callable[[ModelSettings, int], Network]) -> None:
     """Build a one-layer version of the model, and raise InputError if it fails a trial batch.
 
-    `code` is the user's file. The error names the line of that file, if the fault has one.
+    `new_network` builds it from settings and a vocabulary size. The error names the line of the
+    user's file, if the fault has one.
     """
     shallow = replace(
         settings,
@@ -33,7 +35,7 @@ def try_out(settings: ModelSettings, code: bytes) -> None:
     try:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(0)
-            fault = _find_fault(new_network(shallow, VOCAB_SIZE, code=code))
+            fault = _find_fault(new_network(shallow, VOCAB_SIZE))
     except (Exception, SystemExit) as error:
         fault = _describe_error(error, settings.code_file)
     if fault:
@@ -78,19 +80,25 @@ def _random_example(settings: ModelSettings, length: int, rng: np.random.Generat
     source = np.r_[rng.integers(3, VOCAB_SIZE, length - 1), EOS_ID]
     target = np.r_[rng.integers(3, VOCAB_SIZE, length - 1), EOS_ID]
     given = source if settings.encoder_layers else source[-1:]
-    predicted = target if settings.decoder_layers else np.c_[np.arange(length), target]
-    return given, predicted
+    return given, target
+
+
+def _inputs(network: Network, examples: Sequence[Example]) -> Inputs:
+    """Pack the examples as one batch. An encoder-only network predicts at every position."""
+    given, gold = zip(*examples, strict=True)
+    return network.pack(TokenBatch(given, gold, [np.arange(len(tokens)) for tokens in gold]))
 
 
 def _logits(network: Network, *examples: Example) -> Tensor:
     """Run the network on the examples as one batch, and return the logits (N, V)."""
-    logits: Tensor = network(network.collate(examples))
+    logits: Tensor = network(_inputs(network, examples))
     return logits
 
 
 def _has_finite_gradients(network: Network, examples: list[Example]) -> bool:
     """Backpropagate the loss of the examples, and return whether every gradient is finite."""
-    torch.autograd.backward(network.loss(network.collate(examples), 0.0))
+    inputs = _inputs(network, examples)
+    torch.autograd.backward(F.cross_entropy(network(inputs), inputs.target.tokens, reduction="sum"))
     gradients = (weight.grad for weight in network.parameters())
     return all(gradient is None or gradient.isfinite().all() for gradient in gradients)
 

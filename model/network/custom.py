@@ -22,6 +22,7 @@ class CustomNetwork(Network):
 
     def __init__(self, settings: ModelSettings, vocab_size: int, module: Any) -> None:
         super().__init__(settings)
+        self.name = f"The network {settings.network}"
         self.module = module
         self.vocab_size = vocab_size
 

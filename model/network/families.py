@@ -1,6 +1,5 @@
-"""The Transformers with one stack. Each says what it reads of an example, and where it predicts."""
+"""The Transformers with one stack: decoder-only, encoder-only, and the classifier."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import cast
 
@@ -9,37 +8,40 @@ import torch
 from torch import Tensor, nn
 
 from ..settings import ModelSettings
-from ..tokens import Example
+from ..tokens import TokenBatch
 from .base import Inputs
 from .packing import Packed
 from .transformer import NewAttention, Transformer
 
 
 class DecoderOnly(Transformer):
-    """GPT. An example is one token, and the window of tokens that follow it."""
+    """A Transformer that predicts each token from those before it, as GPT does."""
 
     def states(self, inputs: Inputs) -> Tensor:
+        """Return the decoder's states (N, D), one for each token that it reads."""
         x = self.embedding(inputs.source.tokens, inputs.source.positions)
         return cast(Tensor, self.decoder(x, inputs.source.packing, None, None))
 
 
 class EncoderOnly(Transformer):
-    """BERT. An example is a text, and a row (place, token) for each token that it hides."""
+    """A Transformer that reads a whole text and predicts at chosen positions, as BERT does."""
 
-    def collate(self, examples: Sequence[Example]) -> Inputs:
-        texts, hidden = zip(*examples, strict=True)
-        starts = np.cumsum([0, *map(len, texts)])
-        places = [start + rows[:, 0] for start, rows in zip(starts, hidden, strict=False)]
-        gold, where = (Packed.of(s, self.device) for s in ([h[:, 1] for h in hidden], places))
-        target = replace(gold, positions=where.tokens)  # counted through the whole batch
-        return Inputs(self.pack(texts)[0], target, len(target.tokens))
+    def pack(self, batch: TokenBatch) -> Inputs:
+        """Pack the texts, and the gold tokens with their positions in the whole packed batch."""
+        starts = np.cumsum([0, *map(len, batch.given)])[:-1]
+        places = [start + within for start, within in zip(starts, batch.positions, strict=True)]
+        gold = Packed.of(batch.gold, self.device)
+        target = replace(gold, positions=Packed.of(places, self.device).tokens)
+        (source,) = self._pack_sides(batch.given)
+        return Inputs(source, target, len(target.tokens))
 
     def states(self, inputs: Inputs) -> Tensor:
+        """Return the encoder's states (N, D) at the positions where a token is predicted."""
         return self.encode(inputs.source).states.index_select(0, inputs.target.positions)
 
 
 class SequenceClassifier(Transformer):
-    """It reads the mean of the encoder's states. An example is a text and its label."""
+    """A Transformer that predicts a text's label from the mean of the encoder's states."""
 
     def __init__(
         self, settings: ModelSettings, vocab_size: int, attention: NewAttention, labels: int
@@ -48,16 +50,21 @@ class SequenceClassifier(Transformer):
         shapes = {"weight": (labels, settings.d_model), "bias": (labels,)}
         self.head = nn.ParameterDict({name: torch.zeros(shape) for name, shape in shapes.items()})
 
-    def collate(self, examples: Sequence[Example]) -> Inputs:
-        texts, labels = zip(*examples, strict=True)
-        return Inputs(self.pack(texts)[0], Packed.of(labels, self.device), len(labels))
+    def pack(self, batch: TokenBatch) -> Inputs:
+        """Pack the texts, and one gold label for each."""
+        (source,) = self._pack_sides(batch.given)
+        return Inputs(source, Packed.of(batch.gold, self.device), len(batch.gold))
 
     def states(self, inputs: Inputs) -> Tensor:
-        source, real = inputs.source, slice(inputs.predictions)  # the rest fill up a fixed size
-        states, texts = self.encode(source).states, (source.positions == 0).cumsum(0) - 1
-        sums = states.new_zeros(source.packing.batch_size, states.shape[1])
-        lengths = sums[:, :1].index_add(0, texts, torch.ones_like(states[:, :1]))
-        return sums.index_add(0, texts, states)[real] / lengths[real]
+        """Return the mean (B, D) of the encoder's states over each text."""
+        source = inputs.source
+        states = self.encode(source).states
+        text_of_token = (source.positions == 0).cumsum(0) - 1
+        zeros = states.new_zeros(source.packing.batch_size, states.shape[1])
+        lengths = zeros[:, :1].index_add(0, text_of_token, torch.ones_like(states[:, :1]))
+        real = slice(inputs.predictions)  # The other texts fill up a fixed size.
+        return zeros.index_add(0, text_of_token, states)[real] / lengths[real]
 
     def output_layer(self) -> tuple[Tensor, Tensor]:
+        """Return the weight and the bias of the classification head."""
         return self.head["weight"], self.head["bias"]

@@ -1,22 +1,20 @@
 """The whole model (figure 1), with its embeddings and positions (sections 3.4 and 3.5)."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property, partial
+from functools import cached_property
 from typing import NamedTuple, cast
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..kernels.cpu import log_softmax
 from ..settings import ModelSettings
 from ..tokens import Tokens
 from .attention import FullAttention
-from .base import Attention, Decoder, Inputs, Network
+from .base import Attention, Decoder, Inputs, LinearOutputNetwork
 from .cache import KVCache
 from .dropout import Dropout, WordDropout
 from .layers import DecoderLayer, EncoderLayer, OutputTransform, Stack, layer_norm
-from .loss import ChunkLoss, loss_and_gradient, r_drop_loss_and_gradient, smoothed_cross_entropy
 from .packing import Memory, Packed, Packing
 
 NewAttention = Callable[[bool], Attention]  # makes a layer's self-attention, causal or not
@@ -85,7 +83,7 @@ class _Multiplications(NamedTuple):
     per_token_and_key: int = 0
 
 
-class Transformer(Network):
+class Transformer(LinearOutputNetwork):
     """The encoder-decoder Transformer. `families.py` has the models with only one stack."""
 
     def __init__(self, settings: ModelSettings, vocab_size: int, attention: NewAttention) -> None:
@@ -98,7 +96,6 @@ class Transformer(Network):
         if decoder:
             self.decoder = Stack(decoder, settings)
         self.transform = OutputTransform(settings) if settings.output_transform else nn.Identity()
-        self.chunk_loss: ChunkLoss = loss_and_gradient  # compiling for a GPU replaces it
         for name, module in self.named_modules():
             # A user's attention keeps the initial weights that it chose.
             if isinstance(module, nn.Linear) and ".attention." not in name:
@@ -126,44 +123,6 @@ class Transformer(Network):
     def output_layer(self) -> tuple[Tensor, Tensor | None]:
         """Return the weight and the bias, if any, of the layer that turns states into logits."""
         return self.embedding.weight, self.embedding.bias
-
-    def logits(self, states: Tensor) -> Tensor:
-        """Project final hidden states (N, D) to logits (N, V)."""
-        return F.linear(self.transform(states), *self.output_layer())
-
-    def forward(self, inputs: Inputs) -> Tensor:
-        """Return the logits (N, V) of each target token."""
-        return self.logits(self.states(inputs))
-
-    def loss(self, inputs: Inputs, smoothing: float) -> Tensor:
-        """Return the summed label-smoothed cross-entropy, without ever holding all logits."""
-        return self._loss_of(self.states(inputs), inputs, smoothing, self.chunk_loss)
-
-    def r_drop_loss(self, inputs: Inputs, smoothing: float, weight: float) -> Tensor:
-        """Return the summed R-Drop loss of two passes, each with its own dropout.
-
-        It is their mean cross-entropy, plus `weight` times their mean KL divergence.
-        """
-        passes = torch.stack([self.states(inputs), self.states(inputs)], dim=1)
-        chunk_loss = partial(r_drop_loss_and_gradient, weight=weight)
-        return self._loss_of(passes, inputs, smoothing, chunk_loss) / 2
-
-    def _loss_of(
-        self, states: Tensor, inputs: Inputs, smoothing: float, chunk_loss: ChunkLoss
-    ) -> Tensor:
-        """Return the summed loss of final hidden states, computed in chunks by `chunk_loss`."""
-        states = self.transform(states)
-        gold = inputs.target.tokens
-        if inputs.predictions < len(gold):  # The rest only fill up a fixed size.
-            states = states[: inputs.predictions]
-            gold = gold[: inputs.predictions]
-        weight, bias = self.output_layer()
-        if bias is not None:
-            # The bias becomes the weight of an input that is always 1. Adding 8 columns, rather
-            # than one, keeps the matrices aligned.
-            weight = torch.cat([weight, F.pad(bias[:, None], (0, 7))], dim=1)
-            states = F.pad(states, (0, 8), value=1)
-        return smoothed_cross_entropy(states, weight, gold, smoothing, chunk_loss)
 
     def start_decoding(self, sources: Sequence[Tokens]) -> Decoder:
         """Encode the sources, if there are any, and return a decoder with an empty KV cache."""

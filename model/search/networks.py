@@ -15,7 +15,7 @@ from ... import InputError
 from ..network.attention_hooks import attention_weights
 from ..network.base import Decoder, Network
 from ..settings import DecodeSettings
-from ..tokens import Example, Hypothesis, Tokens
+from ..tokens import Collate, Example, Hypothesis, TokenBatch, Tokens
 from .beam import Rules, beam_search
 from .constrained import EXTRA_WIDTH, constrained_search
 from .lengths import LengthLimit
@@ -90,7 +90,9 @@ class NetworkSearcher(Searcher):
     def log_probs(self, sources: list[Tokens], targets: list[Tokens]) -> list[list[float]]:
         """Return the log-probability of each token of each target, under the first network."""
         examples = list(zip(sources, targets, strict=True))
-        all_logits = logits_by_example(self.networks[0], examples, self.max_length)
+        all_logits = logits_by_example(
+            self.networks[0], examples, TokenBatch.of_pairs, self.max_length
+        )
         return [
             logits.log_softmax(1)[list(range(len(target))), target.tolist()].tolist()
             for logits, target in zip(all_logits, targets, strict=True)
@@ -116,7 +118,8 @@ class NetworkSearcher(Searcher):
 
     def attention_weights(self, example: Example) -> dict[str, Any]:
         """Return the first network's attention weights for a source and a target, by their kind."""
-        return attention_weights(self.networks[0], example)
+        network = self.networks[0]
+        return attention_weights(network, network.pack(TokenBatch.of_pairs([example])))
 
     def _rules(self) -> Rules:
         """Return the rules on which token may come next, on the networks' device."""
@@ -143,14 +146,14 @@ class NetworkSearcher(Searcher):
 
 
 def logits_by_example(
-    network: Network, examples: Sequence[Example], max_length: int
+    network: Network, examples: Sequence[Example], collate: Collate, max_length: int
 ) -> Iterator[Tensor]:
     """Yield each example's logits, with a row for each of its predictions. They run in batches."""
     batch_size = max(1, SCORING_BATCH_TOKENS // max_length)
     for start in range(0, len(examples), batch_size):
         batch = examples[start : start + batch_size]
         with torch.inference_mode():
-            logits = network(network.collate(batch)).float()
+            logits = network(network.pack(collate(batch))).float()
         yield from logits.split_with_sizes([len(predicted) for _, predicted in batch])
 
 

@@ -4,21 +4,35 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cache, partial
-from typing import Any, Literal, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 
 import numpy as np
 from numpy.random import Generator, default_rng
 
 from ... import InputError
 from ..predictor import Predictor
-from ..settings import DecodeSettings, NoiseSettings
-from ..tokens import Example, Tokens
+from ..settings import DecodeSettings, NoiseSettings, TrainSettings
+from ..tokens import Collate, Example, TokenBatch, Tokens
 from ..vocabulary.tokenizer import Tokenizer
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from ..network.base import Inputs, Network
 
 Row = tuple[Tokens, ...]
 NewRng = Callable[[], Generator]  # makes a row's own generator, which only a task with noise needs
 AnyBatch = TypeVar("AnyBatch", bound=Any)
 UNSMOOTHED = {"train": {"label_smoothing": 0.0}}
+
+
+def likelihood_loss(network: "Network", inputs: "Inputs", settings: TrainSettings) -> "Tensor":
+    """Return the summed label-smoothed cross-entropy, with R-Drop if the settings ask for it."""
+    from . import losses  # This imports PyTorch, which checking a recipe must not.
+
+    if settings.r_drop:
+        return losses.r_drop(network, inputs, settings.label_smoothing, settings.r_drop)
+    return losses.cross_entropy(network, inputs, settings.label_smoothing)
 
 
 class Examples:
@@ -86,6 +100,8 @@ class Task:
     stacks: tuple[str, ...] = ("encoder", "decoder")
     reads: Literal["pairs", "documents", "labels", "summaries"]
     examples: type[Examples] = Examples
+    collate: Collate = TokenBatch.of_pairs
+    loss: Callable[["Network", "Inputs", TrainSettings], "Tensor"] = likelihood_loss  # summed
     predictor: Callable[..., Predictor]  # of the task, a network, a tokenizer and decoding settings
     metrics: tuple[str, ...] = ()  # of its answers; validation takes the first
     likelihood_metrics: tuple[str, ...] = ("loss",)  # of the probabilities of the right tokens
@@ -116,16 +132,15 @@ class Task:
     def default_decode(self) -> DecodeSettings:
         return DecodeSettings(**self.defaults.get("decode", {}))
 
-    @property
-    def traits(self) -> Self:
-        """The code inside a model that attnflow 0.1.0 registered reads `task.traits.command`."""
-        return self
-
     def configured(self, noise: NoiseSettings, labels: Iterable[str] = ()) -> Self:
         return replace(self, noise=self.examples.noise_for(noise), labels=tuple(labels))
 
     def examples_for(self, tokenizer: Tokenizer, max_length: int) -> Examples:
         return self.examples(self, tokenizer, max_length)
+
+    def inputs(self, network: "Network", examples: Sequence[Example]) -> "Inputs":
+        """Batch this task's examples, and return them as the network's input, on its device."""
+        return network.pack(self.collate(examples))
 
     def require(self, command: str, model: str | None = None) -> None:
         """Refuse a model that the command has no use for."""

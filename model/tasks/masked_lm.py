@@ -13,9 +13,16 @@ from ...data.text.normalization import tidy
 from ..prediction import Answer, Prediction
 from ..predictor import as_list, unknown_character_problems
 from ..settings import NoiseSettings
-from ..tokens import Example, Tokens
+from ..tokens import Example, TokenBatch, Tokens
 from .base import UNSMOOTHED, Examples, NewRng, Row, Task
 from .predictor import MASK, EncodedText, NetworkPredictor, Ranking
+
+
+def collate_masked(examples: Sequence[Example]) -> TokenBatch:
+    """Batch examples that each hold a text, and a row (position, token) for each hidden token."""
+    texts, hidden = zip(*examples, strict=True)
+    gold = [rows[:, 1] for rows in hidden]
+    return TokenBatch(texts, gold, positions=[rows[:, 0] for rows in hidden])
 
 
 class MaskedTexts(Examples):
@@ -179,6 +186,7 @@ TASK = Task(
     stacks=("encoder",),
     reads="documents",
     examples=MaskedTexts,
+    collate=collate_masked,
     predictor=TokenFiller,
     likelihood_metrics=("loss", "accuracy"),
     defaults=UNSMOOTHED,

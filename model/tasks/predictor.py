@@ -69,7 +69,7 @@ class NetworkPredictor(Predictor):
             raise InputError("The text is blank.")
         example, answer = self._attention_example(text, answer)
         warn_of([self._encode(text).problems])
-        weights = attention_weights(self.model, example)  # which refuses a network that has none
+        weights = attention_weights(self.model, self.task.inputs(self.model, [example]))
         names = self._token_names()
         source = example[0].tolist() if "encoder" in self.task.stacks else []
         target = example[1].tolist() if "decoder" in self.task.stacks else []
@@ -81,7 +81,7 @@ class NetworkPredictor(Predictor):
         """Yield each example's logits, with a row for each of its predictions."""
         from ..search.networks import logits_by_example
 
-        return logits_by_example(self.model, examples, self.max_length)
+        return logits_by_example(self.model, examples, self.task.collate, self.max_length)
 
     @abstractmethod
     def _rank(self, texts: list[Tokens], n: int) -> list[Ranking]:

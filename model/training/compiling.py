@@ -1,8 +1,8 @@
-"""Compiling: our C kernels on a CPU, and `torch.compile` on a GPU."""
+"""The fast paths of training: our C kernels on a CPU, and `torch.compile` on a GPU."""
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from functools import partial
+from functools import cache, partial
 from importlib import import_module
 from itertools import chain
 from typing import Any
@@ -11,9 +11,8 @@ import torch
 from torch import Tensor
 
 from ..kernels import library
-from ..network.base import Network
+from ..network.base import Network, not_compiled
 from ..network.layers import DecoderLayer, EncoderLayer
-from ..network.loss import loss_and_gradient
 from ..network.transformer import Transformer
 from ..tokens import Example
 from .self_check import SelfCheck
@@ -22,37 +21,50 @@ from .trainer import Trainer
 # Compiling for a GPU takes a minute or two and saves perhaps a third, so it pays from a few minutes
 # of a fast card's work. Both figures are estimates.
 FLOPS_THAT_REPAY = 3e16
+TYPICAL_LENGTH = 30  # tokens in a sentence
 FastPaths = dict[str, Callable[[], None]]  # by name, what switches each on; the fastest first
 
 
 def speed_up(
     trainer: Trainer, wanted: bool | None, cuda_kernels: bool, trial: Sequence[Example]
 ) -> None:
-    """Take the fastest path that works on every worker. The trainer is told what was left out."""
-    model, group = trainer.model, trainer.group
-    library.enabled = wanted is not False
-    paths, notes = ({}, []) if wanted is False else _fast_paths(trainer, wanted, cuda_kernels)
-    trainer.notes += dict.fromkeys(chain(*group.gather(notes)))
-    offered = group.gather(list(paths))
-    if not (paths := {n: on for n, on in paths.items() if all(n in each for each in offered)}):
+    """Switch on the fastest path that passes its self-check on every worker.
+
+    `wanted` is `compute.compile`. What was left out goes into the trainer's notes and warnings.
+    """
+    model = trainer.model
+    paths = _shared_fast_paths(trainer, wanted, cuda_kernels)
+    if not paths:
         return
-    _slow_down(model)
+    _use_plain_path(model)
     check = SelfCheck(trainer, trial)
     for name, switch_on in paths.items():
-        if not (fault := next(filter(None, group.gather(check.fault_of(switch_on))), None)):
+        faults = [fault for fault in trainer.group.gather(check.fault_of(switch_on)) if fault]
+        if not faults:
             trainer.fast_path = name
             break
-        trainer.warnings.append(f"Going on without {name}, which failed on a trial batch: {fault}")
-        _slow_down(model)
-    if model.layout != "tight":  # a later batch may need another graph, and that may fail too
+        warning = f"Going on without {name}, which failed on a trial batch: {faults[0]}"
+        trainer.warnings.append(warning)
+        _use_plain_path(model)
+    if model.layout != "tight":  # A later batch may need another graph, and that may fail too.
         torch._dynamo.config.suppress_errors = True
         import_module("torch._functorch.config").force_non_lazy_backward_lowering = True  # type: ignore[attr-defined]
+
+
+def _shared_fast_paths(trainer: Trainer, wanted: bool | None, cuda_kernels: bool) -> FastPaths:
+    """Return the fast paths that all workers have, and note on the trainer why others lack."""
+    library.enabled = wanted is not False
+    paths, notes = ({}, []) if wanted is False else _fast_paths(trainer, wanted, cuda_kernels)
+    trainer.notes += dict.fromkeys(chain(*trainer.group.gather(notes)))
+    shared = set.intersection(*trainer.group.gather(set(paths)))
+    return {name: switch_on for name, switch_on in paths.items() if name in shared}
 
 
 def _fast_paths(
     trainer: Trainer, wanted: bool | None, cuda_kernels: bool
 ) -> tuple[FastPaths, list[str]]:
-    model, settings = trainer.model, trainer.settings
+    """Return the fast paths that suit this worker, and notes on why others do not."""
+    model = trainer.model
     if model.device.type != "cuda":
         if obstacle := library.obstacle():
             return {}, [f"not using the C kernels, which need a C compiler: {obstacle}"]
@@ -60,8 +72,9 @@ def _fast_paths(
         return kernels if isinstance(model, Transformer) else {}, []
     if not isinstance(model, Transformer) or model.settings.attention != "full":
         return {}, ["not compiling: only the Transformer with full attention is compiled"]
-    tokens = settings.steps * settings.batch_tokens // trainer.group.world_size
-    if wanted is None and not cuda_kernels and model.flops(tokens, tokens, 30) < FLOPS_THAT_REPAY:
+    tokens = trainer.settings.steps * trainer.settings.batch_tokens // trainer.group.world_size
+    is_short = model.flops(tokens, tokens, TYPICAL_LENGTH) < FLOPS_THAT_REPAY
+    if wanted is None and not cuda_kernels and is_short:
         return {}, ["not compiling a run too short to repay it; compute.compile=true insists"]
     paths: FastPaths = {"torch.compile": partial(compile_layers, model)}
     if not cuda_kernels:
@@ -72,48 +85,59 @@ def _fast_paths(
     return {"compute.cuda_kernels": with_kernels, **paths}, []
 
 
-def _slow_down(model: Network) -> None:
-    """Back to the plain path."""
+def _use_plain_path(model: Network) -> None:
+    """Switch off the C kernels, and undo any compiling of the model."""
     library.enabled = False
     if isinstance(model, Transformer) and model.layout != "tight":
-        model.layout, model.chunk_loss = "tight", loss_and_gradient
+        model.layout = "tight"
+        model.compiled = not_compiled
         for layer in model.modules():
             layer._compiled_call_impl = None
         torch.compiler.reset()
 
 
 def compile_layers(model: Transformer, fixed: bool = False, **options: Any) -> None:
-    """One graph for each kind of layer and one for the loss, whatever the sizes of a batch.
+    """Compile one graph for each kind of layer and one for the loss, whatever a batch's sizes.
 
     Compiled whole, the model would take several times as long to start, and would hand over all its
     gradients at the end, too late to sum them during the backward pass.
     """
     from torch.fx.experimental import _config
 
-    _config.use_duck_shape = False  # sizes equal by chance are not tied
-    if fixed:  # not first while tracing
+    _config.use_duck_shape = False  # Sizes that are equal by chance are not tied.
+    if fixed:  # This module must not be imported for the first time while tracing.
         import_module("torch.nn.attention.varlen")
     model.layout = "fixed" if fixed else "uniform"
     for layer in model.modules():
         if isinstance(layer, EncoderLayer | DecoderLayer):
             layer.compile(dynamic=True, **options)
-    options.pop("mode", None)  # the loss sees only real tokens, so its sizes are never fixed
-    compiled = torch.compile(loss_and_gradient, **options)
+    options.pop("mode", None)  # The loss sees only real tokens, so its sizes are never fixed.
+    model.compiled = cache(partial(_compile_loss, **options))
 
-    def chunk_loss(logits: Tensor, gold: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
-        for each in (logits, gold):  # the rows alone: a known vocabulary allows wider loads
-            torch._dynamo.maybe_mark_dynamic(each, 0)
+
+def _compile_loss(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
+    """Compile a function of logits and gold tokens, for any number of rows."""
+    compiled = torch.compile(function, **options)
+
+    def call(logits: Tensor, gold: Tensor, *rest: Any) -> Any:
+        """Mark only the rows as dynamic, since a known vocabulary size allows wider loads."""
+        torch._dynamo.maybe_mark_dynamic(logits, 0)
+        torch._dynamo.maybe_mark_dynamic(gold, 0)
         return compiled(logits, gold, *rest)
 
-    model.chunk_loss = chunk_loss
+    return call
 
 
 def uncompiled(model: Network) -> AbstractContextManager[object]:
-    """For validation, whose other shapes and caches would be compiled to no gain."""
+    """Return a context in which a compiled model runs eagerly.
+
+    Validation uses it, since its other shapes and its caches would be compiled to no gain.
+    """
     return nullcontext() if model.layout == "tight" else torch.compiler.set_stance("force_eager")
 
 
 def _obstacle_to_flash(model: Transformer, dtype: torch.dtype) -> str | None:
+    """Return the reason why flash attention cannot serve this model, or None if it can."""
     d_k, d_v = model.settings.head_widths
     if dtype == torch.float32 or torch.cuda.get_device_capability(model.device)[0] < 8:
         return "flash attention needs half precision on an Ampere card or later"

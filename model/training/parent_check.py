@@ -130,7 +130,7 @@ def _own_outputs(rows: Sequence[Tokens], has_new_head: bool, task: Task, network
     if has_new_head:
         return torch.as_tensor(network.encode(Packed.of(rows, network.device)).states)
     examples = [_example(row, task) for row in rows]
-    return torch.as_tensor(network(network.collate(examples)))
+    return torch.as_tensor(network(task.inputs(network, examples)))
 
 
 def _example(row: Tokens, task: Task) -> Example:

@@ -1,4 +1,4 @@
-"""How far training has come: all that a resume needs beside tensors, and what follows from it."""
+"""How far a training has come, and which checkpoints it keeps. This needs no PyTorch."""
 
 import json
 from dataclasses import asdict, dataclass, field
@@ -6,15 +6,24 @@ from typing import Self
 
 from ..settings import TrainSettings
 
+# The files of a checkpoint, beside its weights.
+PROGRESS_FILE = "progress.json"
+OPTIMIZER_FILE = "optimizer.safetensors"
+EMA_FILE = "ema.safetensors"
+
 
 @dataclass(frozen=True)
 class Validation:
+    """The scores on the validation set after one step."""
+
     step: int
     scores: dict[str, float]
 
 
 @dataclass
 class Progress:
+    """The counters and the validation history of a training: all of its state but tensors."""
+
     step: int = 0
     position: list[int] = field(default_factory=list)  # the batch plan's note of its next batch
     validations: list[Validation] = field(default_factory=list)
@@ -25,50 +34,66 @@ class Progress:
     predictions: int = 0
 
     def to_json(self) -> bytes:
+        """Return all fields as the content of a JSON file."""
         return json.dumps(asdict(self)).encode()
 
     @classmethod
     def from_json(cls, data: bytes) -> Self:
+        """Parse the progress that `to_json` wrote."""
         fields = json.loads(data)
-        return cls(**fields | {"validations": [Validation(**v) for v in fields["validations"]]})
+        fields["validations"] = [Validation(**entry) for entry in fields["validations"]]
+        return cls(**fields)
 
     def counted(self, settings: TrainSettings) -> list[Validation]:
-        """The checkpoints that count: those on the grid, and the final one.
+        """Return the validations at the steps where a run with these settings validates.
 
         Where a shorter run happened to end is not among them, so it changes no result.
         """
         return [
             validation
             for validation in self.validations
-            if validation.step % settings.checkpoint_every == 0 or validation.step == settings.steps
+            if is_checkpoint_step(validation.step, settings)
         ]
 
     def ranked(self, settings: TrainSettings) -> list[int]:
-        """The steps of the checkpoints that count, best first."""
-        counted = sorted(self.counted(settings), key=lambda each: _badness(each, settings))
-        return [validation.step for validation in counted]
+        """Return the steps of this run's checkpoints, best validation score first."""
+        best_first = sorted(self.counted(settings), key=lambda entry: _badness(entry, settings))
+        return [validation.step for validation in best_first]
 
     def kept(self, settings: TrainSettings) -> list[int]:
-        """The steps whose weights averaging may need, in order."""
+        """Return the steps whose weights averaging may need, in order: the last and the best."""
         ranked = self.ranked(settings)
-        return sorted({*sorted(ranked)[-settings.keep_last :], *ranked[: settings.keep_best]})
+        last = sorted(ranked)[-settings.keep_last :]
+        best = ranked[: settings.keep_best]
+        return sorted({*last, *best})
 
     def last_step(self, settings: TrainSettings) -> int:
-        """Where training ends, as far as is known: at `steps`, or where patience ran out."""
-        best, waited = float("inf"), 0
+        """Return the step at which training ends: `settings.steps`, or where patience ran out."""
+        best = float("inf")
+        waited = 0
         for validation in self.counted(settings):
             badness = _badness(validation, settings)
-            best, waited = (badness, 0) if badness < best else (best, waited + 1)
+            if badness < best:
+                best = badness
+                waited = 0
+            else:
+                waited += 1
             if waited == settings.patience:
                 return min(validation.step, settings.steps)
         return settings.steps
 
     def validation_due(self, settings: TrainSettings) -> bool:
-        on_grid = self.step % settings.checkpoint_every == 0 or self.step == settings.steps
+        """Return whether the current step calls for a validation that has not yet been done."""
         latest = self.validations[-1].step if self.validations else 0
-        return on_grid and latest < self.step
+        return is_checkpoint_step(self.step, settings) and latest < self.step
+
+
+def is_checkpoint_step(step: int, settings: TrainSettings) -> bool:
+    """Return whether a run validates and saves after this step: at each interval, and last."""
+    return step % settings.checkpoint_every == 0 or step == settings.steps
 
 
 def _badness(validation: Validation, settings: TrainSettings) -> float:
+    """Return a validation's score in `settings.valid_metric`, signed so that lower is better."""
     score = validation.scores[settings.valid_metric]
     return score if settings.valid_metric == "loss" else -score

@@ -7,6 +7,7 @@ import torch
 from ..backends.native.building import new_network
 from ..network.base import Network
 from ..settings import ModelSettings, TrainSettings
+from ..tasks import TRANSLATE, Task
 from ..tokens import Example
 from . import hardware
 from .compiling import speed_up
@@ -21,7 +22,7 @@ def new_trainer(
     vocab_size: int,
     device: torch.device,
     *,
-    labels: int = 0,
+    task: Task = TRANSLATE,
     code: bytes = b"",
     precision: str = "auto",
     micro_batch_tokens: int | None = None,
@@ -39,7 +40,7 @@ def new_trainer(
     torch.backends.cuda.enable_cudnn_sdp(False)
     torch.set_flush_denormal(True)  # tiny probabilities would slow some CPUs a hundredfold
     torch.manual_seed(train_settings.seed)
-    model, group = new_network(model_settings, vocab_size, labels, code), ProcessGroup()
+    model, group = new_network(model_settings, vocab_size, len(task.labels), code), ProcessGroup()
     prepare(model)
     group.broadcast(model.to(device))
     if recompute:
@@ -47,12 +48,12 @@ def new_trainer(
     choices = set(group.gather(hardware.choose_dtype(precision, device, model_settings)))
     dtype = hardware.agree_on(choices)
     may_overflow = precision == "auto" and dtype == torch.float16 and model_settings.is_pretrained
-    overflows = may_overflow and not all(group.gather(fits_fp16(model, trial)))
+    overflows = may_overflow and not all(group.gather(fits_fp16(model, task, trial)))
     if overflows:
         dtype = torch.float32
     hardware.round_products(precision == "bf32")
     fitting = min(group.gather(hardware.choose_micro_batch(device, model_settings)))
-    trainer = Trainer(model, train_settings, micro_batch_tokens or fitting, dtype)
+    trainer = Trainer(model, train_settings, micro_batch_tokens or fitting, dtype, task)
     trainer.peak_flops = sum(group.gather(hardware.peak_flops(device, dtype)))
     if len(choices) > 1:
         trainer.notes.append(f"the workers' devices differ, so all compute in {trainer.precision}")

@@ -1,37 +1,39 @@
 """One update of the weights, and the state that updates leave behind."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
+from copy import deepcopy
 from dataclasses import dataclass
 from itertools import chain, pairwise
 from typing import NamedTuple
 
 import numpy as np
 import torch
-from safetensors.torch import load
 from torch import Tensor
 
 from ... import RunError
 from ..network.base import Inputs, Network
 from ..network.packing import send
 from ..settings import TrainSettings
+from ..tasks import TRANSLATE, Task
 from ..tokens import Example
+from ..weights import Weights
 from .distributed import Gradients, ProcessGroup
 from .hardware import is_out_of_memory
 from .optimizer import Optimizer, learning_rate
 from .progress import Progress
-from .snapshot import Snapshot, own_copy
+from .snapshot import Snapshot, TrainingState, contiguous_copy
 
 LONGEST_STREAK = 20  # of steps with no finite gradient; fp16 needs a few to find its loss scale
 SCALE_GROWS_EVERY = 2000
 
 
 class Totals(NamedTuple):
-    """What the workers sum after a backward pass."""
+    """The numbers that the workers sum after a backward pass."""
 
     loss: float
-    gradient_norm: float  # given by the first alone
+    gradient_norm: float  # given by the first worker alone
     out_of_memory: float
     stopping: float
     examples: float
@@ -41,49 +43,69 @@ class Totals(NamedTuple):
 
 @dataclass(frozen=True)
 class Update:
+    """The outcome of one training step."""
+
     rate: float
     gradient_norm: float
     totals: Totals
 
 
+class _Prepared(NamedTuple):
+    """A batch's micro-batches on the device, and what they were made from."""
+
+    examples: Sequence[Example]
+    micro_batch_tokens: int
+    inputs: list[Inputs]
+
+
 def micro_batches(examples: Sequence[Example], tokens: int) -> Iterator[Sequence[Example]]:
-    """Even runs of examples, each of about `tokens` tokens a side at most."""
+    """Cut a batch into even runs of examples, each of about `tokens` tokens a side at most."""
+    if not len(examples):
+        return
     ends = np.cumsum([max(map(len, example)) for example in examples])
-    if len(examples):
-        count = math.ceil(ends[-1] / tokens)
-        cuts = np.searchsorted(ends, np.linspace(0, ends[-1], count + 1), side="right")
-        yield from (examples[a:b] for a, b in pairwise(cuts) if a < b)
+    count = math.ceil(ends[-1] / tokens)
+    cuts = np.searchsorted(ends, np.linspace(0, ends[-1], count + 1), side="right")
+    yield from (examples[start:end] for start, end in pairwise(cuts) if start < end)
 
 
 class Trainer:
+    """One worker's network, optimizer and progress, which `step` advances by a batch."""
+
     def __init__(
         self,
         model: Network,
         settings: TrainSettings,
         micro_batch_tokens: int,
         dtype: torch.dtype = torch.float32,
+        task: Task = TRANSLATE,
     ) -> None:
-        self.model, self.settings, self.dtype = model.train(), settings, dtype
+        self.model = model.train()
+        self.settings = settings
         self.micro_batch_tokens = micro_batch_tokens
+        self.dtype = dtype
+        self.task = task
         self.group = ProcessGroup()
         self.gradients = Gradients(model, self.group)
         self.optimizer = Optimizer(model, settings)
         self.progress = Progress()
-        weights = model.state_dict().items() if settings.ema_decay else ()
-        self.ema = {name: own_copy(weight, weight.device) for name, weight in weights}
+        averaged = model.state_dict() if settings.ema_decay else {}
+        self.ema = {name: contiguous_copy(w, w.device) for name, w in averaged.items()}
         self.peak_flops: float | None = None  # of all workers' devices, if known
         self.fast_path: str | None = None  # its name
         self.notes: list[str] = []  # for the user, on what was left uncompiled
-        self.warnings: list[str] = []  # and on what failed
-        self._prepared: tuple[Sequence[Example], int, list[Inputs]] = (), 0, []
+        self.warnings: list[str] = []  # for the user, on what failed
+        self._prepared = _Prepared((), 0, [])
 
     def prepare(self, examples: Sequence[Example]) -> list[Inputs]:
-        """The micro-batches, on their way to the device. The last are remembered."""
-        last, size, parts = self._prepared
-        if last is not examples or size != self.micro_batch_tokens:
-            parts = list(map(self.model.collate, micro_batches(examples, self.micro_batch_tokens)))
-            self._prepared = examples, self.micro_batch_tokens, parts
-        return parts
+        """Cut a batch into micro-batches, and start copying them to the device.
+
+        The last result is remembered, so a batch can be prepared ahead of its step.
+        """
+        size = self.micro_batch_tokens
+        if self._prepared.examples is not examples or self._prepared.micro_batch_tokens != size:
+            inputs = [self.task.inputs(self.model, part) for part in micro_batches(examples, size)]
+            self._prepared = _Prepared(examples, size, inputs)
+        return self._prepared.inputs
 
     def step(
         self,
@@ -92,81 +114,92 @@ class Trainer:
         stop: bool = False,
         meanwhile: Callable[[], None] = lambda: None,
     ) -> Update:
-        """Learn from one batch, of which each worker passes its share.
+        """Update the weights from one batch, of which each worker passes its share.
 
         `target_tokens` is the size of the whole batch, as the plan knows it. Where noise makes the
         number of predictions another, the gradient is corrected once they have been counted.
         The host waits for the device just once, to read the loss. `meanwhile` runs before that.
         """
         progress = self.progress
-        expected = target_tokens or sum(self.group.gather(sum(len(each[1]) for each in examples)))
+        expected = target_tokens or sum(self.group.gather(_count_tokens(examples, side=1)))
         scale = progress.loss_scale if self.dtype == torch.float16 else 1.0
         totals = self._find_gradients(examples, scale / expected, stop, meanwhile)
         scale *= totals.predictions / expected
-        loss, norm = totals.loss, totals.gradient_norm / scale
+        norm = totals.gradient_norm / scale
         progress.step += 1
         rate = learning_rate(progress.step, self.settings, self.model.settings.d_model)
-        if math.isfinite(norm) and math.isfinite(loss):
+        if math.isfinite(norm) and math.isfinite(totals.loss):
             clip = min(1.0, (self.settings.clip_norm or math.inf) / (norm + 1e-6))
             self._apply_gradients(clip / scale, rate)
-            progress.loss_sum += loss
+            progress.loss_sum += totals.loss
             progress.predictions += int(totals.predictions)
         else:
-            self._skip()
+            self._skip_step()
         return Update(rate, norm, totals)
 
     @property
     def precision(self) -> str:
+        """The name of the type in which matrices are multiplied, such as `bfloat16`."""
         return str(self.dtype).removeprefix("torch.")
 
     def autocast(self) -> AbstractContextManager[object]:
+        """Return a context in which the network computes in the trainer's precision."""
         return torch.autocast(self.model.device.type, self.dtype, self.dtype != torch.float32)
 
     def loss(self, inputs: Inputs) -> Tensor:
-        """The forward pass of one micro-batch."""
-        smoothing, r_drop = self.settings.label_smoothing, self.settings.r_drop
-        if self.model.layout == "fixed":  # CUDA graphs may now reuse their memory
+        """Run the forward pass of one micro-batch, and return the task's summed loss."""
+        if self.model.layout == "fixed":  # CUDA graphs may now reuse their memory.
             torch.compiler.cudagraph_mark_step_begin()  # type: ignore[no-untyped-call]
         with self.autocast():
-            if r_drop:
-                return self.model.r_drop_loss(inputs, smoothing, r_drop)
-            return self.model.loss(inputs, smoothing)
+            return self.task.loss(self.model, inputs, self.settings)
 
     def _find_gradients(
         self, examples: Sequence[Example], factor: float, stop: bool, meanwhile: Callable[[], None]
     ) -> Totals:
-        """Sum all gradients. If anyone runs out of memory, all redo it in smaller bites."""
-        sizes = [sum(len(example[side]) for example in examples) for side in (0, 1)]
+        """Compute the gradients of `factor` times the loss, and sum them over all workers.
+
+        If any worker runs out of memory, all start again with smaller micro-batches.
+        """
+        sizes = [len(examples), _count_tokens(examples, side=0), _count_tokens(examples, side=1)]
         while True:
             self.gradients.flat.zero_()
-            report, out_of_memory = self.gradients.flat.new_zeros(2, dtype=torch.float64), False
+            loss_and_norm = self.gradients.flat.new_zeros(2, dtype=torch.float64)
+            out_of_memory = False
             try:
-                self._backward(self.prepare(examples), factor, report[0])
+                self._backward(self.prepare(examples), factor, loss_and_norm[0])
             except RuntimeError as error:
-                if not (out_of_memory := is_out_of_memory(error)):
+                if not is_out_of_memory(error):
                     raise
+                out_of_memory = True
             self.gradients.finish()
-            if self.group.rank == 0:  # all have the same
-                report[1].copy_(self.gradients.norm())
-            counts = np.array([out_of_memory, stop, len(examples), *sizes], dtype=np.float64)
-            report = torch.cat([report, send(counts, report.device)])
+            if self.group.rank == 0:  # All workers have the same norm.
+                loss_and_norm[1].copy_(self.gradients.norm())
+            counts = np.array([out_of_memory, stop, *sizes], dtype=np.float64)
+            report = torch.cat([loss_and_norm, send(counts, loss_and_norm.device)])
             meanwhile()
-            if not (totals := Totals(*self.group.sum(report))).out_of_memory:
+            totals = Totals(*self.group.sum(report))
+            if not totals.out_of_memory:
                 return totals
             self._halve_micro_batches(examples)
 
-    def _backward(self, parts: list[Inputs], factor: float, total: Tensor) -> None:
-        # `factor` comes from the whole batch, so how that is divided cannot change the gradient.
+    def _backward(self, parts: list[Inputs], factor: float, total_loss: Tensor) -> None:
+        """Accumulate the gradients of each micro-batch, and add its loss to `total_loss`.
+
+        `factor` comes from the whole batch, so how that is divided cannot change the gradient.
+        """
         for index, part in enumerate(parts):
             self._seed_dropout(index)
             loss = self.loss(part)
             if index == len(parts) - 1:
                 self.gradients.send_during_next_backward()
             torch.autograd.backward(loss * factor)
-            total += loss.detach()
+            total_loss += loss.detach()
 
     def _seed_dropout(self, micro_batch: int) -> None:
-        """With no random state to carry from step to step, a resume has none to restore."""
+        """Seed PyTorch's generators from the run's seed, the step, the worker and the micro-batch.
+
+        With no random state to carry from step to step, a resume has none to restore.
+        """
         origin = self.settings.seed, self.progress.step, self.group.rank, micro_batch
         seed = int(np.random.SeedSequence(origin).generate_state(1, np.uint64)[0])
         torch.default_generator.manual_seed(seed)
@@ -174,15 +207,18 @@ class Trainer:
             torch.cuda.manual_seed(seed)
 
     def _halve_micro_batches(self, examples: Sequence[Example]) -> None:
-        sizes = list(chain(*self.group.gather([max(map(len, each)) for each in examples])))
-        if self.micro_batch_tokens <= min(sizes):
+        """Halve the size of a micro-batch, or raise RunError if it holds just one example."""
+        own_lengths = [max(map(len, example)) for example in examples]
+        lengths = list(chain(*self.group.gather(own_lengths)))
+        if self.micro_batch_tokens <= min(lengths):
             raise RunError(
                 "Out of memory with one sentence at a time, so lowering compute.micro_batch_tokens "
                 "cannot help. Set compute.activation_checkpointing=true, or lower model.max_length."
             )
-        self.micro_batch_tokens = min(self.micro_batch_tokens, sum(sizes)) // 2 or 1
+        self.micro_batch_tokens = max(1, min(self.micro_batch_tokens, sum(lengths)) // 2)
 
     def _apply_gradients(self, factor: float, rate: float) -> None:
+        """Scale the gradients by `factor`, step the optimizer, and update the moving average."""
         progress = self.progress
         if factor != 1:
             self.gradients.flat *= factor
@@ -191,14 +227,20 @@ class Trainer:
         if self.dtype == torch.float16 and progress.step % SCALE_GROWS_EVERY == 0:
             progress.loss_scale *= 2
         if self.settings.ema_decay:
-            # Forget faster at first, or the random start would linger in the average.
-            share = max(1 - self.settings.ema_decay, 9 / (progress.step + 9))
-            weights = self.model.state_dict()
-            names = [name for name, weight in weights.items() if weight.is_floating_point()]
-            torch._foreach_lerp_([self.ema[n] for n in names], [weights[n] for n in names], share)
-            self.ema |= {name: weights[name].clone() for name in weights.keys() - names}
+            self._update_ema(self.settings.ema_decay)
 
-    def _skip(self) -> None:
+    def _update_ema(self, decay: float) -> None:
+        """Move the exponential moving average towards the weights. Whole numbers are copied."""
+        # It forgets faster at first, or the random start would linger in the average.
+        share = max(1 - decay, 9 / (self.progress.step + 9))
+        weights = self.model.state_dict()
+        names = [name for name, weight in weights.items() if weight.is_floating_point()]
+        averages = [self.ema[name] for name in names]
+        torch._foreach_lerp_(averages, [weights[name] for name in names], share)
+        self.ema |= {name: weights[name].clone() for name in weights.keys() - names}
+
+    def _skip_step(self) -> None:
+        """Count a step whose gradient is not finite, and raise RunError after too many in a row."""
         progress = self.progress
         progress.skipped += 1
         progress.streak += 1
@@ -212,18 +254,30 @@ class Trainer:
             )
 
     def snapshot(self) -> Snapshot:
-        weights = self.model.state_dict()
-        return Snapshot(self.progress, weights, self.optimizer.state, self.ema)
+        """Copy the weights and the state to the CPU, without waiting for a GPU."""
+        state = TrainingState(self.progress, self.optimizer.state, self.ema)
+        return Snapshot(self.model.state_dict(), state)
 
-    def weights(self) -> bytes:
-        return self.snapshot().weights()
+    def weights(self) -> Weights:
+        """Return a copy of the current weights, in temporary files."""
+        return Weights.temporary(self.model.state_dict().items())
 
-    def state(self) -> dict[str, bytes]:
-        return self.snapshot().state()
+    def state(self) -> TrainingState:
+        """Return a copy of the progress, the optimizer and the average, in temporary files."""
+        optimizer = Weights.temporary(self.optimizer.state.items())
+        ema = Weights.temporary(self.ema.items())
+        return TrainingState(deepcopy(self.progress), optimizer, ema)
 
-    def restore(self, weights: bytes, state: dict[str, bytes]) -> None:
-        self.model.load_state_dict(load(weights))
-        self.progress = Progress.from_json(state["progress.json"])
-        for kind, tensors in (("optimizer", self.optimizer.state), ("ema", self.ema)):
-            for name, value in load(state[f"{kind}.safetensors"]).items():
-                tensors[name].copy_(value)
+    def restore(self, weights: Mapping[str, Tensor], state: TrainingState) -> None:
+        """Set the weights, the progress, the optimizer and the average to a checkpoint's."""
+        self.model.load_state_dict(weights)
+        self.progress = deepcopy(state.progress)
+        for name, stored in state.optimizer.items():
+            self.optimizer.state[name].copy_(stored)
+        for name, stored in state.ema.items():
+            self.ema[name].copy_(stored)
+
+
+def _count_tokens(examples: Sequence[Example], side: int) -> int:
+    """Return the number of given tokens (side 0) or of predictions (side 1) in the examples."""
+    return sum(len(example[side]) for example in examples)

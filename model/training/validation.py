@@ -15,6 +15,7 @@ from ..metrics import measure
 from ..predictor import TextWarning
 from ..settings import DecodeSettings
 from ..tasks import TRANSLATE, Task
+from ..tasks.losses import cross_entropy
 from ..vocabulary.directions import Direction, leads_for, name_of, with_lead
 from ..vocabulary.tokenizer import Tokenizer
 from .compiling import uncompiled
@@ -71,7 +72,7 @@ class Validator:
         examples.sort(key=lambda example: max(map(len, example)))
         total = torch.zeros(1, dtype=torch.float64, device=model.device)
         for part in micro_batches(trainer.group.share(examples), trainer.micro_batch_tokens):
-            total += model.loss(model.collate(part), smoothing=0.0)
+            total += cross_entropy(model, self.task.inputs(model, part))
         return trainer.group.sum(total)[0] / (sum(len(target) for _, target in examples) or 1)
 
     def _trial(self, trainer: Trainer) -> dict[str, float]:

@@ -4,6 +4,7 @@ import os
 import re
 import uuid
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 
 import httpx
@@ -78,9 +79,10 @@ def check_model(recipe: Recipe) -> None:
             if not folder.settings.is_pretrained:
                 inherit(recipe, code, folder)
     elif recipe.model.network or recipe.model.attention != ModelSettings.attention:
+        from ...model.backends.native.building import new_network
         from ...model.network.contract_check import try_out
 
-        try_out(recipe.model, code)
+        try_out(recipe.model, partial(new_network, code=code))
 
 
 def check_compute(recipe: Recipe) -> None:

@@ -7,133 +7,175 @@ samples/<step>            a few translations from that validation
 status, stop              the first worker's heartbeat, and the flow's request to stop
 """
 
-import hashlib
 import json
+import math
 import shutil
 import time
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ... import RunError
 from ...infra.storage.artifact import Artifact, CacheEntry
 from ...infra.storage.folder import Folder
 from ...infra.tracking.tracker import Point
 from ...model.settings import TrainSettings
-from ...model.training.progress import Progress
+from ...model.training.progress import PROGRESS_FILE, Progress, is_checkpoint_step
+from ...model.weights import Weights
 from ..console.terminal import size
 from ..reports.samples import Samples
 
+if TYPE_CHECKING:
+    from ...model.training.snapshot import Snapshot
+    from ...model.training.trainer import Trainer
+
 WEIGHTS = "weights.safetensors"
 RESUMABLE = 2  # so that a damaged checkpoint has another behind it
+BYTES_PER_PARAMETER = 4
 
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """The stored state of a training at one step, from which it can resume."""
+
     progress: Progress
     state: Artifact
     weights: dict[int, Artifact]  # by step: its own, and the earlier ones that averaging may need
 
-    def files(self) -> tuple[bytes, dict[str, bytes]]:
-        """The weights and the state, as they were given to `CheckpointManager.save`."""
-        state = {name: self.state.read(name) for name in self.state.names()}
-        return self.weights[self.progress.step].read(WEIGHTS), state
+    def load_into(self, trainer: "Trainer") -> None:
+        """Restore a trainer to this checkpoint, reading one tensor at a time from its files."""
+        from ...model.training.snapshot import TrainingState  # Only a worker imports PyTorch.
+
+        weights = self.weights[self.progress.step]
+        with weights.on_disk(WEIGHTS) as file, self.state.local_folder() as directory:
+            trainer.restore(Weights.of_file(file), TrainingState.at(directory))
 
     def names(self) -> dict[int, str]:
+        """Return the name of each step's folder under `weights/`."""
         return {step: weights.entry.folder.name for step, weights in self.weights.items()}
 
 
 @dataclass(frozen=True)
 class CheckpointManager:
+    """The folder of one training, through which its workers and the flow's process communicate."""
+
     folder: Folder
 
     def save(
-        self,
-        weights: bytes,
-        state: dict[str, bytes],
-        earlier: dict[int, str],
-        settings: TrainSettings,
+        self, snapshot: "Snapshot", earlier: dict[int, str], settings: TrainSettings
     ) -> dict[int, str]:
-        """Publish a checkpoint, and only then prune. Returns `earlier` for the next one."""
-        progress = Progress.from_json(state["progress.json"])
-        # Named by content as well: a GPU that does a step again does not get the same bits.
-        name = f"{progress.step:09}-{hashlib.sha256(weights).hexdigest()[:8]}"
-        names = {step: earlier[step] for step in progress.kept(settings) if step in earlier}
-        names[progress.step] = name
-        _publish(self.folder / "weights" / name, {WEIGHTS: weights}, {})
-        _publish(self._state(progress.step).folder, state, {"weights": list(names.items())})
-        self._prune(progress.step)
+        """Publish a snapshot as a checkpoint, and only then delete those no longer needed.
+
+        `earlier` names the stored weights by step. The result is `earlier` for the next call.
+        """
+        step = snapshot.progress.step
+        names = {
+            kept: earlier[kept] for kept in snapshot.progress.kept(settings) if kept in earlier
+        }
+        # The name holds a hash too, since a GPU that does a step again does not get the same bits.
+        names[step] = f"{step:09}-{snapshot.weights_digest()[:8]}"
+        with self._weights(names[step]).writer() as writer:
+            with writer.local_folder() as directory:
+                snapshot.write_weights(directory / WEIGHTS)
+            writer.publish({})
+        with self._state(step).writer() as writer:
+            with writer.local_folder() as directory:
+                snapshot.write_state(directory)
+            writer.publish({"weights": list(names.items())})
+        self._prune(step)
         return names
 
     def require_room(self, parameters: int, settings: TrainSettings) -> None:
+        """Raise RunError if the store's disk is too small for the checkpoints of this training."""
         if not self.folder.on_disk:
             return
-        saves = -(-settings.steps // settings.checkpoint_every)
+        saves = math.ceil(settings.steps / settings.checkpoint_every)
         weights = min(saves, settings.keep_last + settings.keep_best + RESUMABLE)
         states = min(saves, RESUMABLE + 1) * (3 if settings.ema_decay else 2)
-        copies = weights + states + 2  # and the averaged model, here and in MLflow
-        needed = 4 * parameters * copies - self.folder.size()
-        if (free := shutil.disk_usage(self.folder.path).free) < needed:
+        copies = weights + states + 2  # The averaged model is stored here and in MLflow.
+        needed = BYTES_PER_PARAMETER * parameters * copies - self.folder.size()
+        free = shutil.disk_usage(self.folder.path).free
+        if free < needed:
             raise RunError(
                 f"Training needs {size(needed)} for checkpoints, and the store has {size(free)} "
                 "free. Try `attnflow gc`, a lower train.keep_last, or another compute.storage."
             )
 
     def is_intact(self, step: int) -> bool:
-        """Whether the checkpoint of a step is whole, with all the weights that it names."""
+        """Return whether the checkpoint of a step is whole, with all the weights that it names."""
         state = self._state(step).find()
         if state is None:
             return False
-        names = (name for _, name in state.spec["weights"])
-        return all(CacheEntry(self.folder / "weights" / name).find() for name in names)
+        return all(self._weights(name).find() for _, name in state.spec["weights"])
 
     def newest(self, settings: TrainSettings) -> Checkpoint | None:
-        """The latest intact checkpoint from which this run goes on as if it had never stopped."""
+        """Return the latest intact checkpoint from which this run can go on, if there is one."""
         for step in reversed(self.steps()):
-            if step > settings.steps or not (state := self._state(step).find()):
-                continue
-            progress = Progress.from_json(state.read("progress.json"))
-            names, needed = dict(state.spec["weights"]), {step, *progress.kept(settings)}
-            if step > progress.last_step(settings) or not needed <= names.keys():
-                continue
-            found = {
-                each: CacheEntry(self.folder / "weights" / names[each]).find() for each in needed
-            }
-            if all(found.values()):
-                return Checkpoint(progress, state, {s: w for s, w in found.items() if w})
+            checkpoint = self._resumable(step, settings)
+            if checkpoint:
+                return checkpoint
         return None
 
     def steps(self) -> list[int]:
+        """Return the steps of the stored checkpoints, in order, whether or not they are intact."""
         return [int(name) for name in (self.folder / "states").children()]
 
+    def _resumable(self, step: int, settings: TrainSettings) -> Checkpoint | None:
+        """Return a step's checkpoint, if this run goes on from it as if it had never stopped."""
+        state = self._state(step).find() if step <= settings.steps else None
+        if state is None:
+            return None
+        progress = Progress.from_json(state.read(PROGRESS_FILE))
+        names = dict(state.spec["weights"])
+        needed = {step, *progress.kept(settings)}
+        if step > progress.last_step(settings) or not needed <= names.keys():
+            return None
+        weights = {}
+        for needed_step in needed:
+            artifact = self._weights(names[needed_step]).find()
+            if artifact is None:
+                return None
+            weights[needed_step] = artifact
+        return Checkpoint(progress, state, weights)
+
     def _state(self, step: int) -> CacheEntry:
+        """Return the place of a step's progress, optimizer state and moving average."""
         return CacheEntry(self.folder / "states" / f"{step:09}")
 
-    def _prune(self, step: int) -> None:
-        """What lies beyond `step` belongs to a longer run, and is left to it."""
-        states = {each: self._state(each).published() for each in self.steps()}
-        resumable = [each for each, state in states.items() if state and each <= step][-RESUMABLE:]
+    def _weights(self, name: str) -> CacheEntry:
+        """Return the place of the weights with this name."""
+        return CacheEntry(self.folder / "weights" / name)
+
+    def _prune(self, current: int) -> None:
+        """Delete all but the newest checkpoints up to this step, and the weights that none needs.
+
+        What lies beyond the current step belongs to a longer run, and is left to it.
+        """
+        states = {step: self._state(step).published() for step in self.steps()}
+        behind = [step for step, state in states.items() if state and step <= current]
         needed = set()
-        for each, state in states.items():
-            if state and (each in resumable or each > step):
+        for step, state in states.items():
+            if state and (step in behind[-RESUMABLE:] or step > current):
                 needed |= {name for _, name in state.spec["weights"]}
             else:
-                self._state(each).delete()
+                self._state(step).delete()
         for name in set((self.folder / "weights").children()) - needed:
-            CacheEntry(self.folder / "weights" / name).delete()
+            self._weights(name).delete()
 
     def log(self, step: int, kind: str, values: dict[str, float]) -> None:
+        """Store one point of the curves. `kind` is "train" or "valid"."""
         point = json.dumps({"time": time.time(), "values": values})
         (self.folder / "curves").write(f"{step:09}-{kind}", point.encode(), durable=False)
 
     def points(self, settings: TrainSettings, last: int, seen: set[str]) -> Iterator[Point]:
-        """This run's points up to step `last`, from the files not yet `seen`."""
-        grids = {"train": settings.log_every, "valid": settings.checkpoint_every}
+        """Yield this run's points up to step `last` from the files not in `seen`, and add those."""
+        intervals = {"train": settings.log_every, "valid": settings.checkpoint_every}
         for name in (self.folder / "curves").children():
             number, kind = name.split("-")
             step = int(number)
-            if name in seen or step > last or (step % grids[kind] and step != settings.steps):
+            is_of_this_run = step % intervals[kind] == 0 or step == settings.steps
+            if name in seen or step > last or not is_of_this_run:
                 continue
             with suppress(ValueError):
                 point = json.loads((self.folder / "curves").read(name))
@@ -142,39 +184,37 @@ class CheckpointManager:
                     yield Point(f"{kind}/{key}", value, step, point["time"])
 
     def log_samples(self, step: int, sentences: list[list[str]]) -> None:
+        """Store the sample texts, right answers and answers of the validation at this step."""
         (self.folder / "samples").write(f"{step:09}", json.dumps(sentences).encode(), durable=False)
 
     def samples(self, settings: TrainSettings, last: int, after: int = 0) -> Iterator[Samples]:
-        """Those of this run's validations, between two steps."""
+        """Yield the samples of this run's validations after step `after` and up to step `last`."""
         for name in (self.folder / "samples").children():
             step = int(name)
-            counts = step % settings.checkpoint_every == 0 or step == settings.steps
-            if counts and after < step <= last:
+            if is_checkpoint_step(step, settings) and after < step <= last:
                 with suppress(ValueError):
                     sentences = json.loads((self.folder / "samples").read(name))
                     yield Samples(step=step, sentences=sentences)
 
     def set_status(self, **status: object) -> None:
+        """Store the first worker's heartbeat: its step, its hardware and its messages."""
         self.folder.write("status", json.dumps(status).encode(), durable=False)
 
     def status(self) -> dict[str, Any]:
+        """Return the first worker's last heartbeat, which is empty if there is none."""
         with suppress(FileNotFoundError, ValueError):
             return dict(json.loads(self.folder.read("status")))
         return {}
 
     def ask_to_stop(self) -> None:
+        """Ask the workers to save a checkpoint and stop."""
         self.folder.write("stop", b"", durable=False)
 
     def stop_asked(self) -> bool:
+        """Return whether the workers have been asked to stop."""
         return bool(self.folder.info("stop").is_file)
 
     def clear_signals(self) -> None:
+        """Delete the heartbeat and any request to stop that an earlier attempt left."""
         self.folder.remove("stop")
         self.folder.remove("status")
-
-
-def _publish(folder: Folder, files: dict[str, bytes], spec: dict[str, Any]) -> None:
-    with CacheEntry(folder).writer() as writer:
-        for name, data in files.items():
-            writer.write(name, data)
-        writer.publish(spec)

@@ -73,7 +73,7 @@ def _new_trainer(job: Job, vocab_size: int, device: torch.device, trial: list[Ex
         job.settings,
         vocab_size,
         device,
-        labels=len(job.task.labels),
+        task=job.task,
         code=job.code,
         prepare=partial(_start_from_parent, job, device),
         trial=trial,
@@ -103,7 +103,7 @@ def _resume(job: Job, trainer: Trainer) -> dict[int, str]:
     choice = job.checkpoints.newest(job.settings) if trainer.group.rank == 0 else None
     if (checkpoint := trainer.group.gather(choice)[0]) is None:
         return {}
-    trainer.restore(*checkpoint.files())
+    checkpoint.load_into(trainer)
     return checkpoint.names()
 
 
@@ -140,8 +140,7 @@ class CheckpointHooks:
         snapshot = trainer.snapshot()
 
         def publish() -> None:
-            files = snapshot.weights(), snapshot.state()
-            self.earlier = self.job.checkpoints.save(*files, self.earlier, trainer.settings)
+            self.earlier = self.job.checkpoints.save(snapshot, self.earlier, trainer.settings)
 
         self.saving = self._write(publish)
 

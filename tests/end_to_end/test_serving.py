@@ -64,7 +64,7 @@ def briefly_trained():
     optimizer = torch.optim.Adam(model.parameters(), 0.01)
     for start in range(0, len(pairs), 16):
         optimizer.zero_grad()
-        model.loss(model.collate(pairs[start : start + 16]), 0.0).backward()
+        tiny.loss(model, pairs[start : start + 16], 0.0).backward()
         optimizer.step()
     return ModelFolder(model.settings, "en", "de", save(model.state_dict()), tiny.pieces())
 

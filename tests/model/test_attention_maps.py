@@ -28,7 +28,7 @@ def translator():
 def test_the_weights_reproduce_what_each_attention_puts_out(changes):
     model, seen = tiny.model(**changes).eval(), {}
     ((source, target),) = tiny.examples((7, 5))
-    found = attention_weights(model, (source, target))
+    found = attention_weights(model, tiny.inputs(model, [(source, target)]))
 
     for module in model.modules():
         module.register_forward_hook(lambda m, inputs, output: seen.update({m: (inputs, output)}))

@@ -7,7 +7,6 @@ import tasks
 import tiny
 import torch
 from pretend_gpu import GPU, pretend_gpu
-from safetensors.torch import load
 from tasks import TASKS
 from team import on_workers
 from torch.testing import assert_close
@@ -29,7 +28,7 @@ def trainer_for(name, device, optimizer="adam", shape=(), **options):
         steps=2, valid_sentences=2, optimizer=optimizer, ema_decay=0.9, clip_norm=0.1
     )
     model, size = tasks.settings(task, **layers, **dict(shape)), tasks.vocabulary().vocab_size
-    return new_trainer(model, settings, size, device, labels=len(task.labels), **options)
+    return new_trainer(model, settings, size, device, task=task, **options)
 
 
 def first_batch(name):
@@ -45,7 +44,7 @@ def test_training_validating_and_resuming_give_what_the_cpu_gives(name):
         assert gpu.model.device == GPU and gpu.weights() == found.saved[2][0]
     assert found.curves["valid", 2] == pytest.approx(expected.curves["valid", 2], rel=1e-4)
     assert_close(gpu.gradients.flat, cpu.gradients.flat)
-    assert load(found.saved[2][0]).keys() == cpu.model.state_dict().keys()
+    assert found.saved[2][0].keys() == cpu.model.state_dict().keys()
 
 
 @every_task
@@ -109,7 +108,7 @@ def on_a_t4_beside_an_a100():
         return (
             trainer.precision,
             trainer.notes[0],
-            trainer.weights(),
+            trainer.weights().digest(),
             trainer.gradients.flat.tolist(),
         )
 

@@ -14,8 +14,8 @@ from attnflow.model.kernels import library
 from attnflow.model.network import fast_attention as backends
 from attnflow.model.network.attention import FullAttention, Rotary
 from attnflow.model.network.dropout import Dropout
-from attnflow.model.network.loss import loss_and_gradient
 from attnflow.model.network.packing import Packed
+from attnflow.model.tasks.fused_loss import loss_and_gradient
 
 CPU = torch.device("cpu")
 pytestmark = pytest.mark.skipif(bool(library.obstacle()), reason="needs a C compiler")

@@ -35,6 +35,7 @@ from attnflow.model.settings import (
     TrainSettings,
 )
 from attnflow.model.tasks import TASKS, TRANSLATE
+from attnflow.model.tasks.losses import cross_entropy
 from attnflow.model.training import hardware
 from attnflow.model.training.lora import adapt, merged
 from attnflow.model.training.parent_check import ParentCheck
@@ -267,8 +268,8 @@ def test_new_tokens_leave_the_parents_logits_through_training_and_merging(
     assert_close(network.eval().module(**batch).logits[..., :size], expected, atol=1e-3, rtol=1e-4)
 
     maker = child.task.examples_for(load_tokenizer(child.vocabulary), child.settings.max_length)
-    inputs = network.collate(maker.held_out(["aЖ<b"], ["aЖ<b"])[0])
-    network.loss(inputs, 0.0).backward()
+    inputs = child.task.inputs(network, maker.held_out(["aЖ<b"], ["aЖ<b"])[0])
+    cross_entropy(network, inputs).backward()
     torch.optim.Adam(network.parameters(), 0.01).step()
     weights = save(network.state_dict())
     if lora:
@@ -349,7 +350,7 @@ def automatic_dtype(parent, monkeypatch):
         prepare=lambda network: network.start_from(load(parent.weights), True),
         trial=trial,
     )
-    assert trainer.loss(trainer.model.collate(trial)).isfinite()
+    assert trainer.loss(trainer.task.inputs(trainer.model, trial)).isfinite()
     return trainer.dtype
 
 

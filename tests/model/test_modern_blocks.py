@@ -11,9 +11,8 @@ from transformers import LlamaConfig, LlamaForCausalLM
 from attnflow import InputError
 from attnflow.model.export.formats import Export
 from attnflow.model.kernels import library
-from attnflow.model.network import loss
-from attnflow.model.network.base import Network
 from attnflow.model.settings import DecodeSettings, ModelSettings
+from attnflow.model.tasks import fused_loss, losses
 
 LLAMA_NAMES = {
     "self_attention.norm": "input_layernorm",
@@ -87,19 +86,19 @@ def test_a_dropout_acts_in_training_alone(key, length):
 def test_r_drop_is_the_mean_loss_and_the_mean_divergence_of_two_passes(
     chunked, output_bias, monkeypatch
 ):
-    monkeypatch.setitem(loss.CHUNK_ROWS, "cpu", 5)
+    monkeypatch.setitem(fused_loss.CHUNK_ROWS, "cpu", 5)
     model = tiny.model(dropout=0.3, output_bias=output_bias)
-    inputs = model.collate(tiny.examples((4, 6), (7, 3)))
+    inputs = tiny.inputs(model, tiny.examples((4, 6), (7, 3)))
     torch.manual_seed(1)
     p, q = model(inputs).log_softmax(1), model(inputs).log_softmax(1)
-    losses = [
+    entropies = [
         F.cross_entropy(each, inputs.target.tokens, label_smoothing=0.1, reduction="sum")
         for each in (p, q)
     ]
     divergences = [F.kl_div(a, b, log_target=True, reduction="sum") for a, b in ((p, q), (q, p))]
-    expected = sum(losses) / 2 + 2.5 * sum(divergences) / 2
+    expected = sum(entropies) / 2 + 2.5 * sum(divergences) / 2
     torch.manual_seed(1)
-    actual = (type(model) if chunked else Network).r_drop_loss(model, inputs, 0.1, 2.5)
+    actual = (losses.r_drop if chunked else losses.plain_r_drop)(model, inputs, 0.1, 2.5)
     assert_close(actual, expected)
     gradients = (torch.autograd.grad(each, [*model.parameters()]) for each in (actual, expected))
     assert_close(*gradients, atol=1e-4, rtol=1e-4)
@@ -107,10 +106,10 @@ def test_r_drop_is_the_mean_loss_and_the_mean_divergence_of_two_passes(
 
 def test_r_drop_leaves_out_the_columns_that_pad_the_vocabulary_for_a_gpu(monkeypatch):
     model = tiny.model(dropout=0.3).double()
-    inputs, found = model.collate(tiny.examples((4, 6), (7, 3))), []
+    inputs, found = tiny.inputs(model, tiny.examples((4, 6), (7, 3))), []
     for alignment in (1, 97):
-        monkeypatch.setitem(loss.ALIGNMENT, "cpu", alignment)
+        monkeypatch.setitem(fused_loss.ALIGNMENT, "cpu", alignment)
         torch.manual_seed(1)
-        value = model.r_drop_loss(inputs, 0.1, 2.5)
+        value = losses.r_drop(model, inputs, 0.1, 2.5)
         found.append([value, *torch.autograd.grad(value, [*model.parameters()])])
     assert_close(*found)

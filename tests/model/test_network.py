@@ -9,12 +9,12 @@ from torch.nn.utils.rnn import pad_sequence
 from torch.testing import assert_close
 
 from attnflow.model.backends.native.building import new_network
-from attnflow.model.network import loss
 from attnflow.model.network.attention import FullAttention, MultiHeadAttention
 from attnflow.model.network.dropout import Dropout
 from attnflow.model.network.packing import Packed
 from attnflow.model.network.transformer import sinusoids
 from attnflow.model.settings import ModelSettings
+from attnflow.model.tasks import fused_loss
 
 CPU = torch.device("cpu")
 BATCH = tiny.examples((7, 4), (2, 9), (5, 5))
@@ -77,7 +77,7 @@ def test_outputs_and_gradients_equal_those_of_torch_transformer(
         expected[gold != 0] @ table.T, gold[gold != 0], label_smoothing=0.1, reduction="sum"
     )
 
-    assert_close(ours.states(ours.collate(BATCH)), expected[gold != 0])
+    assert_close(ours.states(tiny.inputs(ours, BATCH)), expected[gold != 0])
     assert_close(actual_loss := tiny.loss(ours, BATCH, 0.1), expected_loss)
     parameters = list(ours.parameters())
     assert_close(*(torch.autograd.grad(each, parameters) for each in (actual_loss, expected_loss)))
@@ -85,11 +85,11 @@ def test_outputs_and_gradients_equal_those_of_torch_transformer(
 
 @pytest.mark.parametrize("smoothing", [0.0, 0.1])
 def test_the_chunked_loss_equals_cross_entropy(smoothing):
-    rows = 2 * loss.CHUNK_ROWS["cpu"] + 5
+    rows = 2 * fused_loss.CHUNK_ROWS["cpu"] + 5
     x = (20 * torch.randn(rows, 8, dtype=torch.float64)).requires_grad_()
     weight = torch.randn(50, 8, dtype=torch.float64, requires_grad=True)
     gold = torch.randint(50, (rows,))
-    actual = loss.smoothed_cross_entropy(x, weight, gold, smoothing)
+    actual = fused_loss.smoothed_cross_entropy(x, weight, gold, smoothing)
     expected = F.cross_entropy(x @ weight.T, gold, label_smoothing=smoothing, reduction="sum")
     assert_close(actual, expected)
     assert_close(*(torch.autograd.grad(3 * each, [x, weight]) for each in (actual, expected)))
@@ -99,7 +99,7 @@ def test_the_loss_keeps_no_logits_for_the_backward_pass():
     x, weight = torch.randn(1000, 8, requires_grad=True), torch.randn(500, 8, requires_grad=True)
     kept = []
     with torch.autograd.graph.saved_tensors_hooks(lambda t: kept.append(t.numel()), lambda t: t):
-        loss.smoothed_cross_entropy(x, weight, torch.randint(500, (1000,)), 0.1)
+        fused_loss.smoothed_cross_entropy(x, weight, torch.randint(500, (1000,)), 0.1)
     assert max(kept) == x.numel()
 
 

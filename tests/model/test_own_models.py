@@ -73,9 +73,9 @@ def train_all():
     weights = {}
     for name, changes in tiny.SWAPPED.items():
         trainer = tiny.trainer(tiny.model(dtype=torch.float64, **changes), steps=3)
-        weights[name] = tiny.fit(trainer).saved[3][0]
+        weights[name] = tiny.serialized(tiny.fit(trainer).saved[3][0])
     tiny.fit(trainer := unruly())
-    return weights, trainer.weights()
+    return weights, trainer.weights().digest()
 
 
 def test_two_workers_train_what_one_does_and_agree_even_on_weights_that_no_seed_decides():
@@ -101,9 +101,9 @@ def test_tied_weights_and_buffers_are_trained_averaged_stored_and_opened(name):
     task = tasks.TASKS[name]
     trainer = unruly(encoder_layers=int("encoder" in task.stacks), max_length=48)
     saved = tasks.fit(task, trainer).saved
-    assert load(trainer.state()["ema.safetensors"])["module.calls"] == 8
+    assert trainer.state().ema["module.calls"] == 8
     assert "module.embedding.weight/variance" in trainer.optimizer.state  # Adam's, though shared
-    weights = average(weights for weights, _ in saved.values())
+    weights = average(tiny.serialized(weights) for weights, _ in saved.values())
     parts = weights, tiny.pieces(), task, UNRULY.encode()
     folder = ModelFolder(trainer.model.settings, "en", "de", *parts)
     model = open_model(folder, DecodeSettings(max_tokens=5), "cpu")
@@ -127,7 +127,7 @@ def folder(tmp_path):
         tiny.EXAMPLES / "alibi.py"
     ).read_text() + f"open({str(tmp_path / 'ran')!r}, 'w').close()"
     trainer = tiny.trainer(tiny.model(400, **tiny.SWAPPED["alibi"]))
-    parts = trainer.weights(), tiny.pieces()
+    parts = tiny.serialized(trainer.weights()), tiny.pieces()
     stored = ModelFolder(trainer.model.settings, "en", "de", *parts, code=code.encode())
     for name, content in stored.files().items():
         (tmp_path / name).write_bytes(content)
@@ -153,7 +153,9 @@ def test_code_that_has_changed_in_a_folder_is_refused(folder):
 
 def test_a_built_in_attention_needs_the_new_format_but_no_trust(tmp_path):
     trainer = tiny.trainer(tiny.model(400, **tiny.SWAPPED["window"]))
-    stored = ModelFolder(trainer.model.settings, "en", "de", trainer.weights(), tiny.pieces())
+    stored = ModelFolder(
+        trainer.model.settings, "en", "de", tiny.serialized(trainer.weights()), tiny.pieces()
+    )
     assert json.loads(stored.files()["config.json"])["format"] == 4
     for name, content in stored.files().items():
         (tmp_path / name).write_bytes(content)

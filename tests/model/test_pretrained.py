@@ -161,7 +161,7 @@ def trainer_of(parent, child, lora=None):
 
     size, cpu = load_tokenizer(child.vocabulary).vocab_size, torch.device("cpu")
     settings = TrainSettings(learning_rate=0.02, warmup_steps=1)
-    options = {"labels": len(child.task.labels), "code": child.code, "precision": "fp32"}
+    options = {"task": child.task, "code": child.code, "precision": "fp32"}
     return new_trainer(child.settings, settings, size, cpu, prepare=prepare, **options)
 
 
@@ -206,13 +206,13 @@ def test_lora_stores_only_adapters_and_its_mean_is_of_the_merged_weights(
     for _ in range(2):
         trainer.step(examples)
         trainer.step(examples)
-        saved.append(trainer.weights())
+        saved.append(save(trainer.model.state_dict()))
     trained = [w for w in trainer.model.parameters() if w.requires_grad]
     assert sum(w.numel() for w in load(saved[1]).values()) == sum(w.numel() for w in trained)
     assert sum(w.numel() for w in trained) < trainer.model.size / 5
 
     first, last = merged(child, parent, LORA, saved)
-    inputs = trainer.model.eval().collate(examples)
+    inputs = task.inputs(trainer.model.eval(), examples)
     whole = open_model(replace(child, weights=last), GREEDY, "cpu").model
     assert_close(whole(inputs), trainer.model(inputs), rtol=1e-3, atol=1e-3)
     kinds = {"bert": tf.AutoModelForSequenceClassification}
@@ -257,14 +257,16 @@ def test_a_resume_gives_the_same_bits_with_dropout_and_recomputing_the_same_weig
         for trainer in (unbroken, thrifty, resumed)[: 2 + (step >= 2)]:
             trainer.step(examples)
     assert resumed.weights() == unbroken.weights()
-    assert_close(load(thrifty.weights()), load(unbroken.weights()))
+    assert_close(thrifty.weights().mapped(), unbroken.weights().mapped())
 
 
 def test_a_long_text_is_cut_and_its_prompt_is_not(made):
     parent, child = child_of(made("gpt2"), TASKS["summarize"], prompt="{a} {text}\nIn short:")
     network, tokenizer = trainer_of(parent, child).model, load_tokenizer(child.vocabulary)
     maker = child.task.examples_for(tokenizer, child.settings.max_length)
-    (tokens,) = network.collate(maker.rows("dog " * 200, "Hund " * 200)).arguments["input_ids"]
+    (tokens,) = child.task.inputs(network, maker.rows("dog " * 200, "Hund " * 200)).arguments[
+        "input_ids"
+    ]
     text = tokenizer.inner.decode(tokens)
     assert len(tokens) <= 94 and text.startswith("{a} dog dog") and "\nIn short: Hund" in text
 
@@ -274,7 +276,10 @@ def test_both_exports_translate_as_the_model_does(made, kind, tmp_path):
     pytest.importorskip("ctranslate2")
     parent, child = child_of(made(kind))
     (trainer := trainer_of(parent, child)).step(examples_of(child))
-    folder, decode = replace(child, weights=trainer.weights()), DecodeSettings(beam=1)
+    folder, decode = (
+        replace(child, weights=save(trainer.model.state_dict())),
+        DecodeSettings(beam=1),
+    )
     decode = replace(decode, max_extra_tokens=3)
     expected = open_model(folder, decode, "cpu").translate(ENGLISH)
     for format in ("ctranslate2", "huggingface"):

@@ -15,9 +15,11 @@ from attnflow.model.training import distributed
 from attnflow.model.training.optimizer import learning_rate, orthogonalize
 from attnflow.model.training.progress import Progress, Validation
 from attnflow.model.training.setup import new_trainer
+from attnflow.model.training.snapshot import TrainingState
 from attnflow.model.training.trainer import LONGEST_STREAK
 from attnflow.model.training.validation import Validator
 from attnflow.model.vocabulary.tokenizer import load_tokenizer
+from attnflow.model.weights import Weights
 
 LOPSIDED = tiny.examples((3, 3), (150, 150), (150, 150))
 
@@ -32,7 +34,7 @@ def fp64_weights(micro=4096, optimizer="adam"):
     distributed.BUCKET_ELEMENTS = 1000  # several buckets, sent while the backward pass runs
     trainer = tiny.trainer(tiny.model(dtype=torch.float64), micro, steps=8, optimizer=optimizer)
     tiny.fit(trainer)
-    return trainer.weights()
+    return tiny.serialized(trainer.weights())
 
 
 def test_the_rate_is_equation_3():
@@ -144,9 +146,12 @@ def test_stop_and_resume_gives_the_bits_and_curves_of_an_unbroken_run(stop_at, o
 def leg(saved, stop_at):
     trainer = tiny.trainer(tiny.model(dtype=torch.float64))
     if saved:
-        trainer.restore(*saved)
+        weights, progress, optimizer = saved
+        trainer.restore(load(weights), TrainingState(progress, load(optimizer), {}))
     hooks = tiny.fit(trainer, tiny.Hooks(stop_at))
-    return hooks.saved[max(hooks.saved)], hooks.curves
+    weights, state = hooks.saved[max(hooks.saved)]
+    saved = tiny.serialized(weights), state.progress, tiny.serialized(state.optimizer)
+    return saved, hooks.curves
 
 
 def test_going_from_two_workers_to_one_to_three_keeps_the_loss_curve():
@@ -238,7 +243,7 @@ def short_of_memory(most_tokens):
         tiny.fit(trainer)
     except RunError as error:
         return str(error)
-    return trainer.weights(), trainer.micro_batch_tokens
+    return tiny.serialized(trainer.weights()), trainer.micro_batch_tokens
 
 
 def test_one_worker_out_of_memory_makes_all_take_smaller_bites_of_the_same_batch():
@@ -282,12 +287,15 @@ def test_bf32_gives_nearly_the_fp32_gradient_and_the_next_trainer_is_exact_again
         assert not rounded.equal(before)
 
 
-def test_a_snapshot_keeps_its_step_while_training_goes_on():
+def test_a_snapshot_keeps_its_step_while_training_goes_on(tmp_path):
     trainer = tiny.trainer(ema_decay=0.9)
     trainer.step(LOPSIDED)
     snapshot, files = trainer.snapshot(), (trainer.weights(), trainer.state())
     trainer.step(LOPSIDED)
-    assert (snapshot.weights(), snapshot.state()) == files != (trainer.weights(), trainer.state())
+    snapshot.write_weights(tmp_path / "weights")
+    snapshot.write_state(tmp_path)
+    written = Weights.of_file(tmp_path / "weights"), TrainingState.at(tmp_path)
+    assert written == files != (trainer.weights(), trainer.state())
 
 
 def test_the_curves_count_both_sides_and_the_targets_alone():

@@ -1,9 +1,12 @@
 """The trial batch passes what is right, and names each usual mistake."""
 
+from functools import partial
+
 import pytest
 import tiny
 
 from attnflow import InputError
+from attnflow.model.backends.native.building import new_network
 from attnflow.model.network.contract_check import try_out
 from attnflow.model.settings import ModelSettings
 
@@ -19,7 +22,8 @@ def tried(name, *edit, **changes):
     settings = ModelSettings(**tiny.SHAPE | tiny.SWAPPED[name] | changes)
     code = (tiny.EXAMPLES / f"{name}.py").read_text() if settings.code_file else ""
     assert not edit or edit[0] in code
-    try_out(settings, (code.replace(*edit) if edit else code).encode())
+    edited = code.replace(*edit) if edit else code
+    try_out(settings, partial(new_network, code=edited.encode()))
 
 
 @pytest.mark.parametrize("family", FAMILIES)

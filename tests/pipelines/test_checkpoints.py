@@ -20,15 +20,14 @@ class Saving(tiny.Hooks):
         self.trajectory.log(step, kind, values)
 
     def save(self, trainer):
-        files = trainer.weights(), trainer.state()
-        self.earlier = self.trajectory.save(*files, self.earlier, trainer.settings)
+        self.earlier = self.trajectory.save(trainer.snapshot(), self.earlier, trainer.settings)
 
 
 def train(trajectory, stop_at=None, **changes):
     """Returns the step that it began at, and the weights that averaging would get."""
     trainer, earlier = tiny.trainer(tiny.model(dropout=0.1), **KEEP | changes), {}
     if checkpoint := trajectory.newest(trainer.settings):
-        trainer.restore(*checkpoint.files())
+        checkpoint.load_into(trainer)
         earlier = checkpoint.names()
     began = trainer.progress.step
     tiny.fit(

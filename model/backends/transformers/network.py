@@ -14,7 +14,7 @@ from ...network.dropout import Dropout
 from ...network.growth import grown, new_rows
 from ...network.packing import Packed
 from ...settings import ModelSettings
-from ...tokens import Example, Tokens
+from ...tokens import TokenBatch, Tokens
 from .decoder import PretrainedDecoder
 from .definition import CAUSAL, CLASSIFIER, MASKED, SEQ2SEQ, Definition
 from .library import config_from, library, meta_model, quietly
@@ -28,6 +28,8 @@ class PaddedInputs(Inputs):
 
 class PretrainedNetwork(Network):
     """It has shapes and no values, until `load` or `start_from` gives it weights."""
+
+    name = "A public checkpoint"
 
     def __init__(self, settings: ModelSettings, vocab_size: int, labels: int, code: bytes) -> None:
         super().__init__(settings)
@@ -139,29 +141,33 @@ class PretrainedNetwork(Network):
         tokens = packed.packing.pad(packed.tokens).masked_fill(mask == 0, padding)
         return packed, {"input_ids": tokens, "attention_mask": mask}
 
-    def collate(self, examples: Sequence[Example]) -> Inputs:
-        definition, (given, gold) = self.definition, zip(*examples, strict=True)
-        frame, (texts, starts) = definition.frame, definition.framed(given)
-        if definition.head == CAUSAL and not definition.prompt:  # one token, and no end token
-            texts = [np.array([*frame.before, *first]) for first in given]
+    def pack(self, batch: TokenBatch) -> Inputs:
+        """Put a batch into the checkpoint's prompt template, pad it, and copy it to the device."""
+        definition = self.definition
+        texts, starts = definition.framed(batch.given)
+        if definition.head == CAUSAL and not definition.prompt:  # These have no end token.
+            texts = [np.array([*definition.frame.before, *start]) for start in batch.given]
         if definition.head in (CLASSIFIER, MASKED):
             source, arguments = self.padded(texts)
-            width, places = source.packing.max_seqlen, [np.zeros(1, np.int64)] * len(texts)
+            width = source.packing.max_seqlen
             if definition.head == MASKED:
-                places = [rows[:, 0] + len(frame.before) for rows in gold]
-                gold = tuple(rows[:, 1] for rows in gold)
+                positions = [within + len(definition.frame.before) for within in batch.positions]
+            else:
+                positions = [np.zeros(1, np.int64) for _ in texts]
         else:
-            leads = starts if definition.head == SEQ2SEQ else texts
-            pairs = list[tuple[Any, Tokens]](zip(leads, gold, strict=True))
-            places = [len(lead) - 1 + np.arange(len(answer)) for lead, answer in pairs]
-            source, arguments = self.padded([np.r_[lead, answer[:-1]] for lead, answer in pairs])
-            width, prefixes = source.packing.max_seqlen, arguments["input_ids"]
-            if definition.head == SEQ2SEQ:  # padding comes last, so the decoder needs no mask
+            prompts: Sequence[Any] = starts if definition.head == SEQ2SEQ else texts
+            pairs = list(zip(prompts, batch.gold, strict=True))
+            positions = [len(prompt) - 1 + np.arange(len(gold)) for prompt, gold in pairs]
+            source, arguments = self.padded([np.r_[prompt, gold[:-1]] for prompt, gold in pairs])
+            width = source.packing.max_seqlen
+            if definition.head == SEQ2SEQ:  # Padding comes last, so the decoder needs no mask.
+                prefixes = arguments["input_ids"]
                 source, arguments = self.padded(texts)
                 arguments["decoder_input_ids"] = prefixes
-        flat = Packed.of([row * width + each for row, each in enumerate(places)], self.device)
-        target = Packed.of(gold, self.device)
-        return PaddedInputs(source, target, len(target.tokens), arguments, flat.tokens)
+        places = [row * width + within for row, within in enumerate(positions)]
+        flat_places = Packed.of(places, self.device).tokens
+        target = Packed.of(batch.gold, self.device)
+        return PaddedInputs(source, target, len(target.tokens), arguments, flat_places)
 
     def forward(self, inputs: Inputs) -> Tensor:
         """The output layer is the largest, and sees only the states that predict something."""

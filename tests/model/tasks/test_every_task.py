@@ -22,7 +22,9 @@ STEPS = {"steps": 30, "checkpoint_every": 15, "optimizer": "muon", "ema_decay": 
 @every_task
 def test_a_resumed_training_gives_the_same_bits_and_curves(name):
     task = TASKS[name]
-    whole, first, rest = (tiny.trainer(tasks.network(task, dropout=0.1), **STEPS) for _ in range(3))
+    whole, first, rest = (
+        tiny.trainer(tasks.network(task, dropout=0.1), task=task, **STEPS) for _ in range(3)
+    )
     unbroken = tasks.fit(task, whole)
     before = tasks.fit(task, first, tiny.Hooks(stop_at=7))
     rest.restore(*before.saved[7])
@@ -35,8 +37,13 @@ def test_a_resumed_training_gives_the_same_bits_and_curves(name):
 def train_all():
     results = {}
     for name, task in TASKS.items():
-        trainer = tiny.trainer(tasks.network(task).double(), micro=64, steps=6, checkpoint_every=6)
-        results[name] = tasks.fit(task, trainer).curves["valid", 6], trainer.weights()
+        trainer = tiny.trainer(
+            tasks.network(task).double(), micro=64, task=task, steps=6, checkpoint_every=6
+        )
+        results[name] = (
+            tasks.fit(task, trainer).curves["valid", 6],
+            tiny.serialized(trainer.weights()),
+        )
     return results
 
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import tiny
 import torch
 from torch.testing import assert_close
 
@@ -57,7 +58,7 @@ def parts(module):
 @torch.no_grad()
 def check(ours, examples, theirs, tokens):
     expected = torch.cat([theirs(torch.tensor([each])).logits[0] for each in tokens])
-    assert_close(ours(ours.collate(examples)), expected, rtol=0, atol=1e-3)
+    assert_close(tiny.logits(ours, examples), expected, rtol=0, atol=1e-3)
 
 
 def test_the_decoder_only_model_is_gpt2():

@@ -53,7 +53,7 @@ def r_drop_loss_and_gradient(
     """Return the summed R-Drop loss of logits (2n, V), and its gradient by the logits.
 
     Alternate rows hold the two passes. The loss is the label-smoothed loss of both, plus `weight`
-    times their KL divergences from each other: twice that of `Network.r_drop_loss`.
+    times their KL divergences from each other: twice that of `losses.r_drop`.
     """
     dtype = torch.promote_types(logits.dtype, torch.float32)
     log_p = logits[:, :vocab_size].log_softmax(1, dtype=dtype).view(-1, 2, vocab_size)
