@@ -13,21 +13,27 @@ BUCKET_ELEMENTS = 8_000_000  # 32 MB: large enough to fill a link, small enough 
 
 
 class ProcessGroup:
+    """All the workers of a training, as one of them sees them."""
+
     def __init__(self) -> None:
         self.rank = dist.get_rank() if dist.is_initialized() else 0
         self.world_size = dist.get_world_size() if dist.is_initialized() else 1
 
     def share(self, items: Sequence[T]) -> Sequence[T]:
-        """This worker's part, which may be empty. Dealing like cards evens out the lengths."""
+        """Return this worker's part of the items, which may be empty.
+
+        They are dealt like cards, which evens out the lengths.
+        """
         return items[self.rank :: self.world_size]
 
     def sum(self, values: Tensor) -> list[float]:
+        """Sum a tensor over all workers, in place, and return the result as a list."""
         if self.world_size > 1:
             dist.all_reduce(values)
         return values.tolist()
 
     def gather(self, value: T) -> list[T]:
-        """Every worker's value, in the order of their ranks."""
+        """Return every worker's value, in the order of their ranks."""
         values = [value] * self.world_size
         if self.world_size > 1:
             dist.all_gather_object(values, value)
@@ -35,8 +41,11 @@ class ProcessGroup:
 
     def broadcast(self, model: nn.Module) -> None:
         """Give every worker the first one's tensors, however a user's module drew them."""
-        for tensor in (*model.parameters(), *model.buffers()) if self.world_size > 1 else ():
-            dist.broadcast(shared := tensor.detach().contiguous(), 0)
+        if self.world_size == 1:
+            return
+        for tensor in (*model.parameters(), *model.buffers()):
+            shared = tensor.detach().contiguous()
+            dist.broadcast(shared, 0)
             tensor.detach().copy_(shared)
 
 
@@ -48,8 +57,8 @@ class Gradients:
     """
 
     def __init__(self, model: nn.Module, group: ProcessGroup) -> None:
-        # Backwards, which is roughly the order in which they get ready.
-        parameters = [each for each in model.parameters() if each.requires_grad][::-1]
+        # The reverse order is roughly that in which the gradients get ready.
+        parameters = [p for p in model.parameters() if p.requires_grad][::-1]
         self.flat = parameters[0].new_zeros(sum(p.numel() for p in parameters))
         self.buckets: list[Tensor] = []
         self._sizes: list[int] = []  # parameters in each bucket
@@ -58,16 +67,19 @@ class Gradients:
         start = end = count = 0
         for parameter in parameters:
             parameter.grad = self.flat[end : end + parameter.numel()].view_as(parameter)
-            end, count = end + parameter.numel(), count + 1
+            end += parameter.numel()
+            count += 1
             if group.world_size == 1:
                 continue
             parameter.register_post_accumulate_grad_hook(partial(self._ready, len(self.buckets)))  # type: ignore[no-untyped-call]
             if end - start >= BUCKET_ELEMENTS or end == len(self.flat):
                 self.buckets.append(self.flat[start:end])
                 self._sizes.append(count)
-                start, count = end, 0
+                start = end
+                count = 0
 
     def send_during_next_backward(self) -> None:
+        """Have the next backward pass start each bucket's sum as soon as it fills that bucket."""
         self._waiting = list(self._sizes)
 
     def finish(self) -> None:
@@ -76,18 +88,23 @@ class Gradients:
         self._send()
         for work in self._sums:
             work.wait()
-        self._waiting, self._sums = [], []
+        self._waiting = []
+        self._sums = []
 
     def norm(self) -> Tensor:
+        """Return the Euclidean norm of all gradients together."""
         norm: Tensor = torch.linalg.vector_norm(self.flat)
         return norm
 
     def _ready(self, bucket: int, _: Tensor) -> None:
+        """Note that one more gradient of a bucket is complete, and send the full buckets."""
         if self._waiting:
             self._waiting[bucket] -= 1
             self._send()
 
     def _send(self) -> None:
-        # Always in order: every worker must start the same sums in the same sequence.
-        while (bucket := len(self._sums)) < len(self.buckets) and not self._waiting[bucket]:
+        """Start summing the full buckets, in order, since all workers must keep one sequence."""
+        for bucket in range(len(self._sums), len(self.buckets)):
+            if self._waiting[bucket]:
+                break
             self._sums.append(dist.all_reduce(self.buckets[bucket], async_op=True))

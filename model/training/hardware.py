@@ -1,4 +1,4 @@
-"""What suits the device at hand."""
+"""The precision, the micro-batch size and the peak speed of the device at hand."""
 
 import time
 from collections.abc import Collection
@@ -18,7 +18,7 @@ RATED = {"H100 PCIe": 756, "H100 NVL": 835, "H100": 989, "H200": 989, "A100": 31
 
 
 def choose_dtype(precision: str, device: torch.device, model: ModelSettings) -> torch.dtype:
-    """The type of the matrix products. Weights, sums and the optimiser stay in fp32."""
+    """Return the type for the matrix products. Weights, sums and the optimizer stay in fp32."""
     if precision != "auto":
         return DTYPES[precision]
     if device.type == "cuda":
@@ -33,8 +33,12 @@ def choose_dtype(precision: str, device: torch.device, model: ModelSettings) -> 
 
 
 def agree_on(choices: Collection[torch.dtype]) -> torch.dtype:
-    """One type for all workers, as only those in fp16 scale their loss. Any bf16 card has fp16."""
-    return next(each for each in (torch.float32, torch.float16, torch.bfloat16) if each in choices)
+    """Return the one type that all workers use, given the type that each would choose.
+
+    They must agree, as only those in fp16 scale their loss. Any card with bf16 has fp16 too.
+    """
+    safest_first = torch.float32, torch.float16, torch.bfloat16
+    return next(dtype for dtype in safest_first if dtype in choices)
 
 
 def round_products(wanted: bool) -> None:
@@ -47,7 +51,7 @@ def round_products(wanted: bool) -> None:
 
 
 def choose_micro_batch(device: torch.device, model: ModelSettings) -> int:
-    """Tokens a side to take at once. Running out of memory halves it."""
+    """Return how many tokens a side one forward pass takes. Running out of memory halves it."""
     if device.type != "cuda":
         return 2048  # as fast as more, in less memory
     per_layer = 12 * model.d_model + model.d_ff  # activations kept for each token, roughly
@@ -56,13 +60,15 @@ def choose_micro_batch(device: torch.device, model: ModelSettings) -> int:
 
 
 def peak_flops(device: torch.device, dtype: torch.dtype) -> float:
-    """What utilisation is a share of: a known card's rating, or else a measured matrix product."""
+    """Return the device's peak FLOP/s: a known card's rating, or else a timed matrix product."""
     rated = [tera for name, tera in RATED.items() if name in describe(device)]
     if rated and dtype != torch.float32:
         return rated[0] * 1e12
-    size = 8192 if device.type == "cuda" else 512 if dtype != torch.float16 else 128
-    matrix, seconds = torch.ones(size, size, dtype=dtype, device=device), []
-    for _ in range(30):  # brief and many, so that one gets through undisturbed
+    cpu_size = 128 if dtype == torch.float16 else 512
+    size = 8192 if device.type == "cuda" else cpu_size
+    matrix = torch.ones(size, size, dtype=dtype, device=device)
+    seconds = []
+    for _ in range(30):  # They are brief and many, so that one gets through undisturbed.
         started = time.perf_counter()
         (matrix @ matrix)[0, 0].item()
         seconds.append(time.perf_counter() - started)
@@ -70,10 +76,12 @@ def peak_flops(device: torch.device, dtype: torch.dtype) -> float:
 
 
 def is_out_of_memory(error: RuntimeError) -> bool:
+    """Return whether an error says that a GPU or the CPU has run out of memory."""
     return isinstance(error, torch.OutOfMemoryError) or "DefaultCPUAllocator" in str(error)
 
 
 def describe(device: torch.device) -> str:
+    """Return the name of a GPU, or of the CPU with its number of threads."""
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)
     name = torch.cpu.get_capabilities().get("cpu_name", "CPU")

@@ -1,5 +1,6 @@
 """The training loop."""
 
+import math
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -15,26 +16,32 @@ BATCHES_AHEAD = 32  # enough to hide the reading of the next shards
 
 
 class Batch(Protocol):
+    """One step's examples, as the batch plan deals them to one worker."""
+
     @property
     def examples(self) -> Sequence[Example]:
-        """This worker's share."""
+        """This worker's share of the batch's examples."""
 
     @property
     def target_tokens(self) -> int:
-        """Of all the shares."""
+        """The number of target tokens in the whole batch, over all workers."""
 
     @property
     def next_position(self) -> list[int]:
-        """Where the plan goes on after this batch."""
+        """The position in the batch plan of the batch after this one."""
 
 
 class Hooks(Protocol):
+    """The calls through which the loop logs, saves and learns that it should stop."""
+
     def before_step(self, trainer: Trainer) -> bool:
-        """True asks every worker to save and stop after this step."""
+        """Return True to make every worker save and stop after the coming step."""
 
-    def log(self, step: int, kind: str, values: dict[str, float]) -> None: ...
+    def log(self, step: int, kind: str, values: dict[str, float]) -> None:
+        """Record one point of the curves. `kind` is "train" or "valid"."""
 
-    def save(self, trainer: Trainer) -> None: ...
+    def save(self, trainer: Trainer) -> None:
+        """Store a checkpoint of the trainer as it now stands."""
 
 
 def train(
@@ -43,9 +50,12 @@ def train(
     validate: Callable[[Trainer], dict[str, float]],
     hooks: Hooks,
 ) -> bool:
-    """Train from wherever the trainer stands. True at the end, False if asked to stop before."""
-    progress, settings, meter, stop = trainer.progress, trainer.settings, Meter(), False
-    feed = Feed(batches, trainer)
+    """Train from the trainer's current step. Return True at the end, or False if asked to stop."""
+    progress = trainer.progress
+    settings = trainer.settings
+    prefetcher = Prefetcher(batches, trainer)
+    meter = Meter()
+    stop = False
     while True:
         if progress.validation_due(settings):
             progress.validations.append(Validation(progress.step, validate(trainer)))
@@ -59,59 +69,81 @@ def train(
             return False
 
         started = time.perf_counter()
-        batch = feed.take()
+        batch = prefetcher.take()
         stop = hooks.before_step(trainer)
-        update = trainer.step(batch.examples, batch.target_tokens, stop, feed.look_ahead)
-        progress.position, stop = batch.next_position, bool(update.totals.stopping)
+        update = trainer.step(batch.examples, batch.target_tokens, stop, prefetcher.prepare_next)
+        progress.position = batch.next_position
+        stop = bool(update.totals.stopping)
         meter.add(update.totals, time.perf_counter() - started, trainer.model)
         if progress.step % settings.log_every == 0 or progress.step == settings.steps:
-            hooks.log(progress.step, "train", meter.read(trainer, update))
+            hooks.log(progress.step, "train", meter.take_point(trainer, update))
 
 
-class Feed:
-    """Builds batches in a thread, and sends the next to the device while that works on this one."""
+class Prefetcher:
+    """A queue of batches that a thread builds ahead of the steps that need them."""
 
     def __init__(self, batches: Iterator[Batch], trainer: Trainer) -> None:
-        self.trainer, builder = trainer, ThreadPoolExecutor(1)
-        self.build: Callable[[], Future[Batch]] = lambda: builder.submit(lambda: next(batches))
-        self.coming = deque(self.build() for _ in range(BATCHES_AHEAD))
+        self.batches = batches
+        self.trainer = trainer
+        self.builder = ThreadPoolExecutor(1)
+        self.coming = deque(self._build_another() for _ in range(BATCHES_AHEAD))
 
-    def look_ahead(self) -> None:
-        if self.coming[0].done() and not self.coming[0].exception():
-            self.trainer.prepare(self.coming[0].result().examples)
+    def prepare_next(self) -> None:
+        """Start copying the next batch to the device, if it has been built."""
+        upcoming = self.coming[0]
+        if upcoming.done() and not upcoming.exception():
+            self.trainer.prepare(upcoming.result().examples)
 
     def take(self) -> Batch:
-        self.coming.append(self.build())
+        """Remove the next batch from the queue and return it, waiting until it is built."""
+        self.coming.append(self._build_another())
         return self.coming.popleft().result()
+
+    def _build_another(self) -> Future[Batch]:
+        """Ask the thread for one more batch."""
+        return self.builder.submit(lambda: next(self.batches))
 
 
 class Meter:
-    """Turns the steps since the last point into the next point on the curves."""
+    """The tokens, time and arithmetic of the steps since the last point on the curves."""
 
     def __init__(self) -> None:
-        self.sources = self.targets = self.seconds = self.flops = 0.0
+        self._reset()
 
     def add(self, totals: Totals, seconds: float, model: Network) -> None:
-        source, target = int(totals.source_tokens), int(totals.predictions)
-        self.sources += source
-        self.targets += target
+        """Count one step, which took so many seconds."""
+        source_tokens = int(totals.source_tokens)
+        target_tokens = int(totals.predictions)
+        self.source_tokens += source_tokens
+        self.target_tokens += target_tokens
         self.seconds += seconds
-        self.flops += model.flops(source, target, max(source, target) / totals.examples)
+        mean_length = max(source_tokens, target_tokens) / totals.examples
+        self.flops += model.flops(source_tokens, target_tokens, mean_length)
 
-    def read(self, trainer: Trainer, update: Update) -> dict[str, float]:
+    def take_point(self, trainer: Trainer, update: Update) -> dict[str, float]:
+        """Return the next point of the training curves, and start counting anew."""
         progress = trainer.progress
         point = {
-            "loss": progress.loss_sum / (progress.predictions or float("nan")),
+            "loss": progress.loss_sum / (progress.predictions or math.nan),
             "learning_rate": update.rate,
             "gradient_norm": update.gradient_norm,
-            "tokens_per_second": (self.sources + self.targets) / self.seconds,
-            "target_tokens_per_second": self.targets / self.seconds,
+            "tokens_per_second": (self.source_tokens + self.target_tokens) / self.seconds,
+            "target_tokens_per_second": self.target_tokens / self.seconds,
             "skipped_steps": progress.skipped,
             "micro_batch_tokens": trainer.micro_batch_tokens,
         }
         if trainer.peak_flops and self.flops:
             point["model_flops_utilization"] = self.flops / self.seconds / trainer.peak_flops
-        self.sources = self.targets = self.seconds = self.flops = 0.0
-        if progress.step % trainer.settings.log_every == 0:  # a longer run has no point elsewhere
-            progress.loss_sum, progress.predictions = 0.0, 0
+        self._reset()
+        # At a last step between two intervals the sum goes on, as it would in a longer run.
+        if progress.step % trainer.settings.log_every == 0:
+            progress.loss_sum = 0.0
+            progress.predictions = 0
         return point
+
+    def _reset(self) -> None:
+        """Set all counts to zero."""
+        self.source_tokens = 0.0
+        self.target_tokens = 0.0
+        self.seconds = 0.0
+        self.flops = 0.0

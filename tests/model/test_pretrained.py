@@ -14,7 +14,7 @@ import tiny
 import torch
 import torch.nn.functional as F
 import transformers as tf
-from safetensors.torch import load, load_file
+from safetensors.torch import load, load_file, save
 from team import on_workers
 from torch.testing import assert_close
 
