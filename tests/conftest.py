@@ -40,7 +40,7 @@ def forget_mlflows_address():
 
 def pytest_collection_modifyitems(items):
     """The longest files first, so that parallel workers finish together."""
-    longest = ("test_flow.py", "test_installed.py", "test_languages.py")
+    longest = ("test_flow.py", "test_installed.py")
     order = {name: place for place, name in enumerate(longest)}
     items.sort(key=lambda item: order.get(item.path.name, len(order)))
 

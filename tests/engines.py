@@ -20,6 +20,7 @@ STAGES = tuple("download ingest clean vocab tokenize train average evaluate regi
 class Engines:
     def __init__(self, home, cluster):
         self.home, self.cluster = home, cluster
+        self.executor = None  # in place of Ray's
 
     def record(self, *overrides, base="demo", **fields):
         recipe = load_recipe(base, [*SMALL, "compute.threads=1", *overrides])
@@ -32,7 +33,9 @@ class Engines:
         from attnflow.pipelines.runner.stop import StopRequest
 
         record.save()
-        execute(StageRunner(record, self.cluster, Terminal(), StopRequest()))
+        runner = StageRunner(record, self.cluster, Terminal(), StopRequest())
+        runner.executor = self.executor or runner.executor
+        execute(runner)
         record.settled = True
         record.save()
         return Record.load(record.folder)

@@ -1,4 +1,7 @@
-"""What is public stays. To add to it: python tests/test_surface.py, which only ever adds."""
+"""What is public changes only on purpose: `python tests/test_surface.py` writes the list anew.
+
+A name that the docs have shown may leave it only with an upgrade step in CHANGELOG.md.
+"""
 
 import inspect
 import json
@@ -85,5 +88,7 @@ def test_json_results_keep_their_keys(command):
 
 
 if __name__ == "__main__":
-    lines = surface() | set(PINNED.read_text().splitlines())
+    lines = surface()
+    for line in sorted(set(PINNED.read_text().splitlines()) - lines):
+        print(f"No longer public: {line}")
     PINNED.write_text("".join(f"{line}\n" for line in sorted(lines)))

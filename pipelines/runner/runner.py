@@ -27,7 +27,7 @@ from ..console.terminal import Terminal, duration
 from ..records.record import Record, StageRecord
 from ..reports.presentation import as_markdown
 from .cache import Cache, CacheListener
-from .executor import RayExecutor
+from .executor import Executor, RayExecutor
 from .log import StageLog
 from .queue_slot import QueueSlot
 from .report import StageResult
@@ -129,6 +129,7 @@ class StageRunner:
 
     def __post_init__(self) -> None:
         self.queue_slot = QueueSlot(self.record, self.cluster, self.stop)
+        self.executor: Executor = RayExecutor(self.cluster, self.queue_slot)
 
     def __call__(self, stage: Stage[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Run the stage on these inputs and return its value. Raise `Finished` after `--until`."""
@@ -158,7 +159,7 @@ class StageRunner:
             resolved=record,  # The resolved inputs are a part of the record, and are saved with it.
             compute=self.queue_slot.compute,
             cache=Cache(record.store(), stage.name, stage.version, self.stop, listener, rerunning),
-            executor=RayExecutor(self.cluster, self.queue_slot),
+            executor=self.executor,
             live=log,
             stop=self.stop,
         )

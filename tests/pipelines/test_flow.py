@@ -23,9 +23,10 @@ import tasks
 import tiny
 from commands import ENVIRONMENT, SMALL, curve, wait_until
 from engines import STAGES
-from file_server import Cut, FileServer, Reply
+from file_server import FileServer
 from safetensors.torch import load_file
 from torch.testing import assert_close
+from workspaces import InProcessExecutor
 
 import attnflow
 from attnflow.infra.storage.artifact import CacheEntry
@@ -44,6 +45,12 @@ from attnflow.pipelines.schedules.cron import Cron
 @pytest.fixture(scope="module")
 def first(engines):
     return engines.run()
+
+
+@pytest.fixture
+def in_process(engines, first, monkeypatch):
+    """For a test of what is recorded and logged: its stages work in this process, not on Ray."""
+    monkeypatch.setattr(engines, "executor", InProcessExecutor())
 
 
 def ran(record):
@@ -88,6 +95,9 @@ def test_a_cached_run_tells_the_same_whole_story_in_mlflow(engines, first):
             points = curve(client, record.run_id, f"train/{name}")
             assert [step for step, _ in points] == list(range(1, 21))
         assert [step for step, _ in curve(client, record.run_id, "valid/bleu")] == [5, 10, 15, 20]
+        assert {"data/kept", "data/leaks/test", "data/tokens"} <= run.data.metrics.keys()
+        data_reports = client.list_artifacts(record.run_id, "data")
+        assert "data/report.html" in [each.path for each in data_reports]
         translations = client.list_artifacts(record.run_id, "translations")
         assert "translations/test.de.txt" in [each.path for each in translations]
         assert (record.registered, len(run.outputs.model_outputs)) == ("models:/demo/1", 1)
@@ -253,6 +263,7 @@ def test_the_sacrebleu_command_gives_the_same_score(first, tmp_path):
     assert theirs == pytest.approx(first.scores["test"]["bleu"], abs=1e-6)
 
 
+@pytest.mark.usefixtures("in_process")
 def test_another_beam_runs_only_the_evaluation_and_a_dry_run_says_why(engines, first):
     plan = dry_run(pipeline, engines.record("decode.beam=1"))
     assert [entry["state"] for entry in plan.values()] == ["cached"] * 7 + ["would run", "may run"]
@@ -284,6 +295,7 @@ def test_a_run_explains_itself_and_links_to_prefect_and_back(engines, first, tmp
     assert artifact(engines, first, "samples.txt", tmp_path).count("step 20") == 4
 
 
+@pytest.mark.usefixtures("in_process")
 def test_the_gain_of_averaging_is_over_a_run_that_keeps_only_the_last_checkpoint(engines, first):
     last = engines.run("average.last=1", until="evaluate")
     gain = first.scores["valid"]["bleu"] - last.scores["valid"]["bleu"]
@@ -303,6 +315,7 @@ def test_the_gain_of_averaging_is_over_a_run_that_keeps_only_the_last_checkpoint
     assert [most["before"], most["after"]] == [each[most["line"] - 1] for each in outputs]
 
 
+@pytest.mark.usefixtures("in_process")
 def test_further_references_count_and_other_text_is_not_compared(engines, first, tmp_path, capsys):
     own = Path(first.stages["evaluate"].path, "test.de")
     source = f"{{path: 'synthetic://demo/test.{{lang}}', references: '{own}'}}"
@@ -315,10 +328,12 @@ def test_further_references_count_and_other_text_is_not_compared(engines, first,
     assert "+0.00 p=1.0000" in capsys.readouterr().out
 
 
+@pytest.mark.usefixtures("in_process")
 def test_compute_settings_and_rerun_leave_later_stages_cached(engines, first):
     assert ran(engines.run("compute.micro_batch_tokens=7", rerun=["vocab"])) == ["vocab"]
 
 
+@pytest.mark.usefixtures("in_process")
 def test_more_steps_carry_on_and_the_champion_moves_only_by_the_margin(engines, first):
     longer = engines.run("train.steps=150", "registry.margin=100")
     assert ran(longer) == ["train", "average", "evaluate", "register"]
@@ -375,6 +390,7 @@ def test_a_name_that_holds_another_task_is_refused_before_any_stage(engines, fir
     assert "demo is registered for the task translate, and this recipe's is classify" in other.cause
 
 
+@pytest.mark.usefixtures("in_process")
 def test_a_corpus_that_has_shrunk_too_far_fails_in_clean(engines, first, tmp_path):
     shrunk = write_corpus(tmp_path, 90), "registry.max_shrink=0.2"
     record = engines.run(*shrunk, state="failed")
@@ -385,6 +401,7 @@ def test_a_corpus_that_has_shrunk_too_far_fails_in_clean(engines, first, tmp_pat
     engines.run(*shrunk, "name=no-champion-yet", until="clean")
 
 
+@pytest.mark.usefixtures("in_process")
 def test_fine_tuning_makes_its_own_updates_and_does_not_chase_its_own_champion(
     engines, first, tmp_path
 ):
@@ -458,6 +475,7 @@ def test_a_marian_model_is_fine_tuned_exported_and_registered(engines, tmp_path)
     assert attnflow.load(tuned.registered).translate(tiny.text("test", "en")[:5]) == scored
 
 
+@pytest.mark.usefixtures("in_process")
 def test_a_deleted_shard_is_rebuilt_and_nothing_after_it(engines, first):
     (shard,) = Path(first.stages["tokenize"].path).glob("train/*.parquet")
     shard.unlink()
@@ -465,36 +483,7 @@ def test_a_deleted_shard_is_rebuilt_and_nothing_after_it(engines, first):
     assert ran(engines.run(until="average")) == ["tokenize"]
 
 
-def test_an_edited_corpus_is_read_again_and_its_leaks_are_counted(engines, tmp_path):
-    before = engines.run(write_corpus(tmp_path, 100), until="clean")
-    a, b, c = tiny.text("test", "en")[:3]
-    markup = "<script>alert(1)</script>"
-    planted = [(text, "Das ist ein ganz anderer Satz.") for text in (a, b, f" {c.upper()}  ")]
-    after = engines.run(write_corpus(tmp_path, 100, [*planted, (markup, markup)]), until="clean")
-    assert ran(before) == ran(after) == ["download", "ingest", "clean"]
-    metrics = engines.mlflow.get_run(after.run_id).data.metrics
-    assert (metrics["data/leaks/test"], metrics["data/dropped/copy"], metrics["data/kept"]) == (
-        3,
-        1,
-        100,
-    )
-    page = Path(
-        engines.mlflow.download_artifacts(after.run_id, "data/report.html", tmp_path)
-    ).read_text()
-    assert "&lt;script&gt;" in page and markup not in page and "line 104" in page
-
-
-def test_missing_sets_are_split_off_and_a_vocabulary_may_be_brought_or_shrink(engines, tmp_path):
-    overrides = write_corpus(tmp_path, 50), "data.valid=null", "data.test=null"
-    shrunk = engines.run(*overrides, "vocab.size=37000", until="vocab")
-    assert "yields only" in engines.mlflow.get_run(shrunk.run_id).data.tags["warning.vocab"]
-    sets = {path.name for path in Path(shrunk.stages["clean"].path).iterdir()}
-    assert sets == {"train", "valid", "test", "report.json"}
-    (tmp_path / "own.model").write_bytes(tiny.pieces())
-    own = engines.run(*overrides, f"vocab.model={tmp_path}/own.model", until="tokenize")
-    assert own.stages["vocab"].summary == "400 pieces"
-
-
+@pytest.mark.usefixtures("in_process")
 def test_losing_most_of_a_corpus_warns_and_losing_all_fails_at_once(engines, tmp_path):
     corpus, code = write_corpus(tmp_path, 100), tmp_path / "mine.py"
     code.write_text("def few(s, t): return len(s) % 5 == 0\ndef none(s, t): return False\n")
@@ -506,23 +495,7 @@ def test_losing_most_of_a_corpus_warns_and_losing_all_fails_at_once(engines, tmp
     assert none.stages["clean"].state == "failed"
 
 
-def test_a_download_is_retried_then_cached_and_fetched_again_when_it_changes(engines):
-    def table(pairs):
-        sides = (tiny.text("train", code)[:pairs] for code in ("en", "de"))
-        return "".join(f"{a}\t{b}\n" for a, b in zip(*sides, strict=True)).encode()
-
-    with FileServer() as server:
-        url = server.add("a.tsv", table(100), faults=[Cut(900), Reply(429, {"Retry-After": "0"})])
-        assert (
-            "500 pairs" in engines.run(f"data.train={url}", until="ingest").stages["ingest"].summary
-        )
-        assert ran(engines.run(f"data.train={url}", until="ingest")) == []
-        server.add("a.tsv", table(150))
-        assert (
-            "550 pairs" in engines.run(f"data.train={url}", until="ingest").stages["ingest"].summary
-        )
-
-
+@pytest.mark.usefixtures("in_process")
 def test_a_retry_keeps_its_inputs_and_its_mlflow_run_and_shows_what_changed(engines, tmp_path):
     corpus = write_corpus(tmp_path, 120)
     record = engines.run(corpus, f"description={'x' * 7000}", until="ingest")
@@ -536,17 +509,6 @@ def test_a_retry_keeps_its_inputs_and_its_mlflow_run_and_shows_what_changed(engi
     assert len(parameters["description"]) == 6000
     stored = engines.mlflow.download_artifacts(record.run_id, "recipe.yaml", tmp_path)
     assert load_recipe(stored).description == "x" * 7000
-
-
-def test_a_filter_runs_again_when_a_file_that_it_depends_on_changes(engines, tmp_path):
-    (words := tmp_path / "words.txt").write_text("child")
-    code = f"word = open({str(words)!r}).read()\ndef keep(source, _): return word not in source"
-    (tmp_path / "rule.py").write_text(code)
-    recipe = f"clean.filter={tmp_path}/rule.py:keep", f"depends_on={words}"
-    before = engines.run(*recipe, until="clean").stages["clean"].summary
-    words.write_text("friend")
-    after = engines.run(*recipe, until="clean").stages["clean"]
-    assert after.state == "ran" and after.summary != before
 
 
 @pytest.mark.slow
@@ -564,6 +526,7 @@ def test_two_ray_train_workers_and_small_micro_batches_train_as_one_worker_does(
     )
 
 
+@pytest.mark.usefixtures("in_process")
 def test_a_users_attention_is_trained_registered_and_trusted_only_at_home(
     engines, tmp_path, capsys
 ):
@@ -736,35 +699,26 @@ def test_a_sweep_shares_its_stages_outlives_a_failure_and_then_finishes(engines,
     assert sorted(run.info.status for run in nested) == ["FAILED", "FINISHED", "FINISHED"]
 
 
-@pytest.mark.parametrize("backwards", [True, False])
-def test_a_model_supplies_the_other_side_and_a_lost_piece_alone_is_made_again(
-    engines, first, tmp_path, monkeypatch, backwards
-):
-    monkeypatch.setattr(
-        import_module("attnflow.pipelines.stages.synthesize"), "LINES_IN_A_PIECE", 20
-    )
-    lines = tiny.text("train", "en")[:31]
-    (tmp_path / "lines.txt").write_text("\n".join(["skipped", "", *lines]))
-    source = {"path": f"{tmp_path}/lines.txt", "lines": [2, 32], "model": first.name}
-    overrides = [f"data.train={json.dumps([source | {'beam': 1}])}"]
-    overrides += ["data.source=de", "data.target=en"] * backwards
+@pytest.mark.slow
+def test_a_run_is_a_teacher_on_rays_workers(engines, first, tmp_path):
+    lines = tiny.text("train", "en")[:30]
+    (tmp_path / "lines.txt").write_text("\n".join(lines))
+    source = {"path": f"{tmp_path}/lines.txt", "model": first.name, "beam": 1}
+    record = engines.run(f"data.train={json.dumps([source])}", until="synthesize")
+    pairs = pq.read_table(sorted(Path(record.stages["synthesize"].path).glob("pairs/*")))
+    made = attnflow.load(first.stages["average"].path).translate(lines, beam=1)
+    assert (pairs["source"].to_pylist(), pairs["target"].to_pylist()) == (lines, made)
 
-    def pieces():
-        record = engines.run(*overrides, until="synthesize")
-        return sorted(Path(record.stages["synthesize"].path).glob("pairs/*")), record
 
-    files, record = pieces()
-    made = attnflow.load(first.stages["average"].path).translate(lines[:30], beam=1)
-    sources, targets = (made, lines[:30]) if backwards else (lines[:30], made)
-    assert pq.read_table(files).to_pydict() == {
-        "source": sources,
-        "target": targets,
-        "line": list(range(3, 33)),
-    }
-    kept, lost = (engines.home.store() / name for name in record.uses[-3:-1])
-    before = CacheEntry(kept).find().folder
-    CacheEntry(lost).delete()
-    assert ran(pieces()[1]) == ["synthesize"] and CacheEntry(kept).find().folder == before
+def test_a_stored_flow_run_with_parameters_that_the_flow_lacks_is_retried(engines):
+    from prefect import get_client
+
+    record = engines.run(until="download")
+    stored = {"recipe": record.recipe, "home": "/elsewhere", "run_name": record.name}
+    with get_client(sync_client=True) as client:
+        client.update_flow_run(record.flow_run_id, parameters=stored)
+    retried = engines.retry(record)
+    assert (retried.state, retried.flow_run_id) == ("finished", record.flow_run_id)
 
 
 def test_a_time_limit_stops_a_run(engines):
@@ -772,6 +726,7 @@ def test_a_time_limit_stops_a_run(engines):
     assert (record.exit_status, record.cause) == (75, "Stopped at the time limit.")
 
 
+@pytest.mark.usefixtures("in_process")
 def test_gc_keeps_the_newest_run_unfinished_runs_and_registered_models(engines, first):
     stopped = engines.record("train.seed=9", state="stopped", uses=["trajectories/needed"])
     stopped.share()

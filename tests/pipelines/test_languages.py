@@ -5,9 +5,11 @@ from pathlib import Path
 
 import pretrained
 import pytest
+import released
 import tiny
 import torch
 from torch.testing import assert_close
+from workspaces import LocalRun
 
 import attnflow
 from attnflow import InputError
@@ -15,6 +17,7 @@ from attnflow.data.shards import from_parquet, sides
 from attnflow.infra.home import Home
 from attnflow.infra.storage.artifact import CacheEntry
 from attnflow.infra.storage.folder import Folder
+from attnflow.infra.tracking.client import pointing_at
 from attnflow.model.backends.loading import open_model
 from attnflow.model.backends.transformers.task_setup import Use, fitted
 from attnflow.model.settings import DecodeSettings
@@ -100,12 +103,23 @@ def overrides(files):
 
 
 @pytest.fixture(scope="module")
-def run(engines, files):
-    return engines.run(*overrides(files), "train.augment_case=0.1", "export.ctranslate2=fp32")
+def run(files, tmp_path_factory):
+    """Every stage, with no engine. The home is a stored one, whose database has its tables."""
+    from mlflow import MlflowClient
+
+    home = Home(released.unpack(tmp_path_factory.mktemp("several")))
+    with pointing_at(home):
+        client = MlflowClient()
+        experiment = client.get_experiment_by_name("small").experiment_id
+        ids = {"run_id": client.create_run(experiment).info.run_id, "experiment_id": experiment}
+    extras = "train.augment_case=0.1", "export.ctranslate2=fp32"
+    local = LocalRun(home.path, *overrides(files), *extras, **ids)
+    local.until("register")
+    return local
 
 
-def stored(record, stage):
-    return CacheEntry(Folder.at(Path(record.stages[stage].path).parent)).find()
+def stored(run, stage):
+    return CacheEntry(Folder.at(Path(run.reports[stage].path).parent)).find()
 
 
 def test_what_one_direction_holds_out_no_direction_trains_on(run):
@@ -130,8 +144,10 @@ def test_the_small_direction_is_drawn_more_often_by_its_temperature(run):
     assert drawn[2] / drawn[0] == pytest.approx((kept[2] / kept[0]) ** (1 / 5), rel=1e-4)
 
 
-def test_scores_are_by_direction_and_their_mean(engines, run):
-    scores, metrics = run.scores["test"], engines.mlflow.get_run(run.run_id).data.metrics
+def test_scores_are_by_direction_and_their_mean(run):
+    report = run.reports["evaluate"]
+    scores = report.results.scores["test"]
+    metrics = {point.name: point.value for sent in run.live.reports for point in sent.metrics}
     assert list(scores["directions"]) == ["en-de", "de-en", "en-fr"]
     assert scores["chrf"] == pytest.approx(
         sum(each["chrf"] for each in scores["directions"].values()) / 3
@@ -141,16 +157,17 @@ def test_scores_are_by_direction_and_their_mean(engines, run):
         scores["directions"]["en-de"]["terms_kept"] == 1
         and "terms_kept" not in scores["directions"]["en-fr"]
     )
-    page = (run.folder / "report.html").read_text()
+    page = report.run_files["report.html"]
     assert "test/en-fr" in page and "keep their terms" in page
     assert (
-        run.exports["ctranslate2-fp32"]["scores"]["test"]["directions"].keys()
+        report.results.exports["ctranslate2-fp32"]["scores"]["test"]["directions"].keys()
         == scores["directions"].keys()
     )
 
 
 @pytest.mark.slow
-def test_a_rival_is_compared_by_direction_and_judged_by_the_mean(engines, files, run):
+def test_a_rival_is_compared_by_direction_and_judged_by_the_mean(engines, files):
+    run = engines.run(*overrides(files), "train.augment_case=0.1", "export.ctranslate2=fp32")
     rival = engines.run(*overrides(files), "train.steps=10")
     assert list(compare([run, rival], ["test"])["sets"]) == [
         "test/en-de",
@@ -161,29 +178,30 @@ def test_a_rival_is_compared_by_direction_and_judged_by_the_mean(engines, files,
     assert metrics["champion/holder_bleu"] == pytest.approx(run.scores["valid"]["bleu"])
 
 
-def test_the_language_is_chosen_alike_in_python_and_in_the_registered_model(engines, run):
+def test_the_language_is_chosen_alike_in_python_and_in_the_registered_model(run, monkeypatch):
     import mlflow.pyfunc
 
-    from attnflow.infra.tracking.client import pointing_at
-
-    model, texts = attnflow.load(run.name), ["The dog sees the child."]
+    monkeypatch.setenv("ATTNFLOW_HOME", str(run.home.path))
+    registered = run.reports["register"].results.registered
+    model, texts = attnflow.load(registered), ["The dog sees the child."]
     with pytest.raises(InputError, match="Choose with --to"):
         model.translate(texts)
     with pytest.raises(InputError, match="and not to es"):
         model.translate(texts, to="es")
     german, french = (model.translate(texts, to=code) for code in ("de", "fr"))
     assert german[0].count("jener") == 2 and "jener" not in french[0]
-    with pointing_at(engines.home):
-        served = mlflow.pyfunc.load_model(run.registered)
+    with pointing_at(run.home):
+        served = mlflow.pyfunc.load_model(registered)
     assert [served.predict(texts, {"to": code}) for code in ("de", "fr")] == [german, french]
     assert "Wau" in served.predict(texts, {"to": "fr", "glossary": "dog\tWau"})[0]
-    assert json.loads(Path(run.stages["average"].path, "config.json").read_text())["format"] == 6
+    assert json.loads(Path(run.reports["average"].path, "config.json").read_text())["format"] == 6
 
 
-def test_a_table_that_does_not_name_its_languages_is_refused(engines, files):
+def test_a_table_that_does_not_name_its_languages_is_refused(files, tmp_path):
     (files / "bare.tsv").write_text("".join(f"A dog {n}.\tEin Hund {n}.\n" for n in range(30)))
-    record = engines.run(*overrides(files), f"data.train={files}/bare.tsv", state="failed")
-    assert "bare.tsv:1: it does not say which languages" in record.cause
+    run = LocalRun(tmp_path / "home", *overrides(files), f"data.train={files}/bare.tsv")
+    with pytest.raises(InputError, match=r"bare\.tsv:1: it does not say which languages"):
+        run.until("ingest")
 
 
 @pytest.mark.slow
