@@ -7,9 +7,9 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator
 
 from ...data.settings import DataSettings
-from ...model.metrics import metric_keys
 from ...model.settings import EvaluateSettings
 from ...model.tasks import Task
+from ...model.tasks.scores import metrics_for
 
 
 def _flatten_floors(given: Any) -> Any:
@@ -58,11 +58,7 @@ class RegistrySettings:
         Such a slip is thus found now, and not after training.
         """
         sets = [name for name in (*data.sets, *data.split_off) if name != "train"]
-        metrics = [*task.metrics, *task.likelihood_metrics]
-        if task.translates:
-            metrics = metric_keys(evaluate.paper_bleu, evaluate.tokenized_bleu)
-            if evaluate.comet:
-                metrics = [*metrics, "comet"]
+        metrics = metrics_for(task, settings=evaluate, needs_ter=True)
         for key in self.require:
             name, _, metric = key.rpartition(".")
             if name not in sets or metric not in metrics:
