@@ -15,57 +15,72 @@ REPEATS = "the translation repeats itself"
 
 
 def broken_placeholders(source: Sequence[Part], translation: str, in_markup: bool) -> list[str]:
-    """Those that are lost, doubled, out of turn or wrongly nested, and markup that is made up."""
+    """Return the placeholders that a translation loses, doubles, misorders or makes up."""
     wanted = [part for part in source if part.kind not in _ORDINARY]
     if not wanted and not in_markup:  # in plain text a bare < or & does no harm
         return _TAG.findall(translation) if "<" in strays(source) else []
     known = {part.text: part for part in wanted}
     pieces = cut_at(list(known), translation)
-    found = [known[text] if n % 2 else Part(Kind.TEXT, text) for n, text in enumerate(pieces)]
+    written = [
+        known[text] if index % 2 else Part(Kind.TEXT, text) for index, text in enumerate(pieces)
+    ]
     in_terms = cut_at(list(known), " ".join(part.translation for part in source))[1::2]
-    needed, present = Counter([*(part.text for part in wanted), *in_terms]), Counter(pieces[1::2])
+    needed = Counter([*(part.text for part in wanted), *in_terms])
+    present = Counter(pieces[1::2])
     if needed != present:
         return list((needed - present) + (present - needed))
-    if not in_terms and _shape(source, known) != _shape(found, known):
+    if not in_terms and _structure(source, known) != _structure(written, known):
         return list(known)
     between = "".join(pieces[::2])
-    return [each for each in strays(source) if each in between]
+    return [character for character in strays(source) if character in between]
 
 
 def strays(source: Sequence[Part]) -> list[str]:
-    """The characters that would spoil the markup or the format, if a translation added them."""
+    """Return the characters that would spoil a source's markup or format, were they added."""
     ordinary = "".join(part.output for part in source if part.kind in _ORDINARY)
     special = joined([part for part in source if part.kind not in _ORDINARY])
-    return [c for c in "<&>%{}[]$" if (c in "<&" or c in special) and c not in ordinary]
+    risky = [character for character in "<&>%{}[]$" if character in "<&" + special]
+    return [character for character in risky if character not in ordinary]
 
 
-def _shape(parts: Sequence[Part], known: dict[str, Part]) -> object:
-    """What is the same for two well-placed sets of the same placeholders."""
+def _structure(parts: Sequence[Part], known: dict[str, Part]) -> tuple[list[bool], list[str]]:
+    """Return what two well-placed sets of the same placeholders have in common.
+
+    That is how many pairs of tags hold something, and the order of those that keep their turn.
+    """
     parts = [part if part.kind in _ORDINARY else _as_tag(known[part.text]) for part in parts]
     pairs = tag_pairs(parts)
-    paired = {at for pair in pairs.items() for at in pair}
-    filled = [b > a + 2 or bool(joined(parts[a + 1 : b]).strip()) for a, b in pairs.items()]
+    paired = {index for pair in pairs.items() for index in pair}
+    is_filled = [
+        closing > opening + 2 or bool(joined(parts[opening + 1 : closing]).strip())
+        for opening, closing in pairs.items()
+    ]
     in_turn = [
         part.text
-        for at, part in enumerate(parts)
-        if part.keeps_its_turn or (part.kind in (Kind.OPEN, Kind.CLOSE) and at not in paired)
+        for index, part in enumerate(parts)
+        if part.keeps_its_turn or (part.kind in (Kind.OPEN, Kind.CLOSE) and index not in paired)
     ]
-    return sorted(filled), in_turn
+    return sorted(is_filled), in_turn
 
 
 def _as_tag(part: Part) -> Part:
-    """Also one whose partner stands in another sentence, since that may be written alike."""
+    """Mark a placeholder as opening or closing if it is written so, whether or not it is paired.
+
+    A tag whose partner stands in another sentence may be written like one that has its own here.
+    """
     if not part.name or part.text.endswith("/>"):
         return part
     return part._replace(kind=Kind.CLOSE if part.text[1] == "/" else Kind.OPEN)
 
 
 def numbers(source: Sequence[Part]) -> list[str]:
-    return [n for part in source if part.kind == Kind.TEXT for n in NUMBER.findall(part.text)]
+    """Return the numbers in a source's ordinary text."""
+    texts = (part.text for part in source if part.kind == Kind.TEXT)
+    return [number for text in texts for number in NUMBER.findall(text)]
 
 
 def kept_numbers(source: Sequence[Part], translation: str) -> NumberCheck:
-    """What became of the source's numbers. Those within <g1>, %2$s or a term are none."""
+    """Return which numbers a translation lost or converted, but for those within placeholders."""
     text = "; ".join(part.text for part in source if part.kind == Kind.TEXT)
     if not NUMBER.search(text):
         return NumberCheck([], [])
@@ -74,7 +89,7 @@ def kept_numbers(source: Sequence[Part], translation: str) -> NumberCheck:
 
 
 def lost_terms(source: Sequence[Part], translation: str) -> list[Part]:
-    """The terms whose translations are missing. A term that stands twice is needed twice."""
+    """Return the terms whose translations are missing. One that stands twice is needed twice."""
     terms = [part for part in source if part.kind == Kind.TERM]
     present = Counter(cut_at([term.translation for term in terms], translation)[1::2])
     lost = []
@@ -88,18 +103,18 @@ def lost_terms(source: Sequence[Part], translation: str) -> list[Part]:
 def faults(
     source: Sequence[Part], translation: str, rounds: int = ROUNDS, in_markup: bool = False
 ) -> dict[str, str]:
-    """What is wrong with a translation, in words, by the kind of fault.
+    """Return a message for each kind of fault in a translation: tags, numbers, terms, repeats.
 
     `in_markup` says that the source is a sentence of a text that has placeholders elsewhere.
     """
-    found = {}
+    messages = {}
     if broken := broken_placeholders(source, translation, in_markup):
-        found["tags"] = f"the translation does not keep {' '.join(broken)} as the source has it"
+        messages["tags"] = f"the translation does not keep {' '.join(broken)} as the source has it"
     if lost := kept_numbers(source, translation).lost:
-        found["numbers"] = f"the translation lacks the number {' and '.join(lost)}"
+        messages["numbers"] = f"the translation lacks the number {' and '.join(lost)}"
     if terms := lost_terms(source, translation):
         wanted = " and ".join(f"{term.translation} for {term.text}" for term in terms)
-        found["terms"] = f"the translation lacks the glossary's {wanted}"
+        messages["terms"] = f"the translation lacks the glossary's {wanted}"
     if repeats("".join(part.output for part in source), translation, rounds):
-        found["repeats"] = REPEATS
-    return found
+        messages["repeats"] = REPEATS
+    return messages

@@ -68,17 +68,17 @@ def parse_tag(tag: str) -> LanguageTag:
 
 
 def _standard_code(code: str) -> str:
-    """The code that CLDR prefers, such as `de` for `deu`."""
+    """Return the code that CLDR prefers, such as `de` for `deu`."""
     return str(get_global("language_aliases").get(code, code))
 
 
 def base_language(tag: str | None) -> str:
-    """The language of a tag, without script or region: `pt` for `pt-BR`, and for `por`."""
+    """Return the language of a tag, without script or region: `pt` for `pt-BR`, and for `por`."""
     return parse_tag(tag or "").language
 
 
 def _likely(tag: LanguageTag) -> LanguageTag:
-    """The script and the region that are most usual for what a tag states."""
+    """Return the script and the region that are most usual for what a tag states."""
     table = get_global("likely_subtags")
     for key in (f"{tag.language}_{tag.script}", f"{tag.language}_{tag.region}", tag.language):
         if key in table and tag.language != UNKNOWN:
@@ -87,13 +87,13 @@ def _likely(tag: LanguageTag) -> LanguageTag:
 
 
 def script_of(tag: str) -> str:
-    """The script that a tag states, or else the usual one: `Hant` for `zh-TW`, `Hans` for `zh`."""
+    """Return a tag's script, or else the usual one: `Hant` for `zh-TW`, `Hans` for `zh`."""
     parsed = parse_tag(tag)
     return parsed.script or _likely(parsed).script
 
 
 def stated_script(tag: str) -> str:
-    """The script that a tag names, itself or by its region. Empty for a bare language."""
+    """Return the script that a tag names, itself or by its region. Empty for a bare language."""
     parsed = parse_tag(tag)
     return script_of(tag) if parsed.script or parsed.region else ""
 
@@ -115,7 +115,7 @@ def serves(offered: str, wanted: str) -> bool:
 
 
 def closest(wanted: str, offered: Iterable[str]) -> str | None:
-    """The offered tag that best serves the wanted one, or None if none serves it."""
+    """Return the offered tag that best serves the wanted one, or None if none serves it."""
     asked = parse_tag(wanted)
 
     def written_language(tag: str) -> str:
@@ -160,7 +160,7 @@ def is_right_to_left(tag: str) -> bool:
 
 
 def english_name(tag: str) -> str:
-    """A language's name for a prompt, with its script if that is not the usual one."""
+    """Return a language's name for a prompt, with its script if that is not the usual one."""
     english = Locale("en")
     language = base_language(tag)
     script = script_of(tag)
@@ -171,20 +171,20 @@ def english_name(tag: str) -> str:
 
 
 def language_names(in_language: str) -> dict[str, str]:
-    """The names that a language has for all languages, by tag. Empty if they are not known."""
+    """Return the names that a language has for all languages, by tag, if they are known."""
     if not localedata.exists(in_language):
         return {}
     return {code.replace("_", "-"): name for code, name in Locale(in_language).languages.items()}
 
 
 def codes_for(language: str) -> list[str]:
-    """The other codes of a language, such as `deu` and `ger` for `de`."""
+    """Return the other codes of a language, such as `deu` and `ger` for `de`."""
     codes = (*get_global("language_aliases"), *_SYNONYMS)
     return [code for code in codes if parse_tag(code) == LanguageTag(language)]
 
 
 @cache
 def regions_and_scripts() -> frozenset[str]:
-    """Every code of a region or a script, in lower case."""
+    """Return every code of a region or a script, in lower case."""
     english = Locale("en")
     return frozenset(code.lower() for code in (*english.territories, *english.scripts))

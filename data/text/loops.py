@@ -53,16 +53,21 @@ def closes_loop(text: str, new: int) -> bool:
 
 
 def _letters(text: str) -> str:
+    """Return a text's letters and digits alone, with their case folded."""
     return "".join(_LETTERS.findall(text.casefold()))
 
 
 @cache
 def _run_pattern(shortest_unit: int, rounds: int) -> re.Pattern[str]:
+    """Return a pattern for some characters, its group 1, that come `rounds` times in a row."""
     return re.compile(rf"(.{{{shortest_unit},{LONGEST_UNIT}}}?)\1{{{rounds - 1}}}")
 
 
 def _length_in_letters(text: str) -> int:
+    """Estimate how many letters a text would take in an alphabet."""
     if text.isascii():
         return len(text)
-    more = sum((n - 1) * len(script.findall(text)) for script, n in _LETTERS_PER_CHARACTER.items())
-    return len(text) + more + _LETTERS_OF_A_GLOSS if more else len(text)
+    extra = 0
+    for script, letters in _LETTERS_PER_CHARACTER.items():
+        extra += (letters - 1) * len(script.findall(text))
+    return len(text) + extra + _LETTERS_OF_A_GLOSS if extra else len(text)

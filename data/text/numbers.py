@@ -45,6 +45,8 @@ Span = tuple[int, int]
 
 
 class NumberCheck(NamedTuple):
+    """The numbers of a source that its translation does not have in their own digits."""
+
     lost: list[str]
     converted: list[str]  # kept in another form than their own digits
 
@@ -59,7 +61,7 @@ def check_numbers(source: str, translation: str) -> NumberCheck:
     present = _Numbers(translation)
     missing = [number for number in numbers if not present.take_digits(_in_ascii(number[0]))]
 
-    amounts = {at: amount for amount in _amounts(source) for at in range(*amount[1])}
+    amounts = {place: (value, span) for value, span in _amounts(source) for place in range(*span)}
     era_years = {year.span(1 if year[1] else 2) for year in _ERA_YEAR.finditer(source)}
     kept_amounts: set[Span] = set()  # one may hold several numbers, as 1万5000 does
     for number in missing:
@@ -96,14 +98,14 @@ class _Numbers:
             self.spans[value].append(span)
 
     def take_digits(self, number: str) -> bool:
-        """Use up the same digits, if the translation has them."""
+        """Use up the same digits, and return whether the translation had them."""
         figures = _FIGURE.findall(number)
         if len(figures) > _MOST_FIGURES:
             return all(self.take(_value(figure)) for figure in figures)
         return self.take(_value(number))
 
     def take(self, value: Value) -> bool:
-        """Use up a number of this value, if the translation has one."""
+        """Use up a number of this value, and return whether the translation had one."""
         spans = self.spans.get(value, [])
         while spans:
             places = range(*spans.pop())
@@ -114,7 +116,7 @@ class _Numbers:
 
 
 def _spans_of_numbers(text: str) -> Iterator[Span]:
-    """Each figure, and each run of figures that may be one number, such as 9 h 30."""
+    """Yield the span of each figure, and of each run that may be one number, such as 9 h 30."""
     starts: list[int] = []
     previous_end = 0
     for figure in _FIGURE.finditer(text):
@@ -126,6 +128,7 @@ def _spans_of_numbers(text: str) -> Iterator[Span]:
 
 
 def _value(number: str) -> Value:
+    """Return a number's sign and groups of digits, which are alike however it is punctuated."""
     sign = ("-",) if number[0] in "-−" else ()
     first, *others = _DIGITS.findall("0" + number if number[0] == "." else number)
     groups = [[first.lstrip("0") or "0"]]
@@ -145,7 +148,7 @@ def _is_month(text: str, span: Span) -> bool:
 
 
 def _clock_times(text: str, span: Span) -> list[Value]:
-    """The other ways to write a time of day: on the 24-hour clock, and with or without :00."""
+    """Return the other ways to write a time: on the 24-hour clock, and with or without :00."""
     hour, *minutes = _value(text[slice(*span)])
     if len(hour) > 2 or hour == "-" or len(minutes) > 1:
         return []
@@ -157,7 +160,7 @@ def _clock_times(text: str, span: Span) -> list[Value]:
 
 
 def _amounts(text: str) -> Iterator[tuple[Value, Span]]:
-    """The values of numbers such as 2.5 million, 1万5000 and 五十."""
+    """Yield the value and the span of each number such as 2.5 million, 1万5000 and 五十."""
     for numeral in _HAN_NUMERAL.finditer(text):
         if len(numeral[0]) > _LONGEST_AMOUNT:
             continue
@@ -170,7 +173,7 @@ def _amounts(text: str) -> Iterator[tuple[Value, Span]]:
 
 
 def _amount(numeral: str) -> Decimal | None:
-    """The value of digits with Han units among them, unless they are a date or the like."""
+    """Return the value of digits with Han units among them, unless they are a date or the like."""
     total = below_myriad = digits = Decimal(0)
     for piece in _IN_HAN_NUMERAL.findall(numeral):
         if piece not in _UNIT_EXPONENTS:
@@ -178,7 +181,9 @@ def _amount(numeral: str) -> Decimal | None:
             if len(groups) > 2:
                 return None
             digits = Decimal(".".join(groups))
-        elif (unit := 10 ** _UNIT_EXPONENTS[piece]) < 10_000:
+            continue
+        unit = 10 ** _UNIT_EXPONENTS[piece]
+        if unit < 10_000:
             below_myriad += (digits or 1) * unit
             digits = Decimal(0)
         else:
@@ -188,6 +193,7 @@ def _amount(numeral: str) -> Decimal | None:
 
 
 def _in_ascii(text: str) -> str:
+    """Return a text with the digits of every script as ASCII digits."""
     if text.isascii():
         return text
     return re.sub(r"\d", lambda digit: str(unicodedata.decimal(digit[0])), text)

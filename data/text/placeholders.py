@@ -29,11 +29,13 @@ _POSITIONAL = re.compile(r"\{(?:[:!].*)?\}|%(?![(\[{]|<(?!PRI)\w+>|\d+[$!]|#@\w)
 
 
 class Kind(Enum):
+    """What a part of a text is: ordinary text, a glossary's term or a kind of placeholder."""
+
     TEXT = auto()
     FIELD = auto()  # stands for a word, as {name} or an address does
     TERM = auto()  # of a glossary
-    OPEN = auto()
-    CLOSE = auto()
+    OPEN = auto()  # a tag such as <b>
+    CLOSE = auto()  # a tag such as </b>
     VOID = auto()  # stands between words, as an emoji does
     BLOCK = auto()  # stands between sentences, as <p> does
 
@@ -42,19 +44,22 @@ MARKUP = (Kind.OPEN, Kind.CLOSE, Kind.VOID, Kind.BLOCK)  # a sentence is whole w
 
 
 class Part(NamedTuple):
+    """A stretch of a text: a placeholder, a term, or the ordinary text between those."""
+
     kind: Kind
     text: str
     translation: str = ""  # a term's
 
     @property
     def output(self) -> str:
+        """What a translation holds for this part: a term's translation, or else the text."""
         return self.translation or self.text
 
     @property
     def name(self) -> str:
-        """A tag's, and otherwise nothing."""
-        found = None if self.kind == Kind.TEXT else _TAG.match(self.text)
-        return found[2].lower() if found else ""
+        """The name of a tag in lower case, or "" for any other part."""
+        tag = None if self.kind == Kind.TEXT else _TAG.match(self.text)
+        return tag[2].lower() if tag else ""
 
     @property
     def keeps_its_turn(self) -> bool:
@@ -64,7 +69,7 @@ class Part(NamedTuple):
 
     @property
     def plain(self) -> str:
-        """What is left of markup in the bare text."""
+        """What is left of this markup in the bare text: a space, an apostrophe or nothing."""
         shown = html.unescape(self.text) if self.text[0] == "&" else self.text
         if self.kind == Kind.BLOCK or shown.isspace() or _LINE_BREAK.fullmatch(self.name):
             return " "
@@ -72,129 +77,146 @@ class Part(NamedTuple):
 
 
 def parse(text: str, placeholders: bool = True, emoji: bool = True) -> list[Part]:
-    """The text, cut into its placeholders and what stands between them."""
-    parts, end = [], 0
-    for start, stop, kind in (
-        _spans(text) if placeholders and MAY_HOLD_PLACEHOLDER.search(text) else ()
-    ):
-        parts += [*_plain(text[end:start], emoji), Part(kind, text[start:stop])]
-        end = stop
-    parts += _plain(text[end:], emoji)
-    return _settled(parts) if end else parts
+    """Cut a text into its placeholders and what stands between them. Either kind may be off."""
+    parts = []
+    done = 0
+    if placeholders and MAY_HOLD_PLACEHOLDER.search(text):
+        for start, end, kind in _placeholder_spans(text):
+            parts += [*_text_and_emoji(text[done:start], emoji), Part(kind, text[start:end])]
+            done = end
+    parts += _text_and_emoji(text[done:], emoji)
+    return _classify_unpaired_tags(parts) if done else parts
 
 
-def _plain(text: str, emoji: bool) -> Iterator[Part]:
-    end = 0
-    for found in EMOJI.finditer(text) if emoji and not text.isascii() else ():
-        if found.start() > end:
-            yield Part(Kind.TEXT, text[end : found.start()])
-        yield Part(Kind.VOID, found[0])
-        end = found.end()
-    if len(text) > end:
-        yield Part(Kind.TEXT, text[end:])
+def _text_and_emoji(text: str, emoji: bool) -> Iterator[Part]:
+    """Yield a text without placeholders as one part, or with `emoji` cut at each of those."""
+    done = 0
+    if emoji and not text.isascii():
+        for match in EMOJI.finditer(text):
+            if match.start() > done:
+                yield Part(Kind.TEXT, text[done : match.start()])
+            yield Part(Kind.VOID, match[0])
+            done = match.end()
+    if len(text) > done:
+        yield Part(Kind.TEXT, text[done:])
 
 
-def _spans(text: str) -> Iterator[tuple[int, int, Kind]]:
-    """Where each placeholder starts and ends. The frame around a field's messages is a block."""
+def _placeholder_spans(text: str) -> Iterator[tuple[int, int, Kind]]:
+    """Yield each placeholder's start, end and kind. The frame of a field's messages is a block."""
     has_messages = ICU_HEAD.search(text) or CHOICE_HEAD.search(text)
     pattern = IN_MESSAGES if has_messages else PLACEHOLDER
     joints: list[re.Pattern[str]] = []  # of each field whose messages have begun, outermost first
-    at = 0
-    while found := pattern.search(text, at):
-        start, end = found.span()
+    done = 0
+    while match := pattern.search(text, done):
+        placeholder = match[0]
+        start, end = match.span()
         kind = Kind.BLOCK
-        if ICU_HEAD.fullmatch(found[0]):
+        joint = joints[-1].match(text, start) if joints else None
+        if ICU_HEAD.fullmatch(placeholder):
             joints.append(ICU_JOINT)
-        elif CHOICE_HEAD.fullmatch(found[0]):
+        elif CHOICE_HEAD.fullmatch(placeholder):
             joints.append(CHOICE_JOINT)
-        elif joints and (joint := joints[-1].match(text, start)):
+        elif joint:
             end = joint.end()
             if joint[0].endswith("}"):
                 joints.pop()
-        elif found[0] == "|" or (found[0] in ("}", "#") and not joints):
-            at = end
+        elif placeholder == "|" or (placeholder in ("}", "#") and not joints):
+            done = end
             continue
-        elif found[0][0] == "&" and html.unescape(found[0]).isalpha():  # caf&eacute; is one word
-            start -= len(re.findall(r"^\w*", text[at:start][::-1])[0])
+        elif placeholder[0] == "&" and html.unescape(placeholder).isalpha():
+            # An entity for a letter takes its whole word, as in caf&eacute;.
+            start -= len(re.findall(r"^\w*", text[done:start][::-1])[0])
             rest = re.findall(r"\w+|&#?\w+;|.", text[end : end + 200])
-            end += sum(map(len, takewhile(lambda each: html.unescape(each).isalnum(), rest)))
+            end += sum(map(len, takewhile(lambda piece: html.unescape(piece).isalnum(), rest)))
             kind = Kind.FIELD
         else:
-            kind = _kind(found[0], text[end : end + 10].lstrip()[:1])
+            kind = _kind_of(placeholder, text[end : end + 10].lstrip()[:1])
         yield start, end, kind
-        at = end
+        done = end
 
 
-def _kind(placeholder: str, following: str) -> Kind:
-    if not (tag := _TAG.match(placeholder)):
+def _kind_of(placeholder: str, following: str) -> Kind:
+    """Return a placeholder's kind, given the next character after it that is no space."""
+    tag = _TAG.match(placeholder)
+    if not tag:
         is_word = placeholder[0] not in "&<![]*" or placeholder.startswith(("&amp;", "<%="))
         return Kind.FIELD if is_word else Kind.VOID
-    if _LINE_BREAK.fullmatch(name := tag[2].lower()):
+    name = tag[2].lower()
+    if _LINE_BREAK.fullmatch(name):
         return Kind.VOID if following.islower() else Kind.BLOCK  # or else it ends a sentence
     if _BLOCK_TAG.fullmatch(name):
         return Kind.BLOCK
-    return Kind.CLOSE if tag[1] else Kind.VOID if placeholder.endswith("/>") else Kind.OPEN
+    if tag[1]:
+        return Kind.CLOSE
+    return Kind.VOID if placeholder.endswith("/>") else Kind.OPEN
 
 
-def _settled(parts: list[Part]) -> list[Part]:
-    """A tag that has no partner and touches no word stands for a word, as in "Dear <x1/>,"."""
-    settled = unpaired_as_void(parts)
-    for at, part in enumerate(settled):
+def _classify_unpaired_tags(parts: list[Part]) -> list[Part]:
+    """Make each tag without a partner void, or a field if it touches no word: "Dear <x1/>,"."""
+    classified = unpaired_as_void(parts)
+    for index, part in enumerate(classified):
         if part.kind == Kind.VOID and part.name and not part.plain and part.text[1] != "/":
-            is_word = not any(map(is_word_character, neighbours(parts, at)))
-            settled[at] = part._replace(kind=Kind.FIELD if is_word else Kind.VOID)
-    return settled
+            is_word = not any(map(is_word_character, neighbours(parts, index)))
+            classified[index] = part._replace(kind=Kind.FIELD if is_word else Kind.VOID)
+    return classified
 
 
 def tag_pairs(parts: Sequence[Part]) -> dict[int, int]:
-    """The place of each opening tag's closing one. These pairs never cross."""
+    """Return the index of each closing tag by that of its opening tag. The pairs never cross."""
     pairs = {}
     unclosed: list[int] = []
-    unclosed_by_name = defaultdict[str, list[int]](list)
-    for at, part in enumerate(parts):
+    unclosed_by_name: dict[str, list[int]] = defaultdict(list)
+    for index, part in enumerate(parts):
         if part.kind == Kind.OPEN:
-            unclosed.append(at)
-            unclosed_by_name[part.name].append(at)
+            unclosed.append(index)
+            unclosed_by_name[part.name].append(index)
         elif part.kind == Kind.CLOSE and unclosed_by_name[part.name]:
             opening = unclosed_by_name[part.name][-1]
-            pairs[opening] = at
+            pairs[opening] = index
             while unclosed and unclosed[-1] >= opening:
                 unclosed_by_name[parts[unclosed.pop()].name].pop()
     return dict(sorted(pairs.items()))
 
 
 def unpaired_as_void(parts: Sequence[Part]) -> list[Part]:
-    paired = {at for pair in tag_pairs(parts).items() for at in pair}
+    """Return the parts with each opening or closing tag that has no partner among them as void."""
+    paired = {index for pair in tag_pairs(parts).items() for index in pair}
     return [
         part._replace(kind=Kind.VOID)
-        if part.kind in (Kind.OPEN, Kind.CLOSE) and at not in paired
+        if part.kind in (Kind.OPEN, Kind.CLOSE) and index not in paired
         else part
-        for at, part in enumerate(parts)
+        for index, part in enumerate(parts)
     ]
 
 
 def joined(parts: Sequence[Part]) -> str:
+    """Return the text that these parts make up."""
     return "".join(part.text for part in parts)
 
 
-def neighbours(parts: Sequence[Part], at: int) -> tuple[str, str]:
-    """The characters on either side of a part. At an end of the text there is none."""
-    return joined(parts[max(0, at - 1) : at])[-1:], joined(parts[at + 1 : at + 2])[:1]
+def neighbours(parts: Sequence[Part], index: int) -> tuple[str, str]:
+    """Return the characters on either side of a part. At an end of the text there is none."""
+    return joined(parts[max(0, index - 1) : index])[-1:], joined(parts[index + 1 : index + 2])[:1]
 
 
 def starts_of(parts: Sequence[Part]) -> list[int]:
-    """Where each part starts in the text, and where the last one ends."""
+    """Return where each part starts in the text, and where the last one ends."""
     return list(accumulate((len(part.text) for part in parts), initial=0))
 
 
 def sliced(parts: Sequence[Part], starts: list[int], start: int, end: int) -> list[Part]:
-    """The parts of these characters."""
+    """Return the characters `start` to `end` of a text as parts. `starts` is from `starts_of`."""
     if start == end or (start, end) == (0, starts[-1]):  # as for most lines
         return list(parts) if start < end else []
-    places = range(bisect_right(starts, start) - 1, bisect_left(starts, end))
-    cuts = ((parts[at], slice(max(0, start - starts[at]), end - starts[at])) for at in places)
-    return [part._replace(text=part.text[cut]) for part, cut in cuts]
+    pieces = []
+    for index in range(bisect_right(starts, start) - 1, bisect_left(starts, end)):
+        offset = starts[index]
+        text = parts[index].text[max(0, start - offset) : end - offset]
+        pieces.append(parts[index]._replace(text=text))
+    return pieces
 
 
 def outside_placeholders(change: Callable[[str], str], text: str) -> str:
-    return "".join(change(p.text) if p.kind == Kind.TEXT else p.text for p in parse(text))
+    """Apply `change` to what stands between a text's placeholders, and keep those as they are."""
+    parts = parse(text)
+    return "".join(change(part.text) if part.kind == Kind.TEXT else part.text for part in parts)

@@ -26,7 +26,7 @@ class StandIns:
         self.originals = {short: original for original, short in self.by_original.items()}
 
     def shortened(self, parts: Sequence[Part]) -> list[Part]:
-        """The parts with a stand-in for each long placeholder."""
+        """Return the parts with a stand-in for each long placeholder."""
         return [
             part._replace(text=self.by_original.get(part.text, part.text))
             if _is_long(part)
@@ -35,7 +35,7 @@ class StandIns:
         ]
 
     def restored(self, text: str, longest: int | None = None) -> str:
-        """The text with its placeholders again, or for a message with the start of each."""
+        """Return a text with the placeholders for its stand-ins, cut to `longest` if given."""
         pieces = cut_at(self.originals, text)
         ellipsis = "..." if longest else ""
         pieces[1::2] = [self.originals[piece][:longest] + ellipsis for piece in pieces[1::2]]
@@ -43,10 +43,12 @@ class StandIns:
 
 
 def _is_long(part: Part) -> bool:
+    """Whether a part is a placeholder that is too long to show to a model."""
     return part.kind not in (Kind.TEXT, Kind.TERM) and len(part.text) > LONGEST_SHOWN
 
 
 def _stand_in(part: Part, number: int) -> str:
+    """Return a short placeholder of the same kind as this one, which holds the number."""
     if part.name:
         opening = "</" if part.text[1] == "/" else "<"
         closing = "/>" if part.text.endswith("/>") else ">"

@@ -15,12 +15,12 @@ _WORD = regex.compile(rf"(?:{WORD_CHARACTER}|[\p{{S}}\p{{N}}])++|\p{{L}}\p{{M}}*
 def unknown_words_as_fields(
     parts: Sequence[Part], lacks: Callable[[str], Sequence[str]]
 ) -> list[Part]:
-    """The parts with a field for each run of words that hold characters which `lacks` names."""
+    """Return the parts with a field for each run of words with characters that `lacks` names."""
     marked = []
     for part in parts:
         lacking = set(lacks(part.text)) if part.kind == Kind.TEXT else set()
         done = 0
-        for start, end in _runs(part.text, lacking) if lacking else ():
+        for start, end in _unknown_runs(part.text, lacking) if lacking else ():
             marked.append(Part(Kind.TEXT, part.text[done:start]))
             marked.append(Part(Kind.FIELD, part.text[start:end]))
             done = end
@@ -29,7 +29,7 @@ def unknown_words_as_fields(
 
 
 def respelt(words: str, lacks: Callable[[str], Sequence[str]]) -> str | None:
-    """A like spelling that the model can read and copy as a name, such as Xódz for Łódź."""
+    """Return a like spelling that the model can read and copy as a name, such as Xódz for Łódź."""
     lacking = set(lacks(words))
     if not lacking or not all(map(str.isalpha, lacking)) or lacking >= set(words) - {" "}:
         return None
@@ -42,7 +42,8 @@ def respelt(words: str, lacks: Callable[[str], Sequence[str]]) -> str | None:
     return None if lacks(spelling) else spelling
 
 
-def _runs(text: str, lacking: set[str]) -> Iterator[tuple[int, int]]:
+def _unknown_runs(text: str, lacking: set[str]) -> Iterator[tuple[int, int]]:
+    """Yield the span of each run of neighbouring words that all hold a lacking character."""
     run = None
     for word in _WORD.finditer(text):
         if lacking.isdisjoint(word[0]):

@@ -9,22 +9,22 @@ import regex
 UNSPACED = (
     r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"
 )
-# Of a script whose words end at a space. Korean's do not, since it adds particles to them.
+# A letter of a script whose words end at a space. Korean adds particles to its words.
 WORD_CHARACTER = rf"[^\W{UNSPACED}]"
 is_word_character = regex.compile(WORD_CHARACTER).match
 _FIGURE = re.compile(r"[-−.]?\d[\d.,:'’\s]*")
 
 
 def find_phrases(phrases: Iterable[str], text: str) -> list[tuple[int, int]]:
-    """The spans at which these phrases stand whole, from left to right and the longest first.
+    """Return the spans where these phrases stand whole, from left to right, the longest first.
 
     No pattern is made of the phrases, since compiling a long one takes time in its cube.
     """
     wanted = set(phrases)
-    lengths = defaultdict[str, set[int]](set)  # by the first character
+    lengths: dict[str, set[int]] = defaultdict(set)  # by the first character
     for phrase in wanted:
         lengths[phrase[0]].add(len(phrase))
-    longest_first = {first: sorted(each, reverse=True) for first, each in lengths.items()}
+    longest_first = {first: sorted(sizes, reverse=True) for first, sizes in lengths.items()}
     spans: list[tuple[int, int]] = []
     done = 0
     for start, first in enumerate(text if wanted else ""):
@@ -42,7 +42,10 @@ def find_phrases(phrases: Iterable[str], text: str) -> list[tuple[int, int]]:
 
 
 def _stands_whole(before: str, phrase: str, after: str) -> bool:
-    """An address with a letter added is another one, but %d and a number may touch a word."""
+    """Whether a phrase between these two characters is itself, and no part of something longer.
+
+    An address with a letter added is another one, but %d and a number may touch a word.
+    """
     if phrase[0] in "%$":
         return True
     if _FIGURE.fullmatch(phrase):
@@ -53,7 +56,7 @@ def _stands_whole(before: str, phrase: str, after: str) -> bool:
 
 
 def cut_at(phrases: Iterable[str], text: str) -> list[str]:
-    """The text in pieces, of which every second one is one of these phrases."""
+    """Cut a text at these phrases, as `re.split` does: each piece of odd index is a phrase."""
     pieces = []
     done = 0
     for start, end in find_phrases(phrases, text):

@@ -26,7 +26,7 @@ LIKELY_END = math.log(0.3)  # an end token this likely would have come without b
 
 @dataclass(frozen=True)
 class Rules:
-    """Which tokens may come next."""
+    """The rules on which tokens may come next, which hold for every kind of search."""
 
     eos_id: int
     reserved: Tensor  # ids that never may
@@ -34,10 +34,15 @@ class Rules:
 
     @classmethod
     def of(cls, eos_id: int, reserved: list[int], blank: list[int], device: torch.device) -> Self:
+        """Make the rules from lists of token ids, with their tensors on this device."""
         reserved_ids = torch.tensor(reserved, dtype=torch.int64, device=device)
         return cls(eos_id, reserved_ids, torch.tensor(blank, device=device))
 
     def apply(self, log_p: Tensor, prefixes: Tensor, must_end: Sequence[bool]) -> None:
+        """Set the log_p (B, W, V) of each token that may not follow its prefix to minus infinity.
+
+        Only the end token is left to a sentence that `must_end`.
+        """
         log_p.index_fill_(2, self.reserved, -math.inf)
         # An empty translation is cheap and would often win. A lone space may open one, but no more.
         if prefixes.shape[2] == 1:
@@ -53,11 +58,13 @@ class Rules:
 
 @dataclass
 class _Sentence:
+    """The finished hypotheses of one source, and the decisions on when its search ends."""
+
     limit: LengthLimit
     finished: list[Hypothesis]
     is_cut_short: bool = False  # whether the limit stopped a hypothesis that was the best so far
 
-    def settled(self, leader: float, length: int, n_best: int, settings: DecodeSettings) -> bool:
+    def is_done(self, leader: float, length: int, n_best: int, settings: DecodeSettings) -> bool:
         """Whether to stop, given the log-probability of the best unfinished hypothesis."""
         self.finished.sort(key=lambda hypothesis: -hypothesis.score)
         if len(self.finished) < n_best:
@@ -70,15 +77,32 @@ class _Sentence:
         return leader / settings.penalty(horizon) <= self.finished[n_best - 1].score
 
     def reason_to_end(self, prefix: NDArray[np.int64], leader: float) -> FinishReason | None:
-        """Why all hypotheses must end now, given the best one and its log-probability."""
+        """Return why all hypotheses must end now, if so, given the best one and its log p."""
         if not self.limit.is_near(len(prefix)):
             return None
         return self.limit.reason_to_end(prefix[1:].tolist(), leader)
 
+    def confirm_forced_end(
+        self, reason: FinishReason, leader: float, ended_leader: float, penalty: float
+    ) -> FinishReason:
+        """Return `reason` for an end that was forced, or "end" if it would have come anyway.
+
+        The best hypothesis's log-probability is `leader` before its end token, and `ended_leader`
+        with it. This also notes whether the length limit cut the sentence short.
+        """
+        if ended_leader - leader > LIKELY_END:
+            return "end"
+        if reason == "length":
+            # The forced end costs the leader much, so one that left text out may now win.
+            self.is_cut_short = all(other.score < leader / penalty for other in self.finished)
+        return reason
+
     def best(self, n: int) -> list[Hypothesis]:
+        """Return the n best finished hypotheses."""
+        best = self.finished[:n]
         if self.is_cut_short:
-            return [each._replace(finish_reason="length") for each in self.finished[:n]]
-        return self.finished[:n]
+            return [hypothesis._replace(finish_reason="length") for hypothesis in best]
+        return best
 
 
 def beam_search(
@@ -88,50 +112,57 @@ def beam_search(
     settings: DecodeSettings,
     n_best: int = 1,
 ) -> list[list[Hypothesis]]:
-    """The best hypotheses of each sentence, best first.
+    """Return the best hypotheses of each sentence, best first.
 
     The host keeps the hypotheses, and waits for the device once at each position.
     """
-    to_device, beam = partial(send, device=rules.blank.device), settings.beam
-    live = sentences = [_Sentence(limit, []) for limit in limits]
+    to_device = partial(send, device=rules.blank.device)
+    beam = settings.beam
+    sentences = [_Sentence(limit, []) for limit in limits]
+    live = sentences
     prefixes = np.full((len(live), 1, 1), rules.eos_id)  # (B, W, length)
     scores = np.zeros((len(live), 1), dtype=np.float32)  # (B, W)
     for length in range(1, max(limit.hard for limit in limits) + 1):
-        log_p = decoder.step(sent := to_device(prefixes))
+        # Score each next token. At most W of the best end, so 2 W leave enough that go on.
+        device_prefixes = to_device(prefixes)
+        log_p = decoder.step(device_prefixes)
         reasons = [
             sentence.reason_to_end(prefixes[row, 0], float(scores[row, 0]))
             for row, sentence in enumerate(live)
         ]
-        rules.apply(log_p, sent, list(map(bool, reasons)))
-        # At most W of these end, so twice the beam leaves enough that go on.
+        rules.apply(log_p, device_prefixes, list(map(bool, reasons)))
         best = best_continuations(log_p, to_device(scores), 2 * beam)
-        totals, choices = torch.stack([each.double() for each in best]).cpu().numpy()
-        parents, tokens = np.divmod(choices.astype(np.int64), log_p.shape[2])
+        totals, choices = torch.stack([column.double() for column in best]).cpu().numpy()
+        parents, tokens = np.divmod(choices.astype(np.int64), log_p.shape[2])  # each (B, 2 W)
 
-        ends, penalty = tokens == rules.eos_id, settings.penalty(length)
-        for row in (row for row, reason in enumerate(reasons) if reason):
-            leader = float(scores[row, 0])
-            ended = totals[row, ends[row] & (parents[row] == 0)].max(initial=-math.inf)
-            if ended - leader > LIKELY_END:
-                reasons[row] = None
-            elif reasons[row] == "length":
-                # The forced end costs the leader much, so one that left text out may now win.
-                earlier = (each.score < leader / penalty for each in live[row].finished)
-                live[row].is_cut_short = all(earlier)
+        # Set aside the hypotheses that end among the W best.
+        ends = tokens == rules.eos_id
+        penalty = settings.penalty(length)
+        for row, reason in enumerate(reasons):
+            if reason:
+                leader = float(scores[row, 0])
+                ended = totals[row, ends[row] & (parents[row] == 0)].max(initial=-math.inf)
+                reasons[row] = live[row].confirm_forced_end(reason, leader, ended, penalty)
         for row, rank in np.argwhere((ends & np.isfinite(totals))[:, :beam]).tolist():
             prefix = prefixes[row, parents[row, rank], 1:].tolist()
             score = float(totals[row, rank]) / penalty
             live[row].finished.append(Hypothesis(prefix, score, reasons[row] or "end"))
 
+        # Go on with the W best of the others, for the sentences that are not done.
         totals[ends] = -math.inf
-        ranks = np.argsort(-totals, axis=1, kind="stable")[:, :beam]
-        leaders = enumerate(totals.max(axis=1).tolist())
-        going = [i for i, best in leaders if not live[i].settled(best, length, n_best, settings)]
-        if not going:
+        leaders = totals.max(axis=1).tolist()
+        going_on = [
+            row
+            for row, sentence in enumerate(live)
+            if not sentence.is_done(leaders[row], length, n_best, settings)
+        ]
+        if not going_on:
             break
-        live, rows = [live[i] for i in going], np.array(going)[:, None]
-        totals, parents, tokens = (each[rows, ranks[going]] for each in (totals, parents, tokens))
-        prefixes = np.concatenate([prefixes[rows, parents], tokens[:, :, None]], axis=2)
-        scores = totals.astype(np.float32)
+        live = [live[row] for row in going_on]
+        rows = np.array(going_on)[:, None]
+        ranks = np.argsort(-totals, axis=1, kind="stable")[going_on, :beam]
+        parents = parents[rows, ranks]
+        prefixes = np.concatenate([prefixes[rows, parents], tokens[rows, ranks, None]], axis=2)
+        scores = totals[rows, ranks].astype(np.float32)
         decoder.reorder(to_device(rows[:, 0]), to_device((rows * log_p.shape[1] + parents).ravel()))
     return [sentence.best(n_best) for sentence in sentences]

@@ -24,6 +24,7 @@ class LengthLimit(NamedTuple):
 
     @classmethod
     def of(cls, source: Sequence[int], max_length: int, decode: DecodeSettings) -> Self:
+        """Return the limits for a source's tokens, and a model that writes `max_length`."""
         hard = min(max_length, decode.max_tokens + 1) if decode.max_tokens else max_length
         if _repeated_share(source, 3) > 1 / 3:  # its translation has cause to repeat itself
             soft = REPETITIVE_RATIO * len(source) + decode.max_extra_tokens
@@ -39,7 +40,7 @@ class LengthLimit(NamedTuple):
         return length >= min(self.soft, self.hard)
 
     def reason_to_end(self, tokens: Sequence[int], log_p: float = 0.0) -> FinishReason | None:
-        """Why the end token must follow these tokens, if it must. `log_p` is that of them all."""
+        """Return why the end token must follow these tokens, if so. `log_p` is their total."""
         length = len(tokens) + 1
         if length >= self.soft and is_lost(tokens, log_p):
             return "loop"
@@ -66,6 +67,6 @@ def is_looping(tokens: Sequence[int]) -> bool:
 
 
 def _repeated_share(tokens: Sequence[int], n: int) -> float:
-    """The share of the n-grams that an earlier one equals."""
+    """Return the share of a sequence's n-grams that equal an earlier one."""
     ngrams = list(zip(*(tokens[start:] for start in range(n)), strict=False))
     return 1 - len(set(ngrams)) / len(ngrams) if ngrams else 0.0

@@ -1,1 +1,1 @@
-"""From a user's text to its translation: sentences, placeholders, checks and fallbacks."""
+"""The translator: it prepares a text, searches, checks the result and falls back if need be."""

@@ -1,4 +1,4 @@
-"""From a user's text to the sentences that a model gets, and from their translations back."""
+"""Cutting a user's text into the sentences that a model gets, and joining their translations."""
 
 import re
 from dataclasses import dataclass, field

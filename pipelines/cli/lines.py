@@ -14,7 +14,7 @@ from ...data.readers import InputFile, decode_lines, read_lines
 
 
 def count_lines(name: str | None, encoding: str) -> int | None:
-    """The lines of a file that can be read twice. A fault in it is reported where it is met."""
+    """Count a file's lines, or return None if it cannot be read twice or has a fault."""
     with suppress(InputError):
         if name and Path(name).is_file():
             return sum(1 for _ in lines_of(name, encoding))
@@ -22,6 +22,7 @@ def count_lines(name: str | None, encoding: str) -> int | None:
 
 
 def lines_of(name: str | None, encoding: str) -> Iterator[str]:
+    """Return the lines of a file or a pipe, or without a name those of standard input."""
     if name is None:
         if sys.stdin is None:
             raise InputError("Standard input is closed. Give a text, or a file with -i.")
@@ -35,17 +36,17 @@ def lines_of(name: str | None, encoding: str) -> Iterator[str]:
 
 @contextmanager
 def output_to(name: str | None) -> Iterator[BinaryIO]:
-    """A file is replaced only by a whole result, so it may also be the input."""
-    if name in (None, "-"):
+    """Open a command's output: standard output, a pipe or a device, or else a file.
+
+    A file is replaced only by a whole result, so it may also be the input.
+    """
+    if name is None or name == "-":
         yield sys.stdout.buffer
         return
-    path = Path(os.path.realpath(str(name)))
-    file: BinaryIO
+    path = Path(os.path.realpath(name))
     try:
-        if is_special := Path(str(name)).exists() and not path.is_file():
-            file = Path(str(name)).open("wb")  # noqa: SIM115
-        else:
-            file = _beside(path)
+        is_special = Path(name).exists() and not path.is_file()
+        file = Path(name).open("wb") if is_special else _open_partial(path)  # noqa: SIM115
     except OSError as error:
         raise InputError(f"Cannot write {name}: {error.strerror}.") from None
     written = Path(file.name)
@@ -59,8 +60,8 @@ def output_to(name: str | None) -> Iterator[BinaryIO]:
             written.unlink()
 
 
-def _beside(path: Path) -> BinaryIO:
-    """A new file, which no more people may read than the one that it is to replace."""
+def _open_partial(path: Path) -> BinaryIO:
+    """Create `PATH.partial`, or the next free name, with the permissions that `path` has."""
     names = (Path(f"{path}.partial{number if number > 1 else ''}") for number in count(1))
     try:
         mode = S_IMODE(path.stat().st_mode)

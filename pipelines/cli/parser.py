@@ -2,7 +2,8 @@
 
 import argparse
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 from ... import __version__
@@ -10,17 +11,20 @@ from ... import __version__
 METRICS = ("bleu", "chrf", "chrfpp", "ter")
 ALARMS = ("failed", "rejected", "out-of-time", "missed")
 MODEL = "a model folder, a run, models:/name@champion, or a checkpoint's folder or hub name"
+AddArgument = Callable[..., Any]  # one command's `add_argument`
+AddCommand = Callable[..., AddArgument]  # `_add_command`, for one parser
 
 
 def parse(argv: list[str] | None) -> argparse.Namespace:
+    """Parse a command line. Without a command, print the help and exit."""
     parser = build()
     arguments, rest = parser.parse_known_args(argv)
     # argparse stops collecting words that are optional at the first flag.
     words = getattr(arguments, "overrides", getattr(arguments, "texts", None))
-    flagged = any(word[:1] == "-" and word != "-" for word in rest)
-    if words is not None and not flagged:
+    has_unknown_flag = any(word[:1] == "-" and word != "-" for word in rest)
+    if words is not None and not has_unknown_flag:
         words += rest
-    elif len(rest) == 1 and not flagged and getattr(arguments, "prompt", None) == "":
+    elif len(rest) == 1 and not has_unknown_flag and getattr(arguments, "prompt", None) == "":
         (arguments.prompt,) = rest
     elif rest:
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
@@ -31,6 +35,7 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
 
 
 def build() -> argparse.ArgumentParser:
+    """Build the parser of all commands, in the order in which the help lists them."""
     parser = argparse.ArgumentParser(
         prog="attnflow",
         description="Raw text to a trained, averaged, scored and registered Transformer.",
@@ -38,23 +43,36 @@ def build() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"attnflow {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
+    command = partial(_add_command, commands)
+    _add_recipe_commands(command)
+    _add_model_commands(command)
+    _add_scoring_commands(command)
+    _add_housekeeping_commands(command)
+    return parser
 
-    def command(handler: str, summary: str, *, json: bool = False, name: str = "") -> Any:
-        name = name or handler.split(".")[1]
-        sub = commands.add_parser(name, help=summary, description=summary)
-        sub.set_defaults(handler=handler, command=name)
-        if json:
-            sub.add_argument("--json", action="store_true", help="print the result as one object")
-        return sub.add_argument
 
+def _add_command(
+    commands: Any, handler: str, summary: str, *, json: bool = False, name: str = ""
+) -> AddArgument:
+    """Add a command that runs `handler`, which is "module.function", and return its adder."""
+    name = name or handler.split(".")[1]
+    parser: argparse.ArgumentParser = commands.add_parser(name, help=summary, description=summary)
+    parser.set_defaults(handler=handler, command=name)
+    if json:
+        parser.add_argument("--json", action="store_true", help="print the result as one object")
+    return parser.add_argument
+
+
+def _add_recipe_commands(command: AddCommand) -> None:
+    """Add run, sweep, recipes, init and inspect."""
     add = command("runs.run", "take a recipe through every stage that is not cached", json=True)
-    _recipe(add)
+    _add_recipe_arguments(add)
     add("--until", metavar="STAGE", help="stop after this stage, such as clean or train")
     add("--rerun", metavar="STAGE", action="append", default=[], help="run it though it is cached")
     add("--dry-run", action="store_true", help="show what would run, and why")
 
     add = command("sweeps.sweep", "run variants of a recipe, and rank them", json=True)
-    _recipe(add)
+    _add_recipe_arguments(add)
     add("--grid", metavar="key=a,b", action="append", default=[], help="values to try; repeatable")
     add("--seeds", metavar="N", type=int, nargs="+", help="run each variant once with each")
     add("--jobs", metavar="N", type=_positive, help="runs at a time (default: all that fit)")
@@ -72,40 +90,46 @@ def build() -> argparse.ArgumentParser:
     add("-o", "--output", default="recipe.yaml", help="default: recipe.yaml; - prints it")
     add("--from", dest="parent", metavar="MODEL", help="fine-tune this, such as google-t5/t5-small")
     add("--minutes", metavar="N", type=_positive, help="size the whole run to take about this long")
-    _reading(add)
+    _add_reading_flags(add)
 
     add = command("files.inspect", "show what the readers see in some files", json=True)
     add("files", metavar="FILE", nargs="+")
     add("--limit", metavar="N", type=_positive, help="read only the first N entries of each")
-    _reading(add)
+    _add_reading_flags(add)
 
+
+def _add_model_commands(command: AddCommand) -> None:
+    """Add translate, generate, classify, fill, summarize and export."""
     add = command("models.translate", "translate lines of text, or a PO or XLIFF file")
-    _answering(add)
-    _languages(add)
-    _searching(add)
+    _add_line_arguments(add)
+    _add_language_flags(add)
+    _add_beam_flags(add)
     add("--sample", action="store_true", help="draw translations at random")
-    _drawing(add, "1")
+    _add_sampling_flags(add, "1")
     add("--ensemble", metavar="MODEL", action="append", default=[], help="one more model to ask")
-    whole = {"dest": "split_sentences", "action": "store_false", "default": None}
-    add("--no-split", **whole, help="do not split a paragraph into sentences")
-    raw = {"dest": "mend_text", "action": "store_false", "default": None}
-    add("--no-mend", **raw, help="leave untidy text, numbers and repetition to the model")
+    switch_off = partial(add, action="store_false", default=None)
+    switch_off("--no-split", dest="split_sentences", help="do not split a paragraph into sentences")
+    switch_off(
+        "--no-mend", dest="mend_text", help="leave untidy text, numbers and repetition to the model"
+    )
     add("--to", metavar="LANG", help="the language to ask a multilingual model for")
     add("--glossary", metavar="FILE", help="terms and their translations, as a table or TBX")
     add("--format", choices=["lines", "po", "xliff"], help="of the input (default: by its name)")
     add("--ray", action="store_true", help="share out the lines on Ray, at RAY_ADDRESS or here")
 
     add = command("models.generate", "continue a text with a language model")
-    _model(add)
+    _add_model_arguments(add)
     add("prompt", metavar="PROMPT", nargs="?", default="", help="- reads standard input")
     add("--max-tokens", metavar="N", type=_positive, help="default: the run's, or 200")
-    _drawing(add, "the run's, or 0.8; 0 takes the likeliest token")
+    _add_sampling_flags(add, "the run's, or 0.8; 0 takes the likeliest token")
 
-    _answering(command("models.answer", "label lines of text", name="classify"))
-    _answering(command("models.answer", "fill in each <mask> in lines of text", name="fill"))
+    _add_line_arguments(command("models.answer", "label lines of text", name="classify"))
+    _add_line_arguments(
+        command("models.answer", "fill in each <mask> in lines of text", name="fill")
+    )
     add = command("models.answer", "summarize lines of text", name="summarize")
-    _answering(add)
-    _searching(add)
+    _add_line_arguments(add)
+    _add_beam_flags(add)
     add("--max-tokens", metavar="N", type=_positive, help="in a summary")
 
     add = command("exports.export", "write a model for CTranslate2 or for transformers")
@@ -113,16 +137,19 @@ def build() -> argparse.ArgumentParser:
     add("--format", choices=["ctranslate2", "huggingface"], required=True)
     add("--precision", choices=["fp32", "fp16", "int8"], default="fp32", help="default: fp32")
     add("-o", "--output", metavar="FOLDER", required=True, help="a new or an empty folder")
-    _languages(add)
+    _add_language_flags(add)
 
+
+def _add_scoring_commands(command: AddCommand) -> None:
+    """Add evaluate, score, compare and attention."""
     add = command("evaluation.evaluate", "score models on test files, and compare them", json=True)
     add("models", metavar="MODEL", nargs="+", help=f"{MODEL}; each is tested against the first")
     add("--test", metavar="FILE", nargs="+", required=True, help="all are scored as one set")
     add("-o", "--output", metavar="FILE", default="evaluation.html", help="the report")
     add("--trust-code", action="store_true", help="run the Python file that a model holds")
     add("--glossary", metavar="FILE", help="terms and their translations, as a table or TBX")
-    _searching(add)
-    _reading(add, task=None)
+    _add_beam_flags(add)
+    _add_reading_flags(add, task=None)
 
     add = command("scores.score", "score translations, and test them against the first", json=True)
     add("hypotheses", metavar="HYP", nargs="+", help="one file for each system")
@@ -142,7 +169,7 @@ def build() -> argparse.ArgumentParser:
     add("--sentences", metavar="N", type=_positive, default=3, help="how many changes to show")
 
     add = command("attention.attention", "draw where a model looks while it reads a text")
-    _model(add)
+    _add_model_arguments(add)
     add("sentence", metavar="SENTENCE")
     add("--to", metavar="LANG", help="the language to ask a multilingual model for")
     add("--translation", metavar="TEXT", help="default: the model's own")
@@ -152,6 +179,9 @@ def build() -> argparse.ArgumentParser:
     add("--style", choices=["heatmap", "lines"], default="heatmap", help="default: heatmap")
     add("-o", "--output", metavar="FILE", default="attention.svg", help=".svg, .html or .json")
 
+
+def _add_housekeeping_commands(command: AddCommand) -> None:
+    """Add status, retry, doctor, gc, ui and schedule."""
     add = command("runs.status", "list the runs, or show one with its stages", json=True)
     add("run", metavar="RUN", nargs="?", help="its name, or the start of its MLflow id")
 
@@ -171,31 +201,38 @@ def build() -> argparse.ArgumentParser:
     add("--port", type=int, help="for MLflow, if it is free (default: its last, or 5000)")
 
     add = command("schedule.schedule", "schedule a recipe, or list or remove schedules", json=True)
-    _recipe(add, nargs="?")
+    _add_recipe_arguments(add, nargs="?")
     add("--cron", help='when to run, such as "0 2 * * *"')
     add("--timezone", help="such as Europe/Berlin (default: this machine's)")
     add("--pool", help="deploy to this Prefect work pool, instead of serving from this process")
     add("--notify", metavar="BLOCK", help="a notification block of Prefect's: slack-webhook/team")
-    told = {"nargs": "+", "choices": (*ALARMS, "promoted", "unchanged", "cancelled")}
-    add("--notify-on", **told, metavar="OUTCOME", help="of %(choices)s (default: the first four)")
+    add(
+        "--notify-on",
+        nargs="+",
+        choices=(*ALARMS, "promoted", "unchanged", "cancelled"),
+        metavar="OUTCOME",
+        help="of %(choices)s (default: the first four)",
+    )
     add("--keep", metavar="N", type=_positive, help="free the files of all but its last N runs")
     add("--list", action="store_true", help="show how each schedule and its champion stand")
     add("--remove", metavar="NAME", help="remove a schedule")
-    return parser
 
 
-def _recipe(add: Any, **options: str) -> None:
+def _add_recipe_arguments(add: AddArgument, **options: str) -> None:
+    """Add a recipe and its overrides."""
     add("recipe", metavar="RECIPE", help="a built-in name or a YAML file", **options)
     add("overrides", metavar="key=value", nargs="*", help="such as train.steps=2000")
 
 
-def _model(add: Any) -> None:
+def _add_model_arguments(add: AddArgument) -> None:
+    """Add a model and `--trust-code`."""
     add("model", metavar="MODEL", help=MODEL)
     add("--trust-code", action="store_true", help="run the Python file that it holds, if any")
 
 
-def _answering(add: Any) -> None:
-    _model(add)
+def _add_line_arguments(add: AddArgument) -> None:
+    """Add the model, the input and the output of a command that answers lines."""
+    _add_model_arguments(add)
     add("texts", metavar="TEXT", nargs="*", help="default: the lines of the input")
     add("-i", "--input", metavar="FILE", help="default: standard input")
     add("-o", "--output", metavar="FILE", help="default: standard output")
@@ -204,27 +241,31 @@ def _answering(add: Any) -> None:
     add("--json", action="store_true", help="print one object a line: text, confidence, problems")
 
 
-def _searching(add: Any) -> None:
+def _add_beam_flags(add: AddArgument) -> None:
+    """Add the flags of beam search."""
     add("--beam", metavar="N", type=_positive, help="default: the run's, or 4 for a folder")
     add("--length-penalty", metavar="X", type=float, help="default: the run's, or 0.6")
 
 
-def _drawing(add: Any, temperature: str) -> None:
+def _add_sampling_flags(add: AddArgument, temperature: str) -> None:
+    """Add the flags of sampling. `temperature` is the default that the help names."""
     add("--temperature", metavar="X", type=float, help=f"of the draws (default: {temperature})")
     add("--top-k", metavar="N", type=_positive, help="draw among the N likeliest tokens")
     add("--top-p", metavar="X", type=float, help="draw among the likeliest that add up to X")
     add("--seed", type=int, help="of the draws; the same seed gives the same text")
 
 
-def _languages(add: Any) -> None:
+def _add_language_flags(add: AddArgument) -> None:
+    """Add `--source` and `--target`."""
     add("--source", metavar="LANG", help="the language to translate from")
     add("--target", metavar="LANG", help="the language to translate into")
 
 
-def _reading(add: Any, task: str | None = "translate") -> None:
-    tasks = {"choices": _Tasks(), "metavar": "TASK", "default": task}
-    add("--task", **tasks, help=f"one of %(choices)s (default: {task or 'that of the model'})")
-    _languages(add)
+def _add_reading_flags(add: AddArgument, task: str | None = "translate") -> None:
+    """Add the flags that say how to read a corpus's files. `task` is the default of `--task`."""
+    task_help = f"one of %(choices)s (default: {task or 'that of the model'})"
+    add("--task", choices=_TaskNames(), metavar="TASK", default=task, help=task_help)
+    _add_language_flags(add)
     add("--encoding", default="utf-8", help="unless a byte order mark says otherwise")
     add("--format", help="where a file's name does not tell")
     add("--columns", metavar=("SOURCE", "TARGET"), nargs=2, help="by name, or counted from 1")
@@ -239,8 +280,8 @@ def _reading(add: Any, task: str | None = "translate") -> None:
     add("--member", help="what to read inside an archive")
 
 
-class _Tasks:
-    """Their names, which only a command that takes one should wait for."""
+class _TaskNames:
+    """The choices of `--task`, which are imported only when a command needs them."""
 
     def __iter__(self) -> Iterator[str]:
         from ...model.tasks import TASKS
@@ -249,6 +290,7 @@ class _Tasks:
 
 
 def _positive(text: str) -> int:
+    """Parse a flag's value as a whole number from 1."""
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"must be a whole number from 1, not {text!r}")
     return int(text)
