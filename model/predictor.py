@@ -44,10 +44,12 @@ class Predictor(ABC):
         """Return each text's n best answers and its problems. A blank text gets an empty answer."""
 
     @overload
-    def predict(self, texts: Iterable[str], *, details: Literal[False] = False) -> list[str]: ...
+    def predict(self, texts: Iterable[str], *, details: Literal[False] = False) -> list[str]:
+        """Return the best answer for each text."""
 
     @overload
-    def predict(self, texts: Iterable[str], *, details: bool) -> list[str] | list[Prediction]: ...
+    def predict(self, texts: Iterable[str], *, details: bool) -> list[str] | list[Prediction]:
+        """Return the best answer for each text, with its details if they are asked for."""
 
     def predict(
         self, texts: Iterable[str], *, details: bool = False

@@ -19,8 +19,9 @@ TRANSLATE = TASKS["translate"]
 
 
 def task_of(config: Mapping[str, Any]) -> Task:
-    """The reverse of `Task.described`."""
-    if (task := config.get("task")) is None:
+    """Return the task that a model's config names, as `Task.described` wrote it there."""
+    task = config.get("task")
+    if task is None:
         return TRANSLATE
     noise = task["noise"] and NoiseSettings(**task["noise"])
     return replace(TASKS[task["name"]], labels=tuple(task["labels"]), noise=noise)

@@ -1,4 +1,4 @@
-"""What a task is. No code outside this package asks which task it has: it asks the task."""
+"""What a task is, and how its text becomes examples."""
 
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -36,7 +36,7 @@ def likelihood_loss(network: "Network", inputs: "Inputs", settings: TrainSetting
 
 
 class Examples:
-    """How a task's text becomes examples. Here they are pairs, and what does not fit is cut off.
+    """The way from a task's text to its training examples. This class makes plain pairs.
 
     A text is tokenized once, into rows. Rows become examples anew in every batch, which is where
     noise comes in. The loop sees only examples: something given, and something to predict.
@@ -46,56 +46,76 @@ class Examples:
     version = 1  # part of training's cache key: raise it when the same rows give other examples
 
     def __init__(self, task: "Task", tokenizer: Tokenizer, max_length: int) -> None:
-        self.task, self.tokenizer, self.max_length = task, tokenizer, max_length
+        self.task = task
+        self.tokenizer = tokenizer
+        self.max_length = max_length
         self.window = max_length if self.packs_rows else None
 
     def rows(self, source: str, target: str) -> list[Row]:
-        encode, limit = self.tokenizer.encode, self.max_length
-        return [(*encode([source], limit), *encode([target], limit, target=True))]
+        """Tokenize a text and its target into the rows that are stored, cut to `max_length`."""
+        (source_tokens,) = self.tokenizer.encode([source], self.max_length)
+        (target_tokens,) = self.tokenizer.encode([target], self.max_length, target=True)
+        return [(source_tokens, target_tokens)]
 
     def example(self, row: Row, new_rng: NewRng) -> Example:
+        """Turn a stored row into an example. Any noise is drawn from `new_rng()`."""
         return row
 
     def batches(self, batches: Iterable[AnyBatch], seed: int) -> Iterator[AnyBatch]:
-        """A row's noise follows from the seed and its place, on any worker and after any resume."""
+        """Yield each batch with examples in place of its rows.
+
+        A row's noise follows from the seed and its place, on any worker and after any resume.
+        """
         for batch in batches:
-            origin = [seed, *batch.next_position]
-            rows = zip(batch.examples, batch.places, strict=True)
-            made = [self.example(row, partial(default_rng, [*origin, n + 1])) for row, n in rows]
-            yield replace(batch, examples=made)
+            batch_seed = [seed, *batch.next_position]
+            examples = [
+                self.example(row, partial(default_rng, [*batch_seed, place + 1]))
+                for row, place in zip(batch.examples, batch.places, strict=True)
+            ]
+            yield replace(batch, examples=examples)
 
     def held_out(self, sources: Sequence[str], targets: Sequence[str]) -> tuple[list[Row], Tokens]:
-        """Examples, and for each of their predictions the item that it counts for.
+        """Return a held-out set's examples, and for each prediction the index of its item.
 
         A text's noise follows from that text alone, so that every run is scored on the same.
         """
-        examples, owners = [], []
-        for number, (source, target) in enumerate(zip(sources, targets, strict=True)):
+        examples = []
+        item_indices = []
+        for index, (source, target) in enumerate(zip(sources, targets, strict=True)):
             new_rng = cache(partial(default_rng, zlib.crc32(source.encode())))
             for row in self.rows(source, target):
-                examples.append(example := self.example(row, new_rng))
-                owners += [number] * len(example[1])
-        return examples, np.array(owners, dtype=np.int64)
+                example = self.example(row, new_rng)
+                examples.append(example)
+                item_indices += [index] * len(example[1])
+        return examples, np.array(item_indices, dtype=np.int64)
 
     def question(self, source: str, target: str) -> tuple[str, str]:
-        """Something to ask the model about this text, and the right answer."""
+        """Return something to ask the model about this text, and the right answer."""
         return source, target
 
     @staticmethod
     def items(sources: Sequence[str]) -> list[str]:
-        """What a score's interval resamples, each on one line."""
+        """Return the units of a held-out set that a score's interval resamples: here, its texts."""
         return list(sources)
 
     @staticmethod
     def noise_for(asked: NoiseSettings) -> NoiseSettings | None:
-        """What counts of a recipe's, with its rate written out, so that a default is one key."""
+        """Return as much of a recipe's noise as this task uses, or None if it uses none.
+
+        The rate is written out, so that a default and the same rate when given share a cache key.
+        """
         return None
 
 
 @dataclass(frozen=True, kw_only=True)
 class Task:
+    """What a model learns and does: its data, examples, loss, metrics and predictor.
+
+    The methods are those of a task from text to text. Other tasks override what differs.
+    """
+
     name: str
-    noun: str  # for its model
+    noun: str  # for its model, such as "a classifier"
     command: str  # that uses its model
     stacks: tuple[str, ...] = ("encoder", "decoder")
     reads: Literal["pairs", "documents", "labels", "summaries"]
@@ -107,51 +127,89 @@ class Task:
     likelihood_metrics: tuple[str, ...] = ("loss",)  # of the probabilities of the right tokens
     pretraining: str | None = None  # the task that can prepare its model on the texts alone
     defaults: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # by block and key
-    translates: bool = False  # so it has languages and exports, and drops what is too long
+    translates: bool = False  # so it has languages, and the recipe's keys for translation apply
     has_targets: bool = True  # or else each text is its own answer
-    has_labels: bool = False
+    has_labels: bool = False  # so its network has a classifier's head
     has_references: bool = False  # so a text may have several right answers
     open_ended: bool = False  # so no input's length bounds that of its answer
+    fewest_labels: int = 0  # for sizing its network before the text's labels are known
 
     labels: tuple[str, ...] = ()  # one classifier's, in the order of its outputs
-    noise: NoiseSettings | None = None  # one model's, if it learns by mending text
+    noise: NoiseSettings | None = None  # one model's, if it learns by restoring text
 
     @property
     def family(self) -> str:
+        """The kind of network: "encoder-decoder", "encoder-only" or "decoder-only"."""
         return "-".join([*self.stacks, "only"][:2])
 
     @property
     def layer_keys(self) -> list[str]:
+        """The keys of `model` that count the layers of the stacks that it needs."""
         return [f"{stack}_layers" for stack in self.stacks]
 
     @property
     def absent_layers(self) -> dict[str, int]:
-        return {f"{each}_layers": 0 for each in ("encoder", "decoder") if each not in self.stacks}
+        """The settings of `model` that give no layers to the stack that it lacks, if any."""
+        absent = [stack for stack in ("encoder", "decoder") if stack not in self.stacks]
+        return {f"{stack}_layers": 0 for stack in absent}
 
     @property
     def default_decode(self) -> DecodeSettings:
+        """The decoding settings of a recipe that gives none."""
         return DecodeSettings(**self.defaults.get("decode", {}))
 
     def configured(self, noise: NoiseSettings, labels: Iterable[str] = ()) -> Self:
+        """Return the task of one model: with a recipe's noise, if it uses any, and these labels."""
         return replace(self, noise=self.examples.noise_for(noise), labels=tuple(labels))
 
+    def with_labels(self, collect_labels: Callable[[], Iterable[str]]) -> Self:
+        """Return the task with the training text's labels, which only a classifier collects."""
+        return self
+
+    def continuing(self, parent: "Task") -> "Task":
+        """Return the task for a model that had the task `parent`. A classifier keeps its labels."""
+        return self
+
     def examples_for(self, tokenizer: Tokenizer, max_length: int) -> Examples:
+        """Return what makes this task's examples for a model's vocabulary and length."""
         return self.examples(self, tokenizer, max_length)
 
     def inputs(self, network: "Network", examples: Sequence[Example]) -> "Inputs":
         """Batch this task's examples, and return them as the network's input, on its device."""
         return network.pack(self.collate(examples))
 
+    def probe(self, tokens: Tokens) -> Example:
+        """Return an example of these tokens that asks for every prediction that can be made."""
+        return tokens, tokens
+
+    def example_lengths(self, source: float, target: float) -> tuple[float, float]:
+        """Estimate how many tokens are given and predicted, for a source and a target this long."""
+        return source, target if self.has_targets else source
+
+    def tokenized_sides(self, corpus_sides: Sequence[str]) -> Sequence[str]:
+        """Return what a report calls the sides of a corpus that become tokens."""
+        return corpus_sides
+
+    def count_truncated(self, full_sources: int) -> int:
+        """Return how many texts were cut, of so many whose row has `max_length` tokens."""
+        return full_sources if self.has_targets else 0  # A document is divided, and not cut.
+
     def require(self, command: str, model: str | None = None) -> None:
-        """Refuse a model that the command has no use for."""
+        """Raise InputError unless this command is the one that uses this task's models."""
         if command != self.command:
             raise InputError(
                 f"{model or 'This model'} is {self.noun}, and cannot {command}. "
                 f"Use: attnflow {self.command} {model or 'MODEL'}"
             )
 
+    def require_exportable(self) -> None:
+        """Raise InputError unless this task's models can be converted for another library."""
+        raise InputError(
+            f"Only a translation model can be exported, and this is {self.noun}. "
+            f"Use `attnflow {self.command}`, or serve its registered version."
+        )
+
     def described(self) -> dict[str, Any]:
-        """For a key or a model's config. Translation's is empty: that is the default."""
+        """Return the entry that names this task in a cache key or in a model's config."""
         noise = self.noise and asdict(self.noise)
-        task = {"name": self.name, "labels": list(self.labels), "noise": noise}
-        return {} if self.name == "translate" else {"task": task}
+        return {"task": {"name": self.name, "labels": list(self.labels), "noise": noise}}

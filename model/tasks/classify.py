@@ -1,6 +1,9 @@
 """Classification: one label for a text."""
 
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -52,7 +55,31 @@ class Classifier(NetworkPredictor):
         return (self._encode(text).tokens, ANY_LABEL), prediction.text
 
 
-TASK = Task(
+class ClassificationTask(Task):
+    """The task whose one prediction for a text is among the labels of its training text."""
+
+    def with_labels(self, collect_labels: Callable[[], Iterable[str]]) -> Self:
+        """Return the task with the labels that `collect_labels` finds in the training text."""
+        return replace(self, labels=tuple(collect_labels()))
+
+    def continuing(self, parent: Task) -> Task:
+        """Return the parent's task with its labels if that classifies too, and else this one."""
+        return parent if isinstance(parent, ClassificationTask) else self
+
+    def probe(self, tokens: Tokens) -> Example:
+        """Return an example that asks for the label of these tokens."""
+        return tokens, ANY_LABEL
+
+    def example_lengths(self, source: float, target: float) -> tuple[float, float]:
+        """Return the source's length, and 1 for its label."""
+        return source, 1
+
+    def tokenized_sides(self, corpus_sides: Sequence[str]) -> Sequence[str]:
+        """Return the name of the texts' side alone, since a label is not tokenized."""
+        return corpus_sides[:1]
+
+
+TASK = ClassificationTask(
     name="classify",
     noun="a classifier",
     command="classify",
@@ -64,4 +91,5 @@ TASK = Task(
     pretraining="masked_lm",
     defaults=UNSMOOTHED,
     has_labels=True,
+    fewest_labels=2,
 )

@@ -79,7 +79,8 @@ class Generator(NetworkPredictor):
 
     def open_ended_tokens(self, texts: Sequence[str]) -> int:
         """Count the most tokens that the model writes after these prompts."""
-        return len(texts) * (self.decode.max_tokens or self.max_length)
+        most_tokens = self.decode.max_tokens or self.max_length
+        return len(texts) * most_tokens
 
     def _is_asked(self, text: str) -> bool:
         """Return True, since even a blank prompt is continued."""
@@ -129,7 +130,19 @@ def _joined(pieces: list[Answer]) -> Answer:
     return Answer("".join(piece.text for piece in pieces), sum(piece.score for piece in pieces))
 
 
-TASK = Task(
+class LanguageModelTask(Task):
+    """The task in which one token is given, and all that follow it are predicted."""
+
+    def probe(self, tokens: Tokens) -> Example:
+        """Return an example that asks for each of these tokens, after their end token."""
+        return tokens[-1:], tokens
+
+    def example_lengths(self, source: float, target: float) -> tuple[float, float]:
+        """Return 1 for the token that is given, and the document's length."""
+        return 1, source
+
+
+TASK = LanguageModelTask(
     name="language_model",
     noun="a language model",
     command="generate",

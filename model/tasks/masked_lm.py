@@ -17,6 +17,8 @@ from ..tokens import Example, TokenBatch, Tokens
 from .base import UNSMOOTHED, Examples, NewRng, Row, Task
 from .predictor import MASK, EncodedText, NetworkPredictor, Ranking
 
+BERT_RATE = 0.15  # the share of the tokens that are hidden, unless a recipe gives one
+
 
 def collate_masked(examples: Sequence[Example]) -> TokenBatch:
     """Batch examples that each hold a text, and a row (position, token) for each hidden token."""
@@ -79,7 +81,7 @@ class MaskedTexts(Examples):
     @staticmethod
     def noise_for(asked: NoiseSettings) -> NoiseSettings:
         """Return the rate of a recipe's noise alone, or else BERT's."""
-        return NoiseSettings(rate=asked.rate or 0.15)
+        return NoiseSettings(rate=asked.rate or BERT_RATE)
 
 
 class Filler(NetworkPredictor):
@@ -179,7 +181,19 @@ class TokenFiller(Filler):
         return self._example(self._encode(text).tokens), prediction.text
 
 
-TASK = Task(
+class MaskedLanguageModelTask(Task):
+    """The task in which a whole text is given, and some of its tokens are predicted."""
+
+    def probe(self, tokens: Tokens) -> Example:
+        """Return an example that asks for the token at every place."""
+        return tokens, np.stack([np.arange(len(tokens)), tokens], axis=1)
+
+    def example_lengths(self, source: float, target: float) -> tuple[float, float]:
+        """Return the text's length, and as much of that as is usually hidden."""
+        return source, BERT_RATE * source
+
+
+TASK = MaskedLanguageModelTask(
     name="masked_lm",
     noun="a masked model",
     command="fill",

@@ -11,7 +11,7 @@ from ...data.vocabulary import FIXED_PIECES
 from ...model.backends.transformers.finetuning import EPOCHS
 from ...model.folder import ModelFolder
 from ...model.settings import ModelSettings
-from ...model.tasks import TASKS, Task
+from ...model.tasks import TASKS
 from ...model.vocabulary.tokenizer import load_tokenizer
 from .timing import Machine, Timing
 
@@ -108,8 +108,7 @@ def tuning_recipe(job: Job, reference: str, parent: ModelFolder) -> tuple[str, f
 
     task = TASKS[job.task]
     tokenizer = load_tokenizer(parent.vocabulary)
-    classes = 2 if task.has_labels else 0
-    network = new_network(parent.settings, tokenizer.vocab_size, classes, parent.code)
+    network = new_network(parent.settings, tokenizer.vocab_size, task.fewest_labels, parent.code)
     sources, targets = zip(*(pair[:2] for pair in job.survey.drawn), strict=True)
     source_length = fmean(map(len, tokenizer.encode(sources)))
     target_length = fmean(map(len, tokenizer.encode(targets)))
@@ -117,7 +116,7 @@ def tuning_recipe(job: Job, reference: str, parent: ModelFolder) -> tuple[str, f
         job.machine,
         network,
         task,
-        _example_tokens(task, source_length, target_length),
+        task.example_lengths(source_length, target_length),
         job.survey.pairs,
         greedy=4 * min(job.valid, 200),
         searched=2 * (job.valid + job.test),  # before and after fine-tuning
@@ -137,19 +136,6 @@ train:
   epochs: {epochs:g}
 {augmentation}{search}"""
     return text, timing.seconds(epochs)
-
-
-def _example_tokens(task: Task, source: float, target: float) -> tuple[float, float]:
-    """Return how many tokens the task reads and predicts, given the lengths of an example."""
-    if task.has_labels:
-        return source, 1
-    if task.has_targets:
-        return source, target
-    if "encoder" not in task.stacks:
-        return 1, source
-    if "decoder" in task.stacks:
-        return source, source
-    return source, 0.15 * source
 
 
 def _choose_size(job: Job) -> Size:
@@ -195,8 +181,7 @@ def sized_recipe(job: Job) -> tuple[str, float]:
         layers |= MODERN_BLOCKS
         d_ff = size.d_ff * 3 // 4
     shape: dict[str, Any] = {"d_model": size.d_model, "d_ff": d_ff, **layers, **task.absent_layers}
-    classes = 2 if task.has_labels else 0
-    network = new_network(ModelSettings(**shape), vocab, classes)
+    network = new_network(ModelSettings(**shape), vocab, task.fewest_labels)
     parameters = network.size
 
     length = survey.characters / CHARACTERS_IN_A_TOKEN / survey.pairs + 1
@@ -204,7 +189,7 @@ def sized_recipe(job: Job) -> tuple[str, float]:
         job.machine,
         network,
         task,
-        _example_tokens(task, length, length),
+        task.example_lengths(length, length),
         survey.pairs,
         greedy=6 * min(job.valid, 1000),
         searched=2 * job.valid + job.test,
