@@ -75,6 +75,7 @@ def measure(options: argparse.Namespace, shape: str, who: str) -> dict:
     import_checkout()
     from stock import StockTrainer, real_tokens
 
+    from attnflow.model.backends.native.backend import NativeBackend
     from attnflow.model.backends.native.building import new_network
     from attnflow.model.settings import ModelSettings, TrainSettings
     from attnflow.model.training.hardware import DTYPES, describe, peak_flops
@@ -96,7 +97,13 @@ def measure(options: argparse.Namespace, shape: str, who: str) -> dict:
             return batch
     else:
         trial = next(batches(options.batch_tokens, options.vocab_size)).examples
-        trainer = new_trainer(*arguments, precision=options.precision, trial=trial, **OURS[who])
+        trainer = new_trainer(
+            NativeBackend(model),
+            *arguments[1:],
+            precision=options.precision,
+            trial=trial,
+            **OURS[who],
+        )
         feed, notes = Feed(stream, trainer), trainer.notes + trainer.warnings
 
         def step() -> Batch:

@@ -1,19 +1,17 @@
 """Averaging of checkpoints (section 6.1)."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 
-import numpy as np
-from safetensors.numpy import load, save
+from .weights import NamedTensors, Weights
 
 
-def average(checkpoints: Iterable[bytes]) -> bytes:
-    """The mean of safetensors files, read one at a time. Whole numbers come from the last."""
-    sums: dict[str, np.ndarray] = {}
-    count = 0
-    for checkpoint in checkpoints:
-        count, tensors = count + 1, load(checkpoint)
-        for name, tensor in tensors.items():
-            if np.issubdtype(tensor.dtype, np.floating):
-                sums[name] = sums.get(name, 0) + tensor.astype(np.float64)
-    means = {name: np.asarray(total / count, tensors[name].dtype) for name, total in sums.items()}
-    return save(tensors | means)
+def average(checkpoints: Sequence[Weights]) -> NamedTensors:
+    """Yield the mean of each tensor of the checkpoints. Whole numbers come from the last one."""
+    for name, last in checkpoints[-1].items():
+        if last.is_floating_point():
+            total = last.new_zeros(last.shape).double()
+            for checkpoint in checkpoints:
+                total += checkpoint[name]
+            yield name, total.div_(len(checkpoints)).to(last.dtype)
+        else:
+            yield name, last

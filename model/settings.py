@@ -9,22 +9,27 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import PurePath
-from typing import Any, Literal, Self
+from typing import Any, Literal, Protocol, Self
 
 from .. import InputError
 
 ATTENTIONS = ("full", "window", "strided", "linformer", "performer")
 USERS_CLASS = re.compile(r".+\.py:\w+")
 DROPOUTS = ("dropout", "attention_dropout", "activation_dropout", "word_dropout")
-AUGMENTATIONS = (  # the keys of `train` that vary a translation's pairs
-    *("augment_case", "augment_typos", "augment_copies"),
-    *("subword_sampling", "both_directions_steps"),
+# The keys of `train` that vary a translation's pairs.
+AUGMENTATIONS = (
+    "augment_case",
+    "augment_typos",
+    "augment_copies",
+    "subword_sampling",
+    "both_directions_steps",
 )
-PRETRAINED = "transformers"  # the `network` of a model that comes from such a checkpoint
-TEXT = "{text}"  # its place in a prompt
+PRETRAINED = "transformers"  # A run's recipe shows this `network` if its parent is a checkpoint.
+TEXT = "{text}"  # This marks the text's place in a prompt.
 
 
 def _require(settings: object, names: str, least: float, below: float = math.inf) -> None:
+    """Raise InputError unless each named setting is None or in range. Spaces separate names."""
     for name in names.split():
         value = getattr(settings, name)
         if value is not None and not least <= value < below:
@@ -32,8 +37,46 @@ def _require(settings: object, names: str, least: float, below: float = math.inf
             raise InputError(f"{name} must be at least {least}{upper}, not {value}")
 
 
+class NetworkShape(Protocol):
+    """The sizes that every network has, whichever backend runs it."""
+
+    @property
+    def d_model(self) -> int:
+        """The width of the embeddings and of every layer's output."""
+
+    @property
+    def heads(self) -> int:
+        """The number of attention heads."""
+
+    @property
+    def head_widths(self) -> tuple[int, int]:
+        """The width of a head's keys, and that of its values."""
+
+    @property
+    def d_ff(self) -> int:
+        """The inner width of the feed-forward networks."""
+
+    @property
+    def encoder_layers(self) -> int:
+        """The number of the encoder's layers, which is 0 if there is no encoder."""
+
+    @property
+    def decoder_layers(self) -> int:
+        """The number of the decoder's layers, which is 0 if there is no decoder."""
+
+    @property
+    def dropout(self) -> float:
+        """The main rate of dropout."""
+
+    @property
+    def max_length(self) -> int:
+        """The most tokens that the network reads at once."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class ModelSettings:
+    """The architecture of a model on our own layers: the `model` section of a recipe."""
+
     d_model: int = 512
     """Width of the embeddings and of every layer's output."""
     heads: int = 8
@@ -107,38 +150,36 @@ class ModelSettings:
             raise ValueError(f"attention must be {choices}, not {self.attention!r}")
         if self.network not in (None, PRETRAINED) and not USERS_CLASS.fullmatch(str(self.network)):
             raise ValueError(f"network must be file.py:Class, not {self.network!r}")
-        if self.network and (
-            self.attention != "full" or not (self.decoder_layers or self.is_pretrained)
-        ):
+        lacks_decoder = bool(self.code_file) and not self.decoder_layers
+        if self.network and (self.attention != "full" or lacks_decoder):
             raise ValueError("network is for a task with a decoder, and takes no model.attention")
-        for name in ("attention", "network"):  # so that empty options are the default, in keys too
-            object.__setattr__(self, key := f"{name}_options", getattr(self, key) or None)
+        for name in ("attention", "network"):
+            key = f"{name}_options"
+            # Empty options become the default, so that they leave cache keys alone.
+            object.__setattr__(self, key, getattr(self, key) or None)
             if getattr(self, key) and getattr(self, name) == getattr(ModelSettings, name):
                 raise ValueError(f"{key} has no use unless model.{name} is set")
 
     @property
     def head_widths(self) -> tuple[int, int]:
-        """d_k and d_v, given or not."""
+        """The width of a head's keys and that of its values, whether they were given or not."""
         return self.d_k or self.d_model // self.heads, self.d_v or self.d_model // self.heads
 
     @property
-    def is_pretrained(self) -> bool:
-        """Whether the network is a checkpoint's own, which `transformers` runs."""
-        return self.network == PRETRAINED
-
-    @property
     def code_file(self) -> str:
-        """The user's file, if these settings name one."""
+        """The path of the user's Python file that these settings name, or an empty string."""
         return (self.network or self.attention).rpartition(":")[0]
 
     def portable(self) -> Self:
-        """With that file's name in place of its path, as keys and model folders hold it."""
-        network = self.network and PurePath(self.network).name
+        """Return the settings with the user's file by name alone, as keys and folders hold it."""
+        network = PurePath(self.network).name if self.network else None
         return replace(self, attention=PurePath(self.attention).name, network=network)
 
 
 @dataclass(frozen=True, kw_only=True)
 class TrainSettings:
+    """How a model is trained: the `train` section of a recipe."""
+
     steps: int = 100_000
     """Updates to make. Raise it and run again to carry on."""
     epochs: float | None = None
@@ -205,7 +246,10 @@ class TrainSettings:
             raise ValueError("augment_case, augment_typos and augment_copies add up to over 1")
 
     def in_steps(self, epoch_steps: Callable[[int], int]) -> Self:
-        """With steps in place of epochs. `epoch_steps` takes the size of a batch."""
+        """Return the settings with steps in place of epochs.
+
+        `epoch_steps` gives the steps of one epoch, for a size of batch.
+        """
         if not self.epochs:
             return self
         steps = max(1, round(self.epochs * epoch_steps(self.batch_tokens)))
@@ -214,6 +258,8 @@ class TrainSettings:
 
 @dataclass(frozen=True, kw_only=True)
 class LoraSettings:
+    """The size and scale of LoRA's adapters: `finetune.lora` in a recipe."""
+
     rank: int = 16
     """The inner size of each adapter."""
     alpha: float | None = None
@@ -226,6 +272,8 @@ class LoraSettings:
 
 @dataclass(frozen=True, kw_only=True)
 class NoiseSettings:
+    """How text is hidden from a masked model or a denoiser: the `noise` section of a recipe."""
+
     rate: float | None = None
     """The share of tokens that are hidden. Left out: 0.3 for `infilling`, and otherwise 0.15."""
     kind: Literal["infilling", "spans"] = "infilling"
@@ -239,11 +287,14 @@ class NoiseSettings:
 
     @property
     def share(self) -> float:
+        """The share of tokens that are hidden, whether `rate` was given or not."""
         return self.rate or {"infilling": 0.3, "spans": 0.15}[self.kind]
 
 
 @dataclass(frozen=True, kw_only=True)
 class PretrainSettings:
+    """How a model first learns from the texts alone: the `pretrain` section of a recipe."""
+
     steps: int = 0
     """Updates on the texts alone, before a classifier or a summarizer sees their answers."""
     batch_tokens: int = 4096
@@ -262,6 +313,8 @@ class PretrainSettings:
 
 @dataclass(frozen=True, kw_only=True)
 class AverageSettings:
+    """Which checkpoints make up the finished model: the `average` section of a recipe."""
+
     last: int | None = None
     """Average this many of the last checkpoints. With nothing set: 5."""
     best: int | None = None
@@ -280,6 +333,8 @@ class AverageSettings:
 
 @dataclass(frozen=True, kw_only=True)
 class DecodeSettings:
+    """How a model searches for its answers: the `decode` section of a recipe."""
+
     beam: int = 4
     """Hypotheses kept for each sentence. 1 is greedy search."""
     length_penalty: float = 0.6
@@ -320,12 +375,12 @@ class DecodeSettings:
             raise ValueError(f"top_p must be above 0 and at most 1, not {self.top_p}")
 
     def penalty(self, length: int) -> float:
-        """What the log-probability of so many tokens is divided by."""
+        """Return the length penalty, by which the log-probability of so many tokens is divided."""
         base = (5 + length) / 6 if self.penalty_form == "gnmt" else length
         return math.pow(base, self.length_penalty)
 
     def unaided(self) -> Self:
-        """With each text given to the model as it is, and its translation taken as it is."""
+        """Return the settings with no splitting, placeholders, mending of text or glossary."""
         return replace(
             self, split_sentences=False, keep_placeholders=False, mend_text=False, glossary=None
         )
@@ -333,6 +388,8 @@ class DecodeSettings:
 
 @dataclass(frozen=True, kw_only=True)
 class EvaluateSettings:
+    """Which further scores are reported: the `evaluate` section of a recipe."""
+
     paper_bleu: bool = False
     """Also report BLEU as the paper took it, on Moses tokens with German compounds split."""
     tokenized_bleu: bool = False

@@ -117,11 +117,16 @@ class Weights(Mapping[str, "Tensor"]):
 
     def mapped(self) -> dict[str, "Tensor"]:
         """Return every tensor, with one mapping of each shard. No change reaches the files."""
-        tensors = {}
+        tensors: dict[str, Tensor] = {}
         for shard in self.shards:
             with safe_open(shard, "pt") as file:
                 tensors |= {name: file.get_tensor(name) for name in file.offset_keys()}
         return tensors
+
+    @property
+    def is_folder(self) -> bool:
+        """Whether these are their folder's weights, as `from_pretrained` would find them there."""
+        return self.shards == Weights.at(self.path).shards
 
     @property
     def files(self) -> list[Path]:
@@ -162,18 +167,23 @@ class Weights(Mapping[str, "Tensor"]):
         }
 
 
-def write_weights(path: Path, tensors: NamedTensors, shard_bytes: int = SHARD_BYTES) -> Weights:
+def write_weights(
+    path: Path,
+    tensors: NamedTensors,
+    shard_bytes: int = SHARD_BYTES,
+    metadata: dict[str, str] | None = None,
+) -> Weights:
     """Write a stream of named tensors into a folder, holding only one of them at a time."""
     path.mkdir(parents=True, exist_ok=True)
     with TemporaryFile(dir=path) as spool:
         shards = _split(_spooled(tensors, spool), shard_bytes)
         if len(shards) == 1:
-            _write_shard(path / WEIGHTS, shards[0], spool)
+            _write_shard(path / WEIGHTS, shards[0], spool, metadata)
             return Weights(path, [WEIGHTS])
-        weight_map = {}
+        weight_map: dict[str, str] = {}
         for number, shard in enumerate(shards, start=1):
             name = f"model-{number:05}-of-{len(shards):05}.safetensors"
-            _write_shard(path / name, shard, spool)
+            _write_shard(path / name, shard, spool, metadata)
             weight_map |= {stored.name: name for stored in shard}
     total_size = sum(stored.size for shard in shards for stored in shard)
     index = {"metadata": {"total_size": total_size}, "weight_map": weight_map}
@@ -237,17 +247,19 @@ def _split(tensors: list[_Stored], shard_bytes: int) -> list[list[_Stored]]:
     return shards
 
 
-def _write_shard(file: Path, tensors: list[_Stored], spool: IO[bytes]) -> None:
+def _write_shard(
+    file: Path, tensors: list[_Stored], spool: IO[bytes], metadata: dict[str, str] | None = None
+) -> None:
     """Write a safetensors file of these tensors, whose bytes are in the spool."""
     with file.open("wb") as shard:
-        shard.write(_header(tensors))
+        shard.write(_header(tensors, metadata))
         for stored in tensors:
             shard.writelines(_blocks(spool, stored))
 
 
-def _header(tensors: list[_Stored]) -> bytes:
+def _header(tensors: list[_Stored], metadata: dict[str, str] | None = None) -> bytes:
     """Return what precedes these tensors' bytes in a safetensors file."""
-    entries = {}
+    entries: dict[str, Any] = {"__metadata__": metadata} if metadata else {}
     offset = 0
     for stored in tensors:
         span = [offset, offset + stored.size]

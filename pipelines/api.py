@@ -1,6 +1,5 @@
 """`attnflow.run` and `attnflow.load`, on which the command line is built too."""
 
-import os
 from collections.abc import Iterable, Mapping, Sequence
 from functools import reduce
 from pathlib import Path
@@ -8,12 +7,12 @@ from typing import Any
 
 from .. import InputError
 from ..infra.home import Home
-from ..model.backends.ctranslate2.translator import ExportedTranslator
-from ..model.backends.transformers.task_setup import Use, fitted_without_training
+from ..model.backends.loading import open_model
+from ..model.description import Use
 from ..model.predictor import GivenGlossary
 from ..model.tasks import TASKS, TRANSLATE
 from ..model.vocabulary.directions import Direction
-from .models.references import find, is_export
+from .models.references import find
 from .records.record import Record
 from .records.result import Result as Result
 from .records.result import failure_of, result_of
@@ -107,17 +106,18 @@ def _opened(
     source: str | None,
     target: str | None,
 ) -> Any:
-    if len(references) == 1 and is_export(references[0]):
-        TRANSLATE.require(command or TRANSLATE.command, references[0])
-        return ExportedTranslator(Path(os.path.expanduser(references[0])), device=device)
-    use = Use(next((t for t in TASKS.values() if t.command == command), None), source, target)
-    found = [
-        fitted_without_training(find(name, Home.find(), trust_code).read(), use, name)
-        for name in references
-    ]
-    if command := command or (TRANSLATE.command if len(found) > 1 else None):
-        for reference, (folder, _) in zip(references, found, strict=True):
+    """Load the referenced model, or several as an ensemble, fitted to a command and languages."""
+    task = next((task for task in TASKS.values() if task.command == command), None)
+    use = Use(task, source, target)
+    is_ensemble = len(references) > 1
+    if is_ensemble:
+        command = command or TRANSLATE.command
+    folders = []
+    for reference in references:
+        found = find(reference, Home.find(), trust_code, to_search=not is_ensemble)
+        folder = found.read().fitted_without_training(use, reference)
+        if command:
             folder.task.require(command, reference)
-    from ..model.backends.loading import open_model
-
-    return reduce(lambda a, b: a.ensemble(b), (open_model(*each, device) for each in found))
+        folders.append(folder)
+    models = (open_model(folder, device=device) for folder in folders)
+    return reduce(lambda first, second: first.ensemble(second), models)

@@ -30,7 +30,7 @@ def pipeline(run: RunStage, recipe: Recipe) -> None:
     pretrained = run(pretrain, corpus, pieces, recipe) if recipe.pretrain.steps else None
     freeze = recipe.finetune.freeze
     checkpoints = run(train, tokens, corpus, pieces, recipe.train, freeze, pretrained)
-    model = run(average, checkpoints, pieces, recipe.sides, recipe.average)
+    model = run(average, checkpoints, pieces, recipe.sides, recipe.average, recipe.decode)
     gates = recipe.registry.require
     scores = run(
         evaluate,

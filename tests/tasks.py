@@ -6,12 +6,10 @@ from dataclasses import replace
 import pyarrow as pa
 import tiny
 import torch
-from safetensors.torch import save
 
 from attnflow.data.batches import BatchPlan
 from attnflow.data.tokens import text_rows
 from attnflow.model.backends.native.building import new_network
-from attnflow.model.folder import ModelFolder
 from attnflow.model.settings import ModelSettings, NoiseSettings
 from attnflow.model.tasks import TASKS as KNOWN
 from attnflow.model.training.distributed import ProcessGroup
@@ -79,6 +77,4 @@ def trained(name, steps=30):
     task = TASKS[name]
     changes = {"steps": steps, "checkpoint_every": steps, "learning_rate": 0.02}
     fit(task, trainer := tiny.trainer(network(task), task=task, optimizer="muon", **changes))
-    return ModelFolder(
-        settings(task), "en", "de", save(trainer.model.state_dict()), tiny.pieces(), task
-    )
+    return tiny.folder(trainer.model, task=task, decode=task.default_decode)

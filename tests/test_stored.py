@@ -15,10 +15,14 @@ from attnflow.data.shards import from_parquet
 from attnflow.infra.home import Home
 from attnflow.infra.storage.artifact import CacheEntry
 from attnflow.infra.storage.folder import Folder
-from attnflow.model.folder import ModelFolder
+from attnflow.model.backends.loading import open_folder
+from attnflow.model.backends.native.backend import NativeBackend
+from attnflow.model.backends.older_formats import older_file_hashes
+from attnflow.model.folder import sha256_of
 from attnflow.model.training.setup import new_trainer
 from attnflow.model.training.snapshot import TrainingState
 from attnflow.model.weights import Weights
+from attnflow.pipelines.models.storage import older_digest
 from attnflow.pipelines.recipe.loading import load_recipe
 from attnflow.pipelines.records.record import all_records
 
@@ -36,14 +40,12 @@ def record(tmp_path, monkeypatch):
     return record
 
 
-def test_a_runs_model_translates_as_it_did_and_is_written_the_same(record):
+def test_a_runs_model_translates_as_it_did_and_keeps_its_digest(record):
     sources, translations = zip(*record.samples, strict=True)
     assert attnflow.load(record.name).translate(sources) == list(translations)
     assert tuple(record.stages) == STAGES and not record.is_sweep
     model = record.model_artifact()
-    assert ModelFolder.read(model.read).files() == {
-        name: model.read(name) for name in model.names()
-    }
+    assert older_digest(model) == model.digest()
 
 
 def test_training_goes_on_from_a_checkpoint(record):
@@ -52,7 +54,9 @@ def test_training_goes_on_from_a_checkpoint(record):
         CacheEntry(Folder.at(next(record.home.glob(f"store/trajectories/*/{kind}/*")))).find()
         for kind in ("weights", "states")
     )
-    trainer = new_trainer(recipe.model, recipe.train, recipe.vocab.size, torch.device("cpu"))
+    trainer = new_trainer(
+        NativeBackend(recipe.model), recipe.train, recipe.vocab.size, torch.device("cpu")
+    )
     with weights.on_disk("weights.safetensors") as file, state.local_folder() as directory:
         trainer.restore(Weights.of_file(file), TrainingState.at(directory))
         assert trainer.state() == TrainingState.at(directory)
@@ -79,11 +83,13 @@ def test_a_stored_dataset_gives_the_batches_that_it_gave(tmp_path):
         assert [[side.tolist() for side in example] for example in first] == then["first batch"]
 
 
-def test_a_model_of_each_task_answers_as_it_did_and_is_written_the_same(tmp_path):
+def test_a_model_of_each_task_answers_as_it_did_and_keeps_its_digest(tmp_path):
     unpack("format-3.zip", tmp_path)
     then = json.loads((tmp_path / "then.json").read_text())["answers"]
     assert len(then) == 6
     for name, (text, answer) in then.items():
-        files = {path.name: path.read_bytes() for path in (tmp_path / "models" / name).iterdir()}
-        assert attnflow.load(tmp_path / "models" / name).predict([text]) == [answer]
-        assert ModelFolder.read(files.__getitem__).files() == files
+        path = tmp_path / "models" / name
+        assert attnflow.load(path).predict([text]) == [answer]
+        folder = open_folder(path)
+        hashes = {file.name: sha256_of(file) for file in path.iterdir()}
+        assert older_file_hashes(folder, folder.weights.digest()) == hashes

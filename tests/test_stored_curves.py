@@ -11,6 +11,7 @@ import pytest
 import tasks
 import torch
 
+from attnflow.model.backends.native.backend import NativeBackend
 from attnflow.model.kernels import library
 from attnflow.model.settings import TrainSettings
 from attnflow.model.training.setup import new_trainer
@@ -32,7 +33,7 @@ def curve(case):
     name, form = case.split(", ")
     task, (model, train) = tasks.TASKS[name], FORMS[form]
     trainer = new_trainer(
-        tasks.settings(task, **model),
+        NativeBackend(tasks.settings(task, **model)),
         TrainSettings(learning_rate=0.005, warmup_steps=3, **train),
         tasks.vocabulary().vocab_size,
         torch.device("cpu"),

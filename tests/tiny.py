@@ -13,7 +13,9 @@ from attnflow.data.batches import BatchPlan
 from attnflow.data.settings import VocabSettings
 from attnflow.data.sources import fetch
 from attnflow.data.vocabulary import learn
+from attnflow.model.backends.native.backend import NativeBackend
 from attnflow.model.backends.native.building import new_network
+from attnflow.model.folder import ModelFolder
 from attnflow.model.settings import ModelSettings, TrainSettings
 from attnflow.model.tasks import TRANSLATE
 from attnflow.model.tasks.losses import cross_entropy
@@ -22,7 +24,9 @@ from attnflow.model.tokens import TokenBatch
 from attnflow.model.training.distributed import ProcessGroup
 from attnflow.model.training.loop import train
 from attnflow.model.training.trainer import Trainer
+from attnflow.model.vocabulary.sentencepiece_model import SentencePieceVocabulary
 from attnflow.model.vocabulary.tokenizer import load_tokenizer
+from attnflow.model.weights import Weights
 
 VOCAB, END = 23, 2
 SHAPE = {"d_model": 16, "heads": 2, "d_ff": 24, "encoder_layers": 2, "decoder_layers": 2}
@@ -50,6 +54,23 @@ def inputs(model, examples):
     """The examples of any task, packed for the model."""
     is_masked = examples[0][1].ndim == 2
     return model.pack(collate_masked(examples) if is_masked else TokenBatch.of_pairs(examples))
+
+
+def on_disk(tensors):
+    return Weights.temporary(tensors.items())
+
+
+def vocabulary(model=None):
+    return SentencePieceVocabulary.of(model or pieces())
+
+
+def folder(network=None, tensors=None, code=b"", **fields):
+    """A model from English to German, with this network's weights unless others are given."""
+    network = network or model(400)
+    defaults = {"vocabulary": vocabulary(), "source": "en", "target": "de"}
+    backend = NativeBackend(network.settings.portable(), code)
+    weights = on_disk(tensors or network.state_dict())
+    return ModelFolder(backend=backend, weights=weights, **defaults | fields)
 
 
 def loss(model, examples, smoothing):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from trial import TASK, finish, peak_megabytes
 
-from attnflow.model.folder import ModelFolder
+from attnflow.model.backends.loading import open_folder
 from attnflow.model.settings import DecodeSettings
 from attnflow.model.vocabulary.tokenizer import load_tokenizer
 
@@ -22,13 +22,13 @@ def ours(model: str, checked: bool = False) -> Translate:
     from attnflow.model.backends.loading import open_model
 
     decode = DECODE if checked else DECODE.unaided()
-    return open_model(ModelFolder.open(Path(model)), decode, "cpu").translate
+    return open_model(open_folder(Path(model)), decode, "cpu").translate
 
 
 def ctranslate2(model: str, exported: str, replicas: int, threads: int) -> Translate:
     from ctranslate2 import Translator
 
-    tokenizer = load_tokenizer(ModelFolder.open(Path(model)).vocabulary)
+    tokenizer = load_tokenizer(open_folder(Path(model)).vocabulary)
     ids = {piece: token for token, piece in enumerate(tokenizer.vocabulary())}
     translator = Translator(
         exported, "cpu", compute_type="float32", inter_threads=replicas, intra_threads=threads

@@ -8,13 +8,11 @@ from itertools import count
 import pyarrow as pa
 import torch
 import transformers
-from safetensors.torch import load
 from trial import TASK, finish, peak_megabytes
 
 from attnflow.data.batches import BatchPlan
 from attnflow.infra.home import Home
-from attnflow.model.backends.transformers.definition import Definition
-from attnflow.model.backends.transformers.finetuning import Tuning
+from attnflow.model.backends.finetuning import Tuning
 from attnflow.model.settings import TrainSettings
 from attnflow.model.training.setup import new_trainer
 from attnflow.model.vocabulary.tokenizer import load_tokenizer
@@ -41,18 +39,21 @@ class Meter:
 
 
 def ours(model: str, sources: list[str], targets: list[str], meter: Meter) -> None:
-    folder, _ = find(model, Home.find()).read()
-    tokenizer, prefix = load_tokenizer(folder.vocabulary), Definition.of(folder.code).frame.before
+    folder = find(model, Home.find()).read()
+    tokenizer, prefix = load_tokenizer(folder.vocabulary), folder.backend.checkpoint.template.before
     sides = tokenizer.encode(sources), tokenizer.encode(targets, target=True)
     columns = [pa.array(side, pa.list_(pa.int32())) for side in sides]
     shard = pa.table([*columns, [0] * len(sources)], names=["source", "target", "part"])
-    usual = Tuning("t5", [f"train.{key}" for key in vars(TrainSettings())], None)
+    usual = Tuning(
+        folder.backend.finetuning_defaults(False),
+        [f"train.{key}" for key in vars(TrainSettings())],
+        None,
+    )
     settings = usual.training(TrainSettings(), sum(map(len, sides[1])), lambda _: 1000)
     trainer = new_trainer(
-        *(folder.settings, settings, tokenizer.vocab_size, torch.device("cpu")),
-        code=folder.code,
+        *(folder.backend, settings, tokenizer.vocab_size, torch.device("cpu")),
         precision="fp32",
-        prepare=lambda network: network.start_from(load(folder.weights), True),
+        prepare=lambda network: network.start_from(folder.weights, True),
     )
     for batch in BatchPlan(lambda _: shard, 1, settings.batch_tokens, settings.seed).batches():
         trainer.step(batch.examples)

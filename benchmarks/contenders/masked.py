@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from trial import TASK, finish, peak_megabytes
 
+from attnflow.model.backends.native.backend import NativeBackend
 from attnflow.model.network.fast_attention import attend
 from attnflow.model.network.packing import Packed
 from attnflow.model.settings import ModelSettings, TrainSettings
@@ -33,7 +34,12 @@ def measure(kind: str, length: int, seconds: float) -> dict[str, float]:
     cpu, random = torch.device("cpu"), np.random.default_rng(0)
     settings = ModelSettings(**SHAPE, attention=kind, max_length=length, norm="pre")
     trainer = new_trainer(
-        settings, TrainSettings(), VOCAB_SIZE, cpu, task=TASKS["masked_lm"], precision="fp32"
+        NativeBackend(settings),
+        TrainSettings(),
+        VOCAB_SIZE,
+        cpu,
+        task=TASKS["masked_lm"],
+        precision="fp32",
     )
     text = random.integers(3, VOCAB_SIZE, length)
     places = np.sort(random.choice(length, int(HIDDEN_SHARE * length), replace=False))

@@ -4,9 +4,9 @@ import statistics
 import time
 
 import torch
-from safetensors.torch import save
 from trial import Stopwatch, Trial, finish
 
+from attnflow.model.backends.native.backend import NativeBackend
 from attnflow.model.training.setup import new_trainer
 
 PRODUCTS = (4096, 512, 2048), (2048, 2048, 2048)
@@ -29,16 +29,23 @@ def product_rate() -> float:
 def main(trial: Trial) -> None:
     corpus = trial.corpus
     trainer = new_trainer(
-        trial.model, trial.train, corpus.size, torch.device("cpu"), precision="fp32"
+        NativeBackend(trial.model), trial.train, corpus.size, torch.device("cpu"), precision="fp32"
     )
 
     def translate() -> list[str]:
         from attnflow.model.backends.loading import open_model
         from attnflow.model.folder import ModelFolder
         from attnflow.model.settings import DecodeSettings
+        from attnflow.model.vocabulary.sentencepiece_model import SentencePieceVocabulary
+        from attnflow.model.weights import Weights
 
-        weights = save(trainer.ema or trainer.model.state_dict())
-        folder = ModelFolder(trial.model, "en", "de", weights, corpus.pieces)
+        folder = ModelFolder(
+            backend=NativeBackend(trial.model),
+            vocabulary=SentencePieceVocabulary.of(corpus.pieces),
+            source="en",
+            target="de",
+            weights=Weights.temporary((trainer.ema or trainer.model.state_dict()).items()),
+        )
         return open_model(folder, DecodeSettings(beam=1), "cpu").translate(corpus.text("valid.en"))
 
     batches, watch = corpus.batches(trial.train), Stopwatch(trial)

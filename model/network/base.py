@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..settings import ModelSettings
+from ..settings import ModelSettings, NetworkShape
 from ..tokens import TokenBatch, Tokens
 from .growth import grown
 from .packing import Layout, Packed, filled_up
@@ -61,7 +61,7 @@ class Network(nn.Module, ABC):
 
     name = "This network"  # how a message begins that speaks of it
 
-    def __init__(self, settings: ModelSettings) -> None:
+    def __init__(self, settings: NetworkShape) -> None:
         super().__init__()
         self.settings = settings
         self.layout: Layout = "tight"  # of training's batches; compiling for a GPU changes it
@@ -137,6 +137,8 @@ class LinearOutputNetwork(Network):
     """
 
     transform: nn.Module  # between the final states and the output layer
+
+    settings: ModelSettings
 
     def __init__(self, settings: ModelSettings) -> None:
         super().__init__(settings)

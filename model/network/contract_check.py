@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ... import InputError
-from ..settings import ModelSettings
+from ..settings import ModelSettings, NetworkShape
 from ..tokens import Example, TokenBatch
 from .base import Inputs, Network
 
@@ -75,7 +75,7 @@ def _find_fault(network: Network) -> str | None:
     return None
 
 
-def _random_example(settings: ModelSettings, length: int, rng: np.random.Generator) -> Example:
+def _random_example(settings: NetworkShape, length: int, rng: np.random.Generator) -> Example:
     """Draw an example of random tokens, in the form that this family of model trains on."""
     source = np.r_[rng.integers(3, VOCAB_SIZE, length - 1), EOS_ID]
     target = np.r_[rng.integers(3, VOCAB_SIZE, length - 1), EOS_ID]

@@ -14,6 +14,7 @@ from ..settings import AUGMENTATIONS, TrainSettings
 from ..tasks.base import AnyBatch
 from ..tokens import Example, Tokens
 from ..translation.casing import in_capitals
+from ..vocabulary.directions import prefix_length
 from ..vocabulary.tokenizer import Tokenizer
 
 Texts = tuple[str, str]
@@ -47,7 +48,10 @@ class Augmenter:
         if (chosen := bounds.searchsorted(rng.random(), side="right")) < len(changes):
             varied = self._rewritten(varied, changes[chosen], rng)
         if settings.subword_sampling:
-            varied = tuple(self._resampled(side, rng) for side in varied)
+            source, target = varied
+            prefix, text = self._split_prefix(source)
+            source = np.concatenate([prefix, self._resampled(text, rng, len(prefix))])
+            varied = source, self._resampled(target, rng)
         return varied if max(map(len, varied)) <= self.max_length else example
 
     def _rewritten(
@@ -55,14 +59,19 @@ class Augmenter:
     ) -> Example:
         """The pair stays as it is where the vocabulary cannot spell the new one."""
         tokenizer, (source, target) = self.tokenizer, example
-        lead, source = np.split(source, [int(source[0] in tokenizer.language_tokens.values())])
+        lead, source = self._split_prefix(source)
         texts = tokenizer.decode(source[:-1].tolist()), tokenizer.decode(target[:-1].tolist())
         if not all(texts) or tokenizer.lacks("".join(texts := change(texts, rng))):
             return example
         source, target = (tokenizer.encode([t], target=bool(n))[0] for n, t in enumerate(texts))
         return np.concatenate([lead, source]), target
 
-    def _resampled(self, tokens: Tokens, rng: Generator) -> Tokens:
+    def _split_prefix(self, source: Tokens) -> list[Tokens]:
+        """Return the tokens that ask for a source's direction, and those of its text."""
+        return np.split(source, [prefix_length(self.tokenizer, source.tolist())])
+
+    def _resampled(self, tokens: Tokens, rng: Generator, skipped: int = 0) -> Tokens:
+        """Split some tokens in two. A draw is spent on each of the `skipped` tokens before them."""
         chance, halves = self.settings.subword_sampling, self._halves
 
         def pieces(token: int, draw: float) -> list[int]:
@@ -70,7 +79,9 @@ class Augmenter:
                 return [token]
             return [piece for half in halves[token] for piece in pieces(half, rng.random())]
 
-        draws = zip(tokens.tolist(), rng.random(len(tokens)).tolist(), strict=True)
+        draws = zip(
+            tokens.tolist(), rng.random(skipped + len(tokens))[skipped:].tolist(), strict=True
+        )
         return np.array([piece for token, draw in draws for piece in pieces(token, draw)])
 
     @cached_property

@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 import torch
 
-from ..settings import ModelSettings
+from ..settings import NetworkShape
 
 DTYPES = {
     "fp32": torch.float32,
@@ -17,7 +17,7 @@ DTYPES = {
 RATED = {"H100 PCIe": 756, "H100 NVL": 835, "H100": 989, "H200": 989, "A100": 312, "V100": 125}
 
 
-def choose_dtype(precision: str, device: torch.device, model: ModelSettings) -> torch.dtype:
+def choose_dtype(precision: str, device: torch.device, model: NetworkShape) -> torch.dtype:
     """Return the type for the matrix products. Weights, sums and the optimizer stay in fp32."""
     if precision != "auto":
         return DTYPES[precision]
@@ -50,7 +50,7 @@ def round_products(wanted: bool) -> None:
     torch.backends.mkldnn.matmul.fp32_precision = "bf16" if wanted and able else "none"  # type: ignore[attr-defined]
 
 
-def choose_micro_batch(device: torch.device, model: ModelSettings) -> int:
+def choose_micro_batch(device: torch.device, model: NetworkShape) -> int:
     """Return how many tokens a side one forward pass takes. Running out of memory halves it."""
     if device.type != "cuda":
         return 2048  # as fast as more, in less memory

@@ -1,14 +1,14 @@
 """LoRA (Hu et al. 2021), by PEFT: each matrix stays, and the product of two thin ones is added."""
 
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Mapping
 
 import torch
-from safetensors.torch import load, save
 
-from ..backends.transformers.library import library
 from ..backends.transformers.network import PretrainedNetwork
+from ..description import ModelDescription
 from ..folder import ModelFolder
+from ..libraries import library
 from ..network.base import Network
 from ..settings import LoraSettings
 from ..vocabulary.tokenizer import load_tokenizer
@@ -17,7 +17,7 @@ from ..vocabulary.tokenizer import load_tokenizer
 def adapt(network: Network, settings: LoraSettings) -> None:
     """A matrix that is frozen gets no adapter. A new head and new tokens are trained in full."""
     assert isinstance(network, PretrainedNetwork)
-    module, peft, tokens = network.module, library("peft"), network.definition.new_tokens
+    module, peft, tokens = network.module, library("peft"), network.checkpoint.new_tokens
     whole = (*network.head_parts(), *network.fresh)
     trained = {name: each for name, each in module.named_parameters() if each.requires_grad}
     matrices = {
@@ -42,18 +42,21 @@ def adapt(network: Network, settings: LoraSettings) -> None:
 
 
 def merged(
-    model: ModelFolder, parent: ModelFolder, settings: LoraSettings, checkpoints: Iterable[bytes]
-) -> Iterator[bytes]:
-    """The whole weights of `model` at each checkpoint."""
+    model: ModelDescription,
+    parent: ModelFolder,
+    settings: LoraSettings,
+    checkpoint: Mapping[str, torch.Tensor],
+) -> dict[str, torch.Tensor]:
+    """Return the whole weights of `model` at a checkpoint of its adapters."""
     size, labels = load_tokenizer(model.vocabulary).vocab_size, model.task.labels
-    for checkpoint in checkpoints:
-        with torch.random.fork_rng(devices=[]):
-            network = PretrainedNetwork(model.settings, size, len(labels), model.code)
-            network.start_from(load(parent.weights), parent.task.labels == labels)
-            adapt(network, settings)  # an adapter that the checkpoint lacks adds zero
-        network.load_state_dict(load(checkpoint))
-        with warnings.catch_warnings():  # Flan-T5's config calls its output layer tied
-            warnings.filterwarnings("ignore", "Input and output embeddings are no longer tied")
-            network.module = vars(network)["wrapper"].merge_and_unload()
-        network.adapted = False
-        yield save({name: weight.contiguous() for name, weight in network.state_dict().items()})
+    with torch.random.fork_rng(devices=[]):
+        network = model.backend.new_network(size, len(labels))
+        assert isinstance(network, PretrainedNetwork)
+        network.start_from(parent.weights, parent.task.labels == labels)
+        adapt(network, settings)  # an adapter that the checkpoint lacks adds zero
+    network.load_state_dict(checkpoint)
+    with warnings.catch_warnings():  # Flan-T5's config calls its output layer tied
+        warnings.filterwarnings("ignore", "Input and output embeddings are no longer tied")
+        network.module = vars(network)["wrapper"].merge_and_unload()
+    network.adapted = False
+    return network.state_dict()

@@ -12,12 +12,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from safetensors.torch import load
 from torch import Tensor, nn
 
 from ... import RunError
-from ..backends.native.building import new_network
-from ..backends.transformers.definition import CLASSIFIER, Definition
+from ..backends.transformers.backend import TransformersBackend
+from ..backends.transformers.checkpoint import CLASSIFIER
 from ..backends.transformers.library import config_from, quietly
 from ..backends.transformers.network import PretrainedNetwork
 from ..folder import ModelFolder
@@ -41,7 +40,7 @@ class ParentCheck:
         self, parent: ModelFolder, model: Network, task: Task, texts: Sequence[str]
     ) -> None:
         tokenizer = load_tokenizer(parent.vocabulary)
-        length = min(LENGTH, parent.settings.max_length, model.settings.max_length)
+        length = min(LENGTH, parent.max_length, model.settings.max_length)
         rows = tokenizer.encode(texts[:TEXTS], length)
         self.model = model
         with _repeatable():
@@ -51,8 +50,8 @@ class ParentCheck:
                 self.probe: Probe = partial(_checkpoint_outputs, rows, has_new_head)
             else:
                 labels = len(parent.task.labels)
-                reference = new_network(parent.settings, tokenizer.vocab_size, labels, parent.code)
-                reference.load(load(parent.weights))
+                reference = parent.backend.new_network(tokenizer.vocab_size, labels)
+                reference.load(parent.weights)
                 has_new_head = parent.task.labels != task.labels
                 self.probe = partial(_own_outputs, rows, has_new_head, task)
         self.expected = self._outputs_of(reference)
@@ -101,13 +100,14 @@ def _repeatable() -> Iterator[None]:
 
 def _load_checkpoint(parent: ModelFolder, model: PretrainedNetwork) -> tuple[Any, list[str]]:
     """The parent as `transformers` loads it for the model's head, and the weights that it lacks."""
+    assert isinstance(parent.backend, TransformersBackend)
     with quietly():
         reference, report = type(model.module).from_pretrained(
             None,
-            config=config_from(Definition.of(parent.code).config),
-            state_dict=load(parent.weights),
+            config=config_from(parent.backend.checkpoint.config),
+            state_dict=parent.weights.mapped(),
             dtype=torch.float32,
-            ignore_mismatched_sizes=model.definition.head == CLASSIFIER,
+            ignore_mismatched_sizes=model.checkpoint.head == CLASSIFIER,
             output_loading_info=True,
         )
     return reference, [*report["missing_keys"], *report["mismatched_keys"]]

@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 
 import torch
 
-from ..backends.native.building import new_network
+from ..description import Backend
 from ..network.base import Network
-from ..settings import ModelSettings, TrainSettings
+from ..settings import TrainSettings
 from ..tasks import TRANSLATE, Task
 from ..tokens import Example
 from . import hardware
@@ -17,13 +17,12 @@ from .trainer import Trainer
 
 
 def new_trainer(
-    model_settings: ModelSettings,
+    backend: Backend,
     train_settings: TrainSettings,
     vocab_size: int,
     device: torch.device,
     *,
     task: Task = TRANSLATE,
-    code: bytes = b"",
     precision: str = "auto",
     micro_batch_tokens: int | None = None,
     recompute: bool = False,
@@ -40,19 +39,19 @@ def new_trainer(
     torch.backends.cuda.enable_cudnn_sdp(False)
     torch.set_flush_denormal(True)  # tiny probabilities would slow some CPUs a hundredfold
     torch.manual_seed(train_settings.seed)
-    model, group = new_network(model_settings, vocab_size, len(task.labels), code), ProcessGroup()
+    model, group = backend.new_network(vocab_size, len(task.labels)), ProcessGroup()
     prepare(model)
     group.broadcast(model.to(device))
     if recompute:
         model.recompute_activations()
-    choices = set(group.gather(hardware.choose_dtype(precision, device, model_settings)))
+    choices = set(group.gather(hardware.choose_dtype(precision, device, backend.shape)))
     dtype = hardware.agree_on(choices)
-    may_overflow = precision == "auto" and dtype == torch.float16 and model_settings.is_pretrained
+    may_overflow = precision == "auto" and dtype == torch.float16 and backend.may_overflow_in_fp16
     overflows = may_overflow and not all(group.gather(fits_fp16(model, task, trial)))
     if overflows:
         dtype = torch.float32
     hardware.round_products(precision == "bf32")
-    fitting = min(group.gather(hardware.choose_micro_batch(device, model_settings)))
+    fitting = min(group.gather(hardware.choose_micro_batch(device, backend.shape)))
     trainer = Trainer(model, train_settings, micro_batch_tokens or fitting, dtype, task)
     trainer.peak_flops = sum(group.gather(hardware.peak_flops(device, dtype)))
     if len(choices) > 1:

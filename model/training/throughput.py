@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from ..backends.native.backend import NativeBackend
 from ..settings import ModelSettings, TrainSettings
 from ..tokens import Example
 from .distributed import BUCKET_ELEMENTS, ProcessGroup
@@ -37,7 +38,9 @@ def measure(device: torch.device, **options: Any) -> TrainingSpeed:
     bandwidth = _bandwidth(group, device) if group.world_size > 1 else None
     size = group.world_size * sum(len(target) for _, target in batch)
     settings = TrainSettings(batch_tokens=size)
-    trainer = new_trainer(ModelSettings(), settings, VOCAB_SIZE, device, trial=batch, **options)
+    trainer = new_trainer(
+        NativeBackend(ModelSettings()), settings, VOCAB_SIZE, device, trial=batch, **options
+    )
     for _ in range(WARM_STEPS[device.type]):
         trainer.step(batch, size)
     started, steps, stopping = time.perf_counter(), 0, 0.0

@@ -1,4 +1,4 @@
-"""Extending a vocabulary that was learnt elsewhere, so that it gives back every training target.
+"""Vocabularies, their tokenizers, and extending one so that it gives back every training target.
 
-Every token keeps its id, and text that the vocabulary already gave back keeps its tokens.
+In an extension every token keeps its id, and text that came back before keeps its tokens.
 """

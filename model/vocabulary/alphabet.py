@@ -1,9 +1,9 @@
-"""What a vocabulary has to spell."""
+"""The characters that a vocabulary has to spell."""
 
 from dataclasses import dataclass
 from typing import Self
 
-RARE = -100.0  # the log-probability of a new piece, which is taken only where no other fits
+RARE = -100.0  # A new piece has this log-probability, so it is taken only where no other fits.
 
 
 @dataclass(frozen=True)
@@ -19,6 +19,7 @@ class Alphabet:
 
     @property
     def characters(self) -> list[str]:
+        """All characters of the inputs and the targets, sorted."""
         return sorted(self.read | self.written)
 
     def __or__(self, other: Self) -> Self:
@@ -30,7 +31,7 @@ class Alphabet:
 
 
 def visible_name(character: str) -> str:
-    """The character itself, or its code point if it would not show in a message."""
+    """Return the character itself, or its code point if it would not show in a message."""
     if character.isprintable() and not character.isspace():
         return character
     return f"U+{ord(character):04X}"

@@ -1,4 +1,4 @@
-"""The directions of a multilingual model, and the token that asks it for one."""
+"""The directions of a multilingual model, and the tokens that ask it for one."""
 
 from collections.abc import Sequence
 
@@ -6,7 +6,7 @@ from ... import InputError
 from ...data.text.languages import UNKNOWN, closest
 from .tokenizer import Tokenizer
 
-Direction = tuple[str, str]  # the source language and the target language
+Direction = tuple[str, str]  # The source language and the target language.
 
 
 class LanguageRefused(InputError):
@@ -14,61 +14,72 @@ class LanguageRefused(InputError):
 
 
 def name_of(direction: Direction) -> str:
+    """Return a direction's name, such as `en-de`."""
     return "-".join(direction)
 
 
 def target_codes(tokenizer: Tokenizer) -> list[str]:
-    """The languages that have a token such as `>>fra<<` in a vocabulary."""
-    return [code for code in tokenizer.language_tokens if " " not in code]
+    """Return the languages that have a token such as `>>fra<<` in a vocabulary."""
+    return list(tokenizer.language_tokens)
 
 
 def listed_tokens(tokenizer: Tokenizer) -> str:
-    """A vocabulary's language tokens, for a message."""
+    """Return a vocabulary's language tokens as one string, for a message."""
     return " ".join(f">>{code}<<" for code in target_codes(tokenizer))
 
 
-def language_token(tokenizer: Tokenizer, direction: Direction) -> int | None:
-    """The token that asks for a direction, or None if the vocabulary has none for it.
+def language_prefix(tokenizer: Tokenizer, direction: Direction) -> tuple[int, ...]:
+    """Return the tokens that ask for a direction, or none if the vocabulary has none for it.
 
-    A vocabulary has one token for each target. That of a public checkpoint tells the source too.
+    Our vocabularies and Marian's have one token for each target. A public checkpoint is asked by
+    the tokens of its own prompt or language codes, which tell the source language too.
     """
-    tokens = tokenizer.language_tokens
-    whole_direction = " ".join(direction)
-    if whole_direction in tokens:
-        return tokens[whole_direction]
-    code = closest(direction[1], target_codes(tokenizer))
-    return None if code is None else tokens[code]
+    source, target = direction
+    if (source, target) in tokenizer.direction_prefixes:
+        return tuple(tokenizer.direction_prefixes[source, target])
+    code = closest(target, target_codes(tokenizer))
+    return () if code is None else (tokenizer.language_tokens[code],)
+
+
+def prefix_length(tokenizer: Tokenizer, source: Sequence[int]) -> int:
+    """Return how many of a source's first tokens ask for its direction, and are not its text."""
+    if source[0] in tokenizer.language_tokens.values():
+        return 1
+    prefixes = tokenizer.direction_prefixes.values()
+    matching = [prefix for prefix in prefixes if list(source[: len(prefix)]) == list(prefix)]
+    return max(map(len, matching), default=0)
 
 
 def leads_for(tokenizer: Tokenizer, directions: Sequence[Direction]) -> dict[Direction, list[int]]:
-    """The tokens that go before each direction's sources. A model with one target needs none."""
+    """Return the tokens that go before each direction's sources. A single target needs none."""
     targets = {target for _, target in directions}
-    if len(targets) == 1 and not tokenizer.language_tokens:
+    if len(targets) == 1 and not (tokenizer.language_tokens or tokenizer.direction_prefixes):
         return {direction: [] for direction in directions}
 
-    leads = {}
-    target_by_token: dict[int, str] = {}
+    prefixes = {}
+    target_by_prefix: dict[tuple[int, ...], str] = {}
     for direction in directions:
         target = direction[1]
-        token = language_token(tokenizer, direction)
-        if token is None or target_by_token.setdefault(token, target) != target:
+        prefix = language_prefix(tokenizer, direction)
+        if not prefix or target_by_prefix.get(prefix, target) != target:
             raise InputError(
                 f"The vocabulary has no token >>{target}<<, which would ask the model for that "
                 f"language alone. Its language tokens are: {listed_tokens(tokenizer) or 'none'}. "
                 "Learn a new vocabulary, or start from a model that has the language."
             )
-        leads[direction] = [token]
-    return leads
+        target_by_prefix[prefix] = target
+        prefixes[direction] = list(prefix)
+    return prefixes
 
 
 def with_lead(tokenizer: Tokenizer, lead: Sequence[int], source: Sequence[int]) -> list[int]:
-    """A source's tokens after its direction's language token, unless it has one of its own."""
-    has_own = source[0] in tokenizer.language_tokens.values()
-    return [*source] if has_own else [*lead, *source]
+    """Return a source's tokens after its direction's prefix, unless it has a language token."""
+    has_language_token = source[0] in tokenizer.language_tokens.values()
+    return [*source] if has_language_token else [*lead, *source]
 
 
 def needs_a_target(tokenizer: Tokenizer, target: str) -> bool:
-    """Whether this is an imported model with several targets, of which none has been chosen."""
+    """Return whether this is an imported model with several targets, and none is chosen."""
     return target == UNKNOWN and len(target_codes(tokenizer)) > 1
 
 
@@ -79,7 +90,7 @@ def choose_direction(
     source: str | None,
     target: str | None,
 ) -> tuple[Direction, list[int]]:
-    """The model's direction that serves the languages asked for, and its language token, if any.
+    """Return the model's direction that serves the languages asked for, and its prefix.
 
     `own` is the direction of a model that has no list of `directions`.
     """
@@ -95,19 +106,19 @@ def choose_direction(
     if not directions:
         return own, []
 
-    tokens = {language_token(tokenizer, direction) for direction in fitting}
-    if len(tokens) > 1:
+    prefixes = {language_prefix(tokenizer, direction) for direction in fitting}
+    if len(prefixes) > 1:
         share_a_target = len({direction[1] for direction in fitting}) == 1
         option = "source" if share_a_target else "to"
         raise InputError(
             f"This model translates {listed}. Choose with --{option}, "
             f"or `{option}` in Python or in a request."
         )
-    return fitting[0], [token for token in tokens if token is not None]
+    return fitting[0], list(prefixes.pop())
 
 
 def _serving(directions: list[Direction], side: int, wanted: str | None) -> list[Direction]:
-    """The directions whose source (side 0) or target (side 1) best serves a language."""
+    """Return the directions whose source (side 0) or target (side 1) best serves a language."""
     if not wanted:
         return directions
     best = closest(wanted, (direction[side] for direction in directions)) or UNKNOWN
@@ -117,20 +128,20 @@ def _serving(directions: list[Direction], side: int, wanted: str | None) -> list
 def _choose_by_token(
     tokenizer: Tokenizer, own: Direction, source: str | None, target: str
 ) -> tuple[Direction, list[int]]:
-    """The direction of an imported model, whose targets are those that it has a token for."""
-    token = language_token(tokenizer, (own[0], target))
-    if token is None:
+    """Return the direction and the language token that ask an imported model for a target."""
+    prefix = language_prefix(tokenizer, (own[0], target))
+    if not prefix:
         raise LanguageRefused(
             f"This model has no token for the language {target}. "
             f"Its language tokens are: {listed_tokens(tokenizer)}."
         )
     if not _serving([own], 0, source):
         raise LanguageRefused(f"This model translates from {own[0]}, and not from {source}.")
-    return (source or own[0], target), [token]
+    return (source or own[0], target), list(prefix)
 
 
 def written_token(tokenizer: Tokenizer, written: str, target: str, is_chosen: bool) -> str:
-    """The language token to put before a text, given the one that the user wrote there, if any.
+    """Return the language token to put before a text, given any that the user wrote there.
 
     `is_chosen` says whether the token for `target` is added anyway. A text gets just one token.
     """

@@ -1,251 +1,209 @@
-"""Text to tokens and back."""
+"""The interfaces of a tokenizer and of a stored vocabulary, and our own SentencePiece tokenizer."""
 
-import json
+import hashlib
+import io
 import re
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Protocol, cast
+from typing import ClassVar, Protocol, Self
+from zipfile import ZipFile, ZipInfo
 
 import numpy as np
 from sentencepiece import SentencePieceProcessor
 
 from ...data.text.normalization import tidy
-from ..backends.transformers.library import library, tokenizer_from
 from ..tokens import Tokens
-from .files import is_paired, is_plain, unpack
+from .alphabet import Alphabet
 
 PAD = "<pad>"
-WORD_START = "▁"  # how SentencePiece writes a space
-STAND_IN = "\ufdd0"  # a noncharacter, which has as many bytes as that
-SPACES = "attnflow_spaces"  # in a tokenizer's config: whether one opens the source, and the target
-DIRECTIONS = "attnflow_directions"  # and a multilingual one's, each as "en de"
-MOST_LANGUAGES = 1000  # their tokens come before all pieces of text
-LANGUAGE_CODE = re.compile(r">>\S*?<<")  # asks an imported model for one of its languages
+WORD_START = "▁"  # SentencePiece writes a space so.
+STAND_IN = "\ufdd0"  # This noncharacter has as many bytes as WORD_START.
+MOST_LANGUAGES = 1000  # The tokens of languages come before all pieces of text.
+LANGUAGE_CODE = re.compile(r">>\S*?<<")  # Such a token asks a model for one of its languages.
 
 
-def _codes_among(pieces: Iterable[str]) -> dict[str, int]:
-    return {piece[2:-2]: n for n, piece in enumerate(pieces) if LANGUAGE_CODE.fullmatch(piece)}
+def language_tokens_among(pieces: Iterable[str]) -> dict[str, int]:
+    """Return the id of each piece such as `>>fra<<` in a vocabulary, by its language code."""
+    return {
+        piece[2:-2]: token for token, piece in enumerate(pieces) if LANGUAGE_CODE.fullmatch(piece)
+    }
 
 
 class Tokenizer(Protocol):
-    """The end token also starts the decoder, and nothing is padded."""
+    """Turns text into tokens and back. The end token also starts the decoder. Nothing is padded."""
 
     vocab_size: int
     eos_id: int
-    unk_id: int  # also the mask: text never needs it, where it can be spelt in bytes
-    language_tokens: Mapping[str, int] = {}  # by what each asks a multilingual model for
+    unk_id: int  # This is also the mask: text that can be spelt in bytes never needs it.
+    language_tokens: Mapping[str, int] = {}  # The token that asks for each target language.
+    # The tokens that ask for each direction, of a model that is told its source language too.
+    direction_prefixes: Mapping[tuple[str, str], Sequence[int]] = {}
 
     def __hash__(self) -> int:
         return id(self)
 
     def encode_exactly(self, text: str, target: bool = False) -> list[int]:
-        """With its spaces and line breaks as they are, and no end token."""
+        """Return a text's tokens, with its spaces and line breaks as they are and no end token."""
 
-    def decode(self, tokens: Sequence[int]) -> str: ...
+    def decode(self, tokens: Sequence[int]) -> str:
+        """Return the normalized text of these tokens, without the special ones."""
 
-    def pieces(self, tokens: Iterable[int]) -> list[str]: ...
+    def pieces(self, tokens: Iterable[int]) -> list[str]:
+        """Return the name that the vocabulary has for each of these tokens."""
 
     def reserved(self) -> list[int]:
-        """The tokens that an answer never holds: the unknown one, and all that `decode` deletes."""
+        """Return the tokens that no answer holds: the unknown one, and all that `decode` drops."""
 
     def encode(
         self, texts: Sequence[str], limit: int | None = None, *, target: bool = False
     ) -> list[Tokens]:
-        """Tokens closed by the end token, cut to `limit` in all if one is given."""
+        """Return each text's tokens and the end token, cut to `limit` in all if one is given."""
+        room = limit - 1 if limit else limit
         rows = (self.encode_exactly(tidy(text), target) for text in texts)
-        return [np.array([*row[: limit and limit - 1], self.eos_id]) for row in rows]
+        return [np.array([*row[:room], self.eos_id]) for row in rows]
 
     def encode_lines(self, text: str) -> list[list[int]]:
-        """The tokens of each line with its line break. The last line has none."""
+        """Return the tokens of each line with its line break. The last line has none."""
         *lines, last = text.split("\n")
-        return list(map(self.encode_exactly, [*(f"{line}\n" for line in lines), last]))
+        return [*(self.encode_exactly(f"{line}\n") for line in lines), self.encode_exactly(last)]
 
     def lacks(self, text: str) -> list[str]:
-        """The characters of a text that have no token."""
-        for each in set(text) - self._lacking.keys():  # twice: a word's start has its own pieces
-            self._lacking[each] = self._unknown() in self.encode_exactly(2 * each.strip())
-        return list(filter(self._lacking.__getitem__, dict.fromkeys(text)))
+        """Return the characters of a text that have no token, in the order of their first use."""
+        for character in set(text) - self._is_lacking.keys():
+            # It is tried twice in a row, since the start of a word has pieces of its own.
+            twice = character.strip() + character.strip()
+            self._is_lacking[character] = self._unknown_token() in self.encode_exactly(twice)
+        return [character for character in dict.fromkeys(text) if self._is_lacking[character]]
 
-    def _unknown(self) -> int | None:
+    def _unknown_token(self) -> int | None:
+        """Return the token that stands for a character outside the vocabulary, if there is one."""
         return self.unk_id
 
     @cached_property
-    def _lacking(self) -> dict[str, bool]:
+    def _is_lacking(self) -> dict[str, bool]:
+        """Whether the vocabulary lacks a character, for each that `lacks` has met."""
         return {}
 
     def vocabulary(self) -> list[str]:
+        """Return the names of all tokens, in the order of their ids."""
         return self.pieces(range(self.vocab_size))
 
+    def special_strings(self) -> list[str]:
+        """Return the strings that the tokenizer's library would read as special tokens."""
+        return []
+
     def spelling(self, token: int) -> bytes:
-        """What a token adds to a text. It may be a part of a character."""
+        """Return the UTF-8 that a token adds to a text, which may be a part of a character."""
         (piece,) = self.pieces([token])
-        byte = re.fullmatch("<0x([0-9A-F]{2})>", piece)
-        return bytes.fromhex(byte[1]) if byte else piece.replace("▁", " ").encode()
+        if byte := re.fullmatch("<0x([0-9A-F]{2})>", piece):
+            return bytes.fromhex(byte[1])
+        return piece.replace(WORD_START, " ").encode()
 
     @cached_property
     def spellings(self) -> list[bytes]:
-        return list(map(self.spelling, range(self.vocab_size)))
+        """The UTF-8 that each token adds to a text, in the order of their ids."""
+        return [self.spelling(token) for token in range(self.vocab_size)]
 
     def blank(self) -> list[int]:
-        """The tokens that show nothing. The unknown one may not, but it stands for a character."""
-        return [t for t in range(self.vocab_size) if t != self.unk_id and not self.decode([t])]
+        """Return the tokens that show nothing. The unknown token stands for a character."""
+        tokens = range(self.vocab_size)
+        return [token for token in tokens if token != self.unk_id and not self.decode([token])]
+
+
+@dataclass(frozen=True)
+class Vocabulary(ABC):
+    """The files of a tokenizer, by the names that they have in a model's folder."""
+
+    files: Mapping[str, bytes]
+    has_mask: ClassVar[bool] = True  # Whether a token can stand for hidden text.
+
+    @abstractmethod
+    def tokenizer(self) -> Tokenizer:
+        """Load the tokenizer that these files make up."""
+
+    @abstractmethod
+    def extended(self, alphabet: Alphabet) -> Self:
+        """Return the vocabulary with a token for each character, and no rule that alters one."""
+
+    @property
+    def sentencepiece_model(self) -> bytes | None:
+        """The SentencePiece model that alone gives the tokens of both sides, if there is one."""
+        return None
+
+    @property
+    def digest(self) -> str:
+        """The SHA-256 of the files, as an undated archive. Stored trainings are found by it."""
+        archived = io.BytesIO()
+        with ZipFile(archived, "w") as archive:
+            for name in sorted(self.files):
+                archive.writestr(ZipInfo(name), self.files[name])
+        return hashlib.sha256(archived.getvalue()).hexdigest()
 
 
 class SentencePieceTokenizer(Tokenizer):
+    """The tokenizer of one SentencePiece model, which serves both sides."""
+
     def __init__(self, model: bytes) -> None:
         self.model = SentencePieceProcessor(model_proto=model)
         self.vocab_size = len(self.model)
-        self.eos_id, self.unk_id = self.model.eos_id(), self.model.unk_id()
-        first = self.pieces(range(min(self.vocab_size, MOST_LANGUAGES)))
+        self.eos_id = self.model.eos_id()
+        self.unk_id = self.model.unk_id()
+        first_pieces = self.pieces(range(min(self.vocab_size, MOST_LANGUAGES)))
         self.language_tokens = {
-            c: t for c, t in _codes_among(first).items() if self.model.is_control(t)
+            code: token
+            for code, token in language_tokens_among(first_pieces).items()
+            if self.model.is_control(token)
         }
 
     def encode_exactly(self, text: str, target: bool = False) -> list[int]:
-        """SentencePiece takes "▁" for a space, so a text's own is spelt in bytes if possible."""
+        """Return a text's tokens, with its spaces and line breaks as they are and no end token.
+
+        SentencePiece takes "▁" for a space, so one in the text is spelt in bytes if possible.
+        """
         if WORD_START not in text or not self._stand_in_bytes or STAND_IN in text:
             return list(self.model.encode(text))
         tokens = list(self.model.encode(text.replace(WORD_START, STAND_IN)))
-        size, own_bytes = len(self._stand_in_bytes), self._byte_tokens(WORD_START)
+        size = len(self._stand_in_bytes)
+        word_start_bytes = self._byte_tokens(WORD_START)
         for start in range(len(tokens)):
             if tokens[start : start + size] == self._stand_in_bytes:
-                tokens[start : start + size] = own_bytes
+                tokens[start : start + size] = word_start_bytes
         return tokens
 
     @cached_property
     def _stand_in_bytes(self) -> list[int]:
-        """The tokens of the stand-in, or none if the model does not spell it in bytes."""
+        """The tokens of the stand-in character, or none if the model does not spell it in bytes."""
         tokens = self._byte_tokens(STAND_IN)
         is_spelt = self.model.encode(STAND_IN)[-len(tokens) :] == tokens
         return tokens if is_spelt and all(map(self.model.is_byte, tokens)) else []
 
     def _byte_tokens(self, character: str) -> list[int]:
+        """Return the tokens of the bytes that a character has in UTF-8."""
         return [self.model.piece_to_id(f"<0x{byte:02X}>") for byte in character.encode()]
 
     def decode(self, tokens: Sequence[int]) -> str:
+        """Return the normalized text of these tokens, without the special ones."""
         return tidy(self.model.decode(list(tokens)))
 
     def pieces(self, tokens: Iterable[int]) -> list[str]:
+        """Return the name that the vocabulary has for each of these tokens."""
         return list(self.model.id_to_piece(list(tokens)))
 
     def reserved(self) -> list[int]:
-        special = self.model.is_control, self.model.is_unknown, self.model.is_unused
-        found = (t for t in range(self.vocab_size) if any(test(t) for test in special))
-        return [token for token in found if token != self.eos_id]
+        """Return the control tokens but the end token, the unknown token, and the unused ones."""
+        model = self.model
+        return [
+            token
+            for token in range(self.vocab_size)
+            if token != self.eos_id
+            and (model.is_control(token) or model.is_unknown(token) or model.is_unused(token))
+        ]
 
 
-class MarianTokenizer(Tokenizer):
-    """Each side has its SentencePiece model, and one table numbers the pieces of both."""
-
-    def __init__(self, source: bytes, target: bytes, table: bytes) -> None:
-        self.sides = [SentencePieceProcessor(model_proto=side) for side in (source, target)]
-        self.ids: dict[str, int] = json.loads(table)
-        self.names = sorted(self.ids, key=self.ids.__getitem__)
-        self.vocab_size = len(self.ids)
-        self.eos_id, self.unk_id = self.ids["</s>"], self.ids["<unk>"]
-        self.language_tokens = _codes_among(self.names)
-
-    def encode_exactly(self, text: str, target: bool = False) -> list[int]:
-        """A source may open with a code such as >>fra<<, which asks for that language."""
-        found = None if target else LANGUAGE_CODE.match(text)
-        code = [found[0]] if found else []
-        rest = self.sides[target].encode(text.removeprefix("".join(code)), out_type=str)
-        return [self.ids.get(piece, self.unk_id) for piece in code + rest]
-
-    def decode(self, tokens: Sequence[int]) -> str:
-        pieces = [each for each in self.pieces(tokens) if each not in ("</s>", "<unk>", PAD)]
-        return tidy(self.sides[1].decode_pieces(pieces).replace("▁", " ")) if pieces else ""
-
-    def pieces(self, tokens: Iterable[int]) -> list[str]:
-        return [self.names[token] for token in tokens]
-
-    def reserved(self) -> list[int]:
-        """Our own exports have a start token, and may pad with a piece of another name."""
-        names = "<unk>", "<s>", PAD, "<padding>"
-        return sorted(self.ids[name] for name in names if name in self.ids)
-
-
-class PretrainedTokenizer(Tokenizer):
-    """That of `transformers`. Its special tokens are the network's to add."""
-
-    def __init__(self, vocabulary: bytes) -> None:
-        self.inner = inner = tokenizer_from(unpack(vocabulary))
-        self.vocab_size = len(inner)
-        # No token of the vocabulary: the network puts that direction's frame in its place.
-        directions = inner.init_kwargs.get(DIRECTIONS, ())
-        self.language_tokens = {name: -number for number, name in enumerate(directions, start=1)}
-        self.spaces = inner.init_kwargs.get(SPACES, [False, False])
-        self.eos_id = inner.sep_token_id if inner.eos_token_id is None else inner.eos_token_id
-        masks = inner.mask_token_id, inner.unk_token_id, self.eos_id
-        self.unk_id = next(token for token in masks if token is not None)
-
-    def encode_exactly(self, text: str, target: bool = False) -> list[int]:
-        """What looks like a special token is text. A tokenizer in Python must be saved so."""
-        options = {"add_special_tokens": False, "verbose": False}
-        options["split_special_tokens"] = self.inner.is_fast or self.inner.split_special_tokens
-        return list(self.inner.encode(text and " " * self.spaces[target] + text, **options))
-
-    def encode_lines(self, text: str) -> list[list[int]]:
-        """All at once, since one token may hold several line breaks."""
-        lines: list[list[int]] = [[] for _ in text.split("\n")]
-        line = 0
-        for token in self.encode_exactly(text):
-            lines[line].append(token)
-            line += self.spelling(token).count(b"\n")
-        return lines
-
-    def decode(self, tokens: Sequence[int]) -> str:
-        return tidy(self.inner.decode(list(tokens), skip_special_tokens=True))
-
-    def pieces(self, tokens: Iterable[int]) -> list[str]:
-        return [self._pieces[token] for token in tokens]
-
-    def reserved(self) -> list[int]:
-        """BART's start token is spared. It stands for no text, and BART writes it by itself."""
-        inner = self.inner
-        spared = {self.eos_id}
-        if inner.eos_token and inner.encode("") == [inner.bos_token_id, self.eos_id]:
-            spared.add(inner.bos_token_id)
-        nameless = {token for token, piece in enumerate(self._pieces) if not piece}
-        return sorted((self.special | nameless) - spared)
-
-    def spelling(self, token: int) -> bytes:
-        if token in self.special:
-            return b""
-        if self._bytes and set(piece := self._pieces[token]) <= self._bytes.keys():
-            return bytes(map(self._bytes.__getitem__, piece))
-        return super().spelling(token)
-
-    def blank(self) -> list[int]:
-        """Not the start token, which BART writes three times before its first word."""
-        spaces = (token for token, piece in enumerate(self._pieces) if not piece.strip("▁Ġ"))
-        return [*spaces, self.eos_id]
-
-    def _unknown(self) -> int | None:
-        return cast(int | None, self.inner.unk_token_id)
-
-    @cached_property
-    def _pieces(self) -> list[str]:
-        return [each or "" for each in self.inner.convert_ids_to_tokens(range(self.vocab_size))]
-
-    @cached_property
-    def special(self) -> set[int]:
-        """The tokens that `decode` deletes. The library's own list lacks some that were added."""
-        added = self.inner.added_tokens_decoder
-        return {*self.inner.all_special_ids, *(token for token in added if added[token].special)}
-
-    @cached_property
-    def _bytes(self) -> dict[str, int]:
-        """The byte that each letter of a piece stands for, as in GPT-2. Other kinds have none."""
-        if self.inner.convert_tokens_to_string(["aĠa"]) != "a a":
-            return {}
-        letters = library("transformers.convert_slow_tokenizer").bytes_to_unicode()
-        return {letter: byte for byte, letter in letters.items()}
-
-
-def load_tokenizer(vocabulary: bytes) -> Tokenizer:
-    if is_plain(vocabulary):
+def load_tokenizer(vocabulary: Vocabulary | bytes) -> Tokenizer:
+    """Load the tokenizer of a vocabulary, or of the bytes of one SentencePiece model."""
+    if isinstance(vocabulary, bytes):
         return SentencePieceTokenizer(vocabulary)
-    if is_paired(vocabulary):
-        return MarianTokenizer(*unpack(vocabulary).values())
-    return PretrainedTokenizer(vocabulary)
+    return vocabulary.tokenizer()

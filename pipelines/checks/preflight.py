@@ -26,20 +26,21 @@ from ...infra.cluster.workers import plan_workers
 from ...infra.home import Home
 from ...infra.storage.folder import Folder
 from ...infra.storage.private import create_store
-from ...model.backends.transformers.library import need
-from ...model.backends.transformers.reading import model_type
+from ...model.backends.native.backend import check_new_model
 from ...model.devices import gpu_problem
 from ...model.export.formats import LIBRARIES
+from ...model.libraries import need
 from ...model.settings import ModelSettings
-from ..models.references import find, is_hub_name
+from ..models.references import REGISTERED, find, is_hub_name
 from ..recipe.glossary import load_glossary
 from ..recipe.inheritance import inherit
 from ..recipe.schema import Recipe, dependencies, languages_to_read
 
-READ_BYTES = 4 << 20  # of local files, in all; larger ones are first read by `ingest`
+READ_BYTES = 4 << 20  # This much of the local files is read here, and the rest by `ingest`.
 
 
 def preflight(recipe: Recipe) -> None:
+    """Raise InputError for whatever in a recipe and its files can be found wrong at once."""
     check_checksums(recipe.data.checksums)
     _check_text(recipe.data, recipe.sides)
     dependencies(recipe.depends_on)
@@ -49,35 +50,33 @@ def preflight(recipe: Recipe) -> None:
     load_glossary(recipe.decode, recipe.directions)
     if recipe.vocab.model:
         read_model(recipe.vocab.model, lossless=recipe.learns_from_text_alone)
-    for export in recipe.export.each():
-        export.check(None if recipe.finetune.model else recipe.model, recipe.decode)
-        export.check_directions(recipe.data.is_multilingual and not recipe.finetune.model, False)
-        if cluster_address() is None:  # it is the workers that need it
-            need(LIBRARIES[export.format], export.format)
+    _check_exports(recipe)
     check_model(recipe)
     if recipe.evaluate.comet and cluster_address() is None:
         from ...model.metrics.comet import require_comet
 
         require_comet()
     for source in recipe.data.train:
-        if source.model and not (source.model.startswith("models:/") or is_hub_name(source.model)):
+        if source.model and not (source.model.startswith(REGISTERED) or is_hub_name(source.model)):
             find(source.model, Home.find())
     check_compute(recipe)
 
 
+def _check_exports(recipe: Recipe) -> None:
+    """Refuse an export that cannot express the recipe's model, or whose library is missing."""
+    for export in recipe.export.each():
+        export.check(recipe.decode)
+        if not recipe.finetune.model:  # A parent's backend is asked when the recipe inherits.
+            check_new_model(recipe.model, recipe.data.is_multilingual, export.format)
+        if cluster_address() is None:  # On a cluster, it is the workers that need the library.
+            need(LIBRARIES[export.format], export.format)
+
+
 def check_model(recipe: Recipe) -> None:
-    code, parent = recipe.code(), recipe.finetune.model
-    if parent:  # one that takes more than a moment to read is checked by `vocab`, before training
-        if recipe.finetune.lora:
-            need("peft")
-        if is_hub_name(parent):
-            find(parent, Home.find())
-        elif model_type(Path(parent)) not in (None, "marian"):
-            need("transformers")
-        elif not (parent.startswith("models:/") or model_type(Path(parent))):
-            folder, _ = find(parent, Home.find(), trust_code=bool(code)).read()
-            if not folder.settings.is_pretrained:
-                inherit(recipe, code, folder)
+    """Refuse a parent that does not suit the recipe, or a network that breaks the contract."""
+    code = recipe.code()
+    if recipe.finetune.model:
+        _check_parent(recipe, recipe.finetune.model, code)
     elif recipe.model.network or recipe.model.attention != ModelSettings.attention:
         from ...model.backends.native.building import new_network
         from ...model.network.contract_check import try_out
@@ -85,15 +84,29 @@ def check_model(recipe: Recipe) -> None:
         try_out(recipe.model, partial(new_network, code=code))
 
 
+def _check_parent(recipe: Recipe, reference: str, code: bytes) -> None:
+    """Find a parent, and hold the recipe to it. One that is slow to read is left to `vocab`."""
+    if reference.startswith(REGISTERED):
+        return
+    found = find(reference, Home.find(), trust_code=bool(code))
+    if found.reads_quickly:
+        parent = found.read()
+        if not parent.backend.can_be_fitted:  # Fitting it would import its library.
+            inherit(recipe, code, parent)
+
+
 def check_compute(recipe: Recipe) -> None:
+    """Refuse a cluster's address, or a device or a number of workers that this machine lacks."""
     check_address()
     compute = recipe.compute
     if cluster_address() is not None:
         return
     if compute.device == "cuda":
         require_cuda()
-    elif compute.device == "auto" and (problem := gpu_problem()):
-        raise InputError(f"{problem} {TO_THE_CPU}")
+    elif compute.device == "auto":
+        problem = gpu_problem()
+        if problem:
+            raise InputError(f"{problem} {TO_THE_CPU}")
     if compute.workers or compute.device == "cuda":
         import torch
 
@@ -102,7 +115,10 @@ def check_compute(recipe: Recipe) -> None:
 
 
 def check_servers(environment: Mapping[str, str] = os.environ) -> None:
-    """A mistyped address is found now, and not after minutes of an engine's retries."""
+    """Raise RunError unless the MLflow and Prefect servers that the environment names answer.
+
+    So a mistyped address is found now, and not after minutes of an engine's retries.
+    """
     check_proxies()
     for variable, page in {"MLFLOW_TRACKING_URI": "/version", "PREFECT_API_URL": ""}.items():
         url = environment.get(variable, "")
@@ -112,14 +128,16 @@ def check_servers(environment: Mapping[str, str] = os.environ) -> None:
                 if page and re.fullmatch(r"[012]\.\d+\.\S+", answer):
                     raise RunError(f"{variable} is MLflow {answer}, and attnflow needs MLflow 3.")
             except (httpx.TransportError, httpx.InvalidURL) as error:
-                if "SSL" not in str(error):  # whom to trust is a setting of each engine's own
+                if "SSL" not in str(error):  # Whom to trust is a setting of each engine's own.
                     raise RunError(f"{variable}: no answer from {shown(url)}: {error}") from None
 
 
 def check_store(store: Folder) -> None:
+    """Create the store if need be, and raise InputError unless a file can be written to it."""
+    name = uuid.uuid4().hex
     try:
         create_store(store)
-        (store / "probes").write(name := uuid.uuid4().hex, b"")
+        (store / "probes").write(name, b"")
         (store / "probes").remove(name)
     except OSError as error:
         raise InputError(f"compute.storage: cannot write to {store}: {error}") from None
@@ -139,42 +157,48 @@ def check_store_untouched(store: Folder) -> None:
 
 
 def _check_text(data: DataSettings, sides: Languages) -> None:
+    """Check the checksums of local files, and refuse a small set that has too little text."""
     if data.mirror and not Path(data.mirror).is_dir():
         raise InputError(f"data.mirror: {data.mirror} is not a folder.")
     budget = READ_BYTES
-    for name, sources in reversed(data.to_read.items()):  # the small ones first
+    for name, sources in reversed(data.to_read.items()):  # The small sets come first.
         local = [source for source in sources if _is_local(source) and not source.model]
-        pairs, whole = 0, len(local) == len(sources)
+        pairs = 0
+        is_read_whole = len(local) == len(sources)
         parts = [
             (part, languages or sides)
             for source in local
             for languages in languages_to_read(data, source)
             for part in locate(source, languages or sides)
         ]
-        for location in dict.fromkeys(each for part, _ in parts for each in part.locations):
+        locations = [location for part, _ in parts for location in part.locations]
+        for location in dict.fromkeys(locations):
             if checksum := pinned(location, data.checksums):
                 verify(Path(location), checksum)
-        if data.is_multilingual:  # where a file may well lack some direction
+        if data.is_multilingual:  # Here a file may well lack some direction.
             continue
         for part, languages in parts:
             size = sum(Path(location).stat().st_size for location in part.locations)
             if size <= budget:
-                budget, pairs = budget - size, pairs + _usable_pairs(part, languages)
+                budget -= size
+                pairs += _usable_pairs(part, languages)
             else:
-                whole = False
-        if whole and not pairs:
-            what = "pair of sentences" if sides.unit == "pair" else sides.unit
+                is_read_whole = False
+        if is_read_whole and not pairs:
+            unit = "pair of sentences" if sides.unit == "pair" else sides.unit
             raise InputError(
-                f"The {name} set has no {what}. `attnflow inspect` shows what is read."
+                f"The {name} set has no {unit}. `attnflow inspect` shows what is read."
             )
-        if whole and name == "train" and data.split_off and pairs < FEWEST_TO_SPLIT:
+        if is_read_whole and name == "train" and data.split_off and pairs < FEWEST_TO_SPLIT:
             raise too_small_to_split(pairs, data.split_off, sides.unit)
 
 
 def _is_local(source: Source) -> bool:
+    """Return whether all of a source's files are on this machine."""
     return not any(map(is_address, [source.path] if isinstance(source.path, str) else source.path))
 
 
 def _usable_pairs(part: Part, sides: Languages) -> int:
+    """Read a local file, or two aligned ones, and count the pairs that have both sides."""
     files = [InputFile(Path(location), location) for location in part.locations]
     return Survey().add("", read_pairs(files, part.options, sides), sides)

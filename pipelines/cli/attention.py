@@ -21,12 +21,12 @@ def attention(arguments: Namespace) -> None:
             f"{output}: the name must end in {', '.join(FORMATS)}. "
             "A browser shows the first two, and can print them or save them as an image."
         )
-    folder, decode = find(arguments.model, Home.find(), arguments.trust_code).read()
-    if arguments.translation and not folder.settings.decoder_layers:
+    folder = find(arguments.model, Home.find(), arguments.trust_code).read()
+    if arguments.translation and not folder.backend.shape.decoder_layers:
         raise InputError(f"--translation is for a decoder, and {arguments.model} has none.")
     from ...model.backends.loading import open_model
 
-    model = open_model(folder, decode)
+    model = open_model(folder)
     if arguments.to:
         folder.task.require("translate", arguments.model)
         model = model.between(None, arguments.to)

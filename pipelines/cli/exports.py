@@ -1,44 +1,44 @@
-"""export."""
+"""The command `export`, which writes a model in another tool's format."""
 
 import os
 import sys
 from argparse import Namespace
+from dataclasses import replace
 from pathlib import Path
 
 from ... import InputError
 from ...data.text.languages import UNKNOWN, serves
 from ...infra.home import Home
-from ...model.backends.transformers.task_setup import Use, fitted_without_training
+from ...model.description import ModelDescription, Use
 from ...model.export import export as exporting
 from ...model.export.formats import Export
-from ...model.folder import ModelFolder
 from ..models.references import find
 from ..recipe.glossary import load_glossary
 
 
 def export(arguments: Namespace) -> None:
+    """Export the model that the command line names, with its decoding settings and glossary."""
     how = Export(format=arguments.format, precision=arguments.precision)
-    model = find(arguments.model, Home.find(), trust_code=True)  # no format takes code, or runs it
-    use = Use(None, arguments.source, arguments.target)
-    folder, decode = fitted_without_training(model.read(), use, arguments.model)
+    found = find(arguments.model, Home.find(), trust_code=True)  # No format takes or runs code.
+    use = Use(source=arguments.source, target=arguments.target)
+    folder = found.read().fitted_without_training(use, arguments.model)
     if folder.task.translates and (arguments.source or arguments.target):
         _require_languages(folder, arguments)
-    decode = load_glossary(decode, folder.directions or [(folder.source, folder.target)])
-    exporting.export(folder, decode, how, Path(os.path.expanduser(arguments.output)))
+    folder = replace(folder, decode=load_glossary(folder.decode, folder.all_directions))
+    exporting.export(folder, how, Path(os.path.expanduser(arguments.output)))
     print(f"Wrote {arguments.output}", file=sys.stderr)
 
 
-def _require_languages(folder: ModelFolder, arguments: Namespace) -> None:
+def _require_languages(model: ModelDescription, arguments: Namespace) -> None:
     """Refuse a --source or --target that none of the model's directions has."""
 
-    def fits(own: str, wanted: str | None) -> bool:
-        return not wanted or own == UNKNOWN or serves(own, wanted)
+    def is_served(language: str, wanted: str | None) -> bool:
+        return not wanted or language == UNKNOWN or serves(language, wanted)
 
-    directions = folder.directions or [(folder.source, folder.target)]
-    for source, target in directions:
-        if fits(source, arguments.source) and fits(target, arguments.target):
+    for source, target in model.all_directions:
+        if is_served(source, arguments.source) and is_served(target, arguments.target):
             return
-    known = ", ".join(" to ".join(direction) for direction in directions)
+    known = ", ".join(" to ".join(direction) for direction in model.all_directions)
     given = {"from": arguments.source, "to": arguments.target}
     asked = " ".join(f"{word} {language}" for word, language in given.items() if language)
     raise InputError(f"{arguments.model} translates {known}, and not {asked}.")

@@ -15,7 +15,7 @@ from ...data.source import Languages, Source
 from ...data.sources import is_address
 from ...data.survey import Survey
 from ...infra.home import Home
-from ...model.backends.transformers.task_setup import Use, fitted
+from ...model.description import Use
 from ...model.settings import NoiseSettings
 from ...model.tasks import TASKS
 from ..console.terminal import Terminal, plural
@@ -130,10 +130,8 @@ def _finetuning_recipe(
     job: Job, reference: str, sides: Languages, folder: Path
 ) -> tuple[str, float]:
     """Check that the model `reference` suits the job; return a recipe for it, and its seconds."""
-    parent, _ = find(reference, Home.find()).read()
     use = Use(TASKS[job.task].configured(NoiseSettings()), *sides)
-    if parent.settings.is_pretrained:
-        parent = fitted(parent, use, reference)
+    parent = find(reference, Home.find()).read().fitted(use, reference)
     values = {"name": job.name, "task": job.task, "data": job.data}
     inherit(load_recipe({**values, "finetune": {"model": reference}}), b"", parent)
     if Path(reference).is_dir() and not Path(reference).is_absolute():

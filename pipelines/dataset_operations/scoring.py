@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
 from typing import Protocol
 
 import pyarrow as pa
@@ -14,7 +13,7 @@ from ...model.metrics import METRICS, Measurement, Measurements, pooled
 from ...model.settings import DecodeSettings, LoraSettings
 from ...model.tasks.scores import LONG_INPUT, UNKNOWN_CHARACTERS, System, evaluate, texts_to_draw
 from ...model.vocabulary.directions import Direction
-from ..models.storage import merge_adapters, read_model
+from ..models.storage import read_description, read_weights, whole_weights
 
 DRAWN_TOKENS = 16  # the best length of a text for a picture of attention
 # The kinds of problem whose texts are counted, by the names that a result has for them.
@@ -35,9 +34,9 @@ def with_weights(
     model: Artifact, parent: Artifact | None, lora: LoraSettings | None, files: Artifact, name: str
 ) -> ModelFolder:
     """Return a model with the weights of the checkpoint `name` among `files`, and not its own."""
-    folder = read_model(model)
-    (weights,) = merge_adapters(folder, parent, lora, [files.read(name)])
-    return replace(folder, weights=weights)
+    description = read_description(model)
+    weights = whole_weights(description, parent, lora, read_weights(files, name))
+    return ModelFolder.of(description, weights)
 
 
 def load_model(read: Callable[[], ModelFolder], decode: DecodeSettings, device: str) -> LoadedModel:
@@ -110,7 +109,7 @@ def example_attention(
     from ...model.backends.loading import open_model
 
     folder = read()
-    if folder.settings.network:
+    if not folder.backend.has_attention_maps:
         return None
     predictor = open_model(folder, decode, "cpu").in_direction(direction)
     longest = min(4 * DRAWN_TOKENS, predictor.max_length - 1)

@@ -8,7 +8,7 @@ import pyarrow as pa
 from ...data.text.normalization import tidy
 from ...model.vocabulary.alphabet import Alphabet
 from ...model.vocabulary.extension import changed_characters
-from ...model.vocabulary.tokenizer import load_tokenizer
+from ...model.vocabulary.tokenizer import Vocabulary
 
 
 class Columns(NamedTuple):
@@ -23,26 +23,27 @@ class Changes(NamedTuple):
 
     targets: int
     characters: set[str]
-    first: tuple[int, int]  # the part of the corpus, and the line
+    first: tuple[int, int]  # The part of the corpus, and the line.
 
 
 def alphabet_of(
     columns: Columns, special_strings: Sequence[str], _: int, rows: pa.Table
 ) -> Alphabet:
+    """Return the characters of one shard, and those special strings that its targets hold."""
     read = "".join(text for name in columns.read for text in rows[name].to_pylist())
     written = " ".join(tidy(text) for name in columns.written for text in rows[name].to_pylist())
-    found = (each for each in special_strings if each in written)
-    return Alphabet(frozenset(read), frozenset(written), frozenset(found))
+    present = (string for string in special_strings if string in written)
+    return Alphabet(frozenset(read), frozenset(written), frozenset(present))
 
 
-def load_round_trip(vocabulary: bytes, columns: Columns) -> Callable[[pa.Table], pa.Table]:
-    """A function from a shard to its rows whose text comes back changed, with the characters."""
-    tokenizer = load_tokenizer(vocabulary)
+def load_round_trip(vocabulary: Vocabulary, columns: Columns) -> Callable[[pa.Table], pa.Table]:
+    """Return a function from a shard to the rows that the tokenizer changes, and how."""
+    tokenizer = vocabulary.tokenizer()
 
     def changed_rows(shard: pa.Table) -> pa.Table:
         changed = []
         for texts in zip(*(shard[name].to_pylist() for name in columns.written), strict=True):
-            characters = (each for text in texts for each in changed_characters(tokenizer, text))
+            characters = ["".join(changed_characters(tokenizer, text)) for text in texts]
             changed.append("".join(characters) or None)
         rows = shard.select(["part", "line"])
         return rows.append_column("characters", pa.array(changed, pa.string())).drop_null()
@@ -51,5 +52,6 @@ def load_round_trip(vocabulary: bytes, columns: Columns) -> Callable[[pa.Table],
 
 
 def summarize_changes(_: int, rows: pa.Table) -> Changes:
+    """Sum up the changed rows of one shard, as `load_round_trip` has found them."""
     places = zip(rows["part"].to_pylist(), rows["line"].to_pylist(), strict=True)
     return Changes(len(rows), set("".join(rows["characters"].to_pylist())), min(places))

@@ -15,11 +15,10 @@ from ...data.source import Roles
 from ...data.vocabulary import learn
 from ...infra.storage.artifact import Artifact, ArtifactWriter
 from ...infra.storage.folder import Entry, Folder
-from ...model.folder import VOCABULARY
 from ...model.tasks import Task
 from ...model.vocabulary.directions import with_lead
-from ...model.vocabulary.files import is_plain
-from ...model.vocabulary.tokenizer import WORD_START, Tokenizer, load_tokenizer
+from ...model.vocabulary.sentencepiece_model import SENTENCEPIECE
+from ...model.vocabulary.tokenizer import WORD_START, Tokenizer, Vocabulary
 from .reading import read_shard
 
 MOST_LABELS = 1000
@@ -32,20 +31,25 @@ def learn_vocabulary(
     targets: list[str],
     writer: ArtifactWriter,
 ) -> None:
+    """Learn a SentencePiece model from a corpus's training shards, and write it to the store."""
     shards = (read_shard(corpus, name) for name in corpus.names("train/"))
-    writer.write(VOCABULARY, learn(shards, settings, roles, targets))
+    writer.write(SENTENCEPIECE, learn(shards, settings, roles, targets))
 
 
 def load_encoder(
-    task: Task, vocabulary: bytes, longest: int, leads: list[list[int]]
+    task: Task, vocabulary: Vocabulary, longest: int, leads: list[list[int]]
 ) -> Callable[[pa.Table], pa.Table]:
-    """`leads` has the language token of each part of a multilingual corpus."""
+    """Return a function from a shard of text to its rows of tokens.
+
+    `leads` has the tokens that ask for the direction of each part of a multilingual corpus.
+    """
+    tokenizer = vocabulary.tokenizer()
     if not task.translates:
-        examples = task.examples_for(load_tokenizer(vocabulary), longest)
+        examples = task.examples_for(tokenizer, longest)
         return lambda shard: tokens.text_rows(shard, examples.rows)
-    tokenizer = load_tokenizer(vocabulary)
     by_side = partial(_by_side, tokenizer)
-    in_bulk = tokens.bulk_encoder(vocabulary) if is_plain(vocabulary) else by_side
+    model = vocabulary.sentencepiece_model
+    in_bulk = tokens.bulk_encoder(model) if model else by_side
 
     def encode(shard: pa.Table) -> pa.Table:
         sources, targets = by_side(shard) if _has_word_start(shard) else in_bulk(shard)
@@ -58,26 +62,32 @@ def load_encoder(
 
 
 def _has_word_start(shard: pa.Table) -> bool:
-    """Whether a text holds the character that SentencePiece alone would take for a space."""
-    found = (pc.match_substring(shard[side], WORD_START) for side in ("source", "target"))
-    return any(pc.any(each).as_py() for each in found)
+    """Return whether a text holds the character that SentencePiece would take for a space."""
+    matches = (pc.match_substring(shard[side], WORD_START) for side in ("source", "target"))
+    return any(pc.any(column).as_py() for column in matches)
 
 
 def _by_side(tokenizer: Tokenizer, shard: pa.Table) -> list[Any]:
-    return [tokenizer.encode(side, target=bool(n)) for n, side in enumerate(sides(shard))]
+    """Return the tokens of a shard's sources and those of its targets, text by text."""
+    sources, targets = sides(shard)
+    return [tokenizer.encode(sources), tokenizer.encode(targets, target=True)]
 
 
 class TokenShard(NamedTuple):
+    """What writing one shard of tokens gave: its file, if it has any rows, and its counts."""
+
     files: dict[str, Entry]
     dropped: Tally
-    histograms: np.ndarray  # (sides, longest + 1); the last bar also counts all that are longer
+    histograms: np.ndarray  # (sides, longest + 1). The last bar also counts all that are longer.
     tokens: int
 
 
 def write_tokens(
     folder: Folder, names: list[str], longest: int, shard: int, rows: pa.Table
 ) -> TokenShard:
-    (kept, dropped), name = tokens.drop_too_long(rows), names[shard]
+    """Write the rows of a shard that are not too long as a Parquet file, and count them."""
+    kept, dropped = tokens.drop_too_long(rows)
+    name = names[shard]
     files = {name: folder.write(name, to_parquet(kept))} if len(kept) else {}
     lengths = tokens.lengths_of(kept)
     histograms = [np.bincount(side.clip(max=longest), minlength=longest + 1) for side in lengths]
@@ -85,6 +95,6 @@ def write_tokens(
 
 
 def count_labels(_: int, rows: pa.Table) -> dict[str, int]:
-    """Of more labels than a classifier takes, only enough to tell that."""
+    """Count the examples of each label in a shard, up to one more label than a classifier takes."""
     counts = rows["target"].value_counts()[: MOST_LABELS + 1].to_pylist()
-    return {each["values"]: each["counts"] for each in counts}
+    return {entry["values"]: entry["counts"] for entry in counts}

@@ -1,38 +1,104 @@
-"""A model folder as an artifact of the store."""
+"""A model as an artifact of the store, which may be on a disk or in object storage."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
+from pathlib import Path
 
-from ...infra.storage.artifact import Artifact, ArtifactWriter
-from ...model.backends.transformers.task_setup import Use, fitted
-from ...model.folder import WEIGHTS, ModelFolder
+from ...infra.storage.artifact import Artifact, ArtifactWriter, digest_of
+from ...model.backends.descriptions import StoredModel, read_stored_model
+from ...model.backends.older_formats import older_file_hashes
+from ...model.description import ModelDescription, Use
+from ...model.folder import ModelFolder, description_files
 from ...model.settings import LoraSettings
+from ...model.weights import WEIGHTS, Scratch, Weights, is_weight_file
 
 
-def write_model(folder: ModelFolder, writer: ArtifactWriter) -> None:
-    for name, content in folder.files().items():
-        writer.write(name, content)
+def stored_model(artifact: Artifact) -> StoredModel:
+    """Read the small files of a model in the store. Any code that it holds is trusted."""
+
+    def read(name: str) -> bytes:
+        if name not in artifact.files:
+            raise FileNotFoundError(name)
+        return artifact.read(name)
+
+    return read_stored_model(read)
+
+
+def read_description(artifact: Artifact) -> ModelDescription:
+    """Return all of a stored model but its weights, which are not read."""
+    return stored_model(artifact).description
 
 
 def read_model(artifact: Artifact) -> ModelFolder:
-    return ModelFolder.read(artifact.read)
+    """Return a stored model or export, with its files on a local disk and their hashes checked."""
+    description = read_description(artifact)
+    path, scratch = _on_local_disk(artifact, artifact.names())
+    return ModelFolder.of(description, Weights.at(path, scratch))
 
 
-def write_fitted(checkpoint: Artifact, use: Use, where: str, writer: ArtifactWriter) -> None:
-    files = fitted(read_model(checkpoint), use, where).files()
-    writer.adopt(WEIGHTS, checkpoint, WEIGHTS)
-    for name in files.keys() - {WEIGHTS}:
-        writer.write(name, files[name])
+def read_weights(artifact: Artifact, name: str) -> Weights:
+    """Return the tensors of one safetensors file in the store, such as a checkpoint's."""
+    path, scratch = _on_local_disk(artifact, [name])
+    return Weights.of_file(path / name, scratch)
 
 
-def merge_adapters(
-    model: ModelFolder,
-    parent: Artifact | None,
-    lora: LoraSettings | None,
-    checkpoints: Iterable[bytes],
-) -> Iterable[bytes]:
-    """Under LoRA a checkpoint holds only adapters, which are merged into the parent's weights."""
+def _on_local_disk(artifact: Artifact, names: Sequence[str]) -> tuple[Path, Scratch | None]:
+    """Return a folder with these files of an artifact, after checking their hashes.
+
+    From object storage they are downloaded into a temporary folder, which is returned too.
+    """
+    if artifact.folder.on_disk:
+        with artifact.local_folder(names) as path:
+            return path, None
+    scratch = Scratch()
+    artifact.download(scratch.path, names)
+    return scratch.path, scratch
+
+
+def weights_digest(artifact: Artifact) -> str:
+    """Return `Weights.digest` of a model that a run has made, without reading it if possible."""
+    if WEIGHTS in artifact.files:
+        return artifact.files[WEIGHTS].sha256
+    return read_model(artifact).weights.digest()
+
+
+def older_digest(artifact: Artifact) -> str:
+    """Return the digest that a run's model had in the formats that earlier releases wrote."""
+    hashes = older_file_hashes(read_description(artifact), weights_digest(artifact))
+    return digest_of([hashes[name] for name in sorted(hashes)])
+
+
+def write_model(folder: ModelFolder, writer: ArtifactWriter) -> None:
+    """Write a model into the store. Its weights are streamed from their files."""
+    for name, file in folder.weight_files().items():
+        writer.write_file(name, file)
+    write_description(folder, writer)
+
+
+def write_described(model: Artifact, description: ModelDescription, writer: ArtifactWriter) -> None:
+    """Write a model with the weights of a stored one. On a disk they are linked, not copied."""
+    for name in filter(is_weight_file, model.names()):
+        writer.adopt(name, model, name)
+    write_description(description, writer)
+
+
+def write_description(description: ModelDescription, writer: ArtifactWriter) -> None:
+    """Write all of a model but its weights, beside those that the writer has been given."""
+    hashes = {name: entry.sha256 for name, entry in writer.files.items() if is_weight_file(name)}
+    for name, content in description_files(description, hashes).items():
+        writer.write(name, content)
+
+
+def write_fitted(model: Artifact, use: Use, where: str, writer: ArtifactWriter) -> None:
+    """Write a stored model again, fitted to a task, languages and a prompt."""
+    write_described(model, read_description(model).fitted(use, where), writer)
+
+
+def whole_weights(
+    model: ModelDescription, parent: Artifact | None, lora: LoraSettings | None, checkpoint: Weights
+) -> Weights:
+    """Return all of a model's weights at a checkpoint, which under LoRA holds only adapters."""
     if not (lora and parent):
-        return checkpoints
+        return checkpoint
     from ...model.training.lora import merged
 
-    return merged(model, read_model(parent), lora, checkpoints)
+    return Weights.temporary(merged(model, read_model(parent), lora, checkpoint).items())

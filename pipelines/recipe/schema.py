@@ -127,7 +127,7 @@ class Recipe(BaseModel):
                 "average.ema cannot go with finetune.lora, since the product of two averages is "
                 "not the average of the products; use average.last or average.best"
             )
-        if self.model.is_pretrained and not self.finetune.model:
+        if self.model.network == PRETRAINED and not self.finetune.model:
             raise ValueError("model.network is transformers only with such a finetune.model")
         if self.finetune.model and self.vocab.model:
             raise ValueError("vocab.model cannot be set, as fine-tuning keeps the vocabulary")
@@ -138,7 +138,7 @@ class Recipe(BaseModel):
         """Refuse settings that the recipe's task cannot use, and require those that it needs."""
         task = self.as_task()
         has_layers = all(getattr(self.model, key) for key in task.layer_keys)
-        if not (self.model.is_pretrained or has_layers):
+        if not (self.finetune.model or has_layers):  # A parent brings its own.
             raise ValueError(f"model needs {' and '.join(task.layer_keys)} to {task.command}")
         metrics = ("loss", *task.metrics[:1])
         if self.train.valid_metric not in metrics:

@@ -8,7 +8,7 @@ from typing import Any
 from ...data.source import ROLES
 from ...data.survey import Survey
 from ...data.vocabulary import FIXED_PIECES
-from ...model.backends.transformers.finetuning import EPOCHS
+from ...model.backends.finetuning import EPOCHS
 from ...model.folder import ModelFolder
 from ...model.settings import ModelSettings
 from ...model.tasks import TASKS
@@ -104,11 +104,10 @@ def _yaml_value(value: object) -> str:
 
 def tuning_recipe(job: Job, reference: str, parent: ModelFolder) -> tuple[str, float]:
     """Return a recipe that fine-tunes `parent`, as YAML, and the seconds its run should take."""
-    from ...model.backends.native.building import new_network
 
     task = TASKS[job.task]
     tokenizer = load_tokenizer(parent.vocabulary)
-    network = new_network(parent.settings, tokenizer.vocab_size, task.fewest_labels, parent.code)
+    network = parent.backend.new_network(tokenizer.vocab_size, task.fewest_labels)
     sources, targets = zip(*(pair[:2] for pair in job.survey.drawn), strict=True)
     source_length = fmean(map(len, tokenizer.encode(sources)))
     target_length = fmean(map(len, tokenizer.encode(targets)))
@@ -124,13 +123,12 @@ def tuning_recipe(job: Job, reference: str, parent: ModelFolder) -> tuple[str, f
     epochs: float = EPOCHS - 1 if task.has_references else EPOCHS  # there, a pass costs more
     if job.minutes:
         epochs = float(f"{timing.epochs_in(job.minutes):.2g}")
-    lora = LORA_HINT if parent.settings.is_pretrained else ""
     augmentation = AUGMENTATION if task.translates else ""
     search = SEARCH if task.has_references else ""
     text = f"""{job.header()}
 finetune:
   model: {_yaml_value(reference)}  # {network.size / 1e6:.3g}M parameters
-{lora}
+{LORA_HINT}
 # The rate, the batches, the warm-up and the validations follow from the model and the text.
 train:
   epochs: {epochs:g}

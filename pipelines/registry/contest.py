@@ -23,7 +23,7 @@ class Contest:
 
     registry: Registry
     challenger: ModelVersion
-    folder_digest: str  # of the challenger's files
+    folder_digest: str  # of the challenger's files, as earlier releases wrote them
     scores: Scores  # the challenger's
     rescore: Callable[[ModelVersion], Scores]  # a rival's, on the same text and decoded alike
     margin: float = 0.0

@@ -2,8 +2,6 @@
 
 import json
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
@@ -12,6 +10,7 @@ from tempfile import TemporaryDirectory
 from ...infra import offline  # noqa: F401
 
 # isort: split
+import mlflow.artifacts
 import mlflow.pyfunc
 from mlflow import MlflowClient
 from mlflow.entities.model_registry import ModelVersion
@@ -21,11 +20,13 @@ from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 from ... import InputError
 from ...infra.shipping import stage_modules
 from ...infra.tracking.digests import FILES_DIGEST, Altered, check_seal, checksums, unsealed_digest
-from ...infra.tracking.registry import DIGEST, downloaded, reading, version_at
+from ...infra.tracking.registry import DIGEST, reading, version_at
+from ...model.backends.descriptions import DESCRIPTION_FILES
+from ...model.backends.loading import open_folder
+from ...model.backends.older_formats import REGISTERED_DECODE
 from ...model.folder import ModelFolder
-from ...model.settings import DecodeSettings
+from ...model.weights import Scratch
 
-DECODE = "decode.json"
 TYPES = {bool: "boolean", int: "long", float: "double", str: "string"}
 EXAMPLE = ["A dog runs across the meadow.", "Two children are playing."]
 REQUIREMENTS = (
@@ -40,18 +41,15 @@ REQUIREMENTS = (
 )
 
 
-def save_pyfunc(folder: ModelFolder, decode: DecodeSettings, path: Path, about: Model) -> None:
-    """The saved model holds the code of `attnflow.model`, and so loads without attnflow."""
-    of_a_request = dict.fromkeys(("glossary", "to", "source"), "")
-    defaults = asdict(decode) | of_a_request
+def save_pyfunc(folder: ModelFolder, path: Path, about: Model) -> None:
+    """Save a model for MLflow, with the code of `attnflow.model`, so it loads without attnflow."""
+    request_parameters = dict.fromkeys(("glossary", "to", "source"), "")
+    defaults = asdict(folder.decode) | request_parameters
     options = [ParamSpec(name, TYPES[type(value)], value) for name, value in defaults.items()]
-    needed = (*REQUIREMENTS, *["transformers"] * folder.settings.is_pretrained)
+    needed = (*REQUIREMENTS, *folder.backend.requirements)
     with TemporaryDirectory() as scratch:
         model = Path(scratch, "model")
-        model.mkdir()
-        for name, content in folder.files().items():
-            (model / name).write_bytes(content)
-        (model / DECODE).write_text(json.dumps(asdict(decode)))
+        folder.save(model)
         text = Schema([ColSpec("string")])
         mlflow.pyfunc.save_model(
             str(path),
@@ -66,7 +64,10 @@ def save_pyfunc(folder: ModelFolder, decode: DecodeSettings, path: Path, about: 
 
 
 def _add_example(path: Path) -> None:
-    """Given to `save_model`, it would be translated as a trial, and that imports PyTorch."""
+    """Add an example of input to a saved model.
+
+    Given to `save_model`, it would be translated as a trial, and that imports PyTorch.
+    """
     files = {
         "artifact_path": "input_example.json",
         "serving_input_path": "serving_input_example.json",
@@ -78,35 +79,32 @@ def _add_example(path: Path) -> None:
     saved.save(path / "MLmodel")
 
 
-def registered_model(uri: str) -> tuple[ModelFolder, DecodeSettings]:
-    """Read the files of a registered model. None of the code that was logged with it is run."""
-    with _as_registered(uri) as model:
-        decode = DecodeSettings(**json.loads((model / DECODE).read_text()))
-        return ModelFolder.open(model, trust_code=True), decode
+def registered_model(uri: str) -> ModelFolder:
+    """Download a registered model into a temporary folder, and hold its files to their digest.
 
-
-@contextmanager
-def _as_registered(uri: str) -> Iterator[Path]:
-    """A private copy of a registered model's folder, which has been held to its digest."""
+    None of the code that was logged with it is run.
+    """
     version = version_at(uri)
-    if version:  # an alias may move meanwhile
+    if version:  # An alias may move meanwhile.
         uri = f"models:/{version.name}/{version.version}"
     tags = _tags_with_digest(uri, version)
-    with downloaded(uri) as path:
+    scratch = Scratch()
+    with reading(uri):
+        path = Path(mlflow.artifacts.download_artifacts(uri, dst_path=str(scratch.path)))
         model = path / "artifacts" / "model"
         if FILES_DIGEST in tags:
             check_seal(uri, path, tags[FILES_DIGEST])
-        elif not (model / DECODE).exists():
+        elif not any((model / name).exists() for name in DESCRIPTION_FILES):
             raise InputError(f"{uri} is not a model that attnflow registered.")
-        elif DIGEST in tags:
+        elif DIGEST in tags and (model / REGISTERED_DECODE).exists():
             _check_unsealed(uri, model, tags[DIGEST])
         else:
             raise Altered(uri, "no version of it has a digest to hold it to")
-        yield model
+        return open_folder(model, trust_code=True, scratch=scratch)
 
 
 def _tags_with_digest(uri: str, version: ModelVersion | None) -> dict[str, str]:
-    """The version's tags or, if it has no digest, those of another of the same logged model.
+    """Return the version's tags or, if it has no digest, another's of the same logged model.
 
     A version that a person registers in MLflow has no tags, and a logged model's id names none.
     """
@@ -117,17 +115,17 @@ def _tags_with_digest(uri: str, version: ModelVersion | None) -> dict[str, str]:
         return {}
     with reading(uri):
         versions = MlflowClient().search_model_versions(f"source_path = '{source}'")
-    oldest_first = sorted(versions, key=lambda each: each.creation_timestamp)
-    return next((dict(each.tags) for each in oldest_first if DIGEST in each.tags), {})
+    oldest_first = sorted(versions, key=lambda other: other.creation_timestamp)
+    return next((dict(other.tags) for other in oldest_first if DIGEST in other.tags), {})
 
 
 def _check_unsealed(uri: str, model: Path, digest: str) -> None:
     """Check a version from before seals, whose digest covers its model folder and its glossary."""
     files = checksums(model)
-    del files[DECODE]
+    del files[REGISTERED_DECODE]
     try:
-        glossary = json.loads((model / DECODE).read_bytes()).get("glossary")
+        glossary = json.loads((model / REGISTERED_DECODE).read_bytes()).get("glossary")
     except (ValueError, AttributeError):
-        raise Altered(uri, f"{DECODE} was changed") from None
+        raise Altered(uri, f"{REGISTERED_DECODE} was changed") from None
     if digest != unsealed_digest(files, glossary):
         raise Altered(uri, f"its weights, vocabulary, settings or glossary have another {DIGEST}")

@@ -38,14 +38,12 @@ class Served(PythonModel):
     def load_context(self, context: PythonModelContext) -> None:
         """Open the model that is stored beside this file, and read the limits on a request."""
         # By its full name: MLflow runs this file on its own, beside a copy of the package.
-        from attnflow.model.backends.loading import open_model
-        from attnflow.model.folder import ModelFolder
-        from attnflow.model.settings import DecodeSettings
+        from attnflow.model.backends.loading import open_folder, open_model
 
-        folder = Path(context.artifacts["model"])
-        decode = DecodeSettings(**json.loads((folder / "decode.json").read_text()))
-        stored = ModelFolder.open(folder, trust_code=True)  # as MLflow trusts this file
-        self.model = open_model(stored, decode)
+        # Its code is trusted, as MLflow trusts this file.
+        folder = open_folder(Path(context.artifacts["model"]), trust_code=True)
+        self.model = open_model(folder)
+        decode = folder.decode
         limits = LIMITS | {"ATTNFLOW_MAX_BEAM": max(LIMITS["ATTNFLOW_MAX_BEAM"], decode.beam)}
         self.limits = {name: int(os.environ.get(name, most)) for name, most in limits.items()}
         # Each request has a thread, and one search uses every core.

@@ -5,11 +5,18 @@ from dataclasses import dataclass, replace
 from ...data.source import Languages
 from ...infra.storage.artifact import Artifact, ArtifactWriter, Spec
 from ...model import averaging
-from ...model.backends.transformers.generation import with_reserved_tokens_banned
-from ...model.folder import ModelFolder
-from ...model.settings import AverageSettings, LoraSettings
+from ...model.description import ModelDescription
+from ...model.settings import AverageSettings, DecodeSettings, LoraSettings
 from ...model.tasks import Task
-from ..models.storage import merge_adapters, write_model
+from ...model.weights import write_weights
+from ..models.storage import (
+    read_description,
+    read_weights,
+    whole_weights,
+    write_described,
+    write_description,
+)
+from ..recipe.glossary import decode_spec, load_glossary
 from ..runner.stage import current_context, stage
 from .train import EMA, Checkpoints, weights_at
 from .vocab import Vocab
@@ -19,7 +26,8 @@ VERSION = 1
 
 @dataclass(frozen=True)
 class Model:
-    folder: Artifact
+    folder: Artifact  # with its task's default decoding, so that `decode` is in no key twice
+    finished: Artifact  # the same weights with the recipe's `decode`, as users get the model
     task: Task
     steps: list[int]  # that it is the mean of; none for the exponential average
     parent: Artifact | None
@@ -33,13 +41,38 @@ class Model:
 
 @stage(version=VERSION)
 def average(
-    checkpoints: Checkpoints, vocab: Vocab, sides: Languages, settings: AverageSettings
+    checkpoints: Checkpoints,
+    vocab: Vocab,
+    sides: Languages,
+    settings: AverageSettings,
+    decode: DecodeSettings,
 ) -> Model:
     context, model = current_context(), averaged(checkpoints, vocab, sides, settings)
-    context.log.results["model"] = f"average/{model.folder.entry.folder.name}"
-    context.tracker.tags({"averaged": model.steps or "ema", "model_digest": model.folder.digest()})
-    context.log.report(model.how, model.folder, steps=model.steps)
+    model = replace(model, finished=_with_decode(model.folder, decode))
+    context.log.results["model"] = f"average/{model.finished.entry.folder.name}"
+    context.tracker.tags(
+        {"averaged": model.steps or "ema", "model_digest": model.finished.digest()}
+    )
+    context.log.report(model.how, model.finished, steps=model.steps)
     return model
+
+
+def _with_decode(mean: Artifact, decode: DecodeSettings) -> Artifact:
+    """Return a model with these decoding settings, whose weights are linked to those of `mean`."""
+    workspace = current_context().workspace
+    if workspace.run.is_dry_run:
+        return mean
+    description = read_description(mean)
+    decode = load_glossary(decode, description.all_directions)
+
+    def make(writer: ArtifactWriter) -> None:
+        write_described(mean, replace(description, decode=decode).finished(), writer)
+
+    spec = {"mean": mean.digest(), "decode": decode_spec(decode)}
+    has_averaged = workspace.cache.made_something
+    finished = workspace.cache.build(spec, make)
+    workspace.cache.made_something = has_averaged  # A new description alone is no new average.
+    return finished
 
 
 def averaged(
@@ -52,13 +85,20 @@ def averaged(
     names = list(map(weights_at, steps)) or [EMA]
 
     def make(writer: ArtifactWriter) -> None:
-        folder = ModelFolder(
-            vocab.model, *sides, b"", vocab.serialized, task, vocab.code, tuple(vocab.leads)
-        )
-        weights = merge_adapters(folder, vocab.parent, vocab.lora, map(stored.read, names))
-        if vocab.model.is_pretrained:
-            folder = with_reserved_tokens_banned(folder)
-        write_model(replace(folder, weights=averaging.average(weights)), writer)
+        model = ModelDescription(
+            backend=vocab.backend,
+            vocabulary=vocab.vocabulary,
+            source=sides.source,
+            target=sides.target,
+            task=task,
+            directions=tuple(vocab.leads),
+            decode=task.default_decode,
+        ).finished()
+        chosen = [read_weights(stored, name) for name in names]
+        whole = [whole_weights(model, vocab.parent, vocab.lora, weights) for weights in chosen]
+        with writer.local_folder() as path:
+            write_weights(path, averaging.average(whole))
+        write_description(model, writer)
 
     spec: Spec = {
         "checkpoints": [stored.files[name].sha256 for name in names],
@@ -66,11 +106,9 @@ def averaged(
         "languages": list(sides),
         "model": vocab.model_spec,
     }
-    if vocab.model.is_pretrained:
-        spec["generation"] = "without reserved tokens"
     if vocab.leads:
         spec["directions"] = list(map(list, vocab.leads))
     if vocab.lora and vocab.parent:
         spec |= {"parent": vocab.parent.digest(), "lora": vars(vocab.lora)}
     folder = current_context().cache.build(spec | task.described(), make)
-    return Model(folder, task, steps, vocab.parent, vocab.lora)
+    return Model(folder, folder, task, steps, vocab.parent, vocab.lora)

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from ...infra.storage.artifact import Artifact
+from ...model.backends.native.backend import NativeBackend
 from ..recipe.schema import Recipe
 from ..runner.stage import current_context, stage
 from . import average, tokenize, train
@@ -12,8 +13,9 @@ from .vocab import Vocab
 
 @stage(version=tokenize.VERSION + train.VERSION + average.VERSION)  # it does the work of all three
 def pretrain(corpus: Corpus, vocab: Vocab, recipe: Recipe) -> Artifact:
-    recipe = recipe.model_copy(update={"model": vocab.model}).for_pretraining()
-    vocab = replace(vocab, model=recipe.model, tuning=None)  # `pretrain` has its own defaults
+    recipe = recipe.model_copy(update={"model": vocab.model_settings}).for_pretraining()
+    backend = NativeBackend(recipe.model, vocab.backend.user_code)
+    vocab = replace(vocab, backend=backend, tuning=None)  # `pretrain` has its own defaults
     freeze = recipe.finetune.freeze
     tokens = tokenize.tokenized(corpus, vocab, recipe.as_task())
     checkpoints = train.trained(tokens, corpus, vocab, recipe.train, freeze, vocab.parent)

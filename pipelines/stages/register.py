@@ -7,12 +7,11 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
 
-from ...infra.storage.artifact import ArtifactWriter, digest_of
-from ...model.folder import WEIGHTS
+from ...infra.storage.artifact import ArtifactWriter
 from ...model.metrics import Scores
 from ...model.metrics.names import headline
-from ..models.references import PARENT, find
-from ..models.storage import read_model, write_model
+from ..models.references import PARENT, find, is_same_model
+from ..models.storage import older_digest, read_description, read_model, weights_digest, write_model
 from ..recipe.schema import Recipe
 from ..records.decision import Decision, Outcome
 from ..registry.gates import Rejected, breaches, check_registered_name, locked_registry
@@ -87,20 +86,29 @@ class _Entry:
         from ..serving.mlflow_model import save_pyfunc
 
         run_id = str(self.workspace.run.run_id)
-        digest = self.model.folder.digest()
-        if terms := self.evaluation.decode.glossary:  # so that other terms make another version
-            digest = digest_of([digest, terms])
-        version = self.registry.find(digest)
+        digest = self.model.finished.digest()
+        version = self.registry.find(digest) or self._find_in_older_format()
         is_new = version is None
         if version is None:
             self.workspace.cache.made_something = True
-            save = partial(save_pyfunc, read_model(self.model.folder), self.evaluation.decode)
+            save = partial(save_pyfunc, read_model(self.model.finished))
             version = self.registry.add(digest, run_id, save, **self._tags(), **{GATES: gates})
         else:
             self.registry.tag(version, GATES, gates)
         if version.run_id == run_id:
             self._note_deed(version, "Registered by")
         return version, is_new
+
+    def _find_in_older_format(self) -> "ModelVersion | None":
+        """Return the version under which an earlier release registered this very model, if any."""
+        weights = weights_digest(self.model.finished)
+        description = read_description(self.model.finished)
+        for version in self.registry.versions():
+            if self.registry.is_deleted(version) or self.registry.weights_of(version) != weights:
+                continue
+            if is_same_model(_uri(version), description, self.workspace.home):
+                return version
+        return None
 
     def hold_contest(self, version: "ModelVersion") -> Decision:
         """Return whether the model's version is to be the champion, and why."""
@@ -109,7 +117,7 @@ class _Entry:
         contest = Contest(
             self.registry,
             version,
-            folder_digest=self.model.folder.digest(),
+            folder_digest=older_digest(self.model.finished),
             scores=self.evaluation.scores["valid"],
             rescore=self._rescore,
             margin=self.recipe.registry.margin,
@@ -160,7 +168,7 @@ class _Entry:
             "task": self.recipe.task,
             registry.DIRECTION: self.recipe.direction or "",
             registry.KEPT: str(self.evaluation.scorer.corpus.report.kept),
-            registry.WEIGHTS: self.model.folder.files[WEIGHTS].sha256,
+            registry.WEIGHTS: weights_digest(self.model.finished),
         }
         if parent := self.workspace.resolved.parent:
             tags[PARENT] = parent.model_dump_json()
@@ -201,7 +209,7 @@ class _Entry:
             # The model is copied into the store, since the workers have no way to MLflow.
             found = find(_uri(rival), workspace.home)
             copy = workspace.cache.build(
-                {"model": digest}, lambda folder: write_model(found.read()[0], folder)
+                {"model": digest}, lambda folder: write_model(found.read(), folder)
             )
             scorer.write(workspace, loader_of(copy), names, metrics, writer)
 

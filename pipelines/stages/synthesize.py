@@ -12,8 +12,7 @@ from ...data.readers.languages import side_of
 from ...data.source import Languages, Synthesis
 from ...infra.storage.artifact import Artifact, ArtifactWriter, Miss, Spec, digest_of
 from ...infra.tracking.tracker import Point
-from ...model.backends.transformers.task_setup import Use, is_untuned_checkpoint
-from ...model.folder import config_of
+from ...model.description import Use
 from ...model.settings import DecodeSettings
 from ...model.tasks import TRANSLATE
 from ...model.translation.translator import VERSION as TEXT_HANDLING
@@ -21,7 +20,7 @@ from ..console.terminal import plural
 from ..dataset_operations.reading import read_shard
 from ..dataset_operations.synthesizing import PAIRS, load_teacher, publish_piece
 from ..models.references import find
-from ..models.storage import write_fitted, write_model
+from ..models.storage import read_description, write_fitted, write_model
 from ..recipe.schema import non_default
 from ..runner.report import Report, StageResult
 from ..runner.stage import stage
@@ -67,7 +66,7 @@ def _pair_up(workspace: Workspace, text: Text, synthesis: Synthesis, languages: 
         "decode": non_default(decode),
         "text handling": TEXT_HANDLING,
     }
-    if "directions" in config_of(model.read):
+    if read_description(model).directions:
         teacher_spec["direction"] = list(direction)
     slices = [
         (shard, slice(first, first + LINES_IN_A_PIECE))
@@ -112,10 +111,10 @@ def _copy_teacher(workspace: Workspace, name: str) -> Artifact:
         current = find(reference, workspace.home)
         if current.digest != digest:
             raise InputError(f"{reference} has changed since this run began. Start a new run.")
-        folder, _ = current.read()
-        if not is_untuned_checkpoint(folder):
+        folder = current.read()
+        if not folder.backend.is_untuned:
             folder.task.require(TRANSLATE.command, name)
-        write_model(folder, writer)
+        write_model(replace(folder, decode=folder.task.default_decode), writer)
 
     return workspace.cache.build({"model": digest}, copy)
 
@@ -124,7 +123,7 @@ def _set_direction(
     workspace: Workspace, model: Artifact, direction: Languages, name: str
 ) -> Artifact:
     """Return the model, set up to translate in this direction if it has to be told one."""
-    if config_of(model.read).get("checkpoint", {}).get("tuned", True):
+    if not read_description(model).backend.is_untuned:
         return model
     use = Use(TRANSLATE, direction.source, direction.target)
     spec = {"model": model.digest(), "use": use.described()}
@@ -135,12 +134,12 @@ def _supplies_source(model: Artifact, languages: Languages, synthesis: Synthesis
     """Return whether the teacher writes the recipe's source side, as in back-translation."""
     if synthesis.supplies:
         return synthesis.supplies == "source"
-    config = config_of(model.read)
-    if "directions" in config:
+    teacher = read_description(model)
+    if teacher.directions:
         raise InputError(
             f"data.train: {synthesis.model} is multilingual. Set `supplies` on its source."
         )
-    direction = config["source"], config["target"]
+    direction = teacher.source, teacher.target
     sides = [side_of(code, languages) for code in direction]
     if sides not in ([0, 1], [1, 0]):
         raise InputError(

@@ -56,7 +56,7 @@ def build_tokens(workspace: Workspace, corpus: Corpus, vocab: Vocab, task: Task)
     spec: Spec = {
         "training text": corpus.digest("train"),
         "vocabulary": vocab.sha256,
-        "model": {"max_length": vocab.model.max_length},
+        "model": {"max_length": vocab.backend.max_length},
     }
     if task.described():
         spec["task"] = task.name
@@ -95,11 +95,11 @@ def _write_token_shards(
 ) -> None:
     """Encode every training shard on the workers, and write a report of the lengths beside them."""
     names = corpus.shards.names("train/")
-    max_length = vocab.model.max_length
+    max_length = vocab.backend.max_length
     text = workspace.read_shards([partial(read_shard, corpus.shards, name) for name in names])
     if task.has_labels:
         task = replace(task, labels=_collect_labels(text, corpus))
-    encoder = partial(load_encoder, task, vocab.serialized, max_length, language_tokens)
+    encoder = partial(load_encoder, task, vocab.vocabulary, max_length, language_tokens)
     sink = partial(write_tokens, writer.folder, names, max_length)
     written = text.map_on_actors(encoder).write(sink).values()
 

@@ -96,15 +96,14 @@ def trained(
     context.cache.keep(name := f"trajectories/{digest_of([context.cache.version, spec])}")
     valid = {corpus.sides_of(each): corpus.with_references(each) for each in corpus.validation_sets}
     job = Job(
-        model=vocab.model,
-        code=vocab.code,
+        backend=vocab.backend,
         settings=settings,
         compute=context.compute,
         task=tokens.task,
         checkpoints=CheckpointManager(context.cache.store / name),
         tokens=tokens.shards,
         weights=corpus.weights,
-        vocabulary=vocab.serialized,
+        vocabulary=vocab.vocabulary,
         valid={sides: (sources, targets) for sides, (sources, (targets, *_)) in valid.items()},
         multilingual=bool(vocab.leads),
         parent=start,
@@ -123,7 +122,7 @@ def trained(
 def _planned(given: TrainSettings, tokens: Tokens, corpus: Corpus, vocab: Vocab) -> TrainSettings:
     """With steps in place of epochs, and in fine-tuning with its own defaults."""
     context, shards = current_context(), tokens.shards
-    window = vocab.model.max_length if tokens.task.examples.packs_rows else None
+    window = vocab.backend.max_length if tokens.task.examples.packs_rows else None
 
     def epoch_steps(batch_tokens: int) -> int:
         def count(writer: ArtifactWriter) -> None:

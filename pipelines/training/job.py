@@ -7,23 +7,24 @@ from ...data.batches import BatchPlan
 from ...data.shards import from_parquet
 from ...infra.cluster.workers import ComputeSettings
 from ...infra.storage.artifact import Artifact
-from ...model.settings import LoraSettings, ModelSettings, TrainSettings
+from ...model.description import Backend
+from ...model.settings import LoraSettings, TrainSettings
 from ...model.tasks import Task
 from ...model.vocabulary.directions import Direction
+from ...model.vocabulary.tokenizer import Vocabulary
 from .checkpoints import CheckpointManager
 
 
 @dataclass(frozen=True)
 class Job:
-    model: ModelSettings
-    code: bytes
+    backend: Backend
     settings: TrainSettings
     compute: ComputeSettings
     task: Task
     checkpoints: CheckpointManager
     tokens: Artifact
     weights: list[float]  # of the sources
-    vocabulary: bytes
+    vocabulary: Vocabulary
     valid: dict[Direction, tuple[list[str], list[str]]]
     multilingual: bool
     parent: Artifact | None  # the model folder to start from,

@@ -11,12 +11,10 @@ from dataclasses import replace
 from functools import partial
 
 import torch
-from safetensors.torch import load
 
 from ... import RunError
 from ...infra.processes import repeating
 from ...model.backends.transformers.memory import require_memory_to_train
-from ...model.folder import ModelFolder
 from ...model.network.base import Network
 from ...model.tokens import Example
 from ...model.training import hardware
@@ -29,6 +27,7 @@ from ...model.training.setup import new_trainer
 from ...model.training.trainer import Trainer
 from ...model.training.validation import Validator, by_direction
 from ...model.vocabulary.tokenizer import load_tokenizer
+from ..models.storage import read_model
 from ..recipe.inheritance import frozen
 from .job import Job, batch_plan, trainer_options
 
@@ -39,7 +38,7 @@ TRIAL_TEXTS = 32  # on which a fast path proves itself
 def work(job: Job, device: torch.device) -> None:
     """Train until the end or until asked to stop."""
     settings, tokenizer = job.settings, load_tokenizer(job.vocabulary)
-    examples, group = job.task.examples_for(tokenizer, job.model.max_length), ProcessGroup()
+    examples, group = job.task.examples_for(tokenizer, job.backend.max_length), ProcessGroup()
     plan = batch_plan(
         job.tokens, settings.batch_tokens, settings.seed, job.weights, examples.window
     )
@@ -56,7 +55,7 @@ def work(job: Job, device: torch.device) -> None:
         one = Validator(tokenizer, *first, language, show, job.task)
         validate = by_direction(tokenizer, job.valid, show) if job.multilingual else one
         batches = examples.batches(plan.batches(trainer.progress.position), settings.seed)
-        augmenter = Augmenter(tokenizer, settings, job.model.max_length)
+        augmenter = Augmenter(tokenizer, settings, job.backend.max_length)
         batches = augmenter.batches(batches, trainer.progress.step)
         try:
             with repeating(hooks.heartbeat, HEARTBEAT_SECONDS):
@@ -69,12 +68,11 @@ def work(job: Job, device: torch.device) -> None:
 
 def _new_trainer(job: Job, vocab_size: int, device: torch.device, trial: list[Example]) -> Trainer:
     return new_trainer(
-        job.model,
+        job.backend,
         job.settings,
         vocab_size,
         device,
         task=job.task,
-        code=job.code,
         prepare=partial(_start_from_parent, job, device),
         trial=trial,
         **trainer_options(job.compute),
@@ -84,16 +82,16 @@ def _new_trainer(job: Job, vocab_size: int, device: torch.device, trial: list[Ex
 def _start_from_parent(job: Job, device: torch.device, model: Network) -> None:
     """Only the weights are the parent's: the step count, the optimiser and the schedule are new."""
     if job.parent:
-        parent = ModelFolder.read(job.parent.read)
+        parent = read_model(job.parent)
         texts, _ = next(iter(job.valid.values()))
         check = ParentCheck(parent, model, job.task, texts)
-        model.start_from(load(parent.weights), parent.task.labels == job.task.labels)
+        model.start_from(parent.weights, parent.task.labels == job.task.labels)
         weights = model.state_dict(keep_vars=True)
         for name in frozen(weights, job.freeze):
             weights[name].requires_grad_(False)
         if job.lora:
             adapt(model, job.lora)
-        if job.model.is_pretrained and device.type == "cpu":
+        if device.type == "cpu":
             require_memory_to_train(model)
         check.verify()
 

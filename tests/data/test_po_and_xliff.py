@@ -11,7 +11,6 @@ import polib
 import pytest
 import tiny
 from lxml import etree
-from safetensors.torch import save
 from translate.storage import xliff, xliff2
 
 from attnflow import InputError
@@ -19,7 +18,6 @@ from attnflow.data.catalogues import open_catalogue
 from attnflow.data.glossary import read_glossary
 from attnflow.data.readers import InputFile, read_pairs
 from attnflow.data.source import Languages, ReadOptions
-from attnflow.model.folder import ModelFolder
 
 TEMPLATE = r"""# A comment.
 msgid ""
@@ -80,10 +78,9 @@ def assert_msgfmt_accepts(path):
 @pytest.fixture
 def model(tmp_path):
     network = tiny.model(400)
-    folder = ModelFolder(network.settings, "en", "de", save(network.state_dict()), tiny.pieces())
+    folder = tiny.folder(network)
     (tmp_path / "model").mkdir()
-    for name, content in folder.files().items():
-        (tmp_path / "model" / name).write_bytes(content)
+    folder.save(tmp_path / "model")
     return tmp_path / "model"
 
 

@@ -20,11 +20,9 @@ import tiny
 import torch
 from commands import ENVIRONMENT, Workplace, wait_until
 from packaging.requirements import Requirement
-from safetensors.torch import save
 
 import attnflow.infra
 from attnflow.infra.home import Home
-from attnflow.model.folder import ModelFolder
 from attnflow.model.settings import DecodeSettings
 from attnflow.model.vocabulary.tokenizer import load_tokenizer
 
@@ -66,7 +64,7 @@ def briefly_trained():
         optimizer.zero_grad()
         tiny.loss(model, pairs[start : start + 16], 0.0).backward()
         optimizer.step()
-    return ModelFolder(model.settings, "en", "de", save(model.state_dict()), tiny.pieces())
+    return tiny.folder(model)
 
 
 @pytest.fixture(scope="module")
@@ -81,7 +79,7 @@ def place(tmp_path_factory):
     with pointing_at(home):
         registry = Registry(client := connect(home), "demo")
         run = client.create_run(client.create_experiment("demo", home.artifacts.as_uri()))
-        write = partial(save_pyfunc, briefly_trained(), DecodeSettings())
+        write = partial(save_pyfunc, briefly_trained())
         registry.promote(registry.add("digest", run.info.run_id, write))
     return place
 

@@ -7,6 +7,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+from attnflow.model.backends.native.backend import NativeBackend
 from attnflow.model.search.beam import Rules, beam_search
 from attnflow.model.search.lengths import LengthLimit
 from attnflow.model.settings import DecodeSettings, ModelSettings, TrainSettings
@@ -33,7 +34,7 @@ def batch(number):
 def trainer(device, optimizer="adam", **options):
     settings = TrainSettings(warmup_steps=10, learning_rate=0.003, optimizer=optimizer)
     return new_trainer(
-        SHAPE,
+        NativeBackend(SHAPE),
         settings,
         VOCAB,
         torch.device(device),

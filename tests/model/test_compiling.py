@@ -8,6 +8,7 @@ import tiny
 import torch
 from torch.testing import assert_close
 
+from attnflow.model.backends.native.backend import NativeBackend
 from attnflow.model.kernels import library
 from attnflow.model.network.packing import filled_up
 from attnflow.model.settings import ModelSettings, TrainSettings
@@ -66,7 +67,7 @@ def test_frozen_parameters_stay_and_the_rest_learn():
 
     settings = TrainSettings(optimizer="muon", weight_decay=0.1, learning_rate=0.1, warmup_steps=1)
     shape, cpu = ModelSettings(**tiny.SHAPE), torch.device("cpu")
-    trainer = new_trainer(shape, settings, tiny.VOCAB, cpu, prepare=freeze)
+    trainer = new_trainer(NativeBackend(shape), settings, tiny.VOCAB, cpu, prepare=freeze)
     before = {name: weight.clone() for name, weight in trainer.model.state_dict().items()}
     trainer.step(BATCHES[0])
     for name, weight in trainer.model.state_dict().items():

@@ -12,6 +12,7 @@ from team import on_workers
 from torch.testing import assert_close
 
 from attnflow.model.backends.loading import open_model
+from attnflow.model.backends.native.backend import NativeBackend
 from attnflow.model.search.beam import Rules, beam_search
 from attnflow.model.search.lengths import LengthLimit
 from attnflow.model.settings import DecodeSettings, TrainSettings
@@ -28,7 +29,7 @@ def trainer_for(name, device, optimizer="adam", shape=(), **options):
         steps=2, valid_sentences=2, optimizer=optimizer, ema_decay=0.9, clip_norm=0.1
     )
     model, size = tasks.settings(task, **layers, **dict(shape)), tasks.vocabulary().vocab_size
-    return new_trainer(model, settings, size, device, task=task, **options)
+    return new_trainer(NativeBackend(model), settings, size, device, task=task, **options)
 
 
 def first_batch(name):

@@ -4,12 +4,10 @@ import numpy as np
 import pytest
 import tiny
 import torch
-from safetensors.torch import save
 from torch.testing import assert_close
 
 from attnflow import InputError
-from attnflow.model.backends.loading import open_model
-from attnflow.model.folder import ModelFolder
+from attnflow.model.backends.loading import open_folder, open_model
 from attnflow.model.predictor import LongInputWarning
 from attnflow.model.search.beam import Rules, beam_search
 from attnflow.model.search.lengths import LengthLimit
@@ -142,15 +140,12 @@ def test_one_text_is_not_taken_for_a_list_of_letters(translator):
 
 @pytest.fixture
 def folder(translator, tmp_path):
-    weights = save(translator.model.state_dict())
-    files = ModelFolder(translator.model.settings, "en", "de", weights, tiny.pieces()).files()
-    for name, content in files.items():
-        (tmp_path / name).write_bytes(content)
+    tiny.folder(translator.model).save(tmp_path)
     return tmp_path
 
 
 def test_a_model_folder_gives_its_model_back(translator, folder):
-    loaded = open_model(ModelFolder.open(folder), translator.decode, "cpu")
+    loaded = open_model(open_folder(folder), translator.decode, "cpu")
     assert loaded.translate(["The dog."]) == translator.translate(["The dog."])
 
 
@@ -158,4 +153,4 @@ def test_a_damaged_model_is_refused(folder):
     weights = folder / "model.safetensors"
     weights.write_bytes(weights.read_bytes()[:-1] + b"!")
     with pytest.raises(InputError, match=r"model\.safetensors is damaged"):
-        ModelFolder.open(folder)
+        open_folder(folder)

@@ -6,13 +6,11 @@ from unittest import mock
 import pytest
 import tiny
 import torch
-from safetensors.torch import save
 
 import attnflow
 from attnflow import InputError
 from attnflow.infra.cluster.gpus import Gpu, usable_gpus
 from attnflow.model import devices
-from attnflow.model.folder import ModelFolder
 
 pytestmark = pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine with no GPU")
 
@@ -51,10 +49,9 @@ def test_a_run_is_refused_with_the_cause_unless_it_asks_for_the_cpu(
 @pytest.fixture
 def model(tmp_path):
     network = tiny.model(400)
-    folder = ModelFolder(network.settings, "en", "de", save(network.state_dict()), tiny.pieces())
+    folder = tiny.folder(network)
     (tmp_path / "model").mkdir()
-    for name, content in folder.files().items():
-        (tmp_path / "model" / name).write_bytes(content)
+    folder.save(tmp_path / "model")
     return tmp_path / "model"
 
 

@@ -9,6 +9,7 @@ from team import on_workers
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from attnflow.model.backends.native.backend import NativeBackend
 from attnflow.model.network.efficient import KINDS, performer
 from attnflow.model.settings import ATTENTIONS, ModelSettings, TrainSettings
 from attnflow.model.training.setup import new_trainer
@@ -117,7 +118,9 @@ def test_a_recipe_can_name_every_kind_and_a_decoder_keeps_full_attention_beside_
 
 def features(seed):
     settings = ModelSettings(**tiny.SHAPE, attention="performer")
-    trainer = new_trainer(settings, TrainSettings(seed=seed), tiny.VOCAB, torch.device("cpu"))
+    trainer = new_trainer(
+        NativeBackend(settings), TrainSettings(seed=seed), tiny.VOCAB, torch.device("cpu")
+    )
     trainer.step(tiny.examples((5, 6), (7, 3)))
     weights = trainer.model.state_dict()
     return [weight.tolist() for name, weight in weights.items() if name.endswith("projection")]

@@ -12,16 +12,15 @@ import marian
 import pytest
 import tiny
 import torch
-from safetensors.torch import load, load_file, save
+from safetensors.torch import load_file
 from torch.testing import assert_close
 
 import attnflow
 from attnflow import InputError
 from attnflow.infra.home import Home
-from attnflow.model.backends.loading import open_model
+from attnflow.model.backends.loading import open_folder, open_model
 from attnflow.model.export.export import export
 from attnflow.model.export.formats import LIBRARIES, Export
-from attnflow.model.folder import FORMAT, ModelFolder
 from attnflow.model.settings import DecodeSettings, ModelSettings
 from attnflow.model.vocabulary.tokenizer import load_tokenizer
 from attnflow.pipelines.cli import main
@@ -42,13 +41,12 @@ def folder_of(**changes):
     weights = {name: w + torch.randn_like(w) * 0.2 for name, w in network.state_dict().items()}
     if "embedding.bias" in weights:  # our search alone refuses to open with two blank tokens
         weights["embedding.bias"][load_tokenizer(tiny.pieces()).blank()] = -20
-    return ModelFolder(network.settings, "en", "de", save(weights), tiny.pieces())
+    return tiny.folder(network, weights)
 
 
 def written(folder, path):
     path.mkdir()
-    for name, content in folder.files().items():
-        (path / name).write_bytes(content)
+    folder.save(path)
     return path
 
 
@@ -81,7 +79,7 @@ def opus(tmp_path_factory):
 @pytest.mark.parametrize(("precision", "error"), [("fp32", 1e-4), ("fp16", 0.03), ("int8", 0.4)])
 def test_ctranslate2_computes_what_we_do(changes, precision, error, tmp_path):
     folder = folder_of(**changes)
-    export(folder, DecodeSettings(), Export("ctranslate2", precision), tmp_path / "out")
+    export(folder, Export("ctranslate2", precision), tmp_path / "out")
     exported = attnflow.load(tmp_path / "out", device="cpu")
     source, target = (exported.tokenizer.model.encode([t], out_type=str) for t in (SOURCE, TARGET))
     (scored,) = exported.searcher.engine.score_batch(source, target)
@@ -109,10 +107,10 @@ def test_a_ctranslate2_export_translates_any_text_but_is_no_model_to_export(tmp_
 @pytest.mark.parametrize("changes", [{}, {"d_model": 15, "heads": 3, "activation": "gelu"}, MARIAN])
 def test_transformers_computes_what_we_do_and_so_does_the_export_read_back(changes, tmp_path):
     folder, out = folder_of(**changes), tmp_path / "out"
-    export(folder, DecodeSettings(), Export("huggingface"), out)
+    export(folder, Export("huggingface"), out)
     ours = log_probabilities(folder)
     assert_close(log_probabilities_in_transformers(out), ours, rtol=0, atol=1e-4)
-    assert_close(log_probabilities(find_model(str(out))[0]), ours, rtol=0, atol=1e-4)
+    assert_close(log_probabilities(find_model(str(out))), ours, rtol=0, atol=1e-4)
     tokenizer, _ = marian.load(out)
     assert tokenizer.decode(tokenizer(TARGET).input_ids, skip_special_tokens=True) == TARGET
 
@@ -120,7 +118,7 @@ def test_transformers_computes_what_we_do_and_so_does_the_export_read_back(chang
 @pytest.mark.parametrize("changes", [{}, {"d_model": 15, "heads": 3, "activation": "gelu"}, MARIAN])
 def test_transformers_computes_what_we_do_with_pre_norm(changes, tmp_path):
     folder, out = folder_of(norm="pre", **changes), tmp_path / "out"
-    export(folder, DecodeSettings(), Export("huggingface"), out)
+    export(folder, Export("huggingface"), out)
     ours = log_probabilities(folder)
     assert_close(log_probabilities_in_transformers(out), ours, rtol=0, atol=1e-4)
 
@@ -134,7 +132,7 @@ def test_transformers_searches_as_we_do_and_has_a_model_card(norm, tmp_path):
         DecodeSettings(beam=1),
         tiny.text("test", "en"),
     )
-    export(folder, greedy, Export("huggingface"), tmp_path / "out")
+    export(replace(folder, decode=greedy), Export("huggingface"), tmp_path / "out")
     ours = open_model(folder, greedy).translate(texts[:8])
     assert marian.translate(tmp_path / "out", texts[:8]) == ours
     assert ModelCard.load(tmp_path / "out/README.md").data.language == ["en", "de"]
@@ -153,7 +151,7 @@ def test_transformers_searches_as_we_do_and_has_a_model_card(norm, tmp_path):
 )
 def test_what_a_format_cannot_express_is_refused_by_name(how, changes, named, tmp_path):
     with pytest.raises(InputError, match=f"cannot express {named}"):
-        export(folder_of(**changes), DecodeSettings(), how, tmp_path / "out")
+        export(folder_of(**changes), how, tmp_path / "out")
     assert not list(tmp_path.iterdir())
 
 
@@ -171,9 +169,11 @@ def test_a_setting_that_a_format_does_not_list_is_refused(format):
 @pytest.mark.parametrize("format", LIBRARIES)
 def test_a_weight_that_a_format_would_leave_out_is_refused(format, tmp_path):
     folder = folder_of()
-    weights = save(load(folder.weights) | {"encoder.layers.0.gate.weight": torch.ones(16, 16)})
+    weights = tiny.on_disk(
+        dict(folder.weights) | {"encoder.layers.0.gate.weight": torch.ones(16, 16)}
+    )
     with pytest.raises(InputError, match=r"no place for the weights encoder\.layers\.0\.gate"):
-        export(replace(folder, weights=weights), DecodeSettings(), Export(format), tmp_path / "out")
+        export(replace(folder, weights=weights), Export(format), tmp_path / "out")
     assert not list(tmp_path.iterdir())
 
 
@@ -181,21 +181,21 @@ def test_an_export_replaces_nothing(tmp_path):
     (tmp_path / "mine").write_text("mine")
     for path in (tmp_path, tmp_path / "mine", tmp_path / "mine/below"):
         with pytest.raises(InputError, match=r"already exists|Cannot write"):
-            export(folder_of(), DecodeSettings(), Export("huggingface"), path)
+            export(folder_of(), Export("huggingface"), path)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
 
 
 def test_a_marian_model_computes_on_our_layers_what_it_does_in_transformers(opus, tmp_path):
-    folder, decode = find_model(str(opus))
+    folder = find_model(str(opus))
     pair = ">>deu<< The dog sees a 猫.", tiny.text("test", "de")[0]
     theirs = log_probabilities_in_transformers(opus, *pair)
     assert_close(log_probabilities(folder, *pair), theirs, rtol=0, atol=1e-4)
-    assert (folder.source, folder.target, decode.beam) == ("en", "de", 4)
+    assert (folder.source, folder.target, folder.decode.beam) == ("en", "de", 4)
 
-    assert ModelFolder.open(written(folder, tmp_path / "ours")) == folder
-    export(folder, decode, Export("huggingface"), tmp_path / "back")
+    assert open_folder(written(folder, tmp_path / "ours")) == folder
+    export(folder, Export("huggingface"), tmp_path / "back")
     assert_close(log_probabilities_in_transformers(tmp_path / "back", *pair), theirs)
-    export(folder, decode, Export("ctranslate2"), tmp_path / "fast")
+    export(folder, Export("ctranslate2"), tmp_path / "fast")
     texts, short = tiny.text("test", "en")[:4], DecodeSettings(beam=1, max_extra_tokens=3)
     ours, fast = (attnflow.load(path).using(short) for path in (opus, tmp_path / "fast"))
     assert fast.translate(texts) == ours.translate(texts)
@@ -259,9 +259,10 @@ find("someone/else", Home.find())
     assert b"InputError: someone/else is not a model folder" in ended.stderr
 
 
-def test_only_a_model_that_needs_it_gets_the_second_format(tmp_path):
-    plain, new = (json.loads(folder_of(**each).files()["config.json"]) for each in ({}, MARIAN))
-    assert (plain["format"], len(plain["model"]), new["format"]) == (1, 12, 2)
-    (tmp_path / "config.json").write_text(json.dumps(new | {"format": FORMAT + 1}))
-    with pytest.raises(InputError, match=f"reads up to {FORMAT}"):
-        ModelFolder.open(tmp_path)
+def test_a_newer_format_is_refused(tmp_path):
+    config = written(folder_of(), tmp_path / "model") / "config.json"
+    (tmp_path / "config.json").write_text(
+        json.dumps(json.loads(config.read_text()) | {"format": 8})
+    )
+    with pytest.raises(InputError, match="reads up to 7"):
+        open_folder(tmp_path)

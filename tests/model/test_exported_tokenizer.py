@@ -4,15 +4,12 @@ import unicodedata
 
 import pytest
 import tiny
-from safetensors.torch import save
 from sentencepiece import SentencePieceNormalizer, SentencePieceProcessor
 
+from attnflow.model.backends.native.normalizer import with_normalization
 from attnflow.model.export.export import export
 from attnflow.model.export.formats import Export
-from attnflow.model.export.normalizer import tokenizer_files
-from attnflow.model.folder import ModelFolder
-from attnflow.model.settings import DecodeSettings
-from attnflow.model.vocabulary.files import FILE
+from attnflow.model.vocabulary.sentencepiece_model import SENTENCEPIECE as FILE
 from attnflow.model.vocabulary.tokenizer import load_tokenizer
 
 UNTIDY = [
@@ -27,12 +24,12 @@ UNTIDY = [
 @pytest.mark.parametrize(("kind", "file"), [("ctranslate2", FILE), ("huggingface", "source.spm")])
 def test_an_export_tidies_text_by_itself(tmp_path, kind, file):
     network = tiny.model(400)
-    folder = ModelFolder(network.settings, "en", "de", save(network.state_dict()), tiny.pieces())
-    export(folder, DecodeSettings(), Export(kind), tmp_path / "out")
+    folder = tiny.folder(network)
+    export(folder, Export(kind), tmp_path / "out")
     ours = [tokens[:-1].tolist() for tokens in load_tokenizer(tiny.pieces()).encode(UNTIDY)]
     assert SentencePieceProcessor(str(tmp_path / "out" / file)).encode(UNTIDY) == ours
 
 
 def test_a_vocabulary_with_rules_of_its_own_keeps_them():
     own = tiny.pieces() + SentencePieceNormalizer(rule_name="nmt_nfkc").serialized_model_proto()
-    assert tokenizer_files(own) == {FILE: own}
+    assert with_normalization(tiny.vocabulary(own)).files == {FILE: own}

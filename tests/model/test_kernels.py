@@ -113,7 +113,9 @@ def test_without_a_compiler_training_goes_on_and_says_so(tmp_path):
 import numpy, torch
 from attnflow.model.settings import ModelSettings, TrainSettings
 from attnflow.model.training.setup import new_trainer
-trainer = new_trainer(ModelSettings(d_model=16, heads=2), TrainSettings(), 9, torch.device("cpu"))
+from attnflow.model.backends.native.backend import NativeBackend
+backend = NativeBackend(ModelSettings(d_model=16, heads=2))
+trainer = new_trainer(backend, TrainSettings(), 9, torch.device("cpu"))
 print(trainer.step([(numpy.array([3, 2]),) * 2]).gradient_norm > 0, *trainer.notes)
 """
     environment = {

@@ -12,7 +12,7 @@ import transformers as tf
 import attnflow
 from attnflow import InputError
 from attnflow.data.shards import from_parquet
-from attnflow.model.backends.transformers.definition import Definition
+from attnflow.model.backends.transformers.checkpoint import CheckpointConfig
 from attnflow.model.backends.transformers.prompts import code_for, require_learnt_direction
 from attnflow.model.vocabulary.directions import choose_direction, leads_for
 from attnflow.pipelines.recipe.loading import load_recipe
@@ -26,6 +26,7 @@ MADLAD_CODES = ["de", "pt", "zh", "zh_Hant", "sr", "no", "translate"]
 class Vocabulary:
     def __init__(self, *codes):
         self.language_tokens = {code: token for token, code in enumerate(codes, start=3)}
+        self.direction_prefixes = {}
 
 
 @pytest.mark.parametrize(("has", "asked"), [("zh-CN", "zh-TW"), ("sr-Cyrl", "sr-Latn")])
@@ -60,7 +61,7 @@ def test_a_checkpoint_lists_its_codes_where_it_lacks_the_script():
 
 def test_the_original_t5_refuses_a_language_that_it_never_learnt():
     def definition(origin):
-        return Definition(config=pretrained.T5, generation={}, origin=origin)
+        return CheckpointConfig(config=pretrained.T5, generation={}, origin=origin)
 
     require_learnt_direction(definition("google-t5/t5-small@1"), ("en-US", "deu"), "it")
     require_learnt_direction(definition("google/flan-t5-small@1"), ("de", "en"), "it")
@@ -145,7 +146,7 @@ def madlad(tmp_path_factory):
 )
 def test_madlad_reads_what_the_library_makes_of_its_token_and_the_text(madlad, target, code):
     model = attnflow.load(madlad, target=target)
-    (framed,), _ = model.model.definition.framed(model.tokenizer.encode(["The dog."]))
+    (framed,), _ = model.model.checkpoint.model_inputs(model.tokenizer.encode(["The dog."]))
     expected = tf.AutoTokenizer.from_pretrained(madlad)(f"<2{code}> The dog.").input_ids
     assert framed.tolist() == expected
 

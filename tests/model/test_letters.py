@@ -13,7 +13,7 @@ import pytest
 import tiny
 import torch
 import transformers as tf
-from safetensors.torch import load, load_file, save, save_file
+from safetensors.torch import load_file, save_file
 from sentencepiece import SentencePieceProcessor, SentencePieceTrainer
 from torch.testing import assert_close
 
@@ -22,11 +22,9 @@ from attnflow import InputError, RunError
 from attnflow.infra.home import Home
 from attnflow.model.backends.loading import open_model
 from attnflow.model.backends.native.building import new_network
-from attnflow.model.backends.transformers.finetuning import for_training
-from attnflow.model.backends.transformers.task_setup import Use, fitted
+from attnflow.model.description import Use
 from attnflow.model.export.export import export
 from attnflow.model.export.formats import Export
-from attnflow.model.folder import ModelFolder
 from attnflow.model.settings import (
     DecodeSettings,
     LoraSettings,
@@ -41,7 +39,7 @@ from attnflow.model.training.lora import adapt, merged
 from attnflow.model.training.parent_check import ParentCheck
 from attnflow.model.training.setup import new_trainer
 from attnflow.model.vocabulary.alphabet import Alphabet
-from attnflow.model.vocabulary.extension import changed_characters, extend, special_strings
+from attnflow.model.vocabulary.extension import changed_characters, extend
 from attnflow.model.vocabulary.tokenizer import load_tokenizer
 from attnflow.pipelines.dataset_operations.tokenizing import load_encoder
 from attnflow.pipelines.models.references import find
@@ -80,33 +78,30 @@ def made(tmp_path_factory):
 
 def alphabet_of(vocabulary, targets):
     text = " ".join(targets)
-    specials = frozenset(each for each in special_strings(vocabulary) if each in text)
+    specials = frozenset(each for each in vocabulary.tokenizer().special_strings() if each in text)
     return Alphabet(frozenset("".join(SOURCES)), frozenset(text), specials)
 
 
 def read(path):
-    return find(str(path), Home.find()).read()[0]
+    return find(str(path), Home.find()).read()
 
 
 def child_of(parent, task=TRANSLATE, targets=TARGETS):
-    """The folder that the `vocab` stage plans for a parent's child. It has no weights yet."""
-    if not parent.settings.is_pretrained:
-        vocabulary, _ = extend(parent.vocabulary, alphabet_of(parent.vocabulary, targets))
-        return replace(parent, weights=b"", vocabulary=vocabulary, task=task)
-    parent = fitted(parent, Use(task, "en", "de"), "it")
+    """The folder that the `vocab` stage plans for a parent's child, before it has own weights."""
+    parent = parent.fitted(Use(task, "en", "de"), "it")
     alphabet = alphabet_of(parent.vocabulary, targets)
-    if task.has_labels:
+    if task.has_labels and parent.backend.can_be_fitted:
         alphabet = Alphabet(read=alphabet.written)
-    vocabulary, definition, _ = for_training(parent, parent.settings, alphabet)
-    return replace(parent, weights=b"", vocabulary=vocabulary, code=definition.code())
+    child, _ = parent.backend.for_training(parent, parent.backend.recipe_settings(), alphabet)
+    return replace(child, task=task)
 
 
 def started(parent, child, lora=None):
     """The child's network before its first step, and the check against its parent."""
     size = load_tokenizer(child.vocabulary).vocab_size
-    network = new_network(child.settings, size, len(child.task.labels), child.code)
+    network = child.backend.new_network(size, len(child.task.labels))
     check = ParentCheck(parent, network, child.task, SOURCES)
-    network.start_from(load(parent.weights), parent.task.labels == child.task.labels)
+    network.start_from(parent.weights, parent.task.labels == child.task.labels)
     if lora:
         adapt(network, lora)
     return network, check
@@ -115,7 +110,7 @@ def started(parent, child, lora=None):
 def finished(parent, child):
     network, check = started(parent, child)
     check.verify()
-    return replace(child, weights=save(network.state_dict()))
+    return replace(child, weights=tiny.on_disk(network.state_dict()))
 
 
 def given_back(tokenizer, targets=TARGETS):
@@ -143,7 +138,7 @@ def own_parent(task=TRANSLATE, **settings):
     size = load_tokenizer(vocabulary).vocab_size
     network = new_network(settings, size, len(task.labels))
     weights = {name: each + torch.randn_like(each) for name, each in network.state_dict().items()}
-    return ModelFolder(settings, "en", "de", save(weights), vocabulary, task)
+    return tiny.folder(network, weights, vocabulary=tiny.vocabulary(vocabulary), task=task)
 
 
 @pytest.mark.parametrize(
@@ -165,10 +160,10 @@ def test_every_target_comes_back_from_the_model_and_from_both_exports(made, kind
     assert [tokenizer.encode_exactly(each, True) for each in PLAIN] == [
         before.encode_exactly(each, True) for each in PLAIN
     ]
-    export(child, GREEDY, Export("huggingface"), tmp_path / "huggingface")
+    export(replace(child, decode=GREEDY), Export("huggingface"), tmp_path / "huggingface")
     assert given_back_by_transformers(tmp_path / "huggingface") == TARGETS
     if kind not in ("gpt2", "llama"):
-        export(child, GREEDY, Export("ctranslate2"), tmp_path / "ctranslate2")
+        export(replace(child, decode=GREEDY), Export("ctranslate2"), tmp_path / "ctranslate2")
         exported = attnflow.load(tmp_path / "ctranslate2")
         assert given_back(exported.tokenizer) == TARGETS
         sources, targets = tokenizer.encode(SOURCES), tokenizer.encode(TARGETS[:2], target=True)
@@ -179,9 +174,7 @@ def test_every_target_comes_back_from_the_model_and_from_both_exports(made, kind
 
 
 def fitted_vocabulary(parent):
-    if not parent.settings.is_pretrained:
-        return parent.vocabulary
-    return fitted(parent, Use(TRANSLATE, "en", "de"), "it").vocabulary
+    return parent.fitted(Use(TRANSLATE, "en", "de"), "it").vocabulary
 
 
 def test_a_marian_parent_gains_the_characters_that_it_lacks(made, tmp_path):
@@ -189,7 +182,7 @@ def test_a_marian_parent_gains_the_characters_that_it_lacks(made, tmp_path):
     parent = read(made("marian"))
     assert given_back(load_tokenizer(parent.vocabulary), targets) != targets
     child = finished(parent, child_of(parent, targets=targets))
-    export(child, GREEDY, Export("huggingface"), tmp_path / "export")
+    export(replace(child, decode=GREEDY), Export("huggingface"), tmp_path / "export")
     assert given_back(load_tokenizer(child.vocabulary), targets) == targets
     assert given_back_by_transformers(tmp_path / "export", targets) == targets
 
@@ -208,12 +201,11 @@ def test_a_piece_that_marians_table_lacks_is_spelt_with_shorter_ones(tmp_path):
 def test_a_tuned_checkpoint_keeps_its_letters_and_its_language_codes_as_a_parent(made):
     parent = read(made("mbart"))
     child = finished(parent, child_of(parent))
-    french = fitted(child, Use(TRANSLATE, "en", "fr"), "it")
-    vocabulary, definition, added = for_training(
-        french, french.settings, Alphabet(written=frozenset("Ж"))
-    )
-    tokenizer = load_tokenizer(vocabulary)
-    assert added == ["Ж"] and tokenizer.pieces(definition.frame.start) == ["fr_XX"]
+    french = child.fitted(Use(TRANSLATE, "en", "fr"), "it")
+    settings, alphabet = french.backend.recipe_settings(), Alphabet(written=frozenset("Ж"))
+    child, added = french.backend.for_training(french, settings, alphabet)
+    tokenizer = load_tokenizer(child.vocabulary)
+    assert added == ["Ж"] and tokenizer.pieces(child.backend.checkpoint.template.start) == ["fr_XX"]
     assert given_back(tokenizer, [*TARGETS, "aЖb"]) == [*TARGETS, "aЖb"]
 
 
@@ -229,7 +221,7 @@ def test_a_tuned_checkpoint_keeps_its_letters_and_its_language_codes_as_a_parent
 def test_a_given_sentencepiece_model_gives_back_every_target(options, tmp_path):
     rules = tmp_path / "rules.tsv"
     rules.write_text("B2\t32\nA0\t20\n2122\t54 4D\nFB01\t66 69\n")  # ², no-break space, ™ and ﬁ
-    given = sentencepiece_model(normalization_rule_tsv=str(rules), **options)
+    given = tiny.vocabulary(sentencepiece_model(normalization_rule_tsv=str(rules), **options))
     extended, added = extend(given, alphabet_of(given, TARGETS))
     before, after = load_tokenizer(given), load_tokenizer(extended)
     assert given_back(after) == TARGETS and {"²", "\u00a0", "™"} <= set(added)
@@ -241,7 +233,7 @@ def test_a_given_sentencepiece_model_gives_back_every_target(options, tmp_path):
 def test_a_vocabulary_of_our_own_keeps_the_character_that_marks_its_spaces():
     texts = ["▁▁ ein▁Strich ▁", "Ein Freund."]
     shard = pa.table({"source": texts, "target": texts, "line": [1, 2], "part": [0, 0]})
-    rows = load_encoder(TRANSLATE, tiny.pieces(), 64, [])(shard)["target"].to_pylist()
+    rows = load_encoder(TRANSLATE, tiny.vocabulary(), 64, [])(shard)["target"].to_pylist()
     assert list(map(load_tokenizer(tiny.pieces()).decode, rows)) == texts
 
 
@@ -267,14 +259,18 @@ def test_new_tokens_leave_the_parents_logits_through_training_and_merging(
     expected = model_class.from_pretrained(made(kind))(**batch).logits
     assert_close(network.eval().module(**batch).logits[..., :size], expected, atol=1e-3, rtol=1e-4)
 
-    maker = child.task.examples_for(load_tokenizer(child.vocabulary), child.settings.max_length)
+    maker = child.task.examples_for(load_tokenizer(child.vocabulary), child.max_length)
     inputs = child.task.inputs(network, maker.held_out(["aЖ<b"], ["aЖ<b"])[0])
     cross_entropy(network, inputs).backward()
     torch.optim.Adam(network.parameters(), 0.01).step()
-    weights = save(network.state_dict())
+    weights = tiny.on_disk(network.state_dict())
     if lora:
-        (weights,) = merged(child, parent, lora, [weights])
-    export(replace(child, weights=weights), GREEDY, Export("huggingface"), tmp_path / "export")
+        weights = tiny.on_disk(merged(child, parent, lora, weights))
+    export(
+        replace(replace(child, weights=weights), decode=GREEDY),
+        Export("huggingface"),
+        tmp_path / "export",
+    )
     exported = model_class.from_pretrained(tmp_path / "export")
     trained = network.module(**inputs.arguments).logits
     assert_close(exported(**inputs.arguments).logits, trained, atol=1e-2, rtol=1e-3)
@@ -320,9 +316,9 @@ def test_a_model_of_our_own_is_held_to_its_parent(parents, childs):
 
 def test_a_parent_whose_logits_are_not_finite_is_refused():
     parent = own_parent()
-    weights = load(parent.weights)
+    weights = parent.weights.mapped()
     weights["embedding.weight"][5] = math.nan
-    parent = replace(parent, weights=save(weights))
+    parent = replace(parent, weights=tiny.on_disk(weights))
     with pytest.raises(RunError, match="not finite, so its weights are damaged"):
         started(parent, child_of(parent))[1].verify()
 
@@ -342,12 +338,11 @@ def automatic_dtype(parent, monkeypatch):
     tokenizer = load_tokenizer(parent.vocabulary)
     trial, _ = parent.task.examples_for(tokenizer, 64).held_out(SOURCES, PLAIN)
     trainer = new_trainer(
-        parent.settings,
+        parent.backend,
         TrainSettings(),
         tokenizer.vocab_size,
         CPU,
-        code=parent.code,
-        prepare=lambda network: network.start_from(load(parent.weights), True),
+        prepare=lambda network: network.start_from(parent.weights, True),
         trial=trial,
     )
     assert trainer.loss(trainer.task.inputs(trainer.model, trial)).isfinite()
@@ -357,19 +352,22 @@ def automatic_dtype(parent, monkeypatch):
 def test_automatic_precision_avoids_fp16_only_where_it_could_overflow(made, monkeypatch):
     parent = read(made("flan"))
     assert automatic_dtype(parent, monkeypatch) == torch.float16
-    weights = load(parent.weights)
+    weights = parent.weights.mapped()
     weights["encoder.block.0.layer.1.DenseReluDense.wo.weight"] *= 1e5
-    assert automatic_dtype(replace(parent, weights=save(weights)), monkeypatch) == torch.float32
+    assert (
+        automatic_dtype(replace(parent, weights=tiny.on_disk(weights)), monkeypatch)
+        == torch.float32
+    )
 
 
 @pytest.mark.parametrize("kind", ["t5", "nllb", "marian"])
 def test_transformers_never_writes_a_deleted_token_with_an_export(made, kind, tmp_path):
     parent = read(made(kind))
     if kind == "nllb":
-        parent = fitted(parent, Use(TRANSLATE, "en", "de"), "it")
+        parent = parent.fitted(Use(TRANSLATE, "en", "de"), "it")
     ours = load_tokenizer(parent.vocabulary)
     assert ours.unk_id in ours.reserved()
-    export(parent, GREEDY, Export("huggingface"), tmp_path / "export")
+    export(replace(parent, decode=GREEDY), Export("huggingface"), tmp_path / "export")
     tokenizer, model = marian.load(tmp_path / "export")
     favoured = torch.zeros(model.config.vocab_size)
     favoured[[*ours.reserved(), tokenizer.unk_token_id]] = 1e4
@@ -391,7 +389,7 @@ def test_a_public_t5_keeps_its_letters_and_its_loss_and_avoids_fp16(name, tmp_pa
     parent = read(weights.removesuffix("model.safetensors"))
     child = finished(parent, child_of(parent))
     assert given_back(load_tokenizer(child.vocabulary)) == TARGETS
-    export(child, GREEDY, Export("huggingface"), tmp_path / "export")
+    export(replace(child, decode=GREEDY), Export("huggingface"), tmp_path / "export")
     assert given_back_by_transformers(tmp_path / "export") == TARGETS
 
     losses = []

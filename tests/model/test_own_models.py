@@ -14,8 +14,8 @@ from torch.testing import assert_close
 
 from attnflow import InputError
 from attnflow.model.averaging import average
-from attnflow.model.backends.loading import open_model
-from attnflow.model.folder import ModelFolder
+from attnflow.model.backends.loading import open_folder, open_model
+from attnflow.model.backends.native.backend import NativeBackend
 from attnflow.model.settings import DecodeSettings, ModelSettings, TrainSettings
 from attnflow.model.training.setup import new_trainer
 
@@ -54,7 +54,7 @@ SETTINGS = {"steps": 8, "checkpoint_every": 4, "optimizer": "muon", "ema_decay":
 def unruly(**changes):
     settings = ModelSettings(**{**tiny.SHAPE, "network": "net.py:Net", **changes})
     train, cpu = TrainSettings(warmup_steps=2, **SETTINGS), torch.device("cpu")
-    return new_trainer(settings, train, 400, cpu, code=UNRULY.encode())
+    return new_trainer(NativeBackend(settings, UNRULY.encode()), train, 400, cpu)
 
 
 @pytest.mark.parametrize("name", tiny.SWAPPED)
@@ -103,9 +103,8 @@ def test_tied_weights_and_buffers_are_trained_averaged_stored_and_opened(name):
     saved = tasks.fit(task, trainer).saved
     assert trainer.state().ema["module.calls"] == 8
     assert "module.embedding.weight/variance" in trainer.optimizer.state  # Adam's, though shared
-    weights = average(tiny.serialized(weights) for weights, _ in saved.values())
-    parts = weights, tiny.pieces(), task, UNRULY.encode()
-    folder = ModelFolder(trainer.model.settings, "en", "de", *parts)
+    weights = dict(average([weights for weights, _ in saved.values()]))
+    folder = tiny.folder(trainer.model, weights, UNRULY.encode(), task=task)
     model = open_model(folder, DecodeSettings(max_tokens=5), "cpu")
     assert model.predict(["The dog.", "A cat sleeps."])[0] == model.predict(["The dog."])[0] != ""
     with pytest.raises(InputError, match=r"net\.py:Net has no attention maps"):
@@ -126,20 +125,17 @@ def folder(tmp_path):
     code = (
         tiny.EXAMPLES / "alibi.py"
     ).read_text() + f"open({str(tmp_path / 'ran')!r}, 'w').close()"
-    trainer = tiny.trainer(tiny.model(400, **tiny.SWAPPED["alibi"]))
-    parts = tiny.serialized(trainer.weights()), tiny.pieces()
-    stored = ModelFolder(trainer.model.settings, "en", "de", *parts, code=code.encode())
-    for name, content in stored.files().items():
-        (tmp_path / name).write_bytes(content)
+    stored = tiny.folder(tiny.model(400, **tiny.SWAPPED["alibi"]), code=code.encode())
+    stored.save(tmp_path)
     return tmp_path
 
 
 def test_a_folder_holds_the_code_by_its_name_alone_and_opens_only_if_trusted(folder):
     config = json.loads((folder / "config.json").read_text())
-    assert (config["format"], config["model"]["attention"]) == (4, "alibi.py:Alibi")
+    assert (config["format"], config["model"]["attention"]) == (7, "alibi.py:Alibi")
     with pytest.raises(InputError, match=r"code in its alibi\.py.*--trust-code"):
-        ModelFolder.open(folder)
-    trusted = ModelFolder.open(folder, trust_code=True)
+        open_folder(folder)
+    trusted = open_folder(folder, trust_code=True)
     assert not (folder / "ran").exists()
     assert open_model(trusted, DecodeSettings(max_tokens=3)).translate(["The dog."])[0]
     assert (folder / "ran").exists()
@@ -148,18 +144,13 @@ def test_a_folder_holds_the_code_by_its_name_alone_and_opens_only_if_trusted(fol
 def test_code_that_has_changed_in_a_folder_is_refused(folder):
     (folder / "alibi.py").write_text("print()")
     with pytest.raises(InputError, match=r"alibi\.py is damaged"):
-        ModelFolder.open(folder, trust_code=True)
+        open_folder(folder, trust_code=True)
 
 
-def test_a_built_in_attention_needs_the_new_format_but_no_trust(tmp_path):
-    trainer = tiny.trainer(tiny.model(400, **tiny.SWAPPED["window"]))
-    stored = ModelFolder(
-        trainer.model.settings, "en", "de", tiny.serialized(trainer.weights()), tiny.pieces()
-    )
-    assert json.loads(stored.files()["config.json"])["format"] == 4
-    for name, content in stored.files().items():
-        (tmp_path / name).write_bytes(content)
-    assert ModelFolder.open(tmp_path) == stored
+def test_a_built_in_attention_needs_no_trust(tmp_path):
+    stored = tiny.folder(tiny.model(400, **tiny.SWAPPED["window"]))
+    stored.save(tmp_path)
+    assert open_folder(tmp_path) == stored
 
 
 @pytest.mark.parametrize(

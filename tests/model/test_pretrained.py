@@ -14,7 +14,7 @@ import tiny
 import torch
 import torch.nn.functional as F
 import transformers as tf
-from safetensors.torch import load, load_file, save
+from safetensors.torch import load_file
 from team import on_workers
 from torch.testing import assert_close
 
@@ -23,14 +23,12 @@ from attnflow import InputError
 from attnflow.data.text.normalization import tidy
 from attnflow.infra.home import Home
 from attnflow.model.averaging import average
-from attnflow.model.backends.loading import open_model
-from attnflow.model.backends.transformers.finetuning import for_training
+from attnflow.model.backends.loading import open_folder, open_model
 from attnflow.model.backends.transformers.memory import memory, require_memory_to_train
 from attnflow.model.backends.transformers.prompts import code_for
-from attnflow.model.backends.transformers.task_setup import Use, fitted
+from attnflow.model.description import Use
 from attnflow.model.export.export import export
 from attnflow.model.export.formats import Export
-from attnflow.model.folder import ModelFolder
 from attnflow.model.prediction import UnknownCharacterWarning
 from attnflow.model.settings import DecodeSettings, LoraSettings, NoiseSettings, TrainSettings
 from attnflow.model.tasks import TASKS, TRANSLATE
@@ -146,34 +144,33 @@ def test_a_language_finds_its_code():
 
 def child_of(path, task=TRANSLATE, characters="<{Ж", prompt=None):
     """The parent, and the folder of what is trained from it, as the `vocab` stage makes them."""
-    parent = find(str(path), Home.find()).read()[0]
-    folder = fitted(parent, Use(task, "en", "de", prompt), "it")
-    settings = replace(folder.settings, dropout=0.0)
-    vocabulary, definition, _ = for_training(folder, settings, Alphabet(frozenset(characters)))
-    return parent, ModelFolder(settings, "en", "de", b"", vocabulary, task, definition.code())
+    parent = find(str(path), Home.find()).read()
+    folder = parent.fitted(Use(task, "en", "de", prompt), "it")
+    settings = folder.backend.recipe_settings() | {"dropout": 0.0}
+    child, _ = folder.backend.for_training(folder, settings, Alphabet(frozenset(characters)))
+    return parent, replace(child, task=task)
 
 
 def trainer_of(parent, child, lora=None):
     def prepare(network):
-        network.start_from(load(parent.weights), False)
+        network.start_from(parent.weights, False)
         if lora:
             adapt(network, lora)
 
     size, cpu = load_tokenizer(child.vocabulary).vocab_size, torch.device("cpu")
     settings = TrainSettings(learning_rate=0.02, warmup_steps=1)
-    options = {"task": child.task, "code": child.code, "precision": "fp32"}
-    return new_trainer(child.settings, settings, size, cpu, prepare=prepare, **options)
+    options = {"task": child.task, "precision": "fp32"}
+    return new_trainer(child.backend, settings, size, cpu, prepare=prepare, **options)
 
 
 def examples_of(child):
-    maker = child.task.examples_for(load_tokenizer(child.vocabulary), child.settings.max_length)
+    maker = child.task.examples_for(load_tokenizer(child.vocabulary), child.max_length)
     answers = ["no", "yes", "no"] if child.task.labels else [f"<{each}" for each in GERMAN]
     return maker.held_out([f"Ж {each}" for each in ENGLISH], answers)[0]
 
 
 def written(folder, path):
-    for name, content in folder.files().items():
-        (path / name).write_bytes(content)
+    folder.save(path)
     return path
 
 
@@ -206,12 +203,12 @@ def test_lora_stores_only_adapters_and_its_mean_is_of_the_merged_weights(
     for _ in range(2):
         trainer.step(examples)
         trainer.step(examples)
-        saved.append(save(trainer.model.state_dict()))
+        saved.append(tiny.on_disk(trainer.model.state_dict()))
     trained = [w for w in trainer.model.parameters() if w.requires_grad]
-    assert sum(w.numel() for w in load(saved[1]).values()) == sum(w.numel() for w in trained)
+    assert sum(w.numel() for w in saved[1].values()) == sum(w.numel() for w in trained)
     assert sum(w.numel() for w in trained) < trainer.model.size / 5
 
-    first, last = merged(child, parent, LORA, saved)
+    first, last = (tiny.on_disk(merged(child, parent, LORA, adapters)) for adapters in saved)
     inputs = task.inputs(trainer.model.eval(), examples)
     whole = open_model(replace(child, weights=last), GREEDY, "cpu").model
     assert_close(whole(inputs), trainer.model(inputs), rtol=1e-3, atol=1e-3)
@@ -219,10 +216,10 @@ def test_lora_stores_only_adapters_and_its_mean_is_of_the_merged_weights(
     path = written(replace(child, weights=last), tmp_path)
     plain = kinds.get(kind, pretrained.KINDS[kind][1]).from_pretrained(path).eval()
     assert_close(plain(**inputs.arguments).logits, whole.module(**inputs.arguments).logits)
-    assert ModelFolder.open(path) == replace(child, weights=last)
+    assert open_folder(path) == replace(child, weights=last)
 
-    mean, (of_means,) = load(average([first, last])), merged(child, parent, LORA, [average(saved)])
-    assert any(not torch.allclose(mean[k], each, atol=1e-4) for k, each in load(of_means).items())
+    mean, of_means = dict(average([first, last])), merged(child, parent, LORA, dict(average(saved)))
+    assert any(not torch.allclose(mean[k], each, atol=1e-4) for k, each in of_means.items())
 
 
 def gradient(parent, child, lora):
@@ -247,7 +244,7 @@ def test_two_workers_give_one_workers_gradients(made):
 
 @pytest.mark.parametrize("lora", [None, LORA])
 def test_a_resume_gives_the_same_bits_with_dropout_and_recomputing_the_same_weights(made, lora):
-    parent = find(str(made("t5")), Home.find()).read()[0]
+    parent = find(str(made("t5")), Home.find()).read()
     unbroken, resumed, thrifty = (trainer_of(parent, parent, lora) for _ in range(3))
     thrifty.model.recompute_activations()
     examples = examples_of(parent)
@@ -263,7 +260,7 @@ def test_a_resume_gives_the_same_bits_with_dropout_and_recomputing_the_same_weig
 def test_a_long_text_is_cut_and_its_prompt_is_not(made):
     parent, child = child_of(made("gpt2"), TASKS["summarize"], prompt="{a} {text}\nIn short:")
     network, tokenizer = trainer_of(parent, child).model, load_tokenizer(child.vocabulary)
-    maker = child.task.examples_for(tokenizer, child.settings.max_length)
+    maker = child.task.examples_for(tokenizer, child.max_length)
     (tokens,) = child.task.inputs(network, maker.rows("dog " * 200, "Hund " * 200)).arguments[
         "input_ids"
     ]
@@ -277,13 +274,13 @@ def test_both_exports_translate_as_the_model_does(made, kind, tmp_path):
     parent, child = child_of(made(kind))
     (trainer := trainer_of(parent, child)).step(examples_of(child))
     folder, decode = (
-        replace(child, weights=save(trainer.model.state_dict())),
+        replace(child, weights=tiny.on_disk(trainer.model.state_dict())),
         DecodeSettings(beam=1),
     )
     decode = replace(decode, max_extra_tokens=3)
     expected = open_model(folder, decode, "cpu").translate(ENGLISH)
     for format in ("ctranslate2", "huggingface"):
-        export(folder, decode, Export(format), tmp_path / format)
+        export(replace(folder, decode=decode), Export(format), tmp_path / format)
         assert attnflow.load(tmp_path / format).using(decode).translate(ENGLISH) == expected
 
 
@@ -407,8 +404,8 @@ def test_a_public_checkpoint_gives_the_greedy_text_of_transformers(name, prefix,
 
 
 def test_a_checkpoint_with_several_directions_refuses_attention_maps(made, tmp_path):
-    folder, _ = find(str(made("t5")), Home(tmp_path)).read()
+    folder = find(str(made("t5")), Home(tmp_path)).read()
     use = Use(TRANSLATE, "en", "de", None, (("en", "de"), ("de", "fr")))
-    model = open_model(fitted(folder, use, ""), GREEDY).between("en", "de")
+    model = open_model(folder.fitted(use, ""), GREEDY).between("en", "de")
     with pytest.raises(InputError, match="no attention maps"):
         model.attention("The dog.", "Der Hund.")

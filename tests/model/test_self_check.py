@@ -8,6 +8,7 @@ import tiny
 import torch
 from team import on_workers
 
+from attnflow.model.backends.native.backend import NativeBackend
 from attnflow.model.kernels import cpu, library
 from attnflow.model.settings import ModelSettings, TrainSettings
 from attnflow.model.training import compiling
@@ -32,7 +33,12 @@ def as_before(monkeypatch):
 def stepped(trial=TRIAL, **options):
     shape = ModelSettings(**tiny.SHAPE | {"encoder_layers": 1, "decoder_layers": 1})
     trainer = new_trainer(
-        shape, TrainSettings(), tiny.VOCAB, torch.device("cpu"), trial=trial, **options
+        NativeBackend(shape),
+        TrainSettings(),
+        tiny.VOCAB,
+        torch.device("cpu"),
+        trial=trial,
+        **options,
     )
     trainer.step(TRIAL)
     return trainer
@@ -53,7 +59,7 @@ def crashing(graph, inputs):
 
 def test_a_path_that_draws_other_word_dropout_passes():
     shape = ModelSettings(**tiny.SHAPE | {"word_dropout": 0.5})
-    trainer = new_trainer(shape, TrainSettings(), tiny.VOCAB, torch.device("cpu"))
+    trainer = new_trainer(NativeBackend(shape), TrainSettings(), tiny.VOCAB, torch.device("cpu"))
     assert SelfCheck(trainer, TRIAL).fault_of(lambda: torch.rand(7)) is None
 
 

@@ -4,12 +4,13 @@ import pytest
 import tiny
 import torch
 import torch.distributed as dist
-from safetensors.torch import load, save
+from safetensors.torch import load
 from team import on_workers
 from torch.testing import assert_close
 
 from attnflow import RunError
 from attnflow.model.averaging import average
+from attnflow.model.backends.native.backend import NativeBackend
 from attnflow.model.settings import ModelSettings, TrainSettings
 from attnflow.model.training import distributed
 from attnflow.model.training.optimizer import learning_rate, orthogonalize
@@ -195,8 +196,8 @@ def test_averaging_counts_shared_weights_once_and_keeps_types():
     model, checkpoints = tiny.model(), []
     for value in (1, 3):
         weights = {name: torch.full_like(w, value) for name, w in model.state_dict().items()}
-        checkpoints.append(save(weights | {"count": torch.tensor([value])}))
-    mean = load(average(checkpoints))
+        checkpoints.append(tiny.on_disk(weights | {"count": torch.tensor([value])}))
+    mean = dict(average(checkpoints))
     assert_close(mean.pop("count"), torch.tensor([3]))
     assert all(weight.dtype == torch.float32 and (weight == 2).all() for weight in mean.values())
     model.load_state_dict(mean)
@@ -276,7 +277,7 @@ def test_bf32_gives_nearly_the_fp32_gradient_and_the_next_trainer_is_exact_again
     def found(precision):
         settings = ModelSettings(**tiny.SHAPE | {"d_model": 64, "dropout": 0})
         trainer = new_trainer(
-            settings, TrainSettings(), 23, torch.device("cpu"), precision=precision
+            NativeBackend(settings), TrainSettings(), 23, torch.device("cpu"), precision=precision
         )
         trainer.step(LOPSIDED)
         return trainer.gradients.flat

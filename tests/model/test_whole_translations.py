@@ -13,7 +13,7 @@ from test_texts import Scripted, translator
 import attnflow
 from attnflow.infra.home import Home
 from attnflow.model.backends.loading import open_model
-from attnflow.model.backends.transformers.task_setup import Use, fitted
+from attnflow.model.description import Use
 from attnflow.model.prediction import FidelityWarning, LongInputWarning, UnknownCharacterWarning
 from attnflow.model.settings import DecodeSettings
 from attnflow.model.tasks import TRANSLATE
@@ -147,8 +147,8 @@ def test_no_search_writes_the_unknown_token(decode, tmp_path):
 
 
 def test_a_checkpoint_with_several_directions_can_sample(tmp_path):
-    folder = find(str(pretrained.make("nllb", tmp_path / "nllb")), Home.find()).read()[0]
-    folder = fitted(folder, Use(TRANSLATE, "en", "de", None, (("en", "de"), ("en", "fr"))), "nllb")
+    folder = find(str(pretrained.make("nllb", tmp_path / "nllb")), Home.find()).read()
+    folder = folder.fitted(Use(TRANSLATE, "en", "de", None, (("en", "de"), ("en", "fr"))), "nllb")
     model = open_model(folder, DecodeSettings(temperature=1.0, max_tokens=4).unaided(), "cpu")
     with warnings.catch_warnings(action="ignore"):
         first, again = (model.translate(["The dog"], to="fr") for _ in range(2))

@@ -22,8 +22,7 @@ from safetensors.torch import load_file
 import attnflow
 from attnflow import InputError
 from attnflow.infra.home import Home
-from attnflow.model.backends.transformers.finetuning import Tuning
-from attnflow.model.backends.transformers.task_setup import fitted
+from attnflow.model.backends.finetuning import Tuning
 from attnflow.model.settings import TrainSettings
 from attnflow.pipelines.models.references import find
 from attnflow.pipelines.recipe.inheritance import inherit, use_in
@@ -52,14 +51,17 @@ def recipe_for(parent, *overrides, **more):
 
 def inherited(parent, *overrides):
     recipe = recipe_for(parent, *overrides)
-    folder = fitted(find(str(parent), Home.find()).read()[0], use_in(recipe), "it")
+    folder = find(str(parent), Home.find()).read().fitted(use_in(recipe), "it")
     return inherit(recipe, b"", folder)
 
 
 def test_what_a_recipe_leaves_out_suits_fine_tuning_and_what_it_gives_stays(t5):
     def planned(*overrides):
         stored = load_recipe(inherited(t5, *overrides).document())  # as a retry reads it
-        tuning = Tuning("t5", stored.left_to_parent, stored.finetune.lora)
+        defaults = find(str(t5), Home.find()).read().backend.finetuning_defaults
+        tuning = Tuning(
+            defaults(bool(stored.finetune.lora)), stored.left_to_parent, stored.finetune.lora
+        )
         return tuning.training(stored.train, 50_000, lambda size: 50_000 // size), stored
 
     usual, _ = planned()
@@ -273,7 +275,9 @@ def test_a_checkpoint_back_translates_for_a_decoder_that_learns_on_two_workers(e
     losses = engines.mlflow.get_metric_history(tuned.run_id, "valid/loss")
     assert len(losses) == 4 and losses[-1].value < losses[0].value
     assert (
-        json.loads((model_of(tuned) / "attnflow_config.json").read_text())["checkpoint"]["prompt"]
+        json.loads((model_of(tuned) / "attnflow_config.json").read_text())["model"]["checkpoint"][
+            "prompt"
+        ]
         == "{text} ="
     )
 

@@ -12,10 +12,8 @@ import pytest
 import tiny
 import torch
 from commands import Workplace
-from safetensors.torch import save
 
 import attnflow
-from attnflow.model.folder import ModelFolder
 from attnflow.pipelines.recipe.loading import load_recipe
 
 
@@ -99,9 +97,8 @@ def test_init_writes_a_recipe_that_fits_and_overwrites_nothing(command, tmp_path
 @pytest.fixture
 def model(tmp_path):
     network = tiny.model(400, max_length=32)
-    folder = ModelFolder(network.settings, "en", "de", save(network.state_dict()), tiny.pieces())
-    for name, content in folder.files().items():
-        (tmp_path / name).write_bytes(content)
+    folder = tiny.folder(network)
+    folder.save(tmp_path)
     return tmp_path
 
 

@@ -2,10 +2,9 @@
 
 import pytest
 import tiny
-from safetensors.torch import save
 
 from attnflow import InputError
-from attnflow.model.folder import ModelFolder
+from attnflow.model.backends.loading import open_folder
 from attnflow.pipelines.checks.preflight import preflight
 from attnflow.pipelines.recipe.inheritance import frozen, inherit
 from attnflow.pipelines.recipe.loading import load_recipe
@@ -14,10 +13,9 @@ from attnflow.pipelines.recipe.loading import load_recipe
 @pytest.fixture
 def recipe(tmp_path):
     network = tiny.model(400, norm="pre", dropout=0.3)
-    folder = ModelFolder(network.settings, "en", "de", save(network.state_dict()), tiny.pieces())
+    folder = tiny.folder(network)
     (tmp_path / "parent").mkdir()
-    for name, content in folder.files().items():
-        (tmp_path / "parent" / name).write_bytes(content)
+    folder.save(tmp_path / "parent")
     (tmp_path / "tune.yaml").write_text(
         "data: {source: en, target: de, train: 'synthetic://demo/train.{lang}'}\n"
         "finetune: {model: parent}\n"
@@ -26,10 +24,10 @@ def recipe(tmp_path):
 
 
 def test_the_shape_is_the_parents_and_only_dropout_may_change(recipe):
-    parent = ModelFolder.open(recipe.parent / "parent")
+    parent = open_folder(recipe.parent / "parent")
     stored = load_recipe(load_recipe(recipe).document())  # as a schedule keeps it
     assert stored.finetune.model == str(recipe.parent / "parent")
-    assert inherit(stored, b"", parent).model == parent.settings
+    assert inherit(stored, b"", parent).model == parent.backend.shape
     changed = inherit(load_recipe(recipe, ["model={dropout: 0.1, heads: 2}"]), b"", parent).model
     assert (changed.dropout, changed.d_model) == (0.1, 16)
 

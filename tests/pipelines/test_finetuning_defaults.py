@@ -6,11 +6,9 @@ import marian
 import pytest
 import tiny
 from commands import curve
-from safetensors.torch import save
 
 from attnflow.infra.home import Home
-from attnflow.model.backends.transformers.finetuning import Tuning
-from attnflow.model.folder import ModelFolder
+from attnflow.model.backends.finetuning import Tuning
 from attnflow.model.settings import TrainSettings
 from attnflow.pipelines.models.references import find
 from attnflow.pipelines.recipe.inheritance import inherit
@@ -22,10 +20,9 @@ DATA = {"source": "en", "target": "de", "train": "synthetic://demo/valid.{lang}"
 
 def own_model(folder):
     network = tiny.model(400)
-    model = ModelFolder(network.settings, "en", "de", save(network.state_dict()), tiny.pieces())
+    model = tiny.folder(network)
     folder.mkdir()
-    for name, content in model.files().items():
-        (folder / name).write_bytes(content)
+    model.save(folder)
     return folder
 
 
@@ -35,9 +32,9 @@ def recipe_for(parent, *overrides):
 
 def planned(recipe):
     """The settings of `train` and `average` for 50,000 tokens, as a retry comes to them."""
-    parent, _ = find(recipe.finetune.model, Home.find()).read()
+    parent = find(recipe.finetune.model, Home.find()).read()
     stored = load_recipe(inherit(recipe, b"", parent).document())
-    tuning = Tuning(None, stored.left_to_parent, None, stored.model.d_model)
+    tuning = Tuning(parent.backend.finetuning_defaults(False), stored.left_to_parent, None)
     train = tuning.training(stored.train, 50_000, lambda size: 50_000 // size)
     return train, tuning.averaging(stored.average)
 

@@ -19,7 +19,7 @@ from attnflow.infra.storage.artifact import CacheEntry
 from attnflow.infra.storage.folder import Folder
 from attnflow.infra.tracking.client import pointing_at
 from attnflow.model.backends.loading import open_model
-from attnflow.model.backends.transformers.task_setup import Use, fitted
+from attnflow.model.description import Use
 from attnflow.model.settings import DecodeSettings
 from attnflow.model.tasks import TRANSLATE
 from attnflow.pipelines.models.references import find
@@ -72,12 +72,12 @@ def test_a_slip_is_refused(change, words):
 @pytest.mark.parametrize("kind", ["nllb", "mbart", "m2m100", "t5", "gpt2"])
 @torch.no_grad()
 def test_each_direction_of_a_checkpoint_reads_as_it_would_alone(kind, tmp_path):
-    folder, _ = find(str(pretrained.make(kind, tmp_path / kind)), Home(tmp_path)).read()
+    folder = find(str(pretrained.make(kind, tmp_path / kind)), Home(tmp_path)).read()
     directions, decode = (("en", "de"), ("de", "fr")), DecodeSettings(beam=2, max_tokens=5)
-    several = open_model(fitted(folder, Use(TRANSLATE, "en", "de", None, directions), ""), decode)
+    several = open_model(folder.fitted(Use(TRANSLATE, "en", "de", None, directions), ""), decode)
     (text,), examples, alone = several.tokenizer.encode(["The dog."]), [], []
     for direction in directions:
-        one = open_model(fitted(folder, Use(TRANSLATE, *direction), ""), decode)
+        one = open_model(folder.fitted(Use(TRANSLATE, *direction), ""), decode)
         assert several.translate(["The dog."], to=direction[1]) == one.translate(["The dog."])
         examples.append((several.between(*direction)._tokens("The dog.", 1), text))
         alone.append(tiny.logits(one.model, [(text, text)]))
@@ -194,7 +194,7 @@ def test_the_language_is_chosen_alike_in_python_and_in_the_registered_model(run,
         served = mlflow.pyfunc.load_model(registered)
     assert [served.predict(texts, {"to": code}) for code in ("de", "fr")] == [german, french]
     assert "Wau" in served.predict(texts, {"to": "fr", "glossary": "dog\tWau"})[0]
-    assert json.loads(Path(run.reports["average"].path, "config.json").read_text())["format"] == 6
+    assert json.loads(Path(run.reports["average"].path, "config.json").read_text())["directions"]
 
 
 def test_a_table_that_does_not_name_its_languages_is_refused(files, tmp_path):

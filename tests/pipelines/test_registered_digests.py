@@ -31,9 +31,7 @@ def home(tmp_path_factory):
     home = Home(released.unpack(tmp_path_factory.mktemp("digests")))
     model = find(RELEASED, home)
     with pointing_at(home):
-        Registry(MlflowClient(), "new").add(
-            "new", model.run_id, partial(save_pyfunc, *model.read())
-        )
+        Registry(MlflowClient(), "new").add("new", model.run_id, partial(save_pyfunc, model.read()))
     return home
 
 
@@ -79,7 +77,6 @@ def other_weights(root):
         "code/attnflow/model/folder.py",
         "MLmodel",
         "requirements.txt",
-        f"{MODEL}/decode.json",
         f"{MODEL}/config.json",
     ],
 )
@@ -114,7 +111,7 @@ def test_other_weights_are_refused_under_every_name_of_the_model(home, client, u
     client.create_model_version(by_hand, source)
     client.set_registered_model_alias(by_hand, "champion", "1")
     for name in (uri, source, f"models:/{by_hand}@champion"):
-        assert find(name, home).read()[0].source == "en"
+        assert find(name, home).read().source == "en"
         with other_weights(files_of(client, uri)), pytest.raises(InputError, match="not what was"):
             find(name, home).read()
 
@@ -139,7 +136,7 @@ def test_every_way_of_opening_it_refuses(home, client, command, monkeypatch, tmp
 def test_the_bytecode_that_mlflow_leaves_is_no_change(home, client):
     (cache := files_of(client, NEW) / "code/attnflow/__pycache__").mkdir(exist_ok=True)
     with changed(cache / "__init__.cpython-311.pyc", b""):
-        assert find(NEW, home).read()[0].source == "en"
+        assert find(NEW, home).read().source == "en"
 
 
 def test_a_released_version_is_held_to_its_glossary(home, client):
@@ -148,7 +145,7 @@ def test_a_released_version_is_held_to_its_glossary(home, client):
     uri = f"models:/small/{client.create_model_version('small', version.source, tags=tags).version}"
     decode = files_of(client, RELEASED) / MODEL / "decode.json"
     with changed(decode, json.dumps({"glossary": terms}).encode()):
-        assert find(uri, home).read()[1].glossary == terms
+        assert find(uri, home).read().decode.glossary == terms
         with pytest.raises(InputError, match="not what was registered"):
             find(RELEASED, home).read()
     with pytest.raises(InputError, match="not what was registered"):

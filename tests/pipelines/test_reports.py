@@ -11,14 +11,12 @@ import numpy as np
 import pytest
 import tiny
 from markdown_it import MarkdownIt
-from safetensors.torch import save
 
 from attnflow import InputError
 from attnflow.data.source import Languages
 from attnflow.infra.home import Home
 from attnflow.infra.tracking.tracker import Point
 from attnflow.model.attention_maps import AttentionMaps
-from attnflow.model.folder import ModelFolder
 from attnflow.model.metrics import measure, metric_keys, summary
 from attnflow.pipelines.cli import main
 from attnflow.pipelines.recipe.loading import load_recipe
@@ -134,9 +132,8 @@ def test_a_heat_map_has_the_chosen_heads_weight_at_each_query_and_key():
 
 def test_the_attention_command_writes_a_picture_a_page_or_the_weights(tmp_path, capsys):
     model = tiny.model(400, max_length=16)
-    folder = ModelFolder(model.settings, "en", "de", save(model.state_dict()), tiny.pieces())
-    for name, content in folder.files().items():
-        (tmp_path / name).write_bytes(content)
+    folder = tiny.folder(model)
+    folder.save(tmp_path)
     command = ["attention", str(tmp_path), "The 犬", "--translation", "Der 犬", "--kind=decoder"]
     for name in ("a.svg", "a.html", "a.json"):
         main([*command, "-o", str(tmp_path / name)])

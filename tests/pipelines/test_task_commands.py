@@ -12,9 +12,7 @@ from attnflow.pipelines.recipe.loading import load_recipe
 
 
 def saved(name):
-    Path(name).mkdir()
-    for file, content in tasks.trained(name).files().items():
-        Path(name, file).write_bytes(content)
+    tasks.trained(name).save(Path(name))
     return name
 
 

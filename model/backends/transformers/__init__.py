@@ -1,4 +1,4 @@
-"""Any checkpoint for `transformers`, as one more network and tokenizer.
+"""The backend of any checkpoint for `transformers`, whose own model does the arithmetic.
 
-The library's own model does the arithmetic. Only a Marian model runs on our layers instead.
+Only a Marian model runs on our layers instead.
 """

@@ -10,44 +10,53 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ...kernels.cpu import log_softmax
-from .definition import SEQ2SEQ, Definition
-from .library import library
+from ...libraries import library
+from .checkpoint import SEQ2SEQ, CheckpointConfig
 
-BANNED = -1e4  # a finite logit, since our own limit may yet force the end token
+BANNED = -1e4  # This logit is finite, since our own limit may yet force the end token.
 
 
 class PretrainedDecoder:
-    """Each hypothesis is a row. It opens with a lead: the start tokens, or the whole prompt."""
+    """Steps the library's model through a search, with one row for each hypothesis.
+
+    A row opens with the decoder's start tokens or, in a decoder-only model, the whole prompt.
+    """
 
     def __init__(
         self,
         module: Any,
-        definition: Definition,
+        checkpoint: CheckpointConfig,
         vocab_size: int,
         sources: dict[str, Tensor],
         starts: Sequence[Sequence[int]],
     ) -> None:
-        self.module, self.vocab_size, self.memory = module, vocab_size, None
-        self.skipped = int(bool(sources))  # a search's prefixes open with our end token
+        self.module = module
+        self.vocab_size = vocab_size
+        self.memory = None
+        self.skipped = 1 if sources else 0  # A search's prefixes open with our end token.
         self.cache: Any = None
-        self.cached_length, self.rules = 0, _rules(definition.generation, module.device)
+        self.cached_length = 0
+        self.processors = _logits_processors(checkpoint.generation, module.device)
         self.parameters = inspect.signature(module.forward).parameters
-        self.lead = torch.tensor(
-            starts or [definition.frame.before], dtype=torch.int64, device=module.device
+        self.opening = torch.tensor(
+            starts or [checkpoint.template.before], dtype=torch.int64, device=module.device
         )
-        self.mask = sources.get("attention_mask", torch.ones_like(self.lead))
-        if definition.head == SEQ2SEQ:
+        self.mask = sources.get("attention_mask", torch.ones_like(self.opening))
+        if checkpoint.head == SEQ2SEQ:
             self.memory = module.get_encoder()(**sources)[0]
-        elif sources:  # with the padding first, so that all prompts end in one place
+        elif sources:  # The padding goes first, so that all prompts end in one place.
             order = self.mask.argsort(dim=1, stable=True)
-            self.lead, self.mask = sources["input_ids"].gather(1, order), self.mask.gather(1, order)
+            self.opening = sources["input_ids"].gather(1, order)
+            self.mask = self.mask.gather(1, order)
 
     def step(self, prefixes: Tensor) -> Tensor:
-        written, self.sentences = prefixes.flatten(0, 1)[:, self.skipped :], len(prefixes)
-        if len(written) > len(self.lead):  # several draws for each sentence
+        """Return the log-probabilities (B, W, V) of the token after each prefix (B, W, T)."""
+        written = prefixes.flatten(0, 1)[:, self.skipped :]
+        self.sentences = len(prefixes)
+        if len(written) > len(self.opening):  # There are several draws for each sentence.
             rows = torch.arange(len(written), device=written.device)
-            self._select(rows // (len(written) // len(self.lead)))
-        tokens = torch.cat([self.lead, written], dim=1)
+            self._select(rows // (len(written) // len(self.opening)))
+        tokens = torch.cat([self.opening, written], dim=1)
         name = "cache" if "cache" in self.parameters else "past_key_values"
         arguments: dict[str, Any] = {"use_cache": True, name: self.cache}
         if self.memory is not None:
@@ -57,41 +66,47 @@ class PretrainedDecoder:
             mask = torch.cat([self.mask, torch.ones_like(written)], dim=1)
             positions = (mask.cumsum(1) - 1).clamp(min=0)[:, self.cached_length :]
             optional = {"position_ids": positions, "logits_to_keep": 1}
-            arguments |= {key: each for key, each in optional.items() if key in self.parameters}
+            arguments |= {key: optional[key] for key in optional if key in self.parameters}
             arguments |= {"input_ids": tokens[:, self.cached_length :], "attention_mask": mask}
         output = self.module(**arguments)
         self.cache = output.get(name)
         self.cached_length = 0 if self.cache is None else tokens.shape[1]
         logits = output.logits[:, -1].float()
-        for rule in self.rules:
-            logits = rule(tokens, logits).clamp(min=BANNED)
+        for processor in self.processors:
+            logits = processor(tokens, logits).clamp(min=BANNED)
         # A checkpoint may have more rows than tokens, or fewer.
         logits = F.pad(logits, (0, self.vocab_size - logits.shape[1]), value=-math.inf)
         return log_softmax(logits.contiguous()).view(*prefixes.shape[:2], -1)
 
     def reorder(self, sentences: Tensor, hypotheses: Tensor) -> None:
+        """Go on with these sentences and these hypotheses, and rearrange the cache to match."""
         cache = self.cache
-        if (len(sentences), len(hypotheses)) != (self.sentences, len(self.lead)):
+        if (len(sentences), len(hypotheses)) != (self.sentences, len(self.opening)):
             self._select(hypotheses)
-        elif len(hypotheses) == len(sentences):  # greedy search, in which nothing moves
+        elif len(hypotheses) == len(sentences):  # Nothing moves in a greedy search.
             return
-        else:  # a sentence's hypotheses all hold the same of the encoder's keys and values
+        else:  # A sentence's hypotheses all hold the same of the encoder's keys and values.
             cache = getattr(cache, "self_attention_cache", cache)
         if cache is not None:
             cache.reorder_cache(hypotheses)
 
     def _select(self, rows: Tensor) -> None:
-        self.lead, self.mask = self.lead[rows], self.mask[rows]
+        """Keep these rows of the opening tokens, of the mask and of the encoder's output."""
+        self.opening = self.opening[rows]
+        self.mask = self.mask[rows]
         self.memory = None if self.memory is None else self.memory[rows]
 
 
-def _rules(generation: dict[str, Any], device: torch.device) -> list[Any]:
-    """Those of a checkpoint's generation settings that change even its greedy text."""
-    rules, kinds = [], library()
-    if (penalty := generation.get("repetition_penalty") or 1) != 1:
-        rules.append(kinds.RepetitionPenaltyLogitsProcessor(float(penalty)))
+def _logits_processors(generation: dict[str, Any], device: torch.device) -> list[Any]:
+    """Return the library's processors for the generation settings that change even greedy text."""
+    transformers = library()
+    processors = []
+    penalty = generation.get("repetition_penalty") or 1
+    if penalty != 1:
+        processors.append(transformers.RepetitionPenaltyLogitsProcessor(float(penalty)))
     if size := generation.get("no_repeat_ngram_size"):
-        rules.append(kinds.NoRepeatNGramLogitsProcessor(size))
-    if least := generation.get("min_length"):
-        rules.append(kinds.MinLengthLogitsProcessor(least, generation["eos_token_id"], device))
-    return rules
+        processors.append(transformers.NoRepeatNGramLogitsProcessor(size))
+    if min_length := generation.get("min_length"):
+        end = generation["eos_token_id"]
+        processors.append(transformers.MinLengthLogitsProcessor(min_length, end, device))
+    return processors

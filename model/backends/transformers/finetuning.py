@@ -1,97 +1,95 @@
-"""What changes in a checkpoint before it is trained: its vocabulary, and its defaults."""
+"""What changes in a checkpoint's config before it is trained, and afterwards."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
-from ...folder import ModelFolder
-from ...settings import AverageSettings, LoraSettings, ModelSettings, TrainSettings
+from ...settings import TEXT
 from ...vocabulary.alphabet import Alphabet
 from ...vocabulary.extension import extend
-from ...vocabulary.tokenizer import PretrainedTokenizer
-from .definition import Definition
-from .prompts import frame_for, frames_for
-from .reading import dropout_keys
+from ...vocabulary.tokenizer import Tokenizer, Vocabulary
+from .checkpoint import CAUSAL, SEQ2SEQ, CheckpointConfig
+from .prompts import template_for, templates_for
+from .tokenizer import TransformersVocabulary
 
-EPOCHS = 3
+DROPOUT_WORDS = ("dropout", "pdrop")  # A config's keys for dropout have one of these in them.
 # T5's weights are many times as large as those of other models, and so are its steps.
 RATES = {"t5": 1e-3, "other": 5e-5}
 LORA_RATES = {"t5": 3e-3, "other": 5e-4}
 
 
-def for_training(
-    parent: ModelFolder, settings: ModelSettings, alphabet: Alphabet
-) -> tuple[bytes, Definition, list[str]]:
-    """Its child's vocabulary and definition, and those of the characters that had to be added."""
-    definition = Definition.of(parent.code)
-    config = dict(definition.config)
-    size = PretrainedTokenizer(parent.vocabulary).vocab_size
-    vocabulary, added = extend(parent.vocabulary, alphabet)
-    after = PretrainedTokenizer(vocabulary)
-    after.inner.split_special_tokens = False  # a prompt may hold some
-    rows, grown = config.get("vocab_size", 0), after.vocab_size
-    if grown > size:
-        config["vocab_size"] = max(rows, grown)
-    if settings.dropout != parent.settings.dropout:
-        config |= dict.fromkeys(dropout_keys(config), float(settings.dropout))
+def learning_rate(model_type: str, has_lora: bool) -> float:
+    """Return the peak learning rate for fine-tuning an architecture."""
+    rates = LORA_RATES if has_lora else RATES
+    return rates["t5" if "t5" in model_type else "other"]
+
+
+def dropout_keys(config: Mapping[str, Any]) -> list[str]:
+    """Return the keys of a config that set a rate of dropout, with the main one first."""
+    keys = (key for key in config if any(word in key for word in DROPOUT_WORDS))
+    return sorted((key for key in keys if isinstance(config[key], float)), key=len)
+
+
+def child_checkpoint(
+    parent: CheckpointConfig,
+    vocabulary: Vocabulary,
+    alphabet: Alphabet,
+    dropout: float | None,
+    max_length: int,
+) -> tuple[CheckpointConfig, TransformersVocabulary, list[str]]:
+    """Return the config and the vocabulary to train with, and the characters that were added.
+
+    The vocabulary spells the alphabet and the prompt. `dropout` is None to keep the parent's.
+    """
+    alphabet |= Alphabet(read=frozenset(parent.prompt.replace(TEXT, "")))
+    parent_vocabulary = TransformersVocabulary(vocabulary.files)
+    parent_size = parent_vocabulary.tokenizer().vocab_size
+    extended, added = extend(parent_vocabulary, alphabet)
+    tokenizer = extended.tokenizer()
+    tokenizer.inner.split_special_tokens = False  # A prompt may hold some.
+
+    config = dict(parent.config)
+    parent_rows = config.get("vocab_size", 0)
+    if tokenizer.vocab_size > parent_size:
+        config["vocab_size"] = max(parent_rows, tokenizer.vocab_size)
+    if dropout is not None:
+        config |= dict.fromkeys(dropout_keys(config), float(dropout))
     # Limits such as a summary's least length suited the parent's text, and not this one.
-    generation = {k: v for k, v in definition.generation.items() if k.endswith("_token_id")}
-    generation |= {"max_length": settings.max_length} if generation else {}
-    frame = frame_for(after.inner, config, definition.head, definition.prompt)
-    frames = frames_for(after.inner, config, definition.head, definition.frames)
+    generation = {
+        key: value for key, value in parent.generation.items() if key.endswith("_token_id")
+    }
+    if generation:
+        generation["max_length"] = max_length
     child = replace(
-        definition, config=config, generation=generation, frame=frame, frames=frames, tuned=True
+        parent,
+        config=config,
+        generation=generation,
+        template=template_for(tokenizer.inner, config, parent.head, parent.prompt),
+        templates=templates_for(tokenizer.inner, config, parent.head, parent.templates),
+        tuned=True,
+        new_tokens=list(range(parent_size, tokenizer.vocab_size)),
+        parent_rows=parent_rows,
     )
-    return vocabulary, replace(child, new_tokens=list(range(size, grown)), parent_rows=rows), added
+    return child, replace(extended, direction_prefixes=child.direction_prefixes), added
 
 
-def native_rate(d_model: int) -> float:
-    """The peak rate for fine-tuning a model of this width on our own layers."""
-    return 3e-4 if d_model < 512 else 5e-5
+def with_reserved_tokens_banned(
+    checkpoint: CheckpointConfig, tokenizer: Tokenizer
+) -> CheckpointConfig:
+    """Return the config with `bad_words_ids` for reserved tokens, and for rows without a token.
 
-
-@dataclass(frozen=True)
-class Tuning:
-    """How a parent model is trained further, where the recipe does not say."""
-
-    model_type: str | None  # None for a model on our own layers
-    left_out: list[str]  # the recipe's dotted keys
-    lora: LoraSettings | None
-    d_model: int = 0  # of a model on our own layers
-
-    def training(
-        self, given: TrainSettings, tokens: int, epoch_steps: Callable[[int], int]
-    ) -> TrainSettings:
-        """For this many tokens on the longer side. `epoch_steps` takes the size of a batch."""
-
-        def filled(settings: TrainSettings, **usual: Any) -> TrainSettings:
-            wanted = {key: each for key, each in usual.items() if f"train.{key}" in self.left_out}
-            return replace(settings, **wanted)
-
-        settings = filled(
-            given,
-            batch_tokens=min(max(512, 1 << (tokens // 1000).bit_length()), 8192),
-            schedule="linear",
-            clip_norm=1.0,
-            **self._for_its_kind(),
-        )
-        if "train.steps" in self.left_out:
-            settings = replace(settings, epochs=given.epochs or EPOCHS)
-        steps = (settings := settings.in_steps(epoch_steps)).steps
-        return filled(
-            settings,
-            warmup_steps=min(max(1, steps // 20), 500),
-            checkpoint_every=min(-(-steps // 4), TrainSettings.checkpoint_every),
-            log_every=min(max(1, steps // 30), TrainSettings.log_every),
-        )
-
-    def _for_its_kind(self) -> dict[str, Any]:
-        if self.model_type is None:
-            return {"learning_rate": native_rate(self.d_model)}
-        family = "t5" if "t5" in self.model_type else "other"
-        rate = (LORA_RATES if self.lora else RATES)[family]
-        return {"learning_rate": rate, "label_smoothing": 0.0, "valid_sentences": 200}
-
-    def averaging(self, given: AverageSettings) -> AverageSettings:
-        """The rate falls to nearly nothing, which does what averaging would."""
-        return AverageSettings(last=1) if "average" in self.left_out else given
+    These keep `transformers` from writing a token that decoding deletes. The library forces a
+    language's code after it has applied them, so that code still opens an answer. With
+    `suppress_tokens` it would not.
+    """
+    if checkpoint.head not in (SEQ2SEQ, CAUSAL):
+        return checkpoint
+    rows = checkpoint.config.get("vocab_size", tokenizer.vocab_size)
+    end_tokens = checkpoint.generation.get("eos_token_id")
+    if not isinstance(end_tokens, list):
+        end_tokens = [end_tokens]
+    tokens = [*tokenizer.reserved(), *range(tokenizer.vocab_size, rows)]
+    banned = [[token] for token in tokens if token < rows and token not in end_tokens]
+    if not banned:
+        return checkpoint
+    return replace(checkpoint, generation=checkpoint.generation | {"bad_words_ids": banned})

@@ -3,49 +3,46 @@
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from importlib import import_module
-from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from .... import InputError
-from .definition import CAUSAL, MASKED, SEQ2SEQ
+from ...libraries import library
+from .checkpoint import CAUSAL, MASKED, SEQ2SEQ
 
 TOKENIZER_CONFIG = "tokenizer_config.json"
-OWN_CLASS = "attnflow_tokenizer_class"  # in that file, if it names the generic class
-
-
-def need(name: str, extra: str = "huggingface") -> None:
-    if find_spec(name) is None:
-        raise InputError(f"This needs {name}: pip install 'attnflow[{extra}]'")
-
-
-def library(name: str = "transformers") -> Any:
-    need(name.partition(".")[0])
-    return import_module(name)
+# That file keeps the tokenizer's own class under this key, if it names the generic class.
+OWN_CLASS = "attnflow_tokenizer_class"
 
 
 @contextmanager
 def quietly() -> Iterator[None]:
-    """Without its progress bars, and its tables of weights, which we check ourselves."""
+    """Hide the library's progress bars, and its tables of weights, which we check ourselves."""
     logging = library().utils.logging
-    level, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    level = logging.get_verbosity()
+    had_bars = logging.is_progress_bar_enabled()
     logging.set_verbosity_error()
     logging.disable_progress_bar()
     try:
         yield
     finally:
         logging.set_verbosity(level)
-        if bars:
+        if had_bars:
             logging.enable_progress_bar()
 
 
 def config_from(values: Mapping[str, Any]) -> Any:
-    """Without the keys that name code: an "implementation" may be a kernel on the hub."""
+    """Return the library's config object for these values, without the keys that name code.
+
+    An "implementation" may be a kernel on the hub.
+    """
 
     def harmless(part: dict[str, Any]) -> dict[str, Any]:
-        return {k: v for k, v in part.items() if k != "auto_map" and "_implementation" not in k}
+        return {
+            key: value
+            for key, value in part.items()
+            if key != "auto_map" and "_implementation" not in key
+        }
 
     with quietly():
         return library().AutoConfig.for_model(
@@ -54,20 +51,21 @@ def config_from(values: Mapping[str, Any]) -> Any:
 
 
 def class_name(head: str, model_type: str) -> str | None:
-    """Such as T5ForConditionalGeneration, if the library has this head for the architecture."""
+    """Return the name of the library's class for an architecture with a head, if it has one."""
     tables = library("transformers.models.auto.modeling_auto")
-    words = {SEQ2SEQ: "SEQ_TO_SEQ_CAUSAL_LM", CAUSAL: "CAUSAL_LM", MASKED: "MASKED_LM"}
-    table = getattr(tables, f"MODEL_FOR_{words.get(head, 'SEQUENCE_CLASSIFICATION')}_MAPPING_NAMES")
-    return dict[str, str](table).get(model_type)
+    table_names = {SEQ2SEQ: "SEQ_TO_SEQ_CAUSAL_LM", CAUSAL: "CAUSAL_LM", MASKED: "MASKED_LM"}
+    table_name = table_names.get(head, "SEQUENCE_CLASSIFICATION")
+    table: Mapping[str, str] = getattr(tables, f"MODEL_FOR_{table_name}_MAPPING_NAMES")
+    return table.get(model_type)
 
 
 def is_encoder(config: Mapping[str, Any]) -> bool:
-    """Whether it can be a masked model. An encoder-decoder such as BART can too."""
+    """Return whether an architecture can be a masked model, as BERT and even BART can."""
     return bool(class_name(MASKED, config["model_type"])) and not config.get("is_decoder")
 
 
 def meta_model(head: str, config: Any) -> Any:
-    """The library's model with this head, with shapes and no values."""
+    """Return the library's model with this head, with shapes and no values."""
     import torch
 
     kind = getattr(library(), f"AutoModelFor{head}")
@@ -75,16 +73,11 @@ def meta_model(head: str, config: Any) -> Any:
         return kind.from_config(config, trust_remote_code=False)
 
 
-@contextmanager
-def folder_of(files: Mapping[str, bytes]) -> Iterator[Path]:
-    with TemporaryDirectory() as scratch:
-        for name, content in files.items():
-            Path(scratch, Path(name).name).write_bytes(content)
-        yield Path(scratch)
-
-
 def tokenizer_at(path: Path) -> Any:
-    """One that `with_generic_class` has saved gets its own class again, for its language codes."""
+    """Load the library's tokenizer from a folder.
+
+    One that `with_generic_class` has saved gets its own class again, for its language codes.
+    """
     options = {"trust_remote_code": False, "local_files_only": True}
     with quietly():
         saved = library().AutoTokenizer.from_pretrained(path, **options)
@@ -99,11 +92,15 @@ def tokenizer_at(path: Path) -> Any:
 
 
 def tokenizer_from(files: Mapping[str, bytes]) -> Any:
-    with folder_of(files) as path:
-        return tokenizer_at(path)
+    """Load the library's tokenizer from the contents of its files."""
+    with TemporaryDirectory() as scratch:
+        for name, content in files.items():
+            Path(scratch, Path(name).name).write_bytes(content)
+        return tokenizer_at(Path(scratch))
 
 
 def files_of(tokenizer: Any) -> dict[str, bytes]:
+    """Return the files that the library's tokenizer saves, by name."""
     with TemporaryDirectory() as scratch:
         tokenizer.save_pretrained(scratch)
         files = {path.name: path.read_bytes() for path in Path(scratch).iterdir() if path.is_file()}
@@ -111,7 +108,7 @@ def files_of(tokenizer: Any) -> dict[str, bytes]:
 
 
 def with_generic_class(files: Mapping[str, bytes]) -> dict[str, bytes]:
-    """A tokenizer's files, naming the one class that takes all of `tokenizer.json` as it is."""
+    """Return a tokenizer's files, naming the one class that takes `tokenizer.json` as it is."""
     config = json.loads(files[TOKENIZER_CONFIG])
     config.setdefault(OWN_CLASS, config["tokenizer_class"])
     config["tokenizer_class"] = "TokenizersBackend"

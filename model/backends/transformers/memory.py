@@ -4,20 +4,20 @@ import os
 from typing import Any
 
 from .... import InputError, RunError
-from .definition import Definition
+from .checkpoint import CheckpointConfig
 from .library import config_from, meta_model
 
-# Bytes for each parameter. Loading holds three copies. A trained one also has a gradient and two
-# moments, and is copied with those for a checkpoint.
-TO_LOAD, TO_HOLD, TO_TRAIN = 12, 4, 24
+# Bytes for each parameter. Loading holds one copy in fp32. A trained one also has a gradient and
+# two moments, and is copied with those for a checkpoint.
+TO_LOAD, TO_HOLD, TO_TRAIN = 4, 4, 24
 
 
 def memory() -> int:
     return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
 
 
-def require_memory_to_load(definition: Definition) -> None:
-    size = meta_model(definition.head, config_from(definition.config)).num_parameters()
+def require_memory_to_load(checkpoint: CheckpointConfig) -> None:
+    size = meta_model(checkpoint.head, config_from(checkpoint.config)).num_parameters()
     if (needed := TO_LOAD * size) > memory():
         raise InputError(
             f"its {size / 1e9:,.1f} billion parameters need {needed / 1e9:,.0f} GB of memory to "

@@ -9,15 +9,16 @@ import torch
 from torch import Tensor, nn
 
 from .... import InputError
+from ...libraries import library
 from ...network.base import Decoder, Inputs, Network
 from ...network.dropout import Dropout
 from ...network.growth import grown, new_rows
 from ...network.packing import Packed
-from ...settings import ModelSettings
 from ...tokens import TokenBatch, Tokens
+from ...weights import Weights
+from .checkpoint import CAUSAL, CLASSIFIER, MASKED, SEQ2SEQ, CheckpointConfig, CheckpointShape
 from .decoder import PretrainedDecoder
-from .definition import CAUSAL, CLASSIFIER, MASKED, SEQ2SEQ, Definition
-from .library import config_from, library, meta_model, quietly
+from .library import config_from, meta_model, quietly
 
 
 @dataclass(frozen=True)
@@ -31,12 +32,15 @@ class PretrainedNetwork(Network):
 
     name = "A public checkpoint"
 
-    def __init__(self, settings: ModelSettings, vocab_size: int, labels: int, code: bytes) -> None:
-        super().__init__(settings)
-        self.definition, self.vocab_size = Definition.of(code), vocab_size
-        config = config_from(self.definition.config)
+    def __init__(
+        self, checkpoint: CheckpointConfig, shape: CheckpointShape, vocab_size: int, labels: int
+    ) -> None:
+        super().__init__(shape)
+        self.checkpoint = checkpoint
+        self.vocab_size = vocab_size
+        config = config_from(self.checkpoint.config)
         config.num_labels = labels or config.num_labels
-        self.module: Any = meta_model(self.definition.head, config)
+        self.module: Any = meta_model(self.checkpoint.head, config)
         self.fresh: list[str] = []  # the weights that its parent lacked
         self.adapted = False  # by LoRA
 
@@ -47,14 +51,15 @@ class PretrainedNetwork(Network):
             )
 
     def start_from(self, weights: Mapping[str, Tensor], same_labels: bool) -> None:
-        config, definition = self.module.config, self.definition
-        if definition.head == CLASSIFIER and not same_labels:
+        config, checkpoint = self.module.config, self.checkpoint
+        weights = dict(weights)  # What is trained must be a copy, and not a mapping of a file.
+        if checkpoint.head == CLASSIFIER and not same_labels:
             weights = {k: v for k, v in weights.items() if not k.startswith(self.head_parts())}
         shapes = {name: each.shape for name, each in self.module.state_dict().items()}
-        if definition.new_tokens and definition.parent_rows:
-            config.vocab_size = definition.parent_rows
+        if checkpoint.new_tokens and checkpoint.parent_rows:
+            config.vocab_size = checkpoint.parent_rows
         self.fresh = self._build(weights, config)
-        if definition.new_tokens:
+        if checkpoint.new_tokens:
             self._add_rows(shapes)
 
     @torch.no_grad()
@@ -63,7 +68,7 @@ class PretrainedNetwork(Network):
 
         The library's own resizing ties the output layer of Flan-T5 and mT5 to the embedding.
         """
-        tokens, rows = self.definition.new_tokens, self.definition.config["vocab_size"]
+        tokens, rows = self.checkpoint.new_tokens, self.checkpoint.config["vocab_size"]
         for name, weight in self.module.state_dict(keep_vars=True).items():
             weight.data = grown(weight.data, shapes[name])
         for table in self.token_tables().values():  # T5's new tokens take its spare rows
@@ -76,14 +81,21 @@ class PretrainedNetwork(Network):
                 layer.out_features = len(layer.weight)
 
     def _build(self, weights: Mapping[str, Tensor], config: Any) -> list[str]:
-        """The library knows older names, and which weights are tied. Returns the missing ones."""
-        own = {
-            k: v.to(torch.float32, copy=True) for k, v in weights.items() if v.is_floating_point()
-        }
+        """Make the library's model with these weights in fp32, and return the names that it lacks.
+
+        The library knows older names, and which weights are tied. It maps a folder's files.
+        """
+        path = weights.path if isinstance(weights, Weights) and weights.is_folder else None
         try:
             with quietly():
                 self.module, report = type(self.module).from_pretrained(
-                    None, config=config, state_dict={**weights, **own}, output_loading_info=True
+                    path,
+                    config=config,
+                    state_dict=None if path else _copied(weights),
+                    dtype=torch.float32,
+                    generation_config=library().GenerationConfig(),  # Our own search reads ours.
+                    local_files_only=True,
+                    output_loading_info=True,
                 )
         except RuntimeError as error:
             raise InputError(
@@ -107,7 +119,7 @@ class PretrainedNetwork(Network):
 
     def head_parts(self) -> tuple[str, ...]:
         """The starts of the names of a classifier's own weights."""
-        children = self.module.named_children() if self.definition.head == CLASSIFIER else ()
+        children = self.module.named_children() if self.checkpoint.head == CLASSIFIER else ()
         return tuple(f"{name}." for name, each in children if each is not self.module.base_model)
 
     def token_tables(self) -> dict[str, Any]:
@@ -143,24 +155,24 @@ class PretrainedNetwork(Network):
 
     def pack(self, batch: TokenBatch) -> Inputs:
         """Put a batch into the checkpoint's prompt template, pad it, and copy it to the device."""
-        definition = self.definition
-        texts, starts = definition.framed(batch.given)
-        if definition.head == CAUSAL and not definition.prompt:  # These have no end token.
-            texts = [np.array([*definition.frame.before, *start]) for start in batch.given]
-        if definition.head in (CLASSIFIER, MASKED):
+        checkpoint = self.checkpoint
+        texts, starts = checkpoint.model_inputs(batch.given)
+        if checkpoint.head == CAUSAL and not checkpoint.prompt:  # These have no end token.
+            texts = [np.array([*checkpoint.template.before, *start]) for start in batch.given]
+        if checkpoint.head in (CLASSIFIER, MASKED):
             source, arguments = self.padded(texts)
             width = source.packing.max_seqlen
-            if definition.head == MASKED:
-                positions = [within + len(definition.frame.before) for within in batch.positions]
+            if checkpoint.head == MASKED:
+                positions = [within + len(checkpoint.template.before) for within in batch.positions]
             else:
                 positions = [np.zeros(1, np.int64) for _ in texts]
         else:
-            prompts: Sequence[Any] = starts if definition.head == SEQ2SEQ else texts
+            prompts: Sequence[Any] = starts if checkpoint.head == SEQ2SEQ else texts
             pairs = list(zip(prompts, batch.gold, strict=True))
             positions = [len(prompt) - 1 + np.arange(len(gold)) for prompt, gold in pairs]
             source, arguments = self.padded([np.r_[prompt, gold[:-1]] for prompt, gold in pairs])
             width = source.packing.max_seqlen
-            if definition.head == SEQ2SEQ:  # Padding comes last, so the decoder needs no mask.
+            if checkpoint.head == SEQ2SEQ:  # Padding comes last, so the decoder needs no mask.
                 prefixes = arguments["input_ids"]
                 source, arguments = self.padded(texts)
                 arguments["decoder_input_ids"] = prefixes
@@ -177,21 +189,21 @@ class PretrainedNetwork(Network):
             return states[0].flatten(0, 1).index_select(0, inputs.places)[None]
 
         uncached = {"use_cache": False} if self.settings.decoder_layers else {}
-        if self.definition.head == CLASSIFIER:
+        if self.checkpoint.head == CLASSIFIER:
             return torch.as_tensor(self.module(**inputs.arguments, **uncached).logits)
         with self.module.get_output_embeddings().register_forward_pre_hook(select):
             logits: Tensor = self.module(**inputs.arguments, **uncached).logits.flatten(0, 1)
         return logits if len(logits) == inputs.predictions else logits[inputs.places]
 
     def start_decoding(self, sources: Sequence[Tokens]) -> Decoder:
-        texts, starts = self.definition.framed(sources)
+        texts, starts = self.checkpoint.model_inputs(sources)
         arguments = self.padded(texts)[1] if texts else {}
-        return PretrainedDecoder(self.module, self.definition, self.vocab_size, arguments, starts)
+        return PretrainedDecoder(self.module, self.checkpoint, self.vocab_size, arguments, starts)
 
     def flops(self, source_tokens: int, target_tokens: int, length: float) -> float:
         """Of its matrices. A frozen one needs no gradient, which saves a third."""
         output, total = self.module.get_output_embeddings(), 0
-        both, framing = self.definition.head == SEQ2SEQ, self.definition.frame
+        both, framing = self.checkpoint.head == SEQ2SEQ, self.checkpoint.template
         source_tokens += round(len([*framing.before, *framing.after]) * target_tokens / length)
         for name, matrix in self.matrices().items():
             writes = matrix is output or (both and "encoder." not in name)
@@ -202,3 +214,11 @@ class PretrainedNetwork(Network):
     def matrices(self) -> dict[str, Any]:
         kinds = nn.Linear, library("transformers.pytorch_utils").Conv1D
         return {name: each for name, each in self.module.named_modules() if isinstance(each, kinds)}
+
+
+def _copied(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Return a copy of each tensor in memory, with the floating-point ones in fp32."""
+    return {
+        name: tensor.to(torch.float32 if tensor.is_floating_point() else tensor.dtype, copy=True)
+        for name, tensor in weights.items()
+    }

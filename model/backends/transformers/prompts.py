@@ -8,33 +8,36 @@ from .... import InputError
 from ....data.text.languages import UNKNOWN, closest, english_name, serves
 from ...settings import TEXT
 from ...vocabulary.directions import LanguageRefused
-from .definition import CAUSAL, SEQ2SEQ, Definition, Frame
+from ..prompt_template import PromptTemplate
+from .checkpoint import CAUSAL, SEQ2SEQ, CheckpointConfig
 
-CODE = re.compile(r"[a-z]{3}_[A-Z][a-z]{3}|[a-z]{2,3}(_[A-Z]{2})?")  # NLLB; mBART and M2M100
+# The first form of language code is NLLB's, and the second that of mBART and M2M100.
+CODE = re.compile(r"[a-z]{3}_[A-Z][a-z]{3}|[a-z]{2,3}(_[A-Z]{2})?")
 TARGET_TOKEN = re.compile(r"<2([a-z]{2,3}(?:[-_]\w+)*)>")
-ORIGINAL_T5 = re.compile("google-t5/")  # as a checkpoint's origin on the hub
+ORIGINAL_T5 = re.compile("google-t5/")  # Their names on the hub begin so.
 
 
 def own_directions(config: Mapping[str, Any]) -> dict[tuple[str, str], str]:
-    """The directions that a checkpoint's config lists, as T5's does, each with its task's name."""
-    names = (re.fullmatch(r"translation_(\w+)_to_(\w+)", name) for name in own_tasks(config))
-    return {(found[1], found[2]): found[0] for found in names if found}
+    """Return the directions that a config lists, as T5's does, each with its task's name."""
+    matches = (re.fullmatch(r"translation_(\w+)_to_(\w+)", name) for name in own_tasks(config))
+    return {(match[1], match[2]): match[0] for match in matches if match}
 
 
 def own_direction(config: Mapping[str, Any]) -> tuple[str, str] | None:
-    """The first direction that a checkpoint's config lists."""
+    """Return the first direction that a checkpoint's config lists, if it lists any."""
     return next(iter(own_directions(config)), None)
 
 
 def own_tasks(config: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    """Return the settings that a checkpoint's config has for each of its tasks, by name."""
     return config.get("task_specific_params") or {}
 
 
 def usual_prompt(
     tokenizer: Any, config: Mapping[str, Any], head: str, languages: tuple[str, str] | None
 ) -> str:
-    """A checkpoint's prompt for translating between these languages, or else for summarizing."""
-    prefixes = {name: each.get("prefix") or "" for name, each in own_tasks(config).items()}
+    """Return a checkpoint's prompt for translating these languages, or else for summarizing."""
+    prefixes = {name: task.get("prefix") or "" for name, task in own_tasks(config).items()}
     if languages is None:
         return f"{TEXT}\nTL;DR:" if head == CAUSAL else prefixes.get("summarization", "") + TEXT
     if tokens := target_tokens(tokenizer):
@@ -42,7 +45,8 @@ def usual_prompt(
     for direction, task in own_directions(config).items():
         if all(map(serves, direction, languages)) and prefixes[task]:
             return prefixes[task] + TEXT
-    if head == SEQ2SEQ and not any(each.startswith("translate ") for each in prefixes.values()):
+    has_translation_prefix = any(prefix.startswith("translate ") for prefix in prefixes.values())
+    if head == SEQ2SEQ and not has_translation_prefix:
         return TEXT
     if UNKNOWN in languages:
         raise _no_languages()
@@ -53,11 +57,12 @@ def usual_prompt(
 
 
 def _no_languages() -> InputError:
+    """Return the refusal of a checkpoint that has not been told its languages."""
     return InputError("it must be told the languages. Give --source and --target")
 
 
 def language_codes(tokenizer: Any) -> list[str]:
-    """The codes by which NLLB, mBART and M2M100 are told both languages."""
+    """Return the codes by which NLLB, mBART and M2M100 are told both languages."""
     if not hasattr(tokenizer, "src_lang"):
         return []
     codes = getattr(tokenizer, "lang_code_to_id", None) or tokenizer.all_special_tokens
@@ -65,19 +70,19 @@ def language_codes(tokenizer: Any) -> list[str]:
 
 
 def target_tokens(tokenizer: Any) -> list[str]:
-    """The languages that a checkpoint such as MADLAD is asked for by a token such as `<2de>`."""
-    found = map(TARGET_TOKEN.fullmatch, tokenizer.get_vocab())
-    codes = sorted(match[1] for match in found if match)
+    """Return the languages that a checkpoint is asked for by a token, as MADLAD is by `<2de>`."""
+    matches = map(TARGET_TOKEN.fullmatch, tokenizer.get_vocab())
+    codes = sorted(match[1] for match in matches if match)
     return codes if len(codes) > 1 else []
 
 
 def must_be_told_languages(tokenizer: Any) -> bool:
-    """Whether a checkpoint has no direction until it is given one."""
+    """Return whether a checkpoint has no direction until it is given one."""
     return bool(language_codes(tokenizer) or target_tokens(tokenizer))
 
 
 def code_for(language: str, codes: list[str]) -> str:
-    """A checkpoint's code for a language and its script, such as `zho_Hant` for `zh-TW`."""
+    """Return a checkpoint's code for a language and its script, such as `zho_Hant` for `zh-TW`."""
     if language == UNKNOWN:
         raise _no_languages()
     code = closest(language.replace("-", "_"), codes)
@@ -89,11 +94,13 @@ def code_for(language: str, codes: list[str]) -> str:
     return code
 
 
-def require_learnt_direction(definition: Definition, languages: tuple[str, str], name: str) -> None:
+def require_learnt_direction(
+    checkpoint: CheckpointConfig, languages: tuple[str, str], name: str
+) -> None:
     """Refuse a direction that the original T5 never learnt, since it would answer in German."""
-    if not ORIGINAL_T5.match(definition.origin):
+    if not ORIGINAL_T5.match(checkpoint.origin):
         return
-    learnt = own_directions(definition.config)
+    learnt = own_directions(checkpoint.config)
     if not any(all(map(serves, direction, languages)) for direction in learnt):
         listed = ", ".join(" to ".join(direction) for direction in learnt)
         raise LanguageRefused(
@@ -101,55 +108,61 @@ def require_learnt_direction(definition: Definition, languages: tuple[str, str],
         )
 
 
-def frame_for(tokenizer: Any, config: Mapping[str, Any], head: str, prompt: str) -> Frame:
-    """The tokenizer's languages, if it has any, are set already."""
+def template_for(
+    tokenizer: Any, config: Mapping[str, Any], head: str, prompt: str
+) -> PromptTemplate:
+    """Return the tokens around a text for a prompt. The tokenizer's languages must be set."""
 
     def encode(text: str) -> list[int]:
         return list(tokenizer.encode(text, add_special_tokens=False))
 
-    def specials(whole: list[int]) -> tuple[list[int], list[int]]:
+    def special_tokens_around_word(whole: list[int]) -> tuple[list[int], list[int]]:
         at = whole.index(word[0])
         return whole[:at], whole[at + len(word) :]
 
     # A space that ends a part of the prompt belongs to the first token of what follows.
-    word, (prefix, _, suffix) = encode("a"), (part.rstrip(" ") for part in prompt.partition(TEXT))
-    joined = encode("a" + suffix)  # alone, some tokenizers would put a space before it
+    prefix, _, suffix = (part.rstrip(" ") for part in prompt.partition(TEXT))
+    word = encode("a")
+    joined = encode("a" + suffix)  # Some tokenizers would put a space before the suffix alone.
     ending = joined[len(word) :] if joined[: len(word)] == word else encode(suffix)
-    opening, closing = specials(tokenizer("a").input_ids)
-    before, after = opening + encode(prefix), ending + closing * (head != CAUSAL)
+    opening, closing = special_tokens_around_word(tokenizer("a").input_ids)
+    before = opening + encode(prefix)
+    after = ending if head == CAUSAL else ending + closing
     if head != SEQ2SEQ:
-        return Frame(before=before, after=after)
+        return PromptTemplate(before=before, after=after)
 
-    opening, closing = specials(tokenizer(text_target="a").input_ids)
+    opening, closing = special_tokens_around_word(tokenizer(text_target="a").input_ids)
     code = [token for token in closing if token != tokenizer.eos_token_id]
-    if code and config["model_type"] in ("mbart", "plbart"):  # the language is its start token
-        return Frame(before=before, after=after, start=code)
+    if code and config["model_type"] in ("mbart", "plbart"):  # The language is its start token.
+        return PromptTemplate(before=before, after=after, start=code)
     starts = (config.get(f"{name}_token_id") for name in ("decoder_start", "bos", "pad"))
     first = next(token for token in starts if token is not None)
-    return Frame(before=before, after=after, start=[first, *opening, *code])
+    return PromptTemplate(before=before, after=after, start=[first, *opening, *code])
 
 
 def set_languages(tokenizer: Any, languages: Sequence[str]) -> None:
+    """Tell the library's tokenizer the source and the target language, if it has codes for them."""
     if codes := language_codes(tokenizer):
-        tokenizer.tgt_lang, tokenizer.src_lang = (code_for(each, codes) for each in languages[::-1])
+        source, target = languages
+        tokenizer.tgt_lang = code_for(target, codes)
+        tokenizer.src_lang = code_for(source, codes)
         tokenizer.init_kwargs |= {"src_lang": tokenizer.src_lang, "tgt_lang": tokenizer.tgt_lang}
 
 
-def frames_for(
+def templates_for(
     tokenizer: Any, config: Mapping[str, Any], head: str, directions: Iterable[str]
-) -> dict[str, Frame]:
-    """For each direction, given as "en de". This changes the tokenizer's languages."""
-    frames = {}
+) -> dict[str, PromptTemplate]:
+    """Return the template of each direction, named as "en de". The tokenizer's languages change."""
+    templates = {}
     for name in directions:
         source, target = name.split()
         set_languages(tokenizer, (source, target))
-        frames[name] = frame_for(
-            tokenizer, config, head, usual_prompt(tokenizer, config, head, (source, target))
-        )
-    return frames
+        prompt = usual_prompt(tokenizer, config, head, (source, target))
+        templates[name] = template_for(tokenizer, config, head, prompt)
+    return templates
 
 
-def spaces_for(head: str, prompt: str) -> list[bool]:
-    """Whether a space stands before the text, and before the answer."""
+def opening_spaces(head: str, prompt: str) -> list[bool]:
+    """Return whether a space stands before the text, and whether one stands before the answer."""
     prefix, _, suffix = prompt.partition(TEXT)
     return [prefix.endswith(" "), head == CAUSAL and bool(prompt) and not suffix.endswith("\n")]

@@ -1,160 +1,132 @@
 """Fitting a checkpoint to a task, its languages and a prompt. Its weights stay as they are."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 from .... import InputError
-from ...folder import ModelFolder
+from ...description import Use
 from ...settings import DecodeSettings
 from ...tasks import Task
-from ...vocabulary.directions import Direction
-from ...vocabulary.files import pack, unpack
-from ...vocabulary.tokenizer import DIRECTIONS, SPACES
-from .definition import CAUSAL, CLASSIFIER, MASKED, SEQ2SEQ, Definition
+from ...vocabulary.tokenizer import Vocabulary
+from ..prompt_template import PromptTemplate
+from .checkpoint import CAUSAL, CLASSIFIER, MASKED, SEQ2SEQ, CheckpointConfig
 from .library import class_name, files_of, is_encoder, tokenizer_from
-from .prompts import (
-    frame_for,
-    frames_for,
-    require_learnt_direction,
-    set_languages,
-    spaces_for,
-    usual_prompt,
-)
+from .prompts import opening_spaces, set_languages, template_for, templates_for, usual_prompt
+from .tokenizer import SPACES, TransformersVocabulary
 
-USUAL_LENGTH = 1024  # the most that model.max_length is, unless a recipe asks for more
-Model = tuple[ModelFolder, DecodeSettings]
+FEWEST_TOKENS = 8  # A prompt must leave room for a text of this length.
+FAMILIES = {SEQ2SEQ: "encoder-decoder", MASKED: "encoder-only", CAUSAL: "decoder-only"}
 
 
-class Use(NamedTuple):
-    """What is left out stays as it is."""
-
-    task: Task | None = None
-    source: str | None = None
-    target: str | None = None
-    prompt: str | None = None
-    directions: tuple[Direction, ...] = ()  # to learn several
-
-    def described(self) -> dict[str, Any]:
-        """For a key."""
-        return self._asdict() | {"task": self.task and self.task.described()}
-
-
-def is_untuned_checkpoint(folder: ModelFolder) -> bool:
-    """Whether its task and languages are still open. What attnflow has trained keeps its own."""
-    return folder.settings.is_pretrained and not Definition.of(folder.code).tuned
-
-
-def fitted_without_training(model: Model, use: Use, where: str) -> Model:
-    """For a command that trains nothing. A task that its weights cannot do is not taken up."""
-    folder, decode = model
-    if not is_untuned_checkpoint(folder):
-        return model
-    task = use.task or folder.task
-    if task.name == folder.task.name or not _can_do(task, Definition.of(folder.code)):
-        use = use._replace(task=None)
-    folder = fitted(folder, use, where)
-    if folder.task.translates:
-        require_learnt_direction(Definition.of(folder.code), (folder.source, folder.target), where)
-    return folder, decode if folder.task == model[0].task else decode_for(folder)
-
-
-def _can_do(task: Task, definition: Definition) -> bool:
-    writes = task.has_references and definition.head in (SEQ2SEQ, CAUSAL)
-    return writes or (task.open_ended and definition.head == CAUSAL)
-
-
-def fitted(folder: ModelFolder, use: Use, where: str) -> ModelFolder:
-    definition, task = Definition.of(folder.code), use.task or folder.task
-    if task.has_labels and folder.task.has_labels:
-        task = folder.task
-    source, target = use.source or folder.source, use.target or folder.target
-    use = use._replace(task=task, source=source, target=target)
-    same = (task, source, target) == (folder.task, folder.source, folder.target)
-    same = same and not (use.directions or definition.frames)
-    if definition.longest and same and use.prompt in (None, definition.prompt):
-        return folder
-    try:
-        return fit(folder, use)
-    except InputError as error:
-        raise type(error)(f"{where}: {error}.") from None
-
-
-def fit(folder: ModelFolder, use: Use) -> ModelFolder:
-    definition, task = Definition.of(folder.code), use.task or folder.task
-    languages, config = (str(use.source), str(use.target)), definition.config
-    head, tokenizer = head_for(task, config), tokenizer_from(unpack(folder.vocabulary))
+def fit_checkpoint(
+    checkpoint: CheckpointConfig, vocabulary: Vocabulary, task: Task, use: Use
+) -> tuple[CheckpointConfig, TransformersVocabulary]:
+    """Return a checkpoint's config and vocabulary for a task, and a use that names both sides."""
+    config = checkpoint.config
+    head = head_for(task, config)
+    tokenizer = tokenizer_from(vocabulary.files)
     if task.noise and tokenizer.mask_token_id is None:
         raise InputError(f"its vocabulary has no mask, which the task {task.name} needs")
-    frames = frames_for(tokenizer, config, head, sorted(map(" ".join, use.directions)))
-    tokenizer.init_kwargs.pop(DIRECTIONS, None)
-    tokenizer.init_kwargs |= {DIRECTIONS: list(frames)} if frames else {}
-    set_languages(
-        tokenizer, languages if task.translates else [getattr(tokenizer, "src_lang", "")] * 2
-    )
+    templates = templates_for(tokenizer, config, head, sorted(map(" ".join, use.directions)))
+
+    languages = (str(use.source), str(use.target)) if task.translates else None
+    own_language = getattr(tokenizer, "src_lang", "")
+    set_languages(tokenizer, languages or (own_language, own_language))
     prompt = use.prompt or ""
     if task.has_references and not prompt:
-        prompt = usual_prompt(tokenizer, config, head, languages if task.translates else None)
-    frame = frame_for(tokenizer, config, head, prompt)
-    tokenizer.init_kwargs[SPACES] = spaces_for(head, prompt)
+        prompt = usual_prompt(tokenizer, config, head, languages)
+    template = template_for(tokenizer, config, head, prompt)
+    tokenizer.init_kwargs[SPACES] = opening_spaces(head, prompt)
 
-    stated = (config.get(key) for key in ("max_position_embeddings", "n_positions"))
-    positions = min(tokenizer.model_max_length, 2**20, *filter(None, stated))
-    room = positions - max(
-        max(len(each.before) + len(each.after) - bool(each.after), len(each.start))
-        for each in (frame, *frames.values())
+    is_shared = head == CAUSAL and bool(prompt)
+    fitted = replace(
+        checkpoint,
+        config=_config_with_head(config, head, tokenizer),
+        head=head,
+        prompt=prompt,
+        template=template,
+        templates=templates,
+        longest=_room_for_text(tokenizer, config, [template, *templates.values()], is_shared),
     )
-    room = (room - 1) // 2 if head == CAUSAL and prompt else room  # text and answer share them
-    if room < 8:
+    return fitted, TransformersVocabulary(files_of(tokenizer), fitted.direction_prefixes)
+
+
+def _room_for_text(
+    tokenizer: Any, config: Mapping[str, Any], templates: Sequence[PromptTemplate], is_shared: bool
+) -> int:
+    """Return the most tokens that a text can have within any of the templates.
+
+    `is_shared` says that the text and its answer share the model's positions.
+    """
+    stated = [config[key] for key in ("max_position_embeddings", "n_positions") if config.get(key)]
+    positions: int = min(tokenizer.model_max_length, 2**20, *stated)
+    room = positions - max(map(_positions_taken, templates))
+    if is_shared:
+        room = (room - 1) // 2
+    if room < FEWEST_TOKENS:
         raise InputError(f"the prompt leaves no room in the {positions} tokens that it reads")
+    return room
+
+
+def _positions_taken(template: PromptTemplate) -> int:
+    """Return how many positions a template takes, in the stack in which it takes the most."""
+    around = len(template.before) + len(template.after)
+    if template.after:  # One of these stands in the place of the text's own end token.
+        around -= 1
+    return max(around, len(template.start))
+
+
+def _config_with_head(config: dict[str, Any], head: str, tokenizer: Any) -> dict[str, Any]:
+    """Return the library's config for the same architecture with this head."""
     config = config | {"architectures": [class_name(head, config["model_type"])]}
     if head == CLASSIFIER:
         config["problem_type"] = "single_label_classification"
-        if config.get("pad_token_id") is None:  # by which a decoder finds the end of a text
+        if config.get("pad_token_id") is None:  # A decoder finds the end of a text by it.
             config["pad_token_id"] = tokenizer.eos_token_id
-    code = replace(
-        definition,
-        config=config,
-        head=head,
-        prompt=prompt,
-        frame=frame,
-        frames=frames,
-        longest=room,
-    )
-    settings = replace(folder.settings, max_length=min(room, USUAL_LENGTH))
-    vocabulary = pack(files_of(tokenizer))
-    return ModelFolder(
-        settings, *languages, folder.weights, vocabulary, task, code.code(), use.directions
-    )
+    return config
 
 
 def head_for(task: Task, config: Mapping[str, Any]) -> str:
-    kind, encoder = config["model_type"], is_encoder(config)
-    own = SEQ2SEQ if config.get("is_encoder_decoder") else MASKED if encoder else CAUSAL
-    by_stacks: dict[tuple[str, ...], str] = {("encoder",): MASKED, ("decoder",): CAUSAL}
-    wanted = CLASSIFIER if task.has_labels else by_stacks.get(task.stacks, SEQ2SEQ)
-    if task.has_references and own == CAUSAL:  # it completes a prompt
+    """Return the head with which an architecture learns a task. Raises InputError if it cannot."""
+    if config.get("is_encoder_decoder"):
+        own_head = SEQ2SEQ
+    else:
+        own_head = MASKED if is_encoder(config) else CAUSAL
+
+    head_by_stacks: dict[tuple[str, ...], str] = {("encoder",): MASKED, ("decoder",): CAUSAL}
+    wanted = CLASSIFIER if task.has_labels else head_by_stacks.get(task.stacks, SEQ2SEQ)
+    if task.has_references and own_head == CAUSAL:  # It answers by completing a prompt.
         wanted = CAUSAL
-    if wanted not in (own, CLASSIFIER) or not class_name(wanted, kind):
-        family = {SEQ2SEQ: "encoder-decoder", MASKED: "encoder-only", CAUSAL: "decoder-only"}[own]
-        raise InputError(f"this {kind} model is {family}, and cannot learn the task {task.name}")
+    model_type = config["model_type"]
+    if wanted not in (own_head, CLASSIFIER) or not class_name(wanted, model_type):
+        raise InputError(
+            f"this {model_type} model is {FAMILIES[own_head]}, "
+            f"and cannot learn the task {task.name}"
+        )
     return wanted
 
 
-def decode_for(folder: ModelFolder) -> DecodeSettings:
-    """The search that its generation settings ask for."""
-    definition = Definition.of(folder.code)
-    if not folder.task.has_references:
-        return folder.task.default_decode
-    asked, most = definition.generation, 0
-    if definition.head == SEQ2SEQ and not folder.task.translates and asked.get("max_length"):
-        most = max(1, asked["max_length"] - len(definition.frame.start) - 1)
-    penalty = asked.get("length_penalty")
+def can_do_untrained(task: Task, checkpoint: CheckpointConfig) -> bool:
+    """Return whether a checkpoint's present head can do a task, given the right prompt."""
+    writes_answers = task.has_references and checkpoint.head in (SEQ2SEQ, CAUSAL)
+    return writes_answers or (task.stacks == ("decoder",) and checkpoint.head == CAUSAL)
+
+
+def decode_for(task: Task, checkpoint: CheckpointConfig) -> DecodeSettings:
+    """Return the search that a checkpoint's generation settings ask for in a task."""
+    if not task.has_references:
+        return task.default_decode
+    generation = checkpoint.generation
+    max_tokens = 0
+    if checkpoint.head == SEQ2SEQ and not task.translates and generation.get("max_length"):
+        max_tokens = max(1, generation["max_length"] - len(checkpoint.template.start) - 1)
+    penalty = generation.get("length_penalty")
     return DecodeSettings(
-        beam=asked.get("num_beams") or 1,
+        beam=generation.get("num_beams") or 1,
         length_penalty=1.0 if penalty is None else max(0.0, float(penalty)),
         penalty_form="fairseq",
-        stop_early=asked.get("early_stopping") is True,
-        max_tokens=most,
-        max_extra_tokens=max(most, DecodeSettings.max_extra_tokens),
+        stop_early=generation.get("early_stopping") is True,
+        max_tokens=max_tokens,
+        max_extra_tokens=max(max_tokens, DecodeSettings.max_extra_tokens),
     )

@@ -7,14 +7,14 @@ from pathlib import Path
 
 from ....infra.tracking.tracker import Point
 from ....model.export.formats import ExportSettings
-from ....model.folder import config_of
 from ....model.metrics import Scores
 from ....model.metrics.comet import checkpoint_digests, is_checkpoint_file
 from ....model.metrics.names import brief, leading
 from ....model.settings import DecodeSettings, EvaluateSettings
-from ....model.tasks import Task, task_of
+from ....model.tasks import Task
 from ....model.tasks.scores import fate_of_long_texts
 from ...console.terminal import plural
+from ...models.storage import read_description
 from ...recipe.glossary import load_glossary
 from ...reports.directions import by_direction, with_means
 from ...reports.run import REPORT
@@ -146,9 +146,12 @@ def _add_parent(
     They are by set, under keys such as `parent_bleu`. A parent is scored on this run's sets and
     decoded in this run's way, and not at all if it has another task or lacks a direction.
     """
-    if model.parent is None or task_of(config_of(model.parent.read)) != model.task:
+    if model.parent is None:
         return {}
-    known = {tuple(each) for each in config_of(model.parent.read).get("directions", ())}
+    parent = read_description(model.parent)
+    if parent.task != model.task:
+        return {}
+    known = set(parent.directions)
     if known and not known.issuperset(map(scorer.corpus.sides_of, scorer.corpus.sizes)):
         return {}
     results = scorer.results(workspace, model.parent)

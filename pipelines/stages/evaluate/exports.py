@@ -9,7 +9,7 @@ from ....model.export.formats import Export
 from ....model.metrics.names import brief
 from ....model.settings import DecodeSettings
 from ...console.terminal import size
-from ...dataset_operations.exporting import load_export, on_disk, write_export
+from ...dataset_operations.exporting import load_export, write_export
 from ...recipe.glossary import decode_spec
 from ...reports.directions import with_means
 from ...runner.report import Report
@@ -19,7 +19,7 @@ from .scorer import SCORES, Scorer
 if TYPE_CHECKING:
     from mlflow import MlflowClient
 
-EXPORTER_VERSION = 2  # Raise it when the same model gives other files.
+EXPORTER_VERSION = 3  # Raise it when the same model gives other files.
 
 
 def add_exports(
@@ -38,7 +38,7 @@ def add_exports(
     ]
     entries = {}
     for export, folder in zip(exports, workspace.build_on_cluster(jobs), strict=True):
-        results = scorer.results(workspace, folder, partial(load_export, folder))
+        results = scorer.results(workspace, folder, partial(load_export, model, folder))
         scores = results.json(SCORES)["scores"]
         total_bytes = sum(file.size for file in folder.files.values())
         entries[export.name] = {
@@ -62,5 +62,5 @@ def add_exports(
 
 def _upload(folder: Artifact, prefix: str, client: "MlflowClient", run_id: str) -> None:
     """Upload an export's files to a run's artifacts in MLflow, into the folder `prefix`."""
-    with on_disk(folder) as path:
+    with folder.local_folder() as path:
         client.log_artifacts(run_id, str(path), prefix)

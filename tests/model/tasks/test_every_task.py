@@ -12,8 +12,7 @@ from tasks import TASKS
 from team import on_workers
 from torch.testing import assert_close
 
-from attnflow.model.backends.loading import open_model
-from attnflow.model.folder import ModelFolder
+from attnflow.model.backends.loading import open_folder, open_model
 
 every_task = pytest.mark.parametrize("name", TASKS)
 STEPS = {"steps": 30, "checkpoint_every": 15, "optimizer": "muon", "ema_decay": 0.9}
@@ -83,9 +82,10 @@ def test_all_parameters_learn(name, form):
 
 
 @every_task
-def test_a_stored_model_answers_and_shows_its_attention(name):
+def test_a_stored_model_answers_and_shows_its_attention(name, tmp_path):
     folder = tasks.trained(name)
-    assert ModelFolder.read(folder.files().__getitem__) == folder
+    folder.save(tmp_path)
+    assert open_folder(tmp_path) == folder
     model = open_model(folder, folder.task.default_decode, "cpu")
     text = "The dog <mask> the cat." if folder.task.noise else "The dog sees the cat."
     together = model.predict([text, "A cat.", text])

@@ -5,19 +5,14 @@ import json
 from collections.abc import Set
 from typing import Any
 
-from ..backends.transformers.library import (
-    TOKENIZER_CONFIG,
-    files_of,
-    library,
-    tokenizer_from,
-    with_generic_class,
-)
-from .alphabet import RARE, Alphabet
-from .sentencepiece_model import extend_model_with_table, nfkc_charsmap, prune_charsmap
+from ...libraries import library
+from ...vocabulary.alphabet import RARE, Alphabet
+from ...vocabulary.sentencepiece_model import extend_model_with_table, nfkc_charsmap, prune_charsmap
+from .library import TOKENIZER_CONFIG, files_of, tokenizer_from, with_generic_class
 
-PIPELINE = "tokenizer.json"  # of the library `tokenizers`
+PIPELINE = "tokenizer.json"  # This is the file of the library `tokenizers`.
 M2M100_MODEL = "sentencepiece.bpe.model"
-NEVER = -1e4  # the log-probability of a special token's piece, below that of any other spelling
+NEVER = -1e4  # A special token's piece gets this log-probability, below any other spelling's.
 WHITESPACE = frozenset(filter(str.isspace, map(chr, range(0x3001))))
 TEXT_STEPS = ("normalizer", "pre_tokenizer")
 
@@ -26,10 +21,10 @@ Step = dict[str, Any]
 
 
 def extend_tokenizer(tokenizer: Any, alphabet: Alphabet) -> Files:
-    """The files of the extended tokenizer. The given one is changed on the way."""
+    """Return the files of a tokenizer that spells the alphabet. The given one is changed too."""
     is_wordpiece = tokenizer.convert_tokens_to_string(["a", "##a"]) == "aa"
-    if not is_wordpiece:  # which alone loses its spaces
-        tokenizer.clean_up_tokenization_spaces = False  # or "a .csv file" becomes "a.csv file"
+    if not is_wordpiece:  # Only WordPiece loses its spaces.
+        tokenizer.clean_up_tokenization_spaces = False  # It would join "a .csv" into "a.csv".
     if tokenizer.is_fast:
         files = _extend_pipeline(tokenizer, alphabet)
     else:
@@ -38,6 +33,7 @@ def extend_tokenizer(tokenizer: Any, alphabet: Alphabet) -> Files:
 
 
 def _extend_pipeline(tokenizer: Any, alphabet: Alphabet) -> Files:
+    """Return the files of a fast tokenizer, with its `tokenizer.json` extended."""
     files = files_of(tokenizer)
     original = json.loads(files[PIPELINE])
     pipeline = json.loads(files[PIPELINE])
@@ -45,7 +41,7 @@ def _extend_pipeline(tokenizer: Any, alphabet: Alphabet) -> Files:
         pipeline[name] = _sparing(pipeline[name], alphabet.written)
     model = pipeline["model"]
     _add_pieces(model, tokenizer.get_vocab(), _lacking_pieces(pipeline, alphabet))
-    if model["type"] == "Unigram":  # which would find a special token among its pieces
+    if model["type"] == "Unigram":  # It would find a special token among its pieces.
         for entry in model["vocab"]:
             if entry[0] in alphabet.special_strings:
                 entry[1] = NEVER
@@ -61,18 +57,19 @@ def _extend_pipeline(tokenizer: Any, alphabet: Alphabet) -> Files:
 
 
 def _text_steps(pipeline: dict[str, Any]) -> list[Step | None]:
+    """Return a pipeline's normalizer and its pre-tokenizer."""
     return [pipeline[name] for name in TEXT_STEPS]
 
 
 def _sparing(step: Step | None, written: Set[str]) -> Step | None:
-    """A normalizer or a pre-tokenizer that leaves these characters as they are."""
+    """Return a normalizer or a pre-tokenizer, changed to leave these characters as they are."""
     if step is None:
         return None
     match step:
         case {"type": "Sequence"}:
             key = "normalizers" if "normalizers" in step else "pretokenizers"
-            steps = (_sparing(each, written) for each in step[key])
-            return step | {key: [each for each in steps if each]}
+            steps = (_sparing(part, written) for part in step[key])
+            return step | {key: [part for part in steps if part]}
         case {"type": "Precompiled", "precompiled_charsmap": encoded}:
             return _precompiled(prune_charsmap(base64.b64decode(encoded), written))
         case {"type": "NFKC"}:
@@ -87,18 +84,20 @@ def _sparing(step: Step | None, written: Set[str]) -> Step | None:
 
 
 def _precompiled(charsmap: bytes) -> Step | None:
+    """Return the normalizer for SentencePiece's compiled rules, or None if there are none."""
     if not charsmap:
         return None
     return {"type": "Precompiled", "precompiled_charsmap": base64.b64encode(charsmap).decode()}
 
 
 def _lacking_pieces(pipeline: dict[str, Any], alphabet: Alphabet) -> list[str]:
+    """Return the pieces that a pipeline's model needs to spell the alphabet, and does not have."""
     backend = library("tokenizers").Tokenizer.from_str(json.dumps(pipeline))
     model = pipeline["model"]
     known = backend.get_vocab()
 
     def symbols_of(character: str) -> str:
-        text = f"{character}a"  # a normalizer may strip a no-break space that ends a text
+        text = f"{character}a"  # A normalizer may strip a no-break space that ends a text.
         if backend.normalizer:
             text = backend.normalizer.normalize_str(text)
         if backend.pre_tokenizer:
@@ -107,14 +106,22 @@ def _lacking_pieces(pipeline: dict[str, Any], alphabet: Alphabet) -> list[str]:
 
     def is_spelt_in_bytes(symbol: str) -> bool:
         byte_pieces = (f"<0x{byte:02X}>" for byte in symbol.encode())
-        return bool(model.get("byte_fallback")) and all(each in known for each in byte_pieces)
+        return bool(model.get("byte_fallback")) and set(byte_pieces) <= known.keys()
 
-    characters = [each for each in alphabet.characters if each.strip() or each in alphabet.written]
+    characters = [
+        character
+        for character in alphabet.characters
+        if character.strip() or character in alphabet.written
+    ]
     prefixes = [""]
-    if model["type"] == "WordPiece":  # a word's later pieces have a prefix
+    if model["type"] == "WordPiece":  # A word's later pieces have a prefix.
         prefixes.append(model["continuing_subword_prefix"])
         unknown = model["unk_token"]
-        characters = [each for each in characters if unknown in backend.encode(each + each).tokens]
+        characters = [
+            character
+            for character in characters
+            if unknown in backend.encode(character + character).tokens
+        ]
     symbols = set("".join(map(symbols_of, characters))) - {" "}
     return [
         prefix + symbol
@@ -138,13 +145,15 @@ def _add_pieces(model: dict[str, Any], ids: dict[str, int], pieces: list[str]) -
 
 
 def _extend_python_tokenizer(tokenizer: Any, alphabet: Alphabet) -> Files:
+    """Return the files of a tokenizer that is written in Python, with the tokens that it lacks."""
     files = files_of(tokenizer)
     if M2M100_MODEL not in files or "vocab.json" not in files:
         unknown = tokenizer.unk_token_id
         lacking = [
-            each
-            for each in alphabet.characters
-            if unknown in tokenizer.encode((each + each).strip(), add_special_tokens=False)
+            character
+            for character in alphabet.characters
+            if unknown
+            in tokenizer.encode((character + character).strip(), add_special_tokens=False)
         ]
         tokenizer.add_tokens(lacking)
         return files_of(tokenizer)
@@ -157,6 +166,6 @@ def _extend_python_tokenizer(tokenizer: Any, alphabet: Alphabet) -> Files:
 
 
 def _reading_special_tokens_as_text(files: Files) -> Files:
-    """Files of a tokenizer that does not cut a text where it finds one of its special tokens."""
+    """Return a tokenizer's files, set not to cut a text at a string like a special token."""
     config = json.loads(files[TOKENIZER_CONFIG]) | {"split_special_tokens": True}
     return files | {TOKENIZER_CONFIG: json.dumps(config, indent=2).encode()}

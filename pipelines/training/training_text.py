@@ -1,29 +1,28 @@
 """Fitting a vocabulary that was learnt elsewhere to the training text, or refusing the text."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
 from operator import or_
-from typing import TYPE_CHECKING
 
 from ... import InputError
-from ...infra.storage.artifact import Artifact
+from ...infra.storage.artifact import Artifact, Spec
 from ...model.vocabulary.alphabet import Alphabet, visible_name
-from ...model.vocabulary.extension import special_strings
+from ...model.vocabulary.tokenizer import Vocabulary
 from ..console.terminal import plural
 from ..dataset_operations.reading import read_shard
 from ..dataset_operations.spelling import Columns, alphabet_of, load_round_trip, summarize_changes
 from ..recipe.schema import Recipe
-from ..runner.stage import current_context
+from ..runner.executor import Dataset, ShardReader
 
-if TYPE_CHECKING:
-    from ...infra.cluster.datasets import ShardDataset
-
-MOST_SHOWN = 40  # characters in one message
+MOST_SHOWN = 40  # A message lists at most this many characters.
 
 
 def columns_for(recipe: Recipe) -> Columns:
-    """Sources are learnt as targets too by a model that mends or continues them."""
+    """Return the columns that a recipe's model reads, and those that it learns to write.
+
+    Sources are learnt as targets too by a model that restores or continues them.
+    """
     task = recipe.as_task()
     read = ["source", "target"] if task.has_references else ["source"]
     if "decoder" not in task.stacks:
@@ -34,7 +33,8 @@ def columns_for(recipe: Recipe) -> Columns:
 
 
 def listed(characters: Sequence[str]) -> str:
-    names = [visible_name(each) for each in characters[:MOST_SHOWN]]
+    """Return the first of these characters as one string, for a message."""
+    names = [visible_name(character) for character in characters[:MOST_SHOWN]]
     if len(characters) > MOST_SHOWN:
         names.append("...")
     return " ".join(names)
@@ -42,16 +42,27 @@ def listed(characters: Sequence[str]) -> str:
 
 @dataclass(frozen=True)
 class TrainingText:
-    shards: Artifact
-    sources: Sequence[str]  # the name of each part of the corpus
-    columns: Columns
+    """The training split of a corpus, as far as a vocabulary has to spell it."""
 
-    def alphabet(self, vocabulary: bytes) -> Alphabet:
-        """What the text asks of this vocabulary."""
-        survey = partial(alphabet_of, self.columns, special_strings(vocabulary))
+    shards: Artifact
+    sources: Sequence[str]  # The name of each part of the corpus.
+    columns: Columns
+    read_shards: Callable[[Sequence[ShardReader]], Dataset]
+
+    @property
+    def spec(self) -> Spec:
+        """What stands for this text in a cache key."""
+        return {
+            "training text": self.shards.digest("train/"),
+            "targets": list(self.columns.written),
+        }
+
+    def alphabet(self, vocabulary: Vocabulary) -> Alphabet:
+        """Return the characters and the special strings that the text asks of a vocabulary."""
+        survey = partial(alphabet_of, self.columns, vocabulary.tokenizer().special_strings())
         return reduce(or_, self._dataset().write(survey).values(), Alphabet())
 
-    def require_round_trip(self, vocabulary: bytes, owner: str) -> None:
+    def require_round_trip(self, vocabulary: Vocabulary, owner: str) -> None:
         """Raise InputError unless the vocabulary gives back every target unchanged."""
         if not self.columns.written:
             return
@@ -59,15 +70,16 @@ class TrainingText:
         changes = list(changed.write(summarize_changes).values())
         if not changes:
             return
-        part, line = min(each.first for each in changes)
-        count = sum(each.targets for each in changes)
-        characters = sorted({character for each in changes for character in each.characters})
+        part, line = min(shard.first for shard in changes)
+        count = sum(shard.targets for shard in changes)
+        characters = sorted({character for shard in changes for character in shard.characters})
         raise InputError(
             f"{self.sources[part]}, line {line}: the tokenizer of {owner} cannot be made to keep "
             f"{listed(characters)}, so the model would learn {plural(count, 'training target')} "
             "with other characters. Replace these characters in the text, or use another tokenizer."
         )
 
-    def _dataset(self) -> "ShardDataset":
+    def _dataset(self) -> Dataset:
+        """Return the training shards as a dataset, for one pass."""
         readers = [partial(read_shard, self.shards, name) for name in self.shards.names("train/")]
-        return current_context().read_shards(readers)
+        return self.read_shards(readers)

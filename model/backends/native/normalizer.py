@@ -1,25 +1,30 @@
-"""Put `tidy` into an exported SentencePiece model, for those who use it without attnflow."""
+"""Putting our normalization into an exported SentencePiece model, for use without attnflow."""
 
 import sys
 import unicodedata
+from dataclasses import replace
 from functools import cache
 from itertools import permutations
 
 from sentencepiece import SentencePieceNormalizer, SentencePieceProcessor, set_min_log_level
 
-from ...data.text.normalization import tidy
-from ..vocabulary.files import unpack
+from ....data.text.normalization import tidy
+from ...vocabulary.tokenizer import Vocabulary
 
 _CHARACTERS = "".join(map(chr, range(0x21, 0xD800)))
 
 
-def tokenizer_files(vocabulary: bytes) -> dict[str, bytes]:
-    files = unpack(vocabulary).items()
-    return {name: each if name.endswith(".json") else _tidying(each) for name, each in files}
+def with_normalization(vocabulary: Vocabulary) -> Vocabulary:
+    """Return the vocabulary with SentencePiece models that normalize text as attnflow does."""
+    files = {
+        name: content if name.endswith(".json") else _normalizing(content)
+        for name, content in vocabulary.files.items()
+    }
+    return replace(vocabulary, files=files)
 
 
-def _tidying(model: bytes) -> bytes:
-    """A model that has rules of its own, as Marian's do, keeps them."""
+def _normalizing(model: bytes) -> bytes:
+    """Return a SentencePiece model with our rules, unless it has its own, as Marian's have."""
     normalized = SentencePieceProcessor(model_proto=model).normalize(_CHARACTERS)
     if normalized.removeprefix("▁") != _CHARACTERS:
         return model
@@ -29,7 +34,8 @@ def _tidying(model: bytes) -> bytes:
 
 @cache
 def _normalizer(add_dummy_prefix: bool) -> bytes:
-    set_min_log_level(2)  # errors only
+    """Return a serialized SentencePiece model that holds nothing but our normalization rules."""
+    set_min_log_level(2)  # This leaves only errors.
     normalizer = SentencePieceNormalizer(
         norm_map=_rules(),
         add_dummy_prefix=add_dummy_prefix,
@@ -40,7 +46,7 @@ def _normalizer(add_dummy_prefix: bool) -> bytes:
 
 
 def _rules() -> list[tuple[str, str]]:
-    """Each gap becomes a space, and each spelling of a letter its NFC."""
+    """Return the rules that turn any white space into a space, and a letter into its NFC."""
     rules = {gap: " " for gap in map(chr, range(1, 0x10000)) if tidy(f"a{gap}a") == "a a"}
     for letter in map(chr, range(sys.maxunicode)):
         if not unicodedata.is_normalized("NFD", letter):
@@ -50,5 +56,5 @@ def _rules() -> list[tuple[str, str]]:
                 for order in permutations(marks)
                 for n in range(len(marks) + 1)
             }
-            rules |= {each: unicodedata.normalize("NFC", each) for each in {letter, *spellings}}
+            rules |= {form: unicodedata.normalize("NFC", form) for form in {letter, *spellings}}
     return [(before, after) for before, after in sorted(rules.items()) if before != after]

@@ -1,27 +1,19 @@
 """Translating with a CTranslate2 export. This needs no PyTorch."""
 
 import ctypes
-import json
 import math
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from .... import InputError
-from ...folder import ModelFolder
+from ...libraries import need
 from ...search.lengths import LengthLimit
 from ...search.searcher import Searcher
 from ...settings import DecodeSettings
-from ...tasks import TRANSLATE
 from ...tokens import FinishReason, Hypothesis, Tokens
-from ...translation.translator import Translator
-from ...vocabulary.files import FILE, PAIRED_FILES, pack, unpack
-from ...vocabulary.tokenizer import Tokenizer, load_tokenizer
-from ..transformers.definition import Definition, Frame
-from ..transformers.library import need
+from ...vocabulary.tokenizer import Tokenizer
+from ..prompt_template import PromptTemplate
 
-FORMAT = 3  # 2 adds a checkpoint's frame and tokenizer, and 3 the directions
-ABOUT = "attnflow.json"  # what CTranslate2's own files do not say
 BATCH_TOKENS = 4096  # input tokens times the beam
 CUBLAS = "libcublas.so.12"  # CTranslate2 loads it at its first translation; PyTorch brings 13
 
@@ -32,46 +24,6 @@ def _has_cublas() -> bool:
         return bool(ctypes.CDLL(CUBLAS))
     except OSError:
         return False
-
-
-def describe(folder: ModelFolder, decode: DecodeSettings, path: Path) -> None:
-    about = {
-        "format": 1,
-        "source": folder.source,
-        "target": folder.target,
-        "max_length": folder.settings.max_length,
-        "decode": asdict(decode),
-    }
-    if folder.settings.is_pretrained:
-        frame, files = Definition.of(folder.code).frame, list(unpack(folder.vocabulary))
-        about |= {"format": 2, "frame": asdict(frame), "tokenizer": files}
-    if folder.directions:
-        about |= {"format": 3, "directions": folder.directions}
-    (path / ABOUT).write_text(json.dumps(about, indent=2))
-
-
-class ExportedTranslator(Translator):
-    """A translator that is read from the folder of a CTranslate2 export."""
-
-    def __init__(
-        self, path: Path, decode: DecodeSettings | None = None, device: str | None = None
-    ) -> None:
-        """Without `decode`, the settings are those that the model was exported with."""
-        try:
-            about = json.loads((path / ABOUT).read_text())
-            if about["format"] > FORMAT:
-                raise ValueError(f"it has format {about['format']}. Upgrade attnflow")
-            self.source, self.target = about["source"], about["target"]
-            self.directions = [(source, target) for source, target in about.get("directions", ())]
-            max_length = about["max_length"]
-            decode = decode or DecodeSettings(**about["decode"])
-            names = PAIRED_FILES if (path / PAIRED_FILES[0]).exists() else (FILE,)
-            names, frame = about.get("tokenizer", names), Frame(**about.get("frame", {}))
-            tokenizer = load_tokenizer(pack({n: (path / n).read_bytes() for n in names}))
-        except (OSError, KeyError, TypeError, ValueError, RuntimeError) as error:
-            raise InputError(f"{path}: cannot load this CTranslate2 export: {error}.") from None
-        searcher = CTranslate2Searcher(path, tokenizer, frame, max_length, device)
-        super().__init__(TRANSLATE, searcher, tokenizer, decode)
 
 
 def _load_engine(path: Path, device: str | None) -> Any:
@@ -98,7 +50,7 @@ class CTranslate2Searcher(Searcher):
         self,
         path: Path,
         tokenizer: Tokenizer,
-        template: Frame,
+        template: PromptTemplate,
         max_length: int,
         device: str | None = None,
     ) -> None:
