@@ -20,6 +20,10 @@ class PromptTemplate:
     after: Sequence[int] = ()
     start: Sequence[int] = ()  # The decoder of an encoder-decoder reads these first.
 
+    def __post_init__(self) -> None:
+        for name in ("before", "after", "start"):  # So a template equals itself read from JSON.
+            object.__setattr__(self, name, tuple(getattr(self, name)))
+
     @property
     def tokens(self) -> tuple[int, ...]:
         """All tokens of the template, by which a multilingual model's source asks for it."""

@@ -3,12 +3,14 @@
 import hashlib
 import json
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 import pytest
 import released
+from workspaces import LocalRun
 
 import attnflow
 from attnflow import InputError
@@ -16,8 +18,12 @@ from attnflow.infra.home import Home
 from attnflow.infra.storage.artifact import digest_of
 from attnflow.infra.tracking.client import pointing_at
 from attnflow.infra.tracking.registry import DIGEST, Registry
-from attnflow.pipelines.models.references import find
+from attnflow.pipelines.models.references import find, is_same_model
+from attnflow.pipelines.recipe.loading import load_recipe
+from attnflow.pipelines.runner.cache import WouldRun
 from attnflow.pipelines.serving.mlflow_model import save_pyfunc
+from attnflow.pipelines.stages.vocab import vocab
+from attnflow.pipelines.training.parent import copy_parent
 
 RELEASED, NEW = "models:/small/1", "models:/new/1"
 MODEL = "artifacts/model"
@@ -150,3 +156,25 @@ def test_a_released_version_is_held_to_its_glossary(home, client):
             find(RELEASED, home).read()
     with pytest.raises(InputError, match="not what was registered"):
         find(uri, home).read()
+
+
+def test_a_released_version_is_known_again_unless_its_decoding_differs(home):
+    model = find(NEW, home).read()
+    assert model.weights.digest() == find(RELEASED, home).read().weights.digest()
+    assert is_same_model(RELEASED, model, home)
+    wider = replace(model.decode, beam=model.decode.beam + 1)
+    assert not is_same_model(RELEASED, replace(model, decode=wider), home)
+
+
+def test_a_dry_run_refuses_a_parent_whose_files_were_changed(home, client, tmp_path):
+    def would_make():
+        raise WouldRun
+
+    workspace = replace(LocalRun(tmp_path / "other").workspace(vocab), home=home)
+    workspace.cache.listener.before_making = would_make
+    data = {"source": "en", "target": "de", "train": "pairs.tsv"}
+    recipe = load_recipe({"data": data, "finetune": {"model": NEW}})
+    with pytest.raises(WouldRun):
+        copy_parent(workspace, recipe, "text")
+    with other_weights(files_of(client, NEW)), pytest.raises(InputError, match="not what was"):
+        copy_parent(workspace, recipe, "text")

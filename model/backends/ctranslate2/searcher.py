@@ -14,8 +14,8 @@ from ...tokens import FinishReason, Hypothesis, Tokens
 from ...vocabulary.tokenizer import Tokenizer
 from ..prompt_template import PromptTemplate
 
-BATCH_TOKENS = 4096  # input tokens times the beam
-CUBLAS = "libcublas.so.12"  # CTranslate2 loads it at its first translation; PyTorch brings 13
+BATCH_TOKENS = 4096  # This counts input tokens times the beam.
+CUBLAS = "libcublas.so.12"  # CTranslate2 loads it at its first translation. PyTorch brings 13.
 
 
 def _has_cublas() -> bool:
