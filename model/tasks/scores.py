@@ -1,6 +1,5 @@
 """`evaluate`, which scores a model of any task on held-out text, and the metrics of each task."""
 
-import warnings
 import zlib
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, Protocol, cast
@@ -14,22 +13,15 @@ from ..metrics.comet import Comet
 from ..metrics.names import LIKELIHOOD_METRICS, QUICK, USUAL
 from ..metrics.references import References
 from ..metrics.ter_cost import usual_metrics
-from ..predictor import LongInputWarning, TextWarning, UnknownCharacterWarning
+from ..prediction import LONG_INPUT as LONG_INPUT
+from ..prediction import UNKNOWN_CHARACTERS as UNKNOWN_CHARACTERS
+from ..prediction import Prediction, Problem
 from ..settings import EvaluateSettings
 from .base import Task
 from .predictor import NetworkPredictor
 
 # Every caller answers a set in batches of this size, and so gets the very same scores.
 BATCH_SENTENCES = 512
-LONG_INPUT = "long_input"
-UNKNOWN_CHARACTERS = "unknown_characters"
-
-
-class Problem(NamedTuple):
-    """Something that the user should know of one text or of its answer."""
-
-    kind: str
-    message: str
 
 
 class System(Protocol):
@@ -39,8 +31,8 @@ class System(Protocol):
     def task(self) -> Task:
         """The task that the system does."""
 
-    def predict(self, texts: list[str], /) -> list[str]:
-        """Return the best answer to each text."""
+    def predict_with_details(self, texts: list[str], /) -> list[Prediction]:
+        """Return the best answer to each text, with its problems."""
 
 
 class Evaluated(NamedTuple):
@@ -79,13 +71,6 @@ def evaluate(
     )
 
 
-def score(
-    model: NetworkPredictor, sources: list[str], references: References
-) -> tuple[list[str], Measurements]:
-    """Return a model's answers and their measurements, by all the metrics of its task."""
-    return evaluate(model, sources, references, metrics_for(model.task))[:2]
-
-
 def _evaluate_batch(
     system: System,
     sources: list[str],
@@ -103,26 +88,15 @@ def _evaluate_batch(
     answers = [""] * len(items)
     problems: list[Sequence[Problem]] = [() for _ in sources]
     if not by_likelihood or len(by_likelihood) < len(metrics):
-        answers, problems = _answer(system, sources)
+        results = system.predict_with_details(sources)
+        answers = [result.text for result in results]
+        problems = [result.problems for result in results]
     outputs = Outputs(answers, references, language, items, likelihoods)
     measurements = {}
     for key in metrics:
         metric = LIKELIHOOD_METRICS[key] if key in by_likelihood else METRICS[key]
         measurements[key] = Measurement.of(metric, outputs)
     return Evaluated(answers, measurements, problems)
-
-
-def _answer(system: System, sources: list[str]) -> tuple[list[str], Any]:
-    """Return the system's answer to each source, and each one's problems."""
-    kinds = {LongInputWarning: LONG_INPUT, UnknownCharacterWarning: UNKNOWN_CHARACTERS}
-    problems: list[list[Problem]] = [[] for _ in sources]
-    with warnings.catch_warnings(record=True, action="always") as caught:
-        answers = system.predict(sources)
-    for warning in caught:
-        if isinstance(warning.message, TextWarning):
-            problem = Problem(kinds.get(warning.category, "other"), warning.message.cause)
-            problems[warning.message.number - 1].append(problem)
-    return answers, problems
 
 
 def _likelihoods(

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 from ... import InputError
 from ...data.readers import Pair
 from ...data.shards import as_references
+from ...data.text.glossary import terms_for
 from ...data.text.limits import TextRefused
 from ...model.metrics import Scores
 from ...model.metrics.text_checks import in_words
 from ...model.tasks import TASKS, scores
-from ...model.translation.glossary import terms_for
 from ..api import load_for
 from ..console.terminal import Terminal, plural
 from ..reports.data import DataReport

@@ -82,13 +82,6 @@ def best_standing(registry: "Registry") -> "list[ModelVersion]":
     return sorted(standing_versions(registry), key=merit, reverse=True)
 
 
-def check_shrink(kept: int, unit: str) -> None:
-    """Call `check_corpus_size` for a stage that takes no workspace."""
-    from ..runner.stage import current_context
-
-    check_corpus_size(current_context().workspace, kept, unit)
-
-
 def check_corpus_size(workspace: Workspace, kept: int, unit: str) -> None:
     """Reject a run whose cleaned corpus has shrunk by more than its `registry.max_shrink`.
 

@@ -7,7 +7,6 @@ from typing import Any, Self
 
 from ... import InputError
 from ...data.cleaning.rules import SETTINGS
-from ...infra.tracking.tracker import Tracker
 from .pages import render
 
 Row = dict[str, Any]  # part, rule, count, examples
@@ -76,8 +75,3 @@ class DataReport:
             "data/report.html": render("data.html", report=self, keys=SETTINGS),
             "data/report.json": json.dumps(asdict(self), indent=1, ensure_ascii=False),
         }
-
-    def log(self, tracker: Tracker) -> None:
-        """Log the report to the MLflow run, as an HTML page and as JSON."""
-        for name, text in self.files().items():
-            tracker.text(name, text)

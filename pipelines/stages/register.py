@@ -101,10 +101,11 @@ class _Entry:
 
     def _find_in_older_format(self) -> "ModelVersion | None":
         """Return the version under which an earlier release registered this very model, if any."""
+        # Its files, and so its digest, were others then.
         weights = weights_digest(self.model.finished)
         description = read_description(self.model.finished)
         for version in self.registry.versions():
-            if self.registry.is_deleted(version) or self.registry.weights_of(version) != weights:
+            if self.registry.weights_of(version) != weights or self.registry.is_deleted(version):
                 continue
             if is_same_model(_uri(version), description, self.workspace.home):
                 return version

@@ -40,7 +40,6 @@ class Evaluation:
 
     scores: dict[str, Scores]
     scorer: Scorer
-    decode: DecodeSettings  # with the terms of its glossary
 
 
 @stage(version=VERSION)
@@ -102,7 +101,7 @@ def evaluate(
     if page.averaging:
         key, gain = page.averaging.gain()
         report.metrics.append(Point(f"averaging/valid_{key}_gain", gain))
-    return StageResult(Evaluation(scores, scorer, decode), report)
+    return StageResult(Evaluation(scores, scorer), report)
 
 
 def _comet_digests(workspace: Workspace, model: str | None) -> dict[str, str]:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
+from ....data.text.glossary import terms_for
 from ....infra.storage.artifact import Artifact, ArtifactWriter, Spec, digest_of
 from ....model.metrics import Measurement, Measurements, Outputs
 from ....model.metrics.comet import Comet
@@ -16,7 +17,6 @@ from ....model.metrics.tokenizers import tokenizer_for
 from ....model.settings import DecodeSettings, EvaluateSettings
 from ....model.tasks import Task
 from ....model.tasks.scores import BATCH_SENTENCES, metrics_for
-from ....model.translation.glossary import terms_for
 from ....model.translation.translator import VERSION as TEXT_HANDLING
 from ...dataset_operations.scoring import (
     Loader,
