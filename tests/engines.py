@@ -4,6 +4,7 @@ import os
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
+from unittest.mock import patch
 
 from commands import SMALL, mlflow_client
 
@@ -56,10 +57,14 @@ class Engines:
 
 @contextmanager
 def started(folder):
-    home, before = Home(folder), dict(os.environ)
+    home = Home(folder)
     home.create()
     server = PrefectServer(home)
-    with server.use(None) as environment, tempfile.TemporaryDirectory(dir="/tmp") as scratch:
+    with (
+        patch.dict(os.environ),  # restored even if an engine fails to start
+        server.use(None) as environment,
+        tempfile.TemporaryDirectory(dir="/tmp") as scratch,
+    ):
         os.environ.update(environment, ATTNFLOW_HOME=str(home.path))
         cluster = Cluster(Path(scratch), home.store(), load_recipe("demo").compute)
         from ray._raylet import AuthenticationTokenLoader
@@ -75,5 +80,3 @@ def started(folder):
             yield Engines(home, cluster)
             APILogWorker.drain_all(timeout=5)
         cluster.close()
-    os.environ.clear()
-    os.environ.update(before)

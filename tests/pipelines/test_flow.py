@@ -407,6 +407,7 @@ def test_fine_tuning_makes_its_own_updates_and_does_not_chase_its_own_champion(
 ):
     asked = "name=tuned", "train.steps=10", "train.weight_decay=0.1", "export.ctranslate2=int8"
     asked += (write_corpus(tmp_path, 200), "finetune.freeze=[encoder]")
+    asked += ("train.schedule=inverse_sqrt",)  # the parent's, where fine-tuning's own is linear
     tuned = engines.run(*asked, f"finetune.model={first.name}")
 
     # The parent made 20 steps. This makes 10 more, warming up as the parent did at its start.
