@@ -1,11 +1,12 @@
 """All of a model but its weights, and the interface of the backend that runs it."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeVar
 
-from .settings import DecodeSettings, NetworkShape
+from .settings import DecodeSettings, LoraSettings, NetworkShape
 from .tasks import TRANSLATE, Task
 from .vocabulary.alphabet import Alphabet
 from .vocabulary.directions import Direction
@@ -13,6 +14,8 @@ from .vocabulary.tokenizer import Vocabulary
 from .weights import Weights
 
 if TYPE_CHECKING:
+    from torch import Tensor
+
     from .network.base import Network
 
 Model = TypeVar("Model", bound="ModelDescription")
@@ -209,6 +212,20 @@ class Backend(ABC):
 
     def finetuning_defaults(self, has_lora: bool) -> dict[str, Any]:
         """Return the keys of `train` that suit this parent, such as the learning rate."""
+        raise NotImplementedError
+
+    def merge_adapters(
+        self,
+        model: ModelDescription,
+        parent: ModelDescription,
+        weights: Weights,
+        settings: LoraSettings,
+        checkpoints: Sequence[Mapping[str, "Tensor"]],
+    ) -> list[Mapping[str, "Tensor"]]:
+        """Return the model's whole weights at each checkpoint of LoRA, merged as they are read.
+
+        `weights` are the parent's.
+        """
         raise NotImplementedError
 
     # Exporting

@@ -6,9 +6,10 @@ in memory as a whole. Only reading a tensor imports PyTorch.
 
 import hashlib
 import json
+import math
 import shutil
 import weakref
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryFile, mkdtemp
@@ -115,6 +116,14 @@ class Weights(Mapping[str, "Tensor"]):
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Weights) and self.digest() == other.digest()
 
+    def array(self, name: str) -> NDArray[Any]:
+        """Read one tensor without PyTorch. NumPy has no bf16 and no fp8."""
+        shard, stored = self._places[name]
+        count = math.prod(stored.shape)
+        return np.fromfile(shard, _dtype_name(stored), count, offset=stored.start).reshape(
+            stored.shape
+        )
+
     def mapped(self) -> dict[str, "Tensor"]:
         """Return every tensor, with one mapping of each shard. No change reaches the files."""
         tensors: dict[str, Tensor] = {}
@@ -142,8 +151,7 @@ class Weights(Mapping[str, "Tensor"]):
     @property
     def dtypes(self) -> dict[str, str]:
         """The type of each tensor, by its name in PyTorch, such as `bfloat16`."""
-        names = {code: name for name, code in DTYPES.items()}
-        return {name: names[stored.dtype] for name, (_, stored) in self._places.items()}
+        return {name: _dtype_name(stored) for name, (_, stored) in self._places.items()}
 
     def digest(self) -> str:
         """Return the SHA-256 of the one safetensors file that would hold all these tensors.
@@ -165,6 +173,22 @@ class Weights(Mapping[str, "Tensor"]):
         return {
             stored.name: (shard, stored) for shard in self.shards for stored in _read_header(shard)
         }
+
+
+class ComputedWeights(Mapping[str, "Tensor"]):
+    """Tensors by name, each of which a function computes anew whenever it is asked for."""
+
+    def __init__(self, makers: Mapping[str, Callable[[], "Tensor"]]) -> None:
+        self.makers = makers
+
+    def __getitem__(self, name: str) -> "Tensor":
+        return self.makers[name]()
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.makers)
+
+    def __len__(self) -> int:
+        return len(self.makers)
 
 
 def write_weights(
@@ -201,6 +225,11 @@ def write_tensor_file(file: Path, tensors: NamedTensors) -> Weights:
 def is_weight_file(name: str) -> bool:
     """Return whether a file of a model's folder is a shard of its weights, or their index."""
     return name.endswith(".safetensors") or name == INDEX
+
+
+def _dtype_name(stored: _Stored) -> str:
+    """Return the name that PyTorch and NumPy have for a stored tensor's type."""
+    return next(name for name, code in DTYPES.items() if code == stored.dtype)
 
 
 def _spooled(tensors: NamedTensors, spool: IO[bytes]) -> list[_Stored]:

@@ -10,8 +10,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..settings import ModelSettings, NetworkShape
+from ... import RunError
+from ..settings import LoraSettings, ModelSettings, NetworkShape
 from ..tokens import TokenBatch, Tokens
+from . import adapters
 from .growth import grown
 from .packing import Layout, Packed, filled_up
 
@@ -65,6 +67,8 @@ class Network(nn.Module, ABC):
         super().__init__()
         self.settings = settings
         self.layout: Layout = "tight"  # of training's batches; compiling for a GPU changes it
+        self.parent_shapes: dict[str, torch.Size] = {}  # of the weights that `start_from` has set
+        self.unchanged: set[str] = set()  # the names of the weights that LoRA leaves the parent's
 
     @property
     def device(self) -> torch.device:
@@ -89,9 +93,43 @@ class Network(nn.Module, ABC):
         inherited = {
             name: grown(weight, initial.get(name, weight).shape)
             for name, weight in weights.items()
-            if same_labels or not name.startswith("head.")
+            if same_labels or not name.startswith(adapters.HEAD)
         }
         self.load_state_dict(initial | inherited)
+        self.parent_shapes = {name: weights[name].shape for name in inherited}
+
+    def load_as_parent_of(self, child: "Network", weights: Mapping[str, Tensor]) -> bool:
+        """Load a parent model's weights untouched, to compare with a network that starts from it.
+
+        The result is False if they lack a part of the child's head.
+        """
+        self.load(weights)
+        return True
+
+    def probe(self, texts: Sequence[Tokens], below_head: bool) -> Tensor:
+        """Return the logits at every token of some texts, or a classifier's for each text.
+
+        With `below_head`, a network that can have another head returns its hidden states instead.
+        """
+        given = texts if self.settings.encoder_layers else [text[-1:] for text in texts]
+        positions = [np.arange(len(text)) for text in texts]
+        logits: Tensor = self(self.pack(TokenBatch(given, texts, positions)))
+        return logits
+
+    def add_adapters(self, settings: LoraSettings) -> None:
+        """Freeze the weights that `start_from` has set, and add LoRA's adapters to train instead.
+
+        A matrix that is frozen already gets no adapter. A new head and new tokens are trained in
+        full.
+        """
+        self.unchanged = adapters.add_adapters(self, settings, self.parent_shapes)
+        if not any(weight.requires_grad for weight in self.parameters()):
+            raise RunError("finetune.lora finds no matrix to adapt that finetune.freeze leaves.")
+
+    def checkpoint_tensors(self) -> dict[str, Tensor]:
+        """Return what a checkpoint stores: the state dict, less what LoRA leaves the parent's."""
+        tensors = self.state_dict()
+        return {name: tensor for name, tensor in tensors.items() if name not in self.unchanged}
 
     def recompute_activations(self) -> None:
         """Turn on activation checkpointing to save memory, if this network supports it."""

@@ -120,6 +120,12 @@ class Transformer(LinearOutputNetwork):
         memory = self.encode(inputs.source)
         return cast(Tensor, self.decoder(x, prefix.packing, memory, None))
 
+    def probe(self, texts: Sequence[Tokens], below_head: bool) -> Tensor:
+        """Return the logits on some texts, or with `below_head` the encoder's states."""
+        if below_head:
+            return self.encode(Packed.of(texts, self.device)).states
+        return super().probe(texts, below_head)
+
     def output_layer(self) -> tuple[Tensor, Tensor | None]:
         """Return the weight and the bias, if any, of the layer that turns states into logits."""
         return self.embedding.weight, self.embedding.bias

@@ -1,4 +1,4 @@
-"""A trainer, set up to get the most from its device."""
+"""Building a trainer that gets the most from its device."""
 
 from collections.abc import Callable, Sequence
 
@@ -31,19 +31,22 @@ def new_trainer(
     prepare: Callable[[Network], None] = lambda model: None,
     trial: Sequence[Example] = (),
 ) -> Trainer:
-    """Every worker calls it alike. `prepare` may load weights into the model, and freeze some.
+    """Build a backend's network on a device, and return its trainer on the fastest sound path.
 
+    Every worker calls this alike. `prepare` may load weights into the network, and freeze some.
     A fast path has to give the plain path's loss and gradients on the `trial` examples.
     """
     # cuDNN's attention makes a plan for each new shape, and nearly every batch has another.
     torch.backends.cuda.enable_cudnn_sdp(False)
-    torch.set_flush_denormal(True)  # tiny probabilities would slow some CPUs a hundredfold
+    torch.set_flush_denormal(True)  # Tiny probabilities would slow some CPUs a hundredfold.
     torch.manual_seed(train_settings.seed)
-    model, group = backend.new_network(vocab_size, len(task.labels)), ProcessGroup()
+    model = backend.new_network(vocab_size, len(task.labels))
     prepare(model)
+    group = ProcessGroup()
     group.broadcast(model.to(device))
     if recompute:
         model.recompute_activations()
+
     choices = set(group.gather(hardware.choose_dtype(precision, device, backend.shape)))
     dtype = hardware.agree_on(choices)
     may_overflow = precision == "auto" and dtype == torch.float16 and backend.may_overflow_in_fp16
@@ -51,8 +54,9 @@ def new_trainer(
     if overflows:
         dtype = torch.float32
     hardware.round_products(precision == "bf32")
-    fitting = min(group.gather(hardware.choose_micro_batch(device, backend.shape)))
-    trainer = Trainer(model, train_settings, micro_batch_tokens or fitting, dtype, task)
+
+    tokens_that_fit = min(group.gather(hardware.choose_micro_batch(device, backend.shape)))
+    trainer = Trainer(model, train_settings, micro_batch_tokens or tokens_that_fit, dtype, task)
     trainer.peak_flops = sum(group.gather(hardware.peak_flops(device, dtype)))
     if len(choices) > 1:
         trainer.notes.append(f"the workers' devices differ, so all compute in {trainer.precision}")

@@ -1,4 +1,4 @@
-"""What a group of workers can do, measured on the paper's base model with made-up sentences."""
+"""The training speed of a group of workers, on the paper's base model and random sentences."""
 
 import time
 from dataclasses import dataclass
@@ -14,14 +14,18 @@ from .distributed import BUCKET_ELEMENTS, ProcessGroup
 from .hardware import describe
 from .setup import new_trainer
 
-VOCAB_SIZE, FIRST_WORD = 37_000, 3
+VOCAB_SIZE = 37_000
+FIRST_WORD = 3
 TOKENS = {"cpu": 1024, "cuda": 25_000}  # a side, for each worker
 WARM_STEPS = {"cpu": 1, "cuda": 5}
-SECONDS, SUMS = 4, 5
+SECONDS = 4
+SUMS = 5
 
 
 @dataclass(frozen=True)
 class TrainingSpeed:
+    """The measured speed of training and of the link, and the conditions behind them."""
+
     devices: list[str]  # each worker's
     precision: str
     fast_path: str | None
@@ -33,8 +37,12 @@ class TrainingSpeed:
 
 
 def measure(device: torch.device, **options: Any) -> TrainingSpeed:
-    """Every worker calls it alike. The options are those of `new_trainer`."""
-    group, batch = ProcessGroup(), _batch(TOKENS[device.type])
+    """Train for a few seconds, and return the speed. Every worker calls this alike.
+
+    The options are those of `new_trainer`.
+    """
+    group = ProcessGroup()
+    batch = _batch(TOKENS[device.type])
     bandwidth = _bandwidth(group, device) if group.world_size > 1 else None
     size = group.world_size * sum(len(target) for _, target in batch)
     settings = TrainSettings(batch_tokens=size)
@@ -43,10 +51,13 @@ def measure(device: torch.device, **options: Any) -> TrainingSpeed:
     )
     for _ in range(WARM_STEPS[device.type]):
         trainer.step(batch, size)
-    started, steps, stopping = time.perf_counter(), 0, 0.0
+    started = time.perf_counter()
+    steps = 0
+    stopping = 0.0
     while not stopping:
         totals = trainer.step(batch, size, time.perf_counter() - started > SECONDS).totals
-        steps, stopping = steps + 1, totals.stopping
+        steps += 1
+        stopping = totals.stopping
     rate = steps / (time.perf_counter() - started)
     return TrainingSpeed(
         devices=group.gather(describe(device)),
@@ -61,19 +72,22 @@ def measure(device: torch.device, **options: Any) -> TrainingSpeed:
 
 
 def _batch(tokens: int) -> list[Example]:
-    """Sentences of about 30 tokens, as in news text."""
+    """Return random pairs with about so many tokens a side, and 30 a sentence as in news."""
     random = np.random.default_rng(0)
     lengths = random.integers(27, 34, (tokens // 30, 2))
     return [tuple(random.integers(FIRST_WORD, VOCAB_SIZE, n) for n in pair) for pair in lengths]
 
 
 def _bandwidth(group: ProcessGroup, device: torch.device) -> float:
-    """The bus bandwidth, as NCCL's tests define it, for one bucket of gradients."""
-    bucket, seconds, count = torch.empty(BUCKET_ELEMENTS, device=device), [], group.world_size
+    """Measure the bus bandwidth, as NCCL's tests define it, for one bucket of gradients."""
+    bucket = torch.empty(BUCKET_ELEMENTS, device=device)
+    count = group.world_size
+    seconds = []
     for _ in range(SUMS):
         started = time.perf_counter()
         torch.distributed.all_reduce(bucket.fill_(1))
-        if (total := bucket[-1].item()) != count:
+        total = bucket[-1].item()
+        if total != count:
             raise RuntimeError(f"{count} workers summed a 1 each, and got {total}")
         seconds.append(time.perf_counter() - started)
     return 2 * (count - 1) / count * bucket.nbytes / min(seconds)

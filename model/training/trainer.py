@@ -88,7 +88,7 @@ class Trainer:
         self.gradients = Gradients(model, self.group)
         self.optimizer = Optimizer(model, settings)
         self.progress = Progress()
-        averaged = model.state_dict() if settings.ema_decay else {}
+        averaged = model.checkpoint_tensors() if settings.ema_decay else {}
         self.ema = {name: contiguous_copy(w, w.device) for name, w in averaged.items()}
         self.peak_flops: float | None = None  # of all workers' devices, if known
         self.fast_path: str | None = None  # its name
@@ -233,7 +233,7 @@ class Trainer:
         """Move the exponential moving average towards the weights. Whole numbers are copied."""
         # It forgets faster at first, or the random start would linger in the average.
         share = max(1 - decay, 9 / (self.progress.step + 9))
-        weights = self.model.state_dict()
+        weights = self.model.checkpoint_tensors()
         names = [name for name, weight in weights.items() if weight.is_floating_point()]
         averages = [self.ema[name] for name in names]
         torch._foreach_lerp_(averages, [weights[name] for name in names], share)
@@ -256,11 +256,11 @@ class Trainer:
     def snapshot(self) -> Snapshot:
         """Copy the weights and the state to the CPU, without waiting for a GPU."""
         state = TrainingState(self.progress, self.optimizer.state, self.ema)
-        return Snapshot(self.model.state_dict(), state)
+        return Snapshot(self.model.checkpoint_tensors(), state)
 
     def weights(self) -> Weights:
         """Return a copy of the current weights, in temporary files."""
-        return Weights.temporary(self.model.state_dict().items())
+        return Weights.temporary(self.model.checkpoint_tensors().items())
 
     def state(self) -> TrainingState:
         """Return a copy of the progress, the optimizer and the average, in temporary files."""
@@ -270,7 +270,9 @@ class Trainer:
 
     def restore(self, weights: Mapping[str, Tensor], state: TrainingState) -> None:
         """Set the weights, the progress, the optimizer and the average to a checkpoint's."""
-        self.model.load_state_dict(weights)
+        for name, tensor in self.model.checkpoint_tensors().items():
+            if name in weights:  # An older checkpoint may lack an adapter, which then adds zero.
+                tensor.copy_(weights[name])
         self.progress = deepcopy(state.progress)
         for name, stored in state.optimizer.items():
             self.optimizer.state[name].copy_(stored)

@@ -1,24 +1,27 @@
 """The loss and the task's own score on the validation set, shared out among the workers."""
 
 import math
-import warnings
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import chain
 from statistics import fmean
 
 import numpy as np
 import torch
+from torch.nn.utils import parametrize
 
 from ... import RunError
-from ..metrics import measure
-from ..predictor import TextWarning
+from ..prediction import Prediction
+from ..predictor import Predictor
 from ..settings import DecodeSettings
 from ..tasks import TRANSLATE, Task
 from ..tasks.losses import cross_entropy
+from ..tasks.scores import evaluate
+from ..tokens import Example
 from ..vocabulary.directions import Direction, leads_for, name_of, with_lead
 from ..vocabulary.tokenizer import Tokenizer
 from .compiling import uncompiled
+from .distributed import ProcessGroup
 from .trainer import Trainer, micro_batches
 
 GREEDY = DecodeSettings(beam=1).unaided()
@@ -28,6 +31,8 @@ Show = Callable[[int, list[list[str]]], None]  # the step; some texts, right ans
 
 
 class Validator:
+    """A function from a trainer to its scores on a validation set. It shows some answers too."""
+
     def __init__(
         self,
         tokenizer: Tokenizer,
@@ -38,30 +43,47 @@ class Validator:
         task: Task = TRANSLATE,
         direction: Direction | None = None,  # of a multilingual model
     ) -> None:
-        self.tokenizer, self.language, self.show, self.task = tokenizer, language, show, task
-        self.sources, self.targets, self.direction = sources, targets, direction
-        temperature = task.default_decode.temperature  # where greedy text would go round in circles
-        drawn = replace(GREEDY, temperature=temperature, max_tokens=SAMPLE_TOKENS)
-        self.decode = drawn if temperature else GREEDY
+        self.tokenizer = tokenizer
+        self.sources = sources
+        self.targets = targets
+        self.language = language
+        self.show = show
+        self.task = task
+        self.direction = direction
+        self.decode = GREEDY
+        # A task that samples does so here too, since its greedy text would go round in circles.
+        if temperature := task.default_decode.temperature:
+            self.decode = replace(GREEDY, temperature=temperature, max_tokens=SAMPLE_TOKENS)
 
     @torch.no_grad()
     def __call__(self, trainer: Trainer) -> dict[str, float]:
+        """Return the loss and the task's first metric, or raise RunError if training diverged."""
         trainer.model.eval()
-        with trainer.autocast(), uncompiled(trainer.model):
+        # The cache keeps a weight with an adapter from being computed anew for every token.
+        with trainer.autocast(), uncompiled(trainer.model), parametrize.cached():
             loss = self._loss(trainer)
             if not math.isfinite(loss):
                 raise RunError(
                     f"Training diverged: the validation loss at step {trainer.progress.step} is "
                     f"{loss}. The checkpoints from before are kept. Lower train.learning_rate."
                 )
-            scores = {"loss": loss} | self._trial(trainer)
+            scores = {"loss": loss} | self._score_answers(trainer)
         trainer.model.train()
         return scores
 
     def _loss(self, trainer: Trainer) -> float:
-        """Per prediction and without smoothing: the logarithm of the perplexity."""
+        """Return the cross-entropy per prediction, unsmoothed: the logarithm of the perplexity."""
         model = trainer.model
-        maker = self.task.examples_for(self.tokenizer, model.settings.max_length)
+        examples = self._examples(model.settings.max_length)
+        total = torch.zeros(1, dtype=torch.float64, device=model.device)
+        for part in micro_batches(trainer.group.share(examples), trainer.micro_batch_tokens):
+            total += cross_entropy(model, self.task.inputs(model, part))
+        predictions = sum(len(target) for _, target in examples)
+        return trainer.group.sum(total)[0] / max(1, predictions)
+
+    def _examples(self, max_length: int) -> list[Example]:
+        """Return the whole validation set as the task's examples, shortest first."""
+        maker = self.task.examples_for(self.tokenizer, max_length)
         examples, _ = maker.held_out(self.sources, self.targets)
         if self.direction:
             lead = leads_for(self.tokenizer, [self.direction])[self.direction]
@@ -69,52 +91,69 @@ class Validator:
                 (np.array(with_lead(self.tokenizer, lead, source.tolist())), target)
                 for source, target in examples
             ]
-        examples.sort(key=lambda example: max(map(len, example)))
-        total = torch.zeros(1, dtype=torch.float64, device=model.device)
-        for part in micro_batches(trainer.group.share(examples), trainer.micro_batch_tokens):
-            total += cross_entropy(model, self.task.inputs(model, part))
-        return trainer.group.sum(total)[0] / (sum(len(target) for _, target in examples) or 1)
+        return sorted(examples, key=lambda example: max(map(len, example)))
 
-    def _trial(self, trainer: Trainer) -> dict[str, float]:
+    def _score_answers(self, trainer: Trainer) -> dict[str, float]:
         """Answer some of the texts, show a few, and score them if the task scores answers."""
-        model, group, metric = trainer.model, trainer.group, self.task.metrics[:1]
-        count = min(trainer.settings.valid_sentences if metric else SAMPLES, len(self.sources))
-        ask = self.task.examples_for(self.tokenizer, model.settings.max_length).question
-        picked = (index * len(self.sources) // count for index in range(count))
-        questions = [ask(self.sources[index], self.targets[index]) for index in picked]
-        mine = group.share(range(count))
-        with warnings.catch_warnings(action="ignore", category=TextWarning):
-            asked = self.task.predictor(self.task, model, self.tokenizer, self.decode)
-            asked.directions = [self.direction] if self.direction else []
-            answers = asked.predict([questions[index][0] for index in mine])
-        done = sorted(chain(*group.gather(list(zip(mine, answers, strict=True)))))
-        rows = [[*questions[index], answer] for index, answer in done]
+        metrics = self.task.metrics[:1]
+        count = min(trainer.settings.valid_sentences if metrics else SAMPLES, len(self.sources))
+        predictor = self.task.predictor(self.task, trainer.model, self.tokenizer, self.decode)
+        predictor.directions = [self.direction] if self.direction else []
+        maker = self.task.examples_for(self.tokenizer, trainer.model.settings.max_length)
+        picked = [number * len(self.sources) // count for number in range(count)]
+        pairs = [maker.question(self.sources[index], self.targets[index]) for index in picked]
+        questions = [question for question, _ in pairs]
+        references = [reference for _, reference in pairs]
+        system = _SharedPredictor(self.task, predictor, trainer.group)
+        result = evaluate(system, questions, [references], metrics, self.language)
+        rows = [list(row) for row in zip(questions, references, result.answers, strict=True)]
         self.show(trainer.progress.step, rows[:: math.ceil(count / SAMPLES)])
-        _, references, outputs = zip(*rows, strict=True)
-        found = measure(metric, outputs, [references], self.language)
-        return {key: each.score for key, each in found.items()}
+        return {key: measurement.score for key, measurement in result.measurements.items()}
+
+
+@dataclass(frozen=True)
+class _SharedPredictor:
+    """A predictor of which each worker runs a share of the texts, and all get every answer."""
+
+    task: Task
+    predictor: Predictor
+    group: ProcessGroup
+
+    def predict_with_details(self, texts: list[str], /) -> list[Prediction]:
+        """Return the prediction for each text, in order. All workers must call this alike."""
+        indices = self.group.share(range(len(texts)))
+        predictions = self.predictor.predict_with_details([texts[index] for index in indices])
+        shares = self.group.gather(list(zip(indices, predictions, strict=True)))
+        by_index = dict(chain(*shares))
+        return [by_index[index] for index in range(len(texts))]
 
 
 def by_direction(
     tokenizer: Tokenizer, sets: Mapping[Direction, tuple[list[str], list[str]]], show: Show
 ) -> Callable[[Trainer], dict[str, float]]:
-    """Validation for a multilingual model: each direction's scores, and their mean."""
+    """Return the validation of a multilingual model: each direction's scores, and their mean."""
 
     def validate(trainer: Trainer) -> dict[str, float]:
-        scores, samples = {}, list[list[str]]()
-        for direction, texts in sets.items():
-            one = Validator(
-                tokenizer,
-                *texts,
-                direction[1],
-                lambda _, rows: samples.append(rows[len(samples) % len(rows)]),
-                direction=direction,
+        """Validate each direction, and show one sample of each."""
+        samples: list[list[str]] = []
+
+        def keep_one_sample(step: int, rows: list[list[str]]) -> None:
+            """Keep another row for each direction, since they may all have the same texts."""
+            samples.append(rows[len(samples) % len(rows)])
+
+        by_name = {}
+        for direction, (sources, targets) in sets.items():
+            _, language = direction
+            validator = Validator(
+                tokenizer, sources, targets, language, keep_one_sample, direction=direction
             )
-            scores[name_of(direction)] = one(trainer)
+            by_name[name_of(direction)] = validator(trainer)
         show(trainer.progress.step, samples)
-        own = {
-            f"{name}/{key}": value for name, each in scores.items() for key, value in each.items()
+        result = {
+            key: fmean(scores[key] for scores in by_name.values()) for key in ("loss", "bleu")
         }
-        return {key: fmean(each[key] for each in scores.values()) for key in ("loss", "bleu")} | own
+        for name, scores in by_name.items():
+            result |= {f"{name}/{key}": value for key, value in scores.items()}
+        return result
 
     return validate

@@ -13,6 +13,7 @@ from ...model.metrics import METRICS, Measurement, Measurements, pooled
 from ...model.settings import DecodeSettings, LoraSettings
 from ...model.tasks.scores import LONG_INPUT, UNKNOWN_CHARACTERS, System, evaluate, texts_to_draw
 from ...model.vocabulary.directions import Direction
+from ...model.weights import Weights
 from ..models.storage import read_description, read_weights, whole_weights
 
 DRAWN_TOKENS = 16  # the best length of a text for a picture of attention
@@ -31,11 +32,14 @@ Loader = Callable[[DecodeSettings, str], LoadedModel]  # from how to decode, and
 
 
 def with_weights(
-    model: Artifact, parent: Artifact | None, lora: LoraSettings | None, files: Artifact, name: str
+    model: Artifact, start: Artifact | None, lora: LoraSettings | None, files: Artifact, name: str
 ) -> ModelFolder:
     """Return a model with the weights of the checkpoint `name` among `files`, and not its own."""
     description = read_description(model)
-    weights = whole_weights(description, parent, lora, read_weights(files, name))
+    weights = read_weights(files, name)
+    if lora:
+        (merged,) = whole_weights(description, start, lora, [weights])
+        weights = Weights.temporary(merged.items())
     return ModelFolder.of(description, weights)
 
 

@@ -1,7 +1,8 @@
 """A model as an artifact of the store, which may be on a disk or in object storage."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ...infra.storage.artifact import Artifact, ArtifactWriter, digest_of
 from ...model.backends.descriptions import StoredModel, read_stored_model
@@ -10,6 +11,9 @@ from ...model.description import ModelDescription, Use
 from ...model.folder import ModelFolder, description_files
 from ...model.settings import LoraSettings
 from ...model.weights import WEIGHTS, Scratch, Weights, is_weight_file
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 
 def stored_model(artifact: Artifact) -> StoredModel:
@@ -94,11 +98,17 @@ def write_fitted(model: Artifact, use: Use, where: str, writer: ArtifactWriter) 
 
 
 def whole_weights(
-    model: ModelDescription, parent: Artifact | None, lora: LoraSettings | None, checkpoint: Weights
-) -> Weights:
-    """Return all of a model's weights at a checkpoint, which under LoRA holds only adapters."""
-    if not (lora and parent):
-        return checkpoint
+    model: ModelDescription,
+    start: Artifact | None,
+    lora: LoraSettings | None,
+    checkpoints: Sequence[Weights],
+) -> Sequence[Mapping[str, "Tensor"]]:
+    """Return all of a model's weights at each checkpoint, which under LoRA holds only adapters.
+
+    Those are merged into the weights of `start`, the model with which the training began.
+    """
+    if not (lora and start):
+        return checkpoints
     from ...model.training.lora import merged
 
-    return Weights.temporary(merged(model, read_model(parent), lora, checkpoint).items())
+    return merged(model, read_model(start), lora, checkpoints)

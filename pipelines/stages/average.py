@@ -8,6 +8,7 @@ from ...model import averaging
 from ...model.description import ModelDescription
 from ...model.settings import AverageSettings, DecodeSettings, LoraSettings
 from ...model.tasks import Task
+from ...model.training.progress import EMA_FILE
 from ...model.weights import write_weights
 from ..models.storage import (
     read_description,
@@ -17,8 +18,10 @@ from ..models.storage import (
     write_description,
 )
 from ..recipe.glossary import decode_spec, load_glossary
-from ..runner.stage import current_context, stage
-from .train import EMA, Checkpoints, weights_at
+from ..runner.report import Report, Results, StageResult
+from ..runner.stage import stage
+from ..runner.workspace import Workspace
+from .train import RESULT, Checkpoints, weights_at
 from .vocab import Vocab
 
 VERSION = 1
@@ -26,6 +29,8 @@ VERSION = 1
 
 @dataclass(frozen=True)
 class Model:
+    """A run's finished model in the store, and how it was made."""
+
     folder: Artifact  # with its task's default decoding, so that `decode` is in no key twice
     finished: Artifact  # the same weights with the recipe's `decode`, as users get the model
     task: Task
@@ -35,56 +40,51 @@ class Model:
 
     @property
     def how(self) -> str:
-        steps = f"step{'s' * (len(self.steps) > 1)} {', '.join(map(str, self.steps))}"
-        return f"the mean of {steps}" if self.steps else "the exponential average"
+        """The way it was averaged, in words, such as "the mean of steps 100, 200"."""
+        if not self.steps:
+            return "the exponential average"
+        noun = "steps" if len(self.steps) > 1 else "step"
+        return f"the mean of {noun} {', '.join(map(str, self.steps))}"
 
 
 @stage(version=VERSION)
 def average(
+    workspace: Workspace,
     checkpoints: Checkpoints,
     vocab: Vocab,
     sides: Languages,
     settings: AverageSettings,
     decode: DecodeSettings,
-) -> Model:
-    context, model = current_context(), averaged(checkpoints, vocab, sides, settings)
-    model = replace(model, finished=_with_decode(model.folder, decode))
-    context.log.results["model"] = f"average/{model.finished.entry.folder.name}"
-    context.tracker.tags(
-        {"averaged": model.steps or "ema", "model_digest": model.finished.digest()}
+) -> StageResult[Model]:
+    """Average the chosen checkpoints into a model folder that holds the run's decoding settings."""
+    mean = build_mean(workspace, checkpoints, vocab, sides, settings)
+    finished = _with_decode(workspace, mean.folder, decode)
+    report = Report(
+        mean.how,
+        path=str(finished.folder),
+        facts={"steps": mean.steps},
+        tags={"averaged": mean.steps or "ema", "model_digest": finished.digest()},
+        results=Results(model=f"average/{finished.entry.folder.name}"),
     )
-    context.log.report(model.how, model.finished, steps=model.steps)
-    return model
+    return StageResult(replace(mean, finished=finished), report)
 
 
-def _with_decode(mean: Artifact, decode: DecodeSettings) -> Artifact:
-    """Return a model with these decoding settings, whose weights are linked to those of `mean`."""
-    workspace = current_context().workspace
-    if workspace.run.is_dry_run:
-        return mean
-    description = read_description(mean)
-    decode = load_glossary(decode, description.all_directions)
-
-    def make(writer: ArtifactWriter) -> None:
-        write_described(mean, replace(description, decode=decode).finished(), writer)
-
-    spec = {"mean": mean.digest(), "decode": decode_spec(decode)}
-    has_averaged = workspace.cache.made_something
-    finished = workspace.cache.build(spec, make)
-    workspace.cache.made_something = has_averaged  # A new description alone is no new average.
-    return finished
-
-
-def averaged(
-    checkpoints: Checkpoints, vocab: Vocab, sides: Languages, settings: AverageSettings
+def build_mean(
+    workspace: Workspace,
+    checkpoints: Checkpoints,
+    vocab: Vocab,
+    sides: Languages,
+    settings: AverageSettings,
 ) -> Model:
-    stored, task = checkpoints.files, checkpoints.task
-    settings = vocab.tuning.averaging(settings) if vocab.tuning else settings
-    ranked, last = stored.json("result.json")["ranked"], settings.last
-    steps = sorted(ranked)[-last:] if last else sorted(ranked[: settings.best or 0])
-    names = list(map(weights_at, steps)) or [EMA]
+    """Return the mean of the chosen checkpoints, as a model that decodes by its task's defaults."""
+    task = checkpoints.task
+    if vocab.tuning:
+        settings = vocab.tuning.averaging(settings)
+    steps = _chosen_steps(checkpoints.files.json(RESULT)["ranked"], settings)
+    names = [weights_at(step) for step in steps] or [EMA_FILE]
 
     def make(writer: ArtifactWriter) -> None:
+        """Write the mean tensor by tensor, and then the rest of the model folder."""
         model = ModelDescription(
             backend=vocab.backend,
             vocabulary=vocab.vocabulary,
@@ -94,21 +94,48 @@ def averaged(
             directions=tuple(vocab.leads),
             decode=task.default_decode,
         ).finished()
-        chosen = [read_weights(stored, name) for name in names]
-        whole = [whole_weights(model, vocab.parent, vocab.lora, weights) for weights in chosen]
-        with writer.local_folder() as path:
-            write_weights(path, averaging.average(whole))
+        stored = [read_weights(checkpoints.files, name) for name in names]
+        whole = whole_weights(model, checkpoints.start, vocab.lora, stored)
+        with writer.local_folder() as directory:
+            write_weights(directory, averaging.average(whole))
         write_description(model, writer)
 
+    # A pre-trained model is found by this too, and a stopped run's checkpoints by that model.
     spec: Spec = {
-        "checkpoints": [stored.files[name].sha256 for name in names],
+        "checkpoints": [checkpoints.files.files[name].sha256 for name in names],
         "vocabulary": vocab.sha256,
         "languages": list(sides),
         "model": vocab.model_spec,
+        **task.described(),
     }
     if vocab.leads:
         spec["directions"] = list(map(list, vocab.leads))
-    if vocab.lora and vocab.parent:
-        spec |= {"parent": vocab.parent.digest(), "lora": vars(vocab.lora)}
-    folder = current_context().cache.build(spec | task.described(), make)
+    if vocab.lora and checkpoints.start:
+        spec |= {"parent": checkpoints.start.digest(), "lora": vars(vocab.lora)}
+    folder = workspace.cache.build(spec, make)
     return Model(folder, folder, task, steps, vocab.parent, vocab.lora)
+
+
+def _chosen_steps(ranked: list[int], settings: AverageSettings) -> list[int]:
+    """Return the steps to average, in order, given all steps best first. The EMA needs none."""
+    if settings.last:
+        return sorted(ranked)[-settings.last :]
+    return sorted(ranked[: settings.best or 0])
+
+
+def _with_decode(workspace: Workspace, mean: Artifact, decode: DecodeSettings) -> Artifact:
+    """Return a model with these decoding settings, whose weights are linked to those of `mean`."""
+    if workspace.run.is_dry_run:
+        return mean
+    description = read_description(mean)
+    decode = load_glossary(decode, description.all_directions)
+
+    def make(writer: ArtifactWriter) -> None:
+        """Link the weights, and write the description with the decoding settings."""
+        write_described(mean, replace(description, decode=decode).finished(), writer)
+
+    has_averaged = workspace.cache.made_something
+    finished = workspace.cache.build({"mean": mean.digest(), "decode": decode_spec(decode)}, make)
+    # Linking files is no work, so by itself it leaves the stage shown as cached.
+    workspace.cache.made_something = has_averaged
+    return finished

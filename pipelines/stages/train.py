@@ -10,71 +10,128 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import takewhile
 
-from safetensors import deserialize
-
-from ...infra.home import Home
 from ...infra.storage.artifact import Artifact, ArtifactWriter, Spec, digest_of
 from ...infra.tracking.tracker import Point
 from ...model.settings import TrainSettings
 from ...model.tasks import Task
+from ...model.training.progress import EMA_FILE
+from ...model.vocabulary.directions import Direction
 from ..console.terminal import plural
+from ..models.storage import read_weights
 from ..recipe.schema import non_default
-from ..records.record import all_records
 from ..reports.samples import Samples
-from ..runner.stage import current_context, stage
+from ..runner.report import Report, StageResult
+from ..runner.stage import stage
+from ..runner.workspace import Workspace
 from ..training.checkpoints import WEIGHTS, Checkpoint, CheckpointManager
 from ..training.job import Job, batch_plan
-from ..training.launching import fit, is_final
-from ..training.monitor import log_curves
+from ..training.launching import is_final, train_to_the_end
+from ..training.monitor import curves_report
 from .clean import Corpus
 from .tokenize import Tokens
 from .vocab import Vocab
 
 VERSION = 1
+TRAJECTORIES = "trajectories"
 # These choose where to stop and what to keep. They never change the weights of a given step.
 STOPPING = ("steps", "patience", "valid_metric", "keep_last", "keep_best")
-EMA = "ema.safetensors"
+# These follow from train.steps where a recipe leaves them out.
+FOLLOWING_STEPS = ("decay_steps", "warmup_steps", "checkpoint_every")
+RESULT = "result.json"
+CURVES = "curves.json"
 SAMPLES = "samples.json"  # older artifacts lack it
 
 
 @dataclass(frozen=True)
 class Checkpoints:
+    """The outcome of a training: the weights that it has kept, its curves and its samples."""
+
     files: Artifact
     task: Task
+    start: Artifact | None = None  # the model that it began with, to which adapters are added
 
     def points(self) -> list[Point]:
-        return [Point(*point) for point in self.files.json("curves.json")]
+        """Return every point of the training and validation curves."""
+        return [Point(*point) for point in self.files.json(CURVES)]
 
     def samples(self) -> list[Samples]:
+        """Return the sample answers of each validation."""
         return self.files.json(SAMPLES) if SAMPLES in self.files.files else []
 
 
 def weights_at(step: int) -> str:
+    """Return the name, in the stage's artifact, of the file with the weights after a step."""
     return f"step-{step:09}.safetensors"
 
 
 @stage(version=VERSION)
 def train(
+    workspace: Workspace,
     tokens: Tokens,
     corpus: Corpus,
     vocab: Vocab,
     settings: TrainSettings,
     freeze: tuple[str, ...],
     pretrained: Artifact | None = None,
-) -> Checkpoints:
-    """It begins with the weights of `pretrained`, or else of the parent, if there is one."""
-    return trained(tokens, corpus, vocab, settings, freeze, pretrained or vocab.parent)
+) -> StageResult[Checkpoints]:
+    """Train a model, from the weights of `pretrained`, or else of the parent, if there is one."""
+    start = pretrained or vocab.parent
+    return build_checkpoints(workspace, tokens, corpus, vocab, settings, freeze, start)
 
 
-def trained(
+def build_checkpoints(
+    workspace: Workspace,
     tokens: Tokens,
     corpus: Corpus,
     vocab: Vocab,
     settings: TrainSettings,
     freeze: tuple[str, ...],
     start: Artifact | None,
-) -> Checkpoints:
-    context, settings = current_context(), _planned(settings, tokens, corpus, vocab)
+) -> StageResult[Checkpoints]:
+    """Return a training's checkpoints and its report, after doing whatever the store lacks."""
+    settings = _planned(workspace, settings, tokens, corpus, vocab)
+    spec = _trajectory_spec(tokens, corpus, vocab, settings, freeze, start)
+    trajectory = f"{TRAJECTORIES}/{digest_of([workspace.cache.version, spec])}"
+    workspace.cache.keep(trajectory)
+    valid: dict[Direction, tuple[list[str], list[str]]] = {}
+    for name in corpus.validation_sets:
+        sources, references = corpus.with_references(name)
+        valid[corpus.sides_of(name)] = sources, references[0]
+    job = Job(
+        backend=vocab.backend,
+        settings=settings,
+        compute=workspace.compute,
+        task=tokens.task,
+        checkpoints=CheckpointManager(workspace.cache.store / trajectory),
+        tokens=tokens.shards,
+        source_weights=corpus.weights,
+        vocabulary=vocab.vocabulary,
+        valid=valid,
+        multilingual=bool(vocab.leads),
+        parent=start,
+        freeze=freeze,
+        lora=vocab.lora,
+    )
+    stopping = {key: value for key, value in non_default(settings).items() if key in STOPPING}
+    from_parent = start is not None and start is vocab.parent
+    make = partial(_make, workspace, job, spec, from_parent)
+    files = workspace.cache.build(spec | {"train": spec["train"] | stopping}, make)
+    checkpoints = Checkpoints(files, job.task, start)
+    return StageResult(checkpoints, _report(workspace.stage, checkpoints, settings))
+
+
+def _trajectory_spec(
+    tokens: Tokens,
+    corpus: Corpus,
+    vocab: Vocab,
+    settings: TrainSettings,
+    freeze: tuple[str, ...],
+    start: Artifact | None,
+) -> Spec:
+    """Return all that decides the weights at each step, which leaves out where training stops.
+
+    A stopped run finds its checkpoints by this, so a change of its form would lose them.
+    """
     hyperparameters = non_default(settings, besides=(*STOPPING, "log_every", "decay_steps"))
     if settings.schedule != "inverse_sqrt":
         hyperparameters["decay_steps"] = settings.decay_steps or settings.steps
@@ -87,111 +144,116 @@ def trained(
         "train": hyperparameters,
         **tokens.task.described(),
     }
-    if (version := tokens.task.examples.version) > 1:
-        spec["examples version"] = version
+    if tokens.task.examples.version > 1:
+        spec["examples version"] = tokens.task.examples.version
     if start:
         spec |= {"parent": start.digest(), "frozen": sorted(freeze)}
     if vocab.lora:
-        spec |= {"lora": vars(vocab.lora)}
-    context.cache.keep(name := f"trajectories/{digest_of([context.cache.version, spec])}")
-    valid = {corpus.sides_of(each): corpus.with_references(each) for each in corpus.validation_sets}
-    job = Job(
-        backend=vocab.backend,
-        settings=settings,
-        compute=context.compute,
-        task=tokens.task,
-        checkpoints=CheckpointManager(context.cache.store / name),
-        tokens=tokens.shards,
-        weights=corpus.weights,
-        vocabulary=vocab.vocabulary,
-        valid={sides: (sources, targets) for sides, (sources, (targets, *_)) in valid.items()},
-        multilingual=bool(vocab.leads),
-        parent=start,
-        freeze=freeze,
-        lora=vocab.lora,
-    )
-    stopping = {key: value for key, value in non_default(settings).items() if key in STOPPING}
-    make = partial(_make, job, start is not None and start is vocab.parent)
-    checkpoints = Checkpoints(
-        context.cache.build(spec | {"train": hyperparameters | stopping}, make), job.task
-    )
-    _log(job, checkpoints)
-    return checkpoints
+        spec["lora"] = vars(vocab.lora)
+    return spec
 
 
-def _planned(given: TrainSettings, tokens: Tokens, corpus: Corpus, vocab: Vocab) -> TrainSettings:
-    """With steps in place of epochs, and in fine-tuning with its own defaults."""
-    context, shards = current_context(), tokens.shards
+def _planned(
+    workspace: Workspace, given: TrainSettings, tokens: Tokens, corpus: Corpus, vocab: Vocab
+) -> TrainSettings:
+    """Return the settings with steps in place of epochs, and with the defaults of fine-tuning.
+
+    If that changes them, they are logged at once.
+    """
     window = vocab.backend.max_length if tokens.task.examples.packs_rows else None
-
-    def epoch_steps(batch_tokens: int) -> int:
-        def count(writer: ArtifactWriter) -> None:
-            first = takewhile(
-                lambda batch: batch.next_position[0] == 0, batch_plan(shards, *how).batches()
-            )
-            writer.write_json("steps.json", sum(1 for _ in first) or 1)
-
-        how = batch_tokens, given.seed, corpus.weights, window
-        spec = {"epoch of": shards.digest("train/"), "batches": list(how)}
-        return int(context.cache.build(spec, count).json("steps.json"))
-
+    epoch_steps = partial(
+        _epoch_steps, workspace, tokens.shards, given.seed, corpus.weights, window
+    )
     if vocab.tuning:
-        report = shards.json("report.json")
-        sides = (sum(n * rows for n, rows in enumerate(s)) for s in report["histograms"].values())
-        settings = vocab.tuning.training(given, max(sides), epoch_steps)
+        histograms = tokens.shards.json("report.json")["histograms"].values()
+        longer_side = max(map(_count_tokens, histograms))
+        settings = vocab.tuning.training(given, longer_side, epoch_steps)
     else:
         settings = given.in_steps(epoch_steps)
     if settings != given:
-        chosen = {f"train.{key}": each for key, each in vars(settings).items() if key != "epochs"}
-        context.tracker.parameters(chosen, context.run.attempt)
+        chosen = {f"train.{key}": value for key, value in vars(settings).items() if key != "epochs"}
+        workspace.live.send(Report(parameters=chosen))
     return settings
 
 
-def _make(job: Job, from_parent: bool, writer: ArtifactWriter) -> None:
-    context, manager, settings = current_context(), job.checkpoints, job.settings
-    with context.cache.lock(manager.folder.name):
-        if context.cache.rerunning:
+def _count_tokens(histogram: list[int]) -> int:
+    """Return the number of tokens in all rows, given how many rows have each length."""
+    return sum(length * rows for length, rows in enumerate(histogram))
+
+
+def _epoch_steps(
+    workspace: Workspace,
+    shards: Artifact,
+    seed: int,
+    source_weights: list[float],
+    window: int | None,
+    batch_tokens: int,
+) -> int:
+    """Return the number of batches in the first epoch, which is counted once and then cached."""
+
+    def count(writer: ArtifactWriter) -> None:
+        """Go through the batches of the first epoch, and write their number."""
+        batches = batch_plan(shards, batch_tokens, seed, source_weights, window).batches()
+        first_epoch = takewhile(lambda batch: batch.next_position[0] == 0, batches)
+        writer.write_json("steps.json", max(1, sum(1 for _ in first_epoch)))
+
+    batching = [batch_tokens, seed, source_weights, window]
+    spec = {"epoch of": shards.digest("train/"), "batches": batching}
+    return int(workspace.cache.build(spec, count).json("steps.json"))
+
+
+def _make(
+    workspace: Workspace, job: Job, spec: Spec, from_parent: bool, writer: ArtifactWriter
+) -> None:
+    """Train the trajectory that `spec` describes as far as the job asks, and write the result."""
+    manager = job.checkpoints
+    with workspace.cache.lock(manager.folder.name):
+        if workspace.cache.rerunning:
             writer.entry.delete()
             manager.folder.delete()
-            context.cache.rerun_begun()
-        checkpoint = manager.newest(settings)
+            workspace.cache.rerun_begun()
+        checkpoint = manager.newest(job.settings)
         if not (checkpoint and is_final(checkpoint, job)):
-            if beginning := _start_note(job, checkpoint, from_parent):
-                context.log.note(beginning)
-            checkpoint = fit(context, job)
-
-        progress = checkpoint.progress
-        for step in progress.kept(settings):
-            writer.adopt(weights_at(step), checkpoint.weights[step], WEIGHTS)
-        if settings.ema_decay:
-            writer.adopt(EMA, checkpoint.state, EMA)
-        result = {
-            "steps": progress.step,
-            "skipped": progress.skipped,
-            "ranked": progress.ranked(settings),
-            "status": manager.status(),
-        }
-        writer.write_json("result.json", result)
-        writer.write_json("curves.json", list(manager.points(settings, progress.step, set())))
-        writer.write_json(SAMPLES, list(manager.samples(settings, progress.step)))
+            if note := _start_note(workspace, job, spec, checkpoint, from_parent):
+                workspace.live.note(note)
+            manager.set_spec(spec)
+            checkpoint = train_to_the_end(workspace, job)
+        _write_result(job, checkpoint, writer)
 
 
-def _start_note(job: Job, checkpoint: Checkpoint | None, from_parent: bool) -> str | None:
-    context, settings = current_context(), job.settings
+def _write_result(job: Job, checkpoint: Checkpoint, writer: ArtifactWriter) -> None:
+    """Link the weights that averaging may need, and write the ranking, curves and samples."""
+    manager = job.checkpoints
+    settings = job.settings
+    progress = checkpoint.progress
+    for step in progress.kept(settings):
+        writer.adopt(weights_at(step), checkpoint.weights[step], WEIGHTS)
+    if settings.ema_decay:
+        writer.adopt(EMA_FILE, checkpoint.state, EMA_FILE)
+    result = {
+        "steps": progress.step,
+        "skipped": progress.skipped,
+        "ranked": progress.ranked(settings),
+        "status": manager.status(),
+    }
+    writer.write_json(RESULT, result)
+    writer.write_json(CURVES, list(manager.points(settings, progress.step, set())))
+    writer.write_json(SAMPLES, list(manager.samples(settings, progress.step)))
+
+
+def _start_note(
+    workspace: Workspace, job: Job, spec: Spec, checkpoint: Checkpoint | None, from_parent: bool
+) -> str | None:
+    """Return the remark on where training starts, unless it plainly starts from nothing."""
+    settings = job.settings
     if checkpoint:
         return f"carrying on from step {checkpoint.progress.step:,}"
     if job.checkpoints.steps():
         return f"starting afresh: {why_none_resumes(job.checkpoints, settings)}"
-    if from_parent and context.pins.parent:
-        return f"starting from the weights of {context.pins.parent.reference}"
-    if settings.schedule == "inverse_sqrt" or settings.decay_steps or context.log.stage != "train":
-        return None
-    if any(  # the user may think to carry that run on
-        record.goes_by(context.run.recipe["name"])
-        and "train" in record.stages
-        and record.recipe["train"].get("steps", settings.steps) != settings.steps
-        for record in all_records(Home(context.run.home))
-    ):
+    if from_parent and workspace.resolved.parent:
+        return f"starting from the weights of {workspace.resolved.parent.reference}"
+    decays_to_the_end = settings.schedule != "inverse_sqrt" and not settings.decay_steps
+    if decays_to_the_end and workspace.stage == "train" and _has_other_length(workspace, spec):
         return (
             f"starting afresh: the {settings.schedule} decay is as long as train.steps, "
             "so other steps make another training, unless train.decay_steps is set"
@@ -199,8 +261,26 @@ def _start_note(job: Job, checkpoint: Checkpoint | None, from_parent: bool) -> s
     return None
 
 
+def _has_other_length(workspace: Workspace, spec: Spec) -> bool:
+    """Return whether the store holds this same training with another length of its decay."""
+    trajectories = workspace.cache.store / TRAJECTORIES
+    for name in trajectories.children():
+        other = CheckpointManager(trajectories / name).spec()
+        if not other or other["train"].get("decay_steps") == spec["train"]["decay_steps"]:
+            continue
+        if _digest_of_any_length(other) == _digest_of_any_length(spec):
+            return True
+    return False
+
+
+def _digest_of_any_length(spec: Spec) -> str:
+    """Return a hash of a trajectory's spec without the settings that follow from its steps."""
+    rest = {key: value for key, value in spec["train"].items() if key not in FOLLOWING_STEPS}
+    return digest_of(spec | {"train": rest})
+
+
 def why_none_resumes(manager: CheckpointManager, settings: TrainSettings) -> str:
-    """The reason why a run with these settings can go on from none of the stored checkpoints."""
+    """Return the reason why a run with these settings can resume none of the stored checkpoints."""
     stored = manager.steps()
     within_reach = [step for step in stored if step <= settings.steps]
     if not within_reach:
@@ -213,35 +293,40 @@ def why_none_resumes(manager: CheckpointManager, settings: TrainSettings) -> str
     return "the stored checkpoints were kept for another way of stopping or averaging"
 
 
-def _log(job: Job, checkpoints: Checkpoints) -> None:
-    context, result = current_context(), checkpoints.files.json("result.json")
+def _report(stage_name: str, checkpoints: Checkpoints, settings: TrainSettings) -> Report:
+    """Return the report of a finished training: its curves, size, speed and hardware."""
+    result = checkpoints.files.json(RESULT)
+    status = result["status"]
     points = checkpoints.points()
-    parameters = result["status"].get("parameters") or _weights_in(checkpoints.files)
-    log_curves(context, points, checkpoints.samples())
-    if context.log.stage == "train":
-        context.tracker.points([Point("model/parameters", parameters)])
-    used = result["status"].keys() & {"workers", "device", "precision"}
-    context.tracker.tags({f"hardware.{key}": result["status"][key] for key in used})
-
+    parameters = status.get("parameters") or _count_parameters(checkpoints.files)
     rates = [point.value for point in points if point.name == "train/tokens_per_second"]
-    rate = statistics.median(rates[1:] or rates or [0])  # the first holds the warm-up
-    early = " (stopped early)" if result["steps"] < job.settings.steps else ""
-    if result["skipped"]:
-        context.log.warn(
-            f"{plural(result['skipped'], 'step')} had no finite gradient, and changed nothing."
-        )
-    context.log.report(
+    rate = statistics.median(rates[1:] or rates or [0])  # The first includes the warm-up.
+    valid_losses = [point.value for point in points if point.name == "valid/loss"]
+    early = " (stopped early)" if result["steps"] < settings.steps else ""
+
+    report = curves_report(stage_name, points, checkpoints.samples())
+    report.summary = (
         f"{plural(result['steps'], 'step')}{early}, {parameters / 1e6:.3g}M parameters, "
-        f"{rate:,.0f} tokens/s",
-        checkpoints.files,
-        steps=result["steps"],
-        tokens_per_second=rate,
-        parameters=parameters,
-        valid_loss=next((p.value for p in reversed(points) if p.name == "valid/loss"), None),
+        f"{rate:,.0f} tokens/s"
     )
+    report.path = str(checkpoints.files.folder)
+    report.facts = {
+        "steps": result["steps"],
+        "tokens_per_second": rate,
+        "parameters": parameters,
+        "valid_loss": valid_losses[-1] if valid_losses else None,
+    }
+    for key in status.keys() & {"workers", "device", "precision"}:
+        report.tags[f"hardware.{key}"] = status[key]
+    if stage_name == "train":
+        report.metrics.append(Point("model/parameters", parameters))
+    if result["skipped"]:
+        skipped = plural(result["skipped"], "step")
+        report.warnings.append(f"{skipped} had no finite gradient, and changed nothing.")
+    return report
 
 
-def _weights_in(files: Artifact) -> int:
-    """For an older artifact, whose workers did not count the parameters."""
-    tensors = deserialize(files.read(files.names("step-")[0]))  # type: ignore[no-untyped-call]
-    return sum(math.prod(tensor["shape"]) for _, tensor in tensors)
+def _count_parameters(files: Artifact) -> int:
+    """Count the numbers in a checkpoint, for a training whose workers left no status with that."""
+    weights = read_weights(files, files.names("step-")[0])
+    return sum(map(math.prod, weights.shapes.values()))

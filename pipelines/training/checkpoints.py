@@ -4,6 +4,7 @@ weights/<step>-<hash>/    an artifact: the weights alone
 states/<step>/            an artifact: all else that a resume needs, and which weights go with it
 curves/<step>-<kind>      one point on the curves
 samples/<step>            a few translations from that validation
+spec.json                 what is being trained, which the folder's name is a hash of
 status, stop              the first worker's heartbeat, and the flow's request to stop
 """
 
@@ -17,7 +18,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from ... import RunError
-from ...infra.storage.artifact import Artifact, CacheEntry
+from ...infra.storage.artifact import Artifact, CacheEntry, Spec
 from ...infra.storage.folder import Folder
 from ...infra.tracking.tracker import Point
 from ...model.settings import TrainSettings
@@ -196,14 +197,26 @@ class CheckpointManager:
                     sentences = json.loads((self.folder / "samples").read(name))
                     yield Samples(step=step, sentences=sentences)
 
+    def set_spec(self, spec: Spec) -> None:
+        """Store what is being trained, so that another run can tell how its own differs."""
+        self.folder.write("spec.json", json.dumps(spec).encode(), durable=False)
+
+    def spec(self) -> Spec:
+        """Return what `set_spec` has stored, which is empty if there is nothing."""
+        return self._read_json("spec.json")
+
     def set_status(self, **status: object) -> None:
         """Store the first worker's heartbeat: its step, its hardware and its messages."""
         self.folder.write("status", json.dumps(status).encode(), durable=False)
 
     def status(self) -> dict[str, Any]:
         """Return the first worker's last heartbeat, which is empty if there is none."""
+        return self._read_json("status")
+
+    def _read_json(self, name: str) -> dict[str, Any]:
+        """Return the object in a JSON file, or an empty one if that is missing or cut short."""
         with suppress(FileNotFoundError, ValueError):
-            return dict(json.loads(self.folder.read("status")))
+            return dict(json.loads(self.folder.read(name)))
         return {}
 
     def ask_to_stop(self) -> None:

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
 
 
 def start_worker(job: Job, device: "torch.device") -> None:
+    """Import the training code, and do this worker's part of the job on a device."""
     from .worker import work
 
     work(job, device)

@@ -4,7 +4,7 @@ import faulthandler
 import logging
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
@@ -14,19 +14,16 @@ import torch
 
 from ... import RunError
 from ...infra.processes import repeating
-from ...model.backends.transformers.memory import require_memory_to_train
 from ...model.network.base import Network
-from ...model.tokens import Example
 from ...model.training import hardware
 from ...model.training.augmentation import Augmenter
-from ...model.training.distributed import ProcessGroup
-from ...model.training.loop import train
-from ...model.training.lora import adapt
+from ...model.training.loop import Batch, train
+from ...model.training.memory import require_memory_to_train
 from ...model.training.parent_check import ParentCheck
 from ...model.training.setup import new_trainer
 from ...model.training.trainer import Trainer
-from ...model.training.validation import Validator, by_direction
-from ...model.vocabulary.tokenizer import load_tokenizer
+from ...model.training.validation import Show, Validator, by_direction
+from ...model.vocabulary.tokenizer import Tokenizer
 from ..models.storage import read_model
 from ..recipe.inheritance import frozen
 from .job import Job, batch_plan, trainer_options
@@ -36,41 +33,33 @@ TRIAL_TEXTS = 32  # on which a fast path proves itself
 
 
 def work(job: Job, device: torch.device) -> None:
-    """Train until the end or until asked to stop."""
-    settings, tokenizer = job.settings, load_tokenizer(job.vocabulary)
-    examples, group = job.task.examples_for(tokenizer, job.backend.max_length), ProcessGroup()
-    plan = batch_plan(
-        job.tokens, settings.batch_tokens, settings.seed, job.weights, examples.window
-    )
-    plan = replace(plan, rank=group.rank, world_size=group.world_size)
+    """Train from the job's newest checkpoint until its end, or until asked to stop."""
+    tokenizer = job.vocabulary.tokenizer()
     try:
-        (_, language), first = next(iter(job.valid.items()))
-        trial, _ = examples.held_out(*(side[:TRIAL_TEXTS] for side in first))
-        trainer = _new_trainer(job, tokenizer.vocab_size, device, trial)
-        if group.rank == 0:
-            stored = sum(weight.numel() for weight in trainer.model.state_dict().values())
-            job.checkpoints.require_room(stored, settings)
+        trainer = _new_trainer(job, tokenizer, device)
+        if trainer.group.rank == 0:
+            stored = sum(weight.numel() for weight in trainer.model.checkpoint_tensors().values())
+            job.checkpoints.require_room(stored, job.settings)
         hooks = CheckpointHooks(job, trainer, earlier=_resume(job, trainer))
-        show = hooks.log_samples
-        one = Validator(tokenizer, *first, language, show, job.task)
-        validate = by_direction(tokenizer, job.valid, show) if job.multilingual else one
-        batches = examples.batches(plan.batches(trainer.progress.position), settings.seed)
-        augmenter = Augmenter(tokenizer, settings, job.backend.max_length)
-        batches = augmenter.batches(batches, trainer.progress.step)
+        validate = _validator(job, tokenizer, hooks.log_samples)
         try:
             with repeating(hooks.heartbeat, HEARTBEAT_SECONDS):
-                train(trainer, batches, validate, hooks)
+                train(trainer, _batches(job, tokenizer, trainer), validate, hooks)
         finally:
             hooks.close()
     except torch.OutOfMemoryError:
         raise RunError("The model, or its validation, does not fit in the GPU's memory.") from None
 
 
-def _new_trainer(job: Job, vocab_size: int, device: torch.device, trial: list[Example]) -> Trainer:
+def _new_trainer(job: Job, tokenizer: Tokenizer, device: torch.device) -> Trainer:
+    """Return the job's trainer before its first step, with the parent's weights if it has one."""
+    sources, targets = next(iter(job.valid.values()))
+    examples = job.task.examples_for(tokenizer, job.backend.max_length)
+    trial, _ = examples.held_out(sources[:TRIAL_TEXTS], targets[:TRIAL_TEXTS])
     return new_trainer(
         job.backend,
         job.settings,
-        vocab_size,
+        tokenizer.vocab_size,
         device,
         task=job.task,
         prepare=partial(_start_from_parent, job, device),
@@ -80,36 +69,67 @@ def _new_trainer(job: Job, vocab_size: int, device: torch.device, trial: list[Ex
 
 
 def _start_from_parent(job: Job, device: torch.device, model: Network) -> None:
-    """Only the weights are the parent's: the step count, the optimiser and the schedule are new."""
-    if job.parent:
-        parent = read_model(job.parent)
-        texts, _ = next(iter(job.valid.values()))
-        check = ParentCheck(parent, model, job.task, texts)
-        model.start_from(parent.weights, parent.task.labels == job.task.labels)
-        weights = model.state_dict(keep_vars=True)
-        for name in frozen(weights, job.freeze):
-            weights[name].requires_grad_(False)
-        if job.lora:
-            adapt(model, job.lora)
-        if device.type == "cpu":
-            require_memory_to_train(model)
-        check.verify()
+    """Give a network the weights of the job's parent, if any, and freeze or adapt them as asked.
+
+    Only the weights are the parent's: the step count, the optimizer and the schedule are new.
+    """
+    if job.parent is None:
+        return
+    parent = read_model(job.parent)
+    texts, _ = next(iter(job.valid.values()))
+    check = ParentCheck(parent, model, job.task, texts)
+    model.start_from(parent.weights, parent.task.labels == job.task.labels)
+    weights = model.state_dict(keep_vars=True)
+    for name in frozen(weights, job.freeze):
+        weights[name].requires_grad_(False)
+    if job.lora:
+        model.add_adapters(job.lora)
+    if device.type == "cpu":
+        require_memory_to_train(model)
+    check.verify()
 
 
 def _resume(job: Job, trainer: Trainer) -> dict[int, str]:
     """Restore the checkpoint that the first worker picks, and return the names of its weights."""
     choice = job.checkpoints.newest(job.settings) if trainer.group.rank == 0 else None
-    if (checkpoint := trainer.group.gather(choice)[0]) is None:
+    checkpoint = trainer.group.gather(choice)[0]
+    if checkpoint is None:
         return {}
     checkpoint.load_into(trainer)
     return checkpoint.names()
 
 
+def _validator(job: Job, tokenizer: Tokenizer, show: Show) -> Callable[[Trainer], dict[str, float]]:
+    """Return the function that scores a trainer on the job's validation sets."""
+    if job.multilingual:
+        return by_direction(tokenizer, job.valid, show)
+    (_, language), (sources, targets) = next(iter(job.valid.items()))
+    return Validator(tokenizer, sources, targets, language, show, job.task)
+
+
+def _batches(job: Job, tokenizer: Tokenizer, trainer: Trainer) -> Iterator[Batch]:
+    """Return this worker's share of each batch from the trainer's step on, with noise added."""
+    settings = job.settings
+    examples = job.task.examples_for(tokenizer, job.backend.max_length)
+    plan = batch_plan(
+        job.tokens, settings.batch_tokens, settings.seed, job.source_weights, examples.window
+    )
+    plan = replace(plan, rank=trainer.group.rank, world_size=trainer.group.world_size)
+    batches = examples.batches(plan.batches(trainer.progress.position), settings.seed)
+    augmenter = Augmenter(tokenizer, settings, job.backend.max_length)
+    return augmenter.batches(batches, trainer.progress.step)
+
+
 class CheckpointHooks:
-    """Only the first worker writes, and in the background, so that no step waits for storage."""
+    """The training loop's hooks, which write its checkpoints, curves and status to the store.
+
+    Only the first worker writes, and in the background, so that no step waits for storage.
+    """
 
     def __init__(self, job: Job, trainer: Trainer, earlier: dict[int, str]) -> None:
-        self.job, self.trainer, self.earlier = job, trainer, earlier
+        self.job = job
+        self.trainer = trainer
+        self.earlier = earlier  # the names of the stored weights, by step
         self.is_main_process = trainer.group.rank == 0
         self.writer = ThreadPoolExecutor(max_workers=1)  # one, so that writes keep their order
         self.saving: Future[None] | None = None
@@ -117,48 +137,56 @@ class CheckpointHooks:
         self.stop = False
 
     def before_step(self, trainer: Trainer) -> bool:
+        """Restart the watchdog for stalls, and return whether to stop after the coming step."""
         # A stall may be deep in native code. This shows where, and exits so that Ray restarts us.
         seconds = self.job.compute.stall_seconds
         faulthandler.dump_traceback_later(seconds, exit=True, file=sys.__stderr__ or 2)
         return self.stop or self.failure is not None
 
     def log(self, step: int, kind: str, values: dict[str, float]) -> None:
+        """Store one point of the curves, in the background."""
         if self.is_main_process:
             self._write(lambda: self.job.checkpoints.log(step, kind, values))
 
     def log_samples(self, step: int, samples: list[list[str]]) -> None:
+        """Store a validation's sample answers, in the background."""
         if self.is_main_process:
             self._write(lambda: self.job.checkpoints.log_samples(step, samples))
 
     def save(self, trainer: Trainer) -> None:
+        """Copy the trainer's state, and publish it as a checkpoint in the background."""
         if not self.is_main_process:
             return
         if self.saving:
-            self.saving.result()  # so that at most one copy waits in memory
+            self.saving.result()  # So at most one copy waits in memory.
         snapshot = trainer.snapshot()
 
         def publish() -> None:
+            """Write the copy to the store, and remember which weights are now there."""
             self.earlier = self.job.checkpoints.save(snapshot, self.earlier, trainer.settings)
 
         self.saving = self._write(publish)
 
     def heartbeat(self) -> None:
-        if self.is_main_process:
-            trainer = self.trainer
-            self.stop = self.stop or self.job.checkpoints.stop_asked()
-            with suppress(OSError):
-                self.job.checkpoints.set_status(
-                    time=time.time(),
-                    step=trainer.progress.step,
-                    workers=trainer.group.world_size,
-                    parameters=trainer.model.size,
-                    device=hardware.describe(trainer.model.device),
-                    precision=trainer.precision,
-                    notes=trainer.notes,
-                    warnings=trainer.warnings,
-                )
+        """Store the training's status for the flow's process, and see if that asks it to stop."""
+        if not self.is_main_process:
+            return
+        trainer = self.trainer
+        self.stop = self.stop or self.job.checkpoints.stop_asked()
+        with suppress(OSError):
+            self.job.checkpoints.set_status(
+                time=time.time(),
+                step=trainer.progress.step,
+                workers=trainer.group.world_size,
+                parameters=trainer.model.size,
+                device=hardware.describe(trainer.model.device),
+                precision=trainer.precision,
+                notes=trainer.notes,
+                warnings=trainer.warnings,
+            )
 
     def close(self) -> None:
+        """Wait for the writes in the background, and raise the error of one that failed."""
         self.writer.shutdown()
         self.heartbeat()
         faulthandler.cancel_dump_traceback_later()
@@ -166,9 +194,13 @@ class CheckpointHooks:
             raise self.failure
 
     def _write(self, action: Callable[[], None]) -> Future[None]:
-        """After a failure nothing more is written, as a later checkpoint would hide the gap."""
+        """Queue a write to the store on the background thread.
+
+        After a failure nothing more is written, as a later checkpoint would hide the gap.
+        """
 
         def guarded() -> None:
+            """Do the write unless an earlier one has failed, and keep any error for `close`."""
             try:
                 if self.failure is None:
                     action()

@@ -35,7 +35,7 @@ from attnflow.model.settings import (
 from attnflow.model.tasks import TASKS, TRANSLATE
 from attnflow.model.tasks.losses import cross_entropy
 from attnflow.model.training import hardware
-from attnflow.model.training.lora import adapt, merged
+from attnflow.model.training.lora import merged
 from attnflow.model.training.parent_check import ParentCheck
 from attnflow.model.training.setup import new_trainer
 from attnflow.model.vocabulary.alphabet import Alphabet
@@ -103,7 +103,7 @@ def started(parent, child, lora=None):
     check = ParentCheck(parent, network, child.task, SOURCES)
     network.start_from(parent.weights, parent.task.labels == child.task.labels)
     if lora:
-        adapt(network, lora)
+        network.add_adapters(lora)
     return network, check
 
 
@@ -263,9 +263,9 @@ def test_new_tokens_leave_the_parents_logits_through_training_and_merging(
     inputs = child.task.inputs(network, maker.held_out(["aЖ<b"], ["aЖ<b"])[0])
     cross_entropy(network, inputs).backward()
     torch.optim.Adam(network.parameters(), 0.01).step()
-    weights = tiny.on_disk(network.state_dict())
+    weights = tiny.on_disk(network.checkpoint_tensors())
     if lora:
-        weights = tiny.on_disk(merged(child, parent, lora, weights))
+        weights = tiny.on_disk(merged(child, parent, lora, [weights])[0])
     export(
         replace(replace(child, weights=weights), decode=GREEDY),
         Export("huggingface"),

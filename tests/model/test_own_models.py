@@ -18,6 +18,7 @@ from attnflow.model.backends.loading import open_folder, open_model
 from attnflow.model.backends.native.backend import NativeBackend
 from attnflow.model.settings import DecodeSettings, ModelSettings, TrainSettings
 from attnflow.model.training.setup import new_trainer
+from attnflow.model.weights import Weights
 
 # All that plain PyTorch allows and our own layers never do.
 UNRULY = """
@@ -103,7 +104,7 @@ def test_tied_weights_and_buffers_are_trained_averaged_stored_and_opened(name):
     saved = tasks.fit(task, trainer).saved
     assert trainer.state().ema["module.calls"] == 8
     assert "module.embedding.weight/variance" in trainer.optimizer.state  # Adam's, though shared
-    weights = dict(average([weights for weights, _ in saved.values()]))
+    weights = Weights.temporary(average([weights for weights, _ in saved.values()]))
     folder = tiny.folder(trainer.model, weights, UNRULY.encode(), task=task)
     model = open_model(folder, DecodeSettings(max_tokens=5), "cpu")
     assert model.predict(["The dog.", "A cat sleeps."])[0] == model.predict(["The dog."])[0] != ""

@@ -24,7 +24,6 @@ from attnflow.data.text.normalization import tidy
 from attnflow.infra.home import Home
 from attnflow.model.averaging import average
 from attnflow.model.backends.loading import open_folder, open_model
-from attnflow.model.backends.transformers.memory import memory, require_memory_to_train
 from attnflow.model.backends.transformers.prompts import code_for
 from attnflow.model.description import Use
 from attnflow.model.export.export import export
@@ -32,10 +31,12 @@ from attnflow.model.export.formats import Export
 from attnflow.model.prediction import UnknownCharacterWarning
 from attnflow.model.settings import DecodeSettings, LoraSettings, NoiseSettings, TrainSettings
 from attnflow.model.tasks import TASKS, TRANSLATE
-from attnflow.model.training.lora import adapt, merged
+from attnflow.model.training.lora import merged
+from attnflow.model.training.memory import memory, require_memory_to_train
 from attnflow.model.training.setup import new_trainer
 from attnflow.model.vocabulary.alphabet import Alphabet
 from attnflow.model.vocabulary.tokenizer import load_tokenizer
+from attnflow.model.weights import Weights
 from attnflow.pipelines.models.references import find
 
 ENGLISH = ["The dog sees the child.", "A friend.", "The old man finds a small book in the house."]
@@ -155,7 +156,7 @@ def trainer_of(parent, child, lora=None):
     def prepare(network):
         network.start_from(parent.weights, False)
         if lora:
-            adapt(network, lora)
+            network.add_adapters(lora)
 
     size, cpu = load_tokenizer(child.vocabulary).vocab_size, torch.device("cpu")
     settings = TrainSettings(learning_rate=0.02, warmup_steps=1)
@@ -208,7 +209,7 @@ def test_lora_stores_only_adapters_and_its_mean_is_of_the_merged_weights(
     assert sum(w.numel() for w in saved[1].values()) == sum(w.numel() for w in trained)
     assert sum(w.numel() for w in trained) < trainer.model.size / 5
 
-    first, last = (tiny.on_disk(merged(child, parent, LORA, adapters)) for adapters in saved)
+    first, last = map(tiny.on_disk, merged(child, parent, LORA, saved))
     inputs = task.inputs(trainer.model.eval(), examples)
     whole = open_model(replace(child, weights=last), GREEDY, "cpu").model
     assert_close(whole(inputs), trainer.model(inputs), rtol=1e-3, atol=1e-3)
@@ -218,7 +219,8 @@ def test_lora_stores_only_adapters_and_its_mean_is_of_the_merged_weights(
     assert_close(plain(**inputs.arguments).logits, whole.module(**inputs.arguments).logits)
     assert open_folder(path) == replace(child, weights=last)
 
-    mean, of_means = dict(average([first, last])), merged(child, parent, LORA, dict(average(saved)))
+    mean = Weights.temporary(average([first, last]))
+    (of_means,) = merged(child, parent, LORA, [Weights.temporary(average(saved))])
     assert any(not torch.allclose(mean[k], each, atol=1e-4) for k, each in of_means.items())
 
 

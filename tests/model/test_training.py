@@ -197,11 +197,20 @@ def test_averaging_counts_shared_weights_once_and_keeps_types():
     for value in (1, 3):
         weights = {name: torch.full_like(w, value) for name, w in model.state_dict().items()}
         checkpoints.append(tiny.on_disk(weights | {"count": torch.tensor([value])}))
-    mean = dict(average(checkpoints))
+    mean = Weights.temporary(average(checkpoints)).mapped()
     assert_close(mean.pop("count"), torch.tensor([3]))
     assert all(weight.dtype == torch.float32 and (weight == 2).all() for weight in mean.values())
     model.load_state_dict(mean)
     assert (model.logits(torch.ones(1, 16)) == 32).all()  # the output layer is still the embedding
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32])
+def test_a_mean_is_summed_in_fp64_and_stored_in_the_weights_own_type(dtype):
+    stacked = torch.randn(5, 7, 3, generator=torch.Generator().manual_seed(0)).to(dtype)
+    checkpoints = [tiny.on_disk({"matrix": matrix, "scalar": matrix[0, 0]}) for matrix in stacked]
+    mean = Weights.temporary(average(checkpoints))
+    expected = stacked.double().mean(0).to(dtype)
+    assert_close(mean.mapped(), {"matrix": expected, "scalar": expected[0, 0]}, rtol=0, atol=0)
 
 
 def spoil(trainer, when):

@@ -1,6 +1,7 @@
 """The backend of a model on our own layers, or of a user's network."""
 
 import hashlib
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -8,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 from .... import InputError
 from ...description import FinetuningRequest, ModelDescription
 from ...folder import CONFIG, ModelFolder
-from ...settings import DROPOUTS, ModelSettings
+from ...settings import DROPOUTS, LoraSettings, ModelSettings
 from ...vocabulary.alphabet import Alphabet
 from ...vocabulary.extension import extend
 from ...weights import Weights
@@ -17,6 +18,8 @@ from ..older_formats import Reader
 from .export_limits import check_settings
 
 if TYPE_CHECKING:
+    from torch import Tensor
+
     from ...network.base import Network
 
 
@@ -110,6 +113,19 @@ class NativeBackend(NetworkBackend):
         """Return the peak learning rate for a model of this width. Adapters take ten times that."""
         rate = 3e-4 if self.settings.d_model < 512 else 5e-5
         return {"learning_rate": 10 * rate if has_lora else rate}
+
+    def merge_adapters(
+        self,
+        model: ModelDescription,
+        parent: ModelDescription,
+        weights: Weights,
+        settings: LoraSettings,
+        checkpoints: Sequence[Mapping[str, "Tensor"]],
+    ) -> list[Mapping[str, "Tensor"]]:
+        """Return the model's whole weights at each checkpoint of LoRA, merged as they are read."""
+        from ...network.adapters import merged_weights
+
+        return [merged_weights(weights, checkpoint, settings) for checkpoint in checkpoints]
 
     def check_export(self, model: ModelDescription, format: str) -> None:
         """Raise InputError if a format cannot express the model's task, network or directions."""

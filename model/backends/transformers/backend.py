@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -11,7 +12,7 @@ from .... import InputError
 from ...description import FinetuningRequest, Model, ModelDescription, Use
 from ...folder import OWN_CONFIG, ModelFolder
 from ...libraries import need
-from ...settings import PRETRAINED
+from ...settings import PRETRAINED, LoraSettings
 from ...vocabulary.alphabet import Alphabet
 from ...weights import Weights
 from ..network_backend import NetworkBackend, cannot_express_directions
@@ -22,6 +23,8 @@ from .prompts import require_learnt_direction
 from .task_setup import can_do_untrained, decode_for, fit_checkpoint
 
 if TYPE_CHECKING:
+    from torch import Tensor
+
     from ...network.base import Network
 
 USUAL_LENGTH = 1024  # The most that model.max_length is, unless a recipe asks for more.
@@ -194,6 +197,24 @@ class TransformersBackend(NetworkBackend):
         """Return the architecture's learning rate, no label smoothing, and a short validation."""
         rate = learning_rate(self.checkpoint.model_type, has_lora)
         return {"learning_rate": rate, "label_smoothing": 0.0, "valid_sentences": 200}
+
+    def merge_adapters(
+        self,
+        model: ModelDescription,
+        parent: ModelDescription,
+        weights: Weights,
+        settings: LoraSettings,
+        checkpoints: Sequence[Mapping[str, "Tensor"]],
+    ) -> list[Mapping[str, "Tensor"]]:
+        """Return the model's whole weights at each checkpoint of LoRA, merged as they are read."""
+        from .adapters import merged_weights
+        from .network import PretrainedNetwork
+
+        vocab_size = model.vocabulary.tokenizer().vocab_size
+        network = PretrainedNetwork(self.checkpoint, self.sizes, vocab_size, len(model.task.labels))
+        network.map_parent(weights, same_labels=parent.task.labels == model.task.labels)
+        tokens = self.checkpoint.new_tokens
+        return [merged_weights(network.module, stored, settings, tokens) for stored in checkpoints]
 
     def check_export(self, model: ModelDescription, format: str) -> None:
         """Raise InputError if CTranslate2 is asked for, and cannot run this model."""

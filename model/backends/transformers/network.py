@@ -14,8 +14,10 @@ from ...network.base import Decoder, Inputs, Network
 from ...network.dropout import Dropout
 from ...network.growth import grown, new_rows
 from ...network.packing import Packed
+from ...settings import LoraSettings
 from ...tokens import TokenBatch, Tokens
 from ...weights import Weights
+from .adapters import add_adapters, linear_layers, token_tables, untied_state
 from .checkpoint import CAUSAL, CLASSIFIER, MASKED, SEQ2SEQ, CheckpointConfig, CheckpointShape
 from .decoder import PretrainedDecoder
 from .library import config_from, meta_model, quietly
@@ -23,12 +25,14 @@ from .library import config_from, meta_model, quietly
 
 @dataclass(frozen=True)
 class PaddedInputs(Inputs):
+    """A batch as a model of `transformers` reads it, and the places of its predictions."""
+
     arguments: dict[str, Tensor]  # of the library's model
     places: Tensor  # of the predictions, counted through the padded batch
 
 
 class PretrainedNetwork(Network):
-    """It has shapes and no values, until `load` or `start_from` gives it weights."""
+    """A model of `transformers`, which has shapes and no values until it is given weights."""
 
     name = "A public checkpoint"
 
@@ -42,23 +46,38 @@ class PretrainedNetwork(Network):
         config.num_labels = labels or config.num_labels
         self.module: Any = meta_model(self.checkpoint.head, config)
         self.fresh: list[str] = []  # the weights that its parent lacked
-        self.adapted = False  # by LoRA
 
     def load(self, weights: Mapping[str, Tensor]) -> None:
+        """Set the weights to those of a model folder, or raise InputError if it lacks any."""
         if missing := self._build(weights, self.module.config):
             raise InputError(
                 f"This checkpoint has no weights for {missing[0]}, and must be fine-tuned first."
             )
 
     def start_from(self, weights: Mapping[str, Tensor], same_labels: bool) -> None:
-        config, checkpoint = self.module.config, self.checkpoint
-        weights = dict(weights)  # What is trained must be a copy, and not a mapping of a file.
-        if checkpoint.head == CLASSIFIER and not same_labels:
-            weights = {k: v for k, v in weights.items() if not k.startswith(self.head_parts())}
-        shapes = {name: each.shape for name, each in self.module.state_dict().items()}
+        """Set the weights to a copy of a parent's in fp32, with rows for the new tokens."""
+        self._inherit(_copied(weights), same_labels, torch.float32)
+
+    def map_parent(self, weights: Weights, same_labels: bool) -> None:
+        """Do as `start_from` does, but leave the weights on disk and in their own type.
+
+        The network cannot be trained then. It gives merging the parent's weights by today's names.
+        """
+        tensors = weights.mapped()
+        dtypes = {tensor.dtype for tensor in tensors.values() if tensor.is_floating_point()}
+        self._inherit(tensors, same_labels, dtypes.pop() if len(dtypes) == 1 else torch.float32)
+
+    def _inherit(self, weights: dict[str, Tensor], same_labels: bool, dtype: torch.dtype) -> None:
+        """Build the model on a parent's tensors, less a head for other labels, and add new rows."""
+        config = self.module.config
+        checkpoint = self.checkpoint
+        if not same_labels:
+            head = self.head_parts()
+            weights = {name: value for name, value in weights.items() if not name.startswith(head)}
+        shapes = {name: tensor.shape for name, tensor in self.module.state_dict().items()}
         if checkpoint.new_tokens and checkpoint.parent_rows:
             config.vocab_size = checkpoint.parent_rows
-        self.fresh = self._build(weights, config)
+        self.fresh = self._build(weights, config, dtype)
         if checkpoint.new_tokens:
             self._add_rows(shapes)
 
@@ -68,20 +87,24 @@ class PretrainedNetwork(Network):
 
         The library's own resizing ties the output layer of Flan-T5 and mT5 to the embedding.
         """
-        tokens, rows = self.checkpoint.new_tokens, self.checkpoint.config["vocab_size"]
+        tokens = self.checkpoint.new_tokens
         for name, weight in self.module.state_dict(keep_vars=True).items():
-            weight.data = grown(weight.data, shapes[name])
-        for table in self.token_tables().values():  # T5's new tokens take its spare rows
+            if weight.shape != shapes[name]:
+                weight.data = grown(weight.data.float(), shapes[name])
+        for table in token_tables(self.module).values():  # T5's new tokens take its spare rows.
+            table.weight.data = table.weight.data.float()
             table.weight[tokens] = new_rows(table.weight[: tokens[0]], len(tokens))
-        self.module.config.vocab_size = rows
+        self.module.config.vocab_size = self.checkpoint.config["vocab_size"]
         for layer in self.module.modules():
             if isinstance(layer, nn.Embedding):
                 layer.num_embeddings = len(layer.weight)
             elif isinstance(layer, nn.Linear):
                 layer.out_features = len(layer.weight)
 
-    def _build(self, weights: Mapping[str, Tensor], config: Any) -> list[str]:
-        """Make the library's model with these weights in fp32, and return the names that it lacks.
+    def _build(
+        self, weights: Mapping[str, Tensor], config: Any, dtype: torch.dtype = torch.float32
+    ) -> list[str]:
+        """Make the library's model with these weights, and return the names that it lacks.
 
         The library knows older names, and which weights are tied. It maps a folder's files.
         """
@@ -91,8 +114,8 @@ class PretrainedNetwork(Network):
                 self.module, report = type(self.module).from_pretrained(
                     path,
                     config=config,
-                    state_dict=None if path else _copied(weights),
-                    dtype=torch.float32,
+                    state_dict=None if path else dict(weights),
+                    dtype=dtype,
                     generation_config=library().GenerationConfig(),  # Our own search reads ours.
                     local_files_only=True,
                     output_loading_info=True,
@@ -103,50 +126,85 @@ class PretrainedNetwork(Network):
             ) from None
         for parent in list(self.module.modules()):
             for name, child in parent.named_children():
-                if type(child) is nn.Dropout:  # ours is several times as fast on a CPU
+                if type(child) is nn.Dropout:  # Ours is several times as fast on a CPU.
                     setattr(parent, name, Dropout(child.p))
         self._forget_unmade_ties()
         self.train(self.training)
         return sorted(report["missing_keys"])
 
     def _forget_unmade_ties(self) -> None:
-        """The library lists Flan-T5's output layer as tied, and PEFT would go by that list."""
+        """Take an output layer that is not tied off the library's list of tied weights.
+
+        The library lists Flan-T5's as tied, and PEFT would go by that list.
+        """
         module = self.module
-        for name, table in self.token_tables().items():
+        for name, table in token_tables(module).items():
             if table is module.get_output_embeddings() and module._tied_weights_keys:
                 module._tied_weights_keys = dict(module._tied_weights_keys)  # not the class's own
                 module._tied_weights_keys.pop(f"{name}.weight", None)
 
-    def head_parts(self) -> tuple[str, ...]:
-        """The starts of the names of a classifier's own weights."""
-        children = self.module.named_children() if self.checkpoint.head == CLASSIFIER else ()
-        return tuple(f"{name}." for name, each in children if each is not self.module.base_model)
+    def load_as_parent_of(self, child: Network, weights: Mapping[str, Tensor]) -> bool:
+        """Load a parent as the library itself does for the child's head, by none of our code.
 
-    def token_tables(self) -> dict[str, Any]:
-        """The embedding, and the output layer if that is not tied to it."""
-        embedding, output = self.module.get_input_embeddings(), self.module.get_output_embeddings()
-        tables = [embedding, *[output] * bool(output and output.weight is not embedding.weight)]
-        return {name: each for name, each in self.module.named_modules() if each in tables}
+        The result is False if the parent lacks a part of that head.
+        """
+        assert isinstance(child, PretrainedNetwork)
+        with quietly():
+            self.module, report = type(child.module).from_pretrained(
+                None,
+                config=config_from(self.checkpoint.config),
+                state_dict=dict(weights),
+                dtype=torch.float32,
+                ignore_mismatched_sizes=child.checkpoint.head == CLASSIFIER,
+                output_loading_info=True,
+            )
+        return not (report["missing_keys"] or report["mismatched_keys"])
+
+    def probe(self, texts: Sequence[Tokens], below_head: bool) -> Tensor:
+        """Return the logits on some texts, or with `below_head` the last hidden states."""
+        outputs = []
+        for text in texts:  # One text at a time needs no padding token.
+            arguments = {"input_ids": torch.as_tensor(text)[None]}
+            if self.module.config.is_encoder_decoder:
+                arguments["decoder_input_ids"] = arguments["input_ids"]
+            if below_head:
+                output = self.module.base_model(**arguments)[0]
+            else:
+                output = self.module(**arguments).logits
+            outputs.append(output.flatten(0, -2))
+        return torch.cat(outputs)
+
+    def add_adapters(self, settings: LoraSettings) -> None:
+        """Freeze the parent's weights, and add LoRA's adapters with PEFT."""
+        trained_in_full = (*self.head_parts(), *self.fresh)
+        add_adapters(self.module, settings, trained_in_full, self.checkpoint.new_tokens)
+        tensors = self.state_dict(keep_vars=True)
+        self.unchanged = {name for name, tensor in tensors.items() if not tensor.requires_grad}
+
+    def head_parts(self) -> tuple[str, ...]:
+        """Return how the names of a classifier's own weights begin. Other models have none."""
+        if self.checkpoint.head != CLASSIFIER:
+            return ()
+        children = self.module.named_children()
+        return tuple(f"{name}." for name, child in children if child is not self.module.base_model)
 
     def recompute_activations(self) -> None:
+        """Turn on the library's activation checkpointing, to save memory."""
         self.module.gradient_checkpointing_enable({"use_reentrant": False})
 
     def state_dict(self, *, keep_vars: bool = False) -> dict[str, Tensor]:  # type: ignore[override]
-        """By the library's names, with tied weights once. Under LoRA, only what is trained."""
-        tensors = self.module.state_dict(keep_vars=True)
-        firsts = {id(tensor): name for name, tensor in reversed(tensors.items())}
-        return {
-            name: tensor if keep_vars else tensor.detach()
-            for name, tensor in tensors.items()
-            if firsts[id(tensor)] == name and (tensor.requires_grad or not self.adapted)
-        }
+        """Return the weights by the library's names, with those that are tied only once."""
+        tensors = untied_state(self.module)
+        return tensors if keep_vars else {name: value.detach() for name, value in tensors.items()}
 
     def load_state_dict(self, weights: Mapping[str, Tensor]) -> None:  # type: ignore[override]
-        own = self.state_dict()
+        """Copy tensors into the weights that have their names in `state_dict`."""
+        current = self.state_dict()
         for name, weight in weights.items():
-            own[name].copy_(weight)
+            current[name].copy_(weight)
 
     def padded(self, rows: Sequence[Tokens]) -> tuple[Packed, dict[str, Tensor]]:
+        """Return the rows packed, and also padded as the library's ids and attention mask."""
         packed = Packed.of(rows, self.device)
         mask = packed.packing.pad(torch.ones_like(packed.tokens))
         padding = getattr(self.module.config, "pad_token_id", None) or 0
@@ -182,10 +240,11 @@ class PretrainedNetwork(Network):
         return PaddedInputs(source, target, len(target.tokens), arguments, flat_places)
 
     def forward(self, inputs: Inputs) -> Tensor:
-        """The output layer is the largest, and sees only the states that predict something."""
+        """Return the logits (N, V) of each target token."""
         assert isinstance(inputs, PaddedInputs)
 
         def select(_: nn.Module, states: tuple[Tensor]) -> Tensor:
+            """Give the output layer, which is the largest, only the states that predict."""
             return states[0].flatten(0, 1).index_select(0, inputs.places)[None]
 
         uncached = {"use_cache": False} if self.settings.decoder_layers else {}
@@ -196,24 +255,28 @@ class PretrainedNetwork(Network):
         return logits if len(logits) == inputs.predictions else logits[inputs.places]
 
     def start_decoding(self, sources: Sequence[Tokens]) -> Decoder:
+        """Put the sources into the prompt template, and return a step-by-step decoder."""
         texts, starts = self.checkpoint.model_inputs(sources)
         arguments = self.padded(texts)[1] if texts else {}
         return PretrainedDecoder(self.module, self.checkpoint, self.vocab_size, arguments, starts)
 
     def flops(self, source_tokens: int, target_tokens: int, length: float) -> float:
-        """Of its matrices. A frozen one needs no gradient, which saves a third."""
-        output, total = self.module.get_output_embeddings(), 0
-        both, framing = self.checkpoint.head == SEQ2SEQ, self.checkpoint.template
-        source_tokens += round(len([*framing.before, *framing.after]) * target_tokens / length)
-        for name, matrix in self.matrices().items():
-            writes = matrix is output or (both and "encoder." not in name)
-            tokens = target_tokens if writes else source_tokens + target_tokens * (not both)
-            total += (4 + 2 * matrix.weight.requires_grad) * matrix.weight.numel() * tokens
+        """Estimate the floating-point operations of the linear layers in training."""
+        has_two_stacks = self.checkpoint.head == SEQ2SEQ
+        template = self.checkpoint.template
+        template_length = len(template.before) + len(template.after)
+        source_tokens += round(template_length * target_tokens / length)
+        output_layer = self.module.get_output_embeddings()
+        total = 0
+        for name, layer in linear_layers(self.module).items():
+            if layer is output_layer or (has_two_stacks and "encoder." not in name):
+                tokens = target_tokens
+            else:
+                tokens = source_tokens if has_two_stacks else source_tokens + target_tokens
+            # A frozen matrix needs no gradient, which saves a third.
+            per_weight = 6 if layer.weight.requires_grad else 4
+            total += per_weight * layer.weight.numel() * tokens
         return total
-
-    def matrices(self) -> dict[str, Any]:
-        kinds = nn.Linear, library("transformers.pytorch_utils").Conv1D
-        return {name: each for name, each in self.module.named_modules() if isinstance(each, kinds)}
 
 
 def _copied(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:

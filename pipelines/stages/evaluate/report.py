@@ -102,7 +102,7 @@ def _averaging(
         return None
 
     def make(writer: ArtifactWriter) -> None:
-        read = partial(with_weights, model.folder, model.parent, model.lora, stored, file)
+        read = partial(with_weights, model.folder, checkpoints.start, model.lora, stored, file)
         keys = leading(next(iter(valid.values())).measurements)
         sets, _ = scorer.score(workspace, partial(load_model, read), list(valid), keys)
         last = pooled([scored.measurements for scored in sets.values()], keys)
