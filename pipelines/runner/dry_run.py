@@ -1,6 +1,5 @@
 """What a run would do, and why: the same stages, on a cache that makes nothing."""
 
-import logging
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
@@ -13,14 +12,13 @@ from ...infra.storage.artifact import MANIFEST, Artifact, Miss, Spec
 from ..checks.preflight import check_servers, check_store_untouched
 from ..console.terminal import NAME_WIDTH, Advance, Terminal
 from ..recipe.schema import Recipe
-from ..records.record import Record, StageRecord
+from ..records.record import Record
 from .cache import Cache, CacheListener, MakeAll, WouldRun
 from .executor import RayExecutor
-from .log import StageLog
 from .queue_slot import QueueSlot
 from .report import Report
-from .runner import Artifacts, OldContext, Tracker, describe_run
-from .stage import CONTEXT, RunStage, Stage
+from .runner import describe_run
+from .stage import RunStage, Stage
 from .stop import StopRequest
 from .workspace import Workspace
 
@@ -111,7 +109,7 @@ class _DryRunner:
         """Return a workspace on this cache, in which nothing is logged or recorded."""
         record = self.record
         cluster = Cluster(Path(), cache.store, self.recipe.compute)
-        workspace = Workspace(
+        return Workspace(
             home=Home(record.home),
             run=replace(describe_run(record), is_dry_run=True),
             resolved=record,
@@ -121,12 +119,6 @@ class _DryRunner:
             live=_MessagesOnly(cache.stage, Terminal()),
             stop=cache.stop,
         )
-        record.stages[cache.stage] = StageRecord()  # OLD
-        log = StageLog(
-            cache.stage, record, Terminal(), Tracker(), logging.getLogger("run"), Artifacts()
-        )  # OLD
-        CONTEXT.set(OldContext(workspace, record, cluster, log.tracker, log, None))  # OLD
-        return workspace
 
 
 @dataclass(frozen=True)

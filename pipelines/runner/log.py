@@ -4,12 +4,11 @@ import logging
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from ...infra.prefect_api import Artifacts
-from ...infra.storage.artifact import Artifact
 from ...infra.storage.folder import Folder
 from ...infra.tracking.tracker import Tracker
 from ..console.terminal import NAME_WIDTH, Advance, Terminal
@@ -35,17 +34,11 @@ class StageLog:
     logger: logging.Logger | logging.LoggerAdapter[logging.Logger]
     artifacts: Artifacts
     has_bar: bool = False  # whether Prefect shows a progress bar for the stage
-    results: dict[str, Any] = field(default_factory=dict)  # OLD
 
     @property
     def entry(self) -> StageRecord:
         """The stage's entry in the run's record."""
         return self.record.stages[self.stage]
-
-    def report(self, summary: str, artifact: Artifact | None = None, **facts: object) -> None:
-        """OLD."""
-        self.entry.summary, self.entry.facts = summary, facts
-        self.entry.path = str(artifact.folder) if artifact else None
 
     def note(self, message: str) -> None:
         """Show a remark on the terminal and in Prefect's log."""

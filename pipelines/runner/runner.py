@@ -31,7 +31,7 @@ from .executor import Executor, RayExecutor
 from .log import StageLog
 from .queue_slot import QueueSlot
 from .report import StageResult
-from .stage import CONTEXT, Stage
+from .stage import Stage
 from .stop import StopRequest
 from .workspace import RunInfo, Workspace
 
@@ -56,7 +56,7 @@ def as_task(stage: Stage[..., Any], attempt: Callable[..., Any]) -> Task[..., An
         return attempt(*args, **kwargs)
 
     whole = signature(stage.function)
-    inputs = [parameter for name, parameter in whole.parameters.items() if name != "workspace"]
+    _workspace, *inputs = whole.parameters.values()
     function.__signature__ = whole.replace(parameters=inputs)  # type: ignore[attr-defined]
     return Task(
         function,
@@ -176,9 +176,6 @@ class StageRunner:
             stage.name, self.record, self.terminal, self.tracker, get_run_logger(), self.artifacts
         )
         workspace = self._workspace(stage, log)
-        CONTEXT.set(
-            OldContext(workspace, self.record, self.cluster, self.tracker, log, self.queue_slot)
-        )
         try:
             self.stop.check()
             if stage.always:
@@ -197,8 +194,6 @@ class StageRunner:
             raise
         finally:
             log.entry.seconds = round(self.queue_slot.clock() - started, 2)
-            for key, value in log.results.items():  # OLD
-                setattr(self.record, key, value)
         log.entry.state = "ran" if workspace.cache.made_something else "cached"
         workspace.cache.rerun_begun()  # This also saves the record.
         self._announce_completion(log)
@@ -225,18 +220,3 @@ class StageRunner:
             self.artifacts.close()
             if self.last_task:
                 wait_for_task(UUID(self.record.flow_run_id), UUID(self.last_task))
-
-
-@dataclass
-class OldContext:
-    """OLD: what `current_context()` gives."""
-
-    workspace: Workspace
-    run: Any
-    cluster: Any
-    tracker: Any
-    log: Any
-    turn: Any
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.workspace, "resolved" if name == "pins" else name)

@@ -1,10 +1,8 @@
 """The decorator that makes a plain function a stage."""
 
 from collections.abc import Callable
-from contextvars import ContextVar
 from dataclasses import dataclass
-from inspect import signature
-from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar
+from typing import Concatenate, Generic, ParamSpec, Protocol, TypeVar
 
 from .report import StageResult
 from .workspace import Workspace
@@ -29,16 +27,7 @@ class Stage(Generic[P, T]):
     def __call__(
         self, workspace: Workspace, /, *args: P.args, **kwargs: P.kwargs
     ) -> StageResult[T]:
-        if self.is_old:
-            from .report import Report
-
-            return StageResult(self.function(*args, **kwargs), Report())  # type: ignore
         return self.function(workspace, *args, **kwargs)
-
-    @property
-    def is_old(self) -> bool:
-        """Whether the function still reads `current_context()`."""
-        return "workspace" not in signature(self.function).parameters
 
 
 class RunStage(Protocol):
@@ -58,9 +47,3 @@ def stage(
     such a stage out, and a run first lets MLflow take all that was logged before it.
     """
     return lambda function: Stage(function, version, always)
-
-
-# The old way, until every stage takes a workspace.
-Context = Any
-CONTEXT: ContextVar[Any] = ContextVar("context")
-current_context = CONTEXT.get

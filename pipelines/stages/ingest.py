@@ -58,7 +58,7 @@ def ingest(
 
     if is_multilingual:
         _check_languages(downloads, texts)
-    directed = []
+    directed: list[Text] = []
     for text, pair in zip(texts, languages, strict=True):
         directed.extend(_in_each_direction(text, pair, directions))
     return StageResult(directed, report)
