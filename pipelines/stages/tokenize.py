@@ -18,7 +18,7 @@ from ..dataset_operations.reading import read_shard
 from ..dataset_operations.tokenizing import MOST_LABELS, count_labels, load_encoder, write_tokens
 from ..runner.executor import Dataset
 from ..runner.report import Report, StageResult
-from ..runner.stage import current_context, stage
+from ..runner.stage import stage
 from ..runner.workspace import Workspace
 from .clean import Corpus
 from .vocab import Vocab
@@ -44,11 +44,6 @@ def tokenize(workspace: Workspace, corpus: Corpus, vocab: Vocab, task: Task) -> 
     report = _report(tokens, corpus)
     report.warnings = warnings + report.warnings
     return StageResult(tokens, report)
-
-
-def tokenized(corpus: Corpus, vocab: Vocab, task: Task) -> Tokens:
-    """Call `build_tokens` for a stage that takes no workspace."""
-    return build_tokens(current_context().workspace, corpus, vocab, task)
 
 
 def build_tokens(workspace: Workspace, corpus: Corpus, vocab: Vocab, task: Task) -> Tokens:
@@ -97,8 +92,7 @@ def _write_token_shards(
     names = corpus.shards.names("train/")
     max_length = vocab.backend.max_length
     text = workspace.read_shards([partial(read_shard, corpus.shards, name) for name in names])
-    if task.has_labels:
-        task = replace(task, labels=_collect_labels(text, corpus))
+    task = task.with_labels(partial(_collect_labels, text, corpus))
     encoder = partial(load_encoder, task, vocab.vocabulary, max_length, language_tokens)
     sink = partial(write_tokens, writer.folder, names, max_length)
     written = text.map_on_actors(encoder).write(sink).values()
@@ -113,14 +107,13 @@ def _write_token_shards(
     histograms = np.sum([shard.histograms for shard in written], axis=0)  # (sides, max_length + 1)
     longest = np.flatnonzero(histograms.any(axis=0))[-1]
     shown = histograms[:, : longest + 1].tolist()
-    sides = ("source", "target") if task.translates else corpus.sides[: 1 if task.labels else 2]
-    cuts_long_texts = task.has_targets and not task.translates
+    sides = task.tokenized_sides(corpus.sides)
     summary = {
         "dropped": dropped.rows(),
         "histograms": dict(zip(sides, shown, strict=False)),
         "tokens": sum(shard.tokens for shard in written),
         "labels": task.labels,
-        "cut": int(histograms[0, -1]) if cuts_long_texts else 0,
+        "cut": task.count_truncated(int(histograms[0, -1])),
         KEEPS_WORD_START: True,
     }
     writer.write_json("report.json", summary)
