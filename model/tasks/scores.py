@@ -13,8 +13,6 @@ from ..metrics.comet import Comet
 from ..metrics.names import LIKELIHOOD_METRICS, QUICK, USUAL
 from ..metrics.references import References
 from ..metrics.ter_cost import usual_metrics
-from ..prediction import LONG_INPUT as LONG_INPUT
-from ..prediction import UNKNOWN_CHARACTERS as UNKNOWN_CHARACTERS
 from ..prediction import Prediction, Problem
 from ..settings import EvaluateSettings
 from .base import Task

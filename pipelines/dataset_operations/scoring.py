@@ -10,8 +10,9 @@ from ...infra.storage.artifact import Artifact
 from ...model.attention_maps import AttentionMaps
 from ...model.folder import ModelFolder
 from ...model.metrics import METRICS, Measurement, Measurements, pooled
+from ...model.prediction import LONG_INPUT, UNKNOWN_CHARACTERS
 from ...model.settings import DecodeSettings, LoraSettings
-from ...model.tasks.scores import LONG_INPUT, UNKNOWN_CHARACTERS, System, evaluate, texts_to_draw
+from ...model.tasks.scores import System, evaluate, texts_to_draw
 from ...model.vocabulary.directions import Direction
 from ...model.weights import Weights
 from ..models.storage import read_description, read_weights, whole_weights

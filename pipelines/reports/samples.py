@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from typing import NamedTuple, TypedDict
 
-from ...infra.tracking.tracker import Tracker
-
 MOST_STEPS = 12  # in the report
 
 
@@ -48,9 +46,3 @@ def samples_as_text(samples: Sequence[Samples]) -> str:
         lines += [f"{label:<14}{text}" for label, text in rows.items()]
         lines.append("")
     return "\n".join(lines)
-
-
-def log_samples(tracker: Tracker, samples: Sequence[Samples], file: str = "samples.txt") -> None:
-    """Log a text file to the MLflow run, with each sample's output at every step."""
-    if text := samples_as_text(samples):
-        tracker.text(file, text)
