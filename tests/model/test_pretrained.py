@@ -204,7 +204,7 @@ def test_lora_stores_only_adapters_and_its_mean_is_of_the_merged_weights(
     for _ in range(2):
         trainer.step(examples)
         trainer.step(examples)
-        saved.append(tiny.on_disk(trainer.model.state_dict()))
+        saved.append(trainer.weights())
     trained = [w for w in trainer.model.parameters() if w.requires_grad]
     assert sum(w.numel() for w in saved[1].values()) == sum(w.numel() for w in trained)
     assert sum(w.numel() for w in trained) < trainer.model.size / 5
@@ -218,6 +218,11 @@ def test_lora_stores_only_adapters_and_its_mean_is_of_the_merged_weights(
     plain = kinds.get(kind, pretrained.KINDS[kind][1]).from_pretrained(path).eval()
     assert_close(plain(**inputs.arguments).logits, whole.module(**inputs.arguments).logits)
     assert open_folder(path) == replace(child, weights=last)
+
+    for name, layer in trainer.model.module.named_modules():  # PEFT's own merge has the same bits
+        if hasattr(layer, "lora_A"):
+            layer.merge()
+            assert torch.equal(last[f"{name}.weight"], layer.weight)
 
     mean = Weights.temporary(average([first, last]))
     (of_means,) = merged(child, parent, LORA, [Weights.temporary(average(saved))])

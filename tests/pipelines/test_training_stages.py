@@ -45,7 +45,7 @@ def test_average_gives_the_mean_of_the_last_checkpoints(first):
 
 def test_other_decoding_settings_reach_the_folder_and_train_nothing(home, first):
     run = LocalRun(home, *SHORT, "decode.beam=7")
-    model = read_model(run.until("average").folder)
+    model = read_model(run.until("average").finished)
     assert run.states["train"] == "cached" and model.decode.beam == 7
     assert model.weights == read_model(first.values["average"].folder).weights
 
@@ -72,7 +72,7 @@ def test_pretrain_gives_a_model_of_another_task_that_train_starts_from(tmp_path)
     texts = [f"the dog number {n} runs\t{'odd' if n % 2 else 'even'}\n" for n in range(300)]
     (tmp_path / "labels.tsv").write_text("".join(texts))
     (tmp_path / "recipe.yaml").write_text(
-        "task: classify\ndata: {train: labels.tsv}\npretrain: {steps: 2, log_every: 1}\n"
+        "task: classify\ndata: {train: labels.tsv}\npretrain: {steps: 2}\n"
     )
     run = LocalRun(tmp_path / "home", *SHORT, base=tmp_path / "recipe.yaml")
     checkpoints = run.until("train")
