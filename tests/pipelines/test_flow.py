@@ -31,7 +31,9 @@ from workspaces import InProcessExecutor
 import attnflow
 from attnflow.infra.storage.artifact import CacheEntry
 from attnflow.infra.storage.folder import Folder
+from attnflow.model.backends.loading import open_folder, open_model
 from attnflow.model.metrics import measure
+from attnflow.model.settings import DecodeSettings
 from attnflow.pipelines.cli import main
 from attnflow.pipelines.pipeline import pipeline
 from attnflow.pipelines.recipe.loading import load_recipe
@@ -707,7 +709,8 @@ def test_a_run_is_a_teacher_on_rays_workers(engines, first, tmp_path):
     source = {"path": f"{tmp_path}/lines.txt", "model": first.name, "beam": 1}
     record = engines.run(f"data.train={json.dumps([source])}", until="synthesize")
     pairs = pq.read_table(sorted(Path(record.stages["synthesize"].path).glob("pairs/*")))
-    made = attnflow.load(first.stages["average"].path).translate(lines, beam=1)
+    folder = open_folder(Path(first.stages["average"].path))
+    made = open_model(folder, DecodeSettings(beam=1)).translate(lines)
     assert (pairs["source"].to_pylist(), pairs["target"].to_pylist()) == (lines, made)
 
 

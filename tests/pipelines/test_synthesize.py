@@ -11,6 +11,8 @@ from workspaces import LocalRun
 
 import attnflow
 from attnflow.infra.storage.artifact import CacheEntry
+from attnflow.model.backends.loading import open_folder, open_model
+from attnflow.model.settings import DecodeSettings
 
 
 @pytest.fixture(scope="module")
@@ -39,7 +41,8 @@ def test_a_model_supplies_the_other_side_and_a_lost_piece_alone_is_made_again(
 
     report = run.reports["synthesize"]
     assert report.summary == f"30 pairs by {teacher}"
-    made = attnflow.load(teacher).translate(lines[:30], beam=1)
+    model = open_model(open_folder(Path(teacher)), DecodeSettings(beam=1))  # not its run's settings
+    made = model.translate(lines[:30])
     sources, targets = (made, lines[:30]) if backwards else (lines[:30], made)
     assert pq.read_table(sorted(Path(report.path).glob("pairs/*"))).to_pydict() == {
         "source": sources,
@@ -55,7 +58,9 @@ def test_a_model_supplies_the_other_side_and_a_lost_piece_alone_is_made_again(
 
 def test_a_teacher_for_other_languages_is_refused_but_stays_resolved(teacher, tmp_path):
     given = overrides(tmp_path, teacher, tiny.text("train", "en")[:31])
-    run = LocalRun(tmp_path / "home", *given, "data.target=fr", "data.valid=null", "data.test=null")
+    (tmp_path / "valid.tsv").write_text("A dog.\tUn chien.\n")
+    french = "data.target=fr", f"data.valid={tmp_path}/valid.tsv", "data.test={}"
+    run = LocalRun(tmp_path / "home", *given, *french)
     with pytest.raises(attnflow.InputError, match="That is neither en to fr"):
         run.until("synthesize")
     assert list(run.resolved.teachers) == [teacher]
