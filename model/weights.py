@@ -134,8 +134,9 @@ class Weights(Mapping[str, "Tensor"]):
 
     @property
     def is_folder(self) -> bool:
-        """Whether these are their folder's weights, as `from_pretrained` would find them there."""
-        return self.shards == Weights.at(self.path).shards
+        """Whether `from_pretrained` would load these weights from their folder, and no others."""
+        has_adapter = (self.path / "adapter_config.json").exists()  # It would add that unchecked.
+        return self.shards == Weights.at(self.path).shards and not has_adapter
 
     @property
     def files(self) -> list[Path]:

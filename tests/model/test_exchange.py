@@ -19,6 +19,7 @@ import attnflow
 from attnflow import InputError
 from attnflow.infra.home import Home
 from attnflow.model.backends.loading import open_folder, open_model
+from attnflow.model.backends.native.export_limits import check_settings
 from attnflow.model.export.export import export
 from attnflow.model.export.formats import LIBRARIES, Export
 from attnflow.model.settings import DecodeSettings, ModelSettings
@@ -161,9 +162,9 @@ def test_a_setting_that_a_format_does_not_list_is_refused(format):
     class Later(ModelSettings):
         rotary: bool = False
 
-    Export(format).check(Later(), DecodeSettings())
+    check_settings(Later(), format)
     with pytest.raises(InputError, match=r"cannot express model\.rotary=True\.$"):
-        Export(format).check(Later(rotary=True), DecodeSettings())
+        check_settings(Later(rotary=True), format)
 
 
 @pytest.mark.parametrize("format", LIBRARIES)

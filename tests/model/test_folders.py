@@ -95,6 +95,13 @@ def test_a_public_checkpoints_weights_stay_where_they_are_and_its_directions_are
     assert german != french and set(german + french) <= set(range(tokenizer.vocab_size))
 
 
+def test_an_adapter_that_lies_in_a_folder_is_not_loaded(t5, tmp_path):
+    t5.save(tmp_path)
+    (tmp_path / "adapter_config.json").write_text('{"peft_type": "LORA", "r": 2}')
+    network = open_model(open_folder(tmp_path), device="cpu").model
+    assert not any("lora" in name for name in network.module.state_dict())
+
+
 @pytest.mark.parametrize("format", ["huggingface", "ctranslate2"])
 def test_an_fp16_export_is_refused_if_the_activations_overflow(t5, format, tmp_path):
     def scaled(name):
