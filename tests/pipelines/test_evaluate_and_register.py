@@ -14,7 +14,7 @@ from attnflow.infra.tracking.client import pointing_at
 from attnflow.pipelines.records.decision import Outcome
 from attnflow.pipelines.registry.gates import Rejected
 
-QUICK = "train.steps=10", "decode.beam=1"
+QUICK = "train={steps: 150, checkpoint_every: 50, log_every: 50}", "decode.beam=1"
 # Every sentence gets the score that the checkpoint holds.
 COMET_COMMAND = f"""#!{sys.executable}
 import json, pathlib, sys
@@ -52,7 +52,7 @@ def test_evaluate_returns_all_that_is_shown_logged_and_recorded(home):
 
     translations = report.files["translations/test.de.txt"].splitlines()
     expected = BLEU().corpus_score(translations, [tiny.text("test", "de")]).score
-    assert scores["test"]["bleu"] == expected and report.results.scores == scores
+    assert scores["test"]["bleu"] == expected > 0 and report.results.scores == scores
     points = {point.name: point.value for point in report.metrics}
     assert points["scores/test/bleu"] == expected and "averaging/valid_bleu_gain" in points
     assert report.tags["scores.test.signature"] == scores["test"]["signature"]
@@ -93,7 +93,8 @@ def test_register_promotes_a_first_model_and_keeps_it_against_one_that_is_no_bet
     second = registering_run(home, client, "name=contest", "average.last=1", "registry.margin=50")
     decision = second.until("register").decision
     assert (decision.outcome, decision.rival) == (Outcome.LOST, 1)
-    assert decision.match.rival == first.values["evaluate"].scores["valid"]["bleu"]
+    assert decision.match.rival == first.values["evaluate"].scores["valid"]["bleu"] > 0
+    assert decision.match.challenger != decision.match.rival
     assert int(client.get_registered_model("contest").aliases["champion"]) == 1
 
     gated = registering_run(home, client, "name=contest", "registry.require={test.bleu: 99}")
