@@ -59,8 +59,9 @@ def load(
     target: str | None = None,
     glossary: GivenGlossary = None,
 ) -> Any:
-    """A model with its task's method: `translate`, `generate`, `classify`, `fill` or `summarize`.
+    """Load a model, which has the method of its task.
 
+    That is `translate`, `generate`, `classify`, `fill` or `summarize`.
     `model` is a folder, a run, `models:/name@champion`, a checkpoint's folder or hub name, or a
     CTranslate2 export. A list of models is an ensemble, which decodes as its first one does.
     `trust_code` lets a model from elsewhere run the attention or the network that it holds.
@@ -68,12 +69,12 @@ def load(
     `glossary` is a file or a mapping of terms, in place of the model's own.
     """
     models = model if isinstance(model, list) else [model]
-    references = [each.name if isinstance(each, Result) else str(each) for each in models]
+    references = [given.name if isinstance(given, Result) else str(given) for given in models]
     if not references:
         raise InputError("Give at least one model.")
     if task is not None and task not in TASKS:
         raise InputError(f"task must be one of {', '.join(TASKS)}, not {task!r}.")
-    command = task and TASKS[task].command
+    command = TASKS[task].command if task else None
     return load_for(command, references, device, trust_code, source, target, glossary)
 
 
@@ -87,7 +88,7 @@ def load_for(
     glossary: GivenGlossary = None,
 ) -> Any:
     """Load a model or an ensemble as `load` does, but refuse one that the command cannot use."""
-    model = _opened(command, references, device, trust_code, source, target)
+    model = _open_models(command, references, device, trust_code, source, target)
     return model.with_options(source, target, glossary, _read_glossary)
 
 
@@ -98,7 +99,7 @@ def _read_glossary(path: str, directions: Sequence[Direction]) -> Mapping[str, A
     return read_glossary(path, directions)
 
 
-def _opened(
+def _open_models(
     command: str | None,
     references: list[str],
     device: str | None,

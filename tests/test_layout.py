@@ -22,6 +22,28 @@ FORBIDDEN = {
 LAYERS = """console recipe records serving models reports checks dataset_operations runner training
 diagnostics registry stages pipeline orchestration runs sweeps flow schedules api cli""".split()  # noqa: SIM905
 
+# The files that may ask whether a task has languages, and whether it has a classifier's head.
+FLAG_READERS = {
+    "translates": {
+        "model/backends/transformers/backend.py",
+        "model/backends/transformers/reading.py",
+        "model/backends/transformers/task_setup.py",
+        "model/export/export.py",
+        "pipelines/cli/exports.py",
+        "pipelines/cli/files.py",
+        "pipelines/dataset_operations/tokenizing.py",
+        "pipelines/recipe/schema.py",
+        "pipelines/recipe/sizing.py",
+        "pipelines/stages/vocab.py",
+    },
+    "has_labels": {
+        "model/backends/transformers/task_setup.py",
+        "pipelines/recipe/inheritance.py",
+        "pipelines/recipe/schema.py",
+        "pipelines/sweeps/table.py",
+    },
+}
+
 
 def imports_of(path):
     """Every dotted name that a module imports, also inside its functions, as a list of parts."""
@@ -60,6 +82,45 @@ def test_the_imports_within_pipelines_go_one_way():
         own = path.relative_to(ROOT / "pipelines").with_suffix("").parts[0]
         allowed = LAYERS[: LAYERS.index(own) + 1] if own in LAYERS else []
         assert {name[1] for name in imports_of(path) if name[0] == "pipelines"} <= {*allowed}, path
+
+
+def test_the_search_sees_no_text():
+    for path in (ROOT / "model" / "search").glob("*.py"):
+        ours = {tuple(name[:2]) for name in imports_of(path) if name[0] in PACKAGES}
+        allowed = {"search", "network", "kernels", "settings", "tokens"}
+        assert ours <= {("model", part) for part in allowed}, path
+
+
+def test_the_handling_of_text_imports_nothing_else_of_ours():
+    for path in (ROOT / "data" / "text").glob("*.py"):
+        assert not set(imported_by(path)) & PACKAGES, path
+
+
+def syntax_outside_the_tasks():
+    """Each node of the source outside `model/tasks`, after the path of its file."""
+    for package in PACKAGES:
+        for path in (ROOT / package).rglob("*.py"):
+            name = path.relative_to(ROOT).as_posix()
+            if not name.startswith("model/tasks/"):
+                yield from ((name, node) for node in ast.walk(ast.parse(path.read_text())))
+
+
+def test_no_code_outside_the_tasks_compares_with_a_tasks_name():
+    from attnflow.model.tasks import TASKS
+
+    for name, node in syntax_outside_the_tasks():
+        if isinstance(node, ast.Compare):
+            texts = {each.value for each in ast.walk(node) if isinstance(each, ast.Constant)}
+            assert not texts & TASKS.keys(), f"{name}:{node.lineno}"
+
+
+def test_no_further_file_reads_a_flag_that_only_one_task_sets():
+    readers = {flag: set() for flag in FLAG_READERS}
+    for name, node in syntax_outside_the_tasks():
+        if isinstance(node, ast.Attribute) and node.attr in readers:
+            readers[node.attr].add(name)
+    for flag, allowed in FLAG_READERS.items():
+        assert readers[flag] <= allowed, f"Give Task a method, and do not read {flag}."
 
 
 def test_each_file_among_the_stages_is_a_stage_of_the_pipeline():

@@ -131,7 +131,6 @@ class Task:
     has_targets: bool = True  # or else each text is its own answer
     has_labels: bool = False  # so its network has a classifier's head
     has_references: bool = False  # so a text may have several right answers
-    open_ended: bool = False  # so no input's length bounds that of its answer
     fewest_labels: int = 0  # for sizing its network before the text's labels are known
 
     labels: tuple[str, ...] = ()  # one classifier's, in the order of its outputs

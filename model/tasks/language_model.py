@@ -153,5 +153,4 @@ TASK = LanguageModelTask(
     likelihood_metrics=("loss", "bits_per_byte", "perplexity"),
     defaults=UNSMOOTHED | {"decode": {"temperature": 0.8, "max_tokens": 200}},
     has_targets=False,
-    open_ended=True,
 )

@@ -1,4 +1,4 @@
-"""attention."""
+"""The command `attention`, which draws where a model looks while it reads a text."""
 
 from argparse import Namespace
 from pathlib import Path
@@ -15,6 +15,7 @@ FORMATS = (".svg", ".html", ".json")
 
 
 def attention(arguments: Namespace) -> None:
+    """Write a model's attention on a text as a picture, a page or JSON, and print its answer."""
     output = Path(arguments.output)
     if output.suffix.lower() not in FORMATS:
         raise InputError(
@@ -32,7 +33,7 @@ def attention(arguments: Namespace) -> None:
         model = model.between(None, arguments.to)
     maps = model.attention(arguments.sentence, arguments.translation)
     try:
-        output.write_text(_written(maps, output.suffix.lower(), arguments), encoding="utf-8")
+        output.write_text(_render_maps(maps, output.suffix.lower(), arguments), encoding="utf-8")
     except OSError as error:
         raise InputError(f"Cannot write {output}: {error.strerror}.") from None
     if maps.translation:
@@ -40,14 +41,16 @@ def attention(arguments: Namespace) -> None:
     Terminal().say((f"Wrote {output}.", "dim"))
 
 
-def _written(maps: AttentionMaps, form: str, arguments: Namespace) -> str:
-    if form == ".json":
+def _render_maps(maps: AttentionMaps, suffix: str, arguments: Namespace) -> str:
+    """Return a file's content: all weights, one layer's picture, or a page with each head's."""
+    if suffix == ".json":
         return maps.to_json()
-    kind, heads, style = arguments.kind or maps.kinds[0], arguments.head, arguments.style
-    picture = draw(maps, kind, arguments.layer, heads, style)  # which checks what is asked for
-    if form == ".svg":
+    kind = arguments.kind or maps.kinds[0]
+    style = arguments.style
+    picture = draw(maps, kind, arguments.layer, arguments.head, style)  # This checks the flags.
+    if suffix == ".svg":
         return picture
     layers = [arguments.layer] if arguments.layer else range(1, len(maps.layers(kind)) + 1)
-    heads = heads or range(1, len(maps.layers(kind)[0]) + 1)
+    heads = arguments.head or range(1, len(maps.layers(kind)[0]) + 1)
     rows = [[draw(maps, kind, layer, [head], style) for head in heads] for layer in layers]
     return render("attention.html", sentence=arguments.sentence, maps=maps, rows=rows)
