@@ -20,7 +20,7 @@ from attnflow.model.settings import DecodeSettings
 from attnflow.model.translation.alignment import Alignment
 from attnflow.model.translation.constraints import encode_constraints
 
-pytestmark = pytest.mark.filterwarnings("ignore::attnflow.model.predictor.TextWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::attnflow.model.prediction.TextWarning")
 WORDS = [
     "the",
     "dog",

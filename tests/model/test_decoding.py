@@ -8,7 +8,7 @@ from torch.testing import assert_close
 
 from attnflow import InputError
 from attnflow.model.backends.loading import open_folder, open_model
-from attnflow.model.predictor import LongInputWarning
+from attnflow.model.prediction import LongInputWarning
 from attnflow.model.search.beam import Rules, beam_search
 from attnflow.model.search.lengths import LengthLimit
 from attnflow.model.settings import DecodeSettings

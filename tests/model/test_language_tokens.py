@@ -18,7 +18,7 @@ from attnflow.model.vocabulary.directions import choose_direction, leads_for
 from attnflow.pipelines.recipe.loading import load_recipe
 from attnflow.pipelines.records.record import Record
 
-pytestmark = pytest.mark.filterwarnings("ignore::attnflow.model.predictor.TextWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::attnflow.model.prediction.TextWarning")
 OPUS_CODES = ["deu", "por", "pob", "cmn_Hans", "cmn_Hant", "srp_Cyrl", "srp_Latn"]
 MADLAD_CODES = ["de", "pt", "zh", "zh_Hant", "sr", "no", "translate"]
 

@@ -185,7 +185,7 @@ def test_t5_and_its_ctranslate2_export_finish_a_long_translation(command, tmp_pa
 
 
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore::attnflow.model.predictor.TextWarning")
+@pytest.mark.filterwarnings("ignore::attnflow.model.prediction.TextWarning")
 def test_t5_leaves_no_word_without_a_letter():
     texts = ["The doctors are in the garden.", "The oil is too expensive.", "He lives in Łódź."]
     found = t5_small("de")[1].translate(texts)

@@ -31,7 +31,7 @@ LANGUAGES = [
     "data.target=[en,de,fr]",
     "data.directions=[en-de,de-en,en-fr]",
 ]
-pytestmark = pytest.mark.filterwarnings("ignore::attnflow.model.predictor.TextWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::attnflow.model.prediction.TextWarning")
 
 
 def test_lists_give_every_direction_unless_some_are_named():
