@@ -8,9 +8,6 @@ from typing import Any, Literal, Self, overload
 
 from .. import InputError
 from .prediction import UNKNOWN_CHARACTERS, Answer, Prediction, Problem, warn_of
-from .prediction import LongInputWarning as LongInputWarning
-from .prediction import TextWarning as TextWarning
-from .prediction import UnknownCharacterWarning as UnknownCharacterWarning
 from .settings import DecodeSettings
 from .vocabulary.directions import Direction
 from .vocabulary.tokenizer import Tokenizer

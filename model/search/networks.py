@@ -170,8 +170,7 @@ def _batches_by_length(sources: list[Tokens], batch_tokens: int, width: int) -> 
 
 def _generator_for(source: Tokens, seed: int) -> np.random.Generator:
     """Return the random generator of a source's draws, which depends on it and the seed alone."""
-    # A public checkpoint's direction is a negative token, and a seed takes no negative number.
-    return np.random.default_rng([seed, *(token % 2**32 for token in source.tolist())])
+    return np.random.default_rng([seed, *source.tolist()])
 
 
 def _map_on_threads(run: Callable[[list[int]], NBest], batches: list[list[int]]) -> list[NBest]:

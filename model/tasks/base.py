@@ -177,10 +177,6 @@ class Task:
         """Batch this task's examples, and return them as the network's input, on its device."""
         return network.pack(self.collate(examples))
 
-    def probe(self, tokens: Tokens) -> Example:
-        """Return an example of these tokens that asks for every prediction that can be made."""
-        return tokens, tokens
-
     def example_lengths(self, source: float, target: float) -> tuple[float, float]:
         """Estimate how many tokens are given and predicted, for a source and a target this long."""
         return source, target if self.has_targets else source

@@ -66,10 +66,6 @@ class ClassificationTask(Task):
         """Return the parent's task with its labels if that classifies too, and else this one."""
         return parent if isinstance(parent, ClassificationTask) else self
 
-    def probe(self, tokens: Tokens) -> Example:
-        """Return an example that asks for the label of these tokens."""
-        return tokens, ANY_LABEL
-
     def example_lengths(self, source: float, target: float) -> tuple[float, float]:
         """Return the source's length, and 1 for its label."""
         return source, 1

@@ -65,7 +65,7 @@ class SpanFiller(Filler, Seq2SeqPredictor):
             return self.tokenizer.decode(written)
         runs = groupby(written, key=lambda token: token == mask)
         spans = (list(run) for is_mask, run in runs if not is_mask)
-        filled = []
+        filled: list[int] = []
         for token in shown:
             filled += next(spans, []) if token == mask else [token]
         return self.tokenizer.decode(filled)

@@ -133,10 +133,6 @@ def _joined(pieces: list[Answer]) -> Answer:
 class LanguageModelTask(Task):
     """The task in which one token is given, and all that follow it are predicted."""
 
-    def probe(self, tokens: Tokens) -> Example:
-        """Return an example that asks for each of these tokens, after their end token."""
-        return tokens[-1:], tokens
-
     def example_lengths(self, source: float, target: float) -> tuple[float, float]:
         """Return 1 for the token that is given, and the document's length."""
         return 1, source

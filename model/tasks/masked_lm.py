@@ -51,7 +51,7 @@ class MaskedTexts(Examples):
         places = np.sort(random.choice(len(tokens) - 1, count, replace=False))
         fates = random.random(count)
         random_tokens = random.integers(self.tokenizer.vocab_size, size=count)
-        replacements = [self.tokenizer.unk_id, random_tokens]
+        replacements = [np.full(count, self.tokenizer.unk_id), random_tokens]
         shown = tokens.copy()
         shown[places] = np.select([fates < 0.8, fates < 0.9], replacements, tokens[places])
         return shown, np.stack([places, tokens[places]], axis=1)
@@ -183,10 +183,6 @@ class TokenFiller(Filler):
 
 class MaskedLanguageModelTask(Task):
     """The task in which a whole text is given, and some of its tokens are predicted."""
-
-    def probe(self, tokens: Tokens) -> Example:
-        """Return an example that asks for the token at every place."""
-        return tokens, np.stack([np.arange(len(tokens)), tokens], axis=1)
 
     def example_lengths(self, source: float, target: float) -> tuple[float, float]:
         """Return the text's length, and as much of that as is usually hidden."""

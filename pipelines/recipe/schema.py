@@ -51,7 +51,7 @@ class FinetuneSettings:
     prompt: str | None = None
     """What a `transformers` checkpoint reads, with `{text}` in it. Left out: its own prefix."""
     lora: LoraSettings | None = None
-    """Train only low-rank adapters of such a checkpoint, as in `{rank: 16}`."""
+    """Train only low-rank adapters of that model, as in `{rank: 16}`."""
 
     def __post_init__(self) -> None:
         for key in ("freeze", "prompt", "lora"):
