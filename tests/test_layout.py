@@ -97,8 +97,8 @@ def test_the_handling_of_text_imports_nothing_else_of_ours():
 
 
 def syntax_outside_the_tasks():
-    """Each node of the source outside `model/tasks`, after the path of its file."""
-    for package in PACKAGES:
+    """Each node of the source outside `model/tasks` that could import them, after its file."""
+    for package in ("model", "pipelines"):
         for path in (ROOT / package).rglob("*.py"):
             name = path.relative_to(ROOT).as_posix()
             if not name.startswith("model/tasks/"):
@@ -109,8 +109,10 @@ def test_no_code_outside_the_tasks_compares_with_a_tasks_name():
     from attnflow.model.tasks import TASKS
 
     for name, node in syntax_outside_the_tasks():
-        if isinstance(node, ast.Compare) and "task" in ast.unparse(node):
-            texts = {each.value for each in ast.walk(node) if isinstance(each, ast.Constant)}
+        if isinstance(node, ast.Compare):
+            sides = [node.left, *node.comparators]
+            operands = [each for side in sides for each in getattr(side, "elts", [side])]
+            texts = {each.value for each in operands if isinstance(each, ast.Constant)}
             assert not texts & TASKS.keys(), f"{name}:{node.lineno}"
 
 

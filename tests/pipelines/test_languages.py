@@ -79,7 +79,8 @@ def test_each_direction_of_a_checkpoint_reads_as_it_would_alone(kind, tmp_path):
     for direction in directions:
         one = open_model(folder.fitted(Use(TRANSLATE, *direction), ""), decode)
         assert several.translate(["The dog."], to=direction[1]) == one.translate(["The dog."])
-        examples.append((several.between(*direction)._tokens("The dog.", 1), text))
+        source = several.between(*direction)._encode_whole("The dog.", is_target=False)
+        examples.append((source, text))
         alone.append(tiny.logits(one.model, [(text, text)]))
     assert_close(tiny.logits(several.model, examples), torch.cat(alone), atol=1e-4, rtol=1e-4)
 
