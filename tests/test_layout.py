@@ -1,6 +1,7 @@
 """Who may import whom."""
 
 import ast
+import re
 import subprocess
 import sys
 from graphlib import TopologicalSorter
@@ -174,3 +175,55 @@ import attnflow.pipelines.{module}
 import prefect
 """
     assert subprocess.check_output([sys.executable, "-Pc", code], env={}) == b"true true\n"
+
+
+# Each part of `model` may import only those before it, and those on its own line.
+MODEL_LAYERS = [
+    {"settings", "tokens", "devices", "libraries", "weights", "attention_maps", "prediction"},
+    {"averaging"},
+    {"vocabulary"},
+    {"kernels"},
+    {"network"},
+    {"search"},
+    {"metrics"},
+    {"predictor"},
+    {"translation"},
+    {"tasks"},
+    {"description"},
+    {"folder"},
+    {"training", "backends"},
+    {"export"},
+]
+
+
+def test_no_import_within_the_model_climbs():
+    level = {part: number for number, parts in enumerate(MODEL_LAYERS) for part in parts}
+    climbing = []
+    for path in (ROOT / "model").rglob("*.py"):
+        own = path.relative_to(ROOT / "model").with_suffix("").parts[0]
+        imported = {name[1] for name in imports_of(path) if name[0] == "model"}
+        climbing += [(str(path), part) for part in imported if level[part] > level[own]]
+    assert not climbing
+
+
+def test_no_code_outside_the_backends_asks_which_kind_of_model_it_has():
+    """It may build a model on our own layers, but never tests for one, or sees the other kinds."""
+    kinds = re.compile(r"\w+Backend|\w+Vocabulary|\w+Tokenizer|PretrainedNetwork")
+    questions = {"is_pretrained", "is_paired", "is_export", "model_type"}
+    asking = []
+    for path in (path for package in PACKAGES for path in (ROOT / package).rglob("*.py")):
+        if path.is_relative_to(ROOT / "model" / "backends"):
+            continue
+        for name in imports_of(path):
+            if name[:2] == ["model", "backends"] and name[2] in ("transformers", "ctranslate2"):
+                asking.append((str(path), ".".join(name)))
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Call) and ast.unparse(node.func) == "isinstance":
+                is_question = bool(kinds.search(ast.unparse(node.args[1])))
+            elif isinstance(node, ast.Attribute):
+                is_question = node.attr in questions or ast.unparse(node).endswith("backend.name")
+            else:
+                is_question = isinstance(node, ast.Name) and node.id in questions
+            if is_question and path != ROOT / "model" / "folder.py":  # It writes the name down.
+                asking.append((str(path), ast.unparse(node)))
+    assert not asking

@@ -155,10 +155,10 @@ def _sines_first(name: str, weight: NDArray[Any], d_model: int) -> NDArray[Any]:
     order of the model's dimensions means nothing else, so reordering them in every weight gives
     the same model.
     """
-    order = np.r_[0:d_model:2, 1:d_model:2]
+    order = [*range(0, d_model, 2), *range(1, d_model, 2)]
     *_, module, kind = name.split(".")
     if module in ("w_o", "w_2", "norm"):  # These write to the model's dimensions.
-        return weight[order]
+        return np.take(weight, order, axis=0)
     if kind != "bias":  # These read them, or are embeddings.
-        return weight[..., order]
+        return np.take(weight, order, axis=-1)
     return weight
