@@ -214,8 +214,8 @@ def test_a_mean_is_summed_in_fp64_and_stored_in_the_weights_own_type(dtype):
 
 
 def spoil(trainer, when):
-    loss = trainer.model.loss
-    trainer.model.loss = lambda *a: loss(*a) * (math.nan if when(trainer.progress.step + 1) else 1)
+    loss = trainer.loss
+    trainer.loss = lambda *a: loss(*a) * (math.nan if when(trainer.progress.step + 1) else 1)
 
 
 def test_one_step_that_is_not_finite_is_skipped_and_counted():
