@@ -79,7 +79,7 @@ def measure(options: argparse.Namespace, shape: str, who: str) -> dict:
     from attnflow.model.backends.native.building import new_network
     from attnflow.model.settings import ModelSettings, TrainSettings
     from attnflow.model.training.hardware import DTYPES, describe, peak_flops
-    from attnflow.model.training.loop import Feed
+    from attnflow.model.training.loop import Prefetcher
     from attnflow.model.training.setup import new_trainer
 
     device = torch.device(options.device)
@@ -104,10 +104,10 @@ def measure(options: argparse.Namespace, shape: str, who: str) -> dict:
             trial=trial,
             **OURS[who],
         )
-        feed, notes = Feed(stream, trainer), trainer.notes + trainer.warnings
+        feed, notes = Prefetcher(stream, trainer), trainer.notes + trainer.warnings
 
         def step() -> Batch:
-            trainer.step((batch := feed.take()).examples, meanwhile=feed.look_ahead)
+            trainer.step((batch := feed.take()).examples, meanwhile=feed.prepare_next)
             return batch
 
     with torch.device("meta"):

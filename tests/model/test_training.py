@@ -233,9 +233,7 @@ def test_a_streak_of_them_stops_the_run_with_only_finite_checkpoints():
     with pytest.raises(RunError, match=rf"up to step {6 + LONGEST_STREAK} .*train\.learning_rate"):
         tiny.fit(trainer, hooks)
     assert 5 in hooks.saved
-    assert all(
-        w.isfinite().all() for weights, _ in hooks.saved.values() for w in load(weights).values()
-    )
+    assert all(w.isfinite().all() for weights, _ in hooks.saved.values() for w in weights.values())
 
 
 def short_of_memory(most_tokens):
