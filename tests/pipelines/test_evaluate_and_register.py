@@ -101,3 +101,16 @@ def test_register_promotes_a_first_model_and_keeps_it_against_one_that_is_no_bet
     with pytest.raises(Rejected, match="contest version 1 is rejected"):
         gated.until("register")
     assert gated.reports["register"].facts == {"version": 1, "champion": False}
+
+
+def test_register_never_promotes_again_the_weights_that_a_person_rolled_back(home, client):
+    def register(*overrides):
+        run = registering_run(home, client, "name=rolled", "registry.margin=-100", *overrides)
+        registration = run.until("register")
+        return registration.uri, registration.decision.outcome
+
+    register()
+    assert register("average.last=1") == ("models:/rolled/2", Outcome.WON)
+    client.set_registered_model_alias("rolled", "champion", "1")
+    assert register("average.last=1") == ("models:/rolled/2", Outcome.ROLLED_BACK)
+    assert register() == ("models:/rolled/1", Outcome.ALREADY_CHAMPION)
