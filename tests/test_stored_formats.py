@@ -6,6 +6,7 @@ of it, and a run of lora.yaml that Ctrl-C stopped at step 103.
 """
 
 import json
+import sys
 import zipfile
 from dataclasses import replace
 from pathlib import Path
@@ -53,6 +54,17 @@ def test_the_homes_runs_open_and_its_model_answers_as_it_did(place, command):
         model = attnflow.load(reference)
         assert (model.decode.beam, model.decode.length_penalty) == (2, 1.5)
         assert model.translate([source]) == [answer]
+
+
+def test_mlflow_runs_the_homes_model_with_its_own_code_beside_todays(place, command, monkeypatch):
+    source, answer = place.records()[0]["samples"][0]
+    assert attnflow.load("models:/small/1").translate([source]) == [answer]
+    from mlflow.pyfunc import load_model
+
+    monkeypatch.setattr(sys, "path", list(sys.path))  # MLflow puts the model's code first on it.
+    (saved,) = place.home.glob("mlflow-artifacts/small/models/*/artifacts")
+    assert load_model(str(saved)).predict([source]) == [answer]
+    assert attnflow.load("models:/small/1").translate([source]) == [answer]
 
 
 @pytest.mark.slow

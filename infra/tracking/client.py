@@ -15,6 +15,7 @@ from mlflow.exceptions import MlflowException
 
 from ..home import Home, is_served
 from ..storage.sqlite_hosts import one_host, sqlite_file
+from .carried_code import migrate_registered_models
 from .errors import ABSENT, EXISTS, Refusal, ignoring, status_of
 from .moving import follow_move
 
@@ -65,9 +66,10 @@ def making_tables(uri: str, home: Home | None = None) -> AbstractContextManager[
 
 
 def _open(home: Home) -> MlflowClient:
-    """Set MLflow's global tracking URI and return a client, after updating a moved home's paths."""
+    """Set MLflow's global tracking URI and return a client, after bringing the home up to date."""
     if home.uses_own_database:
         follow_move(home)
+        migrate_registered_models(home)
     mlflow.set_tracking_uri(home.tracking_uri)  # artifacts are resolved through the global one
     with making_tables(home.tracking_uri, home):
         return MlflowClient(home.tracking_uri)

@@ -218,7 +218,7 @@ class Trainer:
         self.micro_batch_tokens = max(1, min(self.micro_batch_tokens, sum(lengths)) // 2)
 
     def _apply_gradients(self, factor: float, rate: float) -> None:
-        """Scale the gradients by `factor`, step the optimizer, and update the moving average."""
+        """Scale the gradients by `factor`, step at the learning rate `rate`, and update the EMA."""
         progress = self.progress
         if factor != 1:
             self.gradients.flat *= factor

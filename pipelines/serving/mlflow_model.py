@@ -19,6 +19,7 @@ from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 
 from ... import InputError
 from ...infra.shipping import stage_modules
+from ...infra.tracking.carried_code import use_carried_code
 from ...infra.tracking.digests import FILES_DIGEST, Altered, check_seal, checksums, unsealed_digest
 from ...infra.tracking.registry import DIGEST, reading, version_at
 from ...model.backends.descriptions import DESCRIPTION_FILES
@@ -61,6 +62,7 @@ def save_pyfunc(folder: ModelFolder, path: Path, about: Model) -> None:
             mlflow_model=about,
         )
     _add_example(path)
+    use_carried_code(path)
 
 
 def _add_example(path: Path) -> None:

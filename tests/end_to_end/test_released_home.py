@@ -34,7 +34,7 @@ def test_its_registered_model_answers_as_it_did_with_todays_code_or_its_own(plac
     sources, answers = map(list, zip(*place.records()[0]["samples"], strict=True))
     assert attnflow.load("models:/small@champion").translate(sources) == answers
     code = f"""
-import json, mlflow
+import json, mlflow, attnflow.model.folder
 mlflow.set_tracking_uri("sqlite:///.attnflow/mlflow.db")
 print(json.dumps(mlflow.pyfunc.load_model("models:/small/1").predict({sources})))
 """

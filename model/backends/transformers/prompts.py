@@ -152,7 +152,11 @@ def set_languages(tokenizer: Any, languages: Sequence[str]) -> None:
 def templates_for(
     tokenizer: Any, config: Mapping[str, Any], head: str, directions: Iterable[str]
 ) -> dict[str, PromptTemplate]:
-    """Return the template of each direction, named as "en de". The tokenizer's languages change."""
+    """Return the prompt template of each direction, which is named as "en de".
+
+    `head` is the kind of model, such as `Seq2SeqLM` or `CausalLM`. The tokenizer is left set to the
+    languages of the last direction.
+    """
     templates = {}
     for name in directions:
         source, target = name.split()

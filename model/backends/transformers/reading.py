@@ -126,7 +126,7 @@ def _read_config(path: Path, origin: str) -> CheckpointConfig:
 
 
 def _own_task(config: Mapping[str, Any]) -> Task:
-    """Return the task that a checkpoint was made for, as its config tells it."""
+    """Return the task that a checkpoint's config shows it was made for, such as `translate`."""
     model_type = config["model_type"]
     architectures = " ".join(config.get("architectures") or [])
     if CLASSIFIER in architectures:
