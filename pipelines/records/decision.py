@@ -32,7 +32,7 @@ class Match:
 
     @property
     def lead(self) -> float:
-        """By how much the challenger's score is better than the rival's. Below 0, it is worse."""
+        """The amount by which the challenger's score beats the rival's. It may be negative."""
         return METRICS[self.metric].sign * (self.challenger - self.rival)
 
     @property

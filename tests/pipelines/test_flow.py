@@ -148,14 +148,14 @@ def test_prefect_knows_the_stages_their_edges_and_what_each_said(first):
 
 def test_an_outage_is_tried_again_and_a_bug_is_not(engines, first, monkeypatch):
     module, faults = import_module("attnflow.pipelines.stages.average"), []
-    averaged = module.averaged
+    build_mean = module.build_mean
 
     def failing(*arguments):
         if faults:
             raise faults.pop()
-        return averaged(*arguments)
+        return build_mean(*arguments)
 
-    monkeypatch.setattr(module, "averaged", failing)
+    monkeypatch.setattr(module, "build_mean", failing)
     faults += [ConnectionError("the store is away")]
     tasks = in_prefect(engines.run(until="average"), "task_runs")
     assert {task.name: task.run_count for task in tasks}["average"] == 2
