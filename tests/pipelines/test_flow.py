@@ -266,11 +266,12 @@ def test_the_sacrebleu_command_gives_the_same_score(first, tmp_path):
 
 
 @pytest.mark.usefixtures("in_process")
-def test_another_beam_runs_only_the_evaluation_and_a_dry_run_says_why(engines, first):
+def test_another_beam_is_only_scored_and_registered_and_a_dry_run_says_why(engines, first):
     plan = dry_run(pipeline, engines.record("decode.beam=1"))
     assert [entry["state"] for entry in plan.values()] == ["cached"] * 7 + ["would run", "may run"]
     assert plan["evaluate"]["reason"] == "decode.beam went from 2 to 1"
-    assert ran(engines.run("decode.beam=1")) == ["evaluate"]
+    # A registered version holds its decoding settings, so other settings make another one.
+    assert ran(engines.run("decode.beam=1")) == ["evaluate", "register"]
 
 
 def artifact(engines, record, name, folder):
@@ -352,7 +353,7 @@ def test_more_steps_carry_on_and_the_champion_moves_only_by_the_margin(engines, 
     assert metrics["champion/holder_bleu"] == pytest.approx(first.scores["valid"]["bleu"])
     assert metrics["champion/challenger_bleu"] > metrics["champion/holder_bleu"] and champion() == 1
     engines.run("train.steps=150")
-    assert champion() == 2
+    assert champion() == longer.stages["register"].facts["version"] > 1
     assert ran(engines.run("average.best=2", until="average")) == ["average"]
 
 
