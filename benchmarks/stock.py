@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from attnflow.model.network.transformer import sinusoids
 from attnflow.model.settings import ModelSettings, TrainSettings
-from attnflow.model.training.optimizer import BETA_1, BETA_2, EPSILON, learning_rate
+from attnflow.model.training.optimizer import BETAS, EPSILON, learning_rate
 
 PAD, END = 0, 2  # our vocabularies never give token 0
 
@@ -106,9 +106,7 @@ class StockTrainer:
             {"params": [self.model.embedding, *([] if muon else matrices)], "weight_decay": decay},
             {"params": vectors, "weight_decay": 0.0},
         ]
-        self.optimizers = [
-            torch.optim.AdamW(groups, betas=(BETA_1, BETA_2), eps=EPSILON, fused=True)
-        ]
+        self.optimizers = [torch.optim.AdamW(groups, betas=BETAS, eps=EPSILON, fused=True)]
         if muon:
             self.optimizers.append(
                 torch.optim.Muon(matrices, weight_decay=decay, adjust_lr_fn="match_rms_adamw")

@@ -21,10 +21,11 @@ def benchmarks(monkeypatch):
 
 def test_the_gpu_benchmark_runs_from_a_bare_checkout_without_the_engines(tmp_path):
     checkout = tmp_path / "any name"
-    for name in ("model", "benchmarks"):
+    for name in ("model", "data", "benchmarks"):
         shutil.copytree(ROOT / name, checkout / name)
     shutil.copy(ROOT / "__init__.py", checkout)
-    for name in ("ray", "prefect", "mlflow", "pydantic", "pyarrow", "sentencepiece", "sacrebleu"):
+    engines = "ray", "prefect", "mlflow", "pydantic", "pyarrow"
+    for name in (*engines, "sentencepiece", "sacrebleu", "babel", "regex", "sentencex"):
         (checkout / "benchmarks" / f"{name}.py").write_text("raise ImportError")
     options = "tiny --device cpu --precision fp32 --batch-tokens 200 --vocab-size 100"
     options += " --warm-steps 1 --steps 2 --rounds 2 --contenders eager stock --output figures"

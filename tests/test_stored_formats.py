@@ -31,7 +31,9 @@ def models(tmp_path_factory):
 
 
 @pytest.fixture
-def place(tmp_path):
+def place(tmp_path, monkeypatch):
+    # A command that ran in this process has left its own home's address there.
+    monkeypatch.delenv("MLFLOW_TRACKING_URI", raising=False)
     with zipfile.ZipFile(STORED / "home-2.zip") as archive:
         archive.extractall(tmp_path)
     with Workplace(tmp_path) as place:

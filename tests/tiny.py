@@ -52,7 +52,7 @@ def model(vocab=VOCAB, dtype=torch.float32, **changes):
 
 def inputs(model, examples):
     """The examples of any task, packed for the model."""
-    is_masked = examples[0][1].ndim == 2
+    is_masked = np.ndim(examples[0][1]) == 2
     return model.pack(collate_masked(examples) if is_masked else TokenBatch.of_pairs(examples))
 
 

@@ -8,8 +8,9 @@ from itertools import chain
 from typing import NamedTuple
 
 from ... import InputError
+from .invisible import visible
 from .limits import check_term
-from .normalization import tidy, visible
+from .normalization import tidy
 from .placeholders import Kind, Part, joined, parse, sliced, starts_of
 from .words import is_word_character
 

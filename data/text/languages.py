@@ -4,12 +4,9 @@ The facts come from Babel's copy of Unicode CLDR. No other module takes a tag ap
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import cache, lru_cache
-from typing import NamedTuple
-
-from babel import Locale, localedata
-from babel.core import get_global
+from typing import Any, Literal, NamedTuple
 
 UNKNOWN = "und"
 
@@ -41,6 +38,13 @@ class LanguageTag(NamedTuple):
     variants: frozenset[str] = frozenset()
 
 
+def _cldr(table: Literal["language_aliases", "likely_subtags"]) -> Mapping[str, Any]:
+    """Return a table of CLDR. Babel is imported on use, since a bare training loop needs none."""
+    from babel.core import get_global
+
+    return get_global(table)
+
+
 @lru_cache(maxsize=1024)
 def parse_tag(tag: str) -> LanguageTag:
     """Read a tag in any usual spelling, such as `pt-BR`, `por`, `zho_Hant` or `sr_RS@latin`."""
@@ -69,7 +73,7 @@ def parse_tag(tag: str) -> LanguageTag:
 
 def _standard_code(code: str) -> str:
     """Return the code that CLDR prefers, such as `de` for `deu`."""
-    return str(get_global("language_aliases").get(code, code))
+    return str(_cldr("language_aliases").get(code, code))
 
 
 def base_language(tag: str | None) -> str:
@@ -79,7 +83,7 @@ def base_language(tag: str | None) -> str:
 
 def _likely(tag: LanguageTag) -> LanguageTag:
     """Return the script and the region that are most usual for what a tag states."""
-    table = get_global("likely_subtags")
+    table = _cldr("likely_subtags")
     for key in (f"{tag.language}_{tag.script}", f"{tag.language}_{tag.region}", tag.language):
         if key in table and tag.language != UNKNOWN:
             return parse_tag(table[key])
@@ -100,7 +104,7 @@ def stated_script(tag: str) -> str:
 
 def is_one_language(tag: str) -> bool:
     """Whether a tag names a known language, and not a family such as `gem` or `ROMANCE`."""
-    return base_language(tag) in get_global("likely_subtags") and base_language(tag) != UNKNOWN
+    return base_language(tag) in _cldr("likely_subtags") and base_language(tag) != UNKNOWN
 
 
 def serves(offered: str, wanted: str) -> bool:
@@ -161,6 +165,8 @@ def is_right_to_left(tag: str) -> bool:
 
 def english_name(tag: str) -> str:
     """Return a language's name for a prompt, with its script if that is not the usual one."""
+    from babel import Locale
+
     english = Locale("en")
     language = base_language(tag)
     script = script_of(tag)
@@ -172,6 +178,8 @@ def english_name(tag: str) -> str:
 
 def language_names(in_language: str) -> dict[str, str]:
     """Return the names that a language has for all languages, by tag, if they are known."""
+    from babel import Locale, localedata
+
     if not localedata.exists(in_language):
         return {}
     return {code.replace("_", "-"): name for code, name in Locale(in_language).languages.items()}
@@ -179,12 +187,14 @@ def language_names(in_language: str) -> dict[str, str]:
 
 def codes_for(language: str) -> list[str]:
     """Return the other codes of a language, such as `deu` and `ger` for `de`."""
-    codes = (*get_global("language_aliases"), *_SYNONYMS)
+    codes = (*_cldr("language_aliases"), *_SYNONYMS)
     return [code for code in codes if parse_tag(code) == LanguageTag(language)]
 
 
 @cache
 def regions_and_scripts() -> frozenset[str]:
     """Return every code of a region or a script, in lower case."""
+    from babel import Locale
+
     english = Locale("en")
     return frozenset(code.lower() for code in (*english.territories, *english.scripts))

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from ...data.text.checks import faults, numbers
 from ...data.text.glossary import Glossary
-from ...data.text.normalization import tidy, visible
+from ...data.text.invisible import visible
+from ...data.text.normalization import tidy
 from ...data.text.placeholders import Kind, joined, parse
 from ...data.text.stand_ins import StandIns
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ..translation.translator import Translator
+from ..predictor import Predictor
 from .base import Task
 
 
@@ -26,12 +26,19 @@ class TranslationTask(Task):
         return {}
 
 
+def _translator(*arguments: Any) -> Predictor:
+    """Return a network's `Translator`, whose libraries a bare training loop does not need."""
+    from ..translation.translator import Translator
+
+    return Translator.of_network(*arguments)
+
+
 TASK = TranslationTask(
     name="translate",
     noun="a translation model",
     command="translate",
     reads="pairs",
-    predictor=Translator.of_network,
+    predictor=_translator,
     metrics=("bleu",),
     likelihood_metrics=(),
     translates=True,

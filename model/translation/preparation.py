@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 from ...data.text.casing import Truecaser, is_in_capitals
 from ...data.text.glossary import Glossary
+from ...data.text.invisible import visible
 from ...data.text.languages import base_language
 from ...data.text.limits import check_growth, check_marks, check_placeholders
-from ...data.text.normalization import tidy, visible
+from ...data.text.normalization import tidy
 from ...data.text.placeholders import Kind, Part, joined, parse
 from ...data.text.sentences import split
 from ...data.text.stand_ins import StandIns

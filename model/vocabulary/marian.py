@@ -5,8 +5,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Self
 
-from sentencepiece import SentencePieceProcessor
-
 from ...data.text.normalization import tidy
 from .alphabet import Alphabet
 from .sentencepiece_model import extend_model_with_table
@@ -17,6 +15,7 @@ from .tokenizer import (
     Tokenizer,
     Vocabulary,
     language_tokens_among,
+    open_processor,
 )
 
 SIDES = ("source.spm", "target.spm")
@@ -28,7 +27,7 @@ class MarianTokenizer(Tokenizer):
     """A tokenizer with a SentencePiece model for each side, whose pieces one table numbers."""
 
     def __init__(self, source: bytes, target: bytes, table: bytes) -> None:
-        self.sides = [SentencePieceProcessor(model_proto=side) for side in (source, target)]
+        self.sides = [open_processor(side) for side in (source, target)]
         self.ids: dict[str, int] = json.loads(table)
         self.names = sorted(self.ids, key=self.ids.__getitem__)
         self.vocab_size = len(self.ids)

@@ -6,10 +6,8 @@ from collections.abc import Container, Set
 from importlib import import_module
 from typing import Any, Self
 
-from sentencepiece import SentencePieceNormalizer, SentencePieceProcessor, set_min_log_level
-
 from .alphabet import RARE, Alphabet
-from .tokenizer import WORD_START, SentencePieceTokenizer, Tokenizer, Vocabulary
+from .tokenizer import WORD_START, SentencePieceTokenizer, Tokenizer, Vocabulary, open_processor
 
 SENTENCEPIECE = "sentencepiece.model"
 
@@ -90,6 +88,8 @@ def prune_charsmap(charsmap: bytes, written: Set[str]) -> bytes:
     """
     if not written:
         return charsmap
+    from sentencepiece import SentencePieceNormalizer, set_min_log_level
+
     set_min_log_level(2)  # This leaves only errors.
     spec = _messages().NormalizerSpec(precompiled_charsmap=charsmap)
     rules = SentencePieceNormalizer(normalizer_spec=spec).Decompile()
@@ -105,6 +105,8 @@ def prune_charsmap(charsmap: bytes, written: Set[str]) -> bytes:
 
 def nfkc_charsmap() -> bytes:
     """Return Unicode's form NFKC as compiled normalization rules."""
+    from sentencepiece import SentencePieceNormalizer
+
     return _charsmap_of(SentencePieceNormalizer(rule_name="nfkc"))
 
 
@@ -116,7 +118,7 @@ def _charsmap_of(normalizer: Any) -> bytes:
 
 def _symbols(model: bytes, alphabet: Alphabet) -> set[str]:
     """Return the characters that the model's pieces must cover, once it has normalized a text."""
-    processor = SentencePieceProcessor(model_proto=model)
+    processor = open_processor(model)
     return set("".join(map(processor.normalize, alphabet.characters))) | {WORD_START}
 
 

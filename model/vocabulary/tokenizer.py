@@ -7,11 +7,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar, Protocol, Self
+from typing import Any, ClassVar, Protocol, Self
 from zipfile import ZipFile, ZipInfo
 
 import numpy as np
-from sentencepiece import SentencePieceProcessor
 
 from ...data.text.normalization import tidy
 from ..tokens import Tokens
@@ -142,11 +141,18 @@ class Vocabulary(ABC):
         return hashlib.sha256(archived.getvalue()).hexdigest()
 
 
+def open_processor(model: bytes) -> Any:
+    """Open a serialized SentencePiece model. A bare training loop never needs that library."""
+    from sentencepiece import SentencePieceProcessor
+
+    return SentencePieceProcessor(model_proto=model)
+
+
 class SentencePieceTokenizer(Tokenizer):
     """The tokenizer of one SentencePiece model, which serves both sides."""
 
     def __init__(self, model: bytes) -> None:
-        self.model = SentencePieceProcessor(model_proto=model)
+        self.model = open_processor(model)
         self.vocab_size = len(self.model)
         self.eos_id = self.model.eos_id()
         self.unk_id = self.model.unk_id()

@@ -14,7 +14,9 @@ import attnflow
 
 
 @pytest.fixture
-def place(tmp_path):
+def place(tmp_path, monkeypatch):
+    # A command that ran in this process has left its own home's address there.
+    monkeypatch.delenv("MLFLOW_TRACKING_URI", raising=False)
     released.unpack(tmp_path)
     with Workplace(tmp_path) as place:
         yield place

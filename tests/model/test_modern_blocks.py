@@ -9,9 +9,9 @@ from torch.testing import assert_close
 from transformers import LlamaConfig, LlamaForCausalLM
 
 from attnflow import InputError
-from attnflow.model.export.formats import Export
+from attnflow.model.backends.native.export_limits import check_settings
 from attnflow.model.kernels import library
-from attnflow.model.settings import DecodeSettings, ModelSettings
+from attnflow.model.settings import ModelSettings
 from attnflow.model.tasks import fused_loss, losses
 
 LLAMA_NAMES = {
@@ -70,7 +70,7 @@ def test_decoding_from_the_cache_turns_each_position_as_training_does():
 @pytest.mark.parametrize("key", MODERN)
 def test_the_export_that_cannot_express_one_refuses_it_by_name(key):
     with pytest.raises(InputError, match=f"cannot express model.{key}={MODERN[key]}"):
-        Export("huggingface").check(ModelSettings(**{key: MODERN[key]}), DecodeSettings())
+        check_settings(ModelSettings(**{key: MODERN[key]}), "huggingface")
 
 
 @pytest.mark.parametrize("length", [5, 80])  # PyTorch's kernel takes the long sentences

@@ -8,7 +8,7 @@ from test_texts import Scripted
 from attnflow import InputError
 from attnflow.data.text.checks import faults
 from attnflow.data.text.glossary import Glossary
-from attnflow.data.text.normalization import visible
+from attnflow.data.text.invisible import visible
 from attnflow.data.text.placeholders import Kind, parse
 from attnflow.model.metrics.text_checks import audit
 from attnflow.model.prediction import FidelityWarning

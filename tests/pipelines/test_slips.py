@@ -189,8 +189,10 @@ def test_the_time_left_counts_the_wait_for_the_first_of_a_sweeps_runs(monkeypatc
 
 
 def test_a_file_that_the_users_code_reads_is_in_its_keys():
+    from attnflow.model.backends.native.backend import NativeBackend
     from attnflow.pipelines.stages.vocab import Vocab
 
     files, shape = dependencies((str(tiny.EXAMPLES / "lstm.py"),)), load_recipe("demo").model
-    own = [Vocab(b"", shape, b"code", each).model_spec for each in ({}, files)]
-    assert own[0] != own[1] and "depends_on" not in Vocab(b"", shape, b"", files).model_spec
+    own = [Vocab(None, NativeBackend(shape, b"code"), each).model_spec for each in ({}, files)]
+    assert own[0] != own[1]
+    assert "depends_on" not in Vocab(None, NativeBackend(shape), files).model_spec
