@@ -169,6 +169,8 @@ class ArtifactWriter:
         if parent:
             parent.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(prefix=".attnflow-", dir=parent) as scratch:
+            if parent:  # A team must be able to list it, and to delete it if this process dies.
+                shutil.copymode(parent, scratch)
             yield Path(scratch)
             for path in sorted(Path(scratch).rglob("*")):
                 if not path.is_file():
