@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryFile, mkdtemp
-from typing import IO, TYPE_CHECKING, Any, NamedTuple, Self
+from typing import IO, TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -52,9 +52,18 @@ NamedTensors = Iterable[tuple[str, "Tensor | NDArray[Any]"]]
 class Scratch:
     """A temporary folder, which is deleted once nothing refers to this object."""
 
+    _living: ClassVar[weakref.WeakSet["Scratch"]] = weakref.WeakSet()
+
     def __init__(self) -> None:
         self.path = Path(mkdtemp(prefix="attnflow-"))
         weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
+        self._living.add(self)
+
+    @classmethod
+    def delete_all(cls) -> None:
+        """Delete the folders that are left, for a process that ends without its exit handlers."""
+        for scratch in list(cls._living):
+            shutil.rmtree(scratch.path, ignore_errors=True)
 
 
 class _Stored(NamedTuple):

@@ -44,6 +44,7 @@ def main(folder: Path, terminal: Terminal) -> None:
         from prefect.logging.handlers import APILogWorker
 
         from ...infra.tracking.client import warm_up
+        from ...model.weights import Scratch
         from ..flow import execute
         from ..runner.runner import StageRunner
 
@@ -53,6 +54,7 @@ def main(folder: Path, terminal: Terminal) -> None:
         cluster = Cluster(Path(str(record.scratch)), record.store(), compute, stop.check)
         execute(StageRunner(record, cluster, terminal, stop))
         cluster.close()
+        Scratch.delete_all()  # A failed stage's traceback may still hold a downloaded model.
         APILogWorker.drain_all(timeout=5)
     if not record.owner.alive():  # Otherwise the launcher does this.
         end_leftovers(record)
