@@ -7,6 +7,7 @@ Writing the manifest is the one step that publishes. Nothing is renamed, so obje
 disk behave alike, and two attempts at once cannot mix their files.
 """
 
+import errno
 import hashlib
 import json
 import os
@@ -36,6 +37,17 @@ class Damaged(Exception):
 def digest_of(value: object) -> str:
     """Return a hash of any value that JSON can hold, whatever the order of its keys."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]
+
+
+@contextmanager
+def _naming_a_full_disk(directory: str) -> Iterator[None]:
+    """Add a directory's name to the error of a write that found no room, which names no file."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT) and error.filename is None:
+            raise OSError(error.errno, error.strerror, directory) from error
+        raise
 
 
 def check_format(found: int, known: int, where: object) -> None:
@@ -168,7 +180,10 @@ class ArtifactWriter:
         parent = Path(self.folder.path) if self.folder.on_disk else None
         if parent:
             parent.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(prefix=".attnflow-", dir=parent) as scratch:
+        with (
+            TemporaryDirectory(prefix=".attnflow-", dir=parent) as scratch,
+            _naming_a_full_disk(scratch),
+        ):
             if parent:  # A team must be able to list it, and to delete it if this process dies.
                 shutil.copymode(parent, scratch)
             yield Path(scratch)

@@ -43,3 +43,14 @@ def test_a_damaged_file_is_refused_and_its_artifact_withdrawn(entry, damage):
     with pytest.raises(Damaged), artifact.local_folder():
         pass
     assert entry.published() is None
+
+
+def test_a_write_that_finds_no_room_says_where(entry):
+    with (
+        pytest.raises(OSError, match="No space") as caught,
+        entry.writer() as writer,
+        writer.local_folder() as directory,
+    ):
+        (directory / "a").symlink_to("/dev/full")
+        (directory / "a").write_bytes(b"first")
+    assert caught.value.filename == str(directory)
