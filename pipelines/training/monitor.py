@@ -14,6 +14,7 @@ from .job import Job
 
 POLL_SECONDS = 1
 STOP_GRACE_SECONDS = 45  # for workers that have not begun, and so have nothing to save
+FIRST_HEARTBEAT_SECONDS = 3  # from the workers' first step until the flow has heard of it
 # How the latest point of these curves is shown beside the progress bar.
 SHOWN = {
     "train/loss": "loss {:.2f}",
@@ -56,6 +57,9 @@ class Monitor:
             if stop.cause and not self.asked_to_stop:
                 self.checkpoints.ask_to_stop()
                 self.asked_to_stop = True
+                # Workers that were slow to start may have just begun, with no heartbeat read yet.
+                soonest = time.monotonic() - STOP_GRACE_SECONDS + FIRST_HEARTBEAT_SECONDS
+                self.last_heard = max(self.last_heard, soonest)
             if time.monotonic() - self.last_polled > POLL_SECONDS:
                 self.last_polled = time.monotonic()
                 self.read()
