@@ -13,6 +13,7 @@ from attnflow.data.source import Source
 from attnflow.model.attention_maps import AttentionMaps
 from attnflow.model.metrics.names import METRICS
 from attnflow.model.tasks import TASKS
+from attnflow.model.translation.translator import Translator
 from attnflow.pipelines.api import Result
 from attnflow.pipelines.cli.parser import build
 from attnflow.pipelines.recipe.layers import built_in_names
@@ -52,7 +53,7 @@ def python():
     yield from (f"python {name}" for name in attnflow.__all__)
     yield from (*called("run", attnflow.run), *called("load", attnflow.load))
     for task, each in TASKS.items():
-        kind = getattr(each.predictor, "__self__", each.predictor)  # the class of a class method
+        kind = Translator if task == "translate" else each.predictor  # that one is imported on use
         for method in (name for name in METHODS if hasattr(kind, name)):
             yield from called(f"{task}.{method}", getattr(kind, method))
     yield from (f"python maps.{field.name}" for field in fields(AttentionMaps))
