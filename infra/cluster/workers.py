@@ -27,6 +27,9 @@ class ComputeSettings:
     """`auto` takes bf16 where the hardware is fast at it, fp16 on older GPUs unless a checkpoint
     could overflow in it, and else fp32. `bf32` is fp32 whose products a CPU with AMX makes in bf16.
     With AVX-512 BF16, it only takes oneDNN's products, which some CPUs make faster."""
+    sharding: Literal["auto", "none", "full"] = "auto"
+    """`full` divides the weights, gradients and optimizer among the workers, with FSDP2. `none`
+    gives each worker a copy. `auto` shards only a model that would not fit otherwise."""
     micro_batch_tokens: int | None = None
     """Tokens a side that a worker takes at once. Left out: sized to the device."""
     activation_checkpointing: bool = False
