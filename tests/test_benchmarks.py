@@ -28,7 +28,7 @@ def test_the_gpu_benchmark_runs_from_a_bare_checkout_without_the_engines(tmp_pat
     for name in (*engines, "sentencepiece", "sacrebleu", "babel", "regex", "sentencex"):
         (checkout / "benchmarks" / f"{name}.py").write_text("raise ImportError")
     options = "tiny --device cpu --precision fp32 --batch-tokens 200 --vocab-size 100"
-    options += " --warm-steps 1 --steps 2 --rounds 2 --contenders eager stock --output figures"
+    options += " --steps 2 --rounds 2 --contenders eager stock --output figures"
     command = [sys.executable, checkout / "benchmarks/gpu.py", *options.split()]
     subprocess.run(command, cwd=tmp_path, check=True)
 

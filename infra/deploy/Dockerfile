@@ -15,7 +15,8 @@ RUN apt-get update \
 # ray[default] adds the job server that KubeRay submits to. constraints.txt holds the versions.
 # hadolint ignore=DL3013
 RUN --mount=type=bind,target=/source,rw \
-    pip install --no-cache-dir --constraint /source/constraints.txt "/source[cluster]" "ray[default]"
+    pip install --no-cache-dir --constraint /source/constraints.txt \
+    "/source[cluster,ctranslate2,huggingface,langid]" "ray[default]"
 
 ENV DO_NOT_TRACK=true \
     MLFLOW_DISABLE_TELEMETRY=true \

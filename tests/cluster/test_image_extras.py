@@ -1,0 +1,14 @@
+"""The Docker image can do all that the package can."""
+
+import re
+import tomllib
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+def test_the_image_installs_every_extra_but_the_developers():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    dockerfile = (ROOT / "infra" / "deploy" / "Dockerfile").read_text()
+    installed = re.search(r'"/source\[(.*?)\]"', dockerfile)[1].split(",")
+    assert set(installed) == project["optional-dependencies"].keys() - {"dev"}
