@@ -8,6 +8,7 @@ import tiny
 import torch
 
 from attnflow.data.batches import BatchPlan
+from attnflow.data.text.sides import DOCUMENTS, LABELS, SUMMARIES
 from attnflow.data.tokens import text_rows
 from attnflow.model.backends.native.building import new_network
 from attnflow.model.settings import ModelSettings, NoiseSettings
@@ -36,10 +37,10 @@ def vocabulary():
 def corpus(task, split="valid"):
     texts = tiny.text(split, "en")
     answer = {
-        "documents": lambda text: "",
-        "labels": lambda text: "clauses" if "," in text else "plain",
-        "summaries": lambda text: " ".join(text.split()[:3]),
-    }.get(task.reads)
+        DOCUMENTS: lambda text: "",
+        LABELS: lambda text: "clauses" if "," in text else "plain",
+        SUMMARIES: lambda text: " ".join(text.split()[:3]),
+    }.get(task.roles)
     return texts, list(map(answer, texts)) if answer else tiny.text(split, "de")
 
 

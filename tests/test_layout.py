@@ -23,28 +23,6 @@ FORBIDDEN = {
 LAYERS = """console recipe records serving models reports checks dataset_operations runner training
 diagnostics registry stages pipeline orchestration runs sweeps flow schedules api cli""".split()  # noqa: SIM905
 
-# The files that may ask whether a task has languages, and whether it has a classifier's head.
-FLAG_READERS = {
-    "translates": {
-        "model/backends/transformers/backend.py",
-        "model/backends/transformers/reading.py",
-        "model/backends/transformers/task_setup.py",
-        "model/export/export.py",
-        "pipelines/cli/exports.py",
-        "pipelines/cli/files.py",
-        "pipelines/dataset_operations/tokenizing.py",
-        "pipelines/recipe/schema.py",
-        "pipelines/recipe/sizing.py",
-        "pipelines/stages/vocab.py",
-    },
-    "has_labels": {
-        "model/backends/transformers/task_setup.py",
-        "pipelines/recipe/inheritance.py",
-        "pipelines/recipe/schema.py",
-        "pipelines/sweeps/table.py",
-    },
-}
-
 
 def imports_of(path):
     """Every dotted name that a module imports, also inside its functions, as a list of parts."""
@@ -98,8 +76,8 @@ def test_the_handling_of_text_imports_nothing_else_of_ours():
 
 
 def syntax_outside_the_tasks():
-    """Each node of the source outside `model/tasks` that could import them, after its file."""
-    for package in ("model", "pipelines"):
+    """Each node of the source outside `model/tasks`, after its file."""
+    for package in PACKAGES:
         for path in (ROOT / package).rglob("*.py"):
             name = path.relative_to(ROOT).as_posix()
             if not name.startswith("model/tasks/"):
@@ -117,13 +95,24 @@ def test_no_code_outside_the_tasks_compares_with_a_tasks_name():
             assert not texts & TASKS.keys(), f"{name}:{node.lineno}"
 
 
-def test_no_further_file_reads_a_flag_that_only_one_task_sets():
-    readers = {flag: set() for flag in FLAG_READERS}
+def test_a_task_has_no_flag_to_branch_on():
+    from attnflow.model.tasks import TASKS
+
+    for task in TASKS.values():
+        flags = [name for name in dir(task) if isinstance(getattr(task, name), bool)]
+        assert not flags, "Give Task a method for what the caller wants."
+
+
+def test_no_code_outside_the_tasks_tells_them_apart_by_class_identity_or_noise():
+    one_task = re.compile(r"TRANSLATE(\.name)?|TASKS\['\w+'\](\.name)?")
     for name, node in syntax_outside_the_tasks():
-        if isinstance(node, ast.Attribute) and node.attr in readers:
-            readers[node.attr].add(name)
-    for flag, allowed in FLAG_READERS.items():
-        assert readers[flag] <= allowed, f"Give Task a method, and do not read {flag}."
+        if isinstance(node, ast.Compare):
+            sides = map(ast.unparse, [node.left, *node.comparators])
+            assert not any(map(one_task.fullmatch, sides)), f"{name}:{node.lineno}"
+        elif isinstance(node, ast.Call) and ast.unparse(node.func) == "isinstance":
+            assert not re.search(r"\wTask\b", ast.unparse(node.args[1])), f"{name}:{node.lineno}"
+        elif isinstance(node, ast.Attribute) and node.attr == "noise":
+            assert "task" not in ast.unparse(node.value).lower(), f"{name}:{node.lineno}"
 
 
 def test_each_file_among_the_stages_is_a_stage_of_the_pipeline():

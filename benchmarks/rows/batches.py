@@ -38,7 +38,7 @@ def milliseconds(name: str, stored: bytes, workers: int) -> tuple[float, float]:
 
 def batches(bench: Bench) -> None:
     for name in ("translate", "masked_lm"):
-        stored, what = shard(1 + TASKS[name].has_targets), f"{name}, ms for a worker's share"
+        stored, what = shard(len(TASKS[name].text_columns)), f"{name}, ms for a worker's share"
         for order in bench.rounds(WORKERS, usual=3):
             times = {workers: milliseconds(name, stored, workers) for workers in order}
             for workers, (window, batch) in times.items():

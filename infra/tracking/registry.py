@@ -165,7 +165,7 @@ class Registry:
         return (self.champion() or newest[0]) if newest else None
 
     def direction(self) -> str | None:
-        """Return the languages of this name's models, such as "en to de", if they translate."""
+        """Return the languages of this name's models, such as "en to de", if they are known."""
         version = self.representative()
         if version is None:
             return None
@@ -173,8 +173,9 @@ class Registry:
             return str(version.tags[DIRECTION]) or None
         run = self.run_of(version)  # an older version has no such tag
         params = run.data.params if run else {}
-        translates = "data.source" in params and params.get("task", "translate") == "translate"
-        return f"{params['data.source']} to {params['data.target']}" if translates else None
+        if "data.source" not in params:
+            return None
+        return f"{params['data.source']} to {params['data.target']}"
 
     def kept(self, version: ModelVersion) -> int | None:
         """Return the size of the cleaned corpus that a version was trained on, if it is known."""

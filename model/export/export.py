@@ -7,14 +7,13 @@ from tempfile import TemporaryDirectory
 from ... import InputError
 from ..folder import ModelFolder
 from ..libraries import need
-from ..settings import DecodeSettings
 from .formats import Export
 
 
 def export(folder: ModelFolder, how: Export, path: Path) -> None:
     """Export a model as the new folder `path`, which appears whole or not at all."""
     folder.backend.check_export(folder, how.format)
-    how.check(folder.decode if folder.task.translates else DecodeSettings())
+    how.check(folder.task.exported_decode(folder.decode))
     if os.path.lexists(path) and (not path.is_dir() or any(path.iterdir())):
         raise InputError(f"{path} already exists. Name a new or an empty folder.")
     if how.format == "ctranslate2":

@@ -1,19 +1,22 @@
 """What a task is, and how its text becomes examples."""
 
+import math
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cache, partial
-from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
 from numpy.random import Generator, default_rng
 
 from ... import InputError
+from ...data.text.sides import Languages, Roles
 from ..predictor import Predictor
 from ..settings import DecodeSettings, NoiseSettings, TrainSettings
 from ..tokens import Collate, Example, TokenBatch, Tokens
 from ..vocabulary.tokenizer import Tokenizer
+from .sizing import SizingAdvice
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -22,8 +25,11 @@ if TYPE_CHECKING:
 
 Row = tuple[Tokens, ...]
 NewRng = Callable[[], Generator]  # makes a row's own generator, which only a task with noise needs
+RowMaker = Callable[[str, str], list[Row]]  # of a text and its target
+Sample = tuple[str, str]  # a text, and the model's answer to it
 AnyBatch = TypeVar("AnyBatch", bound=Any)
 UNSMOOTHED = {"train": {"label_smoothing": 0.0}}
+LARGEST_EXPONENT = 700  # A float holds no power of e much beyond this.
 
 
 def likelihood_loss(network: "Network", inputs: "Inputs", settings: TrainSettings) -> "Tensor":
@@ -111,14 +117,16 @@ class Examples:
 class Task:
     """What a model learns and does: its data, examples, loss, metrics and predictor.
 
-    The methods are those of a task from text to text. Other tasks override what differs.
+    Other code takes from a task the value that it needs, and never asks which task it has.
     """
 
     name: str
     noun: str  # for its model, such as "a classifier"
     command: str  # that uses its model
     stacks: tuple[str, ...] = ("encoder", "decoder")
-    reads: Literal["pairs", "documents", "labels", "summaries"]
+    roles: Roles | None = None  # what its data's sides are called, unless they are languages
+    text_columns: tuple[str, ...] = ("source",)  # of a corpus, which its vocabulary must spell
+    answer_column: str = "target"  # of a corpus, which holds what it learns to predict
     examples: type[Examples] = Examples
     collate: Collate = TokenBatch.of_pairs
     loss: Callable[["Network", "Inputs", TrainSettings], "Tensor"] = likelihood_loss  # summed
@@ -127,10 +135,13 @@ class Task:
     likelihood_metrics: tuple[str, ...] = ("loss",)  # of the probabilities of the right tokens
     pretraining: str | None = None  # the task that can prepare its model on the texts alone
     defaults: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # by block and key
-    translates: bool = False  # so it has languages, and the recipe's keys for translation apply
-    has_targets: bool = True  # or else each text is its own answer
-    has_labels: bool = False  # so its network has a classifier's head
-    has_references: bool = False  # so a text may have several right answers
+    options: tuple[str, ...] = ()  # the settings that it takes, of those that not every task does
+    required_data: tuple[str, ...] = ()  # the keys of a recipe's `data` that it needs
+    heads: tuple[str, ...]  # with which a public checkpoint can learn it
+    zero_shot_heads: tuple[str, ...] = ()  # with which one can do it untrained, given a prompt
+    special_tokens: tuple[str, ...] = ()  # that a vocabulary needs for it, such as "mask"
+    added_parts: tuple[str, ...] = ()  # of its network, which a parent of another task lacks
+    sizing: SizingAdvice = field(default_factory=SizingAdvice)
     fewest_labels: int = 0  # for sizing its network before the text's labels are known
 
     labels: tuple[str, ...] = ()  # one classifier's, in the order of its outputs
@@ -169,6 +180,30 @@ class Task:
         """Return the task for a model that had the task `parent`. A classifier keeps its labels."""
         return self
 
+    def language_pairs(self, directions: Iterable[tuple[str, str]]) -> list[Languages]:
+        """Return the directions that a model with these sides translates in. Only one task does."""
+        return []
+
+    def default_prompt(self, usual_prompt: Callable[[], str]) -> str:
+        """Return the prompt for a public checkpoint that is given none: here, an empty one."""
+        return ""
+
+    def checkpoint_decode(self, stated: DecodeSettings) -> DecodeSettings:
+        """Return the decoding settings for a public checkpoint that states these: here, our own."""
+        return self.default_decode
+
+    def exported_decode(self, decode: DecodeSettings) -> DecodeSettings:
+        """Return as much of a model's decoding settings as its export must express: here, none."""
+        return DecodeSettings()
+
+    def scoring_beam(self, decode: DecodeSettings) -> int:
+        """Return how many hypotheses are kept for each text when a set is scored."""
+        return 1
+
+    def row_maker(self, tokenizer: Tokenizer, max_length: int) -> RowMaker | None:
+        """Return what tokenizes a text into rows, or None if pairs are stored whole or dropped."""
+        return self.examples_for(tokenizer, max_length).rows
+
     def examples_for(self, tokenizer: Tokenizer, max_length: int) -> Examples:
         """Return what makes this task's examples for a model's vocabulary and length."""
         return self.examples(self, tokenizer, max_length)
@@ -179,7 +214,11 @@ class Task:
 
     def example_lengths(self, source: float, target: float) -> tuple[float, float]:
         """Estimate how many tokens are given and predicted, for a source and a target this long."""
-        return source, target if self.has_targets else source
+        return source, target
+
+    def count_sentences(self, texts: int, characters: int) -> float:
+        """Estimate how many sentence pairs a corpus of so many texts and characters is worth."""
+        return texts
 
     def tokenized_sides(self, corpus_sides: Sequence[str]) -> Sequence[str]:
         """Return what a report calls the sides of a corpus that become tokens."""
@@ -187,7 +226,39 @@ class Task:
 
     def count_truncated(self, full_sources: int) -> int:
         """Return how many texts were cut, of so many whose row has `max_length` tokens."""
-        return full_sources if self.has_targets else 0  # A document is divided, and not cut.
+        return full_sources
+
+    def perplexities(self, losses: Iterable[float]) -> list[float]:
+        """Return the perplexity of each of these validation losses, if the task has one."""
+        return [math.exp(min(loss, LARGEST_EXPONENT)) for loss in losses]
+
+    def are_comparable(self, signature: str, other_signature: str) -> bool:
+        """Return whether two models' scores with these signatures can be ranked.
+
+        They cannot where each model has hidden other tokens of the text.
+        """
+        return self.noise is None or signature == other_signature
+
+    def item_references(self, references: list[list[str]], answers: list[str]) -> list[list[str]]:
+        """Return the references that a report shows beside a set's items and their answers."""
+        return references
+
+    def samples(self, scored: list[Sample], validated: list[Sample]) -> list[Sample]:
+        """Return the samples to show: those from scoring a set, or those from validation."""
+        return scored
+
+    def texts_to_draw(self, sources: list[str], characters: int) -> list[str]:
+        """Return the texts among which a report chooses one for its picture of attention.
+
+        They may all be too long for a picture, so their openings, of at most this many characters,
+        are offered too.
+        """
+        return [*sources, *(" ".join(text.split()[:8])[:characters] for text in sources)]
+
+    @property
+    def fate_of_long_texts(self) -> str:
+        """The words for what its model does with a text that is past its longest input."""
+        return "read only up to it"
 
     def require(self, command: str, model: str | None = None) -> None:
         """Raise InputError unless this command is the one that uses this task's models."""

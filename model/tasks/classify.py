@@ -8,9 +8,11 @@ from typing import Self
 import numpy as np
 
 from ...data.text.normalization import tidy
+from ...data.text.sides import LABELS
 from ..prediction import Answer
 from ..tokens import Example, Tokens
 from .base import UNSMOOTHED, Examples, Row, Task
+from .heads import CLASSIFIER
 from .predictor import NetworkPredictor, Ranking
 
 ANY_LABEL = np.zeros(1, np.int64)  # completes an example whose label is being asked for
@@ -70,6 +72,10 @@ class ClassificationTask(Task):
         """Return the source's length, and 1 for its label."""
         return source, 1
 
+    def perplexities(self, losses: Iterable[float]) -> list[float]:
+        """Return no perplexities, since a label is not a text."""
+        return []
+
     def tokenized_sides(self, corpus_sides: Sequence[str]) -> Sequence[str]:
         """Return the name of the texts' side alone, since a label is not tokenized."""
         return corpus_sides[:1]
@@ -80,12 +86,14 @@ TASK = ClassificationTask(
     noun="a classifier",
     command="classify",
     stacks=("encoder",),
-    reads="labels",
+    roles=LABELS,
     examples=LabelledTexts,
     predictor=Classifier,
     metrics=("accuracy", "macro_f1"),
     pretraining="masked_lm",
     defaults=UNSMOOTHED,
-    has_labels=True,
+    options=("finetune.prompt",),
+    heads=(CLASSIFIER,),
+    added_parts=("head",),
     fewest_labels=2,
 )

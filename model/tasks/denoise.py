@@ -7,7 +7,9 @@ import numpy as np
 
 from ..settings import NoiseSettings
 from ..tokens import Example, Tokens
-from .base import UNSMOOTHED, NewRng, Row, Task
+from .base import UNSMOOTHED, NewRng, Row
+from .documents import DocumentTask
+from .heads import SEQ2SEQ
 from .masked_lm import Filler, MaskedTexts
 from .predictor import Seq2SeqPredictor
 
@@ -71,14 +73,14 @@ class SpanFiller(Filler, Seq2SeqPredictor):
         return self.tokenizer.decode(filled)
 
 
-TASK = Task(
+TASK = DocumentTask(
     name="denoise",
     noun="a denoiser",
     command="fill",
-    reads="documents",
     examples=NoisedTexts,
     predictor=SpanFiller,
     likelihood_metrics=("loss", "accuracy"),
     defaults=UNSMOOTHED,
-    has_targets=False,
+    heads=(SEQ2SEQ,),
+    special_tokens=("mask",),
 )

@@ -12,7 +12,9 @@ from ...data.text.normalization import tidy
 from ..prediction import Answer, Prediction, Problem, warn_of
 from ..predictor import unknown_character_problems
 from ..tokens import Example, Tokens
-from .base import UNSMOOTHED, Examples, NewRng, Row, Task
+from .base import UNSMOOTHED, Examples, NewRng, Row
+from .documents import DocumentTask
+from .heads import CAUSAL
 from .predictor import EncodedText, NetworkPredictor, Ranking
 
 
@@ -130,7 +132,7 @@ def _joined(pieces: list[Answer]) -> Answer:
     return Answer("".join(piece.text for piece in pieces), sum(piece.score for piece in pieces))
 
 
-class LanguageModelTask(Task):
+class LanguageModelTask(DocumentTask):
     """The task in which one token is given, and all that follow it are predicted."""
 
     def example_lengths(self, source: float, target: float) -> tuple[float, float]:
@@ -143,10 +145,10 @@ TASK = LanguageModelTask(
     noun="a language model",
     command="generate",
     stacks=("decoder",),
-    reads="documents",
     examples=Windows,
     predictor=Generator,
     likelihood_metrics=("loss", "bits_per_byte", "perplexity"),
     defaults=UNSMOOTHED | {"decode": {"temperature": 0.8, "max_tokens": 200}},
-    has_targets=False,
+    heads=(CAUSAL,),
+    zero_shot_heads=(CAUSAL,),
 )

@@ -14,7 +14,9 @@ from ..prediction import Answer, Prediction
 from ..predictor import as_list, unknown_character_problems
 from ..settings import NoiseSettings
 from ..tokens import Example, TokenBatch, Tokens
-from .base import UNSMOOTHED, Examples, NewRng, Row, Task
+from .base import UNSMOOTHED, Examples, NewRng, Row
+from .documents import DocumentTask
+from .heads import MASKED
 from .predictor import MASK, EncodedText, NetworkPredictor, Ranking
 
 BERT_RATE = 0.15  # the share of the tokens that are hidden, unless a recipe gives one
@@ -181,7 +183,7 @@ class TokenFiller(Filler):
         return self._example(self._encode(text).tokens), prediction.text
 
 
-class MaskedLanguageModelTask(Task):
+class MaskedLanguageModelTask(DocumentTask):
     """The task in which a whole text is given, and some of its tokens are predicted."""
 
     def example_lengths(self, source: float, target: float) -> tuple[float, float]:
@@ -194,11 +196,11 @@ TASK = MaskedLanguageModelTask(
     noun="a masked model",
     command="fill",
     stacks=("encoder",),
-    reads="documents",
     examples=MaskedTexts,
     collate=collate_masked,
     predictor=TokenFiller,
     likelihood_metrics=("loss", "accuracy"),
     defaults=UNSMOOTHED,
-    has_targets=False,
+    heads=(MASKED,),
+    special_tokens=("mask",),
 )

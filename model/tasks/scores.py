@@ -140,25 +140,9 @@ def metrics_for(
     Only translation has a choice. It gets what `settings` ask for, and TER if that is needed or is
     quick on all the `sets`, each of which is its references and their language.
     """
-    if not task.translates:
+    if "evaluate.comet" not in task.options:
         return [*task.metrics, *task.likelihood_metrics]
     settings = settings or EvaluateSettings()
     has_ter = needs_ter or all("ter" in usual_metrics(*test_set) for test_set in sets)
     keys = metric_keys(settings.paper_bleu, settings.tokenized_bleu, USUAL if has_ter else QUICK)
     return [*keys, Comet.key] if settings.comet else keys
-
-
-def fate_of_long_texts(task: Task) -> str:
-    """Return the words for what a task's model does with a text that is past its longest input."""
-    return "translated in parts" if task.translates else "read only up to it"
-
-
-def texts_to_draw(task: Task, sources: list[str], characters: int) -> list[str]:
-    """Return the texts among which a report chooses one for its picture of attention.
-
-    Documents may all be too long for a picture, so their openings, of at most this many characters,
-    are offered too. A translation is drawn only of a whole sentence.
-    """
-    if task.translates:
-        return sources
-    return [*sources, *(" ".join(text.split()[:8])[:characters] for text in sources)]

@@ -1,7 +1,9 @@
 """Summarization: an encoder-decoder that answers a whole text at once."""
 
-from .base import Task
+from ...data.text.sides import SUMMARIES
 from .predictor import Seq2SeqPredictor
+from .sizing import SizingAdvice
+from .text_to_text import TextToTextTask
 
 
 class Summarizer(Seq2SeqPredictor):
@@ -10,13 +12,13 @@ class Summarizer(Seq2SeqPredictor):
     summarize = Seq2SeqPredictor.predict
 
 
-TASK = Task(
+TASK = TextToTextTask(
     name="summarize",
     noun="a summarizer",
     command="summarize",
-    reads="summaries",
+    roles=SUMMARIES,
     predictor=Summarizer,
     metrics=("rouge1", "rouge2", "rougeL"),
     pretraining="denoise",
-    has_references=True,
+    sizing=SizingAdvice(spared_epochs=1),
 )

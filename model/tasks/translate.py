@@ -1,14 +1,57 @@
 """Translation, the paper's task."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
+from ...data.text.sides import Languages
 from ..predictor import Predictor
-from .base import Task
+from ..settings import AUGMENTATIONS, DecodeSettings
+from ..vocabulary.tokenizer import Tokenizer
+from .sizing import SizingAdvice
+from .text_to_text import TextToTextTask
+
+TRANSLATION_OPTIONS = (
+    *("data.directions", "decode.glossary", "export", "clean.language_id", "synthetic text"),
+    *("evaluate.comet", "evaluate.paper_bleu", "evaluate.tokenized_bleu"),
+    *(f"train.{key}" for key in AUGMENTATIONS),
+)
+# These blocks learn far faster. They have been measured for translation alone.
+SIZING = SizingAdvice(
+    blocks={"positions": "rotary", "activation": "swiglu"},
+    feed_forward_share=0.75,
+    step_cost=1.1,
+    tuned_widths=(128,),
+    spared_epochs=1,
+)
 
 
-class TranslationTask(Task):
+class TranslationTask(TextToTextTask):
     """The default task, which drops the pairs that are too long, and whose models export."""
+
+    def language_pairs(self, directions: Iterable[tuple[str, str]]) -> list[Languages]:
+        """Return all these directions, since the sides of a translation model are languages."""
+        return [Languages(*direction) for direction in directions]
+
+    def checkpoint_decode(self, stated: DecodeSettings) -> DecodeSettings:
+        """Return the checkpoint's search, but with a limit that follows each source's length."""
+        return replace(stated, max_tokens=0, max_extra_tokens=DecodeSettings.max_extra_tokens)
+
+    def exported_decode(self, decode: DecodeSettings) -> DecodeSettings:
+        """Return all the settings, since an export must translate as its model does."""
+        return decode
+
+    def row_maker(self, tokenizer: Tokenizer, max_length: int) -> None:
+        """Return None, since a pair is stored whole or not at all."""
+
+    def texts_to_draw(self, sources: list[str], characters: int) -> list[str]:
+        """Return the sources alone, since a translation is drawn only of a whole sentence."""
+        return sources
+
+    @property
+    def fate_of_long_texts(self) -> str:
+        """The words that say that a long text is divided."""
+        return "translated in parts"
 
     def tokenized_sides(self, corpus_sides: Sequence[str]) -> Sequence[str]:
         """Return "source" and "target", since a side may hold several languages."""
@@ -37,10 +80,10 @@ TASK = TranslationTask(
     name="translate",
     noun="a translation model",
     command="translate",
-    reads="pairs",
     predictor=_translator,
     metrics=("bleu",),
     likelihood_metrics=(),
-    translates=True,
-    has_references=True,
+    options=(*TextToTextTask.options, *TRANSLATION_OPTIONS),
+    required_data=("source", "target"),
+    sizing=SIZING,
 )

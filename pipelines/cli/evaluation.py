@@ -91,11 +91,11 @@ def _load(reference: str, arguments: Namespace) -> Any:
     arguments.task = task.name
     if model.directions:
         model = model.between(*languages)
-    if task.reads == "pairs":  # Other kinds of text are read without languages.
-        if not arguments.source and model.source != "und":
-            arguments.source = model.source
-        if not arguments.target and model.target != "und":
-            arguments.target = model.target
+    for source, target in task.language_pairs([(model.source, model.target)]):
+        if not arguments.source and source != "und":
+            arguments.source = source
+        if not arguments.target and target != "und":
+            arguments.target = target
     flags = {"beam": arguments.beam, "length_penalty": arguments.length_penalty}
     given = {key: value for key, value in flags.items() if value is not None}
     return model.using(replace(model.decode, **given))

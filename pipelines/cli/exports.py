@@ -22,8 +22,7 @@ def export(arguments: Namespace) -> None:
     found = find(arguments.model, Home.find(), trust_code=True)  # No format takes or runs code.
     use = Use(source=arguments.source, target=arguments.target)
     folder = found.read().fitted_without_training(use, arguments.model)
-    if folder.task.translates and (arguments.source or arguments.target):
-        _require_languages(folder, arguments)
+    _require_languages(folder, arguments)
     folder = replace(folder, decode=load_glossary(folder.decode, folder.all_directions))
     exporting.export(folder, how, Path(os.path.expanduser(arguments.output)))
     print(f"Wrote {arguments.output}", file=sys.stderr)
@@ -35,10 +34,13 @@ def _require_languages(model: ModelDescription, arguments: Namespace) -> None:
     def is_served(language: str, wanted: str | None) -> bool:
         return not wanted or language == UNKNOWN or serves(language, wanted)
 
-    for source, target in model.all_directions:
+    directions = model.task.language_pairs(model.all_directions)
+    if not directions:
+        return
+    for source, target in directions:
         if is_served(source, arguments.source) and is_served(target, arguments.target):
             return
-    known = ", ".join(" to ".join(direction) for direction in model.all_directions)
+    known = ", ".join(" to ".join(direction) for direction in directions)
     given = {"from": arguments.source, "to": arguments.target}
     asked = " ".join(f"{word} {language}" for word, language in given.items() if language)
     raise InputError(f"{arguments.model} translates {known}, and not {asked}.")

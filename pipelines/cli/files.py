@@ -115,13 +115,13 @@ def _describe_job(arguments: Namespace, folder: Path) -> Job:
         )
 
     task = arguments.task
-    translates = TASKS[task].translates
-    data: dict[str, Any] = sides._asdict() if translates else {}
+    languages = {key: getattr(sides, key) for key in TASKS[task].required_data}
+    data: dict[str, Any] = dict(languages)
     for set_name, sources in sets.items():
         data[set_name] = [_recipe_entry(source, folder) for source in sources]
     first_word = re.match(r"\w+", PurePosixPath(arguments.train[0]).name)
     corpus = first_word[0] if first_word else "corpus"
-    name = f"{corpus}-{'-'.join(sides) if translates else task}"
+    name = f"{corpus}-{'-'.join(languages.values()) or task}"
     load_recipe({"name": name, "task": task, "data": data})  # to refuse a wrong language code now
     return Job(name, task, data, survey, valid, test, Machine.here(), arguments.minutes)
 

@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 
 from ... import InputError
 from ...data.readers import InputFile, Pair, Skipped, read_pairs
-from ...data.source import DOCUMENTS, ROLES, Languages, Source
+from ...data.source import DOCUMENTS, Languages, Source
 from ...data.sources import fetch, is_address, locate
 from ...data.sources.address import shown
 from ...model.tasks import TASKS
@@ -18,7 +18,7 @@ from ..recipe.paths import pair_up
 
 def sides_of(arguments: Namespace) -> Languages:
     """Return the languages of `--source` and `--target`, or the task's names for its two sides."""
-    if roles := ROLES.get(TASKS[arguments.task].reads):
+    if roles := TASKS[arguments.task].roles:
         return roles
     if not arguments.source or not arguments.target:
         raise InputError("Give --source and --target, such as en and de, or another --task.")

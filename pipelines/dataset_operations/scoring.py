@@ -12,7 +12,7 @@ from ...model.folder import ModelFolder
 from ...model.metrics import METRICS, Measurement, Measurements, pooled
 from ...model.prediction import LONG_INPUT, UNKNOWN_CHARACTERS
 from ...model.settings import DecodeSettings, LoraSettings
-from ...model.tasks.scores import System, evaluate, texts_to_draw
+from ...model.tasks.scores import System, evaluate
 from ...model.vocabulary.directions import Direction
 from ...model.weights import Weights
 from ..models.storage import read_description, read_weights, whole_weights
@@ -118,7 +118,7 @@ def example_attention(
         return None
     predictor = open_model(folder, decode, "cpu").in_direction(direction)
     longest = min(4 * DRAWN_TOKENS, predictor.max_length - 1)
-    texts = texts_to_draw(folder.task, sources, longest // 2)
+    texts = folder.task.texts_to_draw(sources, longest // 2)
     lengths = dict(zip(texts, map(len, predictor.tokenizer.encode(texts)), strict=True))
     drawable = [text for text, length in lengths.items() if 1 < length <= longest]
     drawable.sort(key=lambda text: (abs(lengths[text] - DRAWN_TOKENS), -text.count(" ")))

@@ -44,9 +44,8 @@ def load_encoder(
     `leads` has the tokens that ask for the direction of each part of a multilingual corpus.
     """
     tokenizer = vocabulary.tokenizer()
-    if not task.translates:
-        examples = task.examples_for(tokenizer, longest)
-        return lambda shard: tokens.text_rows(shard, examples.rows)
+    if make_rows := task.row_maker(tokenizer, longest):
+        return lambda shard: tokens.text_rows(shard, make_rows)
     by_side = partial(_by_side, tokenizer)
     model = vocabulary.sentencepiece_model
     in_bulk = tokens.bulk_encoder(model) if model else by_side

@@ -92,10 +92,10 @@ def _check_freeze(recipe: Recipe, parent: ModelFolder) -> None:
             raise InputError(
                 f"finetune.freeze: the model has no part {part}. It has such parts as {examples}."
             )
-    # A parent that was fitted to the task lists its new head among its names.
-    gains_head = recipe.as_task().has_labels and not recipe.pretrain.steps
-    has_unlisted_head = gains_head and not parent.backend.can_be_fitted
-    if len(frozen(names, recipe.finetune.freeze)) == len(names) and not has_unlisted_head:
+    # A parent that was fitted to the task lists the new parts among its names.
+    gains_parts = not (recipe.pretrain.steps or parent.backend.can_be_fitted)
+    new_parts = recipe.as_task().added_parts if gains_parts else ()
+    if len(frozen(names, recipe.finetune.freeze)) == len(names) and not new_parts:
         raise InputError("finetune.freeze leaves nothing to train.")
 
 

@@ -12,7 +12,7 @@ from pydantic import BaseModel, ConfigDict, ModelWrapValidatorHandler, model_val
 
 from ... import InputError
 from ...data.settings import CleanSettings, DataSettings, VocabSettings
-from ...data.source import ROLES, Languages, Source
+from ...data.source import Languages, Source
 from ...infra.cluster.workers import ComputeSettings
 from ...model.export.formats import ExportSettings
 from ...model.settings import (
@@ -33,6 +33,12 @@ from .registry import RegistrySettings
 from .sweep import SweepSettings
 
 SHARED_WITH_PRETRAINING = ("seed", "optimizer", "weight_decay", "clip_norm", "log_every")
+# What a message calls those of a task's options that are not one key of a recipe.
+OPTION_NAMES = {
+    "data.directions": "a list of languages",
+    "synthetic text": "a source's `model`",
+    "references": "a source's `references`",
+}
 # The keys of `train` that have other defaults in fine-tuning.
 TUNING_KEYS = {
     *("steps", "batch_tokens", "learning_rate", "warmup_steps", "schedule", "clip_norm"),
@@ -143,43 +149,41 @@ class Recipe(BaseModel):
         metrics = ("loss", *task.metrics[:1])
         if self.train.valid_metric not in metrics:
             raise ValueError(f"train.valid_metric must be {' or '.join(metrics)} for {self.task}")
-        if self.finetune.prompt and not (task.has_references or task.has_labels):
+        if self.finetune.prompt and "finetune.prompt" not in task.options:
             raise ValueError(f"finetune.prompt is for a task with answers, not for {self.task}")
         if self.pretrain.steps and not task.pretraining:
             able = " and ".join(name for name, other in TASKS.items() if other.pretraining)
             raise ValueError(f"pretrain is for {able}, not for {self.task}")
         self.registry.check(self.data, task, self.evaluate)
-        if task.translates:
-            self._check_languages()
-        else:
-            self._refuse_translation_settings(task)
+        self._refuse_other_tasks_settings(task)
+        self._check_languages(task)
         return self
 
-    def _refuse_translation_settings(self, task: Task) -> None:
-        """Raise ValueError if the recipe uses a setting that only translation has."""
+    def _refuse_other_tasks_settings(self, task: Task) -> None:
+        """Raise ValueError if the recipe uses one of translation's settings that its task lacks."""
         sources = [source for data_set in self.data.sets.values() for source in data_set]
-        names_references = any(source.references for source in sources)
         settings = {
-            "a list of languages": self.data.is_multilingual,
+            "data.directions": self.data.is_multilingual,
             "decode.glossary": self.decode.glossary,
             "export": self.export.each(),
             "clean.language_id": self.clean.language_id,
-            "a source's `model`": any(source.model for source in sources),
-            "a source's `references`": names_references and not task.has_references,
+            "synthetic text": any(source.model for source in sources),
+            "references": any(source.references for source in sources),
             **{f"train.{key}": getattr(self.train, key) for key in AUGMENTATIONS},
             "evaluate.comet": self.evaluate.comet,
             "evaluate.paper_bleu": self.evaluate.paper_bleu,
             "evaluate.tokenized_bleu": self.evaluate.tokenized_bleu,
         }
-        for name, is_used in settings.items():
-            if is_used:
+        for option, is_used in settings.items():
+            if is_used and option not in task.options:
+                name = OPTION_NAMES.get(option, option)
                 raise ValueError(f"{name} is for translation, not for {self.task}")
 
-    def _check_languages(self) -> None:
-        """Require both languages, and refuse one-direction settings in a multilingual recipe."""
-        for side in Languages._fields:
-            if not getattr(self.data, side):
-                raise ValueError(f"data.{side} is missing")
+    def _check_languages(self, task: Task) -> None:
+        """Require the task's languages, and refuse one-direction settings if there are several."""
+        for key in task.required_data:
+            if not getattr(self.data, key):
+                raise ValueError(f"data.{key} is missing")
         if self.data.is_multilingual and self.train.both_directions_steps:
             raise ValueError(
                 "train.both_directions_steps is for one direction; "
@@ -194,7 +198,12 @@ class Recipe(BaseModel):
     def sides(self) -> Languages:
         """The source and target languages, or the task's names for its sides, such as text and
         label."""
-        return ROLES.get(self.as_task().reads) or self.data.languages
+        return self.as_task().roles or self.data.languages
+
+    @property
+    def language_pairs(self) -> list[Languages]:
+        """The directions in which the model translates, of which another task has none."""
+        return self.as_task().language_pairs(self.data.all_directions)
 
     @property
     def direction(self) -> str | None:
@@ -202,18 +211,18 @@ class Recipe(BaseModel):
 
         All versions of a registered model have the same value.
         """
-        names = sorted(" to ".join(languages) for languages in self.directions)
-        return ", ".join(names) if self.as_task().translates else None
+        names = sorted(" to ".join(languages) for languages in self.language_pairs)
+        return ", ".join(names) or None
 
     @property
     def directions(self) -> list[Languages]:
         """Every (source, target) pair that the model learns, starting with `sides`."""
-        return self.data.all_directions if self.as_task().translates else [self.sides]
+        return self.language_pairs or [self.sides]
 
     @property
     def learns_from_text_alone(self) -> bool:
         """Whether the run trains on text without targets, in its task or in pretraining."""
-        return not self.as_task().has_targets or bool(self.pretrain.steps)
+        return self.as_task().answer_column == "source" or bool(self.pretrain.steps)
 
     @property
     def left_to_parent(self) -> list[str]:

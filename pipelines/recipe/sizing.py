@@ -5,25 +5,20 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
-from ...data.source import ROLES
 from ...data.survey import Survey
 from ...data.vocabulary import FIXED_PIECES
 from ...model.backends.finetuning import EPOCHS
 from ...model.folder import ModelFolder
 from ...model.settings import ModelSettings
-from ...model.tasks import TASKS
+from ...model.tasks import TASKS, Task
 from ...model.vocabulary.tokenizer import load_tokenizer
 from .timing import Machine, Timing
 
 CHARACTERS_IN_A_TOKEN = 3.6
-CHARACTERS_IN_A_SENTENCE = 100  # so much of a document counts as one pair
 # What training gets out of a CPU core and out of a GPU, roughly.
 CORE_FLOPS = 35e9
 GPU_FLOPS = 20e12
 MOST_EPOCHS = 40
-# These blocks learn far faster, and a step takes longer than its arithmetic alone would say.
-MODERN_BLOCKS = {"positions": "rotary", "activation": "swiglu"}
-MODERN_COST = 1.1
 # The small translation models learn well at this rate, divided by the root of the step.
 SMALL_MODEL_RATE = 0.21
 MOST_RATE = 0.025
@@ -82,9 +77,9 @@ class Job:
 
     def header(self) -> str:
         """Return the first lines of the recipe's YAML: its name, task and data."""
-        reads = TASKS[self.task].reads
+        roles = TASKS[self.task].roles
         pairs = self.survey.pairs
-        unit = ROLES[reads].unit if reads in ROLES else "pair"
+        unit = roles.unit if roles else "pair"
         sets = "\n".join(f"  {key}: {_yaml_value(value)}" for key, value in self.data.items())
         return f"""\
 # Sized for {pairs:,} {unit}s on {self.machine}. `attnflow recipes THIS_FILE` shows every setting.
@@ -100,6 +95,11 @@ data:
 def _yaml_value(value: object) -> str:
     """Return a value as one line of YAML, of which JSON is a subset."""
     return json.dumps(value, ensure_ascii=False)
+
+
+def _augmentation_for(task: Task) -> str:
+    """Return the lines of `train` that ask for augmentation, if the task takes that."""
+    return AUGMENTATION if "train.augment_case" in task.options else ""
 
 
 def tuning_recipe(job: Job, reference: str, parent: ModelFolder) -> tuple[str, float]:
@@ -120,11 +120,11 @@ def tuning_recipe(job: Job, reference: str, parent: ModelFolder) -> tuple[str, f
         greedy=4 * min(job.valid, 200),
         searched=2 * (job.valid + job.test),  # before and after fine-tuning
     )
-    epochs: float = EPOCHS - 1 if task.has_references else EPOCHS  # there, a pass costs more
+    epochs: float = EPOCHS - task.sizing.spared_epochs
     if job.minutes:
         epochs = float(f"{timing.epochs_in(job.minutes):.2g}")
-    augmentation = AUGMENTATION if task.translates else ""
-    search = SEARCH if task.has_references else ""
+    augmentation = _augmentation_for(task)
+    search = SEARCH if task.scoring_beam(task.default_decode) > 1 else ""
     text = f"""{job.header()}
 finetune:
   model: {_yaml_value(reference)}  # {network.size / 1e6:.3g}M parameters
@@ -138,9 +138,7 @@ train:
 
 def _choose_size(job: Job) -> Size:
     """Return the smallest preset that is meant for a corpus of this size on this machine."""
-    sentences: float = job.survey.pairs
-    if not TASKS[job.task].has_targets:
-        sentences = job.survey.characters / CHARACTERS_IN_A_SENTENCE
+    sentences = TASKS[job.task].count_sentences(job.survey.pairs, job.survey.characters)
     sizes = ON_GPU if job.machine.gpus else ON_CPU
     return next(size for size in sizes if sentences <= size.most_pairs)
 
@@ -150,8 +148,7 @@ def _default_steps(job: Job, size: Size, parameters: int, epoch_steps: float) ->
     cores, gpus, _ = job.machine
     flops = gpus * GPU_FLOPS if gpus else min(cores, 8) * CORE_FLOPS
     step_seconds = 6 * parameters * size.batch_tokens / flops
-    if TASKS[job.task].translates:
-        step_seconds *= MODERN_COST
+    step_seconds *= TASKS[job.task].sizing.step_cost
     steps = min(60 * size.minutes / step_seconds, MOST_EPOCHS * epoch_steps)
     return max(200, int(round(steps, -2)))
 
@@ -174,10 +171,8 @@ def sized_recipe(job: Job) -> tuple[str, float]:
     vocab = max(size.vocab, round(FIXED_PIECES + 2 * alphabet + 500, -3))
 
     layers: dict[str, Any] = dict(zip(task.layer_keys, size.layers, strict=False))
-    d_ff = size.d_ff
-    if task.translates:  # The modern blocks have been measured for translation alone.
-        layers |= MODERN_BLOCKS
-        d_ff = size.d_ff * 3 // 4
+    layers |= task.sizing.blocks
+    d_ff = int(size.d_ff * task.sizing.feed_forward_share)
     shape: dict[str, Any] = {"d_model": size.d_model, "d_ff": d_ff, **layers, **task.absent_layers}
     network = new_network(ModelSettings(**shape), vocab, task.fewest_labels)
     parameters = network.size
@@ -203,14 +198,14 @@ def sized_recipe(job: Job) -> tuple[str, float]:
     warmup = min(4000, max(min(50, steps // 4), steps // 15))
     rate = size.learning_rate
     both_directions = ""
-    if task.translates and size.d_model == 128:  # the only width at which this has been measured
+    if size.d_model in task.sizing.tuned_widths:
         rate = round(min(MOST_RATE, SMALL_MODEL_RATE / warmup**0.5), 4)
         if epochs >= MANY_EPOCHS:
             dropout = 0.2
             both_directions = BOTH_DIRECTIONS.format(steps // 3)
 
     stacks = "\n".join(f"  {key}: {value}" for key, value in layers.items())
-    augmentation = AUGMENTATION if task.translates else ""
+    augmentation = _augmentation_for(task)
     search = "" if task.absent_layers else SEARCH
     text = f"""{job.header()}
 vocab:

@@ -72,7 +72,7 @@ class Timing:
             return network.flops(round(100 * source), round(100 * target), max(tokens)) / 100
 
         device = "gpu" if machine.gpus else "cpu"
-        beam = task.default_decode.beam if task.has_references else 1
+        beam = task.scoring_beam(task.default_decode)
         example_flops = training_flops(source_tokens, target_tokens)
         beam_flops = training_flops(source_tokens, beam * target_tokens)
         # A forward pass is a third of a training step.

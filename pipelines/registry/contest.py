@@ -1,7 +1,7 @@
 """The contest that decides whether a registered version takes the alias `champion`."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from ...infra import offline  # noqa: F401
 
@@ -13,6 +13,7 @@ from ...infra.tracking.rollbacks import is_rolled_back
 from ...model.folder import UntrustedCode
 from ...model.metrics import Scores
 from ...model.metrics.names import headline
+from ...model.tasks import TRANSLATE, Task
 from ..records.decision import Decision, Match, Outcome
 from .gates import best_standing
 
@@ -27,7 +28,7 @@ class Contest:
     scores: Scores  # the challenger's
     rescore: Callable[[ModelVersion], Scores]  # a rival's, on the same text and decoded alike
     margin: float = 0.0
-    needs_same_signature: bool = False  # as where each model hides other tokens of the text
+    task: Task = field(default_factory=lambda: TRANSLATE)
 
     def decide(self) -> Decision:
         """Return whether the challenger is to be the champion, and why. The alias is not moved.
@@ -77,7 +78,7 @@ class Contest:
             rival_scores = self.rescore(rival)
         except UntrustedCode:
             return Decision(Outcome.RIVAL_UNTRUSTED, number)
-        if self.needs_same_signature and rival_scores["signature"] != self.scores["signature"]:
+        if not self.task.are_comparable(rival_scores["signature"], self.scores["signature"]):
             return Decision(Outcome.NOT_COMPARABLE, number)
         key = headline(self.scores)
         match = Match(key, self.scores[key], rival_scores[key], self.margin)

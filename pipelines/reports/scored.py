@@ -68,9 +68,9 @@ class ScoredSet:
         terms: Mapping[str, str] | None = None,
     ) -> Self:
         """Make the scored set of any task. Plain text is split into the items that were scored."""
-        if task.has_targets:
-            return cls(sources, references, answers, measurements, terms or {})
-        return cls(task.examples.items(sources), [answers], answers, measurements)
+        items = task.examples.items(sources)
+        shown = task.item_references(references, answers)
+        return cls(items, shown, answers, measurements, terms or {})
 
     def summary(self, baseline: Measurements | None = None) -> Scores:
         """Return all the set's figures: its scores, and its checks or its confusion matrix.

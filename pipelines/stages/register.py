@@ -122,7 +122,7 @@ class _Entry:
             scores=self.evaluation.scores["valid"],
             rescore=self._rescore,
             margin=self.recipe.registry.margin,
-            needs_same_signature=self.model.task.noise is not None,
+            task=self.model.task,
         )
         return contest.decide()
 

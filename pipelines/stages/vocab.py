@@ -3,7 +3,6 @@
 from dataclasses import dataclass, field
 from functools import partial
 
-from ...data.source import ROLES
 from ...data.text.languages import UNKNOWN, serves
 from ...data.vocabulary import read_model as read_sentencepiece
 from ...data.vocabulary import size_of
@@ -95,7 +94,7 @@ def vocab(workspace: Workspace, corpus: Corpus, recipe: Recipe) -> StageResult[V
 def _learnt(workspace: Workspace, report: Report, corpus: Corpus, recipe: Recipe) -> Vocabulary:
     """Learn a SentencePiece model from the training text, with any language tokens."""
     settings = recipe.vocab
-    roles = ROLES.get(recipe.as_task().reads)
+    roles = recipe.as_task().roles
     targets = sorted({direction.target for direction in recipe.directions})
     languages = targets if len(targets) > 1 else []
     spec: Spec = {"training text": corpus.digest("train"), "vocab": non_default(settings)}
@@ -171,7 +170,7 @@ def _of_parent(
 
     is_asked_for_target = bool(child.directions) or artifact.json(EXTENSION)["targets"] > 1
     leads = {}
-    if recipe.data.is_multilingual or (is_asked_for_target and recipe.as_task().translates):
+    if recipe.data.is_multilingual or (is_asked_for_target and recipe.language_pairs):
         leads = leads_for(child.vocabulary.tokenizer(), recipe.directions)
     lora = recipe.finetune.lora
     return Vocab(
@@ -202,9 +201,10 @@ def _warn_of_other_languages(
     workspace: Workspace, recipe: Recipe, parent: ModelDescription, reference: str
 ) -> None:
     """Warn if a parent was made to translate other languages than the recipe's."""
-    if not (parent.task.translates and recipe.as_task().translates):
+    learnt = parent.task.language_pairs(parent.all_directions)
+    if not (learnt and recipe.language_pairs):
         return
-    for direction in parent.all_directions:
+    for direction in learnt:
         sides = zip(direction, recipe.sides, strict=True)
         if all(language == UNKNOWN or serves(language, wanted) for language, wanted in sides):
             return

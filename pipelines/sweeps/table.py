@@ -1,7 +1,6 @@
 """The one table and the one plot with which a sweep ends."""
 
 import json
-import math
 import statistics
 from collections.abc import Sequence
 from typing import Any
@@ -15,8 +14,6 @@ from ..records.record import Record
 from ..reports.presentation import link_of
 from ..reports.ranking import Row, caveat, leaders, main_score, verdict
 from .plan import Trial
-
-LARGEST_EXPONENT = 700  # A float holds no power of e much beyond this.
 
 
 def table_of(recipe: Recipe, trials: Sequence[Trial], records: Sequence[Record]) -> list[Row]:
@@ -40,14 +37,12 @@ def _row_of(
     runs = [(trial, record) for trial, record in all_runs if trial.variant == variant]
     done = [record for _, record in runs if record.state == "finished"]
     first = done[0] if done else None
-    losses = []
-    if not recipe.as_task().has_labels:
-        losses = [record.stages["train"].facts["valid_loss"] for record in done]
+    losses = (record.stages["train"].facts["valid_loss"] for record in done)
     return {
         "name": variant,
         "changes": without_secrets(changes),
         "scores": _scores_over_seeds(done) if done else {},
-        "perplexity": _spread([math.exp(min(loss, LARGEST_EXPONENT)) for loss in losses]),
+        "perplexity": _spread(recipe.as_task().perplexities(losses)),
         "parameters": first.stages["train"].facts["parameters"] if first else None,
         "valid_text": first.stages["clean"].facts["valid_text"] if first else None,
         "signature": first.scores["valid"]["signature"] if first else None,

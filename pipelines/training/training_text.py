@@ -24,12 +24,12 @@ def columns_for(recipe: Recipe) -> Columns:
     Sources are learnt as targets too by a model that restores or continues them.
     """
     task = recipe.as_task()
-    read = ["source", "target"] if task.has_references else ["source"]
+    read = list(task.text_columns)
     if "decoder" not in task.stacks:
         return Columns(read, [])
     if recipe.learns_from_text_alone or recipe.train.both_directions_steps:
         return Columns(read, read)
-    return Columns(read, ["target"])
+    return Columns(read, [task.answer_column])
 
 
 def listed(characters: Sequence[str]) -> str:

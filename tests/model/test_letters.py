@@ -90,7 +90,7 @@ def child_of(parent, task=TRANSLATE, targets=TARGETS):
     """The folder that the `vocab` stage plans for a parent's child, before it has own weights."""
     parent = parent.fitted(Use(task, "en", "de"), "it")
     alphabet = alphabet_of(parent.vocabulary, targets)
-    if task.has_labels and parent.backend.can_be_fitted:
+    if task.name == "classify" and parent.backend.can_be_fitted:
         alphabet = Alphabet(read=alphabet.written)
     child, _ = parent.backend.for_training(parent, parent.backend.recipe_settings(), alphabet)
     return replace(child, task=task)

@@ -20,7 +20,7 @@ from . import exporting
 from .checkpoint import CheckpointConfig, CheckpointShape
 from .finetuning import child_checkpoint, learning_rate, with_reserved_tokens_banned
 from .prompts import require_learnt_direction
-from .task_setup import can_do_untrained, decode_for, fit_checkpoint
+from .task_setup import decode_for, fit_checkpoint
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -133,11 +133,11 @@ class TransformersBackend(NetworkBackend):
         if self.checkpoint.tuned:
             return model
         task = use.task or model.task
-        if task.name == model.task.name or not can_do_untrained(task, self.checkpoint):
+        if task.name == model.task.name or self.checkpoint.head not in task.zero_shot_heads:
             use = use._replace(task=None)
         model = self.fitted(model, use, where)
-        if model.task.translates:
-            require_learnt_direction(self.checkpoint, (model.source, model.target), where)
+        for languages in model.task.language_pairs([(model.source, model.target)]):
+            require_learnt_direction(self.checkpoint, languages, where)
         return model
 
     def finished(self, model: Model) -> Model:

@@ -5,14 +5,11 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
+from ...tasks.heads import CAUSAL, CLASSIFIER, MASKED, SEQ2SEQ
 from ...tokens import Tokens
 from ..prompt_template import PromptTemplate
 
-# A head is named as the library's class is, after "AutoModelFor".
-SEQ2SEQ = "Seq2SeqLM"
-CAUSAL = "CausalLM"
-MASKED = "MaskedLM"
-CLASSIFIER = "SequenceClassification"
+__all__ = ["CAUSAL", "CLASSIFIER", "MASKED", "SEQ2SEQ", "CheckpointConfig", "CheckpointShape"]
 
 
 @dataclass(frozen=True, kw_only=True)

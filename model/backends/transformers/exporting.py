@@ -71,7 +71,7 @@ def config_for_huggingface(
     checkpoint = with_reserved_tokens_banned(checkpoint, model.vocabulary.tokenizer())
     if precision == "fp16":
         checkpoint = replace(checkpoint, config=checkpoint.config | {"dtype": "float16"})
-    if model.task.has_references and model.decode.beam > 1:
+    if model.task.scoring_beam(model.decode) > 1:
         search = {"num_beams": model.decode.beam, "length_penalty": model.decode.length_penalty}
         checkpoint = replace(checkpoint, generation=checkpoint.generation | search)
     return checkpoint

@@ -78,7 +78,7 @@ def read(
             task=task,
             weights=_weights(path),
         )
-        lacks_languages = task.translates and UNKNOWN in (source, target)
+        lacks_languages = any(UNKNOWN in pair for pair in task.language_pairs([(source, target)]))
         if not (lacks_languages and must_be_told_languages(tokenizer)):  # Or a later fitting asks.
             folder = backend.fit(folder, Use(task, source, target))
     assert isinstance(folder.backend, TransformersBackend)

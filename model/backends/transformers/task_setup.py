@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from .... import InputError
@@ -26,16 +27,16 @@ def fit_checkpoint(
     config = checkpoint.config
     head = head_for(task, config)
     tokenizer = tokenizer_from(vocabulary.files)
-    if task.noise and tokenizer.mask_token_id is None:
-        raise InputError(f"its vocabulary has no mask, which the task {task.name} needs")
+    for token in task.special_tokens:
+        if getattr(tokenizer, f"{token}_token_id") is None:
+            raise InputError(f"its vocabulary has no {token}, which the task {task.name} needs")
     templates = templates_for(tokenizer, config, head, sorted(map(" ".join, use.directions)))
 
-    languages = (str(use.source), str(use.target)) if task.translates else None
+    languages = next(iter(task.language_pairs([(str(use.source), str(use.target))])), None)
     own_language = getattr(tokenizer, "src_lang", "")
     set_languages(tokenizer, languages or (own_language, own_language))
-    prompt = use.prompt or ""
-    if task.has_references and not prompt:
-        prompt = usual_prompt(tokenizer, config, head, languages)
+    usual = partial(usual_prompt, tokenizer, config, head, languages)
+    prompt = use.prompt or task.default_prompt(usual)
     template = template_for(tokenizer, config, head, prompt)
     tokenizer.init_kwargs[SPACES] = opening_spaces(head, prompt)
 
@@ -94,35 +95,25 @@ def head_for(task: Task, config: Mapping[str, Any]) -> str:
     else:
         own_head = MASKED if is_encoder(config) else CAUSAL
 
-    head_by_stacks: dict[tuple[str, ...], str] = {("encoder",): MASKED, ("decoder",): CAUSAL}
-    wanted = CLASSIFIER if task.has_labels else head_by_stacks.get(task.stacks, SEQ2SEQ)
-    if task.has_references and own_head == CAUSAL:  # It answers by completing a prompt.
-        wanted = CAUSAL
     model_type = config["model_type"]
-    if wanted not in (own_head, CLASSIFIER) or not class_name(wanted, model_type):
+    # Any architecture can be given a classifier's head, and no other head than its own.
+    possible = [head for head in task.heads if head in (own_head, CLASSIFIER)]
+    if not possible or not class_name(possible[0], model_type):
         raise InputError(
             f"this {model_type} model is {FAMILIES[own_head]}, "
             f"and cannot learn the task {task.name}"
         )
-    return wanted
-
-
-def can_do_untrained(task: Task, checkpoint: CheckpointConfig) -> bool:
-    """Return whether a checkpoint's present head can do a task, given the right prompt."""
-    writes_answers = task.has_references and checkpoint.head in (SEQ2SEQ, CAUSAL)
-    return writes_answers or (task.stacks == ("decoder",) and checkpoint.head == CAUSAL)
+    return possible[0]
 
 
 def decode_for(task: Task, checkpoint: CheckpointConfig) -> DecodeSettings:
     """Return the search that a checkpoint's generation settings ask for in a task."""
-    if not task.has_references:
-        return task.default_decode
     generation = checkpoint.generation
     max_tokens = 0
-    if checkpoint.head == SEQ2SEQ and not task.translates and generation.get("max_length"):
+    if checkpoint.head == SEQ2SEQ and generation.get("max_length"):
         max_tokens = max(1, generation["max_length"] - len(checkpoint.template.start) - 1)
     penalty = generation.get("length_penalty")
-    return DecodeSettings(
+    stated = DecodeSettings(
         beam=generation.get("num_beams") or 1,
         length_penalty=1.0 if penalty is None else max(0.0, float(penalty)),
         penalty_form="fairseq",
@@ -130,3 +121,4 @@ def decode_for(task: Task, checkpoint: CheckpointConfig) -> DecodeSettings:
         max_tokens=max_tokens,
         max_extra_tokens=max(max_tokens, DecodeSettings.max_extra_tokens),
     )
+    return task.checkpoint_decode(stated)

@@ -12,7 +12,6 @@ from ....model.metrics.comet import checkpoint_digests, is_checkpoint_file
 from ....model.metrics.names import brief, leading
 from ....model.settings import DecodeSettings, EvaluateSettings
 from ....model.tasks import Task
-from ....model.tasks.scores import fate_of_long_texts
 from ...console.terminal import plural
 from ...models.storage import read_description
 from ...recipe.glossary import load_glossary
@@ -130,7 +129,7 @@ def _warnings(task: Task, long: int, unknown: int) -> list[str]:
     """Return the warnings for so many texts that were too long, and that had unknown characters."""
     warnings = []
     if long:
-        fate = fate_of_long_texts(task)
+        fate = task.fate_of_long_texts
         warnings.append(f"{long} texts exceed model.max_length, and were {fate}.")
     if unknown:
         warnings.append(f"{plural(unknown, 'text')} had characters that the vocabulary lacks.")
@@ -166,10 +165,8 @@ def _add_parent(
 
 def _samples(task: Task, scored: ScoredSet, checkpoints: Checkpoints) -> list[tuple[str, str]]:
     """Return a few texts with the model's answers to them, for the terminal."""
-    if task.has_targets:
-        return list(zip(scored.sources[:SAMPLES], scored.translations, strict=False))
-    # A model of plain text is scored by likelihood, so its only answers are those of validation.
     validations = checkpoints.samples()
-    if not validations:
-        return []
-    return [(question, answer) for question, _, answer in validations[-1]["sentences"][:SAMPLES]]
+    sentences = validations[-1]["sentences"] if validations else []
+    validated = [(question, answer) for question, _, answer in sentences]
+    answered = list(zip(scored.sources[:SAMPLES], scored.translations, strict=False))
+    return task.samples(answered, validated[:SAMPLES])
