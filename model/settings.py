@@ -258,16 +258,25 @@ class TrainSettings:
 
 @dataclass(frozen=True, kw_only=True)
 class LoraSettings:
-    """The size and scale of LoRA's adapters: `finetune.lora` in a recipe."""
+    """LoRA's adapters, and how the weights under them are held: `finetune.lora` in a recipe."""
 
     rank: int = 16
     """The inner size of each adapter."""
     alpha: float | None = None
     """An adapter is scaled by this over the rank. Left out: twice the rank."""
+    base: Literal["int4"] | None = None
+    """`int4` holds the adapted matrices in 4 bits. Left out: in the checkpoint's own dtype."""
 
     def __post_init__(self) -> None:
         _require(self, "rank", 1, 4096)
         _require(self, "alpha", 1e-12)
+
+    def described(self) -> dict[str, object]:
+        """Return the settings for a cache key, which names `base` only if that is set."""
+        values: dict[str, object] = {"rank": self.rank, "alpha": self.alpha}
+        if self.base:
+            values["base"] = self.base
+        return values
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -111,7 +111,7 @@ def build_mean(
     if vocab.leads:
         spec["directions"] = list(map(list, vocab.leads))
     if vocab.lora and checkpoints.start:
-        spec |= {"parent": checkpoints.start.digest(), "lora": vars(vocab.lora)}
+        spec |= {"parent": checkpoints.start.digest(), "lora": vocab.lora.described()}
     folder = workspace.cache.build(spec, make)
     return Model(folder, folder, task, steps, vocab.parent, vocab.lora)
 

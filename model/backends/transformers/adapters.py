@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ...libraries import library
+from ...libraries import library, peft
 from ...network.adapters import scale_of
 from ...settings import LoraSettings
 from ...weights import ComputedWeights
@@ -29,7 +29,6 @@ def add_adapters(
     A matrix that is frozen already gets no adapter. `trained_in_full` holds the starts of the names
     of the weights that need none, such as those of a new head.
     """
-    peft = library("peft")
     trained = {name: weight for name, weight in module.named_parameters() if weight.requires_grad}
     adapted = {
         name: layer
@@ -39,7 +38,7 @@ def add_adapters(
         and not f"{name}.weight".startswith(trained_in_full)
     }
     tables = [name for name, table in token_tables(module).items() if table.weight.requires_grad]
-    config = peft.LoraConfig(
+    config = peft().LoraConfig(
         r=settings.rank,
         lora_alpha=settings.alpha or 2 * settings.rank,
         target_modules=list(adapted),
@@ -48,7 +47,7 @@ def add_adapters(
         if new_tokens and tables
         else None,
     )
-    peft.get_peft_model(module, config)  # This changes the module in place.
+    peft().get_peft_model(module, config)  # This changes the module in place.
     for name, weight in trained.items():
         weight.requires_grad_(name.startswith(trained_in_full))
 
