@@ -50,6 +50,11 @@ def _naming_a_full_disk(directory: str) -> Iterator[None]:
         raise
 
 
+def new_attempt() -> str:
+    """Return a name for the folder of a new attempt at an artifact."""
+    return uuid.uuid4().hex[:8]
+
+
 def check_format(found: int, known: int, where: object) -> None:
     """Raise InputError if stored data has a newer format than the latest `known` one."""
     if found > known:
@@ -256,9 +261,12 @@ class CacheEntry:
         raise Damaged(f"{self.folder} is gone")
 
     @contextmanager
-    def writer(self) -> Iterator[ArtifactWriter]:
-        """Give a writer to a fresh folder, which is deleted if the block fails."""
-        writer = ArtifactWriter(self, self.folder / uuid.uuid4().hex[:8])
+    def writer(self, attempt: str | None = None) -> Iterator[ArtifactWriter]:
+        """Give a writer to a fresh folder, which is deleted if the block fails.
+
+        Processes that write one artifact together all give the same `new_attempt()`.
+        """
+        writer = ArtifactWriter(self, self.folder / (attempt or new_attempt()))
         try:
             yield writer
         except BaseException:

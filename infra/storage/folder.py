@@ -15,6 +15,7 @@ import pyarrow as pa
 from pyarrow import fs
 
 BLOCK = 1 << 22
+LARGEST_COPY_BYTES = 5 << 30  # S3 refuses to copy a larger object in one request.
 
 
 class Entry(NamedTuple):
@@ -118,6 +119,10 @@ class Folder:
             with suppress(OSError):  # not every file system has links
                 os.link(source, target)
                 return
+        elif (origin.info(origin_name).size or 0) > LARGEST_COPY_BYTES:
+            with origin.open(origin_name) as file:  # Arrow uploads a stream in parts.
+                self.write(name, file)
+            return
         self.filesystem.copy_file(source, target)
 
     def remove(self, name: str) -> None:
