@@ -144,6 +144,11 @@ class Backend(ABC):
         """Raise InputError if the model can only search, and has no network to train or export."""
         return
 
+    @property
+    def mapped_dtype(self) -> str | None:
+        """The type in which LoRA leaves the frozen matrices on disk, or None if it copies them."""
+        return None
+
     def new_network(self, vocab_size: int, labels: int = 0) -> "Network":
         """Build the network, which has yet to be given weights. This runs `user_code`."""
         raise NotImplementedError
@@ -168,6 +173,11 @@ class Backend(ABC):
     def prompt(self) -> str:
         """The prompt around each text, with `{text}` in the text's place, or an empty string."""
         return ""
+
+    @property
+    def template_tokens(self) -> int:
+        """The number of tokens that the prompt and the special tokens add to each text."""
+        return 0
 
     def fitted(self, model: Model, use: Use, where: str) -> Model:
         """Return the model set up for a task, languages and a prompt. No weight changes."""

@@ -20,8 +20,9 @@ FORBIDDEN = {
 
 
 # Each part of `pipelines` may import only those before it.
-LAYERS = """console recipe records serving models reports checks dataset_operations runner training
-diagnostics registry stages pipeline orchestration runs sweeps flow schedules api cli""".split()  # noqa: SIM905
+LAYERS = """console recipe records serving models reports planning checks dataset_operations runner
+training diagnostics registry stages pipeline orchestration runs sweeps flow schedules api
+cli""".split()  # noqa: SIM905
 
 
 def imports_of(path):
@@ -169,7 +170,7 @@ import prefect
 # Each part of `model` may import only those before it, and those on its own line.
 MODEL_LAYERS = [
     {"settings", "tokens", "devices", "libraries", "weights", "attention_maps", "prediction"},
-    {"averaging"},
+    {"averaging", "host"},
     {"vocabulary"},
     {"kernels"},
     {"network"},
@@ -180,7 +181,7 @@ MODEL_LAYERS = [
     {"tasks"},
     {"description"},
     {"folder"},
-    {"training", "backends"},
+    {"training", "backends", "planning"},
     {"export"},
 ]
 

@@ -1,10 +1,11 @@
-"""The precision, the micro-batch size and the peak speed of the device at hand."""
+"""The precision and the peak speed of the device at hand."""
 
 import time
 from collections.abc import Collection
 
 import torch
 
+from ..planning.cards import card_named
 from ..settings import NetworkShape
 
 DTYPES = {
@@ -13,8 +14,9 @@ DTYPES = {
     "bf16": torch.bfloat16,
     "fp16": torch.float16,
 }
-# Dense half-precision TFLOP/s, by the first of these words that is in the card's name.
-RATED = {"H100 PCIe": 756, "H100 NVL": 835, "H100": 989, "H200": 989, "A100": 312, "V100": 125}
+# The most tokens a side in one forward pass. On a CPU, a larger micro-batch is no faster. A GPU
+# takes all that it has room for.
+MOST_MICRO_BATCH_TOKENS = {"cpu": 2048, "cuda": 1 << 20}
 
 
 def choose_dtype(precision: str, device: torch.device, model: NetworkShape) -> torch.dtype:
@@ -50,20 +52,11 @@ def round_products(wanted: bool) -> None:
     torch.backends.mkldnn.matmul.fp32_precision = "bf16" if wanted and able else "none"  # type: ignore[attr-defined]
 
 
-def choose_micro_batch(device: torch.device, model: NetworkShape) -> int:
-    """Return how many tokens a side one forward pass takes. Running out of memory halves it."""
-    if device.type != "cuda":
-        return 2048  # as fast as more, in less memory
-    per_layer = 12 * model.d_model + model.d_ff  # activations kept for each token, roughly
-    per_token = 4 * per_layer * (model.encoder_layers + 2 * model.decoder_layers)
-    return max(256, int(torch.cuda.mem_get_info(device)[0] * 0.7 / per_token))
-
-
 def peak_flops(device: torch.device, dtype: torch.dtype) -> float:
     """Return the device's peak FLOP/s: a known card's rating, or else a timed matrix product."""
-    rated = [tera for name, tera in RATED.items() if name in describe(device)]
-    if rated and dtype != torch.float32:
-        return rated[0] * 1e12
+    card = card_named(describe(device)) if device.type == "cuda" else None
+    if card and dtype != torch.float32:
+        return card.teraflops * 1e12
     cpu_size = 128 if dtype == torch.float16 else 512
     size = 8192 if device.type == "cuda" else cpu_size
     matrix = torch.ones(size, size, dtype=dtype, device=device)

@@ -55,8 +55,8 @@ def new_trainer(
         dtype = torch.float32
     hardware.round_products(precision == "bf32")
 
-    tokens_that_fit = min(group.gather(hardware.choose_micro_batch(device, backend.shape)))
-    trainer = Trainer(model, train_settings, micro_batch_tokens or tokens_that_fit, dtype, task)
+    tokens = micro_batch_tokens or hardware.MOST_MICRO_BATCH_TOKENS[device.type]
+    trainer = Trainer(model, train_settings, tokens, dtype, task)
     trainer.peak_flops = sum(group.gather(hardware.peak_flops(device, dtype)))
     if len(choices) > 1:
         trainer.notes.append(f"the workers' devices differ, so all compute in {trainer.precision}")

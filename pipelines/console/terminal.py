@@ -146,6 +146,13 @@ def size(count: float) -> str:
     return f"{count:.3g} TB"
 
 
+def quantity(count: float) -> str:
+    """Format a number of parameters for a person, such as "0.252M" or "1.32B"."""
+    if count < 999.5e6:
+        return f"{count / 1e6:.3g}M"
+    return f"{count / 1e9:.3g}B" if count < 999.5e9 else f"{count / 1e9:,.0f}B"
+
+
 def plural(count: int, noun: str) -> str:
     """Format a count with its noun, such as "1 pair" or "2,000 pairs"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -16,7 +16,7 @@ from ...model.settings import TrainSettings
 from ...model.tasks import Task
 from ...model.training.progress import EMA_FILE
 from ...model.vocabulary.directions import Direction
-from ..console.terminal import plural
+from ..console.terminal import plural, quantity
 from ..models.storage import read_weights
 from ..recipe.schema import non_default
 from ..reports.samples import Samples
@@ -306,7 +306,7 @@ def _report(stage_name: str, checkpoints: Checkpoints, settings: TrainSettings) 
 
     report = curves_report(stage_name, points, checkpoints.samples())
     report.summary = (
-        f"{plural(result['steps'], 'step')}{early}, {parameters / 1e6:.3g}M parameters, "
+        f"{plural(result['steps'], 'step')}{early}, {quantity(parameters)} parameters, "
         f"{rate:,.0f} tokens/s"
     )
     report.path = str(checkpoints.files.folder)

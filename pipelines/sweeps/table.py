@@ -8,6 +8,7 @@ from typing import Any
 from ...data.sources.address import without_secrets
 from ...infra.tracking.tracker import Point, Tracker
 from ...model.metrics.names import METRICS, Metric, headline, leading
+from ..console.terminal import quantity
 from ..recipe.schema import Recipe
 from ..recipe.sweep import Changes
 from ..records.record import Record
@@ -96,7 +97,7 @@ def cells(rows: Sequence[Row]) -> list[list[str]]:
                 str(done) if done == len(row["runs"]) else f"{done} of {len(row['runs'])}",
                 *(_format_spread(row["scores"].get(name, {}).get(main), metric) for name in sets),
                 _format_spread(row["perplexity"], METRICS["perplexity"]),
-                f"{row['parameters'] / 1e6:.3g}M" if done else "",
+                quantity(row["parameters"]) if done else "",
                 *(str(row["published"].get(name, "")) for name in published),
             ]
         )

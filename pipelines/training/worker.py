@@ -18,7 +18,6 @@ from ...model.network.base import Network
 from ...model.training import hardware
 from ...model.training.augmentation import Augmenter
 from ...model.training.loop import Batch, train
-from ...model.training.memory import require_memory_to_train
 from ...model.training.parent_check import ParentCheck
 from ...model.training.setup import new_trainer
 from ...model.training.trainer import Trainer
@@ -27,6 +26,7 @@ from ...model.vocabulary.tokenizer import Tokenizer
 from ..models.storage import read_model
 from ..recipe.inheritance import frozen
 from .job import Job, batch_plan, trainer_options
+from .placement import place
 
 HEARTBEAT_SECONDS = 0.5
 TRIAL_TEXTS = 32  # on which a fast path proves itself
@@ -56,19 +56,21 @@ def _new_trainer(job: Job, tokenizer: Tokenizer, device: torch.device) -> Traine
     sources, targets = next(iter(job.valid.values()))
     examples = job.task.examples_for(tokenizer, job.backend.max_length)
     trial, _ = examples.held_out(sources[:TRIAL_TEXTS], targets[:TRIAL_TEXTS])
+    placement = place(job, device, tokenizer.vocab_size, trial)
+    compute = replace(job.compute, micro_batch_tokens=placement.micro_batch_tokens)
     return new_trainer(
         job.backend,
         job.settings,
         tokenizer.vocab_size,
         device,
         task=job.task,
-        prepare=partial(_start_from_parent, job, device),
+        prepare=partial(_start_from_parent, job),
         trial=trial,
-        **trainer_options(job.compute),
+        **trainer_options(compute),
     )
 
 
-def _start_from_parent(job: Job, device: torch.device, model: Network) -> None:
+def _start_from_parent(job: Job, model: Network) -> None:
     """Give a network the weights of the job's parent, if any, and freeze or adapt them as asked.
 
     Only the weights are the parent's: the step count, the optimizer and the schedule are new.
@@ -84,8 +86,6 @@ def _start_from_parent(job: Job, device: torch.device, model: Network) -> None:
         weights[name].requires_grad_(False)
     if job.lora:
         model.add_adapters(job.lora)
-    if device.type == "cpu":
-        require_memory_to_train(model)
     check.verify()
 
 

@@ -32,7 +32,6 @@ from attnflow.model.prediction import UnknownCharacterWarning
 from attnflow.model.settings import DecodeSettings, LoraSettings, NoiseSettings, TrainSettings
 from attnflow.model.tasks import TASKS, TRANSLATE
 from attnflow.model.training.lora import merged
-from attnflow.model.training.memory import memory, require_memory_to_train
 from attnflow.model.training.setup import new_trainer
 from attnflow.model.vocabulary.alphabet import Alphabet
 from attnflow.model.vocabulary.tokenizer import load_tokenizer
@@ -332,14 +331,6 @@ def test_what_cannot_be_run_gets_one_message(made, change, message, tmp_path):
         config.write_text(json.dumps(json.loads(config.read_text()) | change))
     with pytest.raises(InputError, match=message):
         attnflow.load(config.parent)
-
-
-def test_a_model_that_is_too_large_to_train_is_pointed_to_lora():
-    with torch.device("meta"):
-        model = torch.nn.Linear(memory() // 8000, 1000)
-    with pytest.raises(attnflow.RunError, match=r"GB of memory.* Set finetune\.lora"):
-        require_memory_to_train(model)
-    require_memory_to_train(model.requires_grad_(False))
 
 
 def test_a_model_that_cannot_do_what_is_asked_says_so(made):

@@ -6,6 +6,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+import torch
 from torch import nn
 
 from ...network.attention import FullAttention
@@ -51,7 +52,8 @@ def _load(reference: str, code: bytes) -> Any:
     module = ModuleType(f"attnflow_user_{Path(file).stem}")
     sys.modules[module.__name__] = module  # A dataclass looks for it there.
     try:
-        exec(compile(code, file, "exec"), vars(module))
+        with torch.device("cpu"):  # The file's own tensors outlast a network on the meta device.
+            exec(compile(code, file, "exec"), vars(module))
     finally:  # With no module to import, Ray sends the class itself to a worker.
         del sys.modules[module.__name__]
     named = vars(module).get(name)
