@@ -11,6 +11,7 @@ import torch
 from torch.nn.utils import parametrize
 
 from ... import RunError
+from ..metrics import Measurement, Metric, Outputs
 from ..prediction import Prediction
 from ..predictor import Predictor
 from ..settings import DecodeSettings
@@ -42,6 +43,7 @@ class Validator:
         show: Show = lambda step, samples: None,
         task: Task = TRANSLATE,
         direction: Direction | None = None,  # of a multilingual model
+        metric: Metric | None = None,  # to measure beside the task's first
     ) -> None:
         self.tokenizer = tokenizer
         self.sources = sources
@@ -50,6 +52,7 @@ class Validator:
         self.show = show
         self.task = task
         self.direction = direction
+        self.metric = metric
         self.decode = GREEDY
         # A task that samples does so here too, since its greedy text would go round in circles.
         if temperature := task.default_decode.temperature:
@@ -57,7 +60,7 @@ class Validator:
 
     @torch.no_grad()
     def __call__(self, trainer: Trainer) -> dict[str, float]:
-        """Return the loss and the task's first metric, or raise RunError if training diverged."""
+        """Return the loss and the answers' scores, or raise RunError if training diverged."""
         trainer.model.eval()
         # The cache keeps a weight with an adapter from being computed anew for every token.
         with trainer.autocast(), uncompiled(trainer.model), parametrize.cached():
@@ -108,7 +111,13 @@ class Validator:
         result = evaluate(system, questions, [references], metrics, self.language)
         rows = [list(row) for row in zip(questions, references, result.answers, strict=True)]
         self.show(trainer.progress.step, rows[:: math.ceil(count / SAMPLES)])
-        return {key: measurement.score for key, measurement in result.measurements.items()}
+        scores = {key: measurement.score for key, measurement in result.measurements.items()}
+        if self.metric:
+            # One worker measures, so that all rank the checkpoints alike whatever a metric does.
+            outputs = Outputs(result.answers, [references], self.language, questions)
+            score = Measurement.of(self.metric, outputs).score if trainer.group.rank == 0 else 0.0
+            scores[self.metric.key] = trainer.group.gather(score)[0]
+        return scores
 
 
 @dataclass(frozen=True)
@@ -129,7 +138,10 @@ class _SharedPredictor:
 
 
 def by_direction(
-    tokenizer: Tokenizer, sets: Mapping[Direction, tuple[list[str], list[str]]], show: Show
+    tokenizer: Tokenizer,
+    sets: Mapping[Direction, tuple[list[str], list[str]]],
+    show: Show,
+    metric: Metric | None = None,
 ) -> Callable[[Trainer], dict[str, float]]:
     """Return the validation of a multilingual model: each direction's scores, and their mean."""
 
@@ -145,13 +157,18 @@ def by_direction(
         for direction, (sources, targets) in sets.items():
             _, language = direction
             validator = Validator(
-                tokenizer, sources, targets, language, keep_one_sample, direction=direction
+                tokenizer,
+                sources,
+                targets,
+                language,
+                keep_one_sample,
+                direction=direction,
+                metric=metric,
             )
             by_name[name_of(direction)] = validator(trainer)
         show(trainer.progress.step, samples)
-        result = {
-            key: fmean(scores[key] for scores in by_name.values()) for key in ("loss", "bleu")
-        }
+        keys = next(iter(by_name.values()))
+        result = {key: fmean(scores[key] for scores in by_name.values()) for key in keys}
         for name, scores in by_name.items():
             result |= {f"{name}/{key}": value for key, value in scores.items()}
         return result
