@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Literal
 
-from .source import Languages, Source
+from .source import Languages, Source, check_steps
 
 Sources = tuple[Source, ...]
 _CODE = re.compile(r"[A-Za-z0-9]+([-_][A-Za-z0-9]+)*")
@@ -80,9 +80,19 @@ class DataSettings:
         for name, sources in self.sets.items():
             if name != "train" and any(source.model for source in sources):
                 raise ValueError("only a training source can have `model`: scores need real text")
+            if name != "train" and any(source.steps or not source.held_out for source in sources):
+                raise ValueError(
+                    f"only a training source can have `steps` or `held_out`: the {name} set is "
+                    "scored as it is given"
+                )
         if self.split_off and all(source.model for source in self.train):
             raise ValueError(
                 f"{self.split_off[0]} must be given, as no set is split off from what a model made"
+            )
+        if self.split_off and not any(source.gives_held_out for source in self.train):
+            raise ValueError(
+                f"{self.split_off[0]} must be given, as `held_out: false` leaves no training "
+                "source to split it off from"
             )
 
     def _check_directions(self) -> None:
@@ -205,17 +215,20 @@ class CleanSettings:
     drop_duplicates: bool = True
     """Keep only the first of equal pairs, across all sources."""
     drop_leaks: bool = True
-    """Drop a pair that repeats a validation or test sentence, whatever its case and spacing."""
+    """Drop a pair that repeats a held-out sentence, whatever its case, spacing and punctuation."""
     language_id: bool = False
     """Drop a pair with a side that is clearly in another language. Needs the `langid` extra."""
     filter: str | None = None
-    """`file.py:function`. Keep a pair only if `function(source, target)` is true."""
+    """`file.py:function`. Keep a pair only if `function(source, target)` returns True."""
+    steps: tuple[str, ...] = ()
+    """Each a `file.py:name`. A function or class that rewrites or drops batches of pairs."""
 
     def __post_init__(self) -> None:
         if self.max_characters < 1 or self.max_length_ratio < 1:
             raise ValueError("max_characters and max_length_ratio must be at least 1")
         if self.filter is not None and not re.fullmatch(r".+\.py:\w+", self.filter):
             raise ValueError(f"filter must look like file.py:function, not {self.filter!r}")
+        check_steps(self.steps)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,7 +1,7 @@
 """Shards: the Parquet files, of a bounded size, in which a corpus moves between stages."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import zip_longest
 from typing import Any, NamedTuple
@@ -89,13 +89,15 @@ class Tally:
         return rows
 
 
-def cut_into_shards(items: Iterable[Pair | Skipped], skipped: Tally) -> Iterator[pa.Table]:
-    """Yield the pairs in tables of a bounded size, and count the skipped rows in `skipped`."""
+def cut_into_shards(
+    items: Iterable[Pair | Skipped], on_skipped: Callable[[Skipped], None]
+) -> Iterator[pa.Table]:
+    """Yield the pairs in tables of a bounded size, and give each skipped row to `on_skipped`."""
     pairs: list[Pair] = []
     characters = 0
     for item in items:
         if isinstance(item, Skipped):
-            skipped.add(0, item.reason, Pair("", "", item.line))
+            on_skipped(item)
             continue
         pairs.append(item)
         characters += len(item.source) + len(item.target)

@@ -1,5 +1,6 @@
 """One entry of `data.train`, `data.valid` or `data.test`: where text is and how to read it."""
 
+import re
 from dataclasses import dataclass, fields
 from typing import Literal
 
@@ -14,7 +15,15 @@ __all__ = [
     "Roles",
     "Source",
     "Synthesis",
+    "check_steps",
 ]
+
+
+def check_steps(steps: tuple[str, ...]) -> None:
+    """Raise ValueError unless each step names a function or class in a Python file."""
+    for step in steps:
+        if not re.fullmatch(r".+\.py:\w+", step):
+            raise ValueError(f"steps must look like file.py:name, not {step!r}")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,10 +84,15 @@ class Source(Synthesis, ReadOptions):
     """In a multilingual recipe: the two languages that it is for, in the order of its sides."""
     references: tuple[str, ...] = ()
     """Files with further reference translations, line by line, of a validation or test source."""
+    held_out: bool = True
+    """Whether the validation and test sets may be split off from this training source."""
+    steps: tuple[str, ...] = ()
+    """Your own cleaning steps for this training source alone, which follow `clean.steps`."""
 
     def __post_init__(self) -> None:
         if not 0 < self.weight <= 100:
             raise ValueError(f"weight must be above 0 and at most 100, not {self.weight}")
+        check_steps(self.steps)
         if self.lines and not 1 <= self.lines[0] <= self.lines[1]:
             raise ValueError(f"lines must be [first, last], from 1, not {list(self.lines)}")
         line_aligned = isinstance(self.path, tuple) or "{lang}" in self.path
@@ -94,6 +108,11 @@ class Source(Synthesis, ReadOptions):
             raise ValueError("path must name text of one language, as `model` supplies the other")
         if self.model and (self.format or self.member or self.columns or self.sheet):
             raise ValueError("a source with `model` is plain lines: no format, member or columns")
+
+    @property
+    def gives_held_out(self) -> bool:
+        """Whether sets may be split off from this source. A model's text is never scored."""
+        return self.held_out and not self.model
 
     @property
     def synthesis(self) -> Synthesis:

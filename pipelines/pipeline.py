@@ -24,7 +24,8 @@ def pipeline(run: RunStage, recipe: Recipe) -> None:
     texts = run(ingest, files, recipe.directions)
     if recipe.synthesizes:
         texts = run(synthesize, texts, recipe.sides)
-    corpus = run(clean, texts, recipe.data, recipe.sides, recipe.clean, recipe.depends_on)
+    parent = recipe.finetune.model
+    corpus = run(clean, texts, recipe.data, recipe.sides, recipe.clean, recipe.depends_on, parent)
     pieces = run(vocab, corpus, recipe)
     tokens = run(tokenize, corpus, pieces, recipe.as_task())
     pretrained = run(pretrain, corpus, pieces, recipe) if recipe.pretrain.steps else None

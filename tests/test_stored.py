@@ -5,6 +5,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
+import released
 import tiny
 import torch
 from engines import STAGES
@@ -65,8 +66,9 @@ def test_training_goes_on_from_a_checkpoint(record):
 
 
 @pytest.mark.parametrize("name", ["pairs", "documents"])
-def test_every_stage_of_a_stored_run_is_still_cached(name, command, tmp_path):
+def test_cleaning_a_stored_runs_text_again_leaves_later_stages_cached(name, command, tmp_path):
     unpack("format-3.zip", tmp_path)
+    released.clean_again(f"{name}.yaml")
     plan = command("run", f"{name}.yaml", "--dry-run", "--until", "average", "--json")
     states = {stage: each["state"] for stage, each in json.loads(plan.out)["stages"].items()}
     assert states == dict.fromkeys(STAGES[:7], "cached")

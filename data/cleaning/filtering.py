@@ -3,7 +3,7 @@
     filter_pairs:  an ingested shard -> its pairs with their hashes, to be partitioned by hash
     deduplicate:   one partition, gathered from all shards -> the rows of one training shard
 
-Both mark a pair that is to be dropped with its `rule`, and `drop_marked` counts those.
+Both mark a pair that is to be dropped with its `rule`, and `split_marked` sets those apart.
 Equal pairs meet in one partition, which is how duplicates are found. Hash order is also a shuffle,
 so every training shard is an even sample of all sources.
 """
@@ -12,71 +12,72 @@ from collections.abc import Iterable
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from ... import InputError
-from ..readers import Pair
 from ..settings import CleanSettings
-from ..shards import PAIRS, Tally, sides
-from ..source import DOCUMENTS, Languages, Roles
+from ..shards import PAIRS, sides
+from ..source import DOCUMENTS, Languages
 from ..text.normalization import tidy
-from .held_out import HeldOut
-from .rules import Rules
-from .text import digest, fingerprint
+from .dropped import DROPPED
+from .held_out import KEYS, ORIGINAL_KEYS, SPLIT_OFF, HeldOut, keys_of
+from .rules import Rules, is_unmarked, mark
+from .text import NO_KEY, digests
 
-HASHES = [(name, pa.uint64()) for name in ("hash", "source_print", "target_print")]
-FILTERED = pa.schema([*PAIRS, ("part", pa.int32()), *HASHES, ("rule", pa.string())])
-
-
-def filter_pairs(
-    shard: pa.Table, part: int, name: str, rules: Rules, tag: str | None = None
-) -> pa.Table:
-    """Normalise the pairs of one shard of the file `name`, and mark those that break a rule.
-
-    The tag goes before each source last of all, so that it hides no copy and no leak.
-    """
-    prefix = f"{tidy(tag)} " if tag else ""
-    keeps_layout = rules.sides == DOCUMENTS
-    target_can_leak = not isinstance(rules.sides, Roles)
-    rows = []
-    for raw_source, raw_target, line in zip(*sides(shard), shard["line"].to_pylist(), strict=True):
-        source = raw_source if keeps_layout else tidy(raw_source)
-        target = tidy(raw_target.partition("\n")[0])  # the first, of several summaries
-        source_print = fingerprint(source)
-        target_print = fingerprint(target) if target_can_leak else 0
-        try:
-            rule = rules.broken_by(source, target, same=source_print == target_print)
-        except InputError as error:
-            raise InputError(f"{name}:{line}: {error}") from None
-        pair_hash = digest(f"{source}\n{target}")
-        if not rule:
-            source = prefix + source
-        rows.append((source, target, line, part, pair_hash, source_print, target_print, rule))
-    columns = list(zip(*rows, strict=True)) if rows else [()] * len(FILTERED)
-    return pa.table(columns, schema=FILTERED)
+# The columns of a shard after the user's steps. Its pairs are in the order of their lines.
+STEPPED = pa.schema([*PAIRS, ("rule", pa.string()), *((key, pa.uint64()) for key in ORIGINAL_KEYS)])
 
 
-def in_direction(rows: pa.Table, direction: Languages, pivot: int) -> pa.Table:
-    """Adapt the hashes of filtered pairs to their direction in a multilingual corpus.
-
-    The direction is mixed into each pair's hash, so equal pairs of two directions are no
-    duplicates. The fingerprint of the side `pivot`, 0 or 1, takes the source's place. It decides
-    what is split off, so that all directions hold out the same sentences.
-    """
-    hashes = pa.array(rows["hash"].to_numpy() ^ np.uint64(digest(direction.name)))
-    fingerprints = [rows["source_print"], rows["target_print"]]
-    if pivot:
-        fingerprints.reverse()
-    for (name, _), column in zip(HASHES, [hashes, *fingerprints], strict=True):
-        rows = rows.set_column(rows.column_names.index(name), name, column)
-    return rows
+def without_steps(shard: pa.Table) -> pa.Table:
+    """Return an ingested shard with the columns that steps would have added, left blank."""
+    no_keys = np.full(len(shard), NO_KEY, dtype=np.uint64)
+    rules = pa.nulls(len(shard), pa.string())
+    return pa.table([*shard.select(PAIRS.names).columns, rules, no_keys, no_keys], schema=STEPPED)
 
 
-def drop_marked(rows: pa.Table) -> tuple[pa.Table, Tally]:
-    """Return the rows that are marked with no rule, and a tally of those that were dropped."""
-    tally = Tally()
-    for row in rows.filter(rows["rule"].is_valid()).to_pylist():
-        tally.add(row["part"], row["rule"], Pair(row["source"], row["target"], row["line"]))
-    return rows.filter(rows["rule"].is_null()).drop_columns("rule"), tally
+def normal_sides(
+    sources: list[str], targets: list[str], roles: Languages
+) -> tuple[list[str], list[str]]:
+    """Return both sides as they are trained on. A document keeps its layout."""
+    if roles != DOCUMENTS:
+        sources = list(map(tidy, sources))
+    first_targets = (target.partition("\n")[0] for target in targets)  # of several summaries
+    return sources, list(map(tidy, first_targets))
+
+
+def filter_pairs(shard: pa.Table, file: str, rules: Rules) -> pa.Table:
+    """Normalise and hash the pairs of one shard of `file`, and mark those that break a rule."""
+    sources, targets = normal_sides(*sides(shard), rules.sides)
+    rows = _with_column(shard, "source", pa.array(sources, pa.string()))
+    rows = _with_column(rows, "target", pa.array(targets, pa.string()))
+    hashes = digests(f"{source}\n{target}" for source, target in zip(sources, targets, strict=True))
+    rows = rows.append_column("hash", pa.array(hashes))
+    for name, keys in zip(KEYS, keys_of(sources, targets, rules.sides), strict=True):
+        rows = rows.append_column(name, pa.array(keys))
+    return rules.apply(rows, file)
+
+
+def with_tag(rows: pa.Table, tag: str) -> pa.Table:
+    """Put a tag before each unmarked source. It comes last of all, so it hides no copy or leak."""
+    tagged = pc.binary_join_element_wise(tidy(tag), rows["source"], " ")
+    return _with_column(rows, "source", pc.if_else(is_unmarked(rows), tagged, rows["source"]))
+
+
+def in_direction(rows: pa.Table, direction: Languages) -> pa.Table:
+    """Mix a direction into each pair's hash, so equal pairs of two directions are no duplicates."""
+    hashes = rows["hash"].to_numpy() ^ digests([direction.name])
+    return _with_column(rows, "hash", pa.array(hashes))
+
+
+def _with_column(rows: pa.Table, name: str, column: pa.Array) -> pa.Table:
+    """Return the rows with one column replaced."""
+    return rows.set_column(rows.column_names.index(name), name, column)
+
+
+def split_marked(rows: pa.Table) -> tuple[pa.Table, pa.Table]:
+    """Return the rows that have no rule, and the others in the order of their files and lines."""
+    marked = rows.select(DROPPED.names).filter(rows["rule"].is_valid())
+    in_order = marked.sort_by([("part", "ascending"), ("line", "ascending")])
+    return rows.filter(rows["rule"].is_null()).drop_columns("rule"), in_order
 
 
 def partition(rows: pa.Table, partitions: int) -> bytes:
@@ -104,31 +105,23 @@ def gather(files: Iterable[pa.NativeFile], partition: int) -> pa.Table:
 
 
 def deduplicate(rows: pa.Table, held_out: dict[str, HeldOut], settings: CleanSettings) -> pa.Table:
-    """Mark in a `rule` column a partition's duplicates, split-off pairs and leaks of held-out text.
+    """Mark in a `rule` column a partition's split-off pairs, duplicates and leaks of held-out text.
 
     The column `repeats NAME` tells the pairs that repeat a sentence of each held-out set.
     """
     rows = rows.sort_by([(key, "ascending") for key in ("hash", "part", "line")])
-    hashes = rows["hash"].to_numpy()
-    rules = np.full(len(rows), None)
-    kept = np.ones(len(rows), dtype=bool)
-
-    def drop(mask: np.ndarray, rule: str) -> None:
-        """Mark these rows with the rule, unless an earlier rule has taken them."""
-        rules[mask & kept] = rule
-        kept[mask] = False
-
-    if settings.drop_duplicates:
-        equals_previous = np.zeros(len(rows), dtype=bool)
-        equals_previous[1:] = hashes[1:] == hashes[:-1]
-        drop(equals_previous, "duplicate")
+    rows = rows.append_column("rule", pa.nulls(len(rows), pa.string()))
     for held_out_set in held_out.values():
-        drop(np.isin(hashes, held_out_set.taken), "split_off")
+        rows = mark(rows, held_out_set.taken_from(rows), SPLIT_OFF)
+    if settings.drop_duplicates:
+        hashes = rows["hash"].to_numpy()
+        is_duplicate = np.isin(hashes, hashes[~is_unmarked(rows)])
+        is_duplicate[1:] |= hashes[1:] == hashes[:-1]
+        rows = mark(rows, is_duplicate, "duplicate")
     # All masks are made before any leak is dropped, so a pair counts for every set that it repeats.
-    repeats = {name: held_out[name].repeated_in(rows) & kept for name in held_out}
+    repeats = {name: held_out[name].repeated_in(rows) & is_unmarked(rows) for name in held_out}
     for name, mask in repeats.items():
         rows = rows.append_column(f"repeats {name}", pa.array(mask))
-        was_split_off = len(held_out[name].taken) > 0
-        if settings.drop_leaks or was_split_off:
-            drop(mask, "leak")
-    return rows.append_column("rule", pa.array(rules, pa.string()))
+        if settings.drop_leaks or held_out[name].taken:
+            rows = mark(rows, mask, "leak")
+    return rows

@@ -1,23 +1,26 @@
-"""The rules that judge one pair at a time."""
+"""The rules that judge each pair by itself, and the list of all rules."""
 
-import sys
-from collections.abc import Callable
-from dataclasses import dataclass
-from pathlib import Path
-from types import ModuleType
-from typing import Self
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from ... import InputError
 from ..settings import CleanSettings
+from ..shards import sides
 from ..source import DOCUMENTS, Languages, Roles
 from ..text.languages import base_language, closest
-from .text import length
+from .text import Mask, length, lengths, matches, without_case_and_spacing
+from .unusable import SUSPECT, unusable_as
+from .user_code import PairFilter, UserCode
 
 SLACK = 10  # characters, so that "Go." may stand beside "Gehen Sie bitte!"
 SHORTEST_IDENTIFIABLE = 25  # characters; language identification guesses wildly on less
 
-# The recipe key that loosens each rule.
-SETTINGS = {
+# The rules of the stage `clean`, in their order, each with the recipe key that loosens it.
+RULES = {
+    "empty": None,
+    "filler": None,
+    "garbled": None,
     "too_long": "clean.max_characters",
     "length_ratio": "clean.max_length_ratio",
     "copy": "clean.drop_copies",
@@ -25,43 +28,24 @@ SETTINGS = {
     "filter": "clean.filter",
     "duplicate": "clean.drop_duplicates",
     "leak": "clean.drop_leaks",
-    "too_many_tokens": "model.max_length",
+}
+SETTINGS = {rule: key for rule, key in RULES.items() if key} | {
+    "too_many_tokens": "model.max_length"
 }
 
 
-@dataclass(frozen=True)
-class UserFilter:
-    """The user's filter function, `clean.filter`, as a name and the source code of its file.
+def is_unmarked(rows: pa.Table) -> Mask:
+    """Return a mask of the rows that no rule has dropped."""
+    return np.asarray(rows["rule"].is_null().to_numpy(), dtype=bool)
 
-    The code is carried along, since workers may not see the file.
-    """
 
-    path: str
-    name: str
-    code: bytes
-
-    @classmethod
-    def read(cls, setting: str) -> Self:
-        """Read the file that a `file.py:function` setting names, without running it."""
-        path, _, name = setting.rpartition(":")
-        try:
-            return cls(path, name, Path(path).read_bytes())
-        except OSError as error:
-            raise InputError(f"clean.filter: {path}: {error.strerror}.") from None
-
-    def load(self) -> Callable[[str, str], object]:
-        """Run the user's code as a module, and return its filter function."""
-        module = ModuleType("attnflow_filter")
-        sys.modules["attnflow_filter"] = module
-        module.__file__ = self.path
-        try:
-            exec(compile(self.code, self.path, "exec"), vars(module))
-        except (Exception, SystemExit) as error:
-            raise InputError(f"clean.filter: {self.path} does not load: {error!r}") from None
-        function: Callable[[str, str], object] | None = getattr(module, self.name, None)
-        if not callable(function):
-            raise InputError(f"clean.filter: {self.path} has no function {self.name}.")
-        return function
+def mark(rows: pa.Table, mask: Mask, rule: str) -> pa.Table:
+    """Return the rows with `rule` on each of those in the mask that has none yet."""
+    newly_marked = mask & is_unmarked(rows)
+    if not newly_marked.any():
+        return rows
+    rules = pc.if_else(newly_marked, rule, rows["rule"])
+    return rows.set_column(rows.column_names.index("rule"), "rule", rules)
 
 
 class LanguageCheck:
@@ -94,43 +78,71 @@ class LanguageCheck:
 
 
 class Rules:
-    """The cleaning rules that a recipe turns on, to be applied to one pair at a time."""
+    """The cleaning rules that a recipe turns on, to be applied to a shard at a time."""
 
     def __init__(
-        self, settings: CleanSettings, languages: Languages, user_filter: UserFilter | None
+        self, settings: CleanSettings, languages: Languages, user_filter: UserCode | None
     ) -> None:
         self.settings = settings
         self.sides = languages
         self.language_check = LanguageCheck(languages) if settings.language_id else None
-        self.user_filter = user_filter.load() if user_filter else None
+        self.user_filter = PairFilter(user_filter) if user_filter else None
 
-    def broken_by(self, source: str, target: str, same: bool) -> str | None:
-        """Return the name of the first rule that the pair breaks, or None if it may stay.
-
-        `same` says whether the fingerprints of its two sides are equal.
-        """
-        if not source.strip() or (not target and self.sides != DOCUMENTS):
-            return "empty"
+    def apply(self, rows: pa.Table, file: str) -> pa.Table:
+        """Mark each normalised pair of `file` with the first rule that it breaks, if any."""
+        is_empty = pc.binary_length(pc.utf8_trim_whitespace(rows["source"])).to_numpy() == 0
+        if self.sides != DOCUMENTS:
+            is_empty |= pc.binary_length(rows["target"]).to_numpy() == 0
+        rows = mark(rows, is_empty, "empty")
         if not isinstance(self.sides, Roles):
-            rule = self._broken_translation_rule(source, target, same)
-            if rule:
-                return rule
-        try:
-            if self.user_filter and not self.user_filter(source, target):
-                return "filter"
-        except (Exception, SystemExit) as error:
-            raise InputError(f"clean.filter raised {type(error).__name__}: {error}") from None
-        return None
+            rows = self._apply_translation_rules(rows)
+        if self.user_filter:
+            unmarked = is_unmarked(rows)
+            left = rows.filter(unmarked)
+            places = (f"{file}:{line}" for line in left["line"].to_pylist())
+            verdicts = map(self.user_filter.keeps, *sides(left), places)
+            is_rejected = np.zeros(len(rows), dtype=bool)
+            is_rejected[unmarked] = [not is_kept for is_kept in verdicts]
+            rows = mark(rows, is_rejected, "filter")
+        return rows
 
-    def _broken_translation_rule(self, source: str, target: str, same: bool) -> str | None:
-        """Return the first rule on length, copying or language that a translation pair breaks."""
-        shorter, longer = sorted((length(source), length(target)))
-        if longer > self.settings.max_characters:
-            return "too_long"
-        if longer + SLACK > (shorter + SLACK) * self.settings.max_length_ratio:
-            return "length_ratio"
-        if same and self.settings.drop_copies:
-            return "copy"
-        if self.language_check and not self.language_check(source, target):
-            return "language"
-        return None
+    def _apply_translation_rules(self, rows: pa.Table) -> pa.Table:
+        """Mark the pairs that break a rule on fillers, lengths, copying or language."""
+        rows = _mark_unusable(rows)
+        side_lengths = lengths(rows["source"]), lengths(rows["target"])
+        shorter = np.minimum(*side_lengths)
+        longer = np.maximum(*side_lengths)
+        rows = mark(rows, longer > self.settings.max_characters, "too_long")
+        is_lopsided = longer + SLACK > (shorter + SLACK) * self.settings.max_length_ratio
+        rows = mark(rows, is_lopsided, "length_ratio")
+        if self.settings.drop_copies:
+            rows = mark(rows, _copies(rows), "copy")
+        if self.language_check:
+            unmarked = is_unmarked(rows)
+            verdicts = map(self.language_check, *sides(rows.filter(unmarked)))
+            is_foreign = np.zeros(len(rows), dtype=bool)
+            is_foreign[unmarked] = [not is_possible for is_possible in verdicts]
+            rows = mark(rows, is_foreign, "language")
+        return rows
+
+
+def _mark_unusable(rows: pa.Table) -> pa.Table:
+    """Mark the pairs with a side that is a filler, or that has lost letters."""
+    is_suspect = matches(rows["source"], SUSPECT) | matches(rows["target"], SUSPECT)
+    verdicts = np.full(len(rows), None)
+    verdicts[is_suspect] = list(map(unusable_as, *sides(rows.filter(is_suspect))))
+    for rule in ("filler", "garbled"):
+        rows = mark(rows, verdicts == rule, rule)
+    return rows
+
+
+def _copies(rows: pa.Table) -> Mask:
+    """Return a mask of the pairs whose sides are equal but for case and spacing."""
+    same_wording: Mask = rows["source_key"].to_numpy() == rows["target_key"].to_numpy()
+    sources, targets = sides(rows.filter(same_wording))
+    is_copy = np.zeros(len(rows), dtype=bool)
+    is_copy[same_wording] = [
+        without_case_and_spacing(source) == without_case_and_spacing(target)
+        for source, target in zip(sources, targets, strict=True)
+    ]
+    return is_copy

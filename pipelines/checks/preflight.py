@@ -6,12 +6,14 @@ import uuid
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
+from types import ModuleType
 
 import httpx
 
 from ... import InputError, RunError
 from ...data.cleaning.held_out import FEWEST_TO_SPLIT, too_small_to_split
-from ...data.cleaning.rules import Rules, UserFilter
+from ...data.cleaning.rules import Rules
+from ...data.cleaning.user_code import UserCode, read_steps
 from ...data.readers import InputFile, read_pairs
 from ...data.settings import DataSettings
 from ...data.source import Languages, Source
@@ -44,9 +46,7 @@ def preflight(recipe: Recipe) -> None:
     check_checksums(recipe.data.checksums)
     _check_text(recipe.data, recipe.sides)
     dependencies(recipe.depends_on)
-    user_filter = UserFilter.read(recipe.clean.filter) if recipe.clean.filter else None
-    for sides in recipe.directions:
-        Rules(recipe.clean, sides, user_filter)
+    _check_cleaning(recipe)
     load_glossary(recipe.decode, recipe.directions)
     if recipe.vocab.model:
         read_model(recipe.vocab.model, lossless=recipe.learns_from_text_alone)
@@ -60,6 +60,18 @@ def preflight(recipe: Recipe) -> None:
         if source.model and not (source.model.startswith(REGISTERED) or is_hub_name(source.model)):
             find(source.model, Home.find())
     check_compute(recipe)
+
+
+def _check_cleaning(recipe: Recipe) -> None:
+    """Refuse a rule that cannot be applied, and a filter or a step whose file does not load."""
+    settings = recipe.clean
+    user_filter = UserCode.read("clean.filter", settings.filter) if settings.filter else None
+    for sides in recipe.directions:
+        Rules(settings, sides, user_filter)
+    modules: dict[str, ModuleType] = {}
+    for source in recipe.data.train:
+        for step in read_steps(settings.steps, source.steps):
+            step.load(modules)
 
 
 def _check_exports(recipe: Recipe) -> None:

@@ -8,9 +8,9 @@ from pathlib import Path
 import pyarrow as pa
 
 from ... import InputError
-from ...data.readers import InputFile, Pair, read_one_side, read_pairs
+from ...data.readers import InputFile, Pair, Skipped, read_one_side, read_pairs
 from ...data.readers.languages import OtherLanguages
-from ...data.shards import Tally, cut_into_shards, from_parquet, to_parquet
+from ...data.shards import SHARD_ROWS, Tally, cut_into_shards, from_parquet, to_parquet
 from ...data.source import Languages
 from ...data.warnings import CHECKED, warning_about
 from ...infra.storage.artifact import Artifact, ArtifactWriter
@@ -18,6 +18,7 @@ from ...infra.storage.folder import Folder
 from ..records.resolved_inputs import Input
 
 CONTENT = "content"
+SKIPPED_FOLDER = "skipped/"
 
 
 @dataclass(frozen=True)
@@ -75,6 +76,31 @@ def check_unchanged(file: File, sha256: str) -> None:
         )
 
 
+class _SkippedLines:
+    """The lines that reading skips. They are counted, and written to files of a bounded size."""
+
+    def __init__(self, writer: ArtifactWriter) -> None:
+        self.writer = writer
+        self.tally = Tally()
+        self.unwritten: list[Skipped] = []
+        self.files = 0
+
+    def add(self, item: Skipped) -> None:
+        """Count one skipped line, and keep its number and its reason."""
+        self.tally.add(0, item.reason, Pair("", "", item.line))
+        self.unwritten.append(item)
+        if len(self.unwritten) == SHARD_ROWS:
+            self.flush()
+
+    def flush(self) -> None:
+        """Write the lines that no file has yet, if there are any."""
+        if self.unwritten:
+            rows = pa.Table.from_pylist([item._asdict() for item in self.unwritten])
+            self.writer.write(f"{SKIPPED_FOLDER}{self.files:05}.parquet", to_parquet(rows))
+            self.unwritten = []
+            self.files += 1
+
+
 def write_shards_if_any(download: Download, languages: Languages, writer: ArtifactWriter) -> None:
     """Write a download's pairs as shards, or only an empty report if it has other languages.
 
@@ -90,7 +116,7 @@ def write_shards(download: Download, languages: Languages, writer: ArtifactWrite
     """Read a download's pairs into Parquet shards, and write a report of what was skipped."""
     options = download.input.options
     rows_by_shard: dict[str, int] = {}
-    skipped = Tally()
+    skipped = _SkippedLines(writer)
     warning = None
     with ExitStack() as stack:
         files = [stack.enter_context(file.opened()) for file in download.files]
@@ -98,16 +124,17 @@ def write_shards(download: Download, languages: Languages, writer: ArtifactWrite
             items = read_one_side(files[0], options)
         else:
             items = read_pairs(files, options, languages)
-        for number, shard in enumerate(cut_into_shards(items, skipped)):
+        for number, shard in enumerate(cut_into_shards(items, skipped.add)):
             name = f"pairs/{number:05}.parquet"
             writer.write(name, to_parquet(shard))
             rows_by_shard[name] = len(shard)
             if number == 0:
                 first_pairs = [Pair(**row) for row in shard[:CHECKED].to_pylist()]
                 warning = warning_about(first_pairs, languages)
+    skipped.flush()
     report: dict[str, object] = {
         "pairs": sum(rows_by_shard.values()),
-        "skipped": skipped.rows(),
+        "skipped": skipped.tally.rows(),
         "warning": warning,
     }
     if download.input.synthesis:

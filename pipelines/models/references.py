@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from ... import InputError
 from ...infra.home import Home
+from ...infra.storage.artifact import Artifact
 from ...model.backends.finding import Located, locate_folder, locate_on_hub
 from ...model.description import ModelDescription
 from ...model.folder import ModelFolder, UntrustedCode, description_files
@@ -33,6 +34,7 @@ class Found:
     run_id: str | None = None  # The MLflow run that made it.
     parent: "Parent | None" = None  # What it was fine-tuned from.
     reads_quickly: bool = False  # Whether reading it needs no download and no conversion.
+    artifact: Artifact | None = None  # Its folder in the store, if it is a run's model.
 
     @cached_property
     def digest(self) -> str:
@@ -106,7 +108,13 @@ def _of_run(reference: str, home: Home) -> Found:
         return replace(folder, decode=DecodeSettings(**record.recipe["decode"]))
 
     return Found(
-        record.name, artifact.digest, read, record.run_id, record.parent, reads_quickly=True
+        record.name,
+        artifact.digest,
+        read,
+        record.run_id,
+        record.parent,
+        reads_quickly=True,
+        artifact=artifact,
     )
 
 

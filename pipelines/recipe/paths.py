@@ -33,6 +33,8 @@ def normalize(values: dict[str, Any], folder: Path) -> dict[str, Any]:
         values["depends_on"] = [values["depends_on"]]
     if isinstance(values.get("depends_on"), list | tuple):
         values["depends_on"] = _absolute(values["depends_on"], folder)
+    if isinstance(values.get("clean"), dict):
+        _normalize_steps(values["clean"], folder)
     model = values.get("model")
     if isinstance(model, dict):
         for key in CLASS_KEYS:
@@ -46,6 +48,13 @@ def normalize(values: dict[str, Any], folder: Path) -> dict[str, Any]:
     if isinstance(values.get("sweep"), dict):
         _normalize_sweep(values["sweep"], folder)
     return values
+
+
+def _normalize_steps(block: dict[str, Any], folder: Path) -> None:
+    """Make the `steps` of the `clean` block or of a source a list of absolute paths, in place."""
+    if "steps" in block:
+        steps = block["steps"]
+        block["steps"] = _absolute([steps] if isinstance(steps, str) else steps, folder)
 
 
 def _normalize_data(data: dict[str, Any], folder: Path) -> None:
@@ -195,6 +204,7 @@ def _normalize_source(entry: dict[str, object], folder: Path) -> dict[str, objec
     source = dict(entry)
     if isinstance(source.get("references"), str):
         source["references"] = [source["references"]]
+    _normalize_steps(source, folder)
     if "model" in source:
         source["model"] = model_reference(source["model"], folder)
     for key in ("path", "references"):

@@ -23,6 +23,8 @@ class Input(BaseModel, frozen=True):
     synthesis: Synthesis | None = None
     languages: Languages | None = None  # to read, where they are not just the recipe's two
     entry: int = 0  # the place of its source in the set's list
+    held_out: bool = True  # whether sets may be split off from it
+    steps: tuple[str, ...] = ()  # of the user's, for this source alone
 
 
 class Parent(BaseModel, frozen=True):
@@ -40,6 +42,7 @@ class ResolvedInputs(BaseModel, ser_json_bytes="base64", val_json_bytes="base64"
 
     code: bytes = b""  # of the user's attention or network
     inputs: list[Input] | None = None
+    named_parent: str | None = None  # the lasting name of what `finetune.model` stood for
     parent: Parent | None = None
     teachers: dict[str, tuple[str, str]] = {}  # the lasting name and digest of each source's model
     uses: list[str] = []  # the folders of the store that it needs

@@ -21,6 +21,7 @@ class DataReport:
     histograms: dict[str, list[int]] = field(default_factory=dict)  # pairs by length in tokens
     unit: str = "pair"
     languages: tuple[str, str] = ("", "")
+    dropped_file: str = ""  # the path of the Parquet file with all that `clean` dropped
 
     def after_tokenizing(
         self, dropped: list[Row], histograms: dict[str, list[int]], **_: object

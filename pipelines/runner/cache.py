@@ -58,6 +58,16 @@ class Cache:
         """
         return self.build_all([spec], lambda misses: misses[0].publish(make), afresh=afresh)[0]
 
+    def build_aside(self, spec: Spec, make: Make) -> Artifact:
+        """Return an artifact as `build` does, for a copy or a link that is too slight to count.
+
+        Making it leaves the stage shown as cached.
+        """
+        had_made_something = self.made_something
+        artifact = self.build(spec, make)
+        self.made_something = had_made_something
+        return artifact
+
     def build_all(
         self, specs: Sequence[Spec], make_all: MakeAll, *, afresh: bool = False
     ) -> list[Artifact]:

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
@@ -18,6 +19,7 @@ from mlflow.models import Model, ModelSignature
 from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 
 from ... import InputError
+from ...data.cleaning.trained_on import TRAINED_ON
 from ...infra.shipping import stage_modules
 from ...infra.tracking.carried_code import use_carried_code
 from ...infra.tracking.digests import FILES_DIGEST, Altered, check_seal, checksums, unsealed_digest
@@ -51,6 +53,8 @@ def save_pyfunc(folder: ModelFolder, path: Path, about: Model) -> None:
     with TemporaryDirectory() as scratch:
         model = Path(scratch, "model")
         folder.save(model)
+        if (folder.path / TRAINED_ON).is_file():
+            shutil.copyfile(folder.path / TRAINED_ON, model / TRAINED_ON)
         text = Schema([ColSpec("string")])
         mlflow.pyfunc.save_model(
             str(path),

@@ -69,6 +69,8 @@ def _resolve_inputs(workspace: Workspace, data: DataSettings, sides: Languages) 
                 synthesis=source.synthesis if source.model else None,
                 languages=languages,
                 entry=entry,
+                held_out=source.held_out,
+                steps=source.steps,
             )
 
 

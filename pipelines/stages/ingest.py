@@ -35,9 +35,11 @@ class Text:
     refusal: str | None = None  # why the file gave nothing in these languages
     direction: Languages | None = None  # in a multilingual recipe
     swapped: bool = False  # whether its shards hold the reverse direction
+    held_out: bool = True  # whether sets may be split off from it
+    steps: tuple[str, ...] = ()  # of the user's, for this text alone
 
 
-@stage(version=1)
+@stage(version=2)
 def ingest(
     workspace: Workspace, downloads: list[Download], directions: list[Languages]
 ) -> StageResult[list[Text]]:
@@ -89,7 +91,14 @@ def _text_of(download: Download, shards: Artifact) -> Text:
     source = download.input
     counts = shards.json("report.json")
     return Text(
-        source.set, download.name, source.weight, shards, synthesis=source.synthesis, **counts
+        source.set,
+        download.name,
+        source.weight,
+        shards,
+        synthesis=source.synthesis,
+        held_out=source.held_out and not source.synthesis,
+        steps=source.steps,
+        **counts,
     )
 
 

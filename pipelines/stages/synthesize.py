@@ -17,7 +17,7 @@ from ...model.settings import DecodeSettings
 from ...model.tasks import TRANSLATE
 from ...model.translation.translator import VERSION as TEXT_HANDLING
 from ..console.terminal import plural
-from ..dataset_operations.reading import read_shard
+from ..dataset_operations.reading import SKIPPED_FOLDER, read_shard
 from ..dataset_operations.synthesizing import PAIRS, load_teacher, publish_piece
 from ..models.references import find
 from ..models.storage import read_description, write_fitted, write_model
@@ -87,11 +87,15 @@ def _pair_up(workspace: Workspace, text: Text, synthesis: Synthesis, languages: 
 
     pieces = workspace.cache.build_all(specs, translate)
     whole_spec = {"pieces": digest_of([piece.digest() for piece in pieces])}
-    return replace(text, shards=workspace.cache.build(whole_spec, partial(_link_pieces, pieces)))
+    whole_spec["skipped"] = text.shards.digest(SKIPPED_FOLDER)
+    link = partial(_link_pieces, pieces, text.shards)
+    return replace(text, shards=workspace.cache.build(whole_spec, link))
 
 
-def _link_pieces(pieces: list[Artifact], writer: ArtifactWriter) -> None:
-    """Put the pairs of all pieces into one artifact, as its shards, without copying them."""
+def _link_pieces(pieces: list[Artifact], ingested: Artifact, writer: ArtifactWriter) -> None:
+    """Put the pairs of all pieces and the skipped lines into one artifact, without copying them."""
+    for name in ingested.names(SKIPPED_FOLDER):
+        writer.adopt(name, ingested, name)
     for number, piece in enumerate(pieces):
         writer.adopt(f"pairs/{number:06}.parquet", piece, PAIRS)
 

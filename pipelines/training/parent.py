@@ -21,7 +21,7 @@ def copy_parent(workspace: Workspace, recipe: Recipe, text_digest: str) -> tuple
     """
     found = None
     if workspace.resolved.parent is None:
-        found = _find(workspace, str(recipe.finetune.model))
+        found = find_named_parent(workspace, str(recipe.finetune.model))
         workspace.resolved.parent = _choose(workspace, recipe, found, text_digest)
     parent = workspace.resolved.parent
     write_copy = partial(_write_copy, workspace, parent, found)
@@ -38,6 +38,13 @@ def copy_parent(workspace: Workspace, recipe: Recipe, text_digest: str) -> tuple
     }
     workspace.live.send(Report(tags=dict(tags)))
     return parent.reference, copy
+
+
+def find_named_parent(workspace: Workspace, name: str) -> Found:
+    """Find the model that `finetune.model` names, which stays the same one throughout a run."""
+    found = _find(workspace, workspace.resolved.named_parent or name)
+    workspace.resolved.named_parent = found.reference
+    return found
 
 
 def _find(workspace: Workspace, reference: str) -> Found:

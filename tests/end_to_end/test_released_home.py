@@ -23,6 +23,7 @@ def place(tmp_path, monkeypatch):
 
 
 def test_every_stage_up_to_the_model_is_cached_and_every_run_opens(place, command):
+    released.clean_again("small.yaml")
     plan = json.loads(command("run", "small.yaml", "--dry-run", "--json").out)["stages"]
     scored_again = ["would run", "may run"]  # since text is now handled otherwise
     assert [stage["state"] for stage in plan.values()] == ["cached"] * 7 + scored_again
@@ -50,6 +51,7 @@ def test_gc_frees_a_run_that_is_given_up_and_leaves_the_rest_cached(place, comma
     freed = json.loads(command("gc", "--yes", "--abandon", "stopped", "--json").out)
     assert freed["deleted"] and freed["bytes"] > 0
     assert len(list(place.home.glob("store/trajectories/*"))) == 1
+    released.clean_again("small.yaml")
     assert "would run" not in command("run", "small.yaml", "--dry-run", "--until", "average").out
 
 

@@ -93,7 +93,7 @@ def test_missing_sets_are_split_off_and_a_vocabulary_may_be_brought_or_shrink(ru
     shrunk = run(*overrides, "vocab.size=37000", until="vocab")
     assert "yields only" in shrunk.live.warnings[-1]
     sets = {path.name for path in Path(shrunk.reports["clean"].path).iterdir()}
-    assert sets == {"train", "valid", "test", "report.json"}
+    assert sets == {"train", "valid", "test", "report.json", "trained_on.bin"}
     (tmp_path / "own.model").write_bytes(tiny.pieces())
     own = run(*overrides, f"vocab.model={tmp_path}/own.model", until="tokenize")
     assert own.reports["vocab"].summary == "400 pieces"

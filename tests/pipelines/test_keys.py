@@ -43,6 +43,7 @@ EXEMPT = {
 # A run with one of these cannot be planned without a file, a model or a library.
 NEED_MORE = ("source.*", "finetune.*", "clean.filter", "vocab.model", "evaluate.comet", "export.h*")
 NEED_MORE += ("model.network", "model.*_options", "decode.glossary", "data.directions")
+NEED_MORE += ("clean.steps",)
 OTHER_VALUES = {
     "data.source": "de",
     "data.target": "en",
@@ -93,6 +94,7 @@ def another_value(key, value):
 
 def test_every_setting_changes_a_key_or_is_exempt(command, tmp_path):
     released.unpack(tmp_path)
+    released.clean_again("small.yaml")
     values, unchanged = load_recipe("small.yaml").flat(), set()
     for key in DEFAULTS:
         if any(fnmatch(key, pattern) for pattern in (*EXEMPT, *NEED_MORE)):

@@ -20,6 +20,7 @@ class Corpus:
     weights: list[float]  # of the training sources
     sizes: dict[str, int]  # of the held-out sets, or of each of their directions
     leaks: dict[str, int]
+    inherited_leaks: dict[str, int]  # the pairs of each set that an ancestor was trained on
     report: DataReport
     further_references: dict[str, list[list[str]]] = field(default_factory=dict)
     files: dict[str, list[str]] = field(default_factory=dict)  # that each held-out pair is from

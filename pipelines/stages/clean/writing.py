@@ -1,81 +1,87 @@
 """The two passes of `clean`: one filters and shuffles, and one removes duplicates and leaks."""
 
 import math
-from collections import Counter
+from collections import defaultdict
+from dataclasses import dataclass
 from functools import partial
-from itertools import groupby, product
+from itertools import product
 
 import pyarrow as pa
 
+from .... import InputError
 from ....data.cleaning.filtering import deduplicate
-from ....data.cleaning.held_out import (
-    FEWEST_TO_SPLIT,
-    HeldOut,
-    draw_held_out,
-    too_small_to_split,
-    without_fingerprints,
-)
+from ....data.cleaning.held_out import FEWEST_TO_SPLIT, HeldOut, draw_held_out, too_small_to_split
 from ....data.settings import DataSettings
-from ....data.shards import SHARD_ROWS, Tally, to_parquet
+from ....data.shards import PAIRS, SHARD_ROWS, Tally, to_parquet
 from ....data.source import Roles
-from ....infra.storage.artifact import ArtifactWriter
-from ...dataset_operations.cleaning import Filter, Shuffle, read_part, write_shard
+from ....infra.storage.artifact import Artifact, ArtifactWriter, Spec
+from ...dataset_operations.cleaning import Filter, FilteredShard, Shuffle, WrittenShard, write_shard
 from ...reports.directions import part_name, whole_name
 from ...runner.workspace import Workspace
 from ..ingest import Text
+from .ancestry import count_inherited_leaks, write_trained_on
+from .steps import training_shards
 from .texts import data_report, read_set, texts_of
 
 Sets = dict[str, pa.Table]  # the pairs of each held-out set, or of each direction of one
 
 
-def write_corpus(
-    workspace: Workspace,
-    texts: list[Text],
-    data: DataSettings,
-    rules: Filter,
-    writer: ArtifactWriter,
-) -> None:
-    """Write the cleaned training shards, the held-out sets and `report.json` into an artifact."""
-    training = texts_of("train", texts)
-    sets = _read_given_sets(texts, data)
+@dataclass(frozen=True)
+class Cleaning:
+    """All that decides what the stage makes."""
+
+    texts: list[Text]
+    data: DataSettings
+    rules: Filter
+    dependencies: Spec  # the hashes of the files that the user's code reads
+    ancestry: Artifact | None  # with what a parent model and its ancestors were trained on
+
+
+def write_corpus(workspace: Workspace, cleaning: Cleaning, writer: ArtifactWriter) -> None:
+    """Write the training shards, the held-out sets, the dropped pairs and `report.json`."""
+    rules = cleaning.rules
+    training = texts_of("train", cleaning.texts)
+    sets = _read_given_sets(cleaning.texts, cleaning.data)
+    shards = training_shards(workspace, training, rules, cleaning.dependencies)
     tally = Tally()
 
-    readers = [
-        partial(read_part, part, text.shards, name, text.swapped)
-        for part, text in enumerate(training)
-        for name in text.shards.names("pairs/")
-    ]
     pairs = sum(text.pairs for text in training)
     partitions = math.ceil(pairs / SHARD_ROWS)
     if isinstance(rules.sides, Roles):  # Such texts may be long, so keep about as many shards.
-        partitions = max(partitions, len(readers) - len(training) + 1)
-    shuffle = Shuffle(writer.folder / "scratch", partitions, data, rules.origins)
+        partitions = max(partitions, len(shards) - len(training) + 1)
+    shuffle = Shuffle(writer.folder, partitions, cleaning.data, rules.origins, cleaning.ancestry)
+    readers = [shard.read for shard in shards]
     filtered = workspace.read_shards(readers).map_batches(rules).write(shuffle.write)
-    for dropped, _ in filtered.values():
-        tally.merge(dropped)
-    usable = pairs - tally.counts.total()
-    if not usable:
+    for filtered_shard in filtered.values():
+        writer.files |= filtered_shard.files
+        tally.merge(filtered_shard.dropped)
+    if tally.counts.total() == pairs:
         raise data_report(training, tally.rows(), rules.sides).nothing_left()
 
-    candidates = [of_shard for _, of_shard in filtered.values()]
-    sets |= _split_off(candidates, training, data, usable, rules.sides.unit)
-    held_out = _fingerprints(sets)
+    sets |= _split_off(list(filtered.values()), cleaning)
+    held_out = _hash_sets(sets, cleaning)
 
-    readers = [partial(shuffle.read, list(filtered), number) for number in range(partitions)]
+    gatherers = [partial(shuffle.read, list(filtered), number) for number in range(partitions)]
     written = (
-        workspace.read_shards(readers)
+        workspace.read_shards(gatherers)
         .map_batches(partial(deduplicate, held_out=held_out, settings=rules.settings))
-        .write(partial(write_shard, writer.folder, list(held_out)))
+        .write(partial(write_shard, shuffle, held_out))
     )
-    leaks: Counter[str] = Counter()
-    for files, shard_tally, shard_leaks in written.values():
-        writer.files |= files
-        tally.merge(shard_tally)
-        leaks.update(shard_leaks)
-    if not writer.files:
+    for written_shard in written.values():
+        writer.files |= written_shard.files
+        tally.merge(written_shard.tally)
+    if not any(name.startswith("train/") for name in writer.files):
         raise data_report(training, tally.rows(), rules.sides).nothing_left()
+    key_files = [f"{number}.keys" for number in written]
+    write_trained_on(shuffle.scratch, key_files, cleaning.ancestry, writer)
     shuffle.scratch.delete()
-    _write_sets_and_report(sets, data, tally, leaks, writer)
+
+    summary = {
+        "tally": tally.rows(),
+        **_write_sets(sets, cleaning.data, writer),
+        **_count_leaks(held_out, list(written.values()), cleaning.ancestry),
+    }
+    writer.write_json("report.json", summary)
 
 
 def _read_given_sets(texts: list[Text], data: DataSettings) -> Sets:
@@ -90,48 +96,71 @@ def _read_given_sets(texts: list[Text], data: DataSettings) -> Sets:
     return sets
 
 
-def _split_off(
-    candidates: list[Sets], training: list[Text], data: DataSettings, usable: int, unit: str
-) -> Sets:
-    """Draw each set that is split off the training text, in each direction.
-
-    `candidates` holds each shard's offer for each such set. `usable` counts the filtered pairs.
-    """
+def _split_off(filtered: list[FilteredShard], cleaning: Cleaning) -> Sets:
+    """Draw each set that is split off the training text, in each direction that may give one."""
+    data = cleaning.data
+    origins = cleaning.rules.origins
+    unit = cleaning.rules.sides.unit
+    usable = sum(shard.offered for shard in filtered)
+    if data.split_off and usable < FEWEST_TO_SPLIT:
+        raise too_small_to_split(usable, data.split_off, unit)
     sets = {}
-    directions = dict.fromkeys(text.direction for text in training)
+    directions = dict.fromkeys(origin.direction for origin in origins if origin.gives_held_out)
     for name, direction in product(data.split_off, directions):
-        offered = pa.concat_tables(of_shard[name] for of_shard in candidates)
-        matches = [training[part].direction == direction for part in offered["part"].to_pylist()]
+        offered = pa.concat_tables(shard.candidates[name] for shard in filtered if shard.candidates)
+        matches = [origins[part].direction == direction for part in offered["part"].to_pylist()]
         rows = draw_held_out(offered.filter(pa.array(matches, pa.bool_())), name, data.split_size)
-        if usable < FEWEST_TO_SPLIT or not len(rows):
+        if not len(rows) and cleaning.ancestry:
+            raise InputError(
+                f"No {part_name(name, direction)} set can be split off: finetune.model or an "
+                f"ancestor of it was trained on every {unit} that could go there. Give "
+                f"data.{name}, or add text that is new to that model."
+            )
+        if not len(rows):
             raise too_small_to_split(usable, data.split_off, unit)
         sets[part_name(name, direction)] = rows
     return sets
 
 
-def _fingerprints(sets: Sets) -> dict[str, HeldOut]:
+def _hash_sets(sets: Sets, cleaning: Cleaning) -> dict[str, HeldOut]:
     """Return what keeps each whole set, over all its directions, out of the training text."""
+    tables_by_set = defaultdict(list)
+    for name, rows in sets.items():
+        tables_by_set[whole_name(name)].append(rows)
     held_out = {}
-    for name, parts in groupby(sets, whole_name):
-        if name in sets:
-            held_out[name] = HeldOut.of(sets[name])
+    for name, tables in tables_by_set.items():
+        if name in cleaning.data.split_off:
+            held_out[name] = HeldOut.split_off(tables)
         else:
-            held_out[name] = HeldOut.of_directions(sets[part] for part in parts)
+            held_out[name] = HeldOut.given(tables, cleaning.rules.sides)
     return held_out
 
 
-def _write_sets_and_report(
-    sets: Sets, data: DataSettings, tally: Tally, leaks: Counter[str], writer: ArtifactWriter
-) -> None:
-    """Write each held-out set, and `report.json` with the counts of the whole stage."""
+def _write_sets(sets: Sets, data: DataSettings, writer: ArtifactWriter) -> Spec:
+    """Write each held-out set, and return their sizes and the sources of the split-off pairs."""
     for name, rows in sets.items():
-        writer.write(f"{name}/pairs.parquet", to_parquet(without_fingerprints(rows)))
+        writer.write(f"{name}/pairs.parquet", to_parquet(rows.select(PAIRS.names)))
     valid_first = sorted(sets, key=lambda name: whole_name(name) != "valid")
     split_off = [name for name in sets if whole_name(name) in data.split_off]
-    summary = {
-        "tally": tally.rows(),
+    return {
         "sizes": {name: len(sets[name]) for name in valid_first},
-        "leaks": leaks,
         "parts": {name: sets[name]["part"].to_pylist() for name in split_off},
     }
-    writer.write_json("report.json", summary)
+
+
+def _count_leaks(
+    held_out: dict[str, HeldOut], written: list[WrittenShard], ancestry: Artifact | None
+) -> Spec:
+    """Return each set's leaks, and how many of its pairs an ancestor was trained on.
+
+    The leaks are the training pairs that repeat the set, and those of the set's pairs that only
+    an ancestor's training text repeats.
+    """
+    leaks = {name: sum(shard.leaks[name] for shard in written) for name in held_out}
+    inherited = dict.fromkeys(held_out, 0)
+    if ancestry:
+        for name, held_out_set in held_out.items():
+            repeated = [shard.repeated[name] for shard in written]
+            inherited[name], further_leaks = count_inherited_leaks(held_out_set, ancestry, repeated)
+            leaks[name] += further_leaks
+    return {"leaks": leaks, "inherited_leaks": inherited}
