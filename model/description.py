@@ -11,7 +11,7 @@ from .tasks import TRANSLATE, Task
 from .vocabulary.alphabet import Alphabet
 from .vocabulary.directions import Direction
 from .vocabulary.tokenizer import Vocabulary
-from .weights import Weights
+from .weights import NamedTensors, Weights
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -42,7 +42,7 @@ class FinetuningRequest(NamedTuple):
     task: Task
     settings: dict[str, Any]  # The keys of `model` that the recipe gives.
     has_prompt: bool
-    has_lora: bool
+    lora: LoraSettings | None
     swaps_sides: bool
     pretrains: bool
 
@@ -108,6 +108,15 @@ class Backend(ABC):
     def files(self, model: ModelDescription) -> dict[str, bytes]:
         """Return the files that the backend adds to a model's folder."""
         return {}
+
+    @property
+    def precision(self) -> str:
+        """The precision in which the model's weights are stored, such as `bf16`."""
+        return "fp32"
+
+    def as_stored(self, tensors: NamedTensors) -> NamedTensors:
+        """Return trained or merged tensors in the model's precision, converted one at a time."""
+        return tensors
 
     def cache_key(self) -> dict[str, Any]:
         """Return what decides the network beyond `recipe_settings`, for a cache key."""

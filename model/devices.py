@@ -1,12 +1,16 @@
-"""The device for a model when the user names none: the GPU, if the machine has one."""
+"""The device for a model when the user names none, and what a device can do."""
 
 import os
 import shutil
 import subprocess
 import warnings
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from .. import InputError
+
+if TYPE_CHECKING:
+    import torch
 
 WAY_TO_THE_CPU = (
     'To use the CPU, put CUDA_VISIBLE_DEVICES= before the command, or in Python pass device="cpu".'
@@ -17,6 +21,7 @@ NO_DRIVER = (9, 12)
 PCI_DEVICES = Path("/sys/bus/pci/devices")
 NVIDIA_VENDOR = "0x10de"
 DISPLAY_CLASS = "0x03"
+BF16_INSTRUCTIONS = ("amx_bf16", "avx512_bf16", "bf16")  # The last are ARM's.
 
 
 def default_device() -> str:
@@ -28,6 +33,26 @@ def default_device() -> str:
     if problem := gpu_problem():
         raise InputError(f"{problem} {WAY_TO_THE_CPU}")
     return "cpu"
+
+
+def is_fast_in(dtype: "torch.dtype", device: "torch.device") -> bool:
+    """Return whether a device has instructions of its own for matrix products in a dtype."""
+    import torch
+
+    if device.type == "cuda":
+        generation, _ = torch.cuda.get_device_capability(device)
+        return generation >= {torch.bfloat16: 8, torch.float16: 7}.get(dtype, 0)
+    if device.type == "cpu" and dtype == torch.bfloat16:
+        capabilities = torch.cpu.get_capabilities()
+        return any(capabilities.get(name) for name in BF16_INSTRUCTIONS)
+    return device.type != "cpu" or dtype != torch.float16
+
+
+def is_out_of_memory(error: RuntimeError) -> bool:
+    """Return whether an error says that a GPU or the CPU has run out of memory."""
+    import torch
+
+    return isinstance(error, torch.OutOfMemoryError) or "DefaultCPUAllocator" in str(error)
 
 
 def gpu_problem() -> str | None:

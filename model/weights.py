@@ -7,8 +7,10 @@ in memory as a whole. Only reading a tensor imports PyTorch.
 import hashlib
 import json
 import math
+import mmap
 import shutil
 import weakref
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -45,8 +47,12 @@ DTYPES = {
     "uint8": "U8",
     "bool": "BOOL",
 }
+# The dtypes in which a model can be stored, by the names that recipes have for them.
+FLOAT_DTYPES = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}
 
 NamedTensors = Iterable[tuple[str, "Tensor | NDArray[Any]"]]
+# The address of each mapping that `Weights.mapped` has made, for as long as a tensor uses it.
+_ADDRESSES: weakref.WeakKeyDictionary[mmap.mmap, int] = weakref.WeakKeyDictionary()
 
 
 class Scratch:
@@ -135,11 +141,11 @@ class Weights(Mapping[str, "Tensor"]):
 
     def mapped(self) -> dict[str, "Tensor"]:
         """Return every tensor, with one mapping of each shard. No change reaches the files."""
-        tensors: dict[str, Tensor] = {}
-        for shard in self.shards:
-            with safe_open(shard, "pt") as file:
-                tensors |= {name: file.get_tensor(name) for name in file.offset_keys()}
-        return tensors
+        mappings = {shard: _map(shard) for shard in self.shards}
+        return {
+            name: _mapped_tensor(mappings[shard], stored)
+            for name, (shard, stored) in self._places.items()
+        }
 
     @property
     def is_folder(self) -> bool:
@@ -235,6 +241,54 @@ def write_tensor_file(file: Path, tensors: NamedTensors) -> Weights:
 def is_weight_file(name: str) -> bool:
     """Return whether a file of a model's folder is a shard of its weights, or their index."""
     return name.endswith(".safetensors") or name == INDEX
+
+
+def main_dtype(weights: Weights) -> str:
+    """Return the half-precision dtype that most of a model's weights have, or else `float32`."""
+    shapes = weights.shapes
+    counts: Counter[str] = Counter()
+    for name, dtype in weights.dtypes.items():
+        counts[dtype] += math.prod(shapes[name])
+    commonest = max(counts, key=counts.__getitem__, default="float32")
+    return commonest if commonest in FLOAT_DTYPES.values() else "float32"
+
+
+def release_pages(tensor: "Tensor") -> None:
+    """Take a tensor of `Weights.mapped` out of this process's memory, until it is read again.
+
+    A process that goes through a large model once then holds only a tensor at a time. Any other
+    tensor is left alone, and so is one that has been changed, since the change would be lost.
+    """
+    if not tensor.is_cpu or not tensor.is_contiguous() or tensor._version:
+        return
+    for mapping, address in list(_ADDRESSES.items()):
+        start = tensor.data_ptr() - address
+        # The first and the last page may hold a part of another tensor.
+        first = start + -start % mmap.PAGESIZE
+        last = (start + tensor.nbytes) // mmap.PAGESIZE * mmap.PAGESIZE
+        if start >= 0 and first < last <= len(mapping):
+            mapping.madvise(mmap.MADV_DONTNEED, first, last - first)
+
+
+def _map(shard: Path) -> mmap.mmap:
+    """Map a file so that changes stay in memory, and note the mapping's address."""
+    with shard.open("rb") as file:
+        mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
+    _ADDRESSES[mapping] = np.frombuffer(mapping, np.uint8).ctypes.data
+    return mapping
+
+
+def _mapped_tensor(mapping: mmap.mmap, stored: _Stored) -> "Tensor":
+    """Return a tensor whose bytes are a part of a mapped file, or a copy if they are misaligned."""
+    import torch
+
+    dtype: torch.dtype = getattr(torch, _dtype_name(stored))
+    if not stored.size:
+        return torch.empty(stored.shape, dtype=dtype)
+    content = torch.frombuffer(mapping, dtype=torch.uint8, count=stored.size, offset=stored.start)
+    if stored.start % dtype.itemsize:
+        content = content.clone()
+    return content.view(dtype).view(stored.shape)
 
 
 def _dtype_name(stored: _Stored) -> str:

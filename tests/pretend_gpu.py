@@ -118,6 +118,8 @@ def pretend_gpu(generation=9):
         "get_device_capability": (generation, 0),
         "get_device_name": "a pretend GPU",
         "mem_get_info": (16e9, 16e9),
+        "memory_reserved": 0,
+        "memory_allocated": 0,
         "current_stream": stream,
         "get_rng_state": None,
         "set_rng_state": None,

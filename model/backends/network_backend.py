@@ -19,7 +19,7 @@ class NetworkBackend(Backend):
         """Load the network, and return the task's predictor with it."""
         tokenizer = model.vocabulary.tokenizer()
         network = self.load_network(weights, tokenizer.vocab_size, len(model.task.labels))
-        network.to(device or default_device())
+        network.place(device or default_device())
         predictor = model.task.predictor(model.task, network, tokenizer, model.decode)
         predictor.source = model.source
         predictor.target = model.target

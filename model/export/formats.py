@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from ... import InputError
 from ..settings import DecodeSettings
 
-Precision = Literal["fp32", "fp16", "int8"]
+Precision = Literal["fp32", "bf16", "fp16", "int8"]
 # The library that reads each format.
 LIBRARIES = {"ctranslate2": "ctranslate2", "huggingface": "transformers"}
 
@@ -24,8 +24,8 @@ class Export(NamedTuple):
 
     def check(self, decode: DecodeSettings) -> None:
         """Raise InputError if the format cannot express its precision or this way to decode."""
-        if self == ("huggingface", "int8"):
-            raise InputError("The huggingface format cannot express precision int8.")
+        if self in (("huggingface", "int8"), ("ctranslate2", "bf16")):
+            raise InputError(f"The {self.format} format cannot express precision {self.precision}.")
         for name in ("temperature", "max_tokens"):
             if getattr(decode, name):
                 raise InputError(f"The {self.format} format cannot express decode.{name}.")
@@ -38,7 +38,7 @@ class ExportSettings:
     ctranslate2: Precision | tuple[Precision, ...] = ()
     """Export and score in this precision, or in each of a list: `fp32`, `fp16`, `int8`."""
     huggingface: Precision | tuple[Precision, ...] = ()
-    """The same as a folder for `transformers`: `fp32`, `fp16`."""
+    """The same as a folder for `transformers`: `fp32`, `bf16`, `fp16`."""
 
     def each(self) -> list[Export]:
         """Return every export that is asked for, once."""

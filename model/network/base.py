@@ -62,6 +62,8 @@ class Network(nn.Module, ABC):
     """A model that makes logits: of a whole batch in training, and step by step in a search."""
 
     name = "This network"  # how a message begins that speaks of it
+    is_thread_safe = True  # whether several threads may search with it at once
+    vocab_size = 0  # the number of logits for each prediction
 
     def __init__(self, settings: NetworkShape) -> None:
         super().__init__()
@@ -83,6 +85,10 @@ class Network(nn.Module, ABC):
     def load(self, weights: Mapping[str, Tensor]) -> None:
         """Set the weights to those of a model folder."""
         self.load_state_dict(weights)
+
+    def place(self, device: torch.device | str) -> None:
+        """Move a loaded network to a device, where it computes in the dtype that suits both."""
+        self.to(device)
 
     def start_from(self, weights: Mapping[str, Tensor], same_labels: bool) -> None:
         """Set the weights to a parent model's, with new rows for the tokens that the parent lacks.
@@ -126,6 +132,9 @@ class Network(nn.Module, ABC):
         if not any(weight.requires_grad for weight in self.parameters()):
             raise RunError("finetune.lora finds no matrix to adapt that finetune.freeze leaves.")
 
+    def quantize_frozen(self, device: torch.device) -> None:
+        """Quantize the matrices under the adapters on a device, if LoRA's settings ask for that."""
+
     def checkpoint_tensors(self) -> dict[str, Tensor]:
         """Return what a checkpoint stores: the state dict, less what LoRA leaves the parent's."""
         tensors = self.state_dict()
@@ -156,6 +165,24 @@ class Network(nn.Module, ABC):
     @abstractmethod
     def start_decoding(self, sources: Sequence[Tokens]) -> Decoder:
         """Encode the sources, and return a step-by-step decoder. A language model has no source."""
+
+    def hypothesis_bytes(self, source_length: int, target_length: int) -> int:
+        """Estimate the most memory that a search takes for one hypothesis, beside the weights."""
+        shape = self.settings
+        cache_width = shape.heads * sum(shape.head_widths)
+        return self._hypothesis_bytes(source_length, target_length, cache_width, value_bytes=4)
+
+    def _hypothesis_bytes(
+        self, source_length: int, target_length: int, cache_width: int, value_bytes: int
+    ) -> int:
+        """Estimate a hypothesis's memory, given the values that a layer caches for each token.
+
+        It has a cache, one layer's activations on the whole source, and a few copies of its logits.
+        """
+        shape = self.settings
+        cache = shape.decoder_layers * cache_width * (source_length + target_length)
+        per_token = 4 * shape.d_model + 3 * shape.d_ff + 2 * shape.heads * source_length
+        return value_bytes * (cache + per_token * source_length) + 16 * self.vocab_size
 
     def flops(self, source_tokens: int, target_tokens: int, length: float) -> float:
         """Estimate the operations of training on sentences of about this length. 0 is unknown."""

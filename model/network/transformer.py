@@ -88,6 +88,7 @@ class Transformer(LinearOutputNetwork):
 
     def __init__(self, settings: ModelSettings, vocab_size: int, attention: NewAttention) -> None:
         super().__init__(settings)
+        self.vocab_size = vocab_size
         self.embedding = Embedding(settings, vocab_size)
         encoder = [EncoderLayer(settings, attention(False)) for _ in range(settings.encoder_layers)]
         decoder = [DecoderLayer(settings, attention(True)) for _ in range(settings.decoder_layers)]

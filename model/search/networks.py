@@ -2,9 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from copy import copy, deepcopy
-from itertools import chain
 from typing import Any, Self
 
 import numpy as np
@@ -16,15 +14,14 @@ from ..network.attention_hooks import attention_weights
 from ..network.base import Decoder, Network
 from ..settings import DecodeSettings
 from ..tokens import Collate, Example, Hypothesis, TokenBatch, Tokens
+from .batches import Halving, batches_by_length, run_batches
 from .beam import Rules, beam_search
 from .constrained import EXTRA_WIDTH, constrained_search
 from .lengths import LengthLimit
 from .sampling import sample
 from .searcher import NO_ENSEMBLE, Constraints, Searcher
 
-BATCH_TOKENS = {"cpu": 8192, "cuda": 32_768}  # input tokens times the beam
 SCORING_BATCH_TOKENS = 4096
-MOST_THREADS = 4  # More would mostly wait for Python's lock.
 NBest = list[list[Hypothesis]]  # for each source, best first
 # From a batch's indices among the sources, its decoder and its length limits, to its hypotheses.
 BatchSearch = Callable[[list[int], Decoder, list[LengthLimit]], NBest]
@@ -101,10 +98,7 @@ class NetworkSearcher(Searcher):
     def on(self, device: str) -> Self:
         """Return the same searcher with its networks on this device, as copies if they move."""
         moved = copy(self)
-        moved.networks = [
-            network if str(network.device) == device else deepcopy(network).to(device)
-            for network in self.networks
-        ]
+        moved.networks = [_placed(network, device) for network in self.networks]
         return moved
 
     def ensemble(self, other: Searcher) -> Self:
@@ -138,57 +132,37 @@ class NetworkSearcher(Searcher):
             limits = [LengthLimit.of(source.tolist(), self.max_length, decode) for source in batch]
             return search_batch(indices, decoder, limits)
 
-        device = self.networks[0].device.type
-        batches = _batches_by_length(sources, BATCH_TOKENS[device], width)
-        results = _map_on_threads(run, batches) if device == "cpu" else list(map(run, batches))
-        by_index = dict(zip(chain(*batches), chain(*results), strict=True))
-        return [by_index[index] for index in range(len(sources))]
+        lengths = [len(source) for source in sources]
+        batches = batches_by_length(self.networks, lengths, width, decode.max_extra_tokens)
+        return run_batches(self.networks, run, batches)
 
 
 def logits_by_example(
     network: Network, examples: Sequence[Example], collate: Collate, max_length: int
 ) -> Iterator[Tensor]:
     """Yield each example's logits, with a row for each of its predictions. They run in batches."""
-    batch_size = max(1, SCORING_BATCH_TOKENS // max_length)
-    for start in range(0, len(examples), batch_size):
-        batch = examples[start : start + batch_size]
+
+    def run(indices: list[int]) -> list[Tensor]:
+        batch = [examples[index] for index in indices]
         with torch.inference_mode():
             logits = network(network.pack(collate(batch))).float()
-        yield from logits.split_with_sizes([len(predicted) for _, predicted in batch])
+        return list(logits.split_with_sizes([len(predicted) for _, predicted in batch]))
+
+    halving = Halving(run)
+    batch_size = max(1, SCORING_BATCH_TOKENS // max_length)
+    for start in range(0, len(examples), batch_size):
+        yield from halving(list(range(len(examples))[start : start + batch_size]))
 
 
-def _batches_by_length(sources: list[Tokens], batch_tokens: int, width: int) -> list[list[int]]:
-    """Group the indices of sources of like length into batches, the longest first."""
-    order = sorted(range(len(sources)), key=lambda index: -len(sources[index]))
-    batches = []
-    while order:
-        size = max(1, batch_tokens // (width * len(sources[order[0]])))
-        batches.append(order[:size])
-        order = order[size:]
-    return batches
+def _placed(network: Network, device: str) -> Network:
+    """Return a network if it is on a device already, or else a copy of it there."""
+    if str(network.device) == device:
+        return network
+    moved = deepcopy(network)
+    moved.place(device)
+    return moved
 
 
 def _generator_for(source: Tokens, seed: int) -> np.random.Generator:
     """Return the random generator of a source's draws, which depends on it and the seed alone."""
     return np.random.default_rng([seed, *source.tolist()])
-
-
-def _map_on_threads(run: Callable[[list[int]], NBest], batches: list[list[int]]) -> list[NBest]:
-    """Run batches side by side on a few threads, among which PyTorch's cores are divided.
-
-    A CPU's cores share one search's small matrix products badly.
-    """
-    cores = torch.get_num_threads()
-    threads = min(cores, len(batches), MOST_THREADS)
-    if threads < 2 or torch.is_autocast_enabled("cpu"):  # Other threads would not inherit autocast.
-        return list(map(run, batches))
-
-    def take_share_of_cores() -> None:
-        torch.get_num_threads()  # A thread's first call sets its count, and would undo ours.
-        torch.set_num_threads(cores // threads)
-
-    try:
-        with ThreadPoolExecutor(threads, initializer=take_share_of_cores) as pool:
-            return list(pool.map(run, batches))
-    finally:
-        torch.set_num_threads(cores)  # for threads that start later

@@ -68,11 +68,6 @@ def peak_flops(device: torch.device, dtype: torch.dtype) -> float:
     return 2 * size**3 / min(seconds)
 
 
-def is_out_of_memory(error: RuntimeError) -> bool:
-    """Return whether an error says that a GPU or the CPU has run out of memory."""
-    return isinstance(error, torch.OutOfMemoryError) or "DefaultCPUAllocator" in str(error)
-
-
 def describe(device: torch.device) -> str:
     """Return the name of a GPU, or of the CPU with its number of threads."""
     if device.type == "cuda":

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from ... import RunError
+from ..devices import is_out_of_memory
 from ..network.base import Inputs, Network
 from ..network.packing import send
 from ..settings import TrainSettings
@@ -20,7 +21,6 @@ from ..tasks import TRANSLATE, Task
 from ..tokens import Example
 from ..weights import Weights
 from .distributed import Gradients, ProcessGroup
-from .hardware import is_out_of_memory
 from .optimizer import Optimizer, learning_rate
 from .progress import Progress
 from .snapshot import Snapshot, TrainingState, contiguous_copy

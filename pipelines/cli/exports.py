@@ -18,12 +18,13 @@ from ..recipe.glossary import load_glossary
 
 def export(arguments: Namespace) -> None:
     """Export the model that the command line names, with its decoding settings and glossary."""
-    how = Export(format=arguments.format, precision=arguments.precision)
     found = find(arguments.model, Home.find(), trust_code=True)  # No format takes or runs code.
     use = Use(source=arguments.source, target=arguments.target)
     folder = found.read().fitted_without_training(use, arguments.model)
     _require_languages(folder, arguments)
     folder = replace(folder, decode=load_glossary(folder.decode, folder.all_directions))
+    usual = folder.backend.precision if arguments.format == "huggingface" else "fp32"
+    how = Export(format=arguments.format, precision=arguments.precision or usual)
     exporting.export(folder, how, Path(os.path.expanduser(arguments.output)))
     print(f"Wrote {arguments.output}", file=sys.stderr)
 

@@ -135,7 +135,8 @@ def _add_model_commands(command: AddCommand) -> None:
     add = command("exports.export", "write a model for CTranslate2 or for transformers")
     add("model", metavar="MODEL", help=MODEL)
     add("--format", choices=["ctranslate2", "huggingface"], required=True)
-    add("--precision", choices=["fp32", "fp16", "int8"], default="fp32", help="default: fp32")
+    usual = "default: fp32, or for huggingface the model's own"
+    add("--precision", choices=["fp32", "bf16", "fp16", "int8"], help=usual)
     add("-o", "--output", metavar="FOLDER", required=True, help="a new or an empty folder")
     _add_language_flags(add)
 

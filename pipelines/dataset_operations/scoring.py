@@ -38,9 +38,9 @@ def with_weights(
     """Return a model with the weights of the checkpoint `name` among `files`, and not its own."""
     description = read_description(model)
     weights = read_weights(files, name)
-    if lora:
-        (merged,) = whole_weights(description, start, lora, [weights])
-        weights = Weights.temporary(merged.items())
+    if lora or description.backend.precision != "fp32":
+        (whole,) = whole_weights(description, start, lora, [weights])
+        weights = Weights.temporary(description.backend.as_stored(whole.items()))
     return ModelFolder.of(description, weights)
 
 

@@ -52,7 +52,7 @@ def _request_of(recipe: Recipe) -> FinetuningRequest:
         task=recipe.as_task(),
         settings={key: getattr(settings, key) for key in recipe.document()["model"]},
         has_prompt=bool(recipe.finetune.prompt),
-        has_lora=bool(recipe.finetune.lora),
+        lora=recipe.finetune.lora,
         swaps_sides=bool(recipe.train.both_directions_steps),
         pretrains=bool(recipe.pretrain.steps),
     )

@@ -84,7 +84,7 @@ def build_mean(
     names = [weights_at(step) for step in steps] or [EMA_FILE]
 
     def make(writer: ArtifactWriter) -> None:
-        """Write the mean tensor by tensor, and then the rest of the model folder."""
+        """Write the mean tensor by tensor in the model's dtype, and then the rest of its folder."""
         model = ModelDescription(
             backend=vocab.backend,
             vocabulary=vocab.vocabulary,
@@ -97,7 +97,7 @@ def build_mean(
         stored = [read_weights(checkpoints.files, name) for name in names]
         whole = whole_weights(model, checkpoints.start, vocab.lora, stored)
         with writer.local_folder() as directory:
-            write_weights(directory, averaging.average(whole))
+            write_weights(directory, model.backend.as_stored(averaging.average(whole)))
         write_description(model, writer)
 
     # A pre-trained model is found by this too, and a stopped run's checkpoints by that model.

@@ -79,7 +79,7 @@ def test_a_sharded_checkpoint_opens_here_and_in_transformers_and_a_damaged_shard
     assert len(folder.weights.shards) > 1 and set(folder.weights.dtypes.values()) == {"bfloat16"}
     ours = open_model(folder, device="cpu").model.module.state_dict()
     theirs = AutoModelForSeq2SeqLM.from_pretrained(tmp_path).state_dict()
-    torch.testing.assert_close(ours, theirs, rtol=0, atol=0)
+    torch.testing.assert_close(ours, theirs, rtol=0, atol=0, check_dtype=False)
 
     last = shards.shards[-1]
     last.write_bytes(last.read_bytes()[:-1] + b"\x01")

@@ -317,7 +317,6 @@ def test_shards_and_old_weights_are_read_and_no_code_runs(made, tmp_path):
         ({"model_type": "mine", "auto_map": {}}, "needs code of its own, which attnflow never"),
         ({"model_type": "vit"}, "vit is not a model from text"),
         ({"quantization_config": {}}, "quantized"),
-        ({"d_ff": 2**34}, "billion parameters need .* GB of memory"),
         ({"d_ff": 32}, "does not suit its weights"),
         ("model.safetensors", "has no model.safetensors"),
         ("tokenizer.json", "has no tokenizer"),

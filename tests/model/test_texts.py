@@ -13,7 +13,7 @@ from attnflow import InputError
 from attnflow.data.text.placeholder_syntax import PLACEHOLDER
 from attnflow.model.kernels import library
 from attnflow.model.prediction import PlaceholderWarning
-from attnflow.model.search.networks import BATCH_TOKENS
+from attnflow.model.search.batches import BATCH_TOKENS
 from attnflow.model.search.searcher import Searcher
 from attnflow.model.settings import DecodeSettings
 from attnflow.model.tasks import TRANSLATE

@@ -85,11 +85,16 @@ class NativeBackend(NetworkBackend):
     def accept_finetuning(
         self, model: ModelDescription, request: FinetuningRequest, where: str
     ) -> dict[str, Any]:
-        """Return the keys of `model` that a request gives. A prompt is refused."""
+        """Return the keys of `model` that a request gives. A prompt and 4 bits are refused."""
         if request.has_prompt:
             raise InputError(
                 f"finetune.prompt is for a checkpoint that transformers runs, and {where} runs on "
                 "attnflow's own layers."
+            )
+        if request.lora and request.lora.base:
+            raise InputError(
+                f"finetune.lora.base is for a checkpoint that transformers runs, and {where} runs "
+                "on attnflow's own layers. Leave it out."
             )
         return request.settings
 

@@ -17,12 +17,11 @@ from ...settings import ModelSettings
 from ...vocabulary.marian import SIDES, TABLE
 from ...vocabulary.sentencepiece_model import SENTENCEPIECE
 from ...vocabulary.tokenizer import PAD
-from ...weights import Weights, write_weights
+from ...weights import FLOAT_DTYPES, Weights, write_weights
 from .export_limits import refuse_unused
 from .marian_layout import GENERATION, NEEDED, SHAPE, TOKENIZER, layer_names
 from .normalizer import with_normalization
 
-DTYPES = {"fp32": "float32", "fp16": "float16"}
 ARCHITECTURES = {
     "post": {"architectures": ["MarianMTModel"], "model_type": "marian"},
     "pre": {"architectures": ["PegasusForConditionalGeneration"], "model_type": "pegasus"},
@@ -58,8 +57,11 @@ Whoever publishes it should add its training text, its scores and its licence.
 
 def write(folder: ModelFolder, settings: ModelSettings, precision: str, path: Path) -> None:
     """Write a model into an empty folder for `transformers`, with a model card."""
+    import torch
+
+    dtype = getattr(torch, FLOAT_DTYPES[precision])
     tensors = _their_weights(folder.weights, settings)
-    converted = ((name, np.asarray(array, DTYPES[precision])) for name, array in tensors)
+    converted = ((name, torch.tensor(array, dtype=dtype)) for name, array in tensors)
     write_weights(path, converted, metadata={"format": "pt"})
     for name, document in _documents(folder, settings, precision).items():
         (path / name).write_text(json.dumps(document, indent=2))
@@ -97,7 +99,7 @@ def _documents(folder: ModelFolder, settings: ModelSettings, precision: str) -> 
         **dict.fromkeys(NEEDED, True),
         "activation_function": settings.activation,
         "vocab_size": pad + 1,
-        "dtype": DTYPES[precision],
+        "dtype": FLOAT_DTYPES[precision],
         **tokens,
     }
     generation: dict[str, Any] = {

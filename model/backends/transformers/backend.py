@@ -14,7 +14,7 @@ from ...folder import OWN_CONFIG, ModelFolder
 from ...libraries import need
 from ...settings import PRETRAINED, LoraSettings
 from ...vocabulary.alphabet import Alphabet
-from ...weights import Weights
+from ...weights import FLOAT_DTYPES, NamedTensors, Weights, main_dtype, write_weights
 from ..network_backend import NetworkBackend, cannot_express_directions
 from . import exporting
 from .checkpoint import CheckpointConfig, CheckpointShape
@@ -71,6 +71,23 @@ class TransformersBackend(NetworkBackend):
         """The sizes that the checkpoint's config states."""
         return self.sizes
 
+    @property
+    def precision(self) -> str:
+        """The precision that the checkpoint's config states, such as `bf16`."""
+        names = {dtype: name for name, dtype in FLOAT_DTYPES.items()}
+        return names.get(self.checkpoint.config.get("dtype", ""), "fp32")
+
+    @property
+    def mapped_dtype(self) -> str | None:
+        """The dtype in which LoRA leaves the frozen matrices on disk: the checkpoint's own."""
+        return FLOAT_DTYPES[self.precision]
+
+    def as_stored(self, tensors: NamedTensors) -> NamedTensors:
+        """Return the tensors in the checkpoint's dtype, converted one at a time."""
+        from .precision import in_own_dtype
+
+        return in_own_dtype(self.checkpoint, tensors)
+
     def new_network(self, vocab_size: int, labels: int = 0) -> "Network":
         """Build the library's model, which has shapes and no values until it is given weights."""
         from .network import PretrainedNetwork
@@ -91,6 +108,11 @@ class TransformersBackend(NetworkBackend):
     def prompt(self) -> str:
         """The prompt around each text, with `{text}` in the text's place, or an empty string."""
         return self.checkpoint.prompt
+
+    @property
+    def template_tokens(self) -> int:
+        """The number of tokens that the prompt and the special tokens add to each text."""
+        return len(self.checkpoint.template.tokens)
 
     def fitted(self, model: Model, use: Use, where: str) -> Model:
         """Return the model with the head, the prompt and the language codes for a use."""
@@ -153,8 +175,10 @@ class TransformersBackend(NetworkBackend):
         self, model: ModelDescription, request: FinetuningRequest, where: str
     ) -> dict[str, Any]:
         """Return the keys of `model` in a request that count. Raises InputError to refuse it."""
-        if request.has_lora:
+        if request.lora:
             need("peft")
+        if request.lora and request.lora.base:
+            need("bitsandbytes", "int4")
         if request.swaps_sides:
             raise InputError(
                 f"train.both_directions_steps cannot go with {where}, which is told its "
@@ -212,9 +236,8 @@ class TransformersBackend(NetworkBackend):
 
         vocab_size = model.vocabulary.tokenizer().vocab_size
         network = PretrainedNetwork(self.checkpoint, self.sizes, vocab_size, len(model.task.labels))
-        network.map_parent(weights, same_labels=parent.task.labels == model.task.labels)
-        tokens = self.checkpoint.new_tokens
-        return [merged_weights(network.module, stored, settings, tokens) for stored in checkpoints]
+        network.start_from(weights, same_labels=parent.task.labels == model.task.labels)
+        return merged_weights(network.module, checkpoints, settings, self.checkpoint.new_tokens)
 
     def check_export(self, model: ModelDescription, format: str) -> None:
         """Raise InputError if CTranslate2 is asked for, and cannot run this model."""
@@ -227,9 +250,10 @@ class TransformersBackend(NetworkBackend):
 
     def check_precision(self, model: ModelDescription, weights: Weights, precision: str) -> None:
         """Raise InputError if the precision is fp16, and the model's values go past its range."""
-        if precision == "fp16":
+        if precision == "fp16" and self.precision != "fp16":
             tokenizer = model.vocabulary.tokenizer()
             network = self.load_network(weights, tokenizer.vocab_size, len(model.task.labels))
+            network.place("cpu")
             exporting.require_fp16_range(network, self.checkpoint, tokenizer)
 
     def write_export(
@@ -241,6 +265,9 @@ class TransformersBackend(NetworkBackend):
             exporting.to_ctranslate2(folder, self.checkpoint, precision, path)
             return
         checkpoint = exporting.config_for_huggingface(model, self.checkpoint, precision)
-        if precision == "fp16":
-            folder = replace(folder, weights=exporting.write_in_fp16(weights, path))
-        replace(folder, backend=replace(self, checkpoint=checkpoint)).save(path)
+        exported = replace(self, checkpoint=checkpoint)
+        if main_dtype(weights) != FLOAT_DTYPES[precision]:
+            folder = replace(
+                folder, weights=write_weights(path, exported.as_stored(weights.items()))
+            )
+        replace(folder, backend=exported).save(path)

@@ -11,7 +11,7 @@ from .... import InputError
 from ...description import ModelDescription
 from ...folder import CONFIG, ModelFolder
 from ...vocabulary.tokenizer import Tokenizer
-from ...weights import Weights, write_weights
+from ...weights import FLOAT_DTYPES
 from ..ctranslate2.backend import QUANTIZATIONS, describe_export
 from .checkpoint import SEQ2SEQ, CheckpointConfig
 from .finetuning import with_reserved_tokens_banned
@@ -69,21 +69,11 @@ def config_for_huggingface(
 ) -> CheckpointConfig:
     """Return the config with which `transformers` searches as we do, in the given precision."""
     checkpoint = with_reserved_tokens_banned(checkpoint, model.vocabulary.tokenizer())
-    if precision == "fp16":
-        checkpoint = replace(checkpoint, config=checkpoint.config | {"dtype": "float16"})
+    checkpoint = replace(checkpoint, config=checkpoint.config | {"dtype": FLOAT_DTYPES[precision]})
     if model.task.scoring_beam(model.decode) > 1:
         search = {"num_beams": model.decode.beam, "length_penalty": model.decode.length_penalty}
         checkpoint = replace(checkpoint, generation=checkpoint.generation | search)
     return checkpoint
-
-
-def write_in_fp16(weights: Weights, path: Path) -> Weights:
-    """Write the weights into a folder, one at a time, with the floating-point ones in fp16."""
-    halved = (
-        (name, tensor.half() if tensor.is_floating_point() else tensor)
-        for name, tensor in weights.items()
-    )
-    return write_weights(path, halved)
 
 
 def to_ctranslate2(
@@ -99,7 +89,9 @@ def to_ctranslate2(
         for name, file in folder.weight_files().items():
             Path(source, name).symlink_to(file.absolute())
         converter = TransformersConverter(source)
-        converter.convert(str(path), quantization=QUANTIZATIONS[precision], force=True)
+        # Plain int8 would leave the vectors in the model's own dtype, which a CPU may not run.
+        quantization = "int8_float32" if precision == "int8" else QUANTIZATIONS[precision]
+        converter.convert(str(path), quantization=quantization, force=True)
 
     # We give it whole inputs, so it is to add no token itself.
     (start,) = tokenizer.pieces(checkpoint.template.start[:1])

@@ -1,6 +1,7 @@
 """A model of `transformers` as a network. It reads padded batches."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from .... import InputError
+from ...devices import is_fast_in
 from ...libraries import library
 from ...network.base import Decoder, Inputs, Network
 from ...network.dropout import Dropout
@@ -16,11 +18,13 @@ from ...network.growth import grown, new_rows
 from ...network.packing import Packed
 from ...settings import LoraSettings
 from ...tokens import TokenBatch, Tokens
-from ...weights import Weights
-from .adapters import add_adapters, linear_layers, token_tables, untied_state
+from ...weights import Weights, main_dtype, release_pages
+from .adapters import add_adapters, linear_layers, quantize_adapted, token_tables, untied_state
 from .checkpoint import CAUSAL, CLASSIFIER, MASKED, SEQ2SEQ, CheckpointConfig, CheckpointShape
 from .decoder import PretrainedDecoder
 from .library import config_from, meta_model, quietly
+from .precision import Fp32Arithmetic
+from .quantization import Int4Linear
 
 
 @dataclass(frozen=True)
@@ -46,29 +50,49 @@ class PretrainedNetwork(Network):
         config.num_labels = labels or config.num_labels
         self.module: Any = meta_model(self.checkpoint.head, config)
         self.fresh: list[str] = []  # the weights that its parent lacked
+        self.dtype = torch.float32  # of the weights that it was given
+        self.fp32_arithmetic: Fp32Arithmetic | None = None  # if it does not compute in that dtype
+        self.lora: LoraSettings | None = None
+
+    @property
+    def size(self) -> int:
+        """The number of parameters. A quantized one counts as any other."""
+        quantized = [layer for layer in self.modules() if isinstance(layer, Int4Linear)]
+        return super().size + sum(layer.shape.numel() - layer.packed.numel() for layer in quantized)
 
     def load(self, weights: Mapping[str, Tensor]) -> None:
-        """Set the weights to those of a model folder, or raise InputError if it lacks any."""
+        """Map the weights of a model folder in their dtype, or raise InputError if it lacks any."""
+        self.dtype = _dtype_of(weights)
         if missing := self._build(weights, self.module.config):
             raise InputError(
                 f"This checkpoint has no weights for {missing[0]}, and must be fine-tuned first."
             )
 
-    def start_from(self, weights: Mapping[str, Tensor], same_labels: bool) -> None:
-        """Set the weights to a copy of a parent's in fp32, with rows for the new tokens."""
-        self._inherit(_copied(weights), same_labels, torch.float32)
+    def place(self, device: torch.device | str) -> None:
+        """Move the model to a device, to compute in its weights' dtype unless that is slow there.
 
-    def map_parent(self, weights: Weights, same_labels: bool) -> None:
-        """Do as `start_from` does, but leave the weights on disk and in their own type.
-
-        The network cannot be trained then. It gives merging the parent's weights by today's names.
+        It then computes in fp32, and its matrices take no more memory for that. So does a model
+        whose config asks for fp32, as that of an earlier release does whatever its weights are.
         """
-        tensors = weights.mapped()
-        dtypes = {tensor.dtype for tensor in tensors.values() if tensor.is_floating_point()}
-        self._inherit(tensors, same_labels, dtypes.pop() if len(dtypes) == 1 else torch.float32)
+        if self.fp32_arithmetic:
+            self.fp32_arithmetic.undo()
+            self.fp32_arithmetic = None
+        self.to(device)
+        asks_for_fp32 = self.checkpoint.config.get("dtype") == "float32"
+        if self.dtype != torch.float32 and (
+            asks_for_fp32 or not is_fast_in(self.dtype, self.device)
+        ):
+            self.requires_grad_(False)
+            self.fp32_arithmetic = Fp32Arithmetic(self.module)
 
-    def _inherit(self, weights: dict[str, Tensor], same_labels: bool, dtype: torch.dtype) -> None:
-        """Build the model on a parent's tensors, less a head for other labels, and add new rows."""
+    def start_from(self, weights: Mapping[str, Tensor], same_labels: bool) -> None:
+        """Build the model on a parent's weights, less a head for other labels, and add new rows.
+
+        The matrices stay mapped from their files, in their own dtype. The trainer makes a copy in
+        fp32 of those that it trains.
+        """
+        self.dtype = _dtype_of(weights)
+        weights = _unshared(weights)
         config = self.module.config
         checkpoint = self.checkpoint
         if not same_labels:
@@ -77,9 +101,10 @@ class PretrainedNetwork(Network):
         shapes = {name: tensor.shape for name, tensor in self.module.state_dict().items()}
         if checkpoint.new_tokens and checkpoint.parent_rows:
             config.vocab_size = checkpoint.parent_rows
-        self.fresh = self._build(weights, config, dtype)
+        self.fresh = self._build(weights, config)
         if checkpoint.new_tokens:
             self._add_rows(shapes)
+        self.fp32_arithmetic = Fp32Arithmetic(self.module)
 
     @torch.no_grad()
     def _add_rows(self, shapes: Mapping[str, Sequence[int]]) -> None:
@@ -90,9 +115,8 @@ class PretrainedNetwork(Network):
         tokens = self.checkpoint.new_tokens
         for name, weight in self.module.state_dict(keep_vars=True).items():
             if weight.shape != shapes[name]:
-                weight.data = grown(weight.data.float(), shapes[name])
+                weight.data = grown(weight.data, shapes[name])
         for table in token_tables(self.module).values():  # T5's new tokens take its spare rows.
-            table.weight.data = table.weight.data.float()
             table.weight[tokens] = new_rows(table.weight[: tokens[0]], len(tokens))
         self.module.config.vocab_size = self.checkpoint.config["vocab_size"]
         for layer in self.module.modules():
@@ -101,9 +125,7 @@ class PretrainedNetwork(Network):
             elif isinstance(layer, nn.Linear):
                 layer.out_features = len(layer.weight)
 
-    def _build(
-        self, weights: Mapping[str, Tensor], config: Any, dtype: torch.dtype = torch.float32
-    ) -> list[str]:
+    def _build(self, weights: Mapping[str, Tensor], config: Any) -> list[str]:
         """Make the library's model with these weights, and return the names that it lacks.
 
         The library knows older names, and which weights are tied. It maps a folder's files.
@@ -115,7 +137,7 @@ class PretrainedNetwork(Network):
                     path,
                     config=config,
                     state_dict=None if path else dict(weights),
-                    dtype=dtype,
+                    dtype=self.dtype,
                     generation_config=library().GenerationConfig(),  # Our own search reads ours.
                     local_files_only=True,
                     output_loading_info=True,
@@ -144,7 +166,7 @@ class PretrainedNetwork(Network):
                 module._tied_weights_keys.pop(f"{name}.weight", None)
 
     def load_as_parent_of(self, child: Network, weights: Mapping[str, Tensor]) -> bool:
-        """Load a parent as the library itself does for the child's head, by none of our code.
+        """Load a parent as the library itself does for the child's head, to compute in fp32.
 
         The result is False if the parent lacks a part of that head.
         """
@@ -153,31 +175,49 @@ class PretrainedNetwork(Network):
             self.module, report = type(child.module).from_pretrained(
                 None,
                 config=config_from(self.checkpoint.config),
-                state_dict=dict(weights),
-                dtype=torch.float32,
+                state_dict=_unshared(weights),
+                dtype=_dtype_of(weights),
                 ignore_mismatched_sizes=child.checkpoint.head == CLASSIFIER,
                 output_loading_info=True,
             )
+        self.requires_grad_(False)
+        self.fp32_arithmetic = Fp32Arithmetic(self.module)
         return not (report["missing_keys"] or report["mismatched_keys"])
 
     def probe(self, texts: Sequence[Tokens], below_head: bool) -> Tensor:
         """Return the logits on some texts, or with `below_head` the last hidden states."""
-        outputs = []
-        for text in texts:  # One text at a time needs no padding token.
-            arguments = {"input_ids": torch.as_tensor(text)[None]}
-            if self.module.config.is_encoder_decoder:
-                arguments["decoder_input_ids"] = arguments["input_ids"]
-            if below_head:
-                output = self.module.base_model(**arguments)[0]
-            else:
-                output = self.module(**arguments).logits
-            outputs.append(output.flatten(0, -2))
-        return torch.cat(outputs)
+        with ExitStack() as hooks:  # A model that will be quantized may not fit in memory as it is.
+            for layer in linear_layers(self.module).values():
+                hooks.enter_context(layer.register_forward_hook(_release_matrix))
+            # One text at a time needs no padding token.
+            return torch.cat([self._probe_one(text, below_head) for text in texts])
+
+    def _probe_one(self, text: Tokens, below_head: bool) -> Tensor:
+        """Return the logits on one text, or with `below_head` the last hidden states."""
+        arguments = {"input_ids": torch.as_tensor(text)[None]}
+        if self.module.config.is_encoder_decoder:
+            arguments["decoder_input_ids"] = arguments["input_ids"]
+        if below_head:
+            output: Tensor = self.module.base_model(**arguments)[0]
+        else:
+            output = self.module(**arguments).logits
+        return output.flatten(0, -2)
 
     def add_adapters(self, settings: LoraSettings) -> None:
         """Freeze the parent's weights, and add LoRA's adapters with PEFT."""
         trained_in_full = (*self.head_parts(), *self.fresh)
         add_adapters(self.module, settings, trained_in_full, self.checkpoint.new_tokens)
+        self.lora = settings
+        self._note_unchanged()
+
+    def quantize_frozen(self, device: torch.device) -> None:
+        """Put the matrices under the adapters into 4 bits on a device, if LoRA's `base` says so."""
+        if self.lora and self.lora.base:
+            quantize_adapted(self.module, device)
+            self._note_unchanged()
+
+    def _note_unchanged(self) -> None:
+        """Note the names of the weights that are not trained, which a checkpoint leaves out."""
         tensors = self.state_dict(keep_vars=True)
         self.unchanged = {name for name, tensor in tensors.items() if not tensor.requires_grad}
 
@@ -260,6 +300,18 @@ class PretrainedNetwork(Network):
         arguments = self.padded(texts)[1] if texts else {}
         return PretrainedDecoder(self.module, self.checkpoint, self.vocab_size, arguments, starts)
 
+    def hypothesis_bytes(self, source_length: int, target_length: int) -> int:
+        """Estimate the most memory that a search takes for one hypothesis, with its prompt."""
+        template = self.checkpoint.template
+        source_length += len(template.before) + len(template.after)
+        config = self.module.config.get_text_config(decoder=True)
+        cached_heads = getattr(config, "num_key_value_heads", None)
+        if not isinstance(cached_heads, int):
+            cached_heads = self.settings.heads
+        cache_width = cached_heads * sum(self.settings.head_widths)
+        value_bytes = 4 if self.fp32_arithmetic else self.dtype.itemsize
+        return self._hypothesis_bytes(source_length, target_length, cache_width, value_bytes)
+
     def flops(self, source_tokens: int, target_tokens: int, length: float) -> float:
         """Estimate the floating-point operations of the linear layers in training."""
         has_two_stacks = self.checkpoint.head == SEQ2SEQ
@@ -274,14 +326,28 @@ class PretrainedNetwork(Network):
             else:
                 tokens = source_tokens if has_two_stacks else source_tokens + target_tokens
             # A frozen matrix needs no gradient, which saves a third.
-            per_weight = 6 if layer.weight.requires_grad else 4
-            total += per_weight * layer.weight.numel() * tokens
+            if isinstance(layer, Int4Linear):
+                total += 4 * layer.shape.numel() * tokens
+            else:
+                total += (6 if layer.weight.requires_grad else 4) * layer.weight.numel() * tokens
         return total
 
 
-def _copied(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """Return a copy of each tensor in memory, with the floating-point ones in fp32."""
-    return {
-        name: tensor.to(torch.float32 if tensor.is_floating_point() else tensor.dtype, copy=True)
-        for name, tensor in weights.items()
-    }
+def _dtype_of(weights: Mapping[str, Tensor]) -> torch.dtype:
+    """Return the dtype of a model's files, or fp32 for tensors that are not on disk."""
+    dtype: torch.dtype = getattr(
+        torch, main_dtype(weights) if isinstance(weights, Weights) else "float32"
+    )
+    return dtype
+
+
+def _unshared(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Return tensors that may be changed: a new mapping of weights on disk, or else copies."""
+    if isinstance(weights, Weights):
+        return weights.mapped()
+    return {name: tensor.clone() for name, tensor in weights.items()}
+
+
+def _release_matrix(layer: Any, inputs: object, output: object) -> None:
+    """Take a linear layer's mapped matrix out of memory, once the layer has run."""
+    release_pages(layer.weight)

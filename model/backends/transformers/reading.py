@@ -18,12 +18,11 @@ from ...folder import CONFIG, ModelFolder
 from ...libraries import library
 from ...settings import NoiseSettings
 from ...tasks import TASKS, TRANSLATE, Task
-from ...weights import INDEX, WEIGHTS, Weights
+from ...weights import FLOAT_DTYPES, INDEX, WEIGHTS, Weights, main_dtype
 from .backend import TransformersBackend
 from .checkpoint import CAUSAL, CLASSIFIER, MASKED, SEQ2SEQ, CheckpointConfig, CheckpointShape
 from .finetuning import dropout_keys
 from .library import class_name, config_from, files_of, is_encoder, quietly, tokenizer_at
-from .memory import require_memory_to_load
 from .prompts import language_codes, must_be_told_languages, own_direction, own_tasks
 from .task_setup import decode_for, head_for
 from .tokenizer import TransformersVocabulary
@@ -65,9 +64,11 @@ def read(
             raise InputError("it has no tokenizer")
         task = _own_task(checkpoint.config)
         checkpoint = replace(checkpoint, head=head_for(task, checkpoint.config))
-        require_memory_to_load(checkpoint)
     fetch_weights()
     with _errors_naming(where):
+        weights = _weights(path)
+        # The files know better than the config, which may have been copied from another model.
+        checkpoint = replace(checkpoint, config=checkpoint.config | {"dtype": main_dtype(weights)})
         source, target = _own_languages(checkpoint, tokenizer)
         backend = TransformersBackend(checkpoint, _shape(checkpoint.config))
         folder = ModelFolder(
@@ -76,7 +77,7 @@ def read(
             source=source,
             target=target,
             task=task,
-            weights=_weights(path),
+            weights=weights,
         )
         lacks_languages = any(UNKNOWN in pair for pair in task.language_pairs([(source, target)]))
         if not (lacks_languages and must_be_told_languages(tokenizer)):  # Or a later fitting asks.
@@ -121,7 +122,8 @@ def _read_config(path: Path, origin: str) -> CheckpointConfig:
     config = {key: value for key, value in complete.items() if key not in dropped}
     if generation.get("decoder_start_token_id") is not None:
         config["decoder_start_token_id"] = generation["decoder_start_token_id"]
-    config["dtype"] = "float32"  # It computes in this, whatever its files hold.
+    if config.get("dtype") not in FLOAT_DTYPES.values():
+        config["dtype"] = "float32"
     return CheckpointConfig(config=config, generation=generation, origin=origin)
 
 
