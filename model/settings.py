@@ -7,7 +7,7 @@ checked at once.
 import math
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import PurePath
 from typing import Any, Literal, Protocol, Self
 
@@ -227,8 +227,8 @@ class TrainSettings:
     """How many of the best checkpoints to keep for `average.best`."""
     valid_sentences: int = 1000
     """How many validation texts are answered, greedily, for the task's score during training."""
-    valid_metric: Literal["loss", "bleu", "accuracy", "rouge1"] = "loss"
-    """What makes a checkpoint the best: the loss, or the task's own score."""
+    valid_metric: str = "loss"
+    """What ranks checkpoints: `loss` or any metric. With `average.best`: `registry.metric`."""
     patience: int | None = None
     """Stop after this many validations without a new best. Left out: never stop early."""
     log_every: int = 100
@@ -405,5 +405,12 @@ class EvaluateSettings:
     """Also report BLEU as work on Multi30k takes it: lowercased, on Moses tokens."""
     comet: str | None = None
     """Also report COMET, with the model of this name, such as `Unbabel/wmt22-comet-da`."""
+    metrics: dict[str, str] = field(default_factory=dict)
+    """Your own metrics by name, such as `{terms: metrics.py:term_accuracy}`. Higher is better."""
     last_checkpoint: bool = True
     """Score the last checkpoint too, on the validation set, to show what averaging gained."""
+
+    def __post_init__(self) -> None:
+        for name, function in self.metrics.items():
+            if not USERS_CLASS.fullmatch(function):
+                raise ValueError(f"metrics.{name} must be like file.py:function, not {function!r}")

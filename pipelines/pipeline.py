@@ -1,5 +1,6 @@
 """The stages from raw text to a registered model, and what each takes from the others."""
 
+from .recipe.metrics import RecipeMetrics
 from .recipe.schema import Recipe
 from .runner.stage import RunStage
 from .stages.average import average
@@ -30,17 +31,17 @@ def pipeline(run: RunStage, recipe: Recipe) -> None:
     tokens = run(tokenize, corpus, pieces, recipe.as_task())
     pretrained = run(pretrain, corpus, pieces, recipe) if recipe.pretrain.steps else None
     freeze = recipe.finetune.freeze
+    metrics = RecipeMetrics(recipe.evaluate, recipe.depends_on)
     checkpoints = run(train, tokens, corpus, pieces, recipe.train, freeze, pretrained)
     model = run(average, checkpoints, pieces, recipe.sides, recipe.average, recipe.decode)
-    gates = recipe.registry.require
     scores = run(
         evaluate,
         model,
         corpus,
         recipe.decode,
-        recipe.evaluate,
+        metrics,
         recipe.export,
-        gates,
+        recipe.registry,
         tokens,
         checkpoints,
     )

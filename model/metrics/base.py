@@ -72,6 +72,7 @@ class Metric(ABC):
 
     higher_is_better: ClassVar[bool] = True
     needs_model: ClassVar[bool] = False  # so stored text is not enough to count it again
+    is_per_sentence: ClassVar[bool] = True  # so its counts can score any part of a set
     is_per_token: ClassVar[bool] = False  # so it compares only models with one vocabulary
 
     @abstractmethod

@@ -13,10 +13,16 @@ import numpy as np
 from numpy.typing import NDArray
 from sacrebleu.significance import estimate_ci
 
-from .base import Counts, Metric, Outputs
+from .base import Counts, Draws, Metric, Outputs
 
 RESAMPLES = 1000
 SEED = 12345
+
+
+def bootstrap_draws(size: int) -> Draws:
+    """Return the numbers of the sentences in each resample of a set of this size."""
+    random = np.random.default_rng(SEED)
+    return (random.choice(size, size) for _ in range(RESAMPLES))
 
 
 @dataclass(frozen=True)
@@ -53,14 +59,12 @@ class Measurement:
         if not differences.any():
             return 1.0  # sacreBLEU says 0.001 here, which would call a system unlike itself.
         is_larger = differences - differences.mean() > abs(self.score - baseline.score)
-        return (int(is_larger.sum()) + 1) / (RESAMPLES + 1)
+        return (int(is_larger.sum()) + 1) / (len(differences) + 1)
 
     @cached_property
     def _resampled(self) -> NDArray[np.floating]:
         """The scores of the bootstrap's resamples, which are the same draws for every system."""
-        size = len(self.counts)
-        random = np.random.default_rng(SEED)
-        draws = (random.choice(size, size) for _ in range(RESAMPLES))
+        draws = bootstrap_draws(len(self.counts))
         return self.metric.resampled_scores(np.array(self.counts, dtype=np.float64), draws)
 
 

@@ -10,7 +10,7 @@ from ...data.text.limits import TextRefused
 from ..metrics import METRICS, Measurement, Measurements, Outputs, metric_keys, pooled
 from ..metrics.base import Likelihoods
 from ..metrics.comet import Comet
-from ..metrics.names import LIKELIHOOD_METRICS, QUICK, USUAL
+from ..metrics.names import LIKELIHOOD_METRICS
 from ..metrics.references import References
 from ..metrics.ter_cost import usual_metrics
 from ..prediction import Prediction, Problem
@@ -137,12 +137,15 @@ def metrics_for(
 ) -> list[str]:
     """Return the keys of the metrics that a task's model is scored with.
 
-    Only translation has a choice. It gets what `settings` ask for, and TER if that is needed or is
+    They are the task's own and what `settings` ask for. TER is left out unless it is needed or is
     quick on all the `sets`, each of which is its references and their language.
     """
-    if "evaluate.comet" not in task.options:
-        return [*task.metrics, *task.likelihood_metrics]
     settings = settings or EvaluateSettings()
-    has_ter = needs_ter or all("ter" in usual_metrics(*test_set) for test_set in sets)
-    keys = metric_keys(settings.paper_bleu, settings.tokenized_bleu, USUAL if has_ter else QUICK)
-    return [*keys, Comet.key] if settings.comet else keys
+    usual = list(task.metrics)
+    may_skip_ter = "ter" in usual and not needs_ter
+    if may_skip_ter and not all("ter" in usual_metrics(*test_set) for test_set in sets):
+        usual.remove("ter")
+    keys = metric_keys(settings.paper_bleu, settings.tokenized_bleu, usual)
+    if settings.comet:
+        keys.append(Comet.key)
+    return [*keys, *task.likelihood_metrics, *settings.metrics]

@@ -9,6 +9,7 @@ from ..settings import TrainSettings
 # The files of a checkpoint, beside its weights.
 PROGRESS_FILE = "progress.json"
 OPTIMIZER_FILE = "optimizer.safetensors"
+LOWER_IS_BETTER = ("loss", "ter")  # The loop imports no library of metrics to ask.
 EMA_FILE = "ema.safetensors"
 
 
@@ -96,4 +97,4 @@ def is_checkpoint_step(step: int, settings: TrainSettings) -> bool:
 def _badness(validation: Validation, settings: TrainSettings) -> float:
     """Return a validation's score in `settings.valid_metric`, signed so that lower is better."""
     score = validation.scores[settings.valid_metric]
-    return score if settings.valid_metric == "loss" else -score
+    return score if settings.valid_metric in LOWER_IS_BETTER else -score

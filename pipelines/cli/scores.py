@@ -18,7 +18,7 @@ from ...model.metrics import (
     summary,
 )
 from ...model.metrics.comet import Comet
-from ...model.metrics.names import QUICK, USUAL, with_interval
+from ...model.metrics.names import QUICK, USUAL, metric_for, metrics_in, with_interval
 from ...model.metrics.sacrebleu_metrics import ter_splits_characters
 from ...model.metrics.ter_cost import TER_SECONDS, ter_seconds
 from ...model.metrics.tokenizers import scored_language
@@ -125,20 +125,20 @@ def _read_aligned(names: list[str], encoding: str) -> Mapping[str, list[str]]:
 def show_scores(out: Terminal, systems: Sequence[tuple[str, Scores]]) -> None:
     """Print a table of the systems' scores, each with its difference from the first system's."""
     _, first = systems[0]
-    keys = [key for key in METRICS if key in first]
-    rows: list[list[Cell]] = [["", *(METRICS[key].title for key in keys)]]
+    keys = list(metrics_in(first))
+    rows: list[list[Cell]] = [["", *(metric_for(key).title for key in keys)]]
     for number, (name, scores) in enumerate(systems):
         rows.append([(name, "bold"), *(with_interval(scores, key) for key in keys)])
         if number:
             rows.append(["", *(_difference_cell(key, scores, first) for key in keys)])
     _show_table(out, rows)
     for key in keys:
-        out.say((f"  {METRICS[key].title}: {first[signature_key(key)]}", "dim"))
+        out.say((f"  {metric_for(key).title}: {first[signature_key(key)]}", "dim"))
 
 
 def _difference_cell(key: str, scores: Scores, baseline: Scores) -> Cell:
     """Format a score's difference from the baseline's and its p-value, starred if significant."""
-    difference = METRICS[key].written(scores[key] - baseline[key], form="+")
+    difference = metric_for(key).written(scores[key] - baseline[key], form="+")
     p_value = scores[f"{key}_p"]
     text = f"{difference} p={p_value:.4f}"
     return (f"{text}*", "cyan") if p_value < SIGNIFICANT else (text, "dim")

@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from ...data.sources.address import shown, without_secrets
 from ...infra.home import Home
 from ...infra.prefect_api import page_of, read_flow_run
-from ...model.metrics.names import METRICS, brief
+from ...model.metrics.names import MAIN, brief, metrics_in
 from ..records.record import Record
 from ..reports.presentation import link_of, shorten
 
@@ -44,7 +44,7 @@ def announce(record: Record) -> None:
     if not flow_run:
         return
     scores = {
-        name: {key: value for key, value in of_set.items() if key in METRICS}
+        name: {key: of_set[key] for key in (*metrics_in(of_set), MAIN) if key in of_set}
         for name, of_set in record.scores.items()
     }
     facts = {

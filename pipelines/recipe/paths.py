@@ -35,6 +35,10 @@ def normalize(values: dict[str, Any], folder: Path) -> dict[str, Any]:
         values["depends_on"] = _absolute(values["depends_on"], folder)
     if isinstance(values.get("clean"), dict):
         _normalize_steps(values["clean"], folder)
+    evaluate = values.get("evaluate")
+    if isinstance(evaluate, dict) and isinstance(evaluate.get("metrics"), dict):
+        functions = evaluate["metrics"]
+        evaluate["metrics"] = {name: _absolute(functions[name], folder) for name in functions}
     model = values.get("model")
     if isinstance(model, dict):
         for key in CLASS_KEYS:

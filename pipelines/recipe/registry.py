@@ -41,6 +41,8 @@ Floors = Annotated[dict[str, float], BeforeValidator(_flatten_floors)]
 class RegistrySettings:
     """A recipe's `registry` block: the conditions under which a model becomes the champion."""
 
+    metric: str | None = None
+    """The main score: `chrf`, `ter`, `comet`, one of `evaluate.metrics`. Left out: the task's."""
     margin: float = 0.0
     """A model becomes `champion` only if its main validation score is better by more than this."""
     require: Floors = field(default_factory=dict)
@@ -52,13 +54,24 @@ class RegistrySettings:
         if self.max_shrink is not None and not 0 <= self.max_shrink <= 1:
             raise ValueError(f"max_shrink is a share from 0 to 1, not {self.max_shrink:g}")
 
+    @property
+    def named_metrics(self) -> set[str]:
+        """The keys of the metrics that choose the champion or have a floor."""
+        floored = {key.rpartition(".")[2] for key in self.require}
+        return floored | {self.metric} if self.metric else floored
+
     def check(self, data: DataSettings, task: Task, evaluate: EvaluateSettings) -> None:
-        """Raise ValueError if `require` names a set or a metric that the run will not score.
+        """Raise ValueError if a key names a set or a metric that the run will not score.
 
         Such a slip is thus found now, and not after training.
         """
         sets = [name for name in (*data.sets, *data.split_off) if name != "train"]
         metrics = metrics_for(task, settings=evaluate, needs_ter=True)
+        if self.metric is not None and self.metric not in metrics:
+            raise ValueError(
+                f"registry.metric is {self.metric!r}, and must be a score that this recipe gives "
+                f"({', '.join(metrics)}). The block `evaluate` adds COMET, or your own function"
+            )
         for key in self.require:
             name, _, metric = key.rpartition(".")
             if name not in sets or metric not in metrics:

@@ -15,6 +15,7 @@ from ...data.settings import CleanSettings, DataSettings, VocabSettings
 from ...data.source import Languages, Source
 from ...infra.cluster.workers import ComputeSettings
 from ...model.export.formats import ExportSettings
+from ...model.metrics.names import check_user_key
 from ...model.settings import (
     AUGMENTATIONS,
     PRETRAINED,
@@ -28,7 +29,8 @@ from ...model.settings import (
     PretrainSettings,
     TrainSettings,
 )
-from ...model.tasks import TASKS, Name, Task
+from ...model.tasks import TASKS, TRANSLATE, Name, Task
+from ...model.tasks.scores import metrics_for
 from .registry import RegistrySettings
 from .sweep import SweepSettings
 
@@ -102,7 +104,7 @@ class Recipe(BaseModel):
     @classmethod
     def _note_what_is_left_out(cls, values: Any, build: ModelWrapValidatorHandler[Self]) -> Self:
         """Build the recipe, and note which omitted keys the model being fine-tuned will decide."""
-        values = _with_the_tasks_defaults(values)
+        values = _with_the_main_metric(_with_the_tasks_defaults(values))
         recipe = build(values)
         if recipe.finetune.model and isinstance(values, dict):
             inheritable = {"model": vars(recipe.model).keys(), "train": TUNING_KEYS}
@@ -146,18 +148,30 @@ class Recipe(BaseModel):
         has_layers = all(getattr(self.model, key) for key in task.layer_keys)
         if not (self.finetune.model or has_layers):  # A parent brings its own.
             raise ValueError(f"model needs {' and '.join(task.layer_keys)} to {task.command}")
-        metrics = ("loss", *task.metrics[:1])
-        if self.train.valid_metric not in metrics:
-            raise ValueError(f"train.valid_metric must be {' or '.join(metrics)} for {self.task}")
         if self.finetune.prompt and "finetune.prompt" not in task.options:
             raise ValueError(f"finetune.prompt is for a task with answers, not for {self.task}")
         if self.pretrain.steps and not task.pretraining:
             able = " and ".join(name for name, other in TASKS.items() if other.pretraining)
             raise ValueError(f"pretrain is for {able}, not for {self.task}")
-        self.registry.check(self.data, task, self.evaluate)
         self._refuse_other_tasks_settings(task)
+        self._check_metrics(task)
         self._check_languages(task)
         return self
+
+    def _check_metrics(self, task: Task) -> None:
+        """Refuse a bad name for a user's metric, and a choice of a metric that is not measured."""
+        if self.evaluate.metrics and not task.metrics:
+            raise ValueError(f"evaluate.metrics is for a task with answers, not for {self.task}")
+        for key in self.evaluate.metrics:
+            try:
+                check_user_key(key)
+            except ValueError as error:
+                raise ValueError(f"evaluate.metrics: {error}") from None
+        self.registry.check(self.data, task, self.evaluate)
+        measured = metrics_for(task, settings=self.evaluate, needs_ter=True)
+        choices = ["loss", *(key for key in measured if key not in task.likelihood_metrics)]
+        if self.train.valid_metric not in choices:
+            raise ValueError(f"train.valid_metric must be {' or '.join(choices)} for {self.task}")
 
     def _refuse_other_tasks_settings(self, task: Task) -> None:
         """Raise ValueError if the recipe uses one of translation's settings that its task lacks."""
@@ -315,6 +329,23 @@ def _with_the_tasks_defaults(values: Any) -> Any:
     return values
 
 
+def _with_the_main_metric(values: Any) -> Any:
+    """Return a recipe's raw values with `registry.metric` choosing the checkpoints to average.
+
+    A score of likelihoods ranks them as the loss does, and `train.valid_metric` has the last word.
+    """
+    if not isinstance(values, dict):
+        return values
+    registry, average, train = (values.get(key, {}) for key in ("registry", "average", "train"))
+    task = TASKS.get(str(values.get("task", TRANSLATE.name)))
+    if not task or not all(isinstance(block, dict) for block in (registry, average, train)):
+        return values
+    metric = registry.get("metric")
+    if not (metric and average.get("best")) or metric in task.likelihood_metrics:
+        return values
+    return values | {"train": {"valid_metric": metric, **train}}
+
+
 def _read_named_file(key: str, file: str) -> bytes:
     """Return the bytes of the file that a recipe names under `key`, or raise InputError."""
     try:
@@ -345,7 +376,8 @@ def non_default(settings: Any, *, besides: tuple[str, ...] = ()) -> dict[str, An
         if field.name in besides:
             continue
         value = getattr(settings, field.name)
-        if field.default is MISSING or value != field.default:
+        default = field.default if field.default_factory is MISSING else field.default_factory()
+        if value != default:
             changed[field.name] = list(value) if isinstance(value, tuple) else value
     return changed
 

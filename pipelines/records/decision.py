@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import assert_never
 
-from ...model.metrics.names import METRICS
+from ...model.metrics.names import metric_for
 
 
 class Outcome(StrEnum):
@@ -33,7 +33,7 @@ class Match:
     @property
     def lead(self) -> float:
         """The amount by which the challenger's score beats the rival's. It may be negative."""
-        return METRICS[self.metric].sign * (self.challenger - self.rival)
+        return metric_for(self.metric).sign * (self.challenger - self.rival)
 
     @property
     def is_won(self) -> bool:
@@ -88,7 +88,7 @@ class Decision:
     def _figures(self) -> str:
         """Return a phrase with both validation scores, the rival's version and any margin."""
         assert self.match is not None
-        metric = METRICS[self.match.metric]
+        metric = metric_for(self.match.metric)
         ours = metric.written(self.match.challenger)
         theirs = metric.written(self.match.rival)
         phrase = f"valid {metric.title} {ours} against {theirs} for version {self.rival}"

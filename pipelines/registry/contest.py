@@ -11,8 +11,8 @@ from mlflow.entities.model_registry import ModelVersion
 from ...infra.tracking.registry import Registry
 from ...infra.tracking.rollbacks import is_rolled_back
 from ...model.folder import UntrustedCode
-from ...model.metrics import Scores
-from ...model.metrics.names import headline
+from ...model.metrics import Scores, signature_key
+from ...model.metrics.names import main_key, metric_for
 from ...model.tasks import TRANSLATE, Task
 from ..records.decision import Decision, Match, Outcome
 from .gates import best_standing
@@ -26,7 +26,7 @@ class Contest:
     challenger: ModelVersion
     folder_digest: str  # of the challenger's files, as earlier releases wrote them
     scores: Scores  # the challenger's
-    rescore: Callable[[ModelVersion], Scores]  # a rival's, on the same text and decoded alike
+    rescore: Callable[[ModelVersion], Scores]  # a rival's, on the same text and in the same metric
     margin: float = 0.0
     task: Task = field(default_factory=lambda: TRANSLATE)
 
@@ -78,8 +78,11 @@ class Contest:
             rival_scores = self.rescore(rival)
         except UntrustedCode:
             return Decision(Outcome.RIVAL_UNTRUSTED, number)
-        if not self.task.are_comparable(rival_scores["signature"], self.scores["signature"]):
+        key = main_key(self.scores)
+        ours = self.scores[signature_key(key)]
+        theirs = rival_scores[signature_key(key)]
+        counts_other_tokens = metric_for(key).is_per_token and ours != theirs
+        if counts_other_tokens or not self.task.are_comparable(ours, theirs):
             return Decision(Outcome.NOT_COMPARABLE, number)
-        key = headline(self.scores)
         match = Match(key, self.scores[key], rival_scores[key], self.margin)
         return Decision(Outcome.WON if match.is_won else Outcome.LOST, number, match=match)

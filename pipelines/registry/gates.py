@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 from ... import InputError, RunError
 from ...infra.home import Home
-from ...model.metrics import METRICS, Scores
-from ...model.metrics.names import headline
+from ...model.metrics import Scores
+from ...model.metrics.names import headline, metric_for
 from ...model.tasks import TRANSLATE
 from ..console.terminal import plural
 from ..recipe.schema import Recipe
@@ -77,7 +77,7 @@ def best_standing(registry: "Registry") -> "list[ModelVersion]":
         if not scores:
             return -math.inf
         key = headline(scores)
-        return METRICS[key].sign * scores[key]
+        return metric_for(key).sign * scores[key]
 
     return sorted(standing_versions(registry), key=merit, reverse=True)
 
@@ -129,7 +129,7 @@ def breaches(scores: Mapping[str, Scores], floors: Mapping[str, float]) -> list[
     phrases = []
     for dotted_key, floor in floors.items():
         set_name, _, key = dotted_key.rpartition(".")
-        metric = METRICS[key]
+        metric = metric_for(key)
         score = scores[set_name].get(key)
         # A score of NaN fails this comparison too.
         if score is not None and metric.sign * (score - floor) >= 0:

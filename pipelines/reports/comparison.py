@@ -8,7 +8,7 @@ from typing import Any
 from ... import InputError, RunError
 from ...infra.home import Home
 from ...model.metrics import METRICS, summary
-from ...model.metrics.names import for_one_text
+from ...model.metrics.names import for_one_text, metric_for
 from ...model.metrics.references import by_line
 from ...model.tasks import TRANSLATE
 from ..recipe.schema import Recipe
@@ -63,12 +63,16 @@ def compare_set(name: str, runs: Sequence[tuple[str, ScoredSet]], sentences: int
 
 
 def _comparable_metrics(sets: Sequence[ScoredSet]) -> list[str]:
-    """Return the keys of the metrics that all these sets have, less any that count other tokens."""
+    """Return the keys of the metrics that all these sets have.
+
+    One is left out if it counts other tokens, or is a user's function whose code has changed.
+    """
     keys = []
-    for key, metric in METRICS.items():
+    for key in dict.fromkeys([*METRICS, *sets[0].measurements]):
         if all(key in scored.measurements for scored in sets):
             signatures = {scored.measurements[key].signature for scored in sets}
-            if len(signatures) == 1 or not metric.is_per_token:
+            may_differ = key not in METRICS or METRICS[key].is_per_token
+            if len(signatures) == 1 or not may_differ:
                 keys.append(key)
     return keys
 
@@ -90,8 +94,8 @@ def _check_set(refusal: str, baseline: ScoredSet, other: ScoredSet, keys: list[s
         first, second = (scored.measurements[key].signature for scored in (baseline, other))
         if first != second:
             raise InputError(
-                f"{refusal}: {METRICS[key].title} has different signatures, {first} and {second}. "
-                f"{advice}"
+                f"{refusal}: {metric_for(key).title} has different signatures, "
+                f"{first} and {second}. {advice}"
             )
 
 

@@ -1,7 +1,7 @@
 """A multilingual run scores each direction of a set as a set of its own, such as valid/en-de."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from statistics import fmean
 
 from ...data.source import Languages
@@ -29,18 +29,26 @@ def with_means(parts: Mapping[str, Scores]) -> dict[str, Scores]:
     for part, scores in parts.items():
         name, _, direction = part.partition("/")
         sets[name][direction] = scores
-    return {name: directions.get("") or _mean(directions) for name, directions in sets.items()}
+    return {
+        name: directions.get("") or _mean(directions.values()) | {DIRECTIONS: directions}
+        for name, directions in sets.items()
+    }
 
 
-def _mean(directions: dict[str, Scores]) -> Scores:
+def _mean(directions: Collection[Scores]) -> Scores:
     """Average the scores of a set's directions, and list each of their distinct signatures."""
     mean: Scores = {}
-    keys = dict.fromkeys(key for scores in directions.values() for key in scores)
-    for key in keys:
-        values = [scores[key] for scores in directions.values() if key in scores]
-        is_signature = isinstance(values[0], str)
-        mean[key] = " ".join(dict.fromkeys(values)) if is_signature else fmean(values)
-    return mean | {DIRECTIONS: directions}
+    for key in dict.fromkeys(key for scores in directions for key in scores):
+        values = [scores[key] for scores in directions if scores.get(key) is not None]
+        if not values:
+            mean[key] = None
+        elif isinstance(values[0], str):
+            mean[key] = " ".join(dict.fromkeys(values))
+        elif isinstance(values[0], dict):
+            mean[key] = _mean(values)
+        else:
+            mean[key] = fmean(values)
+    return mean
 
 
 def by_direction(sets: Mapping[str, Scores], means: bool = False) -> dict[str, Scores]:

@@ -9,8 +9,8 @@ from typing import Any
 from ...data.sources.address import shown, without_secrets
 from ...infra.home import Home, is_served
 from ...infra.servers.mlflow_ui import mlflow_address
-from ...model.metrics import METRICS, Scores
-from ...model.metrics.names import brief, with_interval
+from ...model.metrics import Scores
+from ...model.metrics.names import brief, metrics_in, with_interval
 from ..recipe.schema import Recipe
 from ..records.record import Record
 from ..records.services import with_services
@@ -144,7 +144,7 @@ def _figures(name: str, scores: Scores) -> str:
     """Return a line of Markdown with a set's name, and each of its scores with its interval."""
     figures = [
         f"{metric.title} {with_interval(scores, key)}"
-        for key, metric in METRICS.items()
+        for key, metric in metrics_in(scores).items()
         if f"{key}_ci" in scores
     ]
     return f"**{as_markdown(name)}**: {' · '.join(figures)}"

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ...model.metrics.names import METRICS, headline
+from ...model.metrics.names import metric_for
 from ..console.terminal import plural
 
 Row = dict[str, Any]  # a variant, as `attnflow sweep --json` gives it
@@ -11,12 +11,13 @@ Row = dict[str, Any]  # a variant, as `attnflow sweep --json` gives it
 
 def main_score(rows: Sequence[Row]) -> str:
     """Return the key of the metric that ranks a sweep's variants, or BLEU's if none has scores."""
-    return next((headline(row["scores"]["valid"]) for row in rows if row["scores"]), "bleu")
+    keys = (key for row in rows for key in row["scores"].get("valid", ()))
+    return next(keys, "bleu")  # A row has its main score first.
 
 
 def valid_score(row: Row) -> str:
     """Format a variant's main validation score, the mean of its seeds, as "valid BLEU 27.31"."""
-    metric = METRICS[main_score([row])]
+    metric = metric_for(main_score([row]))
     mean = row["scores"]["valid"][metric.key]["mean"]
     return f"valid {metric.title} {metric.written(mean)}"
 

@@ -10,7 +10,7 @@ from ...data.cleaning.rules import SETTINGS
 from ...infra.tracking.tracker import Point
 from ...model.attention_maps import AttentionMaps
 from ...model.metrics import Scores
-from ...model.metrics.names import headline
+from ...model.metrics.names import main_key, metric_for
 from . import attention
 from .directions import by_direction
 from .plots import curves
@@ -39,7 +39,7 @@ class Averaging(NamedTuple):
 
     def gain(self) -> tuple[str, float]:
         """Return the main metric's key, and by how much averaging has raised that score."""
-        key = headline(self.after)
+        key = main_key(self.after)
         return key, self.after[key] - self.before[key]
 
 
@@ -71,12 +71,16 @@ class RunReport(SetsReport):
 
     def curves(self) -> list[Markup]:
         """Draw each plot of training curves that the run has points for."""
+        main = metric_for(main_key(next(iter(self.scores.values()))))
+        plots = dict(PLOTS)
+        if not any(f"valid/{main.key}" in series.values() for series in plots.values()):
+            plots[f"Validation {main.title}, greedy"] = {main.title: f"valid/{main.key}"}
         by_name = defaultdict(list)
         for point in self.points:
             by_name[point.name].append((point.step, point.value))
         return [
             curves(title, {label: by_name[name] for label, name in series.items()})
-            for title, series in PLOTS.items()
+            for title, series in plots.items()
             if any(by_name[name] for name in series.values())
         ]
 

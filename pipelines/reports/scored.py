@@ -21,7 +21,7 @@ from ...model.metrics import (
     summary,
 )
 from ...model.metrics.base import Counts
-from ...model.metrics.names import for_one_text, headline
+from ...model.metrics.names import for_one_text, headline, metric_for
 from ...model.metrics.references import by_line, has_gaps
 from ...model.metrics.text_checks import Audit, audit
 from ...model.tasks import Task
@@ -150,7 +150,7 @@ class ScoredSet:
                 signature = scores.get(signature_key(key), measurement.signature)
                 measurements[key] = replace(measurement, signature=signature)
         if has_gaps(references):  # Earlier releases counted a blank reference as text.
-            keys = [key for key in measurements if not METRICS[key].needs_model]
+            keys = [key for key in measurements if not metric_for(key).needs_model]
             measurements |= measure(keys, translations, references, languages.target)
         return cls(sources, references, translations, measurements)
 
@@ -164,7 +164,7 @@ def counts_as_json(measurements: Measurements) -> str:
 def measurements_of(counts: dict[str, Counts], scores: Scores) -> dict[str, Measurement]:
     """Rebuild measurements from stored counts, and from the signatures among a set's scores."""
     return {
-        key: Measurement(METRICS[key], rows, scores[signature_key(key)])
+        key: Measurement(metric_for(key), rows, scores[signature_key(key)])
         for key, rows in counts.items()
     }
 

@@ -8,7 +8,7 @@ from markupsafe import Markup
 
 from ...data.text.normalization import tidy
 from ...model.metrics import METRICS, Scores, signature_key
-from ...model.metrics.names import for_one_text, headline, leading
+from ...model.metrics.names import for_one_text, headline, leading, metrics_in
 from ...model.metrics.text_checks import TITLES as CHECK_TITLES
 from .data import DataReport
 from .pages import render
@@ -38,8 +38,8 @@ class SetsReport:
             template,
             run=self,
             scores=scores,
-            metrics={key: metric.title for key, metric in METRICS.items() if key in first},
-            figures=METRICS,
+            metrics={key: metric.title for key, metric in metrics_in(first).items()},
+            figures=METRICS | metrics_in(first),
             main=headline(first),
             single=METRICS[for_one_text(first)],
             leading=leading(first),

@@ -1,8 +1,8 @@
 """The lines with which a run ends on the terminal."""
 
 from ...data.text.normalization import tidy
-from ...model.metrics import METRICS, Scores
-from ...model.metrics.names import headline, with_interval
+from ...model.metrics import Scores
+from ...model.metrics.names import headline, main_key, metric_for, metrics_in, with_interval
 from ..console.terminal import NAME_WIDTH, Terminal, near
 from ..recipe.schema import Recipe
 from ..records.record import Record
@@ -29,22 +29,34 @@ def _show_scores(record: Record, recipe: Recipe, terminal: Terminal) -> None:
     width = max([NAME_WIDTH, *map(len, rows)])
     for name, scores in rows.items():
         leaks = _leak_remark(recipe, name, scores)
-        terminal.say(f"  {name:<{width}} ", (_figures(scores), "bold"), (leaks, "dim"))
+        figures = (_figures(scores), "bold")
+        terminal.say(f"  {name:<{width}} ", figures, _near_copy_remark(scores), (leaks, "dim"))
     if record.scores:
         terminal.say((f"  {'':<{width}} {record.scores['valid']['signature']}\n", "dim"))
 
 
 def _figures(scores: Scores) -> str:
     """Format a set's scores on one line. The main metric and its variants get their intervals."""
-    main = METRICS[headline(scores)]
+    main = metric_for(main_key(scores))
     figures = []
-    for key, metric in METRICS.items():
-        if key in scores:
-            value = with_interval(scores, key) if main.key in key else metric.written(scores[key])
-            figures.append(f"{metric.title} {value}")
+    for key, metric in metrics_in(scores).items():
+        has_interval = key == main.key or headline(scores) in key
+        value = with_interval(scores, key) if has_interval else metric.written(scores[key])
+        figures.append(f"{metric.title} {value}")
     if (before := scores.get(f"parent_{main.key}")) is not None:
         figures.append(f"before fine-tuning: {main.title} {main.written(before)}")
     return "  ".join(figures)
+
+
+def _near_copy_remark(scores: Scores) -> str:
+    """Give a set's share of near copies, the BLEU of its other lines, and that of a lookup."""
+    if "near_copies" not in scores:
+        return ""
+    figures = [f"near copies {scores['near_copies']:.1%}"]
+    for part in ("novel", "lookup"):
+        if scores[part]["bleu"] is not None:
+            figures.append(f"{part} BLEU {scores[part]['bleu']:.2f}")
+    return f"  ({', '.join(figures)})"
 
 
 def _leak_remark(recipe: Recipe, name: str, scores: Scores) -> str:

@@ -102,7 +102,7 @@ def _open_run(
 def runs_view(recipe: Recipe) -> str:
     """Return a saved view of MLflow's table of runs, with the main score of up to three sets."""
     task = recipe.as_task()
-    main = headline([*task.metrics, *task.likelihood_metrics])
+    main = recipe.registry.metric or headline([*task.metrics, *task.likelihood_metrics])
     tests = ["test"] if recipe.data.test is None else recipe.data.test
     return saved_view([f"scores/{name}/{main}" for name in ("valid", *tests)][:3])
 

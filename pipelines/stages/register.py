@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from ...infra.storage.artifact import ArtifactWriter
 from ...model.metrics import Scores
-from ...model.metrics.names import headline
+from ...model.metrics.names import headline, main_key
 from ..models.references import PARENT, find, is_same_model
 from ..models.storage import older_digest, read_description, read_model, weights_digest, write_model
 from ..recipe.schema import Recipe
@@ -197,13 +197,18 @@ class _Entry:
         self.registry.add_note(version, version_line(deed, run.name, page, self.evaluation.scores))
 
     def _rescore(self, rival: "ModelVersion") -> Scores:
-        """Return a version's main score on this run's validation text, decoded as it decodes."""
+        """Return a version's main score on this run's validation text, decoded as this run does.
+
+        A version with this model's weights differs in nothing but its decoding, and so keeps that.
+        """
         from ...infra.tracking.registry import DIGEST
 
         workspace = self.workspace
         scorer = self.evaluation.scorer
         names = scorer.corpus.validation_sets
-        metrics = [headline(self.evaluation.scores["valid"])]
+        valid = self.evaluation.scores["valid"]
+        metrics = list(dict.fromkeys([headline(valid), main_key(valid)]))
+        keeps_decoding = self.registry.weights_of(rival) == weights_digest(self.model.finished)
         digest = rival.tags.get(DIGEST, str(rival.source))
 
         def make(writer: ArtifactWriter) -> None:
@@ -212,9 +217,13 @@ class _Entry:
             copy = workspace.cache.build(
                 {"model": digest}, lambda folder: write_model(found.read(), folder)
             )
-            scorer.write(workspace, loader_of(copy), names, metrics, writer)
+            decode = read_description(copy).decode if keeps_decoding else scorer.decode
+            scorer.decoding(decode).write(workspace, loader_of(copy), names, metrics, writer)
 
-        results = workspace.cache.build(scorer.spec(digest, names), make)
+        spec = scorer.spec(digest, names) | scorer.metrics_spec(metrics)
+        if keeps_decoding:
+            spec |= {"decode": "its own"}
+        results = workspace.cache.build(spec, make)
         return with_means(results.json(SCORES)["scores"])["valid"]
 
 

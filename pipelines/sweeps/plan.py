@@ -71,6 +71,10 @@ def trials_of(recipe: Recipe) -> list[Trial]:
                 raise InputError(f"In the variant {variant}: {error}") from None
             if (varied.name, varied.task) != (recipe.name, recipe.task) or varied.sweep:
                 raise InputError(f"The variant {variant} cannot change `task`, `name` or `sweep`.")
+            if varied.registry.metric != recipe.registry.metric:
+                raise InputError(
+                    f"The variant {variant} cannot change registry.metric, which ranks them all."
+                )
             trials.append(Trial(variant, varied, seeded))
     return trials
 

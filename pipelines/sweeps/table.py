@@ -7,7 +7,8 @@ from typing import Any
 
 from ...data.sources.address import without_secrets
 from ...infra.tracking.tracker import Point, Tracker
-from ...model.metrics.names import METRICS, Metric, headline, leading
+from ...model.metrics import Scores, signature_key
+from ...model.metrics.names import METRICS, Metric, leading, main_key, metric_for
 from ..console.terminal import quantity
 from ..recipe.schema import Recipe
 from ..recipe.sweep import Changes
@@ -27,7 +28,7 @@ def table_of(recipe: Recipe, trials: Sequence[Trial], records: Sequence[Record])
     main = main_score(rows)
     scored = [row for row in rows if row["scores"]]
     if not caveat(rows):
-        scored.sort(key=lambda row: -METRICS[main].sign * row["scores"]["valid"][main]["mean"])
+        scored.sort(key=lambda row: -metric_for(main).sign * row["scores"]["valid"][main]["mean"])
     return scored + [row for row in rows if not row["scores"]]
 
 
@@ -46,10 +47,15 @@ def _row_of(
         "perplexity": _spread(recipe.as_task().perplexities(losses)),
         "parameters": first.stages["train"].facts["parameters"] if first else None,
         "valid_text": first.stages["clean"].facts["valid_text"] if first else None,
-        "signature": first.scores["valid"]["signature"] if first else None,
+        "signature": _main_signature(first.scores["valid"]) if first else None,
         "published": recipe.sweep.published.get(variant, {}),
         "runs": [_describe_run(trial, record) for trial, record in runs],
     }
+
+
+def _main_signature(scores: Scores) -> str:
+    """Return the signature of a set's main score, which variants must share to be ranked."""
+    return str(scores.get(signature_key(main_key(scores)), scores["signature"]))
 
 
 def _scores_over_seeds(records: list[Record]) -> dict[str, dict[str, Any]]:
@@ -77,7 +83,7 @@ def _describe_run(trial: Trial, record: Record) -> dict[str, Any]:
     state = "not begun" if record.state == "running" else record.state
     facts = {"name": record.name, "run_id": record.run_id, "state": state, "cause": record.cause}
     valid = record.scores["valid"] if state == "finished" else None
-    score = valid[headline(valid)] if valid else None
+    score = valid[main_key(valid)] if valid else None
     return {"seed": trial.recipe.train.seed, **facts, "score": score}
 
 
@@ -86,7 +92,7 @@ def cells(rows: Sequence[Row]) -> list[list[str]]:
     sets = list(dict.fromkeys(name for row in rows for name in row["scores"]))
     published = list(dict.fromkeys(name for row in rows for name in row["published"]))
     main = main_score(rows)
-    metric = METRICS[main]
+    metric = metric_for(main)
     measured = [f"{name} {metric.title}" for name in sets]
     table = [["Variant", "Runs", *measured, "Perplexity", "Parameters", *published]]
     for row in rows:
@@ -123,7 +129,7 @@ def log_table(record: Record, tracker: Tracker, rows: list[Row]) -> None:
 
     record.variants = rows
     main = main_score(rows)
-    metric = METRICS[main]
+    metric = metric_for(main)
     valid = {row["name"]: row["scores"]["valid"][main] for row in rows if row["scores"]}
     points = [
         Dot(name, spread["mean"], spread["sd"] or 0, spread["values"])

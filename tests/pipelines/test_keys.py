@@ -52,6 +52,7 @@ OTHER_VALUES = {
     "model.dropout": 0.2,
     "train.clip_norm": 1.0,
     "train.patience": 3,
+    "train.valid_metric": "bleu",
     "train.epochs": 1,
     "train.keep_last": 9,
     "average.last": 1,

@@ -78,7 +78,7 @@ def test_inspect_and_init_take_a_task(command, task):
         ("mini-gpt", "task=gpt", "task should be 'translate', 'language_model'"),
         ("mini-gpt", "pretrain.steps=5", "pretrain is for classify and summarize"),
         ("mini-gpt", "export.ctranslate2=int8", "export is for translation"),
-        ("trec", "train.valid_metric=bleu", "must be loss or accuracy for classify"),
+        ("trec", "train.valid_metric=bleu", "must be loss or accuracy or macro_f1 for classify"),
         ("demo", "model.decoder_layers=0", "needs encoder_layers and decoder_layers"),
     ],
 )

@@ -1,7 +1,6 @@
 """evaluate: a model folder -> its answers to the held-out sets, their scores, and the report."""
 
 import json
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,11 +9,13 @@ from ....model.export.formats import ExportSettings
 from ....model.metrics import Scores
 from ....model.metrics.comet import checkpoint_digests, is_checkpoint_file
 from ....model.metrics.names import brief, leading
-from ....model.settings import DecodeSettings, EvaluateSettings
+from ....model.settings import DecodeSettings
 from ....model.tasks import Task
 from ...console.terminal import plural
 from ...models.storage import read_description
 from ...recipe.glossary import load_glossary
+from ...recipe.metrics import RecipeMetrics
+from ...recipe.registry import RegistrySettings
 from ...reports.directions import by_direction, with_means
 from ...reports.run import REPORT
 from ...reports.scored import ScoredSet
@@ -26,6 +27,7 @@ from ..clean import Corpus
 from ..tokenize import Tokens
 from ..train import Checkpoints
 from .exports import add_exports
+from .near_copies import near_copy_scores
 from .report import run_report
 from .scorer import SCORES, Scorer
 
@@ -47,35 +49,41 @@ def evaluate(
     model: Model,
     corpus: Corpus,
     decode: DecodeSettings,
-    settings: EvaluateSettings,
+    metrics: RecipeMetrics,
     export: ExportSettings,
-    gates: Mapping[str, float],
+    registry: RegistrySettings,
     tokens: Tokens,
     checkpoints: Checkpoints,
 ) -> StageResult[Evaluation]:
     """Score a model, its parent and its exports on the held-out sets, and write the run's report.
 
-    Each score that `gates` names is measured. The last two arguments only add to the report.
+    Each score that `registry` names is measured. The last two arguments only add to the report.
     """
     decode = load_glossary(decode, list(dict.fromkeys(corpus.source_directions)) or [corpus.sides])
     scorer = Scorer(
         corpus,
         model.task,
-        # For the paper's BLEU, a test set's lines go to the model as they are, as the paper's did.
-        decode.unaided() if settings.paper_bleu else decode,
-        settings,
-        needs_ter=any(key.endswith(".ter") for key in gates),  # No other metric is ever left out.
-        comet_digests=_comet_digests(workspace, settings.comet),
-    )
+        decode,
+        metrics.settings,
+        needs_ter="ter" in registry.named_metrics,  # No other metric is ever left out.
+        comet_digests=_comet_digests(workspace, metrics.settings.comet),
+        user_metrics=metrics.user_metrics(),
+        main_metric=registry.metric,
+    ).decoding(decode)
     results = scorer.results(workspace, model.folder)
     stored = results.json(SCORES)
     sets = scorer.read_sets(results)
+    near_copies = near_copy_scores(workspace, scorer, sets)
+    own = {
+        name: scorer.with_main(stored["scores"][name]) | near_copies.get(name, {}) for name in sets
+    }
 
     report = Report(path=str(results.folder), facts={"report": str(workspace.run.folder / REPORT)})
+    report.files |= metrics.files()
     for name, scored in sets.items():
         for file, text in scored.files(name, corpus.sides_of(name)).items():
             report.files[f"translations/{file}"] = text
-    for name, set_scores in by_direction(with_means(stored["scores"]), means=True).items():
+    for name, set_scores in by_direction(with_means(own), means=True).items():
         _add_scores(report, name, set_scores)
     measured = sets[corpus.validation_sets[0]].measurements
     if "bleu" in measured and "ter" not in measured:
@@ -85,7 +93,7 @@ def evaluate(
     report.warnings += _warnings(model.task, stored["long"], stored["unknown"])
 
     before = _add_parent(report, workspace, scorer, model)
-    scores = with_means({name: stored["scores"][name] | before.get(name, {}) for name in sets})
+    scores = with_means({name: own[name] | before.get(name, {}) for name in sets})
     scores = {name: scores[name] | {"leaks": corpus.leaks[name]} for name in scores}
     report.summary = ", ".join(f"{name} {brief(scores[name])}" for name in scores)
     report.results.scores = scores
@@ -123,6 +131,8 @@ def _add_scores(report: Report, name: str, scores: Scores) -> None:
             report.tags[f"scores.{name}.{key}"] = value
         elif isinstance(value, float) and not key.endswith("_mean"):
             report.metrics.append(Point(f"scores/{name}/{key}", value))
+        elif key in ("novel", "lookup"):
+            _add_scores(report, f"{name}/{key}", value)
 
 
 def _warnings(task: Task, long: int, unknown: int) -> list[str]:
@@ -155,7 +165,7 @@ def _add_parent(
     results = scorer.results(workspace, model.parent)
     before = {}
     for name, scores in results.json(SCORES)["scores"].items():
-        keys = leading(scores)
+        keys = leading(scorer.with_main(scores))
         before[name] = {f"parent_{key}": scores[key] for key in keys}
         report.metrics += [Point(f"parent/{name}/{key}", scores[key]) for key in keys]
         file = scorer.file(name)

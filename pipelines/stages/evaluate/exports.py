@@ -39,7 +39,8 @@ def add_exports(
     entries = {}
     for export, folder in zip(exports, workspace.build_on_cluster(jobs), strict=True):
         results = scorer.results(workspace, folder, partial(load_export, model, folder))
-        scores = results.json(SCORES)["scores"]
+        stored = results.json(SCORES)["scores"]
+        scores = {name: scorer.with_main(figures) for name, figures in stored.items()}
         total_bytes = sum(file.size for file in folder.files.values())
         entries[export.name] = {
             "path": str(folder.folder),

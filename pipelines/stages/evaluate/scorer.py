@@ -1,19 +1,21 @@
 """Scoring any model on a corpus's held-out sets, in one recipe's way."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import islice
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import pyarrow as pa
 
 from ....data.text.glossary import terms_for
 from ....infra.storage.artifact import Artifact, ArtifactWriter, Spec, digest_of
-from ....model.metrics import Measurement, Measurements, Outputs
+from ....model.metrics import Measurement, Measurements, Outputs, Scores
 from ....model.metrics.comet import Comet
+from ....model.metrics.names import MAIN
 from ....model.metrics.references import first_of_each_line
 from ....model.metrics.tokenizers import tokenizer_for
+from ....model.metrics.user_metric import UserMetric
 from ....model.settings import DecodeSettings, EvaluateSettings
 from ....model.tasks import Task
 from ....model.tasks.scores import BATCH_SENTENCES, metrics_for
@@ -54,17 +56,42 @@ class Scorer:
     task: Task
     decode: DecodeSettings
     settings: EvaluateSettings
-    needs_ter: bool = False  # for a gate, and so however long it takes
+    needs_ter: bool = False  # for a gate or the contest, and so however long it takes
     comet_digests: Mapping[str, str] = field(default_factory=dict)  # of a local checkpoint's files
+    user_metrics: Mapping[str, UserMetric] = field(default_factory=dict)
+    main_metric: str | None = None  # `registry.metric`
+
+    def decoding(self, decode: DecodeSettings) -> Self:
+        """Return the scorer that decodes with these settings.
+
+        For the paper's BLEU, a test set's lines go to the model as they are, as the paper's did.
+        """
+        return replace(self, decode=decode.unaided() if self.settings.paper_bleu else decode)
+
+    def with_main(self, scores: Scores) -> Scores:
+        """Return a set's scores with the note of which is the main one, if the recipe chose it."""
+        return scores | {MAIN: self.main_metric} if self.main_metric else scores
+
+    def metrics_spec(self, keys: Sequence[str]) -> Spec:
+        """Return the part of a cache key that decides how answers are measured in these metrics."""
+        spec: Spec = {"metrics": list(keys), **self._user_metrics_spec(keys)}
+        if Comet.key in keys:
+            spec["COMET"] = [self.settings.comet, dict(self.comet_digests)]
+        return spec
+
+    def _user_metrics_spec(self, keys: Iterable[str]) -> Spec:
+        """Return an entry of a cache key for each of these metrics that is the user's."""
+        own = [self.user_metrics[key] for key in keys if key in self.user_metrics]
+        return {f"metric {metric.key}": metric.signature for metric in own}
 
     def spec(self, model_digest: str, names: Sequence[str]) -> Spec:
         """Return the part of a cache key that decides a model's answers to these sets."""
         return {
             "text handling": TEXT_HANDLING,
             "model": model_digest,
-            "text": {name: self._text_digest(name) for name in names},
+            "text": {name: self.text_digest(name) for name in names},
             "decode": decode_spec(self.decode),
-            "evaluate": non_default(self.settings, besides=("last_checkpoint",)),
+            "evaluate": non_default(self.settings, besides=("last_checkpoint", "metrics")),
             "tokenizer": tokenizer_for(self.corpus.sides.target),
         }
 
@@ -84,7 +111,7 @@ class Scorer:
         `load` opens the model on a worker, and is given for an export.
         """
         names = list(self.corpus.sizes)
-        spec = self.spec(model.digest(), names)
+        spec = self.spec(model.digest(), names) | self._user_metrics_spec(self.user_metrics)
         if self.needs_ter and "ter" not in replace(self, needs_ter=False).metrics(names):
             spec |= {"slow TER": True}
         if self.comet_digests:
@@ -117,7 +144,7 @@ class Scorer:
     ) -> Scored:
         """Have the workers answer these sets with the model that `load` opens, and measure that."""
         shards = list(self._shards(names, workspace.total("CPU")))
-        on_workers = [key for key in metrics if key != Comet.key]
+        on_workers = [key for key in metrics if key != Comet.key and key not in self.user_metrics]
         operation = partial(load_scorer, load, self.decode, workspace.device, on_workers)
         dataset = workspace.read_shards([partial(pa.table, columns) for _, columns in shards])
         results = dataset.map_on_actors(operation, workspace.gpus).collect()
@@ -127,6 +154,9 @@ class Scorer:
             sets[name] = self._scored_set(name, *merge_results(of_set))
         if self.settings.comet and Comet.key in metrics:
             sets = _with_comet(workspace, self.settings.comet, sets)
+        for key in metrics:
+            if key in self.user_metrics:
+                sets = self._with_user_metric(workspace, self.user_metrics[key], sets)
         return Scored(sets, count_problems(results.values()))
 
     def file(self, name: str) -> str:
@@ -142,11 +172,26 @@ class Scorer:
             sets[name] = self._scored_set(name, answers, measurements)
         return sets
 
-    def _text_digest(self, name: str) -> str:
+    def text_digest(self, name: str) -> str:
         """Return the digest of a set's text, with any further references that it has."""
         digest = self.corpus.digest(name)
         further = self.corpus.further_references.get(name)
         return digest_of([digest, further]) if further else digest
+
+    def _with_user_metric(
+        self, workspace: Workspace, metric: UserMetric, sets: dict[str, ScoredSet]
+    ) -> dict[str, ScoredSet]:
+        """Return the sets with a user's metric among their measurements. Each takes one task."""
+        outputs = [
+            Outputs(scored.translations, scored.references, sources=scored.sources)
+            for scored in sets.values()
+        ]
+        extended = {}
+        counted = workspace.map(metric.statistics, outputs)
+        for (name, scored), statistics in zip(sets.items(), counted, strict=True):
+            measurements = {**scored.measurements, metric.key: Measurement(metric, *statistics)}
+            extended[name] = replace(scored, measurements=measurements)
+        return extended
 
     def _shards(self, names: list[str], cpus: int) -> Iterator[tuple[str, dict[str, list[str]]]]:
         """Cut these sets into shards for the workers, and yield each one's set and its columns."""
