@@ -93,17 +93,23 @@ def cut_into_shards(
     items: Iterable[Pair | Skipped], on_skipped: Callable[[Skipped], None]
 ) -> Iterator[pa.Table]:
     """Yield the pairs in tables of a bounded size, and give each skipped row to `on_skipped`."""
-    pairs: list[Pair] = []
+    # Columns are gathered, and not pairs, which the garbage collector would visit again and again.
+    sources: list[str] = []
+    targets: list[str] = []
+    lines: list[int] = []
     characters = 0
     for item in items:
         if isinstance(item, Skipped):
             on_skipped(item)
             continue
-        pairs.append(item)
+        sources.append(item.source)
+        targets.append(item.target)
+        lines.append(item.line)
         characters += len(item.source) + len(item.target)
-        if len(pairs) == SHARD_ROWS or characters > SHARD_CHARACTERS:
-            yield table_of(pairs)
-            pairs = []
+        if len(lines) == SHARD_ROWS or characters > SHARD_CHARACTERS:
+            yield pa.table([sources, targets, lines], schema=PAIRS)
+            for column in (sources, targets, lines):
+                column.clear()
             characters = 0
-    if pairs:
-        yield table_of(pairs)
+    if lines:
+        yield pa.table([sources, targets, lines], schema=PAIRS)

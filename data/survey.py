@@ -5,9 +5,11 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from .cleaning.mending import Mended
 from .cleaning.text import length
+from .cleaning.unusable import unusable_as
 from .readers import Pair, Skipped
-from .source import DOCUMENTS, Languages
+from .source import DOCUMENTS, Languages, Roles
 from .warnings import CHECKED, warning_about
 
 SAMPLE = 5  # first pairs, which are shown
@@ -22,6 +24,8 @@ class Survey:
     pairs: int = 0
     skipped: Counter[str] = field(default_factory=Counter)
     first_skipped: dict[str, str] = field(default_factory=dict)  # file and line, by reason
+    mended: int = 0  # pairs whose text was garbled
+    first_mended: str = ""  # file and line
     sample: list[tuple[str, str]] = field(default_factory=list)
     drawn: list[Pair] = field(default_factory=list)  # evenly from all pairs
     characters: float = 0.0  # on the longer side, estimated
@@ -41,6 +45,13 @@ class Survey:
             if not item.source.strip() or (sides != DOCUMENTS and not item.target.strip()):
                 self._count_skipped("empty", f"{name}:{item.line}")
                 continue
+            rule = None if isinstance(sides, Roles) else unusable_as(item.source, item.target)
+            if rule:
+                self._count_skipped(rule, f"{name}:{item.line}")
+                continue
+            if isinstance(item, Mended):
+                self.mended += 1
+                self.first_mended = self.first_mended or f"{name}:{item.line}"
             count += 1
             if len(self.sample) < SAMPLE:
                 self.sample.append((item.source, item.target))

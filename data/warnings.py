@@ -1,16 +1,14 @@
 """Warnings about text that can be read, but is probably not what its owner thinks it is."""
 
-import re
 from collections.abc import Sequence
 
+from .cleaning.mending import Unescaped
 from .cleaning.text import fingerprint
 from .readers import Pair
 from .source import LABELS, Languages
 from .text.normalization import tidy
 
 CHECKED = 2000  # pairs from the start of each source
-# Unlike those of HTML, the escapes of Moses begin or end a token: don &apos;t, e @-@ book.
-_MOSES = re.compile(r"(^| )(@[-,.]@|&(quot|amp|lt|gt|bar|bra|ket|#\d+);)( |$)| &apos;|&apos; ")
 
 
 def warning_about(pairs: Sequence[Pair], sides: Languages) -> str | None:
@@ -20,20 +18,13 @@ def warning_about(pairs: Sequence[Pair], sides: Languages) -> str | None:
 
 
 def _moses_escapes_warning(pairs: Sequence[Pair]) -> str | None:
-    """Return a warning if over 2% of the pairs hold the escapes of Moses's tokenizer, or None.
-
-    The escapes are not undone, since the text would still be tokenized, and may be meant so.
-    """
-    escapes = []
-    for pair in pairs:
-        if match := _MOSES.search(f"{pair.source} {pair.target}"):
-            escapes.append((match[0].strip(), pair.line))
-    if len(escapes) <= len(pairs) / 50:
+    """Return a warning if over 2% of the pairs had the escapes of Moses's tokenizer, or None."""
+    lines = [pair.line for pair in pairs if isinstance(pair, Unescaped)]
+    if len(lines) <= len(pairs) / 50:
         return None
-    example, line = escapes[0]
     return (
-        f"the text has Moses escapes, such as {example} in line {line}, so it seems to "
-        "be tokenized, and a model would write them too. `sacremoses detokenize` undoes that."
+        f"the text has Moses escapes, first in line {lines[0]}. They are undone, but it seems "
+        "to be tokenized, and a model would write it so. `sacremoses detokenize` undoes that."
     )
 
 

@@ -33,7 +33,7 @@ def pipeline(run: RunStage, recipe: Recipe) -> None:
     freeze = recipe.finetune.freeze
     metrics = RecipeMetrics(recipe.evaluate, recipe.depends_on)
     checkpoints = run(train, tokens, corpus, pieces, recipe.train, freeze, pretrained)
-    model = run(average, checkpoints, pieces, recipe.sides, recipe.average, recipe.decode)
+    model = run(average, checkpoints, pieces, corpus, recipe.average, recipe.decode)
     scores = run(
         evaluate,
         model,

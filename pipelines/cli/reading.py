@@ -7,6 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from ... import InputError
+from ...data.cleaning.mending import mended
 from ...data.readers import InputFile, Pair, Skipped, read_pairs
 from ...data.source import DOCUMENTS, Languages, Source
 from ...data.sources import fetch, is_address, locate
@@ -57,7 +58,7 @@ def entries(
         with ExitStack() as stack:
             files = [_local_file(location, part.checksum, stack) for location in part.locations]
             name = " + ".join(file.name for file in files)
-            yield name, read_pairs(files, part.options, sides)
+            yield name, mended(read_pairs(files, part.options, sides), sides)
 
 
 def _local_file(location: str, checksum: str | None, stack: ExitStack) -> InputFile:

@@ -2,15 +2,23 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import pyarrow as pa
 
 from ... import InputError
+from ...data.cleaning.mending import Mended, mended
 from ...data.readers import InputFile, Pair, Skipped, read_one_side, read_pairs
 from ...data.readers.languages import OtherLanguages
-from ...data.shards import SHARD_ROWS, Tally, cut_into_shards, from_parquet, to_parquet
+from ...data.shards import (
+    SHARD_CHARACTERS,
+    SHARD_ROWS,
+    Tally,
+    cut_into_shards,
+    from_parquet,
+    to_parquet,
+)
 from ...data.source import Languages
 from ...data.warnings import CHECKED, warning_about
 from ...infra.storage.artifact import Artifact, ArtifactWriter
@@ -101,6 +109,26 @@ class _SkippedLines:
             self.files += 1
 
 
+@dataclass
+class _WatchedPairs:
+    """What is noted of a source's pairs as they pass: the first few, and how many were mended."""
+
+    first_pairs: list[Pair] = field(default_factory=list)
+    mended: int = 0
+
+    def watch(self, items: Iterator[Pair | Skipped]) -> Iterator[Pair | Skipped]:
+        """Yield the entries as they are, and take note of the pairs among them."""
+        characters = 0
+        for item in items:
+            if isinstance(item, Mended):
+                self.mended += 1
+            has_room = len(self.first_pairs) < CHECKED and characters < SHARD_CHARACTERS
+            if has_room and isinstance(item, Pair):
+                self.first_pairs.append(item)
+                characters += len(item.source) + len(item.target)
+            yield item
+
+
 def write_shards_if_any(download: Download, languages: Languages, writer: ArtifactWriter) -> None:
     """Write a download's pairs as shards, or only an empty report if it has other languages.
 
@@ -117,25 +145,24 @@ def write_shards(download: Download, languages: Languages, writer: ArtifactWrite
     options = download.input.options
     rows_by_shard: dict[str, int] = {}
     skipped = _SkippedLines(writer)
-    warning = None
+    watched = _WatchedPairs()
     with ExitStack() as stack:
         files = [stack.enter_context(file.opened()) for file in download.files]
         if download.input.synthesis:
             items = read_one_side(files[0], options)
         else:
             items = read_pairs(files, options, languages)
+        items = watched.watch(mended(items, languages))
         for number, shard in enumerate(cut_into_shards(items, skipped.add)):
             name = f"pairs/{number:05}.parquet"
             writer.write(name, to_parquet(shard))
             rows_by_shard[name] = len(shard)
-            if number == 0:
-                first_pairs = [Pair(**row) for row in shard[:CHECKED].to_pylist()]
-                warning = warning_about(first_pairs, languages)
     skipped.flush()
     report: dict[str, object] = {
         "pairs": sum(rows_by_shard.values()),
         "skipped": skipped.tally.rows(),
-        "warning": warning,
+        "mended": watched.mended,
+        "warning": warning_about(watched.first_pairs, languages),
     }
     if download.input.synthesis:
         report["rows"] = rows_by_shard

@@ -28,7 +28,7 @@ def _show_scores(record: Record, recipe: Recipe, terminal: Terminal) -> None:
     rows = by_direction(record.scores, means=True)
     width = max([NAME_WIDTH, *map(len, rows)])
     for name, scores in rows.items():
-        leaks = _leak_remark(recipe, name, scores)
+        leaks = _leak_remark(record, recipe, name, scores)
         figures = (_figures(scores), "bold")
         terminal.say(f"  {name:<{width}} ", figures, _near_copy_remark(scores), (leaks, "dim"))
     if record.scores:
@@ -59,11 +59,14 @@ def _near_copy_remark(scores: Scores) -> str:
     return f"  ({', '.join(figures)})"
 
 
-def _leak_remark(recipe: Recipe, name: str, scores: Scores) -> str:
+def _leak_remark(record: Record, recipe: Recipe, name: str, scores: Scores) -> str:
     """Say how much training text repeats a held-out set and what became of it, if there is any."""
     count = scores.get("leaks")
     if not count:
         return ""
+    inherited = record.stages["clean"].facts.get("inherited_leaks", {}).get(name)
+    if inherited:
+        return f"  THE PARENT WAS TRAINED ON {inherited:,} OF ITS {recipe.sides.unit.upper()}S"
     is_removed = recipe.clean.drop_leaks or name in recipe.data.split_off
     fate = "removed" if is_removed else "KEPT IN THE TRAINING TEXT"
     return f"  training {recipe.sides.unit}s that repeat it: {count:,}, {fate}"

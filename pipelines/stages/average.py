@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+from ...data.cleaning.trained_on import TRAINED_ON
 from ...data.source import Languages
 from ...infra.storage.artifact import Artifact, ArtifactWriter, Spec
 from ...model import averaging
@@ -21,6 +22,7 @@ from ..recipe.glossary import decode_spec, load_glossary
 from ..runner.report import Report, Results, StageResult
 from ..runner.stage import stage
 from ..runner.workspace import Workspace
+from .clean import Corpus
 from .train import RESULT, Checkpoints, weights_at
 from .vocab import Vocab
 
@@ -52,13 +54,13 @@ def average(
     workspace: Workspace,
     checkpoints: Checkpoints,
     vocab: Vocab,
-    sides: Languages,
+    corpus: Corpus,
     settings: AverageSettings,
     decode: DecodeSettings,
 ) -> StageResult[Model]:
     """Average the chosen checkpoints into a model folder that holds the run's decoding settings."""
-    mean = build_mean(workspace, checkpoints, vocab, sides, settings)
-    finished = _with_decode(workspace, mean.folder, decode)
+    mean = build_mean(workspace, checkpoints, vocab, corpus.sides, settings)
+    finished = _finish(workspace, mean.folder, decode, corpus.shards)
     report = Report(
         mean.how,
         path=str(finished.folder),
@@ -123,19 +125,26 @@ def _chosen_steps(ranked: list[int], settings: AverageSettings) -> list[int]:
     return sorted(ranked[: settings.best or 0])
 
 
-def _with_decode(workspace: Workspace, mean: Artifact, decode: DecodeSettings) -> Artifact:
-    """Return a model with these decoding settings, whose weights are linked to those of `mean`."""
+def _finish(
+    workspace: Workspace, mean: Artifact, decode: DecodeSettings, corpus: Artifact
+) -> Artifact:
+    """Return a model with these decoding settings and the hashes of its training text.
+
+    Its weights are linked to those of `mean`.
+    """
     if workspace.run.is_dry_run:
         return mean
     description = read_description(mean)
     decode = load_glossary(decode, description.all_directions)
 
     def make(writer: ArtifactWriter) -> None:
-        """Link the weights, and write the description with the decoding settings."""
+        """Link the weights and the hashes, and write the description with the decoding settings."""
         write_described(mean, replace(description, decode=decode).finished(), writer)
+        writer.adopt(TRAINED_ON, corpus, TRAINED_ON)
 
-    has_averaged = workspace.cache.made_something
-    finished = workspace.cache.build({"mean": mean.digest(), "decode": decode_spec(decode)}, make)
-    # Linking files is no work, so by itself it leaves the stage shown as cached.
-    workspace.cache.made_something = has_averaged
-    return finished
+    spec = {
+        "mean": mean.digest(),
+        "decode": decode_spec(decode),
+        "trained on": corpus.digest(TRAINED_ON),
+    }
+    return workspace.cache.build_aside(spec, make)

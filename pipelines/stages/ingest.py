@@ -31,6 +31,7 @@ class Text:
     skipped: list[dict[str, object]]
     rows: dict[str, int] = field(default_factory=dict)  # by shard, for text of one language
     synthesis: Synthesis | None = None  # how text of one language gets its other side
+    mended: int = 0  # pairs whose text was garbled
     warning: str | None = None
     refusal: str | None = None  # why the file gave nothing in these languages
     direction: Languages | None = None  # in a multilingual recipe
@@ -39,7 +40,7 @@ class Text:
     steps: tuple[str, ...] = ()  # of the user's, for this text alone
 
 
-@stage(version=2)
+@stage(version=3)
 def ingest(
     workspace: Workspace, downloads: list[Download], directions: list[Languages]
 ) -> StageResult[list[Text]]:
@@ -107,7 +108,9 @@ def _summarize(texts: list[Text], unit: str) -> str:
     amount = plural(sum(text.pairs for text in texts if not text.synthesis), unit)
     if monolingual_lines := sum(text.pairs for text in texts if text.synthesis):
         amount += f" and {plural(monolingual_lines, 'line')}"
-    return f"{amount} from {plural(len(texts), 'source')}"
+    summary = f"{amount} from {plural(len(texts), 'source')}"
+    mended = sum(text.mended for text in texts)
+    return f"{summary}; garbled text mended in {mended:,}" if mended else summary
 
 
 def _in_each_direction(

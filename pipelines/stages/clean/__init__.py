@@ -211,6 +211,7 @@ def _report(corpus: Corpus, cleaning: Cleaning) -> Report:
             "valid_text": corpus.digest("valid"),
             "dropped": by_rule,
             "dropped_file": dropped_file,
+            "inherited_leaks": corpus.inherited_leaks,
         },
         files=corpus.report.files(),
     )

@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from attnflow import InputError
+from attnflow.data.cleaning.mending import mended
 from attnflow.data.readers import Pair, revision, xml_stream
 from attnflow.data.source import LABELS, SUMMARIES, Languages, ReadOptions
 from attnflow.data.warnings import warning_about
@@ -164,10 +165,15 @@ def test_xliff_2_keeps_a_codes_markup_apart(read):
     assert texts(read({"a.xlf": f"<xliff><unit>{unit}</unit></xliff>"})) == [("a b", "c")]
 
 
-def test_moses_escapes_are_read_with_a_warning(command):
+def test_moses_escapes_are_undone_with_a_warning(command):
     output = command("inspect", CASES / "moses-escapes.tsv", "--source=en", "--target=de", "--json")
-    assert json.loads(output.out)["pairs"] == 4
-    assert "Moses escapes, such as &apos; in line 1" in output.err
+    assert json.loads(output.out)["sample"] == [
+        ["It 's a well-known song .", "Es ist ein bekanntes Lied ."],
+        ['She said " hello " to us .', 'Sie sagte " Hallo " zu uns .'],
+        ["We don 't sell e-books .", "Wir verkaufen keine E-Books ."],
+        ["Tea & cake cost little .", "Tee & Kuchen kosten wenig ."],
+    ]
+    assert "Moses escapes, first in line 1" in output.err
 
 
 @pytest.mark.parametrize(
@@ -175,7 +181,7 @@ def test_moses_escapes_are_read_with_a_warning(command):
     [("l&apos; eau", True), ("a &#124; b", True), ("e @-@ book", True), ("R&amp;D", False)],
 )
 def test_what_counts_as_a_moses_escape(text, warns):
-    assert bool(warning_about([Pair("a", text, 1)], EN_DE)) == warns
+    assert bool(warning_about(list(mended([Pair("a", text, 1)], EN_DE)), EN_DE)) == warns
 
 
 @pytest.mark.parametrize("label", ["GOOD", "good.", "ｇｏｏｄ"])
