@@ -75,6 +75,8 @@ def _allow_short_sources(definitions: Json) -> None:
         ("DataSettings", "valid", [sources, NULL]),
         ("DataSettings", "test", [sources, named_sets, NULL]),
         ("Source", "references", [STRING, {"type": "array", "items": STRING}]),
+        ("Source", "steps", [STRING, {"type": "array", "items": STRING}]),
+        ("CleanSettings", "steps", [STRING, {"type": "array", "items": STRING}]),
     ):
         properties = definitions[class_name]["properties"]
         properties[key] = _any_of(*choices) | {"description": properties[key]["description"]}

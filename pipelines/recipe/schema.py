@@ -81,7 +81,7 @@ class Recipe(BaseModel):
     task: Name = "translate"
     """What the model learns, and so which stacks it has. Left out: `translate`."""
     depends_on: tuple[str, ...] = ()
-    """Files that your filter or your model reads or imports. Changing one runs that code again."""
+    """Files that your own code reads or imports. Changing one runs that code again."""
     data: DataSettings
     finetune: FinetuneSettings = FinetuneSettings()
     clean: CleanSettings = CleanSettings()

@@ -91,10 +91,14 @@ def write_the_files_that_the_docs_name():
     for name, part in (("train", slice(360)), ("val", slice(360, None))):
         for code, lines in (("en", english), ("de", german)):
             Path(f"{name}.{code}").write_text("\n".join(lines[part]))
+    bought = zip(*(tiny.text("train", code)[300:600] for code in ("en", "de")), strict=True)
+    rows = [*map("\t".join, bought), "Write to a@b.org.\tSchreiben Sie an a@b.org.", "Hello\t#N/A"]
+    Path("bought.tsv").write_text("\n".join(rows))
     Path("messages.po").write_text('msgid "Save the account of %s."\nmsgstr ""\n')
     for name, page in {
         "terms.tsv": "translation-memory",
         "nightly.yaml": "nightly",
+        "mixed.yaml": "noisy-data",
         "sharp.py": "change-the-model",
     }.items():
         text = (ROOT / f"docs/guides/{page}.md").read_text()
