@@ -6,10 +6,12 @@ from pathlib import Path
 import pytest
 
 import attnflow.infra.offline  # noqa: F401 (before any test imports an engine)
+from attnflow.infra.processes import collect_rarely
 
 # The AWS client asks the instance metadata service for a region and keys unless told not to.
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 os.environ["GOMP_SPINCOUNT"] = "5000"  # or a busy machine slows PyTorch tenfold
+collect_rarely()
 
 
 @pytest.fixture(scope="session")

@@ -9,8 +9,19 @@ from datetime import timedelta
 import torch
 import torch.distributed as dist
 
+from attnflow.infra.processes import collect_rarely
+
 CONTEXT = multiprocessing.get_context("forkserver")
-CONTEXT.set_forkserver_preload(["torch", "pyarrow", "sacrebleu"])
+# Each worker would otherwise spend seconds on these imports.
+CONTEXT.set_forkserver_preload(
+    [
+        "pytest",
+        "torch._dynamo",
+        "torch.distributed.fsdp",
+        "attnflow.model.training.setup",
+        "pyarrow",
+    ]
+)
 
 
 def on_workers(count, function, *arguments):
@@ -22,6 +33,7 @@ def on_workers(count, function, *arguments):
 
 def _work(folder, rank, count, function, arguments):
     os.environ["GLOO_SOCKET_IFNAME"] = "lo" if os.path.exists("/sys/class/net") else "lo0"  # noqa: PTH110
+    collect_rarely()
     torch.set_num_threads(1)
     dist.init_process_group("gloo", f"file://{folder}/meet", timedelta(seconds=120), count, rank)
     result = function(*arguments)

@@ -19,6 +19,7 @@ def benchmarks(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "benchmarks")
 
 
+@pytest.mark.slow
 def test_the_gpu_benchmark_runs_from_a_bare_checkout_without_the_engines(tmp_path):
     checkout = tmp_path / "any name"
     for name in ("model", "data", "benchmarks"):

@@ -33,6 +33,7 @@ def test_every_stage_up_to_the_model_is_cached_and_every_run_opens(place, comman
     assert "+0.00 p=1.0000" in command("compare", runs[0]["name"], runs[2]["name"]).out
 
 
+@pytest.mark.slow
 def test_its_registered_model_answers_as_it_did_with_todays_code_or_its_own(place, command):
     sources, answers = map(list, zip(*place.records()[0]["samples"], strict=True))
     assert attnflow.load("models:/small@champion").translate(sources) == answers

@@ -146,6 +146,7 @@ def test_prefect_knows_the_stages_their_edges_and_what_each_said(first):
         assert any(task == name and stage.summary in words for task, words in said())
 
 
+@pytest.mark.usefixtures("in_process")
 def test_an_outage_is_tried_again_and_a_bug_is_not(engines, first, monkeypatch):
     module, faults = import_module("attnflow.pipelines.stages.average"), []
     build_mean = module.build_mean
@@ -165,6 +166,7 @@ def test_an_outage_is_tried_again_and_a_bug_is_not(engines, first, monkeypatch):
     assert in_prefect(failed, "flow_run").state.message == failed.cause
 
 
+@pytest.mark.slow
 def test_a_bug_in_one_worker_ends_the_others_and_the_run_with_no_restart(
     engines, first, monkeypatch, tmp_path
 ):
@@ -191,6 +193,7 @@ def test_a_refusal_before_the_first_stage_is_the_flow_runs_own_failure(engines):
     assert (state.type, state.message) == ("FAILED", "data.mirror: /nowhere is not a folder.")
 
 
+@pytest.mark.slow
 def test_actors_load_once_see_whole_shards_and_pass_an_error_on_as_it_is(engines, tmp_path):
     from attnflow.infra.cluster.datasets import ShardDataset
 
@@ -212,6 +215,7 @@ def test_actors_load_once_see_whole_shards_and_pass_an_error_on_as_it_is(engines
     assert str(caught.value) == "a.txt:3: no"
 
 
+@pytest.mark.usefixtures("in_process")
 def test_a_password_in_an_address_works_and_shows_nowhere(engines, tmp_path):
     from attnflow.pipelines.orchestration import deployments
     from attnflow.pipelines.runs.requests import new_run
@@ -336,6 +340,7 @@ def test_compute_settings_and_rerun_leave_later_stages_cached(engines, first):
     assert ran(engines.run("compute.micro_batch_tokens=7", rerun=["vocab"])) == ["vocab"]
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("in_process")
 def test_more_steps_carry_on_and_the_champion_moves_only_by_the_margin(engines, first):
     longer = engines.run("train.steps=150", "registry.margin=100")
@@ -369,6 +374,7 @@ def events_of(record):
     return [(each["event"], each["payload"]) for each in found]
 
 
+@pytest.mark.usefixtures("in_process")
 def test_a_first_version_below_a_floor_is_rejected_and_its_one_event_says_so(engines, first):
     record = engines.run("name=gated", "registry.require={test.chrf: 99}", state="failed")
     figures = f"test chrF is {first.scores['test']['chrf']:.2f}, and must be at least 99"
@@ -738,14 +744,14 @@ def test_gc_keeps_the_newest_run_unfinished_runs_and_registered_models(engines, 
     store = engines.home.store()
     for name in ("trajectories/needed", "trajectories/unknown", f"{first.model}/lost-attempt"):
         (store / name).write("file", b"x")
-    engines.run("train.steps=150")
+    engines.run("train.steps=25")
     found = list(garbage.find(engines.home))
     garbage.delete(engines.home, found)
 
     assert {store / "trajectories/unknown", store / first.model / "lost-attempt"} <= set(found)
     assert (store / "trajectories/needed").read("file") == b"x"
     assert first.model_artifact() and not garbage.find(engines.home)
-    assert ran(engines.run("train.steps=150")) == []
+    assert ran(engines.run("train.steps=25")) == []
     assert list(garbage.find(engines.home, {stopped.name})) == [store / "trajectories/needed"]
 
 
