@@ -81,7 +81,7 @@ def test_json_results_keep_their_keys(command):
         "score a.tsv --ref a.tsv": {"systems"},
         "status": {"runs"},
         "gc": {"folders", "bytes", "deleted"},
-        "run demo --dry-run": {"stages"},
+        "run demo --dry-run": {"stages", "plan"},
         "sweep demo --seeds 1 2 --dry-run": {"runs"},
     }
     assert {w: set(json.loads(command(*w.split(), "--json").out)) for w in expected} == expected

@@ -64,6 +64,10 @@ class ComputeSettings:
         if self.restarts < 0 or self.wait_seconds < 0:
             raise ValueError("restarts and wait_seconds cannot be negative")
 
+    def worker_range(self, default: int) -> tuple[int, int]:
+        """Return the least and the most workers, which are `default` if `workers` is left out."""
+        return _as_range(self.workers or default)
+
     @property
     def probe_seconds(self) -> float:
         """How long a node's GPUs may take to run their first kernel."""
@@ -105,7 +109,7 @@ def plan_workers(
     gpus = int(sum(node.get("GPU", 0) for node in nodes))
     on_gpu = settings.device == "cuda" or (settings.device == "auto" and gpus > 0)
     default_count = max(1, gpus) if on_gpu else 1
-    least, most = _as_range(settings.workers or default_count)
+    least, most = settings.worker_range(default_count)
     kind = "GPU" if on_gpu else "CPU"
     cores = [node.get("CPU", 0) for node in nodes if node.get(kind)] or [1]  # of each usable node
     if not can_grow and on_gpu and least > gpus:

@@ -71,6 +71,11 @@ def locate_on_hub(name: str) -> Located:
     return Located(pinned, partial(_joined, {"commit": commit_hash}), read)
 
 
+def fetch_small_files(name: str) -> Path:
+    """Download a hub model's config and tokenizer but no weights, and return their folder."""
+    return _fetch(name, *reading.SMALL_FILES)
+
+
 def _marian_model(path: Path, name: str) -> Located:
     """Return the Marian model in a folder, which is converted when it is read."""
     digest = partial(_digest_of_files, marian.files_in(path))

@@ -11,7 +11,7 @@ from .placement import Placement, place
 from .workload import Devices, Workload
 
 MOST_WORKERS = 1024
-Adapt = Callable[[LoraSettings], Outline]  # counts the same network with these adapters
+Adapt = Callable[[LoraSettings | None], Outline]  # counts the same network with these adapters
 
 
 class Remedy(NamedTuple):
@@ -66,7 +66,7 @@ def _changes(workload: Workload, devices: Devices, adapt: Adapt | None) -> Itera
     lora = workload.outline.lora or LoraSettings()
     if workload.outline.lora is None:
         yield _Change(f"finetune.lora.rank={lora.rank}", {"outline": adapt(lora)})
-    if lora.base is None:
+    if lora.base is None and workload.outline.can_quantize:
         yield _Change("finetune.lora.base=int4", {"outline": adapt(replace(lora, base="int4"))})
 
 

@@ -3,7 +3,7 @@
 from dataclasses import astuple, dataclass
 
 from ..tasks.fused_loss import CHUNK_ROWS
-from .outline import FP32, Part
+from .outline import FP32, Outline, Part
 from .workload import Devices, Workload
 
 # On a CPU this is Python with PyTorch and Ray. On a GPU it is CUDA's context with NCCL's buffers.
@@ -64,6 +64,22 @@ def worker_memory(
     )
 
 
+def host_bytes(workload: Workload, devices: Devices, *, sharded: bool) -> int:
+    """Return the most that a worker on a GPU needs of its machine's own memory. On a CPU it is 0.
+
+    A checkpoint is copied there before it is written.
+    """
+    if devices.kind == "cpu":
+        return 0
+    shards = devices.workers if sharded else 1
+    return RUNTIME_BYTES["cpu"] + checkpoint_bytes(workload) // shards
+
+
+def scoring_bytes(outline: Outline, devices: Devices) -> int:
+    """Return the least that one device needs to search with the finished model, which is whole."""
+    return RUNTIME_BYTES[devices.kind] + outline.model_bytes
+
+
 def optimizer_bytes(workload: Workload) -> int:
     """Return the size of the optimizer's whole state, and of any moving average of the weights.
 
@@ -72,7 +88,7 @@ def optimizer_bytes(workload: Workload) -> int:
     outline = workload.outline
     values = 2 * outline.trained
     if workload.settings.optimizer == "muon":
-        values -= sum(layer.trained for layer in outline.layers)
+        values -= sum(min(layer.trained, layer.matrices) for layer in outline.layers)
     if workload.settings.ema_decay:
         values += outline.checkpointed
     return FP32 * values
@@ -98,8 +114,10 @@ def _working_copies(workload: Workload, devices: Devices, sharded: bool) -> int:
     # Autograd makes a weight's gradient whole before it adds that to the sum. A tied embedding
     # has two at once.
     total = 2 * FP32 * outline.largest_trained
-    if devices.value_bytes < FP32 and not outline.lora:  # Autocast keeps a copy of each matrix.
-        total += devices.value_bytes * sum(part.matrices for part in outline.parts)
+    # Autocast keeps a converted copy of each matrix, and our own adapters a merged one.
+    if devices.value_bytes < FP32 or outline.lora:
+        copied = sum(max(0, part.matrices - part.as_stored) for part in outline.parts)
+        total += devices.value_bytes * copied
     return total
 
 

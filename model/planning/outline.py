@@ -41,6 +41,7 @@ class Part:
     frozen: int = 0
     frozen_bytes: int = 0
     mapped_bytes: int = 0  # how many of those a CPU reads straight from the parent's files
+    as_stored: int = 0  # frozen parameters that are multiplied without a lasting copy
     matrices: int = 0  # the parameters that tokens are multiplied by
     # For each token, the backward pass needs every matrix's input and output, and every norm's
     # input. These are the numbers of those values.
@@ -59,6 +60,8 @@ class Outline:
     outputs: int  # the logits of one prediction
     template_tokens: int  # that a prompt adds to each text
     lora: LoraSettings | None
+    model_bytes: int  # of the finished model's weights
+    can_quantize: bool  # whether LoRA can hold its frozen matrices in 4 bits
 
     @property
     def parts(self) -> list[Part]:
@@ -101,12 +104,14 @@ class Outline:
             return text
         return lengths.longer_side if part is self.outside else lengths.predicted
 
-    def example_flops(self, lengths: Lengths) -> float:
-        """Estimate the floating-point operations of training on one example."""
+    def example_flops(self, lengths: Lengths, hypotheses: int = 1) -> float:
+        """Estimate the floating-point operations of training on one text, with so many answers."""
+        length = lengths.longer_side
+        lengths = lengths._replace(predicted=hypotheses * lengths.predicted)
         many = 100  # The mean lengths are fractions.
         given = round(many * lengths.given)
         predicted = round(many * lengths.predicted)
-        if counted := self.network.flops(given, predicted, lengths.longer_side):
+        if counted := self.network.flops(given, predicted, length):
             return counted / many
         # A user's network counts none. Each weight takes 2 operations forward, and 4 backward.
         return 6 * sum(part.matrices * self.tokens_through(part, lengths) for part in self.parts)
@@ -138,11 +143,22 @@ def outline_of(
     if lora and lora.base:
         matrices = {weight for weight in adaptable if weight.ndim == 2}
         quantized = matrices - _tables(network) - {output_layer}
-    _count_weights(network, parts, quantized, backend.mapped_dtype if lora else None)
+    _count_weights(network, parts, quantized, backend.mapped_dtype)
     outside = parts.pop(OUTSIDE, Part())
     layers = [replace(part, in_encoder="encoder" in name) for name, part in parts.items()]
     outputs = labels or (vocab_size if output_layer is None else len(output_layer))
-    return Outline(network, parameters, layers, outside, outputs, backend.template_tokens, lora)
+    stored_dtype = getattr(torch, backend.mapped_dtype or "float32")
+    return Outline(
+        network=network,
+        parameters=parameters,
+        layers=layers,
+        outside=outside,
+        outputs=outputs,
+        template_tokens=backend.template_tokens,
+        lora=lora,
+        model_bytes=parameters * stored_dtype.itemsize,
+        can_quantize=backend.mapped_dtype is not None,
+    )
 
 
 def _without_values(backend: Backend, vocab_size: int, labels: int) -> Network:
@@ -178,10 +194,12 @@ def _count_weights(
         part.frozen += weight.numel()
         if weight in quantized:
             part.frozen_bytes += round(weight.numel() * INT4_BITS / 8)
+            part.as_stored += weight.numel()
         elif mapped_dtype and weight.ndim > 1:
             stored_bytes = weight.numel() * getattr(torch, mapped_dtype).itemsize
             part.frozen_bytes += stored_bytes
             part.mapped_bytes += stored_bytes
+            part.as_stored += weight.numel()
         else:
             part.frozen_bytes += FP32 * weight.numel()
 

@@ -41,7 +41,7 @@ from ..recipe.schema import Recipe, dependencies, languages_to_read
 READ_BYTES = 4 << 20  # This much of the local files is read here, and the rest by `ingest`.
 
 
-def preflight(recipe: Recipe) -> None:
+def preflight(recipe: Recipe, is_dry: bool = False) -> None:
     """Raise InputError for whatever in a recipe and its files can be found wrong at once."""
     check_checksums(recipe.data.checksums)
     _check_text(recipe.data, recipe.sides)
@@ -59,7 +59,7 @@ def preflight(recipe: Recipe) -> None:
     for source in recipe.data.train:
         if source.model and not (source.model.startswith(REGISTERED) or is_hub_name(source.model)):
             find(source.model, Home.find())
-    check_compute(recipe)
+    check_compute(recipe, is_dry)
 
 
 def _check_cleaning(recipe: Recipe) -> None:
@@ -107,23 +107,25 @@ def _check_parent(recipe: Recipe, reference: str, code: bytes) -> None:
             inherit(recipe, code, parent)
 
 
-def check_compute(recipe: Recipe) -> None:
-    """Refuse a cluster's address, or a device or a number of workers that this machine lacks."""
+def check_compute(recipe: Recipe, is_dry: bool = False) -> None:
+    """Refuse a cluster's address, or a device or a number of workers that this machine lacks.
+
+    A dry run may ask for more than this machine has, since the run may be meant for another.
+    """
     check_address()
     compute = recipe.compute
     if cluster_address() is not None:
         return
+    if compute.device == "auto" and (problem := gpu_problem()):
+        raise InputError(f"{problem} {TO_THE_CPU}")
+    if is_dry:
+        return
     if compute.device == "cuda":
         require_cuda()
-    elif compute.device == "auto":
-        problem = gpu_problem()
-        if problem:
-            raise InputError(f"{problem} {TO_THE_CPU}")
     if compute.workers or compute.device == "cuda":
-        import torch
+        from ..planning.hardware import local_resources  # This imports PyTorch.
 
-        machine = {"CPU": os.cpu_count() or 1.0, "GPU": torch.cuda.device_count()}
-        plan_workers(compute, [machine], can_grow=False)
+        plan_workers(compute, [local_resources()], can_grow=False)
 
 
 def check_servers(environment: Mapping[str, str] = os.environ) -> None:

@@ -64,12 +64,16 @@ def _add_command(
 
 
 def _add_recipe_commands(command: AddCommand) -> None:
-    """Add run, sweep, recipes, init and inspect."""
+    """Add run, plan, sweep, recipes, init and inspect."""
     add = command("runs.run", "take a recipe through every stage that is not cached", json=True)
     _add_recipe_arguments(add)
     add("--until", metavar="STAGE", help="stop after this stage, such as clean or train")
     add("--rerun", metavar="STAGE", action="append", default=[], help="run it though it is cached")
-    add("--dry-run", action="store_true", help="show what would run, and why")
+    add("--dry-run", action="store_true", help="show what would run and why, and what it needs")
+
+    add = command("plan.plan", "estimate a run's memory, time and storage", json=True)
+    _add_recipe_arguments(add)
+    add("--gpus", help="such as 8xH100, or 2x48GB:180TFLOPS for any card (default: this machine)")
 
     add = command("sweeps.sweep", "run variants of a recipe, and rank them", json=True)
     _add_recipe_arguments(add)
@@ -83,7 +87,7 @@ def _add_recipe_commands(command: AddCommand) -> None:
     add("overrides", metavar="key=value", nargs="*")
     add("--schema", action="store_true", help="print the JSON Schema of recipes, for an editor")
 
-    add = command("files.init", "write a recipe that fits your corpus and this machine")
+    add = command("init.init", "write a recipe that fits your corpus and this machine")
     add("--train", metavar="FILE", nargs="+", required=True, help="the training text")
     add("--valid", metavar="FILE", nargs="+", help="default: split off from the training text")
     add("--test", metavar="FILE", nargs="+", help="default: split off from the training text")
@@ -191,7 +195,7 @@ def _add_housekeeping_commands(command: AddCommand) -> None:
     add("overrides", metavar="compute.key=value", nargs="*")
 
     add = command("doctor.doctor", "check this machine or cluster, and time it", json=True)
-    add("recipe", metavar="RECIPE", nargs="?", help="whose `compute` settings to check")
+    add("recipe", metavar="RECIPE", nargs="?", help="whose model to time (default: the paper's)")
     add("overrides", metavar="compute.key=value", nargs="*", help="such as compute.workers=2")
 
     add = command("runs.gc", "free the space of what no run needs", json=True)

@@ -28,7 +28,9 @@ STYLES = {"finished": "green", "running": "cyan", "stopped": "yellow", "abandone
 
 def run(arguments: Namespace) -> None:
     """Run a recipe, or with `--dry-run` say which of its stages would run."""
-    record = new_run(arguments.recipe, arguments.overrides, arguments.until, arguments.rerun)
+    record = new_run(
+        arguments.recipe, arguments.overrides, arguments.until, arguments.rerun, arguments.dry_run
+    )
     if arguments.dry_run:
         _dry_run(record, arguments.json)
     else:
@@ -52,18 +54,26 @@ def _start(record: Record, as_json: bool) -> None:
 
 
 def _dry_run(record: Record, as_json: bool) -> None:
-    """Print for each stage of a run whether it is cached or would run, and why."""
+    """Print for each stage of a run whether it would run and why, and what training would need."""
     from ..pipeline import pipeline
-    from ..runner.dry_run import dry_run, stage_names
+    from ..runner.dry_run import dry_run, may_train, stage_names
 
-    stages = stage_names(pipeline, Recipe.model_validate(record.recipe))
-    check_stage_names(stages, record.until, record.rerun)
-    plan = dry_run(pipeline, record)
-    if as_json:
-        print(json.dumps({"stages": plan}))
-    else:
-        for name, entry in plan.items():
-            print(f"{name:<9} {entry['state']:<11}{entry['reason']}".rstrip())
+    recipe = Recipe.model_validate(record.recipe)
+    check_stage_names(stage_names(pipeline, recipe), record.until, record.rerun)
+    stages = dry_run(pipeline, record)
+    lines = [
+        f"{name:<9} {entry['state']:<11}{entry['reason']}".rstrip()
+        for name, entry in stages.items()
+    ]
+    result: dict[str, object] = {"stages": stages, "plan": None}
+    if may_train(stages):
+        from ..planning import presenting  # This imports PyTorch.
+        from ..planning.plan import plan_dry_run
+
+        plan = plan_dry_run(recipe, Home(record.home))
+        lines += ["", *presenting.as_summary(plan)]
+        result["plan"] = presenting.as_json(plan)
+    print(json.dumps(result) if as_json else "\n".join(lines))
 
 
 def status(arguments: Namespace) -> None:

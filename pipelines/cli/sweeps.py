@@ -39,10 +39,10 @@ def sweep(arguments: Namespace) -> None:
             f"{arguments.recipe} has no `sweep` block, so there is nothing to vary. Add one, or "
             "give --grid model.dropout=0.1,0.3 or --seeds 1 2 3."
         )
-    preflight(recipe)
+    preflight(recipe, is_dry=arguments.dry_run)
     trials = trials_of(recipe)
     for trial in trials:
-        check_compute(trial.recipe)
+        check_compute(trial.recipe, is_dry=arguments.dry_run)
     one_of_each_variant = {trial.variant: trial for trial in trials}.values()
     for trial in one_of_each_variant:
         check_model(trial.recipe)

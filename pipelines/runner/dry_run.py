@@ -57,6 +57,11 @@ def dry_run(pipeline: Pipeline, record: Record) -> dict[str, dict[str, str]]:
     return {name: forecast._asdict() for name, forecast in runner.plan.items()}
 
 
+def may_train(stages: dict[str, dict[str, str]]) -> bool:
+    """Return whether the stages of a dry run include a training that is not cached."""
+    return any(stages[name]["state"] != "cached" for name in stages.keys() & {"pretrain", "train"})
+
+
 @dataclass
 class _DryRunner:
     """Calls each stage for as long as the store has its inputs, and notes what a run would do."""

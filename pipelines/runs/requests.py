@@ -8,10 +8,12 @@ from typing import Any
 
 from ... import InputError
 from ...data.sources.address import suggestion
+from ...infra.cluster.connection import cluster_address
 from ...infra.home import Home
 from .. import stages
 from ..checks.preflight import check_compute, preflight
 from ..console.terminal import Terminal
+from ..planning.models import may_be_too_large
 from ..recipe.layers import parse_override
 from ..recipe.loading import Overrides, load_recipe
 from ..recipe.schema import Recipe
@@ -47,15 +49,35 @@ def new_run(
     overrides: Overrides,
     until: str | None,
     rerun: Iterable[str],
+    is_dry: bool = False,
 ) -> Record:
-    """Return the unsaved record of a new single run, once its recipe has passed the checks."""
+    """Return the unsaved record of a new single run, once its recipe has passed the checks.
+
+    A dry run may be made on another machine than the run, so this one's size is not held to it.
+    """
     rerun = [rerun] if isinstance(rerun, str) else list(rerun)
     record = new_record(Home.find(), recipe, overrides, until=until, rerun=rerun)
     if record.is_sweep:
         name = record.recipe["name"]
         raise InputError(f"{name} has a `sweep` block. Use `attnflow sweep`, or add 'sweep={{}}'.")
-    preflight(Recipe.model_validate(record.recipe))
+    loaded = Recipe.model_validate(record.recipe)
+    preflight(loaded, is_dry=is_dry)
+    if not is_dry:
+        _require_memory(record, loaded)
     return record
+
+
+def _require_memory(record: Record, recipe: Recipe) -> None:
+    """Raise InputError if a run has yet to train, and that cannot fit this machine."""
+    if cluster_address() is not None or not may_be_too_large(recipe):
+        return
+    from ..pipeline import pipeline
+    from ..planning.fitting import local_refusal  # This imports PyTorch.
+    from ..runner.dry_run import dry_run, may_train
+
+    refusal = local_refusal(recipe, Home(record.home))
+    if refusal and may_train(dry_run(pipeline, record)):
+        raise InputError(refusal)
 
 
 def check_stage_names(known: Sequence[str], until: str | None, rerun: Iterable[str]) -> None:

@@ -2,6 +2,9 @@
 
 import json
 import pickle
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from zipfile import is_zipfile
@@ -40,14 +43,38 @@ def files_in(path: Path) -> list[Path]:
 
 def convert(path: Path, where: str) -> ModelFolder:
     """Return a Marian model on our own layers, with its weights in a temporary folder."""
-    try:
+    with _errors_naming(where):
         return _convert(path)
+
+
+def architecture(path: Path, where: str) -> tuple[NativeBackend, int]:
+    """Return a Marian model's layers and the size of its vocabulary, from its config alone."""
+    with _errors_naming(where):
+        config = _read_json(path / CONFIG)
+        _refuse_what_our_layers_lack(config)
+        return NativeBackend(_settings(config)), int(config["vocab_size"])
+
+
+@contextmanager
+def _errors_naming(where: str) -> Iterator[None]:
+    """Turn an error that a Marian model's files cause into an InputError that names the model."""
+    try:
+        yield
     except InputError as error:
         raise InputError(f"{where}: {error}") from None
     except KeyError as error:
         raise InputError(f"{where}: this Marian model lacks {error}.") from None
     except (ValueError, TypeError, RuntimeError) as error:
         raise InputError(f"{where}: this Marian model is damaged: {error}") from None
+
+
+def _settings(config: dict[str, Any]) -> ModelSettings:
+    """Return the settings of our layers that a Marian model's config decides."""
+    return ModelSettings(
+        **{ours: config[names[0]] for ours, names in SHAPE.items()},
+        positions="sinusoidal_halves",
+        activation=ACTIVATIONS[config["activation_function"]],  # type: ignore[arg-type]
+    )
 
 
 def _convert(path: Path) -> ModelFolder:
@@ -78,10 +105,8 @@ def _convert(path: Path) -> ModelFolder:
     bias = theirs.get("final_logits_bias")
     if bias is not None and bias[0, : len(table)].any():
         weights["embedding.bias"] = bias[0, : len(table)]
-    settings = ModelSettings(
-        **{ours: config[names[0]] for ours, names in SHAPE.items()},
-        positions="sinusoidal_halves",
-        activation=ACTIVATIONS[config["activation_function"]],  # type: ignore[arg-type]
+    settings = replace(
+        _settings(config),
         output_bias="embedding.bias" in weights,
         start_vector="embedding.start" in weights,
     )

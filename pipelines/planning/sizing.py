@@ -2,19 +2,20 @@
 
 import json
 from dataclasses import dataclass
-from statistics import fmean
 from typing import Any
 
 from ...data.survey import Survey
 from ...data.vocabulary import FIXED_PIECES
 from ...model.backends.finetuning import EPOCHS
-from ...model.folder import ModelFolder
-from ...model.settings import ModelSettings
+from ...model.backends.native.backend import NativeBackend
+from ...model.planning.outline import Lengths, outline_of
+from ...model.planning.workload import Workload
+from ...model.settings import LoraSettings, ModelSettings
 from ...model.tasks import TASKS, Task
-from ...model.vocabulary.tokenizer import load_tokenizer
+from ..console.terminal import quantity
+from .text import CHARACTERS_IN_A_TOKEN
 from .timing import Machine, Timing
 
-CHARACTERS_IN_A_TOKEN = 3.6
 # What training gets out of a CPU core and out of a GPU, roughly.
 CORE_FLOPS = 35e9
 GPU_FLOPS = 20e12
@@ -31,6 +32,7 @@ AUGMENTATION = """\
 """
 BOTH_DIRECTIONS = "  both_directions_steps: {}  # at first, it learns the reverse direction too\n"
 LORA_HINT = "  # lora: {rank: 16}  # trains small adapters, in far less memory\n"
+RECOMPUTE = "\ncompute:\n  activation_checkpointing: true  # to fit this machine\n"
 SEARCH = "\ndecode:\n  beam: 4\n  length_penalty: 1.0\n"
 
 
@@ -102,20 +104,17 @@ def _augmentation_for(task: Task) -> str:
     return AUGMENTATION if "train.augment_case" in task.options else ""
 
 
-def tuning_recipe(job: Job, reference: str, parent: ModelFolder) -> tuple[str, float]:
-    """Return a recipe that fine-tunes `parent`, as YAML, and the seconds its run should take."""
+def tuning_recipe(job: Job, reference: str, workload: Workload) -> tuple[str, float]:
+    """Return a recipe that fine-tunes a model, as YAML, and the seconds its run should take.
 
+    The recipe has the workload's adapters and activation checkpointing, if that has any.
+    """
     task = TASKS[job.task]
-    tokenizer = load_tokenizer(parent.vocabulary)
-    network = parent.backend.new_network(tokenizer.vocab_size, task.fewest_labels)
-    sources, targets = zip(*(pair[:2] for pair in job.survey.drawn), strict=True)
-    source_length = fmean(map(len, tokenizer.encode(sources)))
-    target_length = fmean(map(len, tokenizer.encode(targets)))
     timing = Timing.of(
         job.machine,
-        network,
-        task,
-        task.example_lengths(source_length, target_length),
+        workload.outline,
+        task.scoring_beam(task.default_decode),
+        workload.lengths,
         job.survey.pairs,
         greedy=4 * min(job.valid, 200),
         searched=2 * (job.valid + job.test),  # before and after fine-tuning
@@ -125,15 +124,24 @@ def tuning_recipe(job: Job, reference: str, parent: ModelFolder) -> tuple[str, f
         epochs = float(f"{timing.epochs_in(job.minutes):.2g}")
     augmentation = _augmentation_for(task)
     search = SEARCH if task.scoring_beam(task.default_decode) > 1 else ""
+    compute = RECOMPUTE if workload.activation_checkpointing else ""
     text = f"""{job.header()}
 finetune:
-  model: {_yaml_value(reference)}  # {network.size / 1e6:.3g}M parameters
-{LORA_HINT}
+  model: {_yaml_value(reference)}  # {quantity(workload.outline.parameters)} parameters
+{_lora_line(workload.outline.lora)}
 # The rate, the batches, the warm-up and the validations follow from the model and the text.
 train:
   epochs: {epochs:g}
-{augmentation}{search}"""
+{augmentation}{search}{compute}"""
     return text, timing.seconds(epochs)
+
+
+def _lora_line(lora: LoraSettings | None) -> str:
+    """Return the line of `finetune` that asks for these adapters, or else hints at some."""
+    if lora is None:
+        return LORA_HINT
+    base = f", base: {lora.base}" if lora.base else ""
+    return f"  lora: {{rank: {lora.rank}{base}}}  # without this, it would not fit this machine\n"
 
 
 def _choose_size(job: Job) -> Size:
@@ -162,8 +170,6 @@ def _dropout_for(epochs: float) -> float:
 
 def sized_recipe(job: Job) -> tuple[str, float]:
     """Return a recipe for a new model as commented YAML, and the seconds its run should take."""
-    from ...model.backends.native.building import new_network
-
     survey = job.survey
     task = TASKS[job.task]
     size = _choose_size(job)
@@ -174,15 +180,15 @@ def sized_recipe(job: Job) -> tuple[str, float]:
     layers |= task.sizing.blocks
     d_ff = int(size.d_ff * task.sizing.feed_forward_share)
     shape: dict[str, Any] = {"d_model": size.d_model, "d_ff": d_ff, **layers, **task.absent_layers}
-    network = new_network(ModelSettings(**shape), vocab, task.fewest_labels)
-    parameters = network.size
+    outline = outline_of(NativeBackend(ModelSettings(**shape)), vocab, task.fewest_labels)
+    parameters = outline.parameters
 
     length = survey.characters / CHARACTERS_IN_A_TOKEN / survey.pairs + 1
     timing = Timing.of(
         job.machine,
-        network,
-        task,
-        task.example_lengths(length, length),
+        outline,
+        task.scoring_beam(task.default_decode),
+        Lengths(*task.example_lengths(length, length)),
         survey.pairs,
         greedy=6 * min(job.valid, 1000),
         searched=2 * job.valid + job.test,
@@ -211,7 +217,7 @@ def sized_recipe(job: Job) -> tuple[str, float]:
 vocab:
   size: {vocab}  # pieces for a text that uses {alphabet:,} characters
 
-model:  # {parameters / 1e6:.2g}M parameters
+model:  # {quantity(parameters)} parameters
   d_model: {size.d_model}
   heads: {max(4, size.d_model // 64)}
   d_ff: {d_ff}
