@@ -36,6 +36,7 @@ from ...model.settings import ModelSettings
 from ..models.references import REGISTERED, find, is_hub_name
 from ..recipe.glossary import load_glossary
 from ..recipe.inheritance import inherit
+from ..recipe.metrics import RecipeMetrics
 from ..recipe.schema import Recipe, dependencies, languages_to_read
 
 READ_BYTES = 4 << 20  # This much of the local files is read here, and the rest by `ingest`.
@@ -47,6 +48,8 @@ def preflight(recipe: Recipe, is_dry: bool = False) -> None:
     _check_text(recipe.data, recipe.sides)
     dependencies(recipe.depends_on)
     _check_cleaning(recipe)
+    for function in RecipeMetrics(recipe.evaluate).functions().values():
+        function.check()
     load_glossary(recipe.decode, recipe.directions)
     if recipe.vocab.model:
         read_model(recipe.vocab.model, lossless=recipe.learns_from_text_alone)
