@@ -29,6 +29,7 @@ class Use(NamedTuple):
     target: str | None = None
     prompt: str | None = None
     directions: tuple[Direction, ...] = ()  # These are given to learn several.
+    will_train: bool = False  # Whether it is fine-tuned first, and so may lack the languages.
 
     def described(self) -> dict[str, Any]:
         """Return this use as plain values, for a cache key."""
@@ -187,6 +188,11 @@ class Backend(ABC):
     def template_tokens(self) -> int:
         """The number of tokens that the prompt and the special tokens add to each text."""
         return 0
+
+    @property
+    def lacking_languages(self) -> Sequence[str]:
+        """The languages that it was fitted to, and gets codes for only when it is fine-tuned."""
+        return ()
 
     def fitted(self, model: Model, use: Use, where: str) -> Model:
         """Return the model set up for a task, languages and a prompt. No weight changes."""

@@ -35,6 +35,7 @@ class Tokenizer(Protocol):
 
     vocab_size: int
     eos_id: int
+    other_end_ids: Sequence[int] = ()  # A public checkpoint may end an answer with these too.
     unk_id: int  # This is also the mask: text that can be spelt in bytes never needs it.
     language_tokens: Mapping[str, int] = {}  # The token that asks for each target language.
     # The tokens that ask for each direction, of a model that is told its source language too.

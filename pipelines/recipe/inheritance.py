@@ -14,7 +14,7 @@ from .schema import Recipe
 def use_in(recipe: Recipe) -> Use:
     """Return the use that a recipe has for its parent: its task, languages and prompt."""
     directions = tuple(recipe.directions) if recipe.data.is_multilingual else ()
-    return Use(recipe.as_task(), *recipe.sides, recipe.finetune.prompt, directions)
+    return Use(recipe.as_task(), *recipe.sides, recipe.finetune.prompt, directions, will_train=True)
 
 
 def inherit(recipe: Recipe, code: bytes, parent: ModelFolder) -> Recipe:

@@ -66,7 +66,7 @@ class Vocab:
         return spec | self.dependencies if self.backend.user_code else spec
 
 
-@stage(version=1)
+@stage(version=2)
 def vocab(workspace: Workspace, corpus: Corpus, recipe: Recipe) -> StageResult[Vocab]:
     """Learn a vocabulary, or extend a given one or the parent's to spell the training text.
 
@@ -167,6 +167,9 @@ def _of_parent(
     child = read_description(artifact)
     _report_extension(report, artifact, whose="the parent's ")
     _report_prompt(report, child.backend)
+    if lacking := parent.backend.lacking_languages:
+        report.notes.append(f"{reference} lacks {', '.join(lacking)}, and gains a new code for it")
+        report.tags["vocab.new_languages"] = " ".join(lacking)
 
     is_asked_for_target = bool(child.directions) or artifact.json(EXTENSION)["targets"] > 1
     leads = {}

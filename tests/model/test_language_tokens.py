@@ -13,7 +13,8 @@ import attnflow
 from attnflow import InputError
 from attnflow.data.shards import from_parquet
 from attnflow.model.backends.transformers.checkpoint import CheckpointConfig
-from attnflow.model.backends.transformers.prompts import code_for, require_learnt_direction
+from attnflow.model.backends.transformers.language_codes import code_for
+from attnflow.model.backends.transformers.prompts import require_learnt_direction
 from attnflow.model.vocabulary.directions import choose_direction, leads_for
 from attnflow.pipelines.recipe.loading import load_recipe
 from attnflow.pipelines.records.record import Record

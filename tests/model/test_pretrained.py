@@ -24,7 +24,7 @@ from attnflow.data.text.normalization import tidy
 from attnflow.infra.home import Home
 from attnflow.model.averaging import average
 from attnflow.model.backends.loading import open_folder, open_model
-from attnflow.model.backends.transformers.prompts import code_for
+from attnflow.model.backends.transformers.language_codes import code_for
 from attnflow.model.description import Use
 from attnflow.model.export.export import export
 from attnflow.model.export.formats import Export

@@ -60,7 +60,10 @@ class CTranslate2Searcher(Searcher):
         self.max_length = max_length
         self.ids = {piece: token for token, piece in enumerate(tokenizer.vocabulary())}
         self.forced = template.start[1:]  # what opens every answer, such as a language's code
-        reserved = (token for token in tokenizer.reserved() if token not in self.forced)
+        self.end_pieces = tokenizer.pieces([tokenizer.eos_id, *tokenizer.other_end_ids])
+        self.ids |= dict.fromkeys(self.end_pieces, tokenizer.eos_id)
+        allowed = {*self.forced, *tokenizer.other_end_ids}
+        reserved = (token for token in tokenizer.reserved() if token not in allowed)
         self.suppressed = [[piece] for piece in tokenizer.pieces(reserved)]
 
     def search(
@@ -106,6 +109,7 @@ class CTranslate2Searcher(Searcher):
             num_hypotheses=decode.beam,
             length_penalty=decode.length_penalty,
             suppress_sequences=self.suppressed,
+            end_token=self.end_pieces,
             max_input_length=0,  # never cut short
             max_decoding_length=length + len(forced),
             return_scores=True,

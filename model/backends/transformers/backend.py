@@ -20,7 +20,7 @@ from . import exporting
 from .checkpoint import CheckpointConfig, CheckpointShape
 from .finetuning import child_checkpoint, learning_rate, with_reserved_tokens_banned
 from .prompts import require_learnt_direction
-from .task_setup import decode_for, fit_checkpoint
+from .task_setup import decode_for, fit_checkpoint, languages_of
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -114,6 +114,11 @@ class TransformersBackend(NetworkBackend):
         """The number of tokens that the prompt and the special tokens add to each text."""
         return len(self.checkpoint.template.tokens)
 
+    @property
+    def lacking_languages(self) -> Sequence[str]:
+        """The languages that it was fitted to, and gets codes for only when it is fine-tuned."""
+        return self.checkpoint.lacking_languages
+
     def fitted(self, model: Model, use: Use, where: str) -> Model:
         """Return the model with the head, the prompt and the language codes for a use."""
         task = (use.task or model.task).continuing(model.task)
@@ -124,7 +129,7 @@ class TransformersBackend(NetworkBackend):
         is_fitted_already = (
             checkpoint.longest > 0
             and (task, use.source, use.target) == (model.task, model.source, model.target)
-            and not (use.directions or checkpoint.templates)
+            and not (use.directions or checkpoint.templates or checkpoint.lacking_languages)
             and use.prompt in (None, checkpoint.prompt)
         )
         if is_fitted_already:
@@ -212,7 +217,13 @@ class TransformersBackend(NetworkBackend):
         sizes = replace(self.sizes, dropout=settings["dropout"], max_length=settings["max_length"])
         new_dropout = None if sizes.dropout == self.sizes.dropout else sizes.dropout
         checkpoint, vocabulary, added = child_checkpoint(
-            self.checkpoint, model.vocabulary, alphabet, new_dropout, sizes.max_length
+            self.checkpoint,
+            model.vocabulary,
+            alphabet,
+            new_dropout,
+            sizes.max_length,
+            languages_of(model.task, model.source, model.target),
+            model.directions,
         )
         backend = replace(self, checkpoint=checkpoint, sizes=sizes)
         return replace(model, backend=backend, vocabulary=vocabulary), added
@@ -236,7 +247,7 @@ class TransformersBackend(NetworkBackend):
 
         vocab_size = model.vocabulary.tokenizer().vocab_size
         network = PretrainedNetwork(self.checkpoint, self.sizes, vocab_size, len(model.task.labels))
-        network.start_from(weights, same_labels=parent.task.labels == model.task.labels)
+        network.inherit(weights, same_labels=parent.task.labels == model.task.labels)
         return merged_weights(network.module, checkpoints, settings, self.checkpoint.new_tokens)
 
     def check_export(self, model: ModelDescription, format: str) -> None:

@@ -10,6 +10,8 @@ from ...tokens import Tokens
 from ..prompt_template import PromptTemplate
 
 __all__ = ["CAUSAL", "CLASSIFIER", "MASKED", "SEQ2SEQ", "CheckpointConfig", "CheckpointShape"]
+# These fields are stored only where they are set, so that models without them keep their digests.
+OPTIONAL_FIELDS = ("is_chat", "end_tokens", "lacking_languages", "new_codes")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,6 +49,13 @@ class CheckpointConfig:
     tuned: bool = False  # Whether attnflow has trained it, and so made it for one task.
     new_tokens: list[int] = field(default_factory=list)  # The tokens that its parent lacks.
     parent_rows: int = 0  # The size of its parent's embedding.
+    is_chat: bool = False  # Whether a prompt goes into the tokenizer's chat template.
+    # All tokens that end an answer, with the one that is learnt first. This is empty where the
+    # tokenizer's end token is the only one.
+    end_tokens: list[int] = field(default_factory=list)
+    lacking_languages: list[str] = field(default_factory=list)  # Its child gets codes for these.
+    # Each new token that is a language's code, with the tokens of the codes that it starts from.
+    new_codes: list[tuple[int, list[int]]] = field(default_factory=list)
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
@@ -55,6 +64,7 @@ class CheckpointConfig:
         template = PromptTemplate(**values.pop("frame"))
         by_direction = values.pop("frames", {})
         templates = {name: PromptTemplate(**by_direction[name]) for name in by_direction}
+        values["new_codes"] = list(map(tuple, values.get("new_codes", ())))
         return cls(**values, template=template, templates=templates)
 
     def to_json(self) -> dict[str, Any]:
@@ -62,6 +72,9 @@ class CheckpointConfig:
         values = asdict(self)
         values["frame"] = values.pop("template")
         values["frames"] = values.pop("templates")
+        for name in OPTIONAL_FIELDS:
+            if not values[name]:
+                del values[name]
         return dict(json.loads(json.dumps(values, sort_keys=True)))
 
     @property
@@ -115,6 +128,8 @@ class CheckpointConfig:
             config["label2id"] = {label: number for number, label in enumerate(labels)}
         start_keys = "decoder_start_token_id", "forced_bos_token_id"
         generation = stored["generation"] | dict(zip(start_keys, self.template.start, strict=False))
+        if self.end_tokens:
+            generation["eos_token_id"] = self.end_tokens
         documents = {"config.json": config, "generation_config.json": generation}
         return {
             name: json.dumps(document, indent=2).encode()

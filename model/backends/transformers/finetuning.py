@@ -1,18 +1,20 @@
 """What changes in a checkpoint's config before it is trained, and afterwards."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 from ...settings import TEXT
 from ...vocabulary.alphabet import Alphabet
 from ...vocabulary.extension import extend
 from ...vocabulary.tokenizer import Tokenizer, Vocabulary
+from .chat import Languages
 from .checkpoint import CAUSAL, SEQ2SEQ, CheckpointConfig
-from .prompts import template_for, templates_for
-from .tokenizer import TransformersVocabulary
+from .configs import vocab_size, with_dropout, with_vocab_size
+from .language_codes import with_new_codes
+from .library import with_settings
+from .prompts import prompted
+from .tokenizer import CHAT, END_TOKENS, TransformersVocabulary
 
-DROPOUT_WORDS = ("dropout", "pdrop")  # A config's keys for dropout have one of these in them.
 # T5's weights are many times as large as those of other models, and so are its steps.
 RATES = {"t5": 1e-3, "other": 5e-5}
 LORA_RATES = {"t5": 3e-3, "other": 5e-4}
@@ -24,36 +26,37 @@ def learning_rate(model_type: str, has_lora: bool) -> float:
     return rates["t5" if "t5" in model_type else "other"]
 
 
-def dropout_keys(config: Mapping[str, Any]) -> list[str]:
-    """Return the keys of a config that set a rate of dropout, with the main one first."""
-    keys = (key for key in config if any(word in key for word in DROPOUT_WORDS))
-    return sorted((key for key in keys if isinstance(config[key], float)), key=len)
-
-
 def child_checkpoint(
     parent: CheckpointConfig,
     vocabulary: Vocabulary,
     alphabet: Alphabet,
     dropout: float | None,
     max_length: int,
+    languages: Languages,
+    directions: Sequence[tuple[str, str]],
 ) -> tuple[CheckpointConfig, TransformersVocabulary, list[str]]:
     """Return the config and the vocabulary to train with, and the characters that were added.
 
-    The vocabulary spells the alphabet and the prompt. `dropout` is None to keep the parent's.
+    The vocabulary spells the alphabet and the prompt, and has a code for each language if it has
+    any. `dropout` is None to keep the parent's.
     """
     alphabet |= Alphabet(read=frozenset(parent.prompt.replace(TEXT, "")))
     parent_vocabulary = TransformersVocabulary(vocabulary.files)
     parent_size = parent_vocabulary.tokenizer().vocab_size
-    extended, added = extend(parent_vocabulary, alphabet)
+    files = parent_vocabulary.files
+    new_codes: list[tuple[int, list[int]]] = []
+    if parent.lacking_languages and languages:
+        files, new_codes = with_new_codes(files, parent.lacking_languages, languages)
+    extended, added = extend(TransformersVocabulary(files), alphabet)
     tokenizer = extended.tokenizer()
     tokenizer.inner.split_special_tokens = False  # A prompt may hold some.
 
     config = dict(parent.config)
-    parent_rows = config.get("vocab_size", 0)
+    parent_rows = vocab_size(config)
     if tokenizer.vocab_size > parent_size:
-        config["vocab_size"] = max(parent_rows, tokenizer.vocab_size)
+        config = with_vocab_size(config, max(parent_rows, tokenizer.vocab_size))
     if dropout is not None:
-        config |= dict.fromkeys(dropout_keys(config), float(dropout))
+        config = with_dropout(config, dropout)
     # Limits such as a summary's least length suited the parent's text, and not this one.
     generation = {
         key: value for key, value in parent.generation.items() if key.endswith("_token_id")
@@ -64,12 +67,18 @@ def child_checkpoint(
         parent,
         config=config,
         generation=generation,
-        template=template_for(tokenizer.inner, config, parent.head, parent.prompt),
-        templates=templates_for(tokenizer.inner, config, parent.head, parent.templates),
         tuned=True,
         new_tokens=list(range(parent_size, tokenizer.vocab_size)),
         parent_rows=parent_rows,
+        lacking_languages=[],
+        new_codes=new_codes,
     )
+    child = prompted(child, tokenizer.inner, languages, directions)
+    settings = tokenizer.inner.init_kwargs
+    # New characters may have changed the prompt's tokens, and an older parent has no end tokens.
+    current = {key: settings[key] for key in (CHAT, END_TOKENS) if key in settings}
+    if current:
+        extended = replace(extended, files=with_settings(extended.files, current))
     return child, replace(extended, direction_prefixes=child.direction_prefixes), added
 
 
@@ -84,8 +93,8 @@ def with_reserved_tokens_banned(
     """
     if checkpoint.head not in (SEQ2SEQ, CAUSAL):
         return checkpoint
-    rows = checkpoint.config.get("vocab_size", tokenizer.vocab_size)
-    end_tokens = checkpoint.generation.get("eos_token_id")
+    rows = vocab_size(checkpoint.config) or tokenizer.vocab_size
+    end_tokens = checkpoint.end_tokens or checkpoint.generation.get("eos_token_id")
     if not isinstance(end_tokens, list):
         end_tokens = [end_tokens]
     tokens = [*tokenizer.reserved(), *range(tokenizer.vocab_size, rows)]

@@ -3,16 +3,25 @@
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from logging import ERROR, getLogger
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 from ...libraries import library
-from .checkpoint import CAUSAL, MASKED, SEQ2SEQ
+from .checkpoint import CAUSAL, CLASSIFIER, MASKED, SEQ2SEQ
 
 TOKENIZER_CONFIG = "tokenizer_config.json"
 # That file keeps the tokenizer's own class under this key, if it names the generic class.
 OWN_CLASS = "attnflow_tokenizer_class"
+# The library's tables of classes for each head. A model that reads images too, as Mistral 3 does,
+# is a decoder like any other when it is given none.
+CLASS_TABLES = {
+    SEQ2SEQ: ("SEQ_TO_SEQ_CAUSAL_LM",),
+    CAUSAL: ("CAUSAL_LM", "IMAGE_TEXT_TO_TEXT"),
+    MASKED: ("MASKED_LM",),
+    CLASSIFIER: ("SEQUENCE_CLASSIFICATION",),
+}
 
 
 @contextmanager
@@ -29,6 +38,22 @@ def quietly() -> Iterator[None]:
         logging.set_verbosity(level)
         if had_bars:
             logging.enable_progress_bar()
+
+
+@contextmanager
+def _offline() -> Iterator[None]:
+    """Keep the hub out of reach. Importing GPT-Neo's code would fetch and run a kernel from it."""
+    constants = library("huggingface_hub.constants")
+    logger = getLogger("kernels")
+    was_offline = constants.HF_HUB_OFFLINE
+    level = logger.level
+    constants.HF_HUB_OFFLINE = True
+    logger.setLevel(ERROR)
+    try:
+        yield
+    finally:
+        constants.HF_HUB_OFFLINE = was_offline
+        logger.setLevel(level)
 
 
 def config_from(values: Mapping[str, Any]) -> Any:
@@ -53,10 +78,25 @@ def config_from(values: Mapping[str, Any]) -> Any:
 def class_name(head: str, model_type: str) -> str | None:
     """Return the name of the library's class for an architecture with a head, if it has one."""
     tables = library("transformers.models.auto.modeling_auto")
-    table_names = {SEQ2SEQ: "SEQ_TO_SEQ_CAUSAL_LM", CAUSAL: "CAUSAL_LM", MASKED: "MASKED_LM"}
-    table_name = table_names.get(head, "SEQUENCE_CLASSIFICATION")
-    table: Mapping[str, str] = getattr(tables, f"MODEL_FOR_{table_name}_MAPPING_NAMES")
-    return table.get(model_type)
+    for table_name in CLASS_TABLES[head]:
+        table: Mapping[str, str] = getattr(tables, f"MODEL_FOR_{table_name}_MAPPING_NAMES")
+        if model_type in table:
+            return table[model_type]
+    return None
+
+
+def config_for_head(head: str, config: Any) -> Any:
+    """Return the config that the class with this head takes, which may be a config's text part.
+
+    So Qwen3.5 is its language model alone, and the library leaves out its weights for images.
+    """
+    name = class_name(head, config.model_type)
+    text_config_class = config.sub_configs.get("text_config")
+    if not (name and text_config_class):
+        return config
+    with _offline():
+        takes_text_part = getattr(library(), name).config_class is text_config_class
+    return config.get_text_config() if takes_text_part else config
 
 
 def is_encoder(config: Mapping[str, Any]) -> bool:
@@ -68,8 +108,11 @@ def meta_model(head: str, config: Any) -> Any:
     """Return the library's model with this head, with shapes and no values."""
     import torch
 
+    tables = library("transformers.models.auto.modeling_auto")
+    if head == CAUSAL and config.model_type not in tables.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES:
+        head = "ImageTextToText"
     kind = getattr(library(), f"AutoModelFor{head}")
-    with torch.device("meta"), quietly():
+    with torch.device("meta"), quietly(), _offline():
         return kind.from_config(config, trust_remote_code=False)
 
 
@@ -85,10 +128,18 @@ def tokenizer_at(path: Path) -> Any:
             return saved
         classes = library("transformers.models.auto.tokenization_auto")
         own_class = classes.tokenizer_class_from_name(saved.init_kwargs[OWN_CLASS])
-        tokenizer = own_class.from_pretrained(path, **options)
+        # mBART-50's class fails to open with a source language that has been added to it.
+        tokenizer = own_class.from_pretrained(path, **options, **_without_source(saved))
+    if source := saved.init_kwargs.get("src_lang"):
+        tokenizer.src_lang = tokenizer.init_kwargs["src_lang"] = source
     tokenizer.backend_tokenizer.normalizer = saved.backend_tokenizer.normalizer
     tokenizer.backend_tokenizer.pre_tokenizer = saved.backend_tokenizer.pre_tokenizer
     return tokenizer
+
+
+def _without_source(tokenizer: Any) -> dict[str, None]:
+    """Return the option that leaves a tokenizer's source language at its default, if it has one."""
+    return {"src_lang": None} if "src_lang" in tokenizer.init_kwargs else {}
 
 
 def tokenizer_from(files: Mapping[str, bytes]) -> Any:
@@ -105,6 +156,12 @@ def files_of(tokenizer: Any) -> dict[str, bytes]:
         tokenizer.save_pretrained(scratch)
         files = {path.name: path.read_bytes() for path in Path(scratch).iterdir() if path.is_file()}
     return with_generic_class(files) if OWN_CLASS in tokenizer.init_kwargs else files
+
+
+def with_settings(files: Mapping[str, bytes], settings: Mapping[str, Any]) -> dict[str, bytes]:
+    """Return a tokenizer's files, with these keys set in its config."""
+    config = json.loads(files[TOKENIZER_CONFIG]) | settings
+    return {**files, TOKENIZER_CONFIG: json.dumps(config, indent=2).encode()}
 
 
 def with_generic_class(files: Mapping[str, bytes]) -> dict[str, bytes]:

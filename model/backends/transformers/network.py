@@ -21,10 +21,14 @@ from ...tokens import TokenBatch, Tokens
 from ...weights import Weights, main_dtype, release_pages
 from .adapters import add_adapters, linear_layers, quantize_adapted, token_tables, untied_state
 from .checkpoint import CAUSAL, CLASSIFIER, MASKED, SEQ2SEQ, CheckpointConfig, CheckpointShape
+from .configs import text_setting, vocab_size, with_vocab_size
 from .decoder import PretrainedDecoder
 from .library import config_from, meta_model, quietly
 from .precision import Fp32Arithmetic
 from .quantization import Int4Linear
+from .trial import refusing, try_out
+
+NEW_CODE_SPREAD = 0.1  # A new language's code gets this share of a new character's noise.
 
 
 @dataclass(frozen=True)
@@ -46,13 +50,20 @@ class PretrainedNetwork(Network):
         super().__init__(shape)
         self.checkpoint = checkpoint
         self.vocab_size = vocab_size
-        config = config_from(self.checkpoint.config)
-        config.num_labels = labels or config.num_labels
-        self.module: Any = meta_model(self.checkpoint.head, config)
+        self.labels = labels
+        with refusing(checkpoint.model_type):
+            self.module: Any = meta_model(checkpoint.head, self._config_of(checkpoint.config))
+        self.decoder_class: type[PretrainedDecoder] | None = None  # once it has been tried out
         self.fresh: list[str] = []  # the weights that its parent lacked
         self.dtype = torch.float32  # of the weights that it was given
         self.fp32_arithmetic: Fp32Arithmetic | None = None  # if it does not compute in that dtype
         self.lora: LoraSettings | None = None
+
+    def _config_of(self, values: Mapping[str, Any]) -> Any:
+        """Return the library's config for these values, with the task's number of labels."""
+        config = config_from(values)
+        config.num_labels = self.labels or config.num_labels
+        return config
 
     @property
     def size(self) -> int:
@@ -84,8 +95,21 @@ class PretrainedNetwork(Network):
         ):
             self.requires_grad_(False)
             self.fp32_arithmetic = Fp32Arithmetic(self.module)
+        if self.decoder_class is None:
+            self._try_out()
+
+    def _try_out(self) -> None:
+        """Choose the decoder that suits the architecture, or raise InputError if it is unusable."""
+        dtype = torch.float32 if self.fp32_arithmetic else self.dtype
+        self.decoder_class = try_out(self.module, self.checkpoint, dtype)
 
     def start_from(self, weights: Mapping[str, Tensor], same_labels: bool) -> None:
+        """Build the model on a parent's weights, and check that its architecture can be trained."""
+        self.inherit(weights, same_labels)
+        with self._releasing_matrices():
+            self._try_out()
+
+    def inherit(self, weights: Mapping[str, Tensor], same_labels: bool) -> None:
         """Build the model on a parent's weights, less a head for other labels, and add new rows.
 
         The matrices stay mapped from their files, in their own dtype. The trainer makes a copy in
@@ -100,7 +124,7 @@ class PretrainedNetwork(Network):
             weights = {name: value for name, value in weights.items() if not name.startswith(head)}
         shapes = {name: tensor.shape for name, tensor in self.module.state_dict().items()}
         if checkpoint.new_tokens and checkpoint.parent_rows:
-            config.vocab_size = checkpoint.parent_rows
+            config = self._config_of(with_vocab_size(checkpoint.config, checkpoint.parent_rows))
         self.fresh = self._build(weights, config)
         if checkpoint.new_tokens:
             self._add_rows(shapes)
@@ -113,13 +137,20 @@ class PretrainedNetwork(Network):
         The library's own resizing ties the output layer of Flan-T5 and mT5 to the embedding.
         """
         tokens = self.checkpoint.new_tokens
+        parent_rows = self.checkpoint.parent_rows
         for name, weight in self.module.state_dict(keep_vars=True).items():
             if weight.shape != shapes[name]:
                 weight.data = grown(weight.data, shapes[name])
         for table in token_tables(self.module).values():  # T5's new tokens take its spare rows.
             table.weight[tokens] = new_rows(table.weight[: tokens[0]], len(tokens))
-        self.module.config.vocab_size = self.checkpoint.config["vocab_size"]
+            for code, similar_codes in self.checkpoint.new_codes:
+                mean = table.weight[similar_codes].float().mean(0)
+                # The noise parts two new languages, which would otherwise start out alike.
+                noise = (table.weight[code] - table.weight[: tokens[0]].mean(0)) * NEW_CODE_SPREAD
+                table.weight[code] = mean + noise
         for layer in self.module.modules():
+            if getattr(getattr(layer, "config", None), "vocab_size", 0) == parent_rows:
+                layer.config.vocab_size = vocab_size(self.checkpoint.config)
             if isinstance(layer, nn.Embedding):
                 layer.num_embeddings = len(layer.weight)
             elif isinstance(layer, nn.Linear):
@@ -150,6 +181,8 @@ class PretrainedNetwork(Network):
             for name, child in parent.named_children():
                 if type(child) is nn.Dropout:  # Ours is several times as fast on a CPU.
                     setattr(parent, name, Dropout(child.p))
+                if "text" not in getattr(child, "input_modalities", "text"):
+                    child.requires_grad_(False)  # No text reaches a tower for images or sound.
         self._forget_unmade_ties()
         self.train(self.training)
         return sorted(report["missing_keys"])
@@ -186,11 +219,19 @@ class PretrainedNetwork(Network):
 
     def probe(self, texts: Sequence[Tokens], below_head: bool) -> Tensor:
         """Return the logits on some texts, or with `below_head` the last hidden states."""
-        with ExitStack() as hooks:  # A model that will be quantized may not fit in memory as it is.
-            for layer in linear_layers(self.module).values():
-                hooks.enter_context(layer.register_forward_hook(_release_matrix))
+        with refusing(self.checkpoint.model_type), self._releasing_matrices():
             # One text at a time needs no padding token.
             return torch.cat([self._probe_one(text, below_head) for text in texts])
+
+    def _releasing_matrices(self) -> ExitStack:
+        """Return a context in which each mapped matrix leaves memory once its layer has run.
+
+        A model that will be quantized may not fit in memory as it is.
+        """
+        hooks = ExitStack()
+        for layer in linear_layers(self.module).values():
+            hooks.enter_context(layer.register_forward_hook(_release_matrix))
+        return hooks
 
     def _probe_one(self, text: Tokens, below_head: bool) -> Tensor:
         """Return the logits on one text, or with `below_head` the last hidden states."""
@@ -247,7 +288,7 @@ class PretrainedNetwork(Network):
         """Return the rows packed, and also padded as the library's ids and attention mask."""
         packed = Packed.of(rows, self.device)
         mask = packed.packing.pad(torch.ones_like(packed.tokens))
-        padding = getattr(self.module.config, "pad_token_id", None) or 0
+        padding = text_setting(self.checkpoint.config, "pad_token_id") or 0
         tokens = packed.packing.pad(packed.tokens).masked_fill(mask == 0, padding)
         return packed, {"input_ids": tokens, "attention_mask": mask}
 
@@ -298,7 +339,8 @@ class PretrainedNetwork(Network):
         """Put the sources into the prompt template, and return a step-by-step decoder."""
         texts, starts = self.checkpoint.model_inputs(sources)
         arguments = self.padded(texts)[1] if texts else {}
-        return PretrainedDecoder(self.module, self.checkpoint, self.vocab_size, arguments, starts)
+        decoder_class = self.decoder_class or PretrainedDecoder
+        return decoder_class(self.module, self.checkpoint, self.vocab_size, arguments, starts)
 
     def hypothesis_bytes(self, source_length: int, target_length: int) -> int:
         """Estimate the most memory that a search takes for one hypothesis, with its prompt."""

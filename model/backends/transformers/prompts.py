@@ -1,18 +1,20 @@
 """How a checkpoint is told what to do: by its task's prefix, its language codes, or a prompt."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, replace
 from typing import Any
 
-from .... import InputError
-from ....data.text.languages import UNKNOWN, closest, english_name, serves
+from ....data.text.languages import UNKNOWN, english_name, serves
 from ...settings import TEXT
 from ...vocabulary.directions import LanguageRefused
 from ..prompt_template import PromptTemplate
+from .chat import ChatPrompt, Languages, end_of_turn, is_whole_conversation, usual_message
 from .checkpoint import CAUSAL, SEQ2SEQ, CheckpointConfig
+from .configs import text_setting
+from .language_codes import code_for, language_codes, no_languages, set_languages
+from .tokenizer import CHAT, END_TOKENS, SPACES, own_end_token
 
-# The first form of language code is NLLB's, and the second that of mBART and M2M100.
-CODE = re.compile(r"[a-z]{3}_[A-Z][a-z]{3}|[a-z]{2,3}(_[A-Z]{2})?")
 TARGET_TOKEN = re.compile(r"<2([a-z]{2,3}(?:[-_]\w+)*)>")
 ORIGINAL_T5 = re.compile("google-t5/")  # Their names on the hub begin so.
 
@@ -33,10 +35,14 @@ def own_tasks(config: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
     return config.get("task_specific_params") or {}
 
 
-def usual_prompt(
-    tokenizer: Any, config: Mapping[str, Any], head: str, languages: tuple[str, str] | None
-) -> str:
+def usual_prompt(tokenizer: Any, checkpoint: CheckpointConfig, languages: Languages) -> str:
     """Return a checkpoint's prompt for translating these languages, or else for summarizing."""
+    if checkpoint.is_chat:
+        if UNKNOWN in (languages or ()):
+            raise no_languages()
+        return usual_message(tokenizer, languages)
+    config = checkpoint.config
+    head = checkpoint.head
     prefixes = {name: task.get("prefix") or "" for name, task in own_tasks(config).items()}
     if languages is None:
         return f"{TEXT}\nTL;DR:" if head == CAUSAL else prefixes.get("summarization", "") + TEXT
@@ -49,24 +55,11 @@ def usual_prompt(
     if head == SEQ2SEQ and not has_translation_prefix:
         return TEXT
     if UNKNOWN in languages:
-        raise _no_languages()
+        raise no_languages()
     source, target = map(english_name, languages)
     if head == CAUSAL:
         return f"{source}: {TEXT}\n{target}:"
     return f"translate {source} to {target}: {TEXT}"
-
-
-def _no_languages() -> InputError:
-    """Return the refusal of a checkpoint that has not been told its languages."""
-    return InputError("it must be told the languages. Give --source and --target")
-
-
-def language_codes(tokenizer: Any) -> list[str]:
-    """Return the codes by which NLLB, mBART and M2M100 are told both languages."""
-    if not hasattr(tokenizer, "src_lang"):
-        return []
-    codes = getattr(tokenizer, "lang_code_to_id", None) or tokenizer.all_special_tokens
-    return list(filter(CODE.fullmatch, codes))
 
 
 def target_tokens(tokenizer: Any) -> list[str]:
@@ -76,22 +69,9 @@ def target_tokens(tokenizer: Any) -> list[str]:
     return codes if len(codes) > 1 else []
 
 
-def must_be_told_languages(tokenizer: Any) -> bool:
+def must_be_told_languages(tokenizer: Any, checkpoint: CheckpointConfig) -> bool:
     """Return whether a checkpoint has no direction until it is given one."""
-    return bool(language_codes(tokenizer) or target_tokens(tokenizer))
-
-
-def code_for(language: str, codes: list[str]) -> str:
-    """Return a checkpoint's code for a language and its script, such as `zho_Hant` for `zh-TW`."""
-    if language == UNKNOWN:
-        raise _no_languages()
-    code = closest(language.replace("-", "_"), codes)
-    if code is None:
-        raise LanguageRefused(
-            f"it has no code for the language {language}. A language may be given as one of its "
-            f"codes, which are: {' '.join(codes)}"
-        )
-    return code
+    return checkpoint.is_chat or bool(language_codes(tokenizer) or target_tokens(tokenizer))
 
 
 def require_learnt_direction(
@@ -108,65 +88,124 @@ def require_learnt_direction(
         )
 
 
-def template_for(
-    tokenizer: Any, config: Mapping[str, Any], head: str, prompt: str
+def prompted(
+    checkpoint: CheckpointConfig,
+    tokenizer: Any,
+    languages: Languages,
+    directions: Iterable[tuple[str, str]],
+) -> CheckpointConfig:
+    """Return the config with the templates for its prompt, and the tokens that end an answer.
+
+    Each of a multilingual model's `directions` gets a template too. The library's tokenizer is left
+    set to `languages`, and its config says how the prompt bears on a text's own tokens.
+    """
+    templates = {}
+    for direction in sorted(directions):
+        set_languages(tokenizer, direction)
+        usual = usual_prompt(tokenizer, checkpoint, direction)
+        chat = _chat_for(tokenizer, checkpoint, usual, direction)
+        templates[" ".join(direction)] = _template_for(tokenizer, checkpoint, usual, chat)
+
+    own_language = getattr(tokenizer, "src_lang", "")
+    set_languages(tokenizer, _with_codes(checkpoint, languages) or (own_language, own_language))
+    chat = _chat_for(tokenizer, checkpoint, checkpoint.prompt, languages)
+    template = _template_for(tokenizer, checkpoint, checkpoint.prompt, chat)
+    end_tokens = _end_tokens(tokenizer, checkpoint, languages)
+
+    settings = tokenizer.init_kwargs
+    settings[SPACES] = _opening_spaces(checkpoint, chat)
+    for key, value in {CHAT: chat and asdict(chat), END_TOKENS: end_tokens}.items():
+        settings.pop(key, None)
+        if value:
+            settings[key] = value
+    return replace(checkpoint, template=template, templates=templates, end_tokens=end_tokens)
+
+
+def _with_codes(checkpoint: CheckpointConfig, languages: Languages) -> Languages:
+    """Return the languages, or None if the checkpoint has yet to get a code for some language."""
+    return None if checkpoint.lacking_languages else languages
+
+
+def _answers_in_chat(checkpoint: CheckpointConfig) -> bool:
+    """Return whether a chat model writes answers, rather than labels or more of a document."""
+    return checkpoint.is_chat and bool(checkpoint.prompt) and checkpoint.head in (CAUSAL, SEQ2SEQ)
+
+
+def _chat_for(
+    tokenizer: Any, checkpoint: CheckpointConfig, prompt: str, languages: Languages
+) -> ChatPrompt | None:
+    """Return the conversation that a prompt is put into, or None if it is read as it stands."""
+    if not _answers_in_chat(checkpoint) or is_whole_conversation(tokenizer, prompt, languages):
+        return None
+    return ChatPrompt.of(tokenizer, prompt, languages)
+
+
+def _template_for(
+    tokenizer: Any, checkpoint: CheckpointConfig, prompt: str, chat: ChatPrompt | None
 ) -> PromptTemplate:
     """Return the tokens around a text for a prompt. The tokenizer's languages must be set."""
-
-    def encode(text: str) -> list[int]:
-        return list(tokenizer.encode(text, add_special_tokens=False))
-
-    def special_tokens_around_word(whole: list[int]) -> tuple[list[int], list[int]]:
-        at = whole.index(word[0])
-        return whole[:at], whole[at + len(word) :]
+    start = _decoder_start(tokenizer, checkpoint) if checkpoint.head == SEQ2SEQ else []
+    if chat:
+        return PromptTemplate(before=chat.before, after=chat.after, start=start)
 
     # A space that ends a part of the prompt belongs to the first token of what follows.
     prefix, _, suffix = (part.rstrip(" ") for part in prompt.partition(TEXT))
-    word = encode("a")
-    joined = encode("a" + suffix)  # Some tokenizers would put a space before the suffix alone.
-    ending = joined[len(word) :] if joined[: len(word)] == word else encode(suffix)
-    opening, closing = special_tokens_around_word(tokenizer("a").input_ids)
-    before = opening + encode(prefix)
-    after = ending if head == CAUSAL else ending + closing
-    if head != SEQ2SEQ:
-        return PromptTemplate(before=before, after=after)
-
-    opening, closing = special_tokens_around_word(tokenizer(text_target="a").input_ids)
-    code = [token for token in closing if token != tokenizer.eos_token_id]
-    if code and config["model_type"] in ("mbart", "plbart"):  # The language is its start token.
-        return PromptTemplate(before=before, after=after, start=code)
-    starts = (config.get(f"{name}_token_id") for name in ("decoder_start", "bos", "pad"))
-    first = next(token for token in starts if token is not None)
-    return PromptTemplate(before=before, after=after, start=[first, *opening, *code])
+    word = _encode(tokenizer, "a")
+    joined = _encode(tokenizer, "a" + suffix)  # Some would put a space before the suffix alone.
+    ending = joined[len(word) :] if joined[: len(word)] == word else _encode(tokenizer, suffix)
+    opening, closing = _special_tokens_around_word(tokenizer, tokenizer("a").input_ids)
+    after = ending if checkpoint.head == CAUSAL else ending + closing
+    return PromptTemplate(before=opening + _encode(tokenizer, prefix), after=after, start=start)
 
 
-def set_languages(tokenizer: Any, languages: Sequence[str]) -> None:
-    """Tell the library's tokenizer the source and the target language, if it has codes for them."""
-    if codes := language_codes(tokenizer):
-        source, target = languages
-        tokenizer.tgt_lang = code_for(target, codes)
-        tokenizer.src_lang = code_for(source, codes)
-        tokenizer.init_kwargs |= {"src_lang": tokenizer.src_lang, "tgt_lang": tokenizer.tgt_lang}
+def _decoder_start(tokenizer: Any, checkpoint: CheckpointConfig) -> list[int]:
+    """Return the tokens that the decoder of an encoder-decoder reads before it writes any."""
+    opening, closing = _special_tokens_around_word(tokenizer, tokenizer(text_target="a").input_ids)
+    code = [token for token in closing if token != own_end_token(tokenizer)]
+    if code and checkpoint.model_type in ("mbart", "plbart"):  # The language is its start token.
+        return code
+    keys = (f"{name}_token_id" for name in ("decoder_start", "bos", "pad"))
+    first = text_setting(checkpoint.config, *keys)
+    if opening == [first] and not closing:  # T5Gemma's tokenizer puts the start token there itself.
+        return opening
+    return [first, *opening, *code]
 
 
-def templates_for(
-    tokenizer: Any, config: Mapping[str, Any], head: str, directions: Iterable[str]
-) -> dict[str, PromptTemplate]:
-    """Return the prompt template of each direction, which is named as "en de".
+def _encode(tokenizer: Any, text: str) -> list[int]:
+    """Return the tokens of a part of a prompt, with no special ones around them."""
+    return list(tokenizer.encode(text, add_special_tokens=False))
 
-    `head` is the kind of model, such as `Seq2SeqLM` or `CausalLM`. The tokenizer is left set to the
-    languages of the last direction.
+
+def _special_tokens_around_word(tokenizer: Any, tokens: list[int]) -> tuple[list[int], list[int]]:
+    """Return the tokens before and after those of the word "a", in its tokenized form."""
+    word = _encode(tokenizer, "a")
+    at = tokens.index(word[0])
+    return tokens[:at], tokens[at + len(word) :]
+
+
+def _end_tokens(tokenizer: Any, checkpoint: CheckpointConfig, languages: Languages) -> list[int]:
+    """Return `CheckpointConfig.end_tokens`: the generation settings', and that of a chat's turn.
+
+    A base model may have a template whose end of a turn it never learnt. Its generation settings
+    do not list that token, and it goes on writing its usual one.
     """
-    templates = {}
-    for name in directions:
-        source, target = name.split()
-        set_languages(tokenizer, (source, target))
-        prompt = usual_prompt(tokenizer, config, head, (source, target))
-        templates[name] = template_for(tokenizer, config, head, prompt)
-    return templates
+    if checkpoint.head not in (CAUSAL, SEQ2SEQ):
+        return []
+    own = own_end_token(tokenizer)
+    stated = checkpoint.generation.get("eos_token_id")
+    tokens = [own, *stated] if isinstance(stated, list) else [own, stated]
+    if _answers_in_chat(checkpoint):
+        closing = end_of_turn(tokenizer, languages)
+        tokens = [closing, *tokens] if closing in tokens else [*tokens, closing]
+    existing = (token for token in tokens if token is not None and 0 <= token < len(tokenizer))
+    end_tokens = list(dict.fromkeys(existing))
+    return [] if end_tokens == [own] else end_tokens
 
 
-def opening_spaces(head: str, prompt: str) -> list[bool]:
+def _opening_spaces(checkpoint: CheckpointConfig, chat: ChatPrompt | None) -> list[bool]:
     """Return whether a space stands before the text, and whether one stands before the answer."""
-    prefix, _, suffix = prompt.partition(TEXT)
-    return [prefix.endswith(" "), head == CAUSAL and bool(prompt) and not suffix.endswith("\n")]
+    is_completed = checkpoint.head == CAUSAL and bool(checkpoint.prompt)
+    if chat:
+        return [False, is_completed and chat.answer_opens_with_space]
+    prefix, _, suffix = checkpoint.prompt.partition(TEXT)
+    return [prefix.endswith(" "), is_completed and not suffix.endswith("\n")]

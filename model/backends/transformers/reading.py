@@ -21,15 +21,28 @@ from ...tasks import TASKS, TRANSLATE, Task
 from ...weights import FLOAT_DTYPES, INDEX, WEIGHTS, Weights, main_dtype
 from .backend import TransformersBackend
 from .checkpoint import CAUSAL, CLASSIFIER, MASKED, SEQ2SEQ, CheckpointConfig, CheckpointShape
-from .finetuning import dropout_keys
-from .library import class_name, config_from, files_of, is_encoder, quietly, tokenizer_at
-from .prompts import language_codes, must_be_told_languages, own_direction, own_tasks
+from .configs import dropout_rates, text_setting
+from .language_codes import language_codes
+from .library import (
+    class_name,
+    config_for_head,
+    config_from,
+    files_of,
+    is_encoder,
+    quietly,
+    tokenizer_at,
+)
+from .prompts import must_be_told_languages, own_direction, own_tasks
 from .task_setup import decode_for, head_for
 from .tokenizer import TransformersVocabulary
 
 SMALL_FILES = ("*.json", "*.txt", "*.model", "*.spm", "*.jinja")
 # The first of these kinds of file that a folder has are its weights.
-WEIGHT_FILES = (("model.safetensors", "model-*.safetensors"), ("pytorch_model*.bin",))
+WEIGHT_FILES = (
+    ("model.safetensors", "model-*.safetensors", "model.safetensors-*.safetensors"),
+    ("pytorch_model*.bin",),
+)
+PROCESSOR_TEMPLATE = "chat_template.json"  # Some models that read images keep their template here.
 SEARCH_KEYS = (
     "num_beams",
     "length_penalty",
@@ -59,11 +72,11 @@ def read(
     library()
     with _errors_naming(where):
         checkpoint = _read_config(path, origin)
-        tokenizer = tokenizer_at(path)
-        if len(tokenizer) <= len(tokenizer.all_special_ids) + 1:  # The library made up a blank one.
-            raise InputError("it has no tokenizer")
+        tokenizer = _read_tokenizer(path)
         task = _own_task(checkpoint.config)
-        checkpoint = replace(checkpoint, head=head_for(task, checkpoint.config))
+        head = head_for(task, checkpoint.config)
+        is_chat = head in (CAUSAL, SEQ2SEQ) and bool(tokenizer.chat_template)
+        checkpoint = replace(checkpoint, head=head, is_chat=is_chat)
     fetch_weights()
     with _errors_naming(where):
         weights = _weights(path)
@@ -80,7 +93,8 @@ def read(
             weights=weights,
         )
         lacks_languages = any(UNKNOWN in pair for pair in task.language_pairs([(source, target)]))
-        if not (lacks_languages and must_be_told_languages(tokenizer)):  # Or a later fitting asks.
+        # Otherwise a later fitting asks for them.
+        if not (lacks_languages and must_be_told_languages(tokenizer, checkpoint)):
             folder = backend.fit(folder, Use(task, source, target))
     assert isinstance(folder.backend, TransformersBackend)
     return replace(folder, decode=decode_for(task, folder.backend.checkpoint))
@@ -98,6 +112,17 @@ def _errors_naming(where: str) -> Iterator[None]:
         raise InputError(f"{where}: transformers cannot read it: {cause}.") from None
 
 
+def _read_tokenizer(path: Path) -> Any:
+    """Load a checkpoint's tokenizer, with its chat template if it has one."""
+    tokenizer = tokenizer_at(path)
+    if len(tokenizer) <= len(tokenizer.all_special_ids) + 1:  # The library made up a blank one.
+        raise InputError("it has no tokenizer")
+    template_file = path / PROCESSOR_TEMPLATE
+    if not tokenizer.chat_template and template_file.exists():
+        tokenizer.chat_template = json.loads(template_file.read_bytes())["chat_template"]
+    return tokenizer
+
+
 def _read_config(path: Path, origin: str) -> CheckpointConfig:
     """Read a checkpoint's config, with the library's defaults, and its generation settings."""
     given = json.loads((path / CONFIG).read_bytes())
@@ -109,7 +134,10 @@ def _read_config(path: Path, origin: str) -> CheckpointConfig:
     if "quantization_config" in given:
         raise InputError("its weights are quantized. Give the checkpoint that it was made from")
     with quietly():
-        complete = json.loads(config_from(given).to_json_string(use_diff=False))
+        built = config_from(given)
+        is_classifier = CLASSIFIER in " ".join(given.get("architectures") or [])
+        built = config_for_head(CLASSIFIER if is_classifier else CAUSAL, built)
+        complete = json.loads(built.to_json_string(use_diff=False))
 
     generation_file = path / "generation_config.json"  # An older checkpoint's config has its keys.
     stated = json.loads(generation_file.read_bytes()) if generation_file.exists() else given
@@ -118,6 +146,9 @@ def _read_config(path: Path, origin: str) -> CheckpointConfig:
         for key, value in stated.items()
         if key in SEARCH_KEYS or key.endswith("_token_id")
     }
+    end_tokens = text_setting(stated, "eos_token_id")  # A composite config has them in a part.
+    if end_tokens is not None:
+        generation["eos_token_id"] = end_tokens
     dropped = (*SEARCH_KEYS, "_name_or_path")
     config = {key: value for key, value in complete.items() if key not in dropped}
     if generation.get("decoder_start_token_id") is not None:
@@ -180,7 +211,7 @@ def _shape(values: Mapping[str, Any]) -> CheckpointShape:
         d_ff=first("d_ff", "intermediate_size", "encoder_ffn_dim", "hidden_dim") or 4 * d_model,
         encoder_layers=encoder_layers,
         decoder_layers=decoder_layers,
-        dropout=next((values[key] for key in dropout_keys(values) if values[key]), 0.0),
+        dropout=next(filter(None, dropout_rates(values)), 0.0),
     )
 
 

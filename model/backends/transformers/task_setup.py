@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from typing import Any
 
 from .... import InputError
@@ -11,12 +12,16 @@ from ...settings import DecodeSettings
 from ...tasks import Task
 from ...vocabulary.tokenizer import Vocabulary
 from ..prompt_template import PromptTemplate
+from .chat import Languages
 from .checkpoint import CAUSAL, CLASSIFIER, MASKED, SEQ2SEQ, CheckpointConfig
+from .configs import text_configs
+from .language_codes import lacking_languages
 from .library import class_name, files_of, is_encoder, tokenizer_from
-from .prompts import opening_spaces, set_languages, template_for, templates_for, usual_prompt
-from .tokenizer import SPACES, TransformersVocabulary
+from .prompts import prompted, usual_prompt
+from .tokenizer import TransformersVocabulary
 
 FEWEST_TOKENS = 8  # A prompt must leave room for a text of this length.
+POSITION_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len")
 FAMILIES = {SEQ2SEQ: "encoder-decoder", MASKED: "encoder-only", CAUSAL: "decoder-only"}
 
 
@@ -30,27 +35,28 @@ def fit_checkpoint(
     for token in task.special_tokens:
         if getattr(tokenizer, f"{token}_token_id") is None:
             raise InputError(f"its vocabulary has no {token}, which the task {task.name} needs")
-    templates = templates_for(tokenizer, config, head, sorted(map(" ".join, use.directions)))
+    languages = languages_of(task, str(use.source), str(use.target))
+    lacking = []
+    if use.will_train:
+        lacking = lacking_languages(tokenizer, chain(languages or (), *use.directions))
+    fitted = replace(checkpoint, head=head, lacking_languages=lacking)
+    usual = partial(usual_prompt, tokenizer, fitted, languages)
+    fitted = replace(fitted, prompt=use.prompt or task.default_prompt(usual))
+    fitted = prompted(fitted, tokenizer, languages, () if lacking else use.directions)
 
-    languages = next(iter(task.language_pairs([(str(use.source), str(use.target))])), None)
-    own_language = getattr(tokenizer, "src_lang", "")
-    set_languages(tokenizer, languages or (own_language, own_language))
-    usual = partial(usual_prompt, tokenizer, config, head, languages)
-    prompt = use.prompt or task.default_prompt(usual)
-    template = template_for(tokenizer, config, head, prompt)
-    tokenizer.init_kwargs[SPACES] = opening_spaces(head, prompt)
-
-    is_shared = head == CAUSAL and bool(prompt)
+    is_shared = head == CAUSAL and bool(fitted.prompt)
+    templates = [fitted.template, *fitted.templates.values()]
     fitted = replace(
-        checkpoint,
+        fitted,
         config=_config_with_head(config, head, tokenizer),
-        head=head,
-        prompt=prompt,
-        template=template,
-        templates=templates,
-        longest=_room_for_text(tokenizer, config, [template, *templates.values()], is_shared),
+        longest=_room_for_text(tokenizer, config, templates, is_shared),
     )
     return fitted, TransformersVocabulary(files_of(tokenizer), fitted.direction_prefixes)
+
+
+def languages_of(task: Task, source: str, target: str) -> Languages:
+    """Return the source and the target language, or None in a task that has no languages."""
+    return next(iter(task.language_pairs([(source, target)])), None)
 
 
 def _room_for_text(
@@ -60,8 +66,9 @@ def _room_for_text(
 
     `is_shared` says that the text and its answer share the model's positions.
     """
-    stated = [config[key] for key in ("max_position_embeddings", "n_positions") if config.get(key)]
-    positions: int = min(tokenizer.model_max_length, 2**20, *stated)
+    stated = (part.get(key) or 0 for part in text_configs(config) for key in POSITION_KEYS)
+    limits = [limit for limit in stated if limit > 0]
+    positions: int = min(tokenizer.model_max_length, 2**20, *limits)
     room = positions - max(map(_positions_taken, templates))
     if is_shared:
         room = (room - 1) // 2

@@ -3,16 +3,32 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Self, cast
+from threading import Lock
+from typing import Any, Self, cast
+
+import numpy as np
 
 from ....data.text.normalization import tidy
 from ...libraries import library
+from ...tokens import Tokens
 from ...vocabulary.alphabet import Alphabet
 from ...vocabulary.tokenizer import Tokenizer, Vocabulary
+from .chat import ChatPrompt
 from .library import tokenizer_from
 from .tokenizer_extension import extend_tokenizer
 
-SPACES = "attnflow_spaces"  # A tokenizer's config says here whether a space opens each side.
+# What a prompt changes in the tokens of a text is kept in the tokenizer's config, under these keys.
+SPACES = "attnflow_spaces"  # Whether a space opens the source, and whether one opens the target.
+CHAT = "attnflow_chat"  # The fields of a `ChatPrompt`, if a text is tokenized within one.
+END_TOKENS = "attnflow_end_tokens"  # These are as in `CheckpointConfig.end_tokens`.
+# The library keeps `split_special_tokens` as a state of its tokenizer, which each call sets.
+_encoding = Lock()
+
+
+def own_end_token(tokenizer: Any) -> int | None:
+    """Return the token with which the library's tokenizer ends a text, if it has one."""
+    token = tokenizer.sep_token_id if tokenizer.eos_token_id is None else tokenizer.eos_token_id
+    return cast(int | None, token)
 
 
 @dataclass(frozen=True)
@@ -39,7 +55,8 @@ class PretrainedTokenizer(Tokenizer):
         self.vocab_size = len(inner)
         self.direction_prefixes = vocabulary.direction_prefixes
         self.opens_with_space = inner.init_kwargs.get(SPACES, [False, False])
-        self.eos_id = inner.sep_token_id if inner.eos_token_id is None else inner.eos_token_id
+        self.chat = ChatPrompt(**inner.init_kwargs[CHAT]) if CHAT in inner.init_kwargs else None
+        self.eos_id, *self.other_end_ids = inner.init_kwargs.get(END_TOKENS, [own_end_token(inner)])
         masks = inner.mask_token_id, inner.unk_token_id, self.eos_id
         self.unk_id = next(token for token in masks if token is not None)
 
@@ -49,8 +66,34 @@ class PretrainedTokenizer(Tokenizer):
             text = f" {text}"
         # A tokenizer that is written in Python must have been saved with this setting.
         as_text = self.inner.is_fast or self.inner.split_special_tokens
-        options = {"add_special_tokens": False, "verbose": False, "split_special_tokens": as_text}
-        return list(self.inner.encode(text, **options))
+        return self._encode(text, split_special_tokens=as_text)
+
+    def encode(
+        self, texts: Sequence[str], limit: int | None = None, *, target: bool = False
+    ) -> list[Tokens]:
+        """Return each text's tokens and the end token. A source has those that it has in a chat."""
+        if target or not self.chat:
+            return super().encode(texts, limit, target=target)
+        room = limit - 1 if limit else limit
+        rows = (self._encode_in_chat(self.chat, tidy(text)) for text in texts)
+        return [np.array([*row[:room], self.eos_id]) for row in rows]
+
+    def _encode_in_chat(self, chat: ChatPrompt, text: str) -> list[int]:
+        """Return the tokens that a text has within a conversation. It cannot end its own turn."""
+        if not text:
+            return []
+        whole = self._encode(chat.prefix + text + chat.suffix, split_special_tokens=False)
+        tokens = chat.text_among(whole)
+        if tokens is None or not self.special.isdisjoint(tokens):
+            return self.encode_exactly(chat.lead + text + chat.trail)
+        return tokens
+
+    def _encode(self, text: str, split_special_tokens: bool) -> list[int]:
+        """Return the library's tokens for a text, with none added around them."""
+        options = {"add_special_tokens": False, "verbose": False}
+        with _encoding:
+            tokens = self.inner.encode(text, split_special_tokens=split_special_tokens, **options)
+        return list(tokens)
 
     def encode_lines(self, text: str) -> list[list[int]]:
         """Return the tokens of each line. One token may hold several line breaks."""

@@ -8,7 +8,7 @@ from typing import Any
 from ...libraries import library
 from ...vocabulary.alphabet import RARE, Alphabet
 from ...vocabulary.sentencepiece_model import extend_model_with_table, nfkc_charsmap, prune_charsmap
-from .library import TOKENIZER_CONFIG, files_of, tokenizer_from, with_generic_class
+from .library import files_of, tokenizer_from, with_generic_class, with_settings
 
 PIPELINE = "tokenizer.json"  # This is the file of the library `tokenizers`.
 M2M100_MODEL = "sentencepiece.bpe.model"
@@ -29,7 +29,11 @@ def extend_tokenizer(tokenizer: Any, alphabet: Alphabet) -> Files:
         files = _extend_pipeline(tokenizer, alphabet)
     else:
         files = _extend_python_tokenizer(tokenizer, alphabet)
-    return _reading_special_tokens_as_text(files) if alphabet.special_strings else files
+    # With that setting, `apply_chat_template` would spell out the marks of its conversation.
+    is_for_chat = tokenizer.is_fast and bool(tokenizer.chat_template)
+    if alphabet.special_strings and not is_for_chat:
+        return _reading_special_tokens_as_text(files)
+    return files
 
 
 def _extend_pipeline(tokenizer: Any, alphabet: Alphabet) -> Files:
@@ -167,5 +171,4 @@ def _extend_python_tokenizer(tokenizer: Any, alphabet: Alphabet) -> Files:
 
 def _reading_special_tokens_as_text(files: Files) -> Files:
     """Return a tokenizer's files, set not to cut a text at a string like a special token."""
-    config = json.loads(files[TOKENIZER_CONFIG]) | {"split_special_tokens": True}
-    return files | {TOKENIZER_CONFIG: json.dumps(config, indent=2).encode()}
+    return with_settings(files, {"split_special_tokens": True})

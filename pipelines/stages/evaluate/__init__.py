@@ -157,7 +157,7 @@ def _add_parent(
     if model.parent is None:
         return {}
     parent = read_description(model.parent)
-    if parent.task != model.task:
+    if parent.task != model.task or parent.backend.lacking_languages:
         return {}
     known = set(parent.directions)
     if known and not known.issuperset(map(scorer.corpus.sides_of, scorer.corpus.sizes)):
