@@ -212,12 +212,14 @@ class CleanSettings:
     """Drop a pair if one side, plus 10 characters each, is over this many times the other."""
     drop_copies: bool = True
     """Drop a pair whose sides are the same, but for case and spacing."""
+    drop_misaligned: bool = True
+    """Drop a pair whose sides do not translate each other, and refuse a set whose lines slip."""
     drop_duplicates: bool = True
     """Keep only the first of equal pairs, across all sources."""
     drop_leaks: bool = True
     """Drop a pair that repeats a held-out sentence, whatever its case, spacing and punctuation."""
     language_id: bool = False
-    """Drop a pair with a side that is clearly in another language. Needs the `langid` extra."""
+    """Drop a pair with a side that is clearly in another language."""
     filter: str | None = None
     """`file.py:function`. Keep a pair only if `function(source, target)` returns True."""
     steps: tuple[str, ...] = ()

@@ -9,12 +9,14 @@ from ..settings import CleanSettings
 from ..shards import sides
 from ..source import DOCUMENTS, Languages, Roles
 from ..text.languages import base_language, closest
+from .swapped import language_identifier
 from .text import Mask, length, lengths, matches, without_case_and_spacing
 from .unusable import SUSPECT, unusable_as
 from .user_code import PairFilter, UserCode
 
 SLACK = 10  # characters, so that "Go." may stand beside "Gehen Sie bitte!"
 SHORTEST_IDENTIFIABLE = 25  # characters; language identification guesses wildly on less
+MISALIGNED = "misaligned"
 
 # The rules of the stage `clean`, in their order, each with the recipe key that loosens it.
 RULES = {
@@ -26,6 +28,7 @@ RULES = {
     "copy": "clean.drop_copies",
     "language": "clean.language_id",
     "filter": "clean.filter",
+    MISALIGNED: "clean.drop_misaligned",
     "duplicate": "clean.drop_duplicates",
     "leak": "clean.drop_leaks",
 }
@@ -52,11 +55,7 @@ class LanguageCheck:
     """A check, by py3langid, that each side of a pair is in its expected language."""
 
     def __init__(self, languages: Languages) -> None:
-        try:
-            from py3langid.langid import MODEL_FILE, LanguageIdentifier
-        except ImportError:
-            raise InputError("clean.language_id needs py3langid: pip install py3langid") from None
-        self.identifier = LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)
+        self.identifier = language_identifier()
         self.codes = [self._identifier_code(language) for language in languages]
 
     def _identifier_code(self, language: str) -> str:

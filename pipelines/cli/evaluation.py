@@ -8,8 +8,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ... import InputError
+from ...data.cleaning.alignment.inspection import refuse_slips
 from ...data.readers import Pair
-from ...data.shards import as_references
+from ...data.shards import as_references, table_of
+from ...data.source import Roles
 from ...data.text.glossary import terms_for
 from ...data.text.limits import TextRefused
 from ...model.metrics import Scores
@@ -102,7 +104,7 @@ def _load(reference: str, arguments: Namespace) -> Any:
 
 
 def _read_test_set(arguments: Namespace) -> _TestSet:
-    """Read the test files. A file with no text is refused, and skipped items get a warning."""
+    """Read the test files. One that is empty or slips is refused, and skips get a warning."""
     sides = sides_of(arguments)
     by_file = {}
     for file, entries_of_file in entries(sources_of(arguments.test, arguments), sides):
@@ -110,6 +112,8 @@ def _read_test_set(arguments: Namespace) -> _TestSet:
         by_file[file] = [item for item in items if isinstance(item, Pair)]
         if not by_file[file]:
             raise InputError(f"{file} has no {sides.unit}s. `attnflow inspect` shows what is read.")
+        if not isinstance(sides, Roles):
+            refuse_slips(file, table_of(by_file[file]))
         if skipped := len(items) - len(by_file[file]):
             Terminal().warn(f"{file}: {plural(skipped, 'item')} skipped; see `attnflow inspect`.")
     pairs = [pair for file in by_file for pair in by_file[file]]

@@ -3,11 +3,13 @@
 from argparse import Namespace
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
+from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from ... import InputError
 from ...data.cleaning.mending import mended
+from ...data.cleaning.swapped import SideCheck
 from ...data.readers import InputFile, Pair, Skipped, read_pairs
 from ...data.source import DOCUMENTS, Languages, Source
 from ...data.sources import fetch, is_address, locate
@@ -46,10 +48,10 @@ def sources_of(names: list[str], arguments: Namespace) -> list[Source]:
 
 
 def entries(
-    sources: list[Source], sides: Languages
+    sources: list[Source], sides: Languages, limit: int | None = None
 ) -> Iterator[tuple[str, Iterable[Pair | Skipped]]]:
     """Yield the name of each file or pair of files in the sources, with its pairs and skipped
-    lines.
+    lines: all of them, or the first `limit`.
 
     Read each one's entries before asking for the next, since a download is deleted then.
     """
@@ -58,7 +60,11 @@ def entries(
         with ExitStack() as stack:
             files = [_local_file(location, part.checksum, stack) for location in part.locations]
             name = " + ".join(file.name for file in files)
-            yield name, mended(read_pairs(files, part.options, sides), sides)
+            side_check = SideCheck(sides)
+            read = islice(read_pairs(files, part.options, sides), limit)
+            yield name, side_check.put_right(mended(read, sides))
+            if warning := side_check.warning():
+                Terminal().warn(f"{name}: {warning}")
 
 
 def _local_file(location: str, checksum: str | None, stack: ExitStack) -> InputFile:

@@ -1,6 +1,6 @@
 """The Ray Data operations of the `clean` stage, which read, filter, shuffle and write shards."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from ...data.cleaning import filtering as passes
 from ...data.cleaning import trained_on
+from ...data.cleaning.alignment.judge import Judge
 from ...data.cleaning.dropped import tally_of
 from ...data.cleaning.held_out import (
     SPLIT_OFF,
@@ -27,6 +28,7 @@ from ...data.shards import PAIRS, Reason, Tally, to_parquet
 from ...data.source import Languages
 from ...infra.storage.artifact import Artifact
 from ...infra.storage.folder import Entry, Folder
+from .aligning import Slip, mark_misaligned, take_slips
 from .reading import read_shard
 
 DROPPED_FOLDER = "dropped/"
@@ -75,11 +77,15 @@ class Filter:
     sides: Languages
     user_filter: UserCode | None
     origins: list[SourceInfo]
+    judges: dict[int, Judge] = field(default_factory=dict)  # of alignment, by the source's number
 
     def __call__(self, rows: pa.Table) -> pa.Table:
-        origin = self.origins[rows["part"][0].as_py()]
+        part = rows["part"][0].as_py()
+        origin = self.origins[part]
         rules = Rules(self.settings, origin.direction or self.sides, self.user_filter)
         rows = passes.filter_pairs(rows, origin.name, rules)
+        if part in self.judges:
+            rows = mark_misaligned(rows, self.judges[part])
         if origin.tag:
             rows = passes.with_tag(rows, origin.tag)
         if origin.direction:
@@ -92,6 +98,7 @@ class FilteredShard(NamedTuple):
 
     files: dict[str, Entry]  # with its dropped pairs
     dropped: Tally
+    slips: list[Slip]
     candidates: dict[str, pa.Table]  # for each set that is split off, if its source may give any
     offered: int  # how many of its pairs could be split off, were it not for a parent model
 
@@ -117,16 +124,17 @@ class Shuffle:
     def write(self, shard: int, rows: pa.Table) -> FilteredShard:
         """Write a shard's unmarked pairs to a scratch file by partition, and keep the others."""
         origin = self.origins[rows["part"][0].as_py()]
+        rows, slips = take_slips(rows)
         kept, marked = passes.split_marked(rows)
         self.scratch.write(f"{shard}.arrow", passes.partition(kept, self.partitions), durable=False)
         files = _write_dropped(self.folder, f"filtered-{shard:05}", marked)
         if not (self.data.split_off and origin.gives_held_out):
-            return FilteredShard(files, tally_of(marked), {}, 0)
+            return FilteredShard(files, tally_of(marked), slips, {}, 0)
         unseen = with_fingerprints(self._unseen(kept), self._pivot_side(origin.direction))
         candidates = {
             name: draw_held_out(unseen, name, self.data.split_size) for name in self.data.split_off
         }
-        return FilteredShard(files, tally_of(marked), candidates, len(kept))
+        return FilteredShard(files, tally_of(marked), slips, candidates, len(kept))
 
     def read(self, shards: list[int], partition: int) -> pa.Table:
         """Read one partition's rows from the scratch files of all these shards."""

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from ... import InputError
 from ...data.cleaning.mending import Mended, mended
+from ...data.cleaning.swapped import SideCheck
 from ...data.readers import InputFile, Pair, Skipped, read_one_side, read_pairs
 from ...data.readers.languages import OtherLanguages
 from ...data.shards import (
@@ -146,23 +147,25 @@ def write_shards(download: Download, languages: Languages, writer: ArtifactWrite
     rows_by_shard: dict[str, int] = {}
     skipped = _SkippedLines(writer)
     watched = _WatchedPairs()
+    side_check = SideCheck(languages)
     with ExitStack() as stack:
         files = [stack.enter_context(file.opened()) for file in download.files]
         if download.input.synthesis:
-            items = read_one_side(files[0], options)
+            items = mended(read_one_side(files[0], options), languages)
         else:
-            items = read_pairs(files, options, languages)
-        items = watched.watch(mended(items, languages))
+            items = side_check.put_right(mended(read_pairs(files, options, languages), languages))
+        items = watched.watch(items)
         for number, shard in enumerate(cut_into_shards(items, skipped.add)):
             name = f"pairs/{number:05}.parquet"
             writer.write(name, to_parquet(shard))
             rows_by_shard[name] = len(shard)
     skipped.flush()
+    warnings = [side_check.warning(), warning_about(watched.first_pairs, languages)]
     report: dict[str, object] = {
         "pairs": sum(rows_by_shard.values()),
         "skipped": skipped.tally.rows(),
         "mended": watched.mended,
-        "warning": warning_about(watched.first_pairs, languages),
+        "warning": " And ".join(filter(None, warnings)) or None,
     }
     if download.input.synthesis:
         report["rows"] = rows_by_shard

@@ -22,6 +22,7 @@ from ...runner.report import DatasetInput, Report, StageResult
 from ...runner.stage import stage
 from ...runner.workspace import Workspace
 from ..ingest import Text
+from .alignment import add_alignment
 from .ancestry import find_ancestry
 from .corpus import Corpus
 from .dropped_file import build_dropped_file
@@ -34,7 +35,7 @@ __all__ = ["Corpus", "clean"]
 MOST_NAMED_FILES = 20  # in the location of a set in MLflow
 
 
-@stage(version=2)
+@stage(version=3)
 def clean(
     workspace: Workspace,
     texts: list[Text],
@@ -64,6 +65,7 @@ def clean(
     dropped_file = build_dropped_file(workspace, shards, training)
     corpus = replace(corpus, report=replace(corpus.report, dropped_file=dropped_file))
     report = _report(corpus, cleaning)
+    add_alignment(report, shards.json("report.json")["alignment"], training)
     try:
         check_corpus_size(workspace, corpus.report.kept, corpus.report.unit)
     except Rejected as rejection:

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
 
@@ -19,6 +19,7 @@ from ...dataset_operations.cleaning import Filter, FilteredShard, Shuffle, Writt
 from ...reports.directions import part_name, whole_name
 from ...runner.workspace import Workspace
 from ..ingest import Text
+from .alignment import learn_judges_of_sources, summarize_alignment
 from .ancestry import count_inherited_leaks, write_trained_on
 from .steps import training_shards
 from .texts import data_report, read_set, texts_of
@@ -43,6 +44,11 @@ def write_corpus(workspace: Workspace, cleaning: Cleaning, writer: ArtifactWrite
     training = texts_of("train", cleaning.texts)
     sets = _read_given_sets(cleaning.texts, cleaning.data)
     shards = training_shards(workspace, training, rules, cleaning.dependencies)
+    if rules.settings.drop_misaligned and not isinstance(rules.sides, Roles):
+        judges = learn_judges_of_sources(
+            workspace, cleaning.texts, cleaning.data, rules.sides, shards
+        )
+        rules = replace(rules, judges=judges)
     tally = Tally()
 
     pairs = sum(text.pairs for text in training)
@@ -76,8 +82,10 @@ def write_corpus(workspace: Workspace, cleaning: Cleaning, writer: ArtifactWrite
     write_trained_on(shuffle.scratch, key_files, cleaning.ancestry, writer)
     shuffle.scratch.delete()
 
+    slips = [slip for filtered_shard in filtered.values() for slip in filtered_shard.slips]
     summary = {
         "tally": tally.rows(),
+        "alignment": summarize_alignment(rules.judges, slips),
         **_write_sets(sets, cleaning.data, writer),
         **_count_leaks(held_out, list(written.values()), cleaning.ancestry),
     }

@@ -1,0 +1,10 @@
+"""Finding pairs whose sides are no translations of each other, from the corpus alone.
+
+words.py        texts -> bags of words, in any script
+lexicon.py      a sample of pairs -> the words that go together, and the evidence in each pair
+corruption.py   real pairs -> pairs that are misaligned on purpose
+scorer.py       the evidence in real and in corrupted pairs -> a score for any pair
+slips.py        scores in the order of a file -> the stretches in which its lines slip
+judge.py        all of these -> each source's share of noise, and its misaligned pairs
+inspection.py   the same for one file, with no engine
+"""
