@@ -5,6 +5,8 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from .cleaning.alignment.inspection import Inspection, describe_slips
+from .cleaning.alignment.judge import Doubt
 from .cleaning.mending import Mended
 from .cleaning.text import length
 from .cleaning.unusable import unusable_as
@@ -15,6 +17,7 @@ from .warnings import CHECKED, warning_about
 SAMPLE = 5  # first pairs, which are shown
 DRAWN = 500  # pairs that are drawn at random
 MEASURED = 20_000  # pairs of each source whose characters are counted
+JUDGED = 60_000  # pairs, after which no further source gets a lexicon
 
 
 @dataclass
@@ -26,6 +29,8 @@ class Survey:
     first_skipped: dict[str, str] = field(default_factory=dict)  # file and line, by reason
     mended: int = 0  # pairs whose text was garbled
     first_mended: str = ""  # file and line
+    judged: int = 0  # pairs whose alignment was judged one by one
+    misaligned: int = 0  # among those
     sample: list[tuple[str, str]] = field(default_factory=list)
     drawn: list[Pair] = field(default_factory=list)  # evenly from all pairs
     characters: float = 0.0  # on the longer side, estimated
@@ -68,6 +73,25 @@ class Survey:
             self.warnings.append(f"{name}: {warning}")
         self.pairs += count
         self.characters += count * sum(lengths) / max(1, len(lengths))
+        return count
+
+    def add_with_alignment(
+        self, name: str, items: Iterable[Pair | Skipped], sides: Languages
+    ) -> int:
+        """Add a source as `add` does, but skip its slips and count its misaligned pairs."""
+        if isinstance(sides, Roles):
+            return self.add(name, items, sides)
+        inspection = Inspection(learns_lexicon=self.pairs < JUDGED)
+        count = self.add(name, inspection.skip_slips(items), sides)
+        self.judged += inspection.judged
+        self.misaligned += inspection.misaligned
+        if inspection.slips:
+            self.warnings.append(
+                f"{describe_slips(name, inspection.slips)} A run drops those pairs from training "
+                "text, and refuses such a validation or test set."
+            )
+        elif inspection.doubt == Doubt.ALIKE:
+            self.warnings.append(f"{name}: {inspection.doubt}.")
         return count
 
     def _count_skipped(self, reason: str, location: str) -> None:

@@ -13,7 +13,7 @@ SCRIPTS = {
 
 
 def parallel_text(pairs, script="cyrillic", dictionary=0, seed=0, words=(4, 20)):
-    """Return sources, and targets that have most of their words, translated and in another order."""
+    """Return sources, and targets that have most of their words, translated and reordered."""
     random = np.random.RandomState(dictionary)
     spellings = []
     for letters, sizes, _ in (SCRIPTS["latin"], SCRIPTS[script]):

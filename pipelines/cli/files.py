@@ -3,7 +3,6 @@
 import json
 import sys
 from argparse import Namespace
-from itertools import islice
 
 from ...data.source import Source
 from ...data.survey import Survey
@@ -32,7 +31,8 @@ def inspect(arguments: Namespace) -> None:
     survey, counts = survey_of(sources, arguments, arguments.limit)
     if arguments.json:
         result = {"pairs": survey.pairs, "skipped": survey.skipped, "sample": survey.sample}
-        print(json.dumps(result | {"files": counts}))
+        alignment = {"judged": survey.judged, "misaligned": survey.misaligned}
+        print(json.dumps(result | {"files": counts} | alignment))
         return
     out = Terminal(sys.stdout)
     sides = sides_of(arguments)
@@ -41,6 +41,11 @@ def inspect(arguments: Namespace) -> None:
     out.say((plural(survey.pairs, f"usable {sides.unit}"), "bold"))
     for reason, count in survey.skipped.most_common():
         out.say(f"{count:,} skipped as {reason}, the first at {survey.first_skipped[reason]}")
+    if survey.misaligned:
+        out.say(
+            f"{survey.misaligned:,} of the {survey.judged:,} pairs that were judged look "
+            "misaligned, and a run drops such pairs"
+        )
     for source, target in survey.sample:
         out.say((f"\n{sides.source}  ", "dim"), source[:300])
         if target:
@@ -54,8 +59,8 @@ def survey_of(
     sides = sides_of(arguments)
     survey = Survey()
     counts = {}
-    for name, items in entries(sources, sides):
-        counts[name] = survey.add(name, islice(items, limit), sides)
+    for name, items in entries(sources, sides, limit):
+        counts[name] = survey.add_with_alignment(name, items, sides)
     for warning in survey.warnings:
         Terminal().warn(warning)
     return survey, counts

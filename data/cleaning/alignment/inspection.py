@@ -20,6 +20,7 @@ BLOCK = 30_000  # entries that are judged together; only the first block gets a 
 class Inspection:
     """What is found in one file's entries as they pass: its slips, and how noisy its start is."""
 
+    learns_lexicon: bool = True  # Without one, only slips are found.
     slips: list[tuple[int, int]] = field(default_factory=list)  # the first and last line of each
     judged: int = 0  # pairs from the start of the file, outside its slips
     misaligned: int = 0  # among those
@@ -33,12 +34,14 @@ class Inspection:
             pairs = [entry for entry in block if isinstance(entry, Pair)]
             sources = [pair.source for pair in pairs]
             targets = [pair.target for pair in pairs]
-            judge = Judge() if number else _judge_of(sources, targets, None)
+            has_lexicon = self.learns_lexicon and number == 0
+            judge = _judge_of(sources, targets, None) if has_lexicon else Judge()
             verdict = judge(sources, targets)
-            if not number:
+            if not judge.doubt:
                 slipped = sum(map(len, verdict.slips))
                 self.judged = len(pairs) - slipped
                 self.misaligned = int(verdict.is_misaligned.sum()) - slipped
+            if has_lexicon:
                 self.doubt = judge.doubt
             for slip in verdict.slips:
                 goes_on = ends_in_slip and slip.start == 0
