@@ -95,10 +95,8 @@ def test_a_score_depends_neither_on_the_order_of_the_sample_nor_on_its_batch():
 )
 def test_nothing_is_dropped_where_real_and_shuffled_pairs_cannot_be_told_apart(pairs, share, doubt):
     sources, targets = parallel_text(pairs)
-    if share == 1:
-        targets = parallel_text(pairs, seed=1)[1]
-    else:
-        targets = with_noise(targets, share)[0]
+    unrelated = parallel_text(pairs, seed=1)[1]
+    targets = unrelated if share == 1 else with_noise(targets, share)[0]
     (judge,) = judges_of((sources, targets))
     assert judge.doubt == doubt
     assert not judge(sources, targets).is_misaligned.any()

@@ -13,10 +13,11 @@ TEXTS = {
     "de": "Der Bus hält an der Brücke.|Wir haben Reis und Bohnen gekocht.|Sie hat ihre Handschuhe "
     "verloren.|Wo ist der Hafen?|Sie haben die Küche gestrichen.|Ich trinke keinen Kaffee.|"
     "Diese Kiste ist schwer.",
-    "fr": "Le bus s'arrête au pont.|Nous avons cuit du riz et des haricots.|Elle a perdu ses gants.|"
-    "Où est le port ?|Ils ont peint la cuisine.|Je ne bois pas de café.|Cette boîte est lourde.",
-    "ja": "バスは橋で止まります。|ご飯と豆を炊きました。|彼女は手袋をなくしました。|港はどこですか。|"
-    "彼らは台所を塗りました。|コーヒーは飲みません。|この箱は重いです。",
+    "fr": "Le bus s'arrête au pont.|Nous avons cuit du riz et des haricots.|Elle a perdu ses "
+    "gants.|Où est le port ?|Ils ont peint la cuisine.|Je ne bois pas de café.|"
+    "Cette boîte est lourde.",
+    "ja": "バスは橋で止まります。|ご飯と豆を炊きました。|彼女は手袋をなくしました。|"
+    "港はどこですか。|彼らは台所を塗りました。|コーヒーは飲みません。|この箱は重いです。",
 }
 
 
