@@ -2,7 +2,7 @@
 
 A checkpoint's large matrices stay as they are in its files, often in bf16. Each is converted a few
 rows at a time while it is multiplied, and once more in the backward pass. All other tensors are
-small, and become fp32.
+small, and become fp32. The experts of a mixture alone compute in their own dtype.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -97,7 +97,8 @@ def _linear(inputs: Tensor, matrix: Tensor, bias: Tensor | None) -> Tensor:
     dtype = product_dtype(inputs.device)
     if matrix.dtype == dtype:
         return F.linear(inputs.to(dtype), matrix, bias)
-    if matrix.requires_grad:  # Training holds it in fp32, so these conversions copy nothing.
+    # Training holds a matrix in fp32. Before that, it gives the same bits as if it were frozen.
+    if matrix.requires_grad and (matrix.dtype == torch.float32 or torch.is_grad_enabled()):
         return F.linear(inputs.to(dtype), matrix.float(), bias)
     return frozen_linear(inputs, matrix, _converted_rows, bias)
 
@@ -118,7 +119,14 @@ class ConvertingConv1D(Conv1D):  # type: ignore[misc]
         return _linear(input, self.weight.T, self.bias)
 
 
-CONVERTING = {nn.Linear: ConvertingLinear, Conv1D: ConvertingConv1D}
+# The kinds of linear layer that do nothing else, by the names of their classes.
+CONVERTING = {
+    "Linear": ConvertingLinear,
+    "FalconLinear": ConvertingLinear,
+    "Conv1D": ConvertingConv1D,
+}
+# Mamba and MobileBERT multiply by these layers' small matrices themselves.
+READ_DIRECTLY = (".dt_proj", ".predictions.dense")
 
 
 class Fp32Arithmetic:
@@ -132,16 +140,21 @@ class Fp32Arithmetic:
         self.dtypes: list[tuple[Tensor, torch.dtype]] = []
         self.hooks: list[RemovableHandle] = []
         tokens = len(module.get_input_embeddings().weight)
-        for layer in module.modules():
+        for name, layer in module.named_modules():
             tensors = dict(layer.named_parameters(recurse=False))
             tensors |= layer.named_buffers(recurse=False)
-            if type(layer) in CONVERTING:
+            is_table = isinstance(layer, nn.Embedding) and "position" not in name
+            if type(layer).__name__ in CONVERTING and not name.endswith(READ_DIRECTLY):
                 self.classes.append((layer, type(layer)))
-                layer.__class__ = CONVERTING[type(layer)]
+                layer.__class__ = CONVERTING[type(layer).__name__]
                 del tensors["weight"]
-            elif isinstance(layer, nn.Embedding) and len(layer.weight) >= tokens:
+            elif is_table and len(layer.weight) > tokens / 2:
                 self.hooks.append(layer.register_forward_hook(_output_in_fp32))
                 del tensors["weight"]
+            elif hasattr(layer, "_apply_gate"):  # The library gives this to a mixture's experts.
+                self.hooks.append(layer.register_forward_pre_hook(_input_as_experts))
+                self.hooks.append(layer.register_forward_hook(_output_in_fp32))
+                tensors.clear()
             self._widen(tensors.values())
 
     def _widen(self, tensors: Iterable[Tensor]) -> None:
@@ -161,6 +174,12 @@ class Fp32Arithmetic:
             hook.remove()
 
 
+def _input_as_experts(experts: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    """Return the inputs of a mixture's experts, with the hidden states in their matrices' dtype."""
+    matrices = next(weight for weight in experts.parameters() if weight.ndim == 3)
+    return (inputs[0].to(matrices.dtype), *inputs[1:]) if inputs else inputs
+
+
 def _output_in_fp32(layer: nn.Module, inputs: object, output: Tensor) -> Tensor:
-    """Return the rows that a table of tokens has looked up, in fp32."""
+    """Return a layer's output in fp32."""
     return output.float()
