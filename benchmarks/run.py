@@ -15,7 +15,7 @@ from pathlib import Path
 from bench import ENVIRONMENTS, Bench, Failed
 from corpus import FILES
 from results import Results
-from rows import attention, batches, commands, decoding, finetuning, scoring, training
+from rows import attention, batches, commands, decoding, finetuning, large_models, scoring, training
 
 ROWS = {
     "commands": commands.commands,
@@ -28,6 +28,8 @@ ROWS = {
     "batches": batches.batches,
     "scoring": scoring.scoring,
     "finetuning": finetuning.finetuning,
+    "lora": large_models.lora,
+    "int4": large_models.int4,
 }
 ON_REQUEST = {"waits": commands.waits, "install": lambda bench: None}
 
@@ -39,7 +41,12 @@ def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     add, rows = parser.add_argument, [*ROWS, *ON_REQUEST]
     peers = sorted({*training.TRAINERS, *training.LEARNERS})
-    add("rows", nargs="*", metavar="ROW", help=f"of {', '.join(rows)}; left out: the first ten")
+    add(
+        "rows",
+        nargs="*",
+        metavar="ROW",
+        help=f"of {', '.join(rows)}; left out: all but the last two",
+    )
     add("--data", type=folder, required=True, help="holds Multi30k's train.en.gz and the others")
     add("--work", type=folder, required=True, help="for the peers, the runs and the results")
     add("--peers", nargs="+", choices=peers, help="left out: all that a row supports")
@@ -59,6 +66,10 @@ def parse() -> argparse.Namespace:
     add = parser.add_argument_group("attention").add_argument
     doublings = [512 * 2**n for n in range(5)]
     add("--lengths", nargs="+", type=int, default=doublings, help="in tokens (%(default)s)")
+
+    add = parser.add_argument_group("lora and int4").add_argument
+    sides = ["ours", "peer"]
+    add("--only", nargs="+", choices=sides, default=sides, help="left out: both")
 
     add = parser.add_argument_group("quality").add_argument
     add("--bleu", type=float, default=30, help="the goal (%(default)s)")
