@@ -67,7 +67,7 @@ def test_the_imports_within_pipelines_go_one_way():
 def test_the_search_sees_no_text():
     for path in (ROOT / "model" / "search").glob("*.py"):
         ours = {tuple(name[:2]) for name in imports_of(path) if name[0] in PACKAGES}
-        allowed = {"search", "network", "kernels", "settings", "tokens"}
+        allowed = {"search", "network", "kernels", "devices", "settings", "tokens"}
         assert ours <= {("model", part) for part in allowed}, path
 
 
