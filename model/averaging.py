@@ -6,8 +6,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .weights import Weights
-
 if TYPE_CHECKING:
     from torch import Tensor
 
@@ -22,7 +20,7 @@ def average(checkpoints: Sequence[Checkpoint]) -> Iterator[tuple[str, "Tensor | 
     """
     last = checkpoints[-1]
     # NumPy is enough for most files, which spares the flow's process from importing PyTorch.
-    stored_types = last.dtypes if isinstance(last, Weights) else {}
+    stored_types = getattr(last, "dtypes", {})
     for name in last:
         if stored_types.get(name) in NUMPY_FLOATS:
             yield name, _mean_in_numpy(checkpoints, name, stored_types[name])
@@ -31,7 +29,7 @@ def average(checkpoints: Sequence[Checkpoint]) -> Iterator[tuple[str, "Tensor | 
 
 
 def _mean_in_numpy(checkpoints: Sequence[Any], name: str, dtype: str) -> NDArray[Any]:
-    """Return the mean of one floating-point tensor over checkpoints that are `Weights` on disk."""
+    """Return the mean of one floating-point tensor over checkpoints that are files on disk."""
     total = checkpoints[0].array(name).astype(np.float64)
     total += 0.0  # A sum starts from zero, so it is never a negative zero.
     for checkpoint in checkpoints[1:]:

@@ -1,6 +1,7 @@
 """Kill a worker, the flow or Ray at seeded random moments, and check that nothing is lost.
 
     python tests/fault_campaign.py --kills 50 --seed 1
+    python tests/fault_campaign.py --sharded --kills 10
 
 Each trial starts from an empty store. After its kills, the same command must end with the model
 bits of an unbroken run, no repeated point on a curve, no run shown as running and no process left.
@@ -21,6 +22,7 @@ import psutil
 from commands import SMALL, Workplace, wait_until
 
 COMMAND = ["run", "demo", *SMALL, "train.steps=60", "compute.threads=1"]
+SHARDED = ["compute.workers=2", "compute.sharding=full"]
 MOMENTS = ["download", "ingest", "clean", "vocab", "tokenize", "train", "checkpoint"]
 MOMENTS += ["average", "evaluate", "register"]
 # Processes by a part of their command line. Before Ray has started, the flow stands in for them.
@@ -143,9 +145,11 @@ def main():
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--in-a-trial", type=int, default=1, help="kills before the run may finish")
     parser.add_argument("--jobs", type=int, default=1, help="trials at once")
+    parser.add_argument("--sharded", action="store_true", help="shard the model over two workers")
     parser.add_argument("overrides", nargs="*", help="such as compute.workers=2")
     arguments = parser.parse_args()
-    campaign = Campaign(tempfile.mkdtemp(prefix="campaign-"), *arguments.overrides)
+    overrides = [*SHARDED, *arguments.overrides] if arguments.sharded else arguments.overrides
+    campaign = Campaign(tempfile.mkdtemp(prefix="campaign-"), *overrides)
 
     def attempt(number, kills):
         try:

@@ -20,12 +20,13 @@ from attnflow.model.backends.loading import open_folder
 from attnflow.model.backends.native.backend import NativeBackend
 from attnflow.model.backends.older_formats import older_file_hashes
 from attnflow.model.folder import sha256_of
+from attnflow.model.training.progress import EMA_FILE, OPTIMIZER_FILE, PROGRESS_FILE, Progress
 from attnflow.model.training.setup import new_trainer
 from attnflow.model.training.snapshot import TrainingState
-from attnflow.model.weights import Weights
-from attnflow.pipelines.models.storage import older_digest
+from attnflow.pipelines.models.storage import older_digest, read_weights
 from attnflow.pipelines.recipe.loading import load_recipe
 from attnflow.pipelines.records.record import all_records
+from attnflow.pipelines.training.checkpoints import Checkpoint
 
 
 def unpack(name, folder):
@@ -58,9 +59,10 @@ def test_training_goes_on_from_a_checkpoint(record):
     trainer = new_trainer(
         NativeBackend(recipe.model), recipe.train, recipe.vocab.size, torch.device("cpu")
     )
-    with weights.on_disk("weights.safetensors") as file, state.local_folder() as directory:
-        trainer.restore(Weights.of_file(file), TrainingState.at(directory))
-        assert trainer.state() == TrainingState.at(directory)
+    progress = Progress.from_json(state.read(PROGRESS_FILE))
+    Checkpoint(progress, state, {progress.step: weights}).load_into(trainer)
+    optimizer, ema = (read_weights(state, name) for name in (OPTIMIZER_FILE, EMA_FILE))
+    assert trainer.state() == TrainingState(progress, optimizer, ema)
     trainer.step(tiny.examples((5, 6)))
     assert (trainer.progress.step, trainer.progress.skipped) == (61, 0)
 

@@ -14,6 +14,7 @@ from ... import RunError
 from ..settings import LoraSettings, ModelSettings, NetworkShape
 from ..tokens import TokenBatch, Tokens
 from . import adapters
+from .blocks import listed_layers
 from .growth import grown
 from .packing import Layout, Packed, filled_up
 
@@ -139,6 +140,10 @@ class Network(nn.Module, ABC):
         """Return what a checkpoint stores: the state dict, less what LoRA leaves the parent's."""
         tensors = self.state_dict()
         return {name: tensor for name, tensor in tensors.items() if name not in self.unchanged}
+
+    def blocks(self) -> list[nn.Module]:
+        """Return the modules whose weights are read only while they run, in the order of a pass."""
+        return list(listed_layers(self))
 
     def recompute_activations(self) -> None:
         """Turn on activation checkpointing to save memory, if this network supports it."""

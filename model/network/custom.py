@@ -3,13 +3,15 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from ..kernels.cpu import log_softmax
 from ..settings import ModelSettings
-from ..tokens import Tokens
+from ..tokens import TokenBatch, Tokens
 from .base import Decoder, Inputs, Network, checked
+from .blocks import observed_blocks
 from .packing import Packed
 
 # Without `decode_step`, this many prefix tokens are decoded at once. Each gets a row of logits.
@@ -53,6 +55,20 @@ class CustomNetwork(Network):
         """Encode the sources, if there are any, and return a step-by-step decoder for them."""
         encoded = self.encode(Packed.of(sources, self.device)) if sources else (None, None)
         return CustomDecoder(self, encoded)
+
+    def blocks(self) -> list[nn.Module]:
+        """Return the modules whose weights only they themselves read, in training and in search."""
+        return observed_blocks(self, self._run_in_every_way)
+
+    def _run_in_every_way(self) -> None:
+        """Run a forward pass as training does, and two steps of a search, on made-up tokens."""
+        texts = [np.arange(length) % self.vocab_size for length in (8, 5)]
+        was_training = self.training
+        self.train()(self.pack(TokenBatch.of_pairs([(text, text) for text in texts])))
+        decoder = self.eval().start_decoding(texts if self.settings.encoder_layers else [])
+        for length in (1, 2):
+            decoder.step(torch.ones(len(texts), 1, length, dtype=torch.int64, device=self.device))
+        self.train(was_training)
 
 
 class CustomDecoder:

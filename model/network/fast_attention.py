@@ -26,8 +26,10 @@ def project(x: Tensor, *projections: nn.Linear) -> tuple[Tensor, ...]:
     """Apply each linear layer to x, and return their outputs.
 
     In training the layers are fused into one matrix product, which shortens the backward pass.
+    Sharded layers are not, since the joined matrix would stay in memory until that pass.
     """
-    worth_fusing = torch.is_grad_enabled() and len(projections) > 1
+    is_sharded = getattr(projections[0], "_is_fsdp_managed_module", False)
+    worth_fusing = torch.is_grad_enabled() and len(projections) > 1 and not is_sharded
     if not (worth_fusing and all(is_plain(layer, nn.Linear) for layer in projections)):
         return tuple(layer(x) for layer in projections)
     weight = torch.cat([layer.weight for layer in projections])

@@ -53,6 +53,10 @@ def speed_up(
 
 def _shared_fast_paths(trainer: Trainer, wanted: bool | None, cuda_kernels: bool) -> FastPaths:
     """Return the fast paths that all workers have, and note on the trainer why others lack."""
+    if not trainer.parallelism.allows_fast_paths:
+        if wanted or cuda_kernels:
+            trainer.notes.append("not compiling: a sharded model runs on plain PyTorch")
+        wanted = False
     library.enabled = wanted is not False
     paths, notes = ({}, []) if wanted is False else _fast_paths(trainer, wanted, cuda_kernels)
     trainer.notes += dict.fromkeys(chain(*trainer.group.gather(notes)))

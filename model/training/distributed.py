@@ -1,6 +1,6 @@
 """The workers that train together, and the sums that they share. One worker is a group too."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import TypeVar
 
@@ -8,8 +8,11 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
+from .shards import local, shaped_like
+
 T = TypeVar("T")
 BUCKET_ELEMENTS = 8_000_000  # 32 MB: large enough to fill a link, small enough to start early
+NORM_ELEMENTS = 1_000_000  # A CPU's sum of many more squares in fp32 is off by far over rounding.
 
 
 class ProcessGroup:
@@ -39,17 +42,27 @@ class ProcessGroup:
             dist.all_gather_object(values, value)
         return values
 
-    def broadcast(self, model: nn.Module) -> None:
+    def broadcast(self, tensors: Iterable[Tensor]) -> None:
         """Give every worker the first one's tensors, however a user's module drew them."""
         if self.world_size == 1:
             return
-        for tensor in (*model.parameters(), *model.buffers()):
+        for tensor in tensors:
             shared = tensor.detach().contiguous()
             dist.broadcast(shared, 0)
             tensor.detach().copy_(shared)
 
 
 class Gradients:
+    """The gradients of some parameters, as views of one array. A sharded one has its rows there."""
+
+    def __init__(self, parameters: Sequence[Tensor]) -> None:
+        sizes = [local(parameter).numel() for parameter in parameters]
+        self.flat = local(parameters[0]).new_zeros(sum(sizes))
+        for parameter, part in zip(parameters, self.flat.split_with_sizes(sizes), strict=True):
+            parameter.grad = shaped_like(parameter, part)
+
+
+class BucketedGradients(Gradients):
     """All gradients in one array, summed over the workers once a step while the backward pass runs.
 
     DistributedDataParallel does much the same, but hangs unless every worker completes a backward
@@ -59,18 +72,17 @@ class Gradients:
     def __init__(self, model: nn.Module, group: ProcessGroup) -> None:
         # The reverse order is roughly that in which the gradients get ready.
         parameters = [p for p in model.parameters() if p.requires_grad][::-1]
-        self.flat = parameters[0].new_zeros(sum(p.numel() for p in parameters))
+        super().__init__(parameters)
         self.buckets: list[Tensor] = []
         self._sizes: list[int] = []  # parameters in each bucket
         self._waiting: list[int] = []  # of those, how many the last backward pass has yet to reach
         self._sums: list[dist.Work] = []
+        if group.world_size == 1:
+            return
         start = end = count = 0
         for parameter in parameters:
-            parameter.grad = self.flat[end : end + parameter.numel()].view_as(parameter)
             end += parameter.numel()
             count += 1
-            if group.world_size == 1:
-                continue
             parameter.register_post_accumulate_grad_hook(partial(self._ready, len(self.buckets)))  # type: ignore[no-untyped-call]
             if end - start >= BUCKET_ELEMENTS or end == len(self.flat):
                 self.buckets.append(self.flat[start:end])
@@ -91,11 +103,6 @@ class Gradients:
         self._waiting = []
         self._sums = []
 
-    def norm(self) -> Tensor:
-        """Return the Euclidean norm of all gradients together."""
-        norm: Tensor = torch.linalg.vector_norm(self.flat)
-        return norm
-
     def _ready(self, bucket: int, _: Tensor) -> None:
         """Note that one more gradient of a bucket is complete, and send the full buckets."""
         if self._waiting:
@@ -108,3 +115,10 @@ class Gradients:
             if self._waiting[bucket]:
                 break
             self._sums.append(dist.all_reduce(self.buckets[bucket], async_op=True))
+
+
+def squared_norm(values: Tensor) -> Tensor:
+    """Return the sum of the squares of a flat array, in fp64."""
+    size = len(values) if values.is_cuda else NORM_ELEMENTS
+    norms = [torch.linalg.vector_norm(part) for part in values.split(max(1, size))]  # type: ignore[no-untyped-call]
+    return torch.stack(norms).double().square().sum()

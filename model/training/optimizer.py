@@ -8,6 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from ..settings import TrainSettings
+from .parallelism.base import Parallelism
+from .shards import local
 
 FINAL_RATE = 0.05  # of the peak, at the end of a linear or cosine decay
 BETAS = (0.9, 0.98)
@@ -36,29 +38,35 @@ class Optimizer:
 
     `state` holds the optimizers' own tensors by parameter name, so a checkpoint needs no pickle and
     suits any number of workers. Copying into those tensors restores the optimizers.
+    A sharded parameter's state is sharded alike, and each worker updates the rows that it holds.
     """
 
-    def __init__(self, model: nn.Module, settings: TrainSettings) -> None:
+    def __init__(self, parallelism: Parallelism, settings: TrainSettings) -> None:
+        model = parallelism.model
         trained = {name: p for name, p in model.named_parameters() if p.requires_grad}
         for_muon = _layer_matrices(model) if settings.optimizer == "muon" else set()
-        for_adam = [parameter for parameter in trained.values() if parameter not in for_muon]
+        self.muon = Muon(parallelism, settings.weight_decay)
+        self.state: dict[str, Tensor] = {}
+        adam_states: dict[Tensor, dict[str, Tensor]] = {}
+        for name, parameter in trained.items():
+            held = _held_with_gradient(parameter)
+            # PyTorch would make the state at the first step, too late to restore a checkpoint.
+            state = {"exp_avg": _zeros_like(parameter)}
+            if parameter in for_muon:
+                self.muon.add(parameter.shape, held, momentum=local(state["exp_avg"]))
+            else:
+                state["exp_avg_sq"] = _zeros_like(parameter)
+                state["step"] = held.new_zeros((), dtype=torch.float32)
+                adam_states[held] = {key: local(value) for key, value in state.items()}
+            self.state |= {f"{name}/{STORED_NAMES[key]}": value for key, value in state.items()}
+        matrices = [weight for weight in adam_states if weight.ndim > 1]
+        vectors = [weight for weight in adam_states if weight.ndim <= 1]
         groups = [
-            {"params": [p for p in for_adam if p.ndim > 1], "weight_decay": settings.weight_decay},
-            {"params": [p for p in for_adam if p.ndim <= 1], "weight_decay": 0.0},
+            {"params": matrices, "weight_decay": settings.weight_decay},
+            {"params": vectors, "weight_decay": 0.0},
         ]
         self.adam = torch.optim.AdamW(groups, betas=BETAS, eps=EPSILON, fused=True)
-        self.muon = Muon(settings.weight_decay)
-        self.state: dict[str, Tensor] = {}
-        for name, parameter in trained.items():
-            # PyTorch would make the state at the first step, too late to restore a checkpoint.
-            state = {"exp_avg": parameter.new_zeros(parameter.shape)}
-            if parameter in for_muon:
-                self.muon.add(parameter, momentum=state["exp_avg"])
-            else:
-                state["exp_avg_sq"] = parameter.new_zeros(parameter.shape)
-                state["step"] = parameter.new_zeros((), dtype=torch.float32)
-                self.adam.state[parameter] = state
-            self.state |= {f"{name}/{STORED_NAMES[key]}": value for key, value in state.items()}
+        self.adam.state.update(adam_states)
 
     def step(self, rate: float) -> None:
         """Update the parameters from their gradients, at this learning rate."""
@@ -76,15 +84,16 @@ class Muon:
     other bits. Here all matrices of one shape are orthogonalized together.
     """
 
-    def __init__(self, weight_decay: float) -> None:
+    def __init__(self, parallelism: Parallelism, weight_decay: float) -> None:
+        self.parallelism = parallelism
         self.weight_decay = weight_decay
         self.weights: dict[torch.Size, list[Tensor]] = defaultdict(list)
         self.momenta: dict[torch.Size, list[Tensor]] = defaultdict(list)
 
-    def add(self, weight: Tensor, momentum: Tensor) -> None:
-        """Optimize one more matrix, and keep its momentum in the given tensor."""
-        self.weights[weight.shape].append(weight)
-        self.momenta[weight.shape].append(momentum)
+    def add(self, shape: torch.Size, weight: Tensor, momentum: Tensor) -> None:
+        """Optimize one more matrix of a shape, given the rows held of it and of its momentum."""
+        self.weights[shape].append(weight)
+        self.momenta[shape].append(momentum)
 
     @torch.no_grad()
     def step(self, rate: float) -> None:
@@ -94,10 +103,23 @@ class Muon:
             gradients = [cast(Tensor, weight.grad) for weight in weights]
             torch._foreach_lerp_(momenta, gradients, 1 - MUON_MOMENTUM)
             nesterov = torch.stack(torch._foreach_lerp(gradients, momenta, MUON_MOMENTUM))
-            update = orthogonalize(nesterov.flatten(2))  # A convolution's window joins its inputs.
-            scale = 0.2 * math.sqrt(max(update.shape[1:]))
+            held = nesterov.flatten(2)  # A convolution's window joins its inputs.
+            update = self.parallelism.on_whole_matrices(orthogonalize, held, rows=shape[0])
+            scale = 0.2 * math.sqrt(max(shape[0], held.shape[2]))
             torch._foreach_mul_(weights, 1 - rate * self.weight_decay)
             torch._foreach_add_(weights, list(update.view_as(nesterov)), alpha=-rate * scale)
+
+
+def _held_with_gradient(parameter: Tensor) -> Tensor:
+    """Return what this worker holds of a parameter, with the same part of its gradient."""
+    held = local(parameter)
+    held.grad = local(parameter.grad)
+    return held
+
+
+def _zeros_like(parameter: Tensor) -> Tensor:
+    """Return zeros of a parameter's shape and sharding, row by row even if that is transposed."""
+    return torch.zeros_like(parameter, memory_format=torch.contiguous_format)
 
 
 def _layer_matrices(model: nn.Module) -> set[Tensor]:

@@ -13,6 +13,8 @@ from . import hardware
 from .compiling import speed_up
 from .distributed import ProcessGroup
 from .overflow import fits_fp16
+from .parallelism.base import Parallelism
+from .parallelism.replicated import Replicated
 from .trainer import Trainer
 
 
@@ -23,6 +25,7 @@ def new_trainer(
     device: torch.device,
     *,
     task: Task = TRANSLATE,
+    sharded: bool = False,
     precision: str = "auto",
     micro_batch_tokens: int | None = None,
     recompute: bool = False,
@@ -40,23 +43,26 @@ def new_trainer(
     torch.backends.cuda.enable_cudnn_sdp(False)
     torch.set_flush_denormal(True)  # Tiny probabilities would slow some CPUs a hundredfold.
     torch.manual_seed(train_settings.seed)
-    model = backend.new_network(vocab_size, len(task.labels))
-    prepare(model)
     group = ProcessGroup()
-    group.broadcast(model.to(device))
+    spreading = _parallelism_class(sharded and group.world_size > 1)
+    with spreading.building():
+        model = backend.new_network(vocab_size, len(task.labels))
+        prepare(model)
     if recompute:
         model.recompute_activations()
 
     choices = set(group.gather(hardware.choose_dtype(precision, device, backend.shape)))
     dtype = hardware.agree_on(choices)
     may_overflow = precision == "auto" and dtype == torch.float16 and backend.may_overflow_in_fp16
-    overflows = may_overflow and not all(group.gather(fits_fp16(model, task, trial)))
+    overflows = may_overflow and not _fits_fp16_on_first_worker(model, task, trial)
     if overflows:
         dtype = torch.float32
     hardware.round_products(precision == "bf32")
 
     tokens = micro_batch_tokens or hardware.MOST_MICRO_BATCH_TOKENS[device.type]
-    trainer = Trainer(model, train_settings, tokens, dtype, task)
+    model.quantize_frozen(device)
+    parallelism = spreading.place(model, device, dtype)
+    trainer = Trainer(model, train_settings, tokens, dtype, task, parallelism)
     trainer.peak_flops = sum(group.gather(hardware.peak_flops(device, dtype)))
     if len(choices) > 1:
         trainer.notes.append(f"the workers' devices differ, so all compute in {trainer.precision}")
@@ -64,3 +70,21 @@ def new_trainer(
         trainer.notes.append("this checkpoint could overflow in fp16, so it computes in float32")
     speed_up(trainer, compile, cuda_kernels, trial)
     return trainer
+
+
+def _parallelism_class(sharded: bool) -> type[Parallelism]:
+    """Return the way of spreading a network over the workers. FSDP takes seconds to import."""
+    if not sharded:
+        return Replicated
+    from .parallelism.sharded import Sharded
+
+    return Sharded
+
+
+def _fits_fp16_on_first_worker(model: Network, task: Task, trial: Sequence[Example]) -> bool:
+    """Return on every worker whether the first one finds the network fit for fp16.
+
+    The network is still on the CPU, where it is whole even if it is to be sharded.
+    """
+    group = ProcessGroup()
+    return group.gather(group.rank == 0 and fits_fp16(model, task, trial))[0]

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from copy import deepcopy
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain, pairwise
 from typing import NamedTuple
 
@@ -20,10 +21,12 @@ from ..settings import TrainSettings
 from ..tasks import TRANSLATE, Task
 from ..tokens import Example
 from ..weights import Weights
-from .distributed import Gradients, ProcessGroup
 from .optimizer import Optimizer, learning_rate
+from .parallelism.base import Parallelism
+from .parallelism.replicated import Replicated
 from .progress import Progress
-from .snapshot import Snapshot, TrainingState, contiguous_copy
+from .shards import load_into, local, whole
+from .snapshot import Snapshot, TrainingState
 
 LONGEST_STREAK = 20  # of steps with no finite gradient; fp16 needs a few to find its loss scale
 SCALE_GROWS_EVERY = 2000
@@ -33,7 +36,7 @@ class Totals(NamedTuple):
     """The numbers that the workers sum after a backward pass."""
 
     loss: float
-    gradient_norm: float  # given by the first worker alone
+    squared_gradient_norm: float
     out_of_memory: float
     stopping: float
     examples: float
@@ -69,7 +72,10 @@ def micro_batches(examples: Sequence[Example], tokens: int) -> Iterator[Sequence
 
 
 class Trainer:
-    """One worker's network, optimizer and progress, which `step` advances by a batch."""
+    """One worker's network, optimizer and progress, which `step` advances by a batch.
+
+    Without a `parallelism`, each worker has a whole copy of the network.
+    """
 
     def __init__(
         self,
@@ -78,18 +84,22 @@ class Trainer:
         micro_batch_tokens: int,
         dtype: torch.dtype = torch.float32,
         task: Task = TRANSLATE,
+        parallelism: Parallelism | None = None,
     ) -> None:
         self.model = model.train()
         self.settings = settings
         self.micro_batch_tokens = micro_batch_tokens
         self.dtype = dtype
         self.task = task
-        self.group = ProcessGroup()
-        self.gradients = Gradients(model, self.group)
-        self.optimizer = Optimizer(model, settings)
+        self.parallelism = parallelism or Replicated(model)
+        self.group = self.parallelism.group
+        self.gradients = self.parallelism.gradients
+        self.optimizer = Optimizer(self.parallelism, settings)
         self.progress = Progress()
         averaged = model.checkpoint_tensors() if settings.ema_decay else {}
-        self.ema = {name: contiguous_copy(w, w.device) for name, w in averaged.items()}
+        self.ema = {
+            name: w.clone(memory_format=torch.contiguous_format) for name, w in averaged.items()
+        }
         self.peak_flops: float | None = None  # of all workers' devices, if known
         self.fast_path: str | None = None  # its name
         self.notes: list[str] = []  # for the user, on what was left uncompiled
@@ -125,7 +135,7 @@ class Trainer:
         scale = progress.loss_scale if self.dtype == torch.float16 else 1.0
         totals = self._find_gradients(examples, scale / expected, stop, meanwhile)
         scale *= totals.predictions / expected
-        norm = totals.gradient_norm / scale
+        norm = math.sqrt(totals.squared_gradient_norm) / scale
         progress.step += 1
         rate = learning_rate(progress.step, self.settings, self.model.settings.d_model)
         if math.isfinite(norm) and math.isfinite(totals.loss):
@@ -171,9 +181,8 @@ class Trainer:
                 if not is_out_of_memory(error):
                     raise
                 out_of_memory = True
-            self.gradients.finish()
-            if self.group.rank == 0:  # All workers have the same norm.
-                loss_and_norm[1].copy_(self.gradients.norm())
+            self.parallelism.sum_gradients()
+            loss_and_norm[1].copy_(self.parallelism.share_of_squared_norm())
             counts = np.array([out_of_memory, stop, *sizes], dtype=np.float64)
             report = torch.cat([loss_and_norm, send(counts, loss_and_norm.device)])
             meanwhile()
@@ -189,11 +198,8 @@ class Trainer:
         """
         for index, part in enumerate(parts):
             self._seed_dropout(index)
-            loss = self.loss(part)
-            if index == len(parts) - 1:
-                self.gradients.send_during_next_backward()
-            torch.autograd.backward(loss * factor)
-            total_loss += loss.detach()
+            is_last = index == len(parts) - 1
+            total_loss += self.parallelism.backward(partial(self.loss, part), factor, is_last)
 
     def _seed_dropout(self, micro_batch: int) -> None:
         """Seed PyTorch's generators from the run's seed, the step, the worker and the micro-batch.
@@ -235,8 +241,8 @@ class Trainer:
         share = max(1 - decay, 9 / (self.progress.step + 9))
         weights = self.model.checkpoint_tensors()
         names = [name for name, weight in weights.items() if weight.is_floating_point()]
-        averages = [self.ema[name] for name in names]
-        torch._foreach_lerp_(averages, [weights[name] for name in names], share)
+        averages = [local(self.ema[name]) for name in names]
+        torch._foreach_lerp_(averages, [local(weights[name]) for name in names], share)
         self.ema |= {name: weights[name].clone() for name in weights.keys() - names}
 
     def _skip_step(self) -> None:
@@ -254,30 +260,35 @@ class Trainer:
             )
 
     def snapshot(self) -> Snapshot:
-        """Copy the weights and the state to the CPU, without waiting for a GPU."""
+        """Copy this worker's part of the weights and the state to the CPU, waiting for no GPU."""
         state = TrainingState(self.progress, self.optimizer.state, self.ema)
         return Snapshot(self.model.checkpoint_tensors(), state)
 
     def weights(self) -> Weights:
         """Return a copy of the current weights, in temporary files."""
-        return Weights.temporary(self.model.checkpoint_tensors().items())
+        return _in_temporary_files(self.model.checkpoint_tensors())
 
     def state(self) -> TrainingState:
         """Return a copy of the progress, the optimizer and the average, in temporary files."""
-        optimizer = Weights.temporary(self.optimizer.state.items())
-        ema = Weights.temporary(self.ema.items())
+        optimizer = _in_temporary_files(self.optimizer.state)
+        ema = _in_temporary_files(self.ema)
         return TrainingState(deepcopy(self.progress), optimizer, ema)
 
     def restore(self, weights: Mapping[str, Tensor], state: TrainingState) -> None:
         """Set the weights, the progress, the optimizer and the average to a checkpoint's."""
         for name, tensor in self.model.checkpoint_tensors().items():
             if name in weights:  # An older checkpoint may lack an adapter, which then adds zero.
-                tensor.copy_(weights[name])
+                load_into(tensor, weights, name)
         self.progress = deepcopy(state.progress)
-        for name, stored in state.optimizer.items():
-            self.optimizer.state[name].copy_(stored)
-        for name, stored in state.ema.items():
-            self.ema[name].copy_(stored)
+        for name in state.optimizer:
+            load_into(self.optimizer.state[name], state.optimizer, name)
+        for name in state.ema:
+            load_into(self.ema[name], state.ema, name)
+
+
+def _in_temporary_files(tensors: Mapping[str, Tensor]) -> Weights:
+    """Return a copy of whole tensors. Sharded ones are gathered in turn, by all workers alike."""
+    return Weights.temporary((name, whole(tensor)) for name, tensor in tensors.items())
 
 
 def _count_tokens(examples: Sequence[Example], side: int) -> int:

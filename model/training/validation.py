@@ -3,12 +3,12 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain
 from statistics import fmean
 
 import numpy as np
 import torch
-from torch.nn.utils import parametrize
 
 from ... import RunError
 from ..metrics import Measurement, Metric, Outputs
@@ -22,7 +22,7 @@ from ..tokens import Example
 from ..vocabulary.directions import Direction, leads_for, name_of, with_lead
 from ..vocabulary.tokenizer import Tokenizer
 from .compiling import uncompiled
-from .distributed import ProcessGroup
+from .parallelism.base import Parallelism
 from .trainer import Trainer, micro_batches
 
 GREEDY = DecodeSettings(beam=1).unaided()
@@ -62,8 +62,7 @@ class Validator:
     def __call__(self, trainer: Trainer) -> dict[str, float]:
         """Return the loss and the answers' scores, or raise RunError if training diverged."""
         trainer.model.eval()
-        # The cache keeps a weight with an adapter from being computed anew for every token.
-        with trainer.autocast(), uncompiled(trainer.model), parametrize.cached():
+        with trainer.autocast(), uncompiled(trainer.model):
             loss = self._loss(trainer)
             if not math.isfinite(loss):
                 raise RunError(
@@ -79,8 +78,12 @@ class Validator:
         model = trainer.model
         examples = self._examples(model.settings.max_length)
         total = torch.zeros(1, dtype=torch.float64, device=model.device)
-        for part in micro_batches(trainer.group.share(examples), trainer.micro_batch_tokens):
-            total += cross_entropy(model, self.task.inputs(model, part))
+
+        def add_own_share() -> None:
+            for part in micro_batches(trainer.group.share(examples), trainer.micro_batch_tokens):
+                total.add_(cross_entropy(model, self.task.inputs(model, part)))
+
+        trainer.parallelism.evaluate(add_own_share)
         predictions = sum(len(target) for _, target in examples)
         return trainer.group.sum(total)[0] / max(1, predictions)
 
@@ -107,7 +110,7 @@ class Validator:
         pairs = [maker.question(self.sources[index], self.targets[index]) for index in picked]
         questions = [question for question, _ in pairs]
         references = [reference for _, reference in pairs]
-        system = _SharedPredictor(self.task, predictor, trainer.group)
+        system = _SharedPredictor(self.task, predictor, trainer.parallelism)
         result = evaluate(system, questions, [references], metrics, self.language)
         rows = [list(row) for row in zip(questions, references, result.answers, strict=True)]
         self.show(trainer.progress.step, rows[:: math.ceil(count / SAMPLES)])
@@ -126,13 +129,16 @@ class _SharedPredictor:
 
     task: Task
     predictor: Predictor
-    group: ProcessGroup
+    parallelism: Parallelism
 
     def predict_with_details(self, texts: list[str], /) -> list[Prediction]:
         """Return the prediction for each text, in order. All workers must call this alike."""
-        indices = self.group.share(range(len(texts)))
-        predictions = self.predictor.predict_with_details([texts[index] for index in indices])
-        shares = self.group.gather(list(zip(indices, predictions, strict=True)))
+        group = self.parallelism.group
+        indices = group.share(range(len(texts)))
+        own_texts = [texts[index] for index in indices]
+        predict = partial(self.predictor.predict_with_details, own_texts)
+        predictions = self.parallelism.evaluate(predict)
+        shares = group.gather(list(zip(indices, predictions, strict=True)))
         by_index = dict(chain(*shares))
         return [by_index[index] for index in range(len(texts))]
 

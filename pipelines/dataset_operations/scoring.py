@@ -38,10 +38,11 @@ def with_weights(
     """Return a model with the weights of the checkpoint `name` among `files`, and not its own."""
     description = read_description(model)
     weights = read_weights(files, name)
-    if lora or description.backend.precision != "fp32":
-        (whole,) = whole_weights(description, start, lora, [weights])
-        weights = Weights.temporary(description.backend.as_stored(whole.items()))
-    return ModelFolder.of(description, weights)
+    if isinstance(weights, Weights) and not lora and description.backend.precision == "fp32":
+        return ModelFolder.of(description, weights)
+    (whole,) = whole_weights(description, start, lora, [weights])
+    stored = Weights.temporary(description.backend.as_stored(whole.items()))
+    return ModelFolder.of(description, stored)
 
 
 def load_model(read: Callable[[], ModelFolder], decode: DecodeSettings, device: str) -> LoadedModel:

@@ -10,6 +10,7 @@ from ...model.backends.older_formats import older_file_hashes
 from ...model.description import ModelDescription, Use
 from ...model.folder import ModelFolder, description_files
 from ...model.settings import LoraSettings
+from ...model.training.shards import ShardedWeights, index_name
 from ...model.weights import WEIGHTS, Scratch, Weights, is_weight_file
 
 if TYPE_CHECKING:
@@ -39,10 +40,19 @@ def read_model(artifact: Artifact) -> ModelFolder:
     return ModelFolder.of(description, Weights.at(path, scratch))
 
 
-def read_weights(artifact: Artifact, name: str) -> Weights:
-    """Return the tensors of one safetensors file in the store, such as a checkpoint's."""
-    path, scratch = _on_local_disk(artifact, [name])
-    return Weights.of_file(path / name, scratch)
+def read_weights(artifact: Artifact, name: str) -> Weights | ShardedWeights:
+    """Return the tensors of a safetensors file in the store, and of any shards that go with it.
+
+    A shard is fetched and checked only once something in it is read.
+    """
+
+    def open_file(file: str) -> Weights:
+        path, scratch = _on_local_disk(artifact, [file])
+        return Weights.of_file(path / file, scratch)
+
+    if index_name(name) in artifact.files:
+        return ShardedWeights(name, artifact.read(index_name(name)), open_file)
+    return open_file(name)
 
 
 def _on_local_disk(artifact: Artifact, names: Sequence[str]) -> tuple[Path, Scratch | None]:
@@ -101,7 +111,7 @@ def whole_weights(
     model: ModelDescription,
     start: Artifact | None,
     lora: LoraSettings | None,
-    checkpoints: Sequence[Weights],
+    checkpoints: Sequence[Mapping[str, "Tensor"]],
 ) -> Sequence[Mapping[str, "Tensor"]]:
     """Return all of a model's weights at each checkpoint, which under LoRA holds only adapters.
 

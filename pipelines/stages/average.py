@@ -104,7 +104,7 @@ def build_mean(
 
     # A pre-trained model is found by this too, and a stopped run's checkpoints by that model.
     spec: Spec = {
-        "checkpoints": [checkpoints.files.files[name].sha256 for name in names],
+        "checkpoints": [checkpoints.digest(name) for name in names],
         "vocabulary": vocab.sha256,
         "languages": list(sides),
         "model": vocab.model_spec,

@@ -15,6 +15,7 @@ from ...infra.tracking.tracker import Point
 from ...model.settings import TrainSettings
 from ...model.tasks import Task
 from ...model.training.progress import EMA_FILE
+from ...model.training.shards import SUFFIX, files_of
 from ...model.vocabulary.directions import Direction
 from ..console.terminal import plural, quantity
 from ..models.storage import read_weights
@@ -57,6 +58,12 @@ class Checkpoints:
     def samples(self) -> list[Samples]:
         """Return the sample answers of each validation."""
         return self.files.json(SAMPLES) if SAMPLES in self.files.files else []
+
+    def digest(self, name: str) -> str:
+        """Return a hash of the tensors with this file name, for a cache key."""
+        files = files_of(name, self.files.files)
+        hashes = [self.files.files[file].sha256 for file in files]
+        return hashes[0] if len(hashes) == 1 else digest_of(hashes)
 
 
 def weights_at(step: int) -> str:
@@ -149,7 +156,7 @@ def _trajectory_spec(
     if start:
         spec |= {"parent": start.digest(), "frozen": sorted(freeze)}
     if vocab.lora:
-        spec["lora"] = vars(vocab.lora)
+        spec["lora"] = vocab.lora.described()
     return spec
 
 
@@ -227,9 +234,9 @@ def _write_result(job: Job, checkpoint: Checkpoint, writer: ArtifactWriter) -> N
     settings = job.settings
     progress = checkpoint.progress
     for step in progress.kept(settings):
-        writer.adopt(weights_at(step), checkpoint.weights[step], WEIGHTS)
+        _link(writer, weights_at(step), checkpoint.weights[step], WEIGHTS)
     if settings.ema_decay:
-        writer.adopt(EMA_FILE, checkpoint.state, EMA_FILE)
+        _link(writer, EMA_FILE, checkpoint.state, EMA_FILE)
     result = {
         "steps": progress.step,
         "skipped": progress.skipped,
@@ -239,6 +246,13 @@ def _write_result(job: Job, checkpoint: Checkpoint, writer: ArtifactWriter) -> N
     writer.write_json(RESULT, result)
     writer.write_json(CURVES, list(manager.points(settings, progress.step, set())))
     writer.write_json(SAMPLES, list(manager.samples(settings, progress.step)))
+
+
+def _link(writer: ArtifactWriter, name: str, origin: Artifact, origin_name: str) -> None:
+    """Add a checkpoint's file of tensors under another name, with any shards that go with it."""
+    stem = origin_name.removesuffix(SUFFIX)
+    for file in files_of(origin_name, origin.files):
+        writer.adopt(name.removesuffix(SUFFIX) + file.removeprefix(stem), origin, file)
 
 
 def _start_note(
@@ -309,6 +323,8 @@ def _report(stage_name: str, checkpoints: Checkpoints, settings: TrainSettings) 
         f"{plural(result['steps'], 'step')}{early}, {quantity(parameters)} parameters, "
         f"{rate:,.0f} tokens/s"
     )
+    if status.get("sharding") == "full":
+        report.summary += f", sharded over {status['workers']} workers"
     report.path = str(checkpoints.files.folder)
     report.facts = {
         "steps": result["steps"],
@@ -316,7 +332,7 @@ def _report(stage_name: str, checkpoints: Checkpoints, settings: TrainSettings) 
         "parameters": parameters,
         "valid_loss": valid_losses[-1] if valid_losses else None,
     }
-    for key in status.keys() & {"workers", "device", "precision"}:
+    for key in status.keys() & {"workers", "device", "precision", "sharding"}:
         report.tags[f"hardware.{key}"] = status[key]
     if stage_name == "train":
         report.metrics.append(Point("model/parameters", parameters))

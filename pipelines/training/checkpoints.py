@@ -6,25 +6,35 @@ curves/<step>-<kind>      one point on the curves
 samples/<step>            a few translations from that validation
 spec.json                 what is being trained, which the folder's name is a hash of
 status, stop              the first worker's heartbeat, and the flow's request to stop
+
+In a sharded training, every worker adds its own files to the two artifacts.
 """
 
 import json
 import math
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ... import RunError
-from ...infra.storage.artifact import Artifact, CacheEntry, Spec
-from ...infra.storage.folder import Folder
+from ...infra.storage.artifact import Artifact, CacheEntry, Spec, digest_of, new_attempt
+from ...infra.storage.folder import Entry, Folder
 from ...infra.tracking.tracker import Point
 from ...model.settings import TrainSettings
-from ...model.training.progress import PROGRESS_FILE, Progress, is_checkpoint_step
-from ...model.weights import Weights
+from ...model.training.progress import (
+    EMA_FILE,
+    OPTIMIZER_FILE,
+    PROGRESS_FILE,
+    Progress,
+    is_checkpoint_step,
+)
 from ..console.terminal import size
+from ..models.storage import read_weights
 from ..reports.samples import Samples
 
 if TYPE_CHECKING:
@@ -34,6 +44,47 @@ if TYPE_CHECKING:
 WEIGHTS = "weights.safetensors"
 RESUMABLE = 2  # so that a damaged checkpoint has another behind it
 BYTES_PER_PARAMETER = 4
+
+
+@dataclass(frozen=True)
+class Writers:
+    """The workers that write a checkpoint together. By default this process writes it alone."""
+
+    gather: Callable[[Any], list[Any]] = lambda value: [value]  # every writer's value, by rank
+    is_first: bool = True
+
+    def each(self, action: Callable[[], Any]) -> list[Any]:
+        """Return what an action gives on each writer. If it raises on one, it raises on all."""
+        try:
+            result = action()
+        except Exception as error:
+            self.gather(error)
+            raise
+        results = self.gather(result)
+        for outcome in results:
+            if isinstance(outcome, Exception):
+                raise outcome
+        return results
+
+    def first(self, action: Callable[[], Any]) -> Any:
+        """Return on every writer what an action gives on the first, or raise its error on all."""
+        return self.each(action if self.is_first else lambda: None)[0]
+
+    def publish(self, entry: CacheEntry, write: Callable[[Path], None], spec: Spec) -> None:
+        """Publish the files that `write` puts into a directory on each writer, as one artifact."""
+        with entry.writer(self.first(new_attempt)) as writer:
+
+            def store_own_files() -> dict[str, Entry]:
+                with writer.local_folder() as directory:
+                    write(directory)
+                return dict(writer.files)
+
+            for files in self.each(store_own_files):
+                writer.files |= files
+        self.first(lambda: writer.publish(spec).spec)
+
+
+ALONE = Writers()
 
 
 @dataclass(frozen=True)
@@ -48,9 +99,10 @@ class Checkpoint:
         """Restore a trainer to this checkpoint, reading one tensor at a time from its files."""
         from ...model.training.snapshot import TrainingState  # Only a worker imports PyTorch.
 
-        weights = self.weights[self.progress.step]
-        with weights.on_disk(WEIGHTS) as file, self.state.local_folder() as directory:
-            trainer.restore(Weights.of_file(file), TrainingState.at(directory))
+        weights = read_weights(self.weights[self.progress.step], WEIGHTS)
+        optimizer = read_weights(self.state, OPTIMIZER_FILE)
+        ema = read_weights(self.state, EMA_FILE)
+        trainer.restore(weights, TrainingState(self.progress, optimizer, ema))
 
     def names(self) -> dict[int, str]:
         """Return the name of each step's folder under `weights/`."""
@@ -64,27 +116,31 @@ class CheckpointManager:
     folder: Folder
 
     def save(
-        self, snapshot: "Snapshot", earlier: dict[int, str], settings: TrainSettings
+        self,
+        snapshot: "Snapshot",
+        earlier: dict[int, str],
+        settings: TrainSettings,
+        writers: Writers = ALONE,
     ) -> dict[int, str]:
         """Publish a snapshot as a checkpoint, and only then delete those no longer needed.
 
         `earlier` names the stored weights by step. The result is `earlier` for the next call.
+        Each of the `writers` calls this with its own snapshot.
         """
         step = snapshot.progress.step
         names = {
             kept: earlier[kept] for kept in snapshot.progress.kept(settings) if kept in earlier
         }
         # The name holds a hash too, since a GPU that does a step again does not get the same bits.
-        names[step] = f"{step:09}-{snapshot.weights_digest()[:8]}"
-        with self._weights(names[step]).writer() as writer:
-            with writer.local_folder() as directory:
-                snapshot.write_weights(directory / WEIGHTS)
-            writer.publish({})
-        with self._state(step).writer() as writer:
-            with writer.local_folder() as directory:
-                snapshot.write_state(directory)
-            writer.publish({"weights": list(names.items())})
-        self._prune(step)
+        digests = writers.each(snapshot.weights_digest)
+        names[step] = f"{step:09}-{digest_of(digests)[:8]}"
+
+        def write_weights(directory: Path) -> None:
+            snapshot.write_weights(directory / WEIGHTS)
+
+        writers.publish(self._weights(names[step]), write_weights, {})
+        writers.publish(self._state(step), snapshot.write_state, {"weights": list(names.items())})
+        writers.first(partial(self._prune, step))
         return names
 
     def require_room(self, parameters: int, settings: TrainSettings) -> None:

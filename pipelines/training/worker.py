@@ -17,6 +17,7 @@ from ...infra.processes import repeating
 from ...model.network.base import Network
 from ...model.training import hardware
 from ...model.training.augmentation import Augmenter
+from ...model.training.distributed import ProcessGroup
 from ...model.training.loop import Batch, train
 from ...model.training.parent_check import ParentCheck
 from ...model.training.setup import new_trainer
@@ -25,6 +26,7 @@ from ...model.training.validation import Show, Validator, by_direction
 from ...model.vocabulary.tokenizer import Tokenizer
 from ..models.storage import read_model
 from ..recipe.inheritance import frozen
+from .checkpoints import Writers
 from .job import Job, batch_plan, trainer_options
 from .placement import place
 
@@ -64,6 +66,7 @@ def _new_trainer(job: Job, tokenizer: Tokenizer, device: torch.device) -> Traine
         tokenizer.vocab_size,
         device,
         task=job.task,
+        sharded=placement.sharded,
         prepare=partial(_start_from_parent, job),
         trial=trial,
         **trainer_options(compute),
@@ -79,14 +82,16 @@ def _start_from_parent(job: Job, model: Network) -> None:
         return
     parent = read_model(job.parent)
     texts, _ = next(iter(job.valid.values()))
-    check = ParentCheck(parent, model, job.task, texts)
+    # The other workers will be given the first one's weights.
+    check = ParentCheck(parent, model, job.task, texts) if ProcessGroup().rank == 0 else None
     model.start_from(parent.weights, parent.task.labels == job.task.labels)
     weights = model.state_dict(keep_vars=True)
     for name in frozen(weights, job.freeze):
         weights[name].requires_grad_(False)
     if job.lora:
         model.add_adapters(job.lora)
-    check.verify()
+    if check:
+        check.verify()
 
 
 def _resume(job: Job, trainer: Trainer) -> dict[int, str]:
@@ -123,7 +128,8 @@ def _batches(job: Job, tokenizer: Tokenizer, trainer: Trainer) -> Iterator[Batch
 class CheckpointHooks:
     """The training loop's hooks, which write its checkpoints, curves and status to the store.
 
-    Only the first worker writes, and in the background, so that no step waits for storage.
+    They write in the background, so that no step waits for storage. Only the first worker writes,
+    except that each stores its own shards of a checkpoint.
     """
 
     def __init__(self, job: Job, trainer: Trainer, earlier: dict[int, str]) -> None:
@@ -131,6 +137,7 @@ class CheckpointHooks:
         self.trainer = trainer
         self.earlier = earlier  # the names of the stored weights, by step
         self.is_main_process = trainer.group.rank == 0
+        self.writers = Writers(trainer.parallelism.gather_among_writers, self.is_main_process)
         self.writer = ThreadPoolExecutor(max_workers=1)  # one, so that writes keep their order
         self.saving: Future[None] | None = None
         self.failure: Exception | None = None
@@ -155,7 +162,7 @@ class CheckpointHooks:
 
     def save(self, trainer: Trainer) -> None:
         """Copy the trainer's state, and publish it as a checkpoint in the background."""
-        if not self.is_main_process:
+        if not trainer.parallelism.writes_checkpoints:
             return
         if self.saving:
             self.saving.result()  # So at most one copy waits in memory.
@@ -163,9 +170,12 @@ class CheckpointHooks:
 
         def publish() -> None:
             """Write the copy to the store, and remember which weights are now there."""
-            self.earlier = self.job.checkpoints.save(snapshot, self.earlier, trainer.settings)
+            # A writer that has failed must say so, or the others would wait for it.
+            self.writers.each(self._raise_any_failure)
+            checkpoints = self.job.checkpoints
+            self.earlier = checkpoints.save(snapshot, self.earlier, trainer.settings, self.writers)
 
-        self.saving = self._write(publish)
+        self.saving = self.writer.submit(self._keeping_failure, publish)
 
     def heartbeat(self) -> None:
         """Store the training's status for the flow's process, and see if that asks it to stop."""
@@ -181,6 +191,7 @@ class CheckpointHooks:
                 parameters=trainer.model.size,
                 device=hardware.describe(trainer.model.device),
                 precision=trainer.precision,
+                sharding=trainer.parallelism.name,
                 notes=trainer.notes,
                 warnings=trainer.warnings,
             )
@@ -190,22 +201,30 @@ class CheckpointHooks:
         self.writer.shutdown()
         self.heartbeat()
         faulthandler.cancel_dump_traceback_later()
-        if self.failure:
-            raise self.failure
+        self._raise_any_failure()
 
-    def _write(self, action: Callable[[], None]) -> Future[None]:
+    def _write(self, action: Callable[[], None]) -> None:
         """Queue a write to the store on the background thread.
 
         After a failure nothing more is written, as a later checkpoint would hide the gap.
         """
 
-        def guarded() -> None:
-            """Do the write unless an earlier one has failed, and keep any error for `close`."""
-            try:
-                if self.failure is None:
-                    action()
-            except Exception as error:
+        def unless_failed() -> None:
+            self._raise_any_failure()
+            action()
+
+        self.writer.submit(self._keeping_failure, unless_failed)
+
+    def _keeping_failure(self, action: Callable[[], None]) -> None:
+        """Do a write, and if it is the first to fail, keep its error for `close`."""
+        try:
+            action()
+        except Exception as error:
+            if self.failure is None:
                 logging.getLogger(__name__).exception("Could not write to the store")
                 self.failure = error
 
-        return self.writer.submit(guarded)
+    def _raise_any_failure(self) -> None:
+        """Raise the error of the first write that has failed, if one has."""
+        if self.failure:
+            raise self.failure

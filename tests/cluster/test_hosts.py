@@ -152,6 +152,26 @@ def test_a_run_outlasts_a_host_that_is_cut_off_and_healed_and_one_that_dies(site
     assert cluster.is_idle()
 
 
+def test_a_sharded_run_goes_on_from_s3_with_fewer_workers_when_a_host_dies(site, cluster):
+    while len(cluster.nodes) < 3:
+        cluster.add()
+    for node in cluster.nodes:
+        node.dawdle()
+    compute = site.storage, "compute.workers=[2,3]", "compute.sharding=full"
+    recipe = *RECIPE, *compute, "train.steps=40", "train.seed=4"
+    run = cluster.start("attnflow", "run", *recipe, "--json")
+    site.trains_on(3, lambda: run.poll() is None, steps=12)
+    assert all(node.processes("RayTrainWorker") for node in cluster.nodes)
+    cluster.nodes.pop().kill()
+    assert site.trains_on(2, lambda: run.poll() is None, steps=1) > 5  # It has not begun anew.
+    for node in cluster.nodes:
+        node.dawdle(False)
+    result = cluster.result(run)
+    assert "sharded over 2 workers" in result["stages"]["train"]["summary"]
+    site.check_each_metric_once(result["run_id"], 40)
+    assert cluster.is_idle()
+
+
 def test_a_store_that_a_node_lacks_and_a_gpu_that_is_none_are_named_before_any_stage(site, cluster):
     phantom = cluster.add(gpus=1)
     result = cluster.result(cluster.start("attnflow", "doctor", "--json"), status=1)

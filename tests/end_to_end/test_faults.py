@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 from commands import Workplace, curve, mlflow_client, wait_until
-from fault_campaign import Campaign
+from fault_campaign import SHARDED, Campaign
 
 pytestmark = pytest.mark.slow
 
@@ -19,6 +19,13 @@ def test_a_run_outlives_the_deaths_of_ray_the_command_and_a_worker(campaign):
         ("train", 0.1, "command and flow"),
         ("checkpoint", 0, "worker"),
     ]
+    assert campaign.trial("trial", kills)[-1] == "ray::RayTrainWorker in checkpoint: status 0"
+
+
+def test_a_sharded_run_outlives_the_deaths_of_the_command_and_of_a_worker_that_is_saving(tmp_path):
+    campaign = Campaign(tmp_path, *SHARDED)
+    assert "sharded over 2 workers" in campaign.unbroken["stages"]["train"]["summary"]
+    kills = [("train", 0.7, "command and flow"), ("checkpoint", 0, "worker")]
     assert campaign.trial("trial", kills)[-1] == "ray::RayTrainWorker in checkpoint: status 0"
 
 

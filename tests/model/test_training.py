@@ -14,7 +14,13 @@ from attnflow.model.backends.native.backend import NativeBackend
 from attnflow.model.settings import ModelSettings, TrainSettings
 from attnflow.model.training import distributed
 from attnflow.model.training.optimizer import learning_rate, orthogonalize
-from attnflow.model.training.progress import Progress, Validation
+from attnflow.model.training.progress import (
+    EMA_FILE,
+    OPTIMIZER_FILE,
+    PROGRESS_FILE,
+    Progress,
+    Validation,
+)
 from attnflow.model.training.setup import new_trainer
 from attnflow.model.training.snapshot import TrainingState
 from attnflow.model.training.trainer import LONGEST_STREAK
@@ -302,7 +308,9 @@ def test_a_snapshot_keeps_its_step_while_training_goes_on(tmp_path):
     trainer.step(LOPSIDED)
     snapshot.write_weights(tmp_path / "weights")
     snapshot.write_state(tmp_path)
-    written = Weights.of_file(tmp_path / "weights"), TrainingState.at(tmp_path)
+    progress = Progress.from_json((tmp_path / PROGRESS_FILE).read_bytes())
+    optimizer, ema = (Weights.of_file(tmp_path / name) for name in (OPTIMIZER_FILE, EMA_FILE))
+    written = Weights.of_file(tmp_path / "weights"), TrainingState(progress, optimizer, ema)
     assert written == files != (trainer.weights(), trainer.state())
 
 

@@ -109,6 +109,6 @@ def _averaging(
         averaged = pooled([scored.measurements for scored in valid.values()], keys)
         writer.write_json(SCORES, [summary(last), summary(averaged, last)])
 
-    compared = workspace.cache.build(spec | {"last checkpoint": stored.files[file].sha256}, make)
+    compared = workspace.cache.build(spec | {"last checkpoint": checkpoints.digest(file)}, make)
     before, after = compared.json(SCORES)
     return Averaging(last_step, model.how, before, after)
