@@ -32,7 +32,7 @@ def pipeline(run: RunStage, recipe: Recipe) -> None:
     pretrained = run(pretrain, corpus, pieces, recipe) if recipe.pretrain.steps else None
     freeze = recipe.finetune.freeze
     metrics = RecipeMetrics(recipe.evaluate, recipe.depends_on)
-    checkpoints = run(train, tokens, corpus, pieces, recipe.train, freeze, pretrained)
+    checkpoints = run(train, tokens, corpus, pieces, recipe.train, freeze, pretrained, metrics)
     model = run(average, checkpoints, pieces, corpus, recipe.average, recipe.decode)
     scores = run(
         evaluate,

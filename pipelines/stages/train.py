@@ -19,6 +19,7 @@ from ...model.training.shards import SUFFIX, files_of
 from ...model.vocabulary.directions import Direction
 from ..console.terminal import plural, quantity
 from ..models.storage import read_weights
+from ..recipe.metrics import NO_FURTHER_METRICS, RecipeMetrics
 from ..recipe.schema import non_default
 from ..reports.samples import Samples
 from ..runner.report import Report, StageResult
@@ -27,6 +28,7 @@ from ..runner.workspace import Workspace
 from ..training.checkpoints import WEIGHTS, Checkpoint, CheckpointManager
 from ..training.job import Job, batch_plan
 from ..training.launching import is_final, train_to_the_end
+from ..training.metrics import further_metric, metric_spec, try_user_metrics
 from ..training.monitor import curves_report
 from .clean import Corpus
 from .tokenize import Tokens
@@ -80,10 +82,11 @@ def train(
     settings: TrainSettings,
     freeze: tuple[str, ...],
     pretrained: Artifact | None = None,
+    metrics: RecipeMetrics = NO_FURTHER_METRICS,
 ) -> StageResult[Checkpoints]:
     """Train a model, from the weights of `pretrained`, or else of the parent, if there is one."""
     start = pretrained or vocab.parent
-    return build_checkpoints(workspace, tokens, corpus, vocab, settings, freeze, start)
+    return build_checkpoints(workspace, tokens, corpus, vocab, settings, freeze, start, metrics)
 
 
 def build_checkpoints(
@@ -94,10 +97,13 @@ def build_checkpoints(
     settings: TrainSettings,
     freeze: tuple[str, ...],
     start: Artifact | None,
+    metrics: RecipeMetrics = NO_FURTHER_METRICS,
 ) -> StageResult[Checkpoints]:
     """Return a training's checkpoints and its report, after doing whatever the store lacks."""
     settings = _planned(workspace, settings, tokens, corpus, vocab)
+    valid_metric = further_metric(settings.valid_metric, tokens.task, metrics)
     spec = _trajectory_spec(tokens, corpus, vocab, settings, freeze, start)
+    spec |= metric_spec(valid_metric)
     trajectory = f"{TRAJECTORIES}/{digest_of([workspace.cache.version, spec])}"
     workspace.cache.keep(trajectory)
     valid: dict[Direction, tuple[list[str], list[str]]] = {}
@@ -118,10 +124,16 @@ def build_checkpoints(
         parent=start,
         freeze=freeze,
         lora=vocab.lora,
+        valid_metric=valid_metric,
     )
     stopping = {key: value for key, value in non_default(settings).items() if key in STOPPING}
     from_parent = start is not None and start is vocab.parent
-    make = partial(_make, workspace, job, spec, from_parent)
+
+    def make(writer: ArtifactWriter) -> None:
+        sets = {name: corpus.with_references(name) for name in corpus.sizes}
+        try_user_metrics(workspace, metrics, sets)
+        _make(workspace, job, spec, from_parent, writer)
+
     files = workspace.cache.build(spec | {"train": spec["train"] | stopping}, make)
     checkpoints = Checkpoints(files, job.task, start)
     return StageResult(checkpoints, _report(workspace.stage, checkpoints, settings))

@@ -8,6 +8,7 @@ from ...data.shards import from_parquet
 from ...infra.cluster.workers import ComputeSettings
 from ...infra.storage.artifact import Artifact
 from ...model.description import Backend
+from ...model.metrics import Metric
 from ...model.settings import LoraSettings, TrainSettings
 from ...model.tasks import Task
 from ...model.vocabulary.directions import Direction
@@ -32,6 +33,7 @@ class Job:
     parent: Artifact | None  # the model folder to start from
     freeze: tuple[str, ...]  # the parent's parts that stay as they are
     lora: LoraSettings | None = None
+    valid_metric: Metric | None = None  # `train.valid_metric`, unless it is measured anyway
 
 
 def batch_plan(

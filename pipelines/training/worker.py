@@ -107,9 +107,9 @@ def _resume(job: Job, trainer: Trainer) -> dict[int, str]:
 def _validator(job: Job, tokenizer: Tokenizer, show: Show) -> Callable[[Trainer], dict[str, float]]:
     """Return the function that scores a trainer on the job's validation sets."""
     if job.multilingual:
-        return by_direction(tokenizer, job.valid, show)
+        return by_direction(tokenizer, job.valid, show, job.valid_metric)
     (_, language), (sources, targets) = next(iter(job.valid.items()))
-    return Validator(tokenizer, sources, targets, language, show, job.task)
+    return Validator(tokenizer, sources, targets, language, show, job.task, metric=job.valid_metric)
 
 
 def _batches(job: Job, tokenizer: Tokenizer, trainer: Trainer) -> Iterator[Batch]:

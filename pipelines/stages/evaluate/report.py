@@ -101,9 +101,12 @@ def _averaging(
     if is_last_checkpoint or not scorer.settings.last_checkpoint or file not in stored.files:
         return None
 
+    keys = leading(scorer.with_main(dict(next(iter(valid.values())).measurements)))
+    if scorer.main_metric:
+        spec = spec | scorer.metrics_spec(keys)
+
     def make(writer: ArtifactWriter) -> None:
         read = partial(with_weights, model.folder, checkpoints.start, model.lora, stored, file)
-        keys = leading(next(iter(valid.values())).measurements)
         sets, _ = scorer.score(workspace, partial(load_model, read), list(valid), keys)
         last = pooled([scored.measurements for scored in sets.values()], keys)
         averaged = pooled([scored.measurements for scored in valid.values()], keys)
@@ -111,4 +114,4 @@ def _averaging(
 
     compared = workspace.cache.build(spec | {"last checkpoint": checkpoints.digest(file)}, make)
     before, after = compared.json(SCORES)
-    return Averaging(last_step, model.how, before, after)
+    return Averaging(last_step, model.how, before, scorer.with_main(after))
