@@ -57,7 +57,7 @@ class FinetuneSettings:
     freeze: tuple[str, ...] = ()
     """Parts that stay as they are, such as `[embedding, encoder.layers.0]`. `*` matches any."""
     prompt: str | None = None
-    """What a `transformers` checkpoint reads, with `{text}` in it. Left out: its own prefix."""
+    """What a `transformers` checkpoint reads, or a chat model is asked, with `{text}` in it."""
     lora: LoraSettings | None = None
     """Train only low-rank adapters of that model, as in `{rank: 16}`."""
 

@@ -99,6 +99,11 @@ def config_for_head(head: str, config: Any) -> Any:
     return config.get_text_config() if takes_text_part else config
 
 
+def first_layer_config(config: Any) -> Any:
+    """Return the config of the first layer. Gemma 4 has no one size of head for all its layers."""
+    return config.per_layer_config[0] if config.is_heterogeneous else config
+
+
 def is_encoder(config: Mapping[str, Any]) -> bool:
     """Return whether an architecture can be a masked model, as BERT and even BART can."""
     return bool(class_name(MASKED, config["model_type"])) and not config.get("is_decoder")

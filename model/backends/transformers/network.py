@@ -1,5 +1,6 @@
 """A model of `transformers` as a network. It reads padded batches."""
 
+import inspect
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -23,7 +24,7 @@ from .adapters import add_adapters, linear_layers, quantize_adapted, token_table
 from .checkpoint import CAUSAL, CLASSIFIER, MASKED, SEQ2SEQ, CheckpointConfig, CheckpointShape
 from .configs import text_setting, vocab_size, with_vocab_size
 from .decoder import PretrainedDecoder
-from .library import config_from, meta_model, quietly
+from .library import config_from, first_layer_config, meta_model, quietly
 from .precision import Fp32Arithmetic
 from .quantization import Int4Linear
 from .trial import refusing, try_out
@@ -330,6 +331,8 @@ class PretrainedNetwork(Network):
 
         uncached = {"use_cache": False} if self.settings.decoder_layers else {}
         if self.checkpoint.head == CLASSIFIER:
+            if "use_cache" not in inspect.signature(self.module.forward).parameters:
+                uncached = {}  # T5Gemma's classifier sets it itself.
             return torch.as_tensor(self.module(**inputs.arguments, **uncached).logits)
         with self.module.get_output_embeddings().register_forward_pre_hook(select):
             logits: Tensor = self.module(**inputs.arguments, **uncached).logits.flatten(0, 1)
@@ -346,7 +349,7 @@ class PretrainedNetwork(Network):
         """Estimate the most memory that a search takes for one hypothesis, with its prompt."""
         template = self.checkpoint.template
         source_length += len(template.before) + len(template.after)
-        config = self.module.config.get_text_config(decoder=True)
+        config = first_layer_config(self.module.config.get_text_config(decoder=True))
         cached_heads = getattr(config, "num_key_value_heads", None)
         if not isinstance(cached_heads, int):
             cached_heads = self.settings.heads

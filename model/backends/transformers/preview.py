@@ -5,8 +5,8 @@ from pathlib import Path
 
 from ...description import ModelDescription, Use
 from .backend import TransformersBackend
-from .library import config_from, files_of, tokenizer_at
-from .reading import _errors_naming, _read_config, _shape
+from .library import config_from, files_of
+from .reading import _errors_naming, _read_config, _read_tokenizer, _shape
 from .task_setup import head_for
 from .tokenizer import TransformersVocabulary
 
@@ -29,7 +29,10 @@ def description(path: Path, where: str, use: Use) -> ModelDescription | None:
         return None
     backend, _ = architecture(path, where, use)
     with _errors_naming(where):
-        vocabulary = TransformersVocabulary(files_of(tokenizer_at(path)))
+        tokenizer = _read_tokenizer(path)
+        vocabulary = TransformersVocabulary(files_of(tokenizer))
+    checkpoint = replace(backend.checkpoint, is_chat=bool(tokenizer.chat_template))
+    backend = replace(backend, checkpoint=checkpoint)
     model = ModelDescription(
         backend=backend, vocabulary=vocabulary, source=str(use.source), target=str(use.target)
     )

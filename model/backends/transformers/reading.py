@@ -28,6 +28,7 @@ from .library import (
     config_for_head,
     config_from,
     files_of,
+    first_layer_config,
     is_encoder,
     quietly,
     tokenizer_at,
@@ -75,8 +76,7 @@ def read(
         tokenizer = _read_tokenizer(path)
         task = _own_task(checkpoint.config)
         head = head_for(task, checkpoint.config)
-        is_chat = head in (CAUSAL, SEQ2SEQ) and bool(tokenizer.chat_template)
-        checkpoint = replace(checkpoint, head=head, is_chat=is_chat)
+        checkpoint = replace(checkpoint, head=head, is_chat=bool(tokenizer.chat_template))
     fetch_weights()
     with _errors_naming(where):
         weights = _weights(path)
@@ -189,7 +189,7 @@ def _own_languages(checkpoint: CheckpointConfig, tokenizer: Any) -> tuple[str, s
 
 def _shape(values: Mapping[str, Any]) -> CheckpointShape:
     """Return the sizes in a checkpoint's config, under whichever names it has for them."""
-    config = config_from(values).get_text_config()
+    config = first_layer_config(config_from(values).get_text_config())
 
     def first(*names: str) -> int:
         return next(filter(None, (getattr(config, name, None) for name in names)), 0)
