@@ -3,9 +3,8 @@
 import pretrained
 import pytest
 import torch
-from team import on_workers
 from test_pretrained import CLASSIFY, child_of, examples_of
-from test_sharding import CPU, LORA, whole_gradient
+from test_sharding import CPU, LORA, on_workers, whole_gradient
 
 from attnflow.model.settings import LoraSettings, TrainSettings
 from attnflow.model.tasks import TRANSLATE

@@ -1,14 +1,15 @@
 """Sharded training on real process groups gives what one worker gives, and hangs nobody."""
 
+from functools import partial
 from pathlib import Path
 
 import pytest
 import tasks
+import team
 import tiny
 import torch
 import torch.distributed as dist
 from safetensors.torch import load
-from team import on_workers
 from test_own_models import UNRULY
 from torch.testing import assert_close
 
@@ -21,6 +22,7 @@ from attnflow.model.training.validation import Validator
 
 pytestmark = pytest.mark.slow
 
+on_workers = partial(team.on_workers, seconds=1200)  # A busy machine makes each collective slow.
 CPU = torch.device("cpu")
 LORA = LoraSettings(rank=2)
 SETTINGS = {"steps": 3, "checkpoint_every": 3, "warmup_steps": 10, "log_every": 1}

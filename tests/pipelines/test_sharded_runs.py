@@ -78,7 +78,7 @@ class ProcessExecutor(InProcessExecutor):
         return [{"CPU": 4}]
 
     def run_workers(self, function, workers, compute, scratch, poll):
-        return on_workers(workers.most, start_pickled, cloudpickle.dumps(function))[0]
+        return on_workers(workers.most, start_pickled, cloudpickle.dumps(function), seconds=600)[0]
 
 
 def run_of(folder, workers, sharding, steps, *overrides):

@@ -270,6 +270,11 @@ class PretrainedNetwork(Network):
         children = self.module.named_children()
         return tuple(f"{name}." for name, child in children if child is not self.module.base_model)
 
+    def blocks(self) -> list[nn.Module]:
+        """Return the layers and any output layer, which is as large as many of them."""
+        output_layer = self.module.get_output_embeddings()
+        return super().blocks() + ([] if output_layer is None else [output_layer])
+
     def recompute_activations(self) -> None:
         """Turn on the library's activation checkpointing, to save memory."""
         self.module.gradient_checkpointing_enable({"use_reentrant": False})
