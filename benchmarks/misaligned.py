@@ -22,7 +22,7 @@ from attnflow.data.cleaning.alignment.words import BagPairs
 from attnflow.data.shards import SHARD_ROWS
 from attnflow.data.source import Languages
 from attnflow.pipelines.dataset_operations.aligning import Learning, Sampler
-from attnflow.pipelines.stages.clean.alignment import SAMPLE, sampling_rates
+from attnflow.pipelines.stages.clean.alignment import SAMPLE, share_out
 
 Text = tuple[list[str], list[str]]
 # The files of each corpus, and the share of its pairs to misalign.
@@ -55,7 +55,7 @@ def read_text(corpora: Path, names: list[str]) -> Text:
 def learn(*texts: Text) -> list[Judge]:
     """Return a judge for each of a recipe's training sources."""
     sizes = {part: len(sources) for part, (sources, _) in enumerate(texts)}
-    sampler = Sampler(Languages("source", "target"), sampling_rates(sizes, SAMPLE))
+    sampler = Sampler(Languages("source", "target"), sizes, share_out(SAMPLE, sizes))
     samples = {}
     for part, (sources, targets) in enumerate(texts):
         columns = {"source": sources, "target": targets, "line": np.arange(len(sources)) + 1}
@@ -96,7 +96,8 @@ def measure(name: str, text: Text, share: float) -> None:
         dropped = dropped_by(judge, noisy)
         found = f"{dropped[is_wrong].mean():.2%} of {is_wrong.sum():,}" if is_wrong.any() else "-"
         print(
-            f"{name}, noise {noise}: estimated {judge.noise:.2%}; drops {found} misaligned, and "
+            f"{name}, noise {noise}: estimated {judge.misaligned_share:.2%}; "
+            f"drops {found} misaligned, and "
             f"{dropped[~is_wrong].mean():.3%} ({dropped[~is_wrong].sum():,}) of the rest; "
             f"{time.process_time() - started:.1f} CPU s. {judge.doubt or ''}",
             flush=True,

@@ -6,10 +6,17 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from ...data.cleaning.alignment.inspection import refuse_slips
-from ...data.cleaning.alignment.judge import Judge, learn_judges, learn_lexicon
-from ...data.cleaning.alignment.words import BagPairs
+from ...data.cleaning.alignment.judge import (
+    MOST_TO_CALIBRATE,
+    Judge,
+    Sample,
+    learn_judges,
+    learn_lexicon,
+)
+from ...data.cleaning.alignment.words import BagPairs, Integers
 from ...data.cleaning.filtering import normal_sides
 from ...data.cleaning.rules import MISALIGNED, is_unmarked, mark
 from ...data.shards import sides
@@ -32,17 +39,30 @@ class Sampler:
     """A dataset sink that returns the words of an even sample of a shard's pairs."""
 
     sides: Languages
-    rates: dict[int, float]  # the share of pairs to take, by the number of their source
+    sizes: dict[int, int]  # of the sources in pairs, by their numbers
+    quotas: dict[int, float]  # the number of pairs to take from each
 
-    def __call__(self, shard: int, rows: pa.Table) -> BagPairs:
-        text_bytes = rows["source"].nbytes + rows["target"].nbytes
-        rate = self.rates[rows["part"][0].as_py()]
+    def __call__(self, shard: int, rows: pa.Table) -> Sample:
+        part = rows["part"][0].as_py()
+        rate = self.quotas[part] / self.sizes[part]
         if rate < 1:
+            text_bytes = rows["source"].nbytes + rows["target"].nbytes
             rate *= min(1, BYTES_OF_A_PAIR * len(rows) / text_bytes)
+        rows = rows.filter(is_unmarked(rows))
         # Multiples of the golden ratio fall evenly between whole numbers, with no period.
-        is_drawn = rows["line"].to_numpy() * ((5**0.5 - 1) / 2) % 1 < rate
-        drawn = rows.filter(is_drawn & is_unmarked(rows))
-        return BagPairs.of(*normal_sides(*sides(drawn), self.sides))
+        lots = rows["line"].to_numpy() * ((5**0.5 - 1) / 2) % 1
+        drawn = np.flatnonzero(lots < rate)
+
+        before = np.flatnonzero(lots[:-1] < min(rate, MOST_TO_CALIBRATE / self.sizes[part]))
+        targets = rows["target"]
+        before = before[pc.not_equal(targets.take(before), targets.take(before + 1)).to_numpy()]
+        return Sample(self._words(rows, drawn, drawn), self._words(rows, before, before + 1))
+
+    def _words(self, rows: pa.Table, source_rows: Integers, target_rows: Integers) -> BagPairs:
+        """Return the words of the sources in some rows, beside those of the targets in others."""
+        sources = rows["source"].take(source_rows).to_pylist()
+        targets = rows["target"].take(target_rows).to_pylist()
+        return BagPairs.of(*normal_sides(sources, targets, self.sides))
 
 
 class GivenText(NamedTuple):
@@ -56,8 +76,8 @@ class GivenText(NamedTuple):
 class Learning:
     """A task that learns a lexicon for one direction, and a judge for each of some sources."""
 
-    samples: dict[int, BagPairs]  # of the sources to judge, by their numbers
-    further: Sequence[BagPairs]  # samples that only the lexicon learns from
+    samples: dict[int, Sample]  # of the sources to judge, by their numbers
+    further: Sequence[Sample]  # samples that only the lexicon learns from
     given: Sequence[GivenText] = ()  # texts that are refused if they slip
 
     def __call__(self) -> dict[int, Judge]:

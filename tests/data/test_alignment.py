@@ -7,7 +7,7 @@ import pytest
 from made_up_text import SCRIPTS, parallel_text, with_noise, with_slip
 
 from attnflow.data.cleaning.alignment import inspection
-from attnflow.data.cleaning.alignment.judge import Doubt, Judge, learn_judges, learn_lexicon
+from attnflow.data.cleaning.alignment.judge import Doubt, Judge, Sample, learn_judges, learn_lexicon
 from attnflow.data.cleaning.alignment.lexicon import Lexicon
 from attnflow.data.cleaning.alignment.words import BagPairs, Bags
 from attnflow.data.cleaning.stretches import stretches
@@ -15,7 +15,7 @@ from attnflow.data.readers import Pair, Skipped
 
 
 def judges_of(*texts):
-    samples = [BagPairs.of(*text) for text in texts]
+    samples = [Sample.of(*text) for text in texts]
     return learn_judges(samples, learn_lexicon(samples))
 
 
@@ -39,6 +39,24 @@ def test_shuffled_pairs_are_found_and_their_share_is_estimated_in_any_script(scr
     dropped = judge(sources, targets).is_misaligned
     assert judge.noise == pytest.approx(0.3, abs=0.06)
     assert dropped[is_wrong].mean() > 0.93
+    assert dropped[~is_wrong].mean() < 0.015
+
+
+def test_pairs_with_the_next_lines_target_are_found_though_it_is_on_the_same_subject():
+    sources, targets = parallel_text(2400, words=(5, 12))
+    for row in range(len(sources)):  # Each passage of 30 lines has names of its own.
+        names = " ".join(
+            f"{letter}{chr(0x3B1 + row // 30 % 24)}{chr(0x3B1 + row // 720)}" for letter in "xyq"
+        )
+        sources[row] += f" {names}"
+        targets[row] += f" {names}"
+    is_wrong = with_noise(targets, 0.25)[1]
+    targets = [targets[(row + wrong) % len(targets)] for row, wrong in enumerate(is_wrong)]
+    (judge,) = judges_of((sources, targets))
+    dropped = judge(sources, targets).is_misaligned
+    assert judge.noise < 0.1
+    assert judge.misaligned_share == pytest.approx(0.25, abs=0.06)
+    assert dropped[is_wrong].mean() > 0.8
     assert dropped[~is_wrong].mean() < 0.015
 
 
@@ -112,7 +130,7 @@ def test_a_slip_is_found_to_within_a_few_lines(start, stop, offset, has_lexicon)
     targets = with_slip(targets, start, stop, offset)
     judge = judges_of((sources, targets))[0] if has_lexicon else Judge()
     (slip,) = judge(sources, targets).slips
-    assert (slip.start, slip.stop) == pytest.approx((start, stop), abs=4)
+    assert (slip.start, slip.stop) == pytest.approx((start, stop), abs=6)
 
 
 def test_no_slip_is_found_in_sorted_text_in_unrelated_text_or_in_a_dialogue():
@@ -131,7 +149,7 @@ def test_a_slip_across_the_blocks_of_an_inspection_is_one_and_its_pairs_are_skip
     found = inspection.Inspection()
     entries = list(found.skip_slips([Skipped("untranslated", 0), *pairs]))
     ((first, last),) = found.slips
-    assert (first, last) == pytest.approx((121, 300), abs=4)
+    assert (first, last) == pytest.approx((121, 300), abs=6)
     skipped = [entry.line for entry in entries if entry[0] == "misaligned"]
     assert skipped == list(range(first, last + 1))
     assert len(entries) == 501

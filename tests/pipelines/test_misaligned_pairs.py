@@ -37,7 +37,7 @@ def test_misaligned_pairs_are_dropped_before_sets_are_split_off_unless_the_rule_
     run = cleaned(tmp_path, f"data.train={file}")
     dropped = misaligned_lines(run, file)
     facts = run.reports["clean"].facts
-    assert len(dropped & wrong) > 0.75 * len(wrong)
+    assert len(dropped & wrong) > 0.95 * len(wrong)
     assert len(dropped - wrong) < 8
     assert facts["dropped"]["misaligned"] == len(dropped)
     assert facts["misaligned_share"] == {file: pytest.approx(0.3, abs=0.06)}
@@ -59,7 +59,7 @@ def test_a_bounded_sample_drops_the_same_pairs_however_the_text_is_sharded(tmp_p
 
 
 def test_a_small_source_is_sampled_whole_and_large_ones_share_the_rest():
-    assert alignment.sampling_rates({0: 900, 1: 10, 2: 90}, 100) == {0: 0.05, 1: 1, 2: 0.5}
+    assert alignment.share_out(100, {0: 900, 1: 10, 2: 90}) == {0: 45, 1: 10, 2: 45}
 
 
 def test_a_source_that_gives_no_held_out_text_changes_no_verdict_on_the_others(tmp_path):
@@ -92,9 +92,11 @@ def test_a_slip_in_a_small_corpus_is_dropped_and_named_and_no_single_pair_is(tmp
     for state in ("ran", "cached"):
         run = cleaned(tmp_path, f"data.train={file}")
         assert run.states["clean"] == state
-        assert len(misaligned_lines(run, file) ^ set(range(81, 161))) <= 3
+        assert len(misaligned_lines(run, file) ^ set(range(81, 161))) <= 6
         (warning,) = run.live.warnings
-        assert re.match(rf"{file}:8\d: the lines slip from about here to line 1(5\d|6\d)", warning)
+        assert re.match(
+            rf"{file}:[78]\d: the lines slip from about here to line 1(5\d|6\d)", warning
+        )
         assert any("too little text to tell real pairs" in note for note in run.live.notes)
 
 

@@ -3,8 +3,9 @@
 words.py        texts -> bags of words, in any script
 lexicon.py      a sample of pairs -> the words that go together, and the evidence in each pair
 corruption.py   real pairs -> pairs that are misaligned on purpose
+mixture.py      real and corrupted pairs -> what tells them apart, and the real ones' share of noise
 scorer.py       the evidence in real and in corrupted pairs -> a score for any pair
 slips.py        scores in the order of a file -> the stretches in which its lines slip
-judge.py        all of these -> each source's share of noise, and its misaligned pairs
+judge.py        all of these -> the misaligned pairs of each source
 inspection.py   the same for one file, with no engine
 """

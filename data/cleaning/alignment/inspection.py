@@ -9,9 +9,8 @@ from .... import InputError
 from ...readers import Pair, Skipped
 from ...shards import SHARD_CHARACTERS, sides
 from ..rules import MISALIGNED
-from .judge import Doubt, Judge, learn_judges, learn_lexicon
+from .judge import Doubt, Judge, Sample, learn_judges, learn_lexicon
 from .lexicon import Lexicon
-from .words import BagPairs
 
 BLOCK = 30_000  # entries that are judged together; only the first block gets a lexicon
 
@@ -81,7 +80,7 @@ def describe_slips(name: str, slips: Sequence[Sequence[int]]) -> str:
 
 def _judge_of(sources: Sequence[str], targets: Sequence[str], lexicon: Lexicon | None) -> Judge:
     """Return a judge for the pairs of one file, with this lexicon or else with their own."""
-    sample = BagPairs.of(sources[:BLOCK], targets[:BLOCK])
+    sample = Sample.of(sources[:BLOCK], targets[:BLOCK])
     return learn_judges([sample], lexicon or learn_lexicon([sample]))[0]
 
 

@@ -1,27 +1,25 @@
 """Deciding which pairs of a source are misaligned, from samples of it and of its fellow sources."""
 
-import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from .lexicon import Lexicon
-from .scorer import Calibration, Scorer, share_of_noise
-from .slips import LengthScore, Score, SlipSearch
+from .mixture import MOST_NOISE, Mixture, share_of_noise, threshold_for, weighted
+from .scorer import NEUTRAL, Calibration, Scorer
+from .slips import LengthScore, SlipSearch
 from .words import BagPairs, Floats, Integers, Mask, lengths_of
 
 FEWEST_TO_LEARN_FROM = 1000  # pairs, for a lexicon by which single pairs are dropped
 FEWEST_TO_CALIBRATE = 50  # pairs
 FEWEST_FOR_OWN_SCORER = 300  # pairs; smaller sources share one
 MOST_TO_CALIBRATE = 10_000  # pairs
-LEAST_SEPARATION = 0.97  # the area under the ROC curve, of sound pairs against shuffled ones
-MOST_NOISE = 0.8  # beyond which too few sound pairs are left to learn from
-ODDS_TO_DROP = 2.0  # how much likelier noise than sound a dropped pair is, at least
 PRIOR_PAIRS = 20  # how far a small source's share of noise leans on that of its fellows
+LEAST_NEIGHBOUR_NOISE = 0.02  # In clean text, a few pairs look no better than their neighbours.
 
 
 class Doubt(StrEnum):
@@ -31,46 +29,91 @@ class Doubt(StrEnum):
     ALIKE = "its pairs cannot be told from shuffled ones"
 
 
+class Sample(NamedTuple):
+    """Some pairs of a source, and some of its sources beside the next line's target."""
+
+    pairs: BagPairs
+    neighbours: BagPairs
+
+    @classmethod
+    def of(cls, sources: Sequence[str], targets: Sequence[str]) -> Self:
+        """Take all of some pairs that follow each other in a file."""
+        pairs = BagPairs.of(sources, targets)
+        rows = np.flatnonzero(pairs.targets.digests()[1:] != pairs.targets.digests()[:-1])
+        return cls(pairs, pairs.take(rows, rows + 1))
+
+    @classmethod
+    def joined(cls, parts: Sequence["Sample"]) -> Self:
+        """Return one sample of a source from those of its shards."""
+        pairs = BagPairs.joined([part.pairs for part in parts])
+        return cls(pairs, BagPairs.joined([part.neighbours for part in parts]))
+
+
 class Verdict(NamedTuple):
-    """Which of a run of consecutive pairs are misaligned."""
+    """The misaligned ones among pairs that follow each other in a file."""
 
     is_misaligned: Mask  # the slips too
     slips: list[range]  # of rows
 
 
+class NeighbourTest(NamedTuple):
+    """A second test, for a source in which many pairs have a neighbouring line's target.
+
+    Such a target is on the same subject, so it scores far better than a shuffled one.
+    """
+
+    weights: Floats  # of the scorer's features
+    noise: float  # the share of such pairs, among those that pass the first test
+
+    def fails(self, features: Floats) -> Mask:
+        """Return a mask of the pairs, given by their features, that fail the test."""
+        neutral = float(weighted(NEUTRAL, self.weights)[0])
+        return weighted(features, self.weights) < threshold_for(self.noise, neutral)
+
+
 @dataclass(frozen=True)
 class Judge:
-    """What finds the misaligned pairs of one source."""
+    """A function that finds the misaligned pairs of one source."""
 
     scorer: Scorer | None = None  # Without one, lengths alone show slips.
-    noise: float = 0.0  # the estimated share of misaligned pairs
+    noise: float = 0.0  # the estimated share of pairs that are no better than shuffled ones
     doubt: Doubt | None = Doubt.TOO_FEW
+    neighbour_test: NeighbourTest | None = None
 
     def __call__(self, sources: Sequence[str], targets: Sequence[str]) -> Verdict:
         """Judge pairs that follow each other in the source's file."""
+        is_misaligned = np.zeros(len(sources), bool)
         if not sources:
-            return Verdict(np.zeros(0, bool), [])
+            return Verdict(is_misaligned, [])
         by_length = LengthScore.of(lengths_of(sources), lengths_of(targets))
-        score: Score = by_length
         if self.scorer:
-            score = partial(_score_rows, self.scorer, BagPairs.of(sources, targets))
-        rows = np.arange(len(sources))
-        scores = score(rows, rows)
+            pairs = BagPairs.of(sources, targets)
+            features = self.scorer.features(pairs)
+            is_misaligned = self.fails(features)
+            score = partial(_score_rows, self.scorer, pairs)
+            search = SlipSearch(by_length, score, self.scorer.weigh(features), self.noise)
+        else:
+            rows = np.arange(len(sources))
+            search = SlipSearch(by_length, by_length, by_length(rows, rows), self.noise)
 
-        is_misaligned = scores < self.threshold
-        slips = SlipSearch(by_length, score, scores, self.noise).slips()
-        slips = [slip for slip in slips if not _is_dialogue(sources, targets, slip)]
+        slips = [slip for slip in search.slips() if not _is_dialogue(sources, targets, slip)]
         for slip in slips:
             is_misaligned[slip.start : slip.stop] = True
         return Verdict(is_misaligned, slips)
 
+    def fails(self, features: Floats) -> Mask:
+        """Return a mask of the pairs, given by their features, that are dropped one by one."""
+        if self.scorer is None or self.doubt:
+            return np.zeros(len(features), bool)
+        neutral = float(self.scorer.weigh(NEUTRAL)[0])
+        fails = self.scorer.weigh(features) < threshold_for(self.noise, neutral)
+        return fails | self.neighbour_test.fails(features) if self.neighbour_test else fails
+
     @property
-    def threshold(self) -> float:
-        """The score below which a pair is likelier noise than sound, on evidence of its own."""
-        if self.scorer is None or self.doubt or not self.noise:
-            return -math.inf
-        log_odds_of_noise = math.log(self.noise / (1 - self.noise))
-        return min(log_odds_of_noise, self.scorer.neutral) - math.log(ODDS_TO_DROP)
+    def misaligned_share(self) -> float:
+        """The estimated share of the source's pairs that are misaligned in either way."""
+        neighbours = self.neighbour_test.noise if self.neighbour_test else 0
+        return self.noise + (1 - self.noise) * neighbours
 
 
 def _score_rows(scorer: Scorer, pairs: BagPairs, rows: Integers, target_rows: Integers) -> Floats:
@@ -84,23 +127,21 @@ def _is_dialogue(sources: Sequence[str], targets: Sequence[str], rows: range) ->
     return sum(targets[row] in turns for row in rows) > len(rows) / 4
 
 
-def learn_lexicon(samples: Sequence[BagPairs]) -> Lexicon | None:
+def learn_lexicon(samples: Sequence[Sample]) -> Lexicon | None:
     """Return a lexicon of samples in one direction, or None if they are too few to be of use."""
-    if sum(map(len, samples)) < FEWEST_TO_CALIBRATE:
-        return None
-    return Lexicon.learn(BagPairs.joined(samples))
+    pairs = BagPairs.joined([sample.pairs for sample in samples])
+    return Lexicon.learn(pairs) if len(pairs) >= FEWEST_TO_CALIBRATE else None
 
 
-def learn_judges(samples: Sequence[BagPairs], lexicon: Lexicon | None) -> list[Judge]:
+def learn_judges(samples: Sequence[Sample], lexicon: Lexicon | None) -> list[Judge]:
     """Return a judge for each of several sources in one direction, from a sample of each."""
-    samples = [sample.distinct() for sample in samples]
     judges = [Judge()] * len(samples)
     if lexicon is None:
         return judges
-
-    numbers = [number for number, sample in enumerate(samples) if len(sample)]
-    small = [number for number in numbers if len(samples[number]) < FEWEST_FOR_OWN_SCORER]
-    large = [[number] for number in numbers if len(samples[number]) >= FEWEST_FOR_OWN_SCORER]
+    samples = [Sample(*map(_at_random, sample)) for sample in samples]
+    sizes = [len(sample.pairs) for sample in samples]
+    small = [number for number, size in enumerate(sizes) if 0 < size < FEWEST_FOR_OWN_SCORER]
+    large = [[number] for number, size in enumerate(sizes) if size >= FEWEST_FOR_OWN_SCORER]
     for group in (small, *large):
         group_samples = [samples[number] for number in group]
         for number, judge in zip(group, _calibrate(lexicon, group_samples), strict=True):
@@ -108,33 +149,40 @@ def learn_judges(samples: Sequence[BagPairs], lexicon: Lexicon | None) -> list[J
     return judges
 
 
-def _calibrate(lexicon: Lexicon, samples: list[BagPairs]) -> list[Judge]:
+def _at_random(pairs: BagPairs) -> BagPairs:
+    """Return as many distinct pairs as a calibration takes, chosen by their digests."""
+    distinct = pairs.distinct()
+    return distinct.take(np.arange(min(len(distinct), MOST_TO_CALIBRATE)))
+
+
+def _calibrate(lexicon: Lexicon, samples: list[Sample]) -> list[Judge]:
     """Return judges that share a scorer, and that each know their own source's share of noise."""
-    if sum(map(len, samples)) < FEWEST_TO_CALIBRATE:
+    sizes = [len(sample.pairs) for sample in samples]
+    if sum(sizes) < FEWEST_TO_CALIBRATE:
         return [Judge()] * len(samples)
-    # A sample is in the order of its digests, so its first pairs are as good as random ones.
-    samples = [sample.take(np.arange(len(sample))[:MOST_TO_CALIBRATE]) for sample in samples]
-    scorer, ranks = Calibration.of(lexicon, BagPairs.joined(samples))
+    scorer, features, mixture = Calibration.of(lexicon, Sample.joined(samples).pairs)
     has_enough = len(lexicon.learnt_from) >= FEWEST_TO_LEARN_FROM
-    if not _tells_apart(ranks):
-        doubt = Doubt.ALIKE if has_enough and len(ranks) >= FEWEST_TO_LEARN_FROM else Doubt.TOO_FEW
-        return [Judge(doubt=doubt)] * len(samples)
+    if not mixture.tells_apart:
+        is_large = has_enough and sum(sizes) >= FEWEST_TO_LEARN_FROM
+        return [Judge(doubt=Doubt.ALIKE if is_large else Doubt.TOO_FEW)] * len(samples)
 
     judges = []
-    prior = PRIOR_PAIRS * share_of_noise(ranks)
-    for own_ranks in np.split(ranks, np.cumsum([len(sample) for sample in samples])[:-1]):
-        misaligned = share_of_noise(own_ranks) * len(own_ranks)
-        noise = min((misaligned + prior) / (len(own_ranks) + PRIOR_PAIRS), MOST_NOISE)
-        judges.append(Judge(scorer, noise, None if has_enough else Doubt.TOO_FEW))
+    prior = PRIOR_PAIRS * mixture.noise
+    for ranks in np.split(mixture.ranks, np.cumsum(sizes)[:-1]):
+        noise = (share_of_noise(ranks) * len(ranks) + prior) / (len(ranks) + PRIOR_PAIRS)
+        judges.append(Judge(scorer, min(noise, MOST_NOISE), None if has_enough else Doubt.TOO_FEW))
+    if has_enough and len(samples) == 1:
+        return [_with_neighbour_test(judges[0], features, scorer.features(samples[0].neighbours))]
     return judges
 
 
-def _tells_apart(ranks: Floats) -> bool:
-    """Return whether the sound pairs among those with these ranks stand clear of shuffled ones."""
-    noise = share_of_noise(ranks)
-    if noise > MOST_NOISE:
-        return False
-    # The mean rank is the area under the ROC curve, and that of the misaligned pairs is a half.
-    separation = (ranks.mean() - noise / 2) / (1 - noise)
-    standard_error = np.sqrt(noise / len(ranks) / 3) / (1 - noise)
-    return bool(separation + standard_error >= LEAST_SEPARATION)
+def _with_neighbour_test(judge: Judge, real: Floats, neighbours: Floats) -> Judge:
+    """Give a judge a second test, if many of the pairs that it passes look like neighbours."""
+    real = real[~judge.fails(real)]
+    neighbours = neighbours[~judge.fails(neighbours)]
+    if min(len(real), len(neighbours)) < FEWEST_FOR_OWN_SCORER:
+        return judge
+    mixture = Mixture.fit(real, neighbours)
+    if mixture.noise < LEAST_NEIGHBOUR_NOISE or not mixture.tells_apart:
+        return judge
+    return replace(judge, neighbour_test=NeighbourTest(mixture.weights, mixture.noise))

@@ -117,7 +117,8 @@ class Lexicon:
     target_words: _Vocabulary
     first_links: Integers  # of each source word, and then the number of links
     link_targets: Integers
-    link_weights: NDArray[np.float32]  # a row for new pairs, and a row for those learnt from
+    # Each table of weights has a row for new pairs, and a row for those that were learnt from.
+    link_weights: NDArray[np.float32]
     source_weights: Floats  # how much it says that a word has no translation in a pair
     target_weights: Floats
     learnt_from: NDArray[np.uint64]  # the digests of those pairs, in rising order
@@ -145,15 +146,17 @@ class Lexicon:
         stays_strong = others.strengths(chance) > bars[is_strong]
         weights = [links.weights(chance), np.where(stays_strong, others.weights(chance), 0)]
 
-        sure = others.take(weights[1] > 0)
+        # A counted pair that lacks a link is taken out of its word's count alone. For any other,
+        # a pair that has the link is taken out, as the words of a shuffled pair come from one.
+        sure = [others.take(weights[1] > 0), links.take(weights[1] > 0)]
         return cls(
             source_words,
             target_words,
             np.searchsorted(links.sources, np.arange(len(source_words) + 1)),
             links.targets,
             np.array(weights, np.float32),
-            _weigh_absence(sure.sources, sure.counts, sure.expected(chance), source_words),
-            _weigh_absence(sure.targets, sure.counts, sure.expected(chance), target_words),
+            np.array([_weigh_absence(row.sources, row, chance, source_words) for row in sure]),
+            np.array([_weigh_absence(row.targets, row, chance, target_words) for row in sure]),
             pairs.digests(),
         )
 
@@ -166,9 +169,10 @@ class Lexicon:
         for start in range(0, len(pairs), PAIRS_AT_ONCE):
             rows = np.arange(start, min(start + PAIRS_AT_ONCE, len(pairs)))
             batch = pairs.take(rows)
-            sources = _Side.of(batch.sources, source_numbers)
-            targets = _Side.of(batch.targets, target_numbers)
-            self._link(sources, targets, self._was_learnt_from(batch), places)
+            is_counted = self._was_learnt_from(batch)
+            sources = _Side.of(batch.sources, source_numbers, is_counted)
+            targets = _Side.of(batch.targets, target_numbers, is_counted)
+            self._link(sources, targets, is_counted, places)
             _mark_copies(sources, targets)
             sums[:, rows] += sources.evidence(self.source_weights)
             sums[:, rows] += targets.evidence(self.target_weights)
@@ -201,8 +205,8 @@ class Lexicon:
         present = np.flatnonzero(target_places > 0)
         without_itself = is_counted[rows[present]] * len(self.link_targets)
         weights = self.link_weights.take(links[present] + without_itself)
-        np.maximum.at(sources.link_weights, source_places[present], weights)
-        np.maximum.at(targets.link_weights, target_places[present] - 1, weights)
+        sources.add_links(source_places[present], weights)
+        targets.add_links(target_places[present] - 1, weights)
 
 
 @dataclass(frozen=True)
@@ -213,20 +217,27 @@ class _Side:
     rows: Integers
     words: Integers
     link_weights: NDArray[np.float32]
+    is_counted_without_link: Mask  # whether its pair was learnt from, and holds none of its links
     is_copied: Mask
 
     @classmethod
-    def of(cls, bags: Bags, numbers_by_hash: NDArray[np.uint16]) -> Self:
-        """Look up the words of a batch of texts."""
+    def of(cls, bags: Bags, numbers_by_hash: NDArray[np.uint16], is_counted: Mask) -> Self:
+        """Look up the words of a batch of texts, of which some were learnt from."""
         words = numbers_by_hash.take(bags.hashes).astype(np.int64)
         no_links = np.zeros(len(words), np.float32)
-        return cls(bags, bags.rows(), words, no_links, np.zeros(len(words), bool))
+        rows = bags.rows()
+        return cls(bags, rows, words, no_links, is_counted[rows], np.zeros(len(words), bool))
+
+    def add_links(self, places: Integers, weights: NDArray[np.float32]) -> None:
+        """Take note that the words in these places have links of these weights in their pairs."""
+        np.maximum.at(self.link_weights, places, weights)
+        self.is_counted_without_link[places] = False
 
     def evidence(self, word_weights: Floats) -> Evidence:
         """Sum what was found over the words of each text."""
         is_linked = self.link_weights > 0
         is_alone = ~(is_linked | self.is_copied)
-        weights = word_weights.take(self.words)
+        weights = word_weights[self.is_counted_without_link.astype(np.intp), self.words]
         by_word = (
             self.link_weights,
             weights * is_alone,
@@ -279,7 +290,7 @@ def _bars(words: Integers, strengths: Floats, vocabulary_size: int) -> Floats:
 
 
 def _weigh_absence(
-    words: Integers, counts: Floats, expected: Floats, vocabulary: _Vocabulary
+    words: Integers, links: _Links, chance: float, vocabulary: _Vocabulary
 ) -> Floats:
     """Return for each word how much it says against a pair that its translation is absent.
 
@@ -287,8 +298,8 @@ def _weigh_absence(
     The counts are smoothed, so that the weight of a rare word is next to nothing.
     """
     other_pairs = vocabulary.counts[words] - 1
-    absent_by_chance = other_pairs - expected + ABSENCE_SMOOTHING
-    absent = other_pairs - counts + ABSENCE_SMOOTHING
+    absent_by_chance = other_pairs - links.expected(chance) + ABSENCE_SMOOTHING
+    absent = (other_pairs - links.counts).clip(0) + ABSENCE_SMOOTHING
     weights = np.zeros(len(vocabulary))
     np.maximum.at(weights, words, np.log(absent_by_chance / absent))
     return weights

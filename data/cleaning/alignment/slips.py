@@ -21,6 +21,7 @@ Score = Callable[[Integers, Integers], Floats]
 FURTHEST = 100  # lines by which a slip is looked for
 WINDOW = 40  # lines that are taken to slip equally far
 MARGIN = 200  # lines around a proven slip in which its ends are looked for, at least
+FRINGE = 2  # lines beyond each end of a slip that go with it
 LEAST_GAIN = 0.1  # evidence that a pair must give on average, to lengthen a slip
 ENOUGH = 10.0  # evidence, as a log-likelihood ratio, for a stretch to be suspect
 MOST_FROM_A_PAIR = 3.0  # evidence
@@ -70,6 +71,8 @@ class SlipSearch:
                     has_slipped[self._whole_extent(run, offset)] = True
             if has_slipped[rows].mean() >= 0.5:  # The rest slips by offsets that change too often.
                 has_slipped[rows] = True
+        # At each end stand the lines that were split or joined, which are partly right.
+        has_slipped = np.convolve(has_slipped, np.ones(2 * FRINGE + 1))[FRINGE:-FRINGE] > 0
         edges = np.flatnonzero(np.diff(has_slipped, prepend=False, append=False))
         return [range(start, stop) for start, stop in edges.reshape(-1, 2).tolist()]
 

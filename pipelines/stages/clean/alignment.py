@@ -6,8 +6,7 @@ from functools import partial
 from operator import call
 
 from ....data.cleaning.alignment.inspection import describe_slips
-from ....data.cleaning.alignment.judge import Doubt, Judge
-from ....data.cleaning.alignment.words import BagPairs
+from ....data.cleaning.alignment.judge import Doubt, Judge, Sample
 from ....data.settings import DataSettings
 from ....data.source import Languages
 from ....infra.storage.artifact import Spec
@@ -45,10 +44,11 @@ def learn_judges_of_sources(
         if not text.synthesis and text.pairs:
             parts = later_parts if data.split_off and not text.held_out else first_parts
             parts[text.direction].append(part)
-    rates: dict[int, float] = {}
+    sizes = {part: text.pairs for part, text in enumerate(training)}
+    quotas: dict[int, float] = {}
     for group in (*first_parts.values(), *later_parts.values()):
-        rates |= sampling_rates({part: training[part].pairs for part in group}, size)
-    samples = _draw_samples(workspace, shards, Sampler(sides, rates))
+        quotas |= share_out(size, {part: sizes[part] for part in group})
+    samples = _draw_samples(workspace, shards, Sampler(sides, sizes, quotas))
 
     tasks = []
     for direction, group in first_parts.items():
@@ -70,30 +70,28 @@ def _given(text: Text) -> GivenText:
     )
 
 
-def sampling_rates(sizes: dict[int, int], total: int) -> dict[int, float]:
-    """Share out `total` pairs evenly, and return the part of each source that is to be taken.
+def share_out(total: float, sizes: dict[int, int]) -> dict[int, float]:
+    """Return how many pairs to take from each source, as evenly as their sizes allow.
 
     A small source is taken whole, so that its own words are learnt beside those of a large one.
     """
-    rates = {}
-    left = float(total)
-    for done, part in enumerate(sorted(sizes, key=lambda part: sizes[part])):
-        taken = min(sizes[part], left / (len(sizes) - done))
-        rates[part] = taken / sizes[part]
-        left -= taken
-    return rates
+    quotas: dict[int, float] = {}
+    for part in sorted(sizes, key=lambda part: sizes[part]):
+        quotas[part] = min(sizes[part], total / (len(sizes) - len(quotas)))
+        total -= quotas[part]
+    return quotas
 
 
 def _draw_samples(
     workspace: Workspace, shards: list[TrainingShard], sampler: Sampler
-) -> dict[int, BagPairs]:
+) -> dict[int, Sample]:
     """Run a pass over the shards of the sampler's sources, and return each source's sample."""
-    shards = [shard for shard in shards if shard.part in sampler.rates]
+    shards = [shard for shard in shards if shard.part in sampler.quotas]
     drawn = workspace.read_shards([shard.read for shard in shards]).write(sampler)
     by_part = defaultdict(list)
     for number, sample in drawn.items():
         by_part[shards[number].part].append(sample)
-    return {part: BagPairs.joined(by_part[part]) for part in sampler.rates}
+    return {part: Sample.joined(by_part[part]) for part in sampler.quotas}
 
 
 def summarize_alignment(judges: dict[int, Judge], slips: list[Slip]) -> list[Spec]:
@@ -104,7 +102,7 @@ def summarize_alignment(judges: dict[int, Judge], slips: list[Slip]) -> list[Spe
     return [
         {
             "part": part,
-            "noise": round(judge.noise, 4),
+            "noise": round(judge.misaligned_share, 4),
             "doubt": judge.doubt.name if judge.doubt else None,
             "slips": lines_by_part[part],
         }
