@@ -1,22 +1,20 @@
-"""The training speed of a group of workers, on the paper's base model and random sentences."""
+"""The training speed of a group of workers, on random sentences."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
 
-from ..backends.native.backend import NativeBackend
-from ..settings import ModelSettings, TrainSettings
-from ..tokens import Example
+from ..planning.outline import Lengths
+from ..tokens import Example, TokenBatch
 from .distributed import BUCKET_ELEMENTS, ProcessGroup
 from .hardware import describe
-from .setup import new_trainer
+from .trainer import Trainer
 
-VOCAB_SIZE = 37_000
 FIRST_WORD = 3
-TOKENS = {"cpu": 1024, "cuda": 25_000}  # a side, for each worker
+LENGTH_SPREAD = 0.1  # as in a batch that is sorted by length
 WARM_STEPS = {"cpu": 1, "cuda": 5}
 SECONDS = 4
 SUMS = 5
@@ -27,6 +25,7 @@ class TrainingSpeed:
     """The measured speed of training and of the link, and the conditions behind them."""
 
     devices: list[str]  # each worker's
+    is_sharded: bool
     precision: str
     fast_path: str | None
     notes: list[str]
@@ -36,19 +35,12 @@ class TrainingSpeed:
     target_tokens_per_second: float
 
 
-def measure(device: torch.device, **options: Any) -> TrainingSpeed:
-    """Train for a few seconds, and return the speed. Every worker calls this alike.
-
-    The options are those of `new_trainer`.
-    """
-    group = ProcessGroup()
-    batch = _batch(TOKENS[device.type])
+def measure(trainer: Trainer, batch: Sequence[Example]) -> TrainingSpeed:
+    """Train on a batch for a few seconds, and return the speed. Every worker calls this alike."""
+    group = trainer.group
+    device = trainer.model.device
     bandwidth = _bandwidth(group, device) if group.world_size > 1 else None
     size = group.world_size * sum(len(target) for _, target in batch)
-    settings = TrainSettings(batch_tokens=size)
-    trainer = new_trainer(
-        NativeBackend(ModelSettings()), settings, VOCAB_SIZE, device, trial=batch, **options
-    )
     for _ in range(WARM_STEPS[device.type]):
         trainer.step(batch, size)
     started = time.perf_counter()
@@ -61,6 +53,7 @@ def measure(device: torch.device, **options: Any) -> TrainingSpeed:
     rate = steps / (time.perf_counter() - started)
     return TrainingSpeed(
         devices=group.gather(describe(device)),
+        is_sharded=trainer.parallelism.name == "full",
         precision=trainer.precision,
         fast_path=trainer.fast_path,
         notes=trainer.notes,
@@ -71,11 +64,25 @@ def measure(device: torch.device, **options: Any) -> TrainingSpeed:
     )
 
 
-def _batch(tokens: int) -> list[Example]:
-    """Return random pairs with about so many tokens a side, and 30 a sentence as in news."""
+def random_examples(count: int, lengths: Lengths, vocab_size: int, labels: int) -> list[Example]:
+    """Return examples of random tokens, of these lengths or a little less.
+
+    With `labels`, each predicts one of so many.
+    """
     random = np.random.default_rng(0)
-    lengths = random.integers(27, 34, (tokens // 30, 2))
-    return [tuple(random.integers(FIRST_WORD, VOCAB_SIZE, n) for n in pair) for pair in lengths]
+    gold_range = (0, labels) if labels else (FIRST_WORD, vocab_size)
+    examples: list[Example] = []
+    for share in random.uniform(1 - LENGTH_SPREAD, 1, count):
+        given = random.integers(FIRST_WORD, vocab_size, max(1, round(share * lengths.given)))
+        gold = random.integers(*gold_range, max(1, round(share * lengths.predicted)))
+        examples.append((given, gold))
+    return examples
+
+
+def collate(examples: Sequence[Example]) -> TokenBatch:
+    """Batch random examples for any task. A masked model predicts at its text's first positions."""
+    batch = TokenBatch.of_pairs(examples)
+    return batch._replace(positions=[np.arange(len(gold)) for gold in batch.gold])
 
 
 def _bandwidth(group: ProcessGroup, device: torch.device) -> float:

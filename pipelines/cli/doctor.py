@@ -23,8 +23,8 @@ def doctor(arguments: Namespace) -> None:
         overrides.insert(0, arguments.recipe)
     # The recipe is optional, so the argument in its place may be the first override.
     names_recipe = overrides and "=" not in overrides[0]
-    recipe = overrides.pop(0) if names_recipe else "demo"
-    compute = load_recipe(recipe, overrides).compute
+    name = overrides.pop(0) if names_recipe else "demo"
+    recipe = load_recipe(name, overrides)
     home = Home.find()
     home.create()
     log = home.path / "doctor.log"
@@ -33,7 +33,7 @@ def doctor(arguments: Namespace) -> None:
         TemporaryDirectory(prefix="attnflow-", dir="/tmp") as scratch,
         _output_to(log) as terminal,
     ):
-        examiner = Doctor(home, compute, Path(scratch))
+        examiner = Doctor(home, recipe.compute, Path(scratch), recipe if names_recipe else None)
         for check in examiner.checks():
             checks.append(check)
             verdict = ("ok      ", "green") if check.ok else ("FAILED  ", "bold red")

@@ -12,6 +12,7 @@ from ...infra.cluster.connection import Cluster
 from ...infra.cluster.workers import ComputeSettings
 from ...infra.home import Home
 from ...infra.servers.prefect_server import PrefectServer
+from ..recipe.schema import Recipe
 from .check import Check, run_check
 from .nodes import probe_devices, probe_ray, probe_store, probe_versions
 from .servers import probe_mlflow, probe_prefect
@@ -28,6 +29,8 @@ class Doctor:
     home: Home
     compute: ComputeSettings
     scratch: Path
+    recipe: Recipe | None = None  # whose model is timed, in place of the paper's
+    model_title: str = field(default="", init=False)
     measured: "TrainingSpeed | None" = field(default=None, init=False)
 
     def checks(self) -> Iterator[Check]:
@@ -56,9 +59,13 @@ class Doctor:
             usable = compute if devices.ok else on_cpu
             yield run_check("workers", partial(self._probe_workers, cluster, usable))
             if self.measured:
-                yield from speed_checks(self.measured)
+                yield from speed_checks(self.measured, self.model_title)
 
     def _probe_workers(self, cluster: Cluster, compute: ComputeSettings) -> str:
         """Time a short training run, keep its speed in `measured`, and describe its workers."""
-        self.measured = measure_training(cluster, compute, self.home, self.scratch)
+        from .rehearsal import rehearsal_of  # This imports PyTorch.
+
+        rehearsal = rehearsal_of(self.recipe, self.home)
+        self.model_title = rehearsal.title
+        self.measured = measure_training(rehearsal, cluster, compute, self.home, self.scratch)
         return describe_workers(self.measured)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from ... import RunError
 from ...infra.cluster import checks
@@ -15,21 +15,22 @@ from ...infra.cluster.workers import ComputeSettings, plan_workers
 from ...infra.home import Home
 from ...infra.storage.folder import Folder
 from ..console.terminal import plural, size
-from ..training.job import trainer_options
 from .check import Check
 
 if TYPE_CHECKING:
     from ...model.training.throughput import TrainingSpeed
+    from .rehearsal import Rehearsal
 
 
 def measure_training(
-    cluster: Cluster, compute: ComputeSettings, home: Home, scratch: Path
+    rehearsal: "Rehearsal", cluster: Cluster, compute: ComputeSettings, home: Home, scratch: Path
 ) -> "TrainingSpeed":
-    """Train the paper's base model for a few steps on the cluster, and return its speed.
+    """Train a model for a few steps on the cluster, and return its speed.
 
     There is a worker on each GPU, or else on each node, unless the recipe says how many.
     """
     from ...infra.cluster import training
+    from .rehearsal import rehearse
 
     nodes = [node["Resources"] for node in checks.working_nodes().values()]
     if not plan_workers(compute, nodes, can_grow=True).on_gpu:
@@ -40,7 +41,7 @@ def measure_training(
         store = home.store(compute.storage)
         waiting = partial(_give_up_at, time.monotonic() + compute.wait_seconds)
         checks.check_resources(workers, compute.wait_seconds, waiting)
-    work = partial(_measure_on_worker, trainer_options(compute))
+    work = partial(rehearse, rehearsal, compute)
     without_restarts = replace(compute, restarts=0)
     folder = store / "probes" / uuid.uuid4().hex
     return training.fit(cluster, work, workers, without_restarts, folder, lambda: None)
@@ -54,21 +55,15 @@ def _give_up_at(deadline: float, reason: str) -> None:
         )
 
 
-def _measure_on_worker(options: dict[str, Any], device: Any) -> "TrainingSpeed":
-    """Time training steps on one worker's device, with these options for the trainer."""
-    from ...model.training.throughput import measure
-
-    return measure(device, **options)
-
-
 def describe_workers(speed: "TrainingSpeed") -> str:
     """Return a line that says how many workers trained, in which precision, on which devices."""
     devices = "; ".join(dict.fromkeys(speed.devices))
-    return f"{plural(len(speed.devices), 'worker')} in {speed.precision} on {devices}"
+    kind = "sharded worker" if speed.is_sharded else "worker"
+    return f"{plural(len(speed.devices), kind)} in {speed.precision} on {devices}"
 
 
-def speed_checks(speed: "TrainingSpeed") -> Iterator[Check]:
-    """Yield a measurement as three checks: the fast path's self-check, all-reduce and speed."""
+def speed_checks(speed: "TrainingSpeed", model: str) -> Iterator[Check]:
+    """Yield a model's measurement as three checks: the self-check, all-reduce and speed."""
     if speed.warnings:
         advice = "Runs fall back in the same way; compute.compile=false skips the trial"
         yield Check("self-check", False, f"{'; '.join(speed.warnings)}. {advice}")
@@ -86,4 +81,4 @@ def speed_checks(speed: "TrainingSpeed") -> Iterator[Check]:
     rates = (
         f"{speed.tokens_per_second:,.0f} tokens/s ({speed.target_tokens_per_second:,.0f} target)"
     )
-    yield Check("speed", True, f"the paper's base model trains at {rates}")
+    yield Check("speed", True, f"{model} trains at {rates}")

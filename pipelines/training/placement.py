@@ -7,10 +7,13 @@ from statistics import fmean
 import torch
 
 from ... import RunError
+from ...infra.cluster.workers import ComputeSettings
 from ...model.planning import placement
+from ...model.planning.advice import Adapt
 from ...model.planning.devices import group_devices
 from ...model.planning.outline import Lengths, outline_of
 from ...model.planning.placement import Placement
+from ...model.planning.workload import Workload
 from ...model.tokens import Example
 from ..planning.refusal import refusal
 from ..planning.workloads import workload_of
@@ -28,8 +31,15 @@ def place(job: Job, device: torch.device, vocab_size: int, trial: Sequence[Examp
     given = fmean([len(example[0]) for example in trial] or [1])
     predicted = fmean([len(example[1]) for example in trial] or [1])
     workload = workload_of(count(job.lora), Lengths(given, predicted), job.settings, job.compute)
-    devices = group_devices(device, job.compute.precision, job.backend.shape)
+    return place_on_workers(workload, job.compute, device, count if job.parent else None)
+
+
+def place_on_workers(
+    workload: Workload, compute: ComputeSettings, device: torch.device, adapt: Adapt | None
+) -> Placement:
+    """Return a workload's layout on the running workers, or raise RunError if it cannot fit."""
+    devices = group_devices(device, compute.precision, workload.outline.network.settings)
     chosen = placement.place(workload, devices)
     if chosen.cannot_fit:
-        raise RunError(refusal(workload, chosen, count if job.parent else None))
+        raise RunError(refusal(workload, chosen, adapt))
     return chosen

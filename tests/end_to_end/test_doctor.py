@@ -3,11 +3,16 @@
 import subprocess
 import sys
 
+import pretrained
 import pytest
 import torch
 from commands import SMALL, Workplace
 
+from attnflow.infra.home import Home
 from attnflow.infra.processes import free_port
+from attnflow.model.training import throughput
+from attnflow.pipelines.diagnostics.rehearsal import rehearsal_of, rehearse
+from attnflow.pipelines.recipe.loading import load_recipe
 
 PHANTOM_GPU = {"RAY_OVERRIDE_RESOURCES": '{"GPU": 1}'}
 without_a_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine with no GPU")
@@ -31,6 +36,31 @@ def test_a_plain_machine_passes_and_gets_a_speed(tmp_path):
     assert set(verdicts(result).values()) == {True} and len(result["checks"]) == 10
     assert result["tokens_per_second"] > result["target_tokens_per_second"] > 0
     assert "B/s for each worker" in place.errors and len(place.errors.splitlines()) == 10
+
+
+@pytest.mark.slow
+def test_a_recipes_own_model_is_timed_from_its_config_alone(tmp_path):
+    parent = pretrained.make("llama", tmp_path / "parent")
+    (parent / "model.safetensors").unlink()
+    recipe = tmp_path / "tuned.yaml"
+    recipe.write_text(
+        "data: {source: en, target: de, train: 'synthetic://demo/train.{lang}'}\n"
+        f"finetune: {{model: {parent}, lora: {{rank: 2}}}}"
+    )
+    with Workplace(tmp_path) as place:
+        result = place.run("doctor", str(recipe), "compute.workers=2", "compute.sharding=full")
+    assert set(verdicts(result).values()) == {True} and result["tokens_per_second"] > 0
+    assert "2 sharded workers" in place.errors and "the model of tuned, with 0.0" in place.errors
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("task", ["language_model", "masked_lm", "classify", "summarize"])
+def test_the_model_of_any_task_can_be_timed(task, tmp_path, monkeypatch):
+    monkeypatch.setattr(throughput, "SECONDS", 0)
+    recipe = load_recipe({"task": task, "data": {"train": "https://example.org/text"}}, SMALL)
+    rehearsal = rehearsal_of(recipe, Home(tmp_path))
+    assert rehearsal.backend.shape == recipe.model
+    assert rehearse(rehearsal, recipe.compute, torch.device("cpu")).target_tokens_per_second > 0
 
 
 @pytest.mark.slow
