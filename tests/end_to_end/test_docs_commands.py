@@ -23,14 +23,15 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 # These serve until stopped, or need a network or a Ray of their own. Each has a test of its own.
 ONLY_PARSED = r"attnflow (ui|schedule|doctor)|Unbabel/|wmt14-|-pretrained"
 ONLY_PARSED += r"|Helsinki-NLP/|google-t5/|facebook/|distilbert/|run t5.yaml|s3://"
-STAND_IN = "google-t5/t5-small"  # in its place, the guides get a small model with random weights
+# In the place of these, the guides get a small model with random weights.
+STOOD_IN_FOR = r"google-t5/t5-small|facebook/nllb-200-distilled-1.3B"
 
 
 def commands_in(page):
     """Each with its standard input."""
     for block in re.findall(r"```sh\n(.*?)```", page.read_text(), re.S):
         for line in block.splitlines():
-            line = line.replace(STAND_IN, "t5") if page.parent.name == "guides" else line
+            line = re.sub(STOOD_IN_FOR, "t5", line) if page.parent.name == "guides" else line
             if found := re.match(r'(?:echo "(.*)" \| )?(attnflow .*)', line):
                 yield found[2].replace(" RUN", " multi30k"), (found[1] or "").encode()
 
