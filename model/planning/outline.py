@@ -9,6 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from ... import InputError
 from ..description import Backend
 from ..network.base import LinearOutputNetwork, Network
 from ..settings import LoraSettings
@@ -16,6 +17,7 @@ from ..settings import LoraSettings
 FP32 = 4  # bytes
 INT4_BITS = 4.5  # for each weight, with its share of its block's scale
 LAYER_NAME = re.compile(r".*?\.\d+(?=\.)")  # The first number in a name is that of its layer.
+MOST_LAYERS = 4096  # Even without values, each takes some milliseconds to build.
 OUTSIDE = ""  # the name of the part that holds all that lies in no layer
 Freeze = Callable[[Iterable[str]], Iterable[str]]  # chooses, among weights' names, those to freeze
 
@@ -125,6 +127,9 @@ def outline_of(
     lora: LoraSettings | None = None,
 ) -> Outline:
     """Build a backend's network without values, freeze and adapt it as asked, and count it."""
+    depth = backend.shape.encoder_layers + backend.shape.decoder_layers
+    if depth > MOST_LAYERS:
+        raise InputError(f"The model has {depth:,} layers, and can have at most {MOST_LAYERS:,}.")
     with torch.random.fork_rng(devices=[]):  # The caller's random numbers are not ours to spend.
         network = _without_values(backend, vocab_size, labels)
         parameters = network.size
