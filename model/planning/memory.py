@@ -1,6 +1,7 @@
 """How much memory one worker needs to train a network, and for what."""
 
 from dataclasses import astuple, dataclass
+from heapq import nlargest
 
 from ..tasks.fused_loss import CHUNK_ROWS
 from .outline import FP32, Outline, Part
@@ -103,13 +104,13 @@ def _working_copies(workload: Workload, devices: Devices, sharded: bool) -> int:
     """Return the bytes of the weights and gradients that exist a second time during a step."""
     outline = workload.outline
     if sharded:
-        # What lies outside the layers stays gathered, beside its gradient and the buffer in which
-        # that is summed. So it is with the layer at work, while its neighbours are gathered too.
+        # The embeddings stay gathered, beside their gradient and the buffer in which that is
+        # summed. So it is with the layer at work, while its neighbours are gathered too.
         outside = outline.outside
         total = 3 * FP32 * outside.trained + outside.frozen_bytes
-        for layer in sorted(outline.layers, key=lambda layer: layer.trained + layer.frozen)[-1:]:
-            gathered = devices.value_bytes * layer.trained + layer.frozen_bytes
-            total += GATHERED_LAYERS * gathered + 2 * FP32 * layer.trained
+        largest = nlargest(GATHERED_LAYERS, outline.layers, key=lambda layer: layer.size)
+        total += sum(devices.value_bytes * layer.trained + layer.frozen_bytes for layer in largest)
+        total += 2 * FP32 * max((layer.trained for layer in largest), default=0)
         return total + FP32 * outline.largest_trained
     # Autograd makes a weight's gradient whole before it adds that to the sum. A tied embedding
     # has two at once.

@@ -16,7 +16,9 @@ from ..settings import LoraSettings
 
 FP32 = 4  # bytes
 INT4_BITS = 4.5  # for each weight, with its share of its block's scale
-LAYER_NAME = re.compile(r".*?\.\d+(?=\.)")  # The first number in a name is that of its layer.
+# What follows a module's name in those of its weights, with or without adapters.
+WEIGHT_SUFFIX = re.compile(r"\.(base_layer\..*|lora_[AB]\..*|parametrizations\..*|\w+)$")
+NUMBERED_LAYER = re.compile(r".*?\.\d+\b")
 MOST_LAYERS = 4096  # Even without values, each takes some milliseconds to build.
 OUTSIDE = ""  # the name of the part that holds all that lies in no layer
 Freeze = Callable[[Iterable[str]], Iterable[str]]  # chooses, among weights' names, those to freeze
@@ -49,6 +51,11 @@ class Part:
     # input. These are the numbers of those values.
     matrix_activations: int = 0
     norm_activations: int = 0
+
+    @property
+    def size(self) -> int:
+        """The number of parameters."""
+        return self.trained + self.frozen
 
 
 @dataclass(frozen=True)
@@ -137,8 +144,9 @@ def outline_of(
         for name in freeze(weights):
             weights[name].requires_grad_(False)
         parts: dict[str, Part] = defaultdict(Part)
+        tables = _tables(network)
         output_layer = _output_layer(network, vocab_size)
-        _count_activations(network, output_layer, parts, trains_norms=not lora)
+        _count_activations(network, tables, output_layer, parts, trains_norms=not lora)
         adaptable = {weight for weight in network.parameters() if weight.requires_grad}
         if lora:
             network.parent_shapes = {name: weight.shape for name, weight in weights.items()}
@@ -147,8 +155,8 @@ def outline_of(
     quantized = set()
     if lora and lora.base:
         matrices = {weight for weight in adaptable if weight.ndim == 2}
-        quantized = matrices - _tables(network) - {output_layer}
-    _count_weights(network, parts, quantized, backend.mapped_dtype)
+        quantized = matrices - tables - {output_layer}
+    _count_weights(network, tables, parts, quantized, backend.mapped_dtype)
     outside = parts.pop(OUTSIDE, Part())
     layers = [replace(part, in_encoder="encoder" in name) for name, part in parts.items()]
     outputs = labels or (vocab_size if output_layer is None else len(output_layer))
@@ -188,11 +196,15 @@ def _output_layer(network: Network, vocab_size: int) -> Tensor | None:
 
 
 def _count_weights(
-    network: Network, parts: dict[str, Part], quantized: set[Tensor], mapped_dtype: str | None
+    network: Network,
+    tables: set[Tensor],
+    parts: dict[str, Part],
+    quantized: set[Tensor],
+    mapped_dtype: str | None,
 ) -> None:
     """Add to each part the number of its trained and frozen weights, and the latter's bytes."""
     for name, weight in network.named_parameters():
-        part = parts[_layer_of(name)]
+        part = parts[_part_of(name, weight.ndim > 1 and weight not in tables)]
         if weight.requires_grad:
             part.trained += weight.numel()
             continue
@@ -210,12 +222,15 @@ def _count_weights(
 
 
 def _count_activations(
-    network: Network, output_layer: Tensor | None, parts: dict[str, Part], trains_norms: bool
+    network: Network,
+    tables: set[Tensor],
+    output_layer: Tensor | None,
+    parts: dict[str, Part],
+    trains_norms: bool,
 ) -> None:
     """Add to each part the sizes of its matrices, and of what they and its norms keep."""
-    tables = _tables(network)
     for name, weight in network.named_parameters():
-        part = parts[_layer_of(name)]
+        part = parts[_part_of(name, weight.ndim > 1 and weight not in tables)]
         if weight is output_layer:  # Its outputs are the logits, which are counted apart.
             part.matrices += weight.numel()
         elif weight.ndim > 1 and weight not in tables:
@@ -227,7 +242,8 @@ def _count_activations(
             # Only LayerNorm is one operation. The others keep their output to train their scale.
             keeps_output = trains_norms and not isinstance(module, nn.LayerNorm)
             copies = 2 if keeps_output else 1
-            parts[_layer_of(f"{name}.weight")].norm_activations += copies * scale.numel()
+            part = parts[_part_of(f"{name}.weight", is_matrix=False)]
+            part.norm_activations += copies * scale.numel()
 
 
 def _tables(network: Network) -> set[Tensor]:
@@ -240,8 +256,12 @@ def _tables(network: Network) -> set[Tensor]:
     }
 
 
-def _layer_of(weight_name: str) -> str:
-    """Return the name of the layer that holds a weight, such as `encoder.layers.0`, or OUTSIDE."""
-    path, _, _ = weight_name.partition("parametrizations.")  # An adapter has a number too.
-    match = LAYER_NAME.match(path)
-    return match[0] if match else OUTSIDE
+def _part_of(weight_name: str, is_matrix: bool) -> str:
+    """Return the name of the layer that holds a weight, such as `encoder.layers.0`, or OUTSIDE.
+
+    A matrix that lies in no numbered layer, such as an untied output layer, is a layer by itself.
+    """
+    module = WEIGHT_SUFFIX.sub("", weight_name)
+    if layer := NUMBERED_LAYER.match(module):
+        return layer[0]
+    return module if is_matrix else OUTSIDE

@@ -45,6 +45,11 @@ def training_of(recipe: Recipe, home: Home, text: TextSize | None = None) -> Tra
         cause = f"{type(error).__name__}: {error}"
         raise InputError(f"{culprit}: the network cannot be built: {cause}") from None
 
+    if outline.lora and outline.lora.base and not outline.can_quantize:
+        raise InputError(
+            f"finetune.lora.base cannot go with {recipe.finetune.model}. Leave it out."
+        )
+
     if text is None:
         text = measure_text(recipe, recipe.data.train)
     examples = text.examples + ASSUMED_EXAMPLES * text.absent_sources

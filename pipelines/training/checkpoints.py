@@ -11,7 +11,6 @@ In a sharded training, every worker adds its own files to the two artifacts.
 """
 
 import json
-import math
 import shutil
 import time
 from collections.abc import Callable, Iterator
@@ -35,6 +34,7 @@ from ...model.training.progress import (
 )
 from ..console.terminal import size
 from ..models.storage import read_weights
+from ..planning.storage import BYTES_PER_WEIGHT, RESUMABLE, checkpoints_bytes
 from ..reports.samples import Samples
 
 if TYPE_CHECKING:
@@ -42,8 +42,6 @@ if TYPE_CHECKING:
     from ...model.training.trainer import Trainer
 
 WEIGHTS = "weights.safetensors"
-RESUMABLE = 2  # so that a damaged checkpoint has another behind it
-BYTES_PER_PARAMETER = 4
 
 
 @dataclass(frozen=True)
@@ -147,11 +145,8 @@ class CheckpointManager:
         """Raise RunError if the store's disk is too small for the checkpoints of this training."""
         if not self.folder.on_disk:
             return
-        saves = math.ceil(settings.steps / settings.checkpoint_every)
-        weights = min(saves, settings.keep_last + settings.keep_best + RESUMABLE)
-        states = min(saves, RESUMABLE + 1) * (3 if settings.ema_decay else 2)
-        copies = weights + states + 2  # The averaged model is stored here and in MLflow.
-        needed = BYTES_PER_PARAMETER * parameters * copies - self.folder.size()
+        finished = 2 * BYTES_PER_WEIGHT * parameters  # It is stored here, and in MLflow.
+        needed = checkpoints_bytes(parameters, settings) + finished - self.folder.size()
         free = shutil.disk_usage(self.folder.path).free
         if free < needed:
             raise RunError(
