@@ -6,6 +6,7 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from functools import cache
 from hashlib import blake2b
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -19,7 +20,7 @@ NO_KEY = 0  # stands for a side that cannot leak, such as a label
 _CJK = re.compile("[\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\uf900-\ufaff\U00020000-\U0003ffff]")
 _WORD_SIGNS = "%‰&§#@"  # Unicode calls them punctuation, but they are read as words.
 _OTHER_PUNCTUATION = "`\u02bc\u2212"  # These are typed for an apostrophe or a dash.
-_TEXTS_AT_ONCE = 2000
+_CHARACTERS_AT_ONCE = 250_000
 _SEPARATOR = "\0"
 _WORD, _DIGIT, _PUNCTUATION, _SPACE = range(4)
 
@@ -72,10 +73,12 @@ def leak_keys(texts: Sequence[str]) -> Hashes:
     Models store these hashes of their training text, so the same text must always give the same.
     """
     keys = np.empty(len(texts), dtype=np.uint64)
-    for first in range(0, len(texts), _TEXTS_AT_ONCE):
-        batch = texts[first : first + _TEXTS_AT_ONCE]
+    batch_of_text = np.cumsum([len(text) + 1 for text in texts]) // _CHARACTERS_AT_ONCE
+    starts = np.flatnonzero(np.diff(batch_of_text, prepend=-1))
+    for start, end in pairwise([*starts, len(texts)]):
+        batch = texts[start:end]
         wordings = zip(_without_punctuation(batch), batch, strict=True)
-        keys[first : first + len(batch)] = digests(
+        keys[start:end] = digests(
             wording or without_case_and_spacing(text) for wording, text in wordings
         )
     return keys
