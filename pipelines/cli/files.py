@@ -32,7 +32,7 @@ def inspect(arguments: Namespace) -> None:
     if arguments.json:
         result = {"pairs": survey.pairs, "skipped": survey.skipped, "sample": survey.sample}
         alignment = {"judged": survey.judged, "misaligned": survey.misaligned}
-        print(json.dumps(result | {"files": counts} | alignment))
+        print(json.dumps(result | {"files": counts, "mended": survey.mended} | alignment))
         return
     out = Terminal(sys.stdout)
     sides = sides_of(arguments)
@@ -46,6 +46,8 @@ def inspect(arguments: Namespace) -> None:
             f"{survey.misaligned:,} of the {survey.judged:,} pairs that were judged look "
             "misaligned, and a run drops such pairs"
         )
+    if survey.mended:
+        out.say(f"{survey.mended:,} with garbled text mended, the first at {survey.first_mended}")
     for source, target in survey.sample:
         out.say((f"\n{sides.source}  ", "dim"), source[:300])
         if target:

@@ -87,7 +87,7 @@ def test_inspect_and_a_run_mend_and_skip_the_same(command, tmp_path):
     rows = "A door\tDie TÃ¼r\nA raft\t<range>\nTired\tm\ufffdde\nNot available\tk. A.\n"
     Path("a.tsv").write_text(f"en\tde\n{rows}")
     seen = json.loads(command("inspect", "a.tsv", "--source=en", "--target=de", "--json").out)
-    assert seen["pairs"] == 2
+    assert (seen["pairs"], seen["mended"]) == (2, 1)
     assert seen["sample"][0] == ["A door", "Die Tür"]
     run = LocalRun(
         tmp_path / "home", "data.train=a.tsv", "data.test=a.tsv", "clean.drop_leaks=false"
