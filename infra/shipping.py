@@ -12,7 +12,7 @@ def stage_modules(folder: Path, packages: tuple[str, ...]) -> Path:
     The package's own folder will not do: in a checkout it has another name, and holds much else.
     """
     files = [file for package in packages for file in (ROOT / package).rglob("*")]
-    modules = [file for file in files if file.suffix in (".py", ".c")]
+    modules = [file for file in files if file.suffix in (".py", ".c", ".h")]
     parents = {ROOT / parent for package in packages for parent in Path(package).parents}
     initializers = [parent / "__init__.py" for parent in parents]
     for module in initializers + modules:

@@ -1,4 +1,4 @@
-"""Fast paths for fp32 on a CPU. `kernels.c` is compiled for this processor on first use.
+"""Fast paths on a CPU. The C files here are compiled for this processor on first use.
 
 Without a C compiler the plain PyTorch code runs instead, and gives the same within rounding.
 """

@@ -6,11 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .library import Rows, call, serves
+from .library import TRAINING_DTYPES, Rows, Values, call, serves
 
 LANES = 8  # a head's width must be a multiple of it
 MAX_KEYS = 256  # beyond it PyTorch's kernel is as fast, and ours would outgrow a thread's stack
-MAX_HEAD_WIDTH = 512
+MAX_HEAD_WIDTH = {torch.float32: 512, torch.bfloat16: 128}  # bf16 heads are copied to the stack
 
 
 class _Shape(ctypes.Structure):
@@ -29,8 +29,10 @@ class _Shape(ctypes.Structure):
 
 def can_attend(q: Tensor, v: Tensor) -> bool:
     """Return whether the C attention kernels support the dtype, device and widths of q and v."""
+    if not serves(q, TRAINING_DTYPES) or v.dtype != q.dtype:
+        return False
     widths = q.shape[2], v.shape[2]
-    return serves(q) and all(width % LANES == 0 and width <= MAX_HEAD_WIDTH for width in widths)
+    return all(width % LANES == 0 and width <= MAX_HEAD_WIDTH[q.dtype] for width in widths)
 
 
 class Attention(torch.autograd.Function):
@@ -51,8 +53,8 @@ class Attention(torch.autograd.Function):
         ctx.save_for_backward(q, k, v)
         ctx.starts = starts  # This keeps alive what the shape points to.
         out = q.new_empty(queries, heads, d_v)
-        no_gradients = [Rows()] * 4  # in place of d_out, d_q, d_k and d_v
-        call("attention", ctx.shape, *map(Rows.of, (q, k, v, out)), *no_gradients)
+        no_gradients = [Values()] * 4  # in place of d_out, d_q, d_k and d_v
+        call("attention", ctx.shape, *map(Values.of, (q, k, v, out)), *no_gradients)
         return out
 
     @staticmethod
@@ -62,7 +64,7 @@ class Attention(torch.autograd.Function):
         d_out = d_out.contiguous()
         gradients = [tensor.new_empty(tensor.shape) for tensor in inputs]
         # The first d_out stands in for the output, which the kernel does not use here.
-        call("attention", ctx.shape, *map(Rows.of, (*inputs, d_out, d_out, *gradients)))
+        call("attention", ctx.shape, *map(Values.of, (*inputs, d_out, d_out, *gradients)))
         return *gradients, None, None
 
 
@@ -101,7 +103,8 @@ class Rotate(torch.autograd.Function):
 def _rotate(x: Tensor, cos: Tensor, sin: Tensor, positions: Tensor, direction: float) -> Tensor:
     """Return x rotated by its positions' angles: forwards for a direction of 1, back for -1."""
     out = x.new_empty(x.shape)
-    call("rotate", *map(Rows.of, (out, x, cos, sin)), positions, *x.shape, direction)
+    angles = Rows.of(cos), Rows.of(sin), positions
+    call("rotate", Values.of(out), Values.of(x), *angles, *x.shape, direction)
     return out
 
 
@@ -112,26 +115,28 @@ class AddDropped(torch.autograd.Function):
     """
 
     @staticmethod
-    def forward(ctx: Any, base: Tensor | None, x: Tensor, p: float) -> Tensor:
+    def forward(ctx: Any, base: Tensor | None, x: Tensor, p: float, seed: int) -> Tensor:
         """Return base + Dropout(x), or Dropout(x) alone if `base` is None."""
-        ctx.seed = int(torch.randint(2**62, ()))
-        ctx.p = float(p)
-        if base is not None:
-            base = base.contiguous()
-        return _dropout(base, x, ctx.seed, ctx.p)
+        ctx.mask = seed, float(p)
+        ctx.dtype = x.dtype
+        dtype = x.dtype if base is None else torch.promote_types(base.dtype, x.dtype)
+        return _dropout(base, x, dtype, *ctx.mask)
 
     @staticmethod
     def backward(ctx: Any, d_out: Tensor) -> tuple[Tensor | None, ...]:
         """Return the gradients of `base` and of x, the latter under the forward pass's mask."""
         d_base = d_out if ctx.needs_input_grad[0] else None
-        d_x = _dropout(None, d_out, ctx.seed, ctx.p)
-        return d_base, d_x, None
+        d_x = _dropout(None, d_out, ctx.dtype, *ctx.mask)
+        return d_base, d_x, None, None
 
 
-def _dropout(base: Tensor | None, x: Tensor, seed: int, p: float) -> Tensor:
-    """Return Dropout(x) with the mask that the seed decides, plus `base` if that is given."""
-    out = x.new_empty(x.shape)
-    call("dropout", out, base, x.contiguous(), x.numel(), seed, p)
+def _dropout(base: Tensor | None, x: Tensor, dtype: torch.dtype, seed: int, p: float) -> Tensor:
+    """Return Dropout(x) in a dtype, with the mask that the seed decides, plus any `base`."""
+    out = x.new_empty(x.shape, dtype=dtype)
+    x = x.contiguous().view(1, -1)
+    base = None if base is None else base.contiguous().view(1, -1)
+    residual = Values() if base is None else Values.of(base)
+    call("dropout", Values.of(out.view(1, -1)), residual, Values.of(x), x.numel(), seed, p)
     return out
 
 
@@ -140,8 +145,12 @@ def loss_and_gradient(logits: Tensor, gold: Tensor, smoothing: float) -> tuple[T
 
     The gradient is the second result.
     """
-    losses = logits.new_empty(len(logits))
-    call("cross_entropy", Rows.of(logits), gold, losses, *logits.shape, float(smoothing))
+    rows, vocab_size = logits.shape
+    threads = torch.get_num_threads()
+    losses = logits.new_empty(rows, dtype=torch.float32)
+    room = losses.new_empty(threads, vocab_size)
+    sizes = threads, rows, vocab_size
+    call("cross_entropy", Values.of(logits), gold, losses, room, *sizes, float(smoothing))
     return losses.sum(), logits
 
 

@@ -1,4 +1,4 @@
-"""Compiling `kernels.c`, and calling it."""
+"""Compiling the C kernels into one library, and calling them."""
 
 import ctypes
 import hashlib
@@ -12,9 +12,11 @@ from tempfile import TemporaryDirectory
 import torch
 from torch import Tensor
 
-SOURCE = Path(__file__).with_name("kernels.c")
+FOLDER = Path(__file__).parent
 # Not -ffast-math: a NaN must reach the loss, so that its step is skipped.
 FLAGS = "-O3 -march=native -fno-math-errno -fno-trapping-math -fopenmp -shared -fPIC"
+
+TRAINING_DTYPES = (torch.float32, torch.bfloat16)  # The kernels of search take fp32 alone.
 
 enabled = True  # for the whole process, like the switches in torch.backends
 
@@ -31,9 +33,22 @@ class Rows(ctypes.Structure):
         return cls(x.data_ptr(), x.stride(0))
 
 
-def serves(x: Tensor) -> bool:
-    """Return whether the C kernels can work on this tensor: fp32, on a CPU, outside a compile."""
-    suits = enabled and x.is_cpu and x.dtype == torch.float32
+class Values(ctypes.Structure):
+    """The C struct for a tensor's rows in fp32 or bf16: an address, a row stride and the dtype."""
+
+    _fields_ = (*Rows._fields_, ("is_bf16", ctypes.c_int64))
+
+    @classmethod
+    def of(cls, x: Tensor) -> "Values":
+        """Describe a tensor (N, ...), each of whose N rows is contiguous, without copying it."""
+        assert x.dtype in TRAINING_DTYPES
+        rows = Rows.of(x)
+        return cls(rows.data, rows.stride, x.dtype == torch.bfloat16)
+
+
+def serves(x: Tensor, dtypes: tuple[torch.dtype, ...] = (torch.float32,)) -> bool:
+    """Return whether C kernels for these dtypes can work on a tensor: on a CPU, and uncompiled."""
+    suits = enabled and x.is_cpu and x.dtype in dtypes
     return suits and not torch.compiler.is_compiling() and obstacle() is None
 
 
@@ -76,17 +91,19 @@ def _load() -> ctypes.CDLL | str:
 def _cached_path(command: list[str]) -> Path:
     """Return where the user's cache keeps the library that this compiler command builds here."""
     # The machines of a cluster may share a home and differ in their processors.
-    build = repr([SOURCE.read_text(), command, torch.cpu.get_capabilities(), torch.__version__])
+    sources = [file.read_text() for file in sorted(FOLDER.glob("*.[ch]"))]
+    build = repr([sources, command, torch.cpu.get_capabilities(), torch.__version__])
     folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "attnflow")
     return folder / f"kernels-{hashlib.sha256(build.encode()).hexdigest()[:16]}.so"
 
 
 def _compile(command: list[str], path: Path) -> None:
-    """Compile `kernels.c` into a shared library, which appears at `path` whole or not at all."""
+    """Compile the C files into a shared library, which appears at `path` whole or not at all."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=path.parent) as scratch:
         output = Path(scratch, path.name)
-        subprocess.run([*command, SOURCE, "-o", output], check=True, capture_output=True)
+        sources = sorted(FOLDER.glob("*.c"))
+        subprocess.run([*command, *sources, "-o", output], check=True, capture_output=True)
         with output.open("rb") as file:
             os.fsync(file.fileno())
         output.replace(path)

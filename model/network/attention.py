@@ -58,7 +58,7 @@ class Rotary(nn.Module):
 
     def forward(self, q: Tensor, k: Tensor, positions: Tensor) -> tuple[Tensor, ...]:
         """Return q and k (N, H, K), each rotated by the angles of its positions (N,)."""
-        if library.serves(q) and library.serves(self.cos):
+        if library.serves(q, library.TRAINING_DTYPES) and library.serves(self.cos):
             return tuple(cpu.Rotate.apply(x, self.cos, self.sin, positions) for x in (q, k))  # type: ignore[no-untyped-call]
         cos = self.cos[positions].to(q.dtype)
         sin = self.sin[positions].to(q.dtype)

@@ -14,8 +14,9 @@ class Dropout(nn.Dropout):
     def forward(self, input: Tensor, onto: Tensor | None = None) -> Tensor:
         """Return Dropout(input), added to the residual `onto` if that is given."""
         if self.training and self.p:
-            if library.serves(input):
-                return cast(Tensor, cpu.AddDropped.apply(onto, input, self.p))  # type: ignore[no-untyped-call]
+            if library.serves(input, library.TRAINING_DTYPES):
+                seed = int(torch.randint(2**62, ()))
+                return cast(Tensor, cpu.AddDropped.apply(onto, input, self.p, seed))  # type: ignore[no-untyped-call]
             input = self._drop_in_pytorch(input)
         return input if onto is None else onto + input
 

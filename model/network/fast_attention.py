@@ -56,7 +56,8 @@ def attend(
     if isinstance(keys, BlockTable):
         # Each row of the table has equally many queries.
         queries = Packing(keys.batch_size, q.shape[0] // keys.batch_size)
-        if use_c_kernel and not (causal and queries.max_seqlen > 1):
+        is_one_position = not causal or queries.max_seqlen == 1
+        if use_c_kernel and is_one_position and q.dtype == torch.float32:
             return cpu.paged_attention(q, k, v, keys.rows)
     elif use_c_kernel and max(queries.max_seqlen, keys.max_seqlen) <= cpu.MAX_KEYS:
         starts = queries.cu_seqlens, keys.cu_seqlens

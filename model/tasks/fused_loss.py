@@ -27,7 +27,7 @@ def loss_and_gradient(
 
     Columns from `vocab_size` on are padding.
     """
-    if library.serves(logits):
+    if library.serves(logits, library.TRAINING_DTYPES):
         return cpu.loss_and_gradient(logits, gold, smoothing)
     columns = torch.arange(logits.shape[1], device=logits.device)
     gold = gold[:, None]

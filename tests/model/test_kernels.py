@@ -125,3 +125,55 @@ print(trainer.step([(numpy.array([3, 2]),) * 2]).gradient_norm > 0, *trainer.not
     }
     output = subprocess.check_output([sys.executable, "-Pc", code], env=environment, text=True)
     assert output.startswith("True not using the C kernels") and "absent" in output
+
+
+def rounded(*shape):
+    return torch.randn(*shape).bfloat16()
+
+
+def in_both_dtypes(function, inputs, d_out):
+    """The output and gradients on bf16 inputs, and those on the same values in fp32, rounded."""
+    results = []
+    for dtype in (torch.bfloat16, torch.float32):
+        torch.manual_seed(0)
+        leaves = [each.to(dtype, copy=True).requires_grad_() for each in inputs]
+        out = function(*leaves)
+        assert out.dtype == dtype and out.grad_fn.name().startswith(("Att", "Rot", "AddDropped"))
+        gradients = torch.autograd.grad(out, leaves, d_out.to(dtype))
+        results.append([each.bfloat16() for each in (out, *gradients)])
+    return results
+
+
+@pytest.mark.parametrize("kind", ["own", "causal", "source"])
+def test_attention_in_bf16_rounds_only_its_results(kind):
+    asking = [1, 3, 8, 17, 256]
+    answering = asking[::-1] if kind == "source" else asking
+    inputs = [rounded(285, 2 * width + 5) for width in (128, 128, 24)]
+
+    def attention(*wide):
+        q, k, v = (each[:, 5:] for each in wide)  # rows that lie apart
+        return attend(q, k, v, 2, packing(asking), packing(answering), kind == "causal")
+
+    assert_close(*in_both_dtypes(attention, inputs, rounded(285, 2, 24)), rtol=0, atol=0)
+
+
+def test_rotary_positions_and_dropout_in_bf16_round_only_their_results():
+    x, base, d_out = rounded(3, 50, 3, 14)
+    positions = torch.randint(40, (50,))
+    rotated = in_both_dtypes(lambda q: Rotary(40, 14)(q, q, positions)[0], [x], d_out)
+    assert_close(*rotated, rtol=0, atol=0)
+    assert_close(*in_both_dtypes(Dropout(0.3), [x, base], d_out), rtol=0, atol=0)
+
+
+def test_a_bf16_sublayer_adds_to_the_residual_in_fp32():
+    base = torch.randn(9, 16)
+    out = Dropout(0.5)(torch.zeros(9, 16, dtype=torch.bfloat16), onto=base)
+    assert torch.equal(out, base)
+
+
+def test_the_loss_of_bf16_logits_is_in_fp32_and_keeps_a_nan():
+    logits, gold = 5 * rounded(50, 4001), torch.randint(4001, (50,))
+    loss, gradient = loss_and_gradient(logits.float(), gold, 0.1, 4001)
+    assert_close(loss_and_gradient(logits, gold, 0.1, 4001), (loss, gradient.bfloat16()))
+    logits[3, 7] = math.nan
+    assert loss_and_gradient(logits, gold, 0.1, 4001)[1][3].isnan().all()
