@@ -54,13 +54,13 @@ def serves(x: Tensor, dtypes: tuple[torch.dtype, ...] = (torch.float32,)) -> boo
 
 def obstacle() -> str | None:
     """Return why the C kernels cannot be built or loaded here, or None if they can."""
-    library = _load()
+    library = load(FOLDER)
     return library if isinstance(library, str) else None
 
 
 def call(name: str, *arguments: Tensor | ctypes.Structure | float | None) -> None:
     """Call the C kernel of this name. Tensors must be contiguous, and are passed by address."""
-    getattr(_load(), name)(*map(_to_c, arguments))
+    getattr(load(FOLDER), name)(*map(_to_c, arguments))
 
 
 def _to_c(value: Tensor | ctypes.Structure | float | None) -> object:
@@ -74,13 +74,13 @@ def _to_c(value: Tensor | ctypes.Structure | float | None) -> object:
 
 
 @cache
-def _load() -> ctypes.CDLL | str:
-    """Load the kernels' library, compiling it if need be, or return the reason why that failed."""
+def load(folder: Path) -> ctypes.CDLL | str:
+    """Load a folder's C files as a library, compiled if need be, or return why that failed."""
     command = [*shlex.split(os.environ.get("CC") or "cc"), *FLAGS.split()]
     try:
-        path = _cached_path(command)
+        path = _cached_path(folder, command)
         if not path.exists():
-            _compile(command, path)
+            _compile(folder, command, path)
         return ctypes.CDLL(str(path))
     except subprocess.CalledProcessError as error:
         return f"{command[0]} failed: {error.stderr.decode(errors='replace')[:200].strip()}"
@@ -88,21 +88,21 @@ def _load() -> ctypes.CDLL | str:
         return str(error)
 
 
-def _cached_path(command: list[str]) -> Path:
+def _cached_path(folder: Path, command: list[str]) -> Path:
     """Return where the user's cache keeps the library that this compiler command builds here."""
     # The machines of a cluster may share a home and differ in their processors.
-    sources = [file.read_text() for file in sorted(FOLDER.glob("*.[ch]"))]
+    sources = [file.read_text() for file in sorted(folder.glob("*.[ch]"))]
     build = repr([sources, command, torch.cpu.get_capabilities(), torch.__version__])
-    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "attnflow")
-    return folder / f"kernels-{hashlib.sha256(build.encode()).hexdigest()[:16]}.so"
+    cached = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "attnflow")
+    return cached / f"kernels-{hashlib.sha256(build.encode()).hexdigest()[:16]}.so"
 
 
-def _compile(command: list[str], path: Path) -> None:
+def _compile(folder: Path, command: list[str], path: Path) -> None:
     """Compile the C files into a shared library, which appears at `path` whole or not at all."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=path.parent) as scratch:
         output = Path(scratch, path.name)
-        sources = sorted(FOLDER.glob("*.c"))
+        sources = sorted(folder.glob("*.c"))
         subprocess.run([*command, *sources, "-o", output], check=True, capture_output=True)
         with output.open("rb") as file:
             os.fsync(file.fileno())
