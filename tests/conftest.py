@@ -40,6 +40,14 @@ def forget_mlflows_address():
         mlflow.set_tracking_uri(None)
 
 
+@pytest.fixture(autouse=True)
+def exact_products():
+    """A trainer may leave the process rounding its fp32 products to bf16."""
+    yield
+    if hardware := sys.modules.get("attnflow.model.training.hardware"):
+        hardware.use_bf32(False)
+
+
 def pytest_collection_modifyitems(items):
     """The longest files first, so that parallel workers finish together."""
     longest = ("test_flow.py", "test_installed.py")

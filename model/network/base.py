@@ -70,6 +70,7 @@ class Network(nn.Module, ABC):
         super().__init__()
         self.settings = settings
         self.layout: Layout = "tight"  # of training's batches; compiling for a GPU changes it
+        self.rounds_token_counts = False  # whether training's batches are filled up to few sizes
         self.parent_shapes: dict[str, torch.Size] = {}  # of the weights that `start_from` has set
         self.unchanged: set[str] = set()  # the names of the weights that LoRA leaves the parent's
 
@@ -160,7 +161,8 @@ class Network(nn.Module, ABC):
     def _pack_sides(self, *sides: Sequence[Tokens]) -> list[Packed]:
         """Pack the sentences of each side of a batch end to end, in the current layout."""
         layout: Layout = self.layout if self.training else "tight"
-        filled = filled_up(sides) if layout == "fixed" else sides
+        is_rounded = layout == "fixed" or (self.training and self.rounds_token_counts)
+        filled = filled_up(sides) if is_rounded else sides
         return [Packed.of(side, self.device, layout) for side in filled]
 
     @abstractmethod

@@ -22,6 +22,7 @@ from .trainer import Trainer
 # of a fast card's work. Both figures are estimates.
 FLOPS_THAT_REPAY = 3e16
 TYPICAL_LENGTH = 30  # tokens in a sentence
+C_KERNELS = "the C kernels"
 FastPaths = dict[str, Callable[[], None]]  # by name, what switches each on; the fastest first
 
 
@@ -51,6 +52,12 @@ def speed_up(
         import_module("torch._functorch.config").force_non_lazy_backward_lowering = True  # type: ignore[attr-defined]
 
 
+def will_use_c_kernels(model: Network, device: torch.device, wanted: bool | None) -> bool:
+    """Return whether `speed_up` will try the C kernels for a network that is not sharded."""
+    suits = device.type == "cpu" and isinstance(model, Transformer) and wanted is not False
+    return suits and library.obstacle() is None
+
+
 def _shared_fast_paths(trainer: Trainer, wanted: bool | None, cuda_kernels: bool) -> FastPaths:
     """Return the fast paths that all workers have, and note on the trainer why others lack."""
     if not trainer.parallelism.allows_fast_paths:
@@ -72,7 +79,7 @@ def _fast_paths(
     if model.device.type != "cuda":
         if obstacle := library.obstacle():
             return {}, [f"not using the C kernels, which need a C compiler: {obstacle}"]
-        kernels: FastPaths = {"the C kernels": partial(setattr, library, "enabled", True)}
+        kernels: FastPaths = {C_KERNELS: partial(setattr, library, "enabled", True)}
         return kernels if isinstance(model, Transformer) else {}, []
     if not isinstance(model, Transformer) or model.settings.attention != "full":
         return {}, ["not compiling: only the Transformer with full attention is compiled"]

@@ -17,10 +17,21 @@ DTYPES = {
 # The most tokens a side in one forward pass. On a CPU, a larger micro-batch is no faster. A GPU
 # takes all that it has room for.
 MOST_MICRO_BATCH_TOKENS = {"cpu": 2048, "cuda": 1 << 20}
+# Below this d_model, the matrix products are not what a CPU spends its time on.
+WIDTH_FOR_FAST_PRODUCTS = 128
+# Without our C kernels, a CPU converts every activation to fp32 and back, which only wide products
+# repay.
+WIDTH_FOR_BF16_WITHOUT_KERNELS = 512
 
 
-def choose_dtype(precision: str, device: torch.device, model: NetworkShape) -> torch.dtype:
-    """Return the type for the matrix products. Weights, sums and the optimizer stay in fp32."""
+def choose_dtype(
+    precision: str, device: torch.device, model: NetworkShape, has_kernels: bool = False
+) -> torch.dtype:
+    """Return the type for the matrix products. Weights, sums and the optimizer stay in fp32.
+
+    `has_kernels` says whether the network runs on our C kernels. The choice follows from the
+    device's instructions and not from a timing, so a resumed run makes the same one.
+    """
     if precision != "auto":
         return DTYPES[precision]
     if device.type == "cuda":
@@ -28,10 +39,15 @@ def choose_dtype(precision: str, device: torch.device, model: NetworkShape) -> t
         if generation >= 8:
             return torch.bfloat16
         return torch.float16 if generation == 7 else torch.float32
-    # Without matrix units a CPU is several times slower in bf16, and small products cannot
-    # repay the conversions.
-    has_units = torch.cpu.get_capabilities().get("amx_bf16", False)
-    return torch.bfloat16 if has_units and model.d_model >= 512 else torch.float32
+    least_width = WIDTH_FOR_FAST_PRODUCTS if has_kernels else WIDTH_FOR_BF16_WITHOUT_KERNELS
+    is_faster = cpu_has_bf16() and model.d_model >= least_width
+    return torch.bfloat16 if is_faster else torch.float32
+
+
+def cpu_has_bf16() -> bool:
+    """Return whether this processor has AMX or AVX-512 BF16. Without, bf16 is many times slower."""
+    capabilities = torch.cpu.get_capabilities()
+    return any(capabilities.get(name) for name in ("avx512_bf16", "amx_bf16"))
 
 
 def agree_on(choices: Collection[torch.dtype]) -> torch.dtype:
@@ -43,13 +59,20 @@ def agree_on(choices: Collection[torch.dtype]) -> torch.dtype:
     return next(dtype for dtype in safest_first if dtype in choices)
 
 
-def round_products(wanted: bool) -> None:
-    """Let a CPU that has instructions for bf16 multiply fp32 matrices in it, in the whole process.
+def wants_bf32(precision: str, device: torch.device, model: NetworkShape) -> bool:
+    """Return whether the products of fp32 tensors should go to oneDNN, which may round to bf16."""
+    is_wide = model.d_model >= WIDTH_FOR_FAST_PRODUCTS
+    return device.type == "cpu" and (precision == "bf32" or (precision == "auto" and is_wide))
 
-    Unlike autocast, this leaves every tensor in fp32, where our C kernels can work on it.
+
+def use_bf32(wanted: bool) -> bool:
+    """Hand the whole process's fp32 products to oneDNN or take them back; return if it has them.
+
+    Only a CPU with instructions for bf16 can. Unlike autocast, this leaves every tensor in fp32.
     """
-    able = any(torch.cpu.get_capabilities().get(name) for name in ("avx512_bf16", "amx_bf16"))
-    torch.backends.mkldnn.matmul.fp32_precision = "bf16" if wanted and able else "none"  # type: ignore[attr-defined]
+    is_used = wanted and cpu_has_bf16()
+    torch.backends.mkldnn.matmul.fp32_precision = "bf16" if is_used else "none"  # type: ignore[attr-defined]
+    return is_used
 
 
 def peak_flops(device: torch.device, dtype: torch.dtype) -> float:

@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from functools import partial
 from typing import cast
 
 import torch
@@ -39,13 +40,16 @@ class Optimizer:
     `state` holds the optimizers' own tensors by parameter name, so a checkpoint needs no pickle and
     suits any number of workers. Copying into those tensors restores the optimizers.
     A sharded parameter's state is sharded alike, and each worker updates the rows that it holds.
+    `dtype` is that of the network's matrix products.
     """
 
-    def __init__(self, parallelism: Parallelism, settings: TrainSettings) -> None:
+    def __init__(
+        self, parallelism: Parallelism, settings: TrainSettings, dtype: torch.dtype
+    ) -> None:
         model = parallelism.model
         trained = {name: p for name, p in model.named_parameters() if p.requires_grad}
         for_muon = _layer_matrices(model) if settings.optimizer == "muon" else set()
-        self.muon = Muon(parallelism, settings.weight_decay)
+        self.muon = Muon(parallelism, settings.weight_decay, in_bf16=dtype == torch.bfloat16)
         self.state: dict[str, Tensor] = {}
         adam_states: dict[Tensor, dict[str, Tensor]] = {}
         for name, parameter in trained.items():
@@ -84,8 +88,9 @@ class Muon:
     other bits. Here all matrices of one shape are orthogonalized together.
     """
 
-    def __init__(self, parallelism: Parallelism, weight_decay: float) -> None:
+    def __init__(self, parallelism: Parallelism, weight_decay: float, in_bf16: bool) -> None:
         self.parallelism = parallelism
+        self.orthogonalize = partial(orthogonalize, in_bf16=in_bf16)
         self.weight_decay = weight_decay
         self.weights: dict[torch.Size, list[Tensor]] = defaultdict(list)
         self.momenta: dict[torch.Size, list[Tensor]] = defaultdict(list)
@@ -104,7 +109,7 @@ class Muon:
             torch._foreach_lerp_(momenta, gradients, 1 - MUON_MOMENTUM)
             nesterov = torch.stack(torch._foreach_lerp(gradients, momenta, MUON_MOMENTUM))
             held = nesterov.flatten(2)  # A convolution's window joins its inputs.
-            update = self.parallelism.on_whole_matrices(orthogonalize, held, rows=shape[0])
+            update = self.parallelism.on_whole_matrices(self.orthogonalize, held, rows=shape[0])
             scale = 0.2 * math.sqrt(max(shape[0], held.shape[2]))
             torch._foreach_mul_(weights, 1 - rate * self.weight_decay)
             torch._foreach_add_(weights, list(update.view_as(nesterov)), alpha=-rate * scale)
@@ -134,13 +139,13 @@ def _matrices_of(model: nn.Module, *kinds: type[nn.Module]) -> set[Tensor]:
     return {weight for module in modules for weight in module.parameters() if weight.ndim > 1}
 
 
-def orthogonalize(x: Tensor) -> Tensor:
+def orthogonalize(x: Tensor, in_bf16: bool = False) -> Tensor:
     """Bring the singular values of a stack of matrices near 1, by five Newton-Schulz steps."""
     if x.shape[1] > x.shape[2]:
-        return orthogonalize(x.mT).mT.contiguous()
+        return orthogonalize(x.mT, in_bf16).mT.contiguous()
     dtype = x.dtype
     x = x / (torch.linalg.matrix_norm(x, keepdim=True) + 1e-7)
-    if x.is_cuda and torch.cuda.is_bf16_supported(including_emulation=False):
+    if in_bf16 or (x.is_cuda and torch.cuda.is_bf16_supported(including_emulation=False)):
         x = x.bfloat16()
     for _ in range(5):
         gram = x @ x.mT

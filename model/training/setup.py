@@ -10,7 +10,7 @@ from ..settings import TrainSettings
 from ..tasks import TRANSLATE, Task
 from ..tokens import Example
 from . import hardware
-from .compiling import speed_up
+from .compiling import speed_up, will_use_c_kernels
 from .distributed import ProcessGroup
 from .overflow import fits_fp16
 from .parallelism.base import Parallelism
@@ -51,13 +51,17 @@ def new_trainer(
     if recompute:
         model.recompute_activations()
 
-    choices = set(group.gather(hardware.choose_dtype(precision, device, backend.shape)))
+    has_kernels = spreading.allows_fast_paths and will_use_c_kernels(model, device, compile)
+    own_choice = hardware.choose_dtype(precision, device, backend.shape, has_kernels)
+    choices = set(group.gather(own_choice))
     dtype = hardware.agree_on(choices)
     may_overflow = precision == "auto" and dtype == torch.float16 and backend.may_overflow_in_fp16
     overflows = may_overflow and not _fits_fp16_on_first_worker(model, task, trial)
     if overflows:
         dtype = torch.float32
-    hardware.round_products(precision == "bf32")
+    is_bf32 = hardware.use_bf32(hardware.wants_bf32(precision, device, backend.shape))
+    # oneDNN generates code for each new size of product, which can take longer than the product.
+    model.rounds_token_counts = has_kernels and (is_bf32 or dtype == torch.bfloat16)
 
     tokens = micro_batch_tokens or hardware.MOST_MICRO_BATCH_TOKENS[device.type]
     model.quantize_frozen(device)

@@ -94,7 +94,7 @@ class Trainer:
         self.parallelism = parallelism or Replicated(model)
         self.group = self.parallelism.group
         self.gradients = self.parallelism.gradients
-        self.optimizer = Optimizer(self.parallelism, settings)
+        self.optimizer = Optimizer(self.parallelism, settings, dtype)
         self.progress = Progress()
         averaged = model.checkpoint_tensors() if settings.ema_decay else {}
         self.ema = {
