@@ -1,18 +1,19 @@
 """Writing a recipe that fits a corpus and a machine, by rules of thumb and not by tuning."""
 
 import json
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
 from ...data.survey import Survey
 from ...data.vocabulary import FIXED_PIECES
 from ...model.backends.finetuning import EPOCHS
 from ...model.backends.native.backend import NativeBackend
-from ...model.planning.outline import Lengths, outline_of
+from ...model.planning.outline import Lengths, Outline, outline_of
 from ...model.planning.workload import Workload
-from ...model.settings import LoraSettings, ModelSettings
+from ...model.settings import LoraSettings, ModelSettings, TrainSettings
 from ...model.tasks import TASKS, Task
 from ..console.terminal import quantity
+from .step_time import step_seconds
 from .text import CHARACTERS_IN_A_TOKEN
 from .timing import Machine, Timing
 
@@ -24,6 +25,12 @@ MOST_EPOCHS = 40
 SMALL_MODEL_RATE = 0.21
 MOST_RATE = 0.025
 MANY_EPOCHS = 20
+# A model that sees fewer tokens than this for each parameter loses to a smaller one.
+LEAST_TOKENS_FOR_A_PARAMETER = 2.5
+# A run that is given at most this long saves time on all but training.
+SHORT_RUN_MINUTES = 60
+SHORT_RUN_VALID_SENTENCES = 100
+SHORT_RUN_VOCABULARY_PAIRS = 50_000
 AUGMENTATION = """\
   # The shares of the pairs that are put in capitals, mistyped, or given something to copy.
   augment_case: 0.01
@@ -46,7 +53,7 @@ class Size:
     d_ff: int
     layers: tuple[int, int]
     batch_tokens: int
-    optimizer: str
+    optimizer: Literal["adam", "muon"]
     learning_rate: float
     minutes: int  # of training, unless MOST_EPOCHS come first
 
@@ -76,6 +83,21 @@ class Job:
     test: int
     machine: Machine
     minutes: float | None = None  # for the whole run
+
+    @property
+    def is_short(self) -> bool:
+        """Whether the run has so little time that it should save on all but training."""
+        return self.minutes is not None and self.minutes <= SHORT_RUN_MINUTES
+
+    @property
+    def tokens(self) -> float:
+        """The estimated tokens of the training text, counting the longer side of each pair."""
+        return self.survey.characters / CHARACTERS_IN_A_TOKEN + self.survey.pairs
+
+    @property
+    def alphabet_size(self) -> int:
+        """The number of characters that the survey found more than once."""
+        return sum(count > 1 for count in self.survey.alphabet.values())
 
     def header(self) -> str:
         """Return the first lines of the recipe's YAML: its name, task and data."""
@@ -144,11 +166,73 @@ def _lora_line(lora: LoraSettings | None) -> str:
     return f"  lora: {{rank: {lora.rank}{base}}}  # without this, it would not fit this machine\n"
 
 
-def _choose_size(job: Job) -> Size:
-    """Return the smallest preset that is meant for a corpus of this size on this machine."""
+@dataclass(frozen=True)
+class _Candidate:
+    """A preset as it would be built for a job: its model, and the time that training it takes."""
+
+    size: Size
+    vocab: int
+    layers: dict[str, Any]  # the keys of `model` that say how many layers there are, and which
+    shape: ModelSettings
+    outline: Outline
+    lengths: Lengths
+    timing: Timing
+
+
+def _candidate(job: Job, size: Size) -> _Candidate:
+    """Fit a preset to a job's task and alphabet, and estimate its timing."""
+    survey = job.survey
+    task = TASKS[job.task]
+    vocab = max(size.vocab, round(FIXED_PIECES + 2 * job.alphabet_size + 500, -3))
+    layers: dict[str, Any] = dict(zip(task.layer_keys, size.layers, strict=False))
+    layers |= task.sizing.blocks
+    shape = ModelSettings(
+        d_model=size.d_model,
+        heads=max(4, size.d_model // 64),
+        d_ff=int(size.d_ff * task.sizing.feed_forward_share),
+        norm="pre",
+        **layers,
+        **task.absent_layers,
+    )
+    outline = outline_of(NativeBackend(shape), vocab, task.fewest_labels)
+    length = job.tokens / survey.pairs
+    lengths = Lengths(*task.example_lengths(length, length))
+    validated = SHORT_RUN_VALID_SENTENCES if job.is_short else TrainSettings.valid_sentences
+    scored_twice = 0 if job.is_short else job.valid  # by the last checkpoint too
+    timing = Timing.of(
+        job.machine,
+        outline,
+        task.scoring_beam(task.default_decode),
+        lengths,
+        survey.pairs,
+        greedy=6 * min(job.valid, validated),
+        searched=job.valid + job.test + scored_twice,
+    )
+    return _Candidate(size, vocab, layers, shape, outline, lengths, timing)
+
+
+def _choose(job: Job) -> _Candidate:
+    """Return the preset for the corpus, or a smaller one if the job's time cannot train that."""
     sentences = TASKS[job.task].count_sentences(job.survey.pairs, job.survey.characters)
     sizes = ON_GPU if job.machine.gpus else ON_CPU
-    return next(size for size in sizes if sentences <= size.most_pairs)
+    index = next(index for index, size in enumerate(sizes) if sentences <= size.most_pairs)
+    candidate = _candidate(job, sizes[index])
+    while job.minutes and index > 1:  # The first preset is for the smallest corpora alone.
+        tokens = job.tokens * candidate.timing.epochs_in(job.minutes)
+        if tokens >= LEAST_TOKENS_FOR_A_PARAMETER * candidate.outline.parameters:
+            break
+        index -= 1
+        candidate = _candidate(job, sizes[index])
+    return candidate
+
+
+def _measured_timing(job: Job, candidate: _Candidate) -> Timing:
+    """Return a candidate's timing, with the time of an epoch from real steps on this CPU."""
+    size = candidate.size
+    settings = TrainSettings(batch_tokens=size.batch_tokens, optimizer=size.optimizer)
+    task = TASKS[job.task]
+    seconds = step_seconds(candidate.shape, candidate.vocab, task, candidate.lengths, settings)
+    return replace(candidate.timing, epoch=seconds * job.tokens / size.batch_tokens)
 
 
 def _default_steps(job: Job, size: Size, parameters: int, epoch_steps: float) -> int:
@@ -170,30 +254,14 @@ def _dropout_for(epochs: float) -> float:
 
 def sized_recipe(job: Job) -> tuple[str, float]:
     """Return a recipe for a new model as commented YAML, and the seconds its run should take."""
-    survey = job.survey
     task = TASKS[job.task]
-    size = _choose_size(job)
-    alphabet = sum(count > 1 for count in survey.alphabet.values())
-    vocab = max(size.vocab, round(FIXED_PIECES + 2 * alphabet + 500, -3))
-
-    layers: dict[str, Any] = dict(zip(task.layer_keys, size.layers, strict=False))
-    layers |= task.sizing.blocks
-    d_ff = int(size.d_ff * task.sizing.feed_forward_share)
-    shape: dict[str, Any] = {"d_model": size.d_model, "d_ff": d_ff, **layers, **task.absent_layers}
-    outline = outline_of(NativeBackend(ModelSettings(**shape)), vocab, task.fewest_labels)
-    parameters = outline.parameters
-
-    length = survey.characters / CHARACTERS_IN_A_TOKEN / survey.pairs + 1
-    timing = Timing.of(
-        job.machine,
-        outline,
-        task.scoring_beam(task.default_decode),
-        Lengths(*task.example_lengths(length, length)),
-        survey.pairs,
-        greedy=6 * min(job.valid, 1000),
-        searched=2 * job.valid + job.test,
-    )
-    epoch_steps = (survey.characters / CHARACTERS_IN_A_TOKEN + survey.pairs) / size.batch_tokens
+    candidate = _choose(job)
+    size = candidate.size
+    parameters = candidate.outline.parameters
+    timing = candidate.timing
+    if job.minutes and not job.machine.gpus:
+        timing = _measured_timing(job, candidate)
+    epoch_steps = job.tokens / size.batch_tokens
     if job.minutes:
         steps = max(10, int(round(timing.epochs_in(job.minutes) * epoch_steps, -1)))
     else:
@@ -210,17 +278,23 @@ def sized_recipe(job: Job) -> tuple[str, float]:
             dropout = 0.2
             both_directions = BOTH_DIRECTIONS.format(steps // 3)
 
-    stacks = "\n".join(f"  {key}: {value}" for key, value in layers.items())
+    stacks = "\n".join(f"  {key}: {value}" for key, value in candidate.layers.items())
     augmentation = _augmentation_for(task)
     search = "" if task.absent_layers else SEARCH
+    sample = validation = scoring = ""
+    if job.is_short:
+        validation = f"  valid_sentences: {SHORT_RUN_VALID_SENTENCES}\n"
+        scoring = "\nevaluate:\n  last_checkpoint: false  # only the average is scored\n"
+        if job.survey.pairs > SHORT_RUN_VOCABULARY_PAIRS:
+            sample = f"  sample_pairs: {SHORT_RUN_VOCABULARY_PAIRS}\n"
     text = f"""{job.header()}
 vocab:
-  size: {vocab}  # pieces for a text that uses {alphabet:,} characters
-
+  size: {candidate.vocab}  # pieces for a text that uses {job.alphabet_size:,} characters
+{sample}
 model:  # {quantity(parameters)} parameters
   d_model: {size.d_model}
-  heads: {max(4, size.d_model // 64)}
-  d_ff: {d_ff}
+  heads: {candidate.shape.heads}
+  d_ff: {candidate.shape.d_ff}
 {stacks}
   norm: pre  # trains safely at a high rate
   dropout: {dropout}  # the more often the text is seen, the more it needs
@@ -237,8 +311,8 @@ train:
   ema_decay: {round(max(0.95, 1 - 7 / steps), 5)}  # the model is this moving average of the weights
   checkpoint_every: {steps // 5 if steps < 5000 else 1000}
   patience: 5  # stop after this many checkpoints without a lower validation loss
-{both_directions}{augmentation}
+{validation}{both_directions}{augmentation}
 average:
   ema: true
-{search}"""
+{search}{scoring}"""
     return text, timing.seconds(epochs)

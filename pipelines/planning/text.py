@@ -8,6 +8,7 @@ from pathlib import Path
 from statistics import fmean
 from tempfile import TemporaryDirectory
 
+from ...data.cleaning.text import length
 from ...data.readers import InputFile, read_pairs
 from ...data.source import Languages, Source
 from ...data.sources import Part, fetch, locate
@@ -61,7 +62,7 @@ def mean_lengths(survey: Survey, task: Task, tokenizer: Tokenizer | None) -> Len
             return ASSUMED_TOKENS
         if tokenizer:
             return fmean(map(len, tokenizer.encode(texts)))
-        return fmean(map(len, texts)) / CHARACTERS_IN_A_TOKEN + 1
+        return fmean(map(length, texts)) / CHARACTERS_IN_A_TOKEN + 1
 
     source = mean_tokens([pair.source for pair in survey.drawn])
     target = mean_tokens([pair.target for pair in survey.drawn])
