@@ -21,7 +21,7 @@ def unpack(folder):
 
 
 def clean_again(recipe):
-    """Read and clean a stored recipe's text by today's rules, in the current home's store."""
+    """Clean a stored recipe's text and learn its vocabulary again, in the current home's store."""
     run = LocalRun(Home.find().path)
     run.recipe = load_recipe(recipe)
-    run.until("clean")
+    run.until("vocab")

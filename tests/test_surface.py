@@ -76,8 +76,9 @@ def test_the_public_surface_has_lost_nothing_and_gained_nothing_by_accident():
 def test_json_results_keep_their_keys(command):
     """Those of `run`, `sweep` and `compare` are read in the tests of the flow."""
     Path("a.tsv").write_text("A dog runs.\tEin Hund rennt.\n")
+    counts = {"pairs", "skipped", "mended", "judged", "misaligned"}
     expected = {
-        "inspect a.tsv --source en --target de": {"pairs", "skipped", "sample", "files"},
+        "inspect a.tsv --source en --target de": counts | {"sample", "files"},
         "score a.tsv --ref a.tsv": {"systems"},
         "status": {"runs"},
         "gc": {"folders", "bytes", "deleted"},

@@ -29,6 +29,7 @@ from attnflow.model.training.lora import merged
 from attnflow.model.training.setup import new_trainer
 from attnflow.model.weights import Weights, release_pages
 from attnflow.pipelines.models.storage import read_model
+from attnflow.pipelines.recipe.loading import load_recipe
 
 LORA = LoraSettings(rank=2)
 INT4 = LoraSettings(rank=2, base="int4")
@@ -179,13 +180,8 @@ def test_a_processor_without_bf16_computes_in_fp32_on_the_same_small_weights(mad
             assert module(tokens.to(GPU)).logits.dtype == dtype
 
 
-@pytest.mark.parametrize(
-    "lora",
-    [
-        "{rank: 2, base: int4}",
-        *(pytest.param(lora, marks=pytest.mark.slow) for lora in ("null", "{}")),
-    ],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("lora", ["{rank: 2, base: int4}", "null", "{}"])
 def test_the_finished_model_has_its_parents_dtype(made, lora, tmp_path):
     recipe = tmp_path / "tune.yaml"
     for language in ("en", "de"):
@@ -193,9 +189,11 @@ def test_the_finished_model_has_its_parents_dtype(made, lora, tmp_path):
         (tmp_path / f"text.{language}").write_text("\n".join(lines))
     recipe.write_text(f"""
 finetune: {{model: {made("llama")}, lora: {lora}}}
-data: {{source: en, target: de, train: text, split_size: 2}}
+data: {{source: en, target: de, train: "text.{{lang}}", split_size: 2}}
 """)
-    run = LocalRun(tmp_path / "home", "model={}", "train.steps=2", "average.last=2", base=recipe)
+    run = LocalRun(tmp_path / "home")
+    overrides = "train={steps: 2, checkpoint_every: 1, valid_sentences: 1}", "average.last=2"
+    run.recipe = load_recipe(recipe, [*overrides, "decode.max_tokens=4"])
     folder = read_model(run.until("average").finished)
     assert set(folder.weights.dtypes.values()) == {"bfloat16"}
     assert tf.AutoModelForCausalLM.from_pretrained(folder.path).dtype == torch.bfloat16

@@ -32,6 +32,7 @@ class Reciter:
     """A network that is sure of `function(source)`, and ends after it."""
 
     device = torch.device("cpu")
+    is_thread_safe = False
 
     def __init__(self, tokenizer, function, max_length):
         self.tokenizer, self.function = tokenizer, function
@@ -40,6 +41,12 @@ class Reciter:
 
     def eval(self):
         return self
+
+    def parameters(self):
+        return []
+
+    def hypothesis_bytes(self, source_length, target_length):
+        return 1
 
     def start_decoding(self, sources):
         texts = [self.function(self.tokenizer.decode(each[:-1].tolist())) for each in sources]

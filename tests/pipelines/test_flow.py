@@ -130,7 +130,7 @@ def test_prefect_knows_the_stages_their_edges_and_what_each_said(first):
         "vocab": {"clean"},
         "tokenize": {"clean", "vocab"},
         "train": {"clean", "vocab", "tokenize"},
-        "average": {"vocab", "train"},
+        "average": {"clean", "vocab", "train"},
         "evaluate": {"clean", "tokenize", "train", "average"},
         "register": {"clean", "average", "evaluate"},
     }
@@ -752,7 +752,8 @@ def test_gc_keeps_the_newest_run_unfinished_runs_and_registered_models(engines, 
     assert (store / "trajectories/needed").read("file") == b"x"
     assert first.model_artifact() and not garbage.find(engines.home)
     assert ran(engines.run("train.steps=25")) == []
-    assert list(garbage.find(engines.home, {stopped.name})) == [store / "trajectories/needed"]
+    freed = garbage.find(engines.home, {stopped.name}).keys() - garbage.find(engines.home).keys()
+    assert freed == {store / "trajectories/needed"}
 
 
 def for_task(folder, name, task=None):

@@ -126,7 +126,7 @@ def stored(run, stage):
 def test_what_one_direction_holds_out_no_direction_trains_on(run):
     corpus, sentences = stored(run, "clean"), {}
     for name in corpus.names():
-        if name.endswith(".parquet"):
+        if name.endswith(".parquet") and not name.startswith("dropped"):
             sentences[name] = {
                 text for side in sides(from_parquet(corpus.read(name))) for text in side
             }

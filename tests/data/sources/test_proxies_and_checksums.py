@@ -38,11 +38,16 @@ def checksums_of(recipe, sources, mirror=None):
     return [pinned(at, recipe.data.checksums) for part in parts for at in part.addresses]
 
 
+def is_on_the_web(source):
+    first_path = source.path if isinstance(source.path, str) else source.path[0]
+    return scheme_of(first_path) in ("http", "https")
+
+
 @pytest.mark.parametrize("name", built_in_names())
 def test_every_download_of_a_built_in_recipe_is_pinned(name):
     recipe = load_recipe(name)
     sources = [source for each in recipe.data.sets.values() for source in each]
-    assert all(checksums_of(recipe, [s for s in sources if scheme_of(s.path) in ("http", "https")]))
+    assert all(checksums_of(recipe, filter(is_on_the_web, sources)))
 
 
 def test_a_checksum_goes_with_its_address_and_not_with_a_like_name(mirror):
