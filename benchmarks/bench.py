@@ -55,7 +55,7 @@ class Bench:
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(parents=True)
         (folder / TASK).write_text(json.dumps(task))
-        peers = None if who == "ours" else self.work / "peers"
+        peers = None if program == "ours" else self.work / "peers"
         variables = self.variables() | ENVIRONMENTS[environment]
         paths = filter(None, (HERE, peers, variables.get("PYTHONPATH")))
         variables["PYTHONPATH"] = os.pathsep.join(map(str, paths))

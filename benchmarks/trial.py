@@ -39,6 +39,7 @@ class Trial:
     model: ModelSettings
     train: TrainSettings
     threads: int
+    precision: str = "auto"  # as `compute.precision`; for a peer, `auto` is fp32
     warm_steps: int = 0
     steps: int = 1
     seconds: float = 0.0
@@ -54,6 +55,19 @@ class Trial:
             TrainSettings(**task["train"]),
         )
         return cls(**task)
+
+    def set_peers_precision(self) -> None:
+        """Make all of this process's PyTorch multiply in the trial's precision.
+
+        Sockeye and Eole have mixed precision for GPUs alone, so it is switched on around them.
+        """
+        import torch
+
+        if self.precision in ("bf32", "bf16"):
+            torch.backends.mkldnn.matmul.fp32_precision = "bf16"
+        if self.precision == "bf16":
+            torch.set_autocast_enabled("cpu", True)
+            torch.set_autocast_cache_enabled(False)  # It would keep the first step's weights.
 
     def task(self) -> dict:
         return asdict(self) | {"corpus": str(self.corpus.folder)}

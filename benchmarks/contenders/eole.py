@@ -63,6 +63,7 @@ def config(trial: Trial) -> TrainConfig:
 
 def main(trial: Trial) -> None:
     torch.set_flush_denormal(True)  # as ours does
+    trial.set_peers_precision()
     watch, step = Stopwatch(trial), trainer.Trainer._train_step
     Path("words.txt").write_text("".join(f"{w}\t1\n" for w in trial.corpus.word_list(SPECIALS)))
 

@@ -12,11 +12,12 @@ from attnflow.model.training.setup import new_trainer
 PRODUCTS = (4096, 512, 2048), (2048, 2048, 2048)
 
 
-def product_rate() -> float:
-    """FLOP/s of large fp32 matrix products: the median over a second, for the better shape."""
+def product_rate(dtype: torch.dtype) -> float:
+    """FLOP/s of large matrix products: the median over a second, for the better shape."""
     rates = []
     for rows, inner, columns in PRODUCTS:
-        a, b = torch.randn(rows, inner), torch.randn(inner, columns)
+        a = torch.randn(rows, inner, dtype=dtype)
+        b = torch.randn(inner, columns, dtype=dtype)
         output, times = a @ b, []
         while sum(times) < 1:
             started = time.perf_counter()
@@ -28,9 +29,9 @@ def product_rate() -> float:
 
 def main(trial: Trial) -> None:
     corpus = trial.corpus
-    trainer = new_trainer(
-        NativeBackend(trial.model), trial.train, corpus.size, torch.device("cpu"), precision="fp32"
-    )
+    backend = NativeBackend(trial.model)
+    cpu = torch.device("cpu")
+    trainer = new_trainer(backend, trial.train, corpus.size, cpu, precision=trial.precision)
 
     def translate() -> list[str]:
         from attnflow.model.backends.loading import open_model
@@ -53,7 +54,8 @@ def main(trial: Trial) -> None:
         trainer.step(batch.examples)
         source, target = (sum(map(len, side)) for side in zip(*batch.examples, strict=True))
         if watch.lap(source, target, translate):
-            finish(**watch.result(), product_rate=trial.product_rate and product_rate())
+            result = watch.result()
+            finish(**result, product_rate=trial.product_rate and product_rate(trainer.dtype))
 
 
 if __name__ == "__main__":

@@ -65,6 +65,7 @@ def options(trial: Trial) -> dict[str, object]:
 
 def main(trial: Trial) -> None:
     torch.set_flush_denormal(True)  # as ours does
+    trial.set_peers_precision()
     corpus, watch = trial.corpus, Stopwatch(trial)
     specials = constants.VOCAB_SYMBOLS
     words = {word: n for n, word in enumerate([*specials, *corpus.word_list(len(specials))])}

@@ -6,13 +6,17 @@ import torch
 from stock import StockTrainer, real_tokens
 from trial import Stopwatch, Trial, finish
 
+from attnflow.model.training.hardware import DTYPES, use_bf32
+
 SENTENCES_AT_ONCE = 128
 
 
 def main(trial: Trial) -> None:
     torch.set_flush_denormal(True)  # as ours does
     corpus = trial.corpus
-    trainer = StockTrainer(trial.model, trial.train, corpus.size, torch.device("cpu"))
+    use_bf32(trial.precision in ("bf32", "bf16"))
+    dtype = DTYPES.get(trial.precision, torch.float32)
+    trainer = StockTrainer(trial.model, trial.train, corpus.size, torch.device("cpu"), dtype)
 
     def translate() -> list[str]:
         sources = corpus.tokenizer.encode(corpus.text("valid.en"))

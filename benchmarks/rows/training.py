@@ -4,6 +4,8 @@ import json
 import statistics
 from dataclasses import replace
 from functools import partial
+from itertools import product
+from typing import NamedTuple
 
 from bench import Bench, Failed
 from trial import Trial
@@ -11,6 +13,7 @@ from trial import Trial
 from attnflow.data.settings import VocabSettings
 from attnflow.model.backends.native.building import new_network
 from attnflow.model.settings import ModelSettings, TrainSettings
+from attnflow.model.training.hardware import cpu_has_bf16
 from attnflow.pipelines.recipe.loading import load_recipe
 
 TRAINERS = ("stock", "sockeye", "marian", "eole")
@@ -22,6 +25,16 @@ SHAPES = {
     "base": ModelSettings(norm="pre"),
 }
 SPEED_TARGETS = {"tiny": "at least 1.8", "base": "at least 1.3"}
+OURS_IN_FP32 = "ours in fp32"
+
+
+class Contender(NamedTuple):
+    """A program of `contenders`, and the conditions in which it runs."""
+
+    name: str
+    program: str
+    environment: str
+    precision: str
 
 
 def rate(steps: list[list[float]]) -> float:
@@ -40,28 +53,43 @@ def speed(shape: str, bench: Bench) -> None:
         seconds=options.seconds,
         product_rate=shape == "base",
     )
-    contenders = [("ours", "ours", "worker")] + [
-        (f"{peer} ({environment})", peer, environment)
-        for peer in options.peers or TRAINERS
-        for environment in options.environments
-        if peer in TRAINERS
-    ]
     rates, peaks = [], []
-    for order in bench.rounds(contenders, usual=3):
+    for order in bench.rounds(_contenders(bench), usual=3):
         rates.append({})
         peaks.append({})
-        for who, program, environment in order:
-            if result := bench.trial(who, program, trial.task(), environment):
+        for who, program, environment, precision in order:
+            task = replace(trial, precision=precision).task()
+            if result := bench.trial(who, program, task, environment):
                 steps = result["steps"]
                 rates[-1][who], peaks[-1][who] = rate(steps), result["peak_mb"]
                 results.add(f"{shape}, tokens/s", who, rates[-1][who])
                 results.add(f"{shape}, peak MB", who, peaks[-1][who])
                 size = statistics.mean(source + target for source, target, _ in steps)
                 results.add(f"{shape}, real tokens a step", who, size)
-                if result.get("product_rate"):
+                if who == "ours" and result.get("product_rate"):
                     _add_utilisation(bench, trial, steps, result["product_rate"])
+    for round_rates, round_peaks in zip(rates, peaks, strict=True):
+        round_peaks.pop(OURS_IN_FP32, None)
+        in_fp32 = round_rates.pop(OURS_IN_FP32, None)
+        if in_fp32 and "ours" in round_rates:
+            gain = round_rates["ours"] / in_fp32
+            results.add(f"{shape}, tokens/s", f"ours / {OURS_IN_FP32}", gain)
     results.compare(f"{shape}, tokens/s", rates, max, SPEED_TARGETS[shape])
     results.compare(f"{shape}, peak MB", peaks, min, "at most 0.7")
+
+
+def _contenders(bench: Bench) -> list[Contender]:
+    """Return ours with its defaults, and each peer in each environment and precision it can use."""
+    contenders = [Contender("ours", "ours", "worker", "auto")]
+    if cpu_has_bf16():
+        contenders.append(Contender(OURS_IN_FP32, "ours", "worker", "fp32"))
+    peers = [peer for peer in bench.options.peers or TRAINERS if peer in TRAINERS]
+    for peer, environment in product(peers, bench.options.environments):
+        has_bf16 = cpu_has_bf16() and peer != "marian"  # which trains in fp32 alone on a CPU
+        for precision in ("fp32", "bf32", "bf16") if has_bf16 else ("fp32",):
+            name = f"{peer} ({environment}, {precision})"
+            contenders.append(Contender(name, peer, environment, precision))
+    return contenders
 
 
 def _add_utilisation(bench: Bench, trial: Trial, steps: list, product_rate: float) -> None:
@@ -78,9 +106,7 @@ def overhead(bench: Bench) -> None:
     """The real command beside the bare loop, over the same steps and by the same statistic."""
     options, rates = bench.options, []
     # Another seed, or --rerun would delete the training that `commands` left in this home.
-    overrides = bench.overrides(
-        f"train.steps={options.steps or 100}", "train.seed=2", "compute.precision=fp32"
-    )
+    overrides = bench.overrides(f"train.steps={options.steps or 100}", "train.seed=2")
     recipe = load_recipe("multi30k", overrides)
     trial = Trial(
         corpus=bench.corpus(recipe.vocab),
@@ -126,6 +152,7 @@ def quality(bench: Bench) -> None:
             model=recipe.model,
             train=train,
             threads=options.threads,
+            precision="auto" if who == "ours" or not cpu_has_bf16() else "bf32",
             seconds=seconds,
             goal=options.bleu,
         )
