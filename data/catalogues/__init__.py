@@ -6,9 +6,9 @@ from ... import InputError
 from ..readers import InputFile
 from ..readers.formats import FORMAT_OF_SUFFIX, UNSUPPORTED
 from ..readers.unpack import Document
-from .entries import Catalogue, Entry
+from .entries import Catalogue, Entry, Translation
 
-__all__ = ["Catalogue", "Entry", "open_catalogue"]
+__all__ = ["Catalogue", "Entry", "Translation", "open_catalogue"]
 
 MOST_BYTES = 200 << 20  # since a catalogue is held whole
 OTHER_STRUCTURES = (

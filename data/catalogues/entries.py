@@ -8,6 +8,7 @@ from typing import NamedTuple, Protocol
 from .plurals import NumberedText
 from .shortcuts import PieceCounter, ShortcutFinder
 
+REMARK_START = "attnflow: confidence "
 # The look-behind keeps a long run of spaces from being scanned once for each of them.
 _BREAK = re.compile(r"(?:(?<!\s)\s*|)(?:\x1b\[[\d;]*[A-Za-z]|[\x00-\x1f])\s*")
 
@@ -79,6 +80,18 @@ class CountedEntry(Entry):
         return super().restored(counted)
 
 
+class Translation(NamedTuple):
+    """A model's translation of an entry, and its confidence in that, from 0 to 1."""
+
+    text: str
+    confidence: float
+
+
+def confidence_remark(confidence: float) -> str:
+    """Return the words that tell a reviewer of a translation's confidence, in a comment or note."""
+    return f"{REMARK_START}{confidence:.2f}"
+
+
 class Catalogue(Protocol):
     """A PO or XLIFF file to fill in."""
 
@@ -91,10 +104,10 @@ class Catalogue(Protocol):
         `count_pieces` tells into how many pieces the model's vocabulary cuts a word.
         """
 
-    def filled(self, translations: Sequence[str], target: str) -> bytes:
+    def filled(self, translations: Sequence[Translation], target: str) -> bytes:
         """Return the whole file, with these translations of its untranslated entries put in.
 
-        Each is marked as not yet reviewed.
+        Each is marked as not yet reviewed, and carries its confidence.
         """
 
 

@@ -15,11 +15,12 @@ from ..readers.po_file import Message, escape, parse_po, plural_rule
 from ..readers.unpack import Document
 from ..source import Languages
 from ..text.languages import UNKNOWN, base_language, parse_tag
-from .entries import CountedEntry, Edit, Entry, edited
+from .entries import REMARK_START, CountedEntry, Edit, Entry, Translation, confidence_remark, edited
 from .plurals import NumberedText, numbers_by_form, source_for
 from .shortcuts import PieceCounter, ShortcutFinder
 
 _TEMPLATE_LANGUAGES = ("LANGUAGE", "LL")  # what a template has where the language is to go
+_OTHER_COMMENTS = ("#.", "#:", "#,", "#|")  # than a translator's
 _NON_ASCII_ESCAPE = re.compile(r"\\[23][0-7]{2}|\\x[89a-fA-F]")
 
 
@@ -49,7 +50,7 @@ class PoCatalogue:
         self._gaps = list(self._find_gaps(target, shortcuts))
         return [form for gap in self._gaps for form in gap.forms if isinstance(form, Entry)]
 
-    def filled(self, translations: Sequence[str], target: str) -> bytes:
+    def filled(self, translations: Sequence[Translation], target: str) -> bytes:
         """Return the whole file with these translations put in, each marked as fuzzy.
 
         A file that states no charset, or one that cannot hold the translations, becomes UTF-8.
@@ -66,15 +67,20 @@ class PoCatalogue:
         edits += self._byte_escape_edits()
         return edited(content.text, header_edits + edits).encode()
 
-    def _translation_edits(self, translations: Sequence[str]) -> Iterator[Edit]:
-        """Yield the edits that write the translations into the gaps, and mark those as fuzzy."""
+    def _translation_edits(self, translations: Sequence[Translation]) -> Iterator[Edit]:
+        """Yield the edits that write the translations into the gaps, and mark those for review."""
         remaining = iter(translations)
         for message, forms in self._gaps:
             lines = []
+            confidences = []
             for index, form in enumerate(forms):
                 keyword = f"msgstr[{index}]" if message.msgid_plural else "msgstr"
-                text = form.restored(next(remaining)) if isinstance(form, Entry) else form
-                lines.append(f'{keyword} "{escape(text)}"')
+                if isinstance(form, Entry):
+                    translation = next(remaining)
+                    confidences.append(translation.confidence)
+                    form = form.restored(translation.text)
+                lines.append(f'{keyword} "{escape(form)}"')
+            yield self._confidence_edit(message, min(confidences))
             yield from self._fuzzy_flag_edits(message)
             yield Edit(message.translations_start, message.end, self._newline.join(lines))
 
@@ -147,6 +153,20 @@ class PoCatalogue:
         raise InputError(
             f"{self._name}: add Plural-Forms to its header, as those of {target} are not known."
         )
+
+    def _confidence_edit(self, message: Message, confidence: float) -> Edit:
+        """Return the edit that gives a confidence in a translator's comment, in place of any other.
+
+        `msgmerge` keeps that kind of comment, and drops extracted comments and unknown flags.
+        """
+        line = f"# {confidence_remark(confidence)}"
+        for comment in message.comments:
+            if comment.text.startswith(f"# {REMARK_START}"):
+                return Edit(comment.start, comment.start + len(comment.text), line)
+        # A translator's comments come before all other kinds.
+        others = (each.start for each in message.comments if each.text.startswith(_OTHER_COMMENTS))
+        position = next(others, message.start)
+        return Edit(position, position, line + self._newline)
 
     def _fuzzy_flag_edits(self, message: Message) -> list[Edit]:
         """Return the edit that gives a message the flag `fuzzy`, or none if it has it."""

@@ -13,11 +13,13 @@ from ..readers.message_keys import KeyCheck
 from ..readers.unpack import Document
 from ..readers.xml_stream import Element, tag_of, whole_tree
 from ..text.languages import UNKNOWN, parse_tag, serves
-from .entries import Edit, Entry, edited
+from .entries import Edit, Entry, Translation, edited
 from .shortcuts import PieceCounter, ShortcutFinder
+from .xliff_confidence import its_attributes, note_edits
 from .xml_text import (
     as_opening_tag,
     element_spans,
+    indentation_before,
     with_attributes,
     written_attribute,
     written_name,
@@ -44,6 +46,13 @@ class Gap(NamedTuple):
     segment: xliff.Segment
     tags: Tags
     entry: Entry
+
+
+class Content(NamedTuple):
+    """A segment's translation as XML, and the confidence in it."""
+
+    xml: str
+    confidence: float
 
 
 class XliffCatalogue:
@@ -78,12 +87,20 @@ class XliffCatalogue:
                 self._gaps.append(Gap(segment, tags, entry))
         return [gap.entry for gap in self._gaps]
 
-    def filled(self, translations: Sequence[str], target: str) -> bytes:
+    def filled(self, translations: Sequence[Translation], target: str) -> bytes:
         """Return the whole file with these translations put in, marked as not yet reviewed."""
-        contents: dict[Element, dict[xliff.Segment, str]] = defaultdict(dict)  # by their holder
+        contents: dict[Element, dict[xliff.Segment, Content]] = defaultdict(dict)  # by holder
         for (segment, tags, entry), translation in zip(self._gaps, translations, strict=True):
-            contents[segment.holder][segment] = self._as_xml(entry.restored(translation), tags)
+            xml = self._as_xml(entry.restored(translation.text), tags)
+            contents[segment.holder][segment] = Content(xml, translation.confidence)
         edits = list(self._target_language_edits(target))
+        confidences = {
+            holder: content.confidence
+            for holder, content_by_segment in contents.items()
+            for content in content_by_segment.values()
+            if tag_of(holder) == "segment"
+        }
+        edits += note_edits(self._text, self._spans, confidences)
         for holder, content_by_segment in contents.items():
             edits += self._target_edits(holder, content_by_segment)
             edits += self._review_state_edits(holder, list(content_by_segment))
@@ -146,32 +163,33 @@ class XliffCatalogue:
             if not head.get(attribute) and language != UNKNOWN:
                 yield self._attribute_edit(head, {attribute: language.replace("_", "-")})
 
-    def _target_edits(self, holder: Element, contents: dict[xliff.Segment, str]) -> list[Edit]:
-        """Return the edits that put translations, given as XML, into their holder's <target>."""
+    def _target_edits(self, holder: Element, contents: dict[xliff.Segment, Content]) -> list[Edit]:
+        """Return the edits that put translations into their holder's <target>."""
         whole = holder.find("{*}target")
         state = _UNREVIEWED_TARGET if tag_of(holder) == "trans-unit" else {}
         first = next(iter(contents))
         if tag_of(first.source) != "mrk":
-            return [self._whole_target_edit(whole, first.source, contents[first], state)]
+            xml, confidence = contents[first]
+            if tag_of(holder) == "trans-unit":
+                state = state | its_attributes(holder if whole is None else whole, confidence)
+            return [self._whole_target_edit(whole, first.source, xml, state)]
 
         segmented = holder.find("{*}seg-source")
         assert segmented is not None
         if whole is None or not xliff.segment_marks(whole):
-            content = self._segmented_content(segmented, contents)
-            return [self._whole_target_edit(whole, segmented, content, state)]
+            xml = self._segmented_content(segmented, contents)
+            return [self._whole_target_edit(whole, segmented, xml, state)]
         edits = [self._attribute_edit(whole, state)]
         for segment, content in contents.items():
             if segment.target is not None:
                 span = self._spans[segment.target]
-                edits.append(
-                    Edit(span.start, span.end, self._with_content(segment.target, content))
-                )
+                edits.append(Edit(span.start, span.end, self._filled_mark(segment.target, content)))
             else:  # the target has marks for other segments only
                 end = self._spans[whole].content_end
-                edits.append(Edit(end, end, " " + self._with_content(segment.source, content)))
+                edits.append(Edit(end, end, " " + self._filled_mark(segment.source, content)))
         return edits
 
-    def _segmented_content(self, segmented: Element, contents: dict[xliff.Segment, str]) -> str:
+    def _segmented_content(self, segmented: Element, contents: dict[xliff.Segment, Content]) -> str:
         """Return the XML for a new target: the seg-source's, with each segment translated."""
         by_mark = {segment.source: content for segment, content in contents.items()}
         offset = self._spans[segmented].content_start
@@ -179,9 +197,15 @@ class XliffCatalogue:
         edits = []
         for mark in xliff.segment_marks(segmented):
             span = self._spans[mark]
-            element = self._with_content(mark, by_mark.get(mark, ""))
+            element = self._filled_mark(mark, by_mark.get(mark))
             edits.append(Edit(span.start - offset, span.end - offset, element))
         return edited(self._text[offset:end], edits)
+
+    def _filled_mark(self, mark: Element, content: Content | None) -> str:
+        """Return the XML of a segment's <mrk> with a translation and its confidence, or empty."""
+        if content is None:
+            return self._with_content(mark, "")
+        return self._with_content(mark, content.xml, its_attributes(mark, content.confidence))
 
     def _whole_target_edit(
         self, target: Element | None, source: Element, content: str, state: Mapping[str, str]
@@ -191,8 +215,7 @@ class XliffCatalogue:
             span = self._spans[target]
             return Edit(span.start, span.end, self._with_content(target, content, state))
         span = self._spans[source]
-        before = self._text[max(0, span.start - 200) : span.start]
-        indentation = before[len(before.rstrip()) :]
+        indentation = indentation_before(self._text, span)
         name = written_name(source, "target")
         start_tag = with_attributes(f"<{name}>", state)
         return Edit(span.end, span.end, f"{indentation}{start_tag}{content}</{name}>")

@@ -43,6 +43,12 @@ def element_spans(text: str) -> list[Span]:
     return spans
 
 
+def indentation_before(text: str, span: Span) -> str:
+    """Return the line break and the spaces that stand before an element."""
+    before = text[max(0, span.start - 200) : span.start]
+    return before[len(before.rstrip()) :]
+
+
 def written_name(element: Element, name: str) -> str:
     """Return a tag name with an element's own namespace prefix, if that has one."""
     return f"{element.prefix}:{name}" if element.prefix else name

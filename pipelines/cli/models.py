@@ -18,7 +18,7 @@ from .lines import count_lines, lines_of, output_to
 from .prediction import predict_locally, predict_on_ray
 
 if TYPE_CHECKING:
-    from ...data.catalogues import Catalogue
+    from ...data.catalogues import Catalogue, Translation
 
 
 def translate(arguments: Namespace) -> None:
@@ -56,7 +56,7 @@ def _fill_catalogue(catalogue: "Catalogue", name: str, arguments: Namespace) -> 
         translations = translate_texts([entry.text for entry in entries], lines)
         second_tries = {}
         for index, entry in enumerate(entries):
-            if text := entry.second_try(translations[index]):
+            if text := entry.second_try(translations[index].text):
                 second_tries[index] = text
                 Terminal().warn(
                     f"{name}:{entry.line}: the translation of {entry.text!r} has no place for the "
@@ -92,18 +92,20 @@ def _load_for_catalogue(catalogue: "Catalogue", name: str, arguments: Namespace)
 
 def _translate_entries(
     model: Any, name: str, on_ray: bool, texts: list[str], lines: list[int]
-) -> list[str]:
+) -> "list[Translation]":
     """Return a translation of each text, and print its problems with its line in the file."""
+    from ...data.catalogues import Translation
+
     if not texts:
         return []
     terminal = Terminal()
     predict = predict_on_ray if on_ray else predict_locally
-    translations: list[str] = []
+    translations: list[Translation] = []
     with terminal.progress("translate") as advance:
         for predictions, refusal in predict(model, 1, iter(texts)):
             for prediction in predictions:
                 _print_problems(terminal, f"{name}:{lines[len(translations)]}", prediction.problems)
-                translations.append(prediction.text)
+                translations.append(Translation(prediction.text, prediction.confidence))
             if refusal:
                 raise InputError(f"{name}:{lines[len(translations)]}: {refusal}.")
             advance(len(translations), len(texts), f"{len(translations):,} texts")

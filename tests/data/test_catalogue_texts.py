@@ -9,7 +9,7 @@ from lxml import etree
 from test_po_and_xliff import assert_msgfmt_accepts, model  # noqa: F401
 
 from attnflow import InputError
-from attnflow.data.catalogues import open_catalogue
+from attnflow.data.catalogues import Translation, open_catalogue
 from attnflow.data.readers import InputFile, read_pairs
 from attnflow.data.source import Languages, ReadOptions
 from attnflow.data.text.limits import MOST_COMBINING_MARKS
@@ -58,7 +58,9 @@ def fill(tmp_path):
             first = translate(entry.text)
             second_text = entry.second_try(first)
             translations.append(translate(second_text) if second_text else first)
-        path.write_bytes(catalogue.filled(translations, language))
+        path.write_bytes(
+            catalogue.filled([Translation(text, 1) for text in translations], language)
+        )
         if is_xliff:
             written = [target.text for target in etree.parse(path).iter("target")]
         else:

@@ -14,7 +14,7 @@ from lxml import etree
 from translate.storage import xliff, xliff2
 
 from attnflow import InputError
-from attnflow.data.catalogues import open_catalogue
+from attnflow.data.catalogues import Translation, open_catalogue
 from attnflow.data.glossary import read_glossary
 from attnflow.data.readers import InputFile, read_pairs
 from attnflow.data.source import Languages, ReadOptions
@@ -66,7 +66,7 @@ FIRST = """<?xml version='1.0' encoding="{encoding}"?>
 def filled(path, target="de", translate=lambda text: f"é{text}"):
     catalogue = open_catalogue(str(path), None, "utf-8")
     entries = catalogue.untranslated(target, count_pieces=len)
-    return catalogue.filled([translate(entry.text) for entry in entries], target)
+    return catalogue.filled([Translation(translate(each.text), 0.5) for each in entries], target)
 
 
 def assert_msgfmt_accepts(path):
@@ -115,15 +115,17 @@ def test_xliff_changes_only_where_a_translation_is_missing(encoding, tmp_path):
         text := FIRST.format(encoding=encoding), encoding=encoding
     )
     state = 'state="needs-review-translation" state-qualifier="mt-suggestion"'
+    its = 'xmlns:its="http://www.w3.org/2005/11/its" its:version="2.0"'
+    its += ' its:mtConfidence="0.50" its:annotatorsRef="mt-confidence|attnflow"'
     source = re.search("<source>(.*)</source>", text)[1]
     for old, new in {
         'original="a"': 'original="a" target-language="de"',
         '"yes"': '"no"',
-        "\n   <note>": f"\n   <target {state}>é{source}</target>\n   <note>",
-        '<target state="new"/>': f'<target {state}>éUse <mrk mtype="protected">git</mrk></target>',
-        "<target state='needs-translation'>": f"<target {state}>é",
+        "\n   <note>": f"\n   <target {state} {its}>é{source}</target>\n   <note>",
+        '<target state="new"/>': f'<target {state} {its}>éUse <mrk mtype="protected">git</mrk></target>',
+        "<target state='needs-translation'>": f"<target {state} {its}>é",
         "<target><mrk": f"<target {state}><mrk",
-        'mid="2"/>': 'mid="2">éB.</mrk>',
+        'mid="2"/>': f'mid="2" {its}>éB.</mrk>',
     }.items():
         text = text.replace(old, new)
     assert filled(path).decode(encoding) == text
