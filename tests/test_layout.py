@@ -20,8 +20,8 @@ FORBIDDEN = {
 
 
 # Each part of `pipelines` may import only those before it.
-LAYERS = """console recipe records serving models reports planning checks dataset_operations runner
-training diagnostics registry stages pipeline orchestration runs sweeps flow schedules api
+LAYERS = """console recipe records serving models server reports planning checks dataset_operations
+runner training diagnostics registry stages pipeline orchestration runs sweeps flow schedules api
 cli""".split()  # noqa: SIM905
 
 
@@ -177,7 +177,7 @@ MODEL_LAYERS = [
     {"search"},
     {"metrics"},
     {"predictor"},
-    {"translation"},
+    {"translation", "requests"},
     {"tasks"},
     {"description"},
     {"folder"},

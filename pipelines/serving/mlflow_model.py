@@ -46,7 +46,7 @@ REQUIREMENTS = (
 
 def save_pyfunc(folder: ModelFolder, path: Path, about: Model) -> None:
     """Save a model for MLflow, with the code of `attnflow.model`, so it loads without attnflow."""
-    request_parameters = dict.fromkeys(("glossary", "to", "source"), "")
+    request_parameters = {"glossary": "", "to": "", "source": "", "details": False}
     defaults = asdict(folder.decode) | request_parameters
     options = [ParamSpec(name, TYPES[type(value)], value) for name, value in defaults.items()]
     needed = (*REQUIREMENTS, *folder.backend.requirements)

@@ -149,6 +149,9 @@ def test_concurrent_requests_get_what_the_command_gives(place, post):
     with ThreadPoolExecutor(8) as pool:
         answers = [answer.json()["predictions"] for answer in pool.map(post, requests)]
     assert answers == [expected[beam][at : at + 3] for beam, at in asked]
+    detailed = post({"inputs": texts, "params": {"beam": 1, "details": True}}).json()["predictions"]
+    assert [each["text"] for each in detailed] == expected[1]
+    assert detailed[20] == {"text": "", "confidence": 1.0, "problems": []}
 
 
 def test_the_example_is_a_request_and_every_decoding_option_is_a_parameter(logged, post):
@@ -161,6 +164,7 @@ def test_the_example_is_a_request_and_every_decoding_option_is_a_parameter(logge
         *vars(DecodeSettings()),
         "to",
         "source",
+        "details",
     }
 
 

@@ -30,6 +30,8 @@ def test_the_saved_model_answers_as_its_folder_does_and_refuses_bad_requests(tmp
 
     assert served.predict(TEXTS) == ours.translate(TEXTS)
     assert served.predict(TEXTS, params={"beam": 1}) == ours.translate(TEXTS, beam=1)
+    details = [each.as_json() for each in ours.translate(TEXTS, details=True)]
+    assert served.predict(TEXTS, params={"details": True}) == details
     assert "Kind" in served.predict(TEXTS[:1], params={"glossary": "dog\tKind"})[0]
     with pytest.raises(MlflowException, match="number of texts is 4, and the limit is 3"):
         served.predict([*TEXTS, "One more."])
