@@ -40,7 +40,7 @@ class DataSettings:
     mirror: str | None = None
     """A folder in which to look first, by file name, for anything to download."""
     checksums: dict[str, str] = field(default_factory=dict)
-    """SHA-256 by address, or by file name. A pinned file is checked, and fetched only once."""
+    """SHA-256 by address, path or file name. A pinned file is checked, and fetched only once."""
 
     def __post_init__(self) -> None:
         self._check_language_codes()

@@ -14,6 +14,7 @@ from .readers import Pair, Skipped
 SHARD_ROWS = 100_000
 SHARD_CHARACTERS = 40_000_000
 EXAMPLES = 5  # kept for each source and reason
+EXAMPLE_LENGTH = 200  # characters that are kept of each side of an example
 PAIRS = pa.schema({"source": pa.string(), "target": pa.string(), "line": pa.int64()})
 
 
@@ -71,7 +72,8 @@ class Tally:
         reason = Reason(part, rule)
         self.counts[reason] += 1
         if len(self.examples[reason]) < EXAMPLES:
-            self.examples[reason].append(Pair(pair.source[:200], pair.target[:200], pair.line))
+            source, target = pair.source[:EXAMPLE_LENGTH], pair.target[:EXAMPLE_LENGTH]
+            self.examples[reason].append(Pair(source, target, pair.line))
 
     def merge(self, other: "Tally") -> None:
         """Add another tally's counts to this one, and keep the earliest examples of the two."""

@@ -60,6 +60,8 @@ class Synthesis:
 
     model: str | None = None
     """A `MODEL` that supplies the other side. The source is then lines in the language it reads."""
+    model_checksum: str | None = None
+    """The SHA-256 that its weights must have. A run's logged `recipe.yaml` gives it."""
     supplies: Literal["source", "target"] | None = None
     """Which side that is: `source` or `target`. Left out: told by the model's languages."""
     beam: int = 4
@@ -103,7 +105,9 @@ class Source(Synthesis, ReadOptions):
         if self.beam < 1 or self.temperature < 0 or self.top_k < 0:
             raise ValueError("beam must be at least 1, and temperature and top_k at least 0")
         if not self.model and self.synthesis != Synthesis():
-            raise ValueError("supplies, beam, temperature, top_k and tag need `model`")
+            raise ValueError(
+                "model_checksum, supplies, beam, temperature, top_k and tag need `model`"
+            )
         if self.model and line_aligned:
             raise ValueError("path must name text of one language, as `model` supplies the other")
         if self.model and (self.format or self.member or self.columns or self.sheet):

@@ -20,7 +20,7 @@ from ..infra.home import Home
 from ..infra.prefect_api import end_flow_run
 from ..infra.storage.artifact import Damaged
 from .orchestration import deployments
-from .orchestration.events import announce
+from .orchestration.events import announce, clear_outcome
 from .pipeline import pipeline
 from .recipe.schema import Recipe
 from .records.record import STOPPED
@@ -54,6 +54,7 @@ def execute(runner: StageRunner) -> None:
     """Make an attempt at a run in this process, as its Prefect flow run."""
     record = runner.record
     flow_run = deployments.flow_run_of(record)
+    clear_outcome(flow_run)
     if record.starter == "engine":  # That engine is already running the flow, and keeps its state.
         with within_flow_run(text_to_model, flow_run), suppress(Pause):
             _carry_out(runner)

@@ -64,7 +64,7 @@ class Prefect:
 
         with sync_playwright() as playwright:
             browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-            page = browser.new_page(viewport={"width": 1400, "height": 1000})
+            page = browser.new_page(viewport={"width": 1280, "height": 800})
             page.route(re.compile(r"^https?://(?!127\.0\.0\.1)"), lambda route: route.abort())
             page.set_default_timeout(45_000)
             expect.set_options(timeout=45_000)
@@ -93,14 +93,12 @@ def press(page, button):
         dialog.get_by_role("button", name=re.compile(f"^{button}")).last.click()
 
 
-def separate_server(place):
+def separate_server(place, python=("-m", "prefect")):
     """Start one as its own docs say, outside the home. It ends with the place."""
     port, folder = free_port(), place.folder / "prefect"
     place.environment |= SWITCHES | {"PREFECT_HOME": str(folder)}
     place.environment["PREFECT_SERVER_UI_ENABLED"] = "false"
-    place.spawn(
-        [sys.executable, "-m", "prefect", "server", "start", f"--port={port}"], "server.txt"
-    )
+    place.spawn([sys.executable, *python, "server", "start", f"--port={port}"], "server.txt")
     server = Prefect(f"http://127.0.0.1:{port}")
 
     def answers():

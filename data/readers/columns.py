@@ -215,7 +215,8 @@ def table_pairs(
         elif has_both_cells:
             yield columns.make_pair(cells[source], cells[target], line)
         else:
-            yield Skipped("untranslated", line)
+            padded = [*cells, *[""] * last_wanted, ""]
+            yield pair_or_skipped(padded[source], padded[target], line)
 
 
 def _table_layout(sample: Sequence[Row], columns: Columns) -> tuple[Header, int]:

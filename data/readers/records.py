@@ -34,6 +34,12 @@ class Skipped(NamedTuple):
     line: int
 
 
+class Untranslated(Skipped):
+    """An entry that has text on one side at most, which a report can show."""
+
+    sides: tuple[str, str]
+
+
 def one_line(text: str) -> str:
     """Turn each line break into a space."""
     if text.isprintable():
@@ -46,8 +52,10 @@ def one_line(text: str) -> str:
 
 def pair_or_skipped(source: str, target: str, line: int, *, swap: bool = False) -> Pair | Skipped:
     """Return two texts as a pair of single lines, or skip them as untranslated if one is blank."""
-    if not source.strip() or not target.strip():
-        return Skipped("untranslated", line)
     if swap:
         source, target = target, source
+    if not source.strip() or not target.strip():
+        skipped = Untranslated("untranslated", line)
+        skipped.sides = source, target
+        return skipped
     return Pair(one_line(source), one_line(target), line)

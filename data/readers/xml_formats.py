@@ -120,7 +120,8 @@ def _read_xliff_unit(unit: Element, file: XmlFile) -> Iterator[Outcome]:
         if not all(map(file.keeps_script, sides, tags)):
             yield "other_script"
         elif segment.is_excluded or segment.state == xliff.State.NEW:
-            yield "untranslated"
+            text = file.text(segment.source)
+            yield ("", text) if swap else (text, "")
         elif segment.state == xliff.State.DRAFT:
             yield "fuzzy"
         elif swap:

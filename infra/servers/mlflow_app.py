@@ -5,6 +5,7 @@ The variables MLFLOW_BACKEND_STORE_URI and MLFLOW_ARTIFACTS_DESTINATION say what
 
 import os
 import uuid
+from functools import partial
 from typing import cast
 
 from starlette.types import ASGIApp
@@ -39,8 +40,13 @@ def create(database: str, artifacts: str) -> ASGIApp:
     )
     with making_tables(database):
         handlers.initialize_backend_stores(database, database, PROXIED_ARTIFACTS)
+    from mlflow import MlflowClient
+    from mlflow.server import app as flask_app
     from mlflow.server.fastapi_app import app
 
+    from .mlflow_edits import follow_edit
+
+    flask_app.after_request(partial(follow_edit, MlflowClient(database, database)))
     return cast(ASGIApp, app)
 
 

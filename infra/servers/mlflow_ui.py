@@ -1,23 +1,33 @@
 """A home's own MLflow UI."""
 
+import json
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from ..home import Home, is_served
-from ..processes import end, free_port
+from ..processes import Process, end, free_port
 from ..storage.folder import Folder
 from ..storage.sqlite_hosts import one_host, sqlite_file
 from .starting import listen, start, wait_for
 
 MLFLOW_PORT = 5000
+SERVER_FILE = "mlflow-server.json"  # names the process of the home's MLflow UI
 
 
 def mlflow_address(home: Home, uri: str | None = None) -> str:
     """Return the URL of the MLflow UI: a server's, or the home's own, running or not."""
     uri = uri or home.tracking_uri
     return uri.rstrip("/") if is_served(uri) else f"http://127.0.0.1:{_mlflow_port(home)}"
+
+
+def is_running(home: Home) -> bool:
+    """Return whether the home's own MLflow UI is running on this machine."""
+    with suppress(OSError, ValueError):
+        server = Process(*json.loads((home.path / SERVER_FILE).read_bytes()))
+        return server.is_here and server.alive()
+    return False
 
 
 def _mlflow_port(home: Home) -> int:
@@ -63,6 +73,7 @@ def mlflow_ui(home: Home, port: int | None = None) -> Iterator[str]:
             # In the current folder, where a database's path may start.
             server = start(command, listener, environment, log, Path.cwd())
         try:
+            Folder.at(home.path).write(SERVER_FILE, json.dumps(server).encode())
             wait_for(f"{address}/health", server, log)
             yield address
         finally:

@@ -7,6 +7,7 @@ import os
 from starlette.types import ASGIApp
 
 from ..storage.sqlite_hosts import one_host, sqlite_file
+from .busy_database import RetryWhenBusy
 from .guard import listener_of_command, serve
 
 
@@ -20,7 +21,7 @@ def create() -> ASGIApp:
     gc.freeze()  # so no later collection goes through them, nor does the exit
     gc.enable()
     atexit.register(gc.freeze)
-    return app
+    return RetryWhenBusy(app)
 
 
 def use_bundled_views() -> None:

@@ -3,16 +3,25 @@
 Those releases kept some facts only in sentences, which this module alone reads.
 """
 
-import os
+import re
 
 from mlflow.entities import Run, ViewType
 from mlflow.entities.model_registry import ModelVersion
 
-from .registry import DECISION, DIGEST, GATES, Registry
+from .registry import DECISION, DIGEST, GATES, REGISTERED, Registry
 
 PROMOTED_BY = "Promoted by"  # in the description of each version that a run has promoted
 REJECTED_BY = "rejected by registry.require"
 WON = ("the first champion", "the new champion")
+ROLLBACK_NOTE = re.compile(
+    r"(?m)^A person took `champion` from (it|these weights), "
+    r"so no run promotes (it|them) again\.\n*"
+)
+
+
+def without_rollback_notes(description: str) -> str:
+    """Return a version's description without the line on a rollback, which may since have ended."""
+    return ROLLBACK_NOTE.sub("", description)
 
 
 def was_rejected(version: ModelVersion) -> bool:
@@ -74,14 +83,13 @@ def _registering_runs(registry: Registry) -> list[tuple[int, Run]]:
     prefix = f"models:/{registry.name}/"
     # Numbers start again if the whole registered model is deleted.
     created = client.get_registered_model(registry.name).creation_timestamp
-    title = os.environ.get("MLFLOW_EXPERIMENT_NAME") or registry.name
-    experiment = client.get_experiment_by_name(title)
+    experiment = registry.experiment()
     if experiment is None:
         return []
-    query = f"tags.registered LIKE '{prefix}%' and attributes.end_time >= {created}"
+    query = f"tags.{REGISTERED} LIKE '{prefix}%' and attributes.end_time >= {created}"
     numbered_runs = []
     for run in client.search_runs([experiment.experiment_id], query, ViewType.ALL):
-        number = run.data.tags["registered"].removeprefix(prefix)
+        number = run.data.tags[REGISTERED].removeprefix(prefix)
         if number.isdigit():  # to LIKE, an underscore in the name is any character
             numbered_runs.append((int(number), run))
     return numbered_runs

@@ -2,24 +2,28 @@
 
 import hashlib
 import json
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, TypeVar
 
 import mlflow.artifacts
 from mlflow import MlflowClient
-from mlflow.entities import LoggedModelOutput, Metric, Run
+from mlflow.entities import Experiment, LoggedModelOutput, Metric, Run
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
 from mlflow.models import Model
 from mlflow.store.artifact.utils.models import get_model_name_and_version
+from mlflow.store.entities import PagedList
 from mlflow.utils.mlflow_tags import MLFLOW_MODEL_VERSIONS
 
 from ... import InputError
 from .digests import seal
 from .errors import ABSENT, EXISTS, Refusal, ignoring, is_outage, plain_errors, reason
+
+T = TypeVar("T")
 
 CHAMPION = "champion"
 DIGEST = "model_digest"  # a tag of a version: what identifies its model
@@ -28,8 +32,10 @@ KEPT = "kept"  # a tag of a version: the size of its cleaned corpus
 WEIGHTS = "weights_digest"  # a tag of a version: the SHA-256 of its weights file
 GATES = "gates"  # a tag of a version: "passed" or "breached"
 DECISION = "champion.decision"  # a tag of a run
+REGISTERED = "registered"  # a tag of a run: the URI of its version
 WEIGHTS_FILE = "artifacts/model/model.safetensors"  # within a logged model
 LONGEST_DESCRIPTION = 5000  # MLflow's limit
+ROOM_FOR_STANDING = 500  # in a description, for the line that says how the version stands
 
 
 class Registry:
@@ -143,13 +149,10 @@ class Registry:
         return scores
 
     def add_note(self, version: ModelVersion, line: str) -> None:
-        """Put a line at the top of a version's description, if it is new and there is room.
-
-        Nothing is ever taken out of a description.
-        """
+        """Add a line before the earlier ones of a version's description, if it is new and fits."""
         before = self.client.get_model_version(self.name, version.version).description or ""
         after = f"{line}\n\n{before}".strip()
-        if line not in before and len(after) <= LONGEST_DESCRIPTION:
+        if line not in before and len(after) <= LONGEST_DESCRIPTION - ROOM_FOR_STANDING:
             self.client.update_model_version(self.name, version.version, after)
 
     def champion(self) -> ModelVersion | None:
@@ -161,7 +164,9 @@ class Registry:
 
     def representative(self) -> ModelVersion | None:
         """Return the champion, or else the newest version, or None if there is no version."""
-        newest = self.versions(max_results=1, order_by=["version_number DESC"])
+        newest = self.client.search_model_versions(
+            f"name = '{self.name}'", max_results=1, order_by=["version_number DESC"]
+        )
         return (self.champion() or newest[0]) if newest else None
 
     def direction(self) -> str | None:
@@ -192,9 +197,14 @@ class Registry:
         metrics = run.data.metrics if run else {}
         return {key.removeprefix(prefix): metrics[key] for key in metrics if key.startswith(prefix)}
 
-    def versions(self, **options: Any) -> list[ModelVersion]:
-        """Return the model's versions. `options` go to MLflow's `search_model_versions`."""
-        return list(self.client.search_model_versions(f"name = '{self.name}'", **options))
+    def versions(self) -> list[ModelVersion]:
+        """Return the model's versions."""
+        return list(every_page(self.client.search_model_versions, f"name = '{self.name}'"))
+
+    def experiment(self) -> Experiment | None:
+        """Return the experiment that the runs of this name are logged to, if it exists."""
+        title = os.environ.get("MLFLOW_EXPERIMENT_NAME") or self.name
+        return self.client.get_experiment_by_name(title)
 
     def run_of(self, version: ModelVersion) -> Run | None:
         """Return the MLflow run that registered a version, or None if there is no such run."""
@@ -205,6 +215,25 @@ class Registry:
     def promote(self, version: ModelVersion) -> None:
         """Move the alias `champion` to a version."""
         self.client.set_registered_model_alias(self.name, CHAMPION, version.version)
+
+
+def every_page(search: Callable[..., PagedList[T]], *arguments: Any) -> Iterator[T]:
+    """Yield all results of one of MLflow's searches, which gives them a page at a time."""
+    page = search(*arguments)
+    yield from page
+    while page.token:
+        page = search(*arguments, page_token=page.token)
+        yield from page
+
+
+def is_made_by(version: ModelVersion, run: Run) -> bool:
+    """Return whether the version with the number that a run recorded is still that run's model.
+
+    Numbers start again if a whole registered model is deleted.
+    """
+    has_ended = run.info.status != "RUNNING" and run.info.end_time
+    is_later = has_ended and version.creation_timestamp > run.info.end_time
+    return not is_later or version.tags.get(DIGEST) == run.data.tags.get(DIGEST)
 
 
 def _model_id(version: ModelVersion) -> str:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from mlflow.entities.model_registry import ModelVersion
 
 from . import history
+from .errors import ABSENT, ignoring
 from .registry import DIGEST, Registry
 
 LAST_SEEN = "champion.last_seen"
@@ -54,6 +55,39 @@ def standing_versions(registry: Registry) -> list[ModelVersion]:
         and not registry.is_deleted(version)
         and not rollbacks & _keys_of(_holder(registry, version))
     ]
+
+
+def known_rollbacks(registry: Registry) -> dict[str, str]:
+    """Return the version, as in "version 2", that each rollback's key stands for.
+
+    A move of the alias that no run has recorded yet counts, but is not recorded: that needs the
+    registry's lock.
+    """
+    current = _current(registry)
+    tags = _tags(registry)
+    rollbacks = {
+        tag.removeprefix(TAKEN_FROM): value
+        for tag, value in tags.items()
+        if tag.startswith(TAKEN_FROM)
+    }
+    last_seen = _last_seen(registry, tags)
+    if current.number not in [holder.number for holder in last_seen]:
+        rollbacks |= _rollback(registry, last_seen[0], current)
+        for key in _keys_of(current):
+            rollbacks.pop(key, None)
+    return rollbacks
+
+
+def rollback_of(registry: Registry, version: ModelVersion, rollbacks: dict[str, str]) -> str | None:
+    """Return the version whose rollback holds for this one, among `known_rollbacks`, if any."""
+    keys = _keys_of(_holder(registry, version)) & rollbacks.keys() if rollbacks else set()
+    return rollbacks[max(keys)] if keys else None
+
+
+def record_rollbacks(registry: Registry) -> None:
+    """Store every rollback under its lasting key, so that it outlives the version's files."""
+    with ignoring(ABSENT):  # The whole registered model may have been deleted.
+        _rollbacks(registry)
 
 
 def promote(registry: Registry, version: ModelVersion) -> None:
@@ -104,12 +138,12 @@ def _lasting_key(registry: Registry, holder: Holder) -> str:
 
 def _notice_a_move(registry: Registry) -> Holder:
     """Record a rollback if a person has moved `champion`, and return the version that has it."""
-    champion = registry.champion()
-    current = _holder(registry, champion) if champion else NOBODY
+    current = _current(registry)
     tags = _tags(registry)
     last_seen = _last_seen(registry, tags)
     if current.number not in [holder.number for holder in last_seen]:
-        _record_rollback(registry, last_seen[0], current)
+        for key, value in _rollback(registry, last_seen[0], current).items():
+            registry.client.set_registered_model_tag(registry.name, TAKEN_FROM + key, value)
         for key in _keys_of(current):
             if TAKEN_FROM + key in tags:  # the person has given the alias back
                 registry.client.delete_registered_model_tag(registry.name, TAKEN_FROM + key)
@@ -118,15 +152,20 @@ def _notice_a_move(registry: Registry) -> Holder:
     return current
 
 
-def _record_rollback(registry: Registry, former: Holder, current: Holder) -> None:
-    """Tag the registered model to say that a person took the alias from `former`, if a version."""
+def _current(registry: Registry) -> Holder:
+    """Return the version that has the alias now."""
+    champion = registry.champion()
+    return _holder(registry, champion) if champion else NOBODY
+
+
+def _rollback(registry: Registry, former: Holder, current: Holder) -> dict[str, str]:
+    """Return the key and the version of the rollback from `former`, if that is a version."""
     if not former.number:
-        return
+        return {}
     key = _lasting_key(registry, former)
     if key == f"{OF_WEIGHTS}{current.weights}":
         key = f"{OF_VERSION}{former.number}"
-    value = f"version {former.number}"
-    registry.client.set_registered_model_tag(registry.name, TAKEN_FROM + key, value)
+    return {key: f"version {former.number}"}
 
 
 def _last_seen(registry: Registry, tags: dict[str, str]) -> list[Holder]:

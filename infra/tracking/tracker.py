@@ -6,17 +6,17 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path, PurePosixPath
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, NamedTuple
 
-from .descriptions import rewritten
+from .descriptions import OUR_TEXT, describe_run
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
 
 LOG = logging.getLogger(__name__)
 LONGEST_VALUE = 6000  # MLflow's limit for a parameter or a tag
-LONGEST_NOTE = 8000  # MLflow's limit for a description
-NOTE = "mlflow.note.content"
 RETRY_SECONDS = 3
 TRIES = 3  # for a request that fails as in an outage, although MLflow answers others
 OUTAGE_SECONDS = 600  # how long a run that has nothing else to do waits for MLflow to come back
@@ -53,7 +53,7 @@ class Tracker:
         self._filled = threading.Semaphore(0)
         self._waiting_since: float | None = None
         self._steps: dict[str, set[int]] = {}  # the steps that MLflow has, for each metric
-        self._texts: dict[str, str] = {}  # the latest of each, so that a late request undoes none
+        self._files: dict[str, bytes] = {}  # the latest of each, so that a late request undoes none
         if client:
             threading.Thread(target=self._deliver, args=[client], daemon=True).start()
 
@@ -120,16 +120,27 @@ class Tracker:
 
     def text(self, name: str, text: str) -> None:
         """Log a text as the run's artifact file `name`, replacing any earlier one."""
-        self._texts[name] = text
-        self.call(lambda client: client.log_text(self.run_id, self._texts[name], name))
+        self.file(name, text.encode())
+
+    def file(self, name: str, content: bytes) -> None:
+        """Log these bytes as the run's artifact file `name`, unless it was last given the same."""
+
+        def log(client: "MlflowClient") -> None:
+            with TemporaryDirectory() as folder:
+                path = Path(folder, PurePosixPath(name).name)
+                path.write_bytes(self._files[name])
+                client.log_artifact(self.run_id, str(path), name.rpartition("/")[0] or None)
+
+        if self._files.get(name) != content:
+            self._files[name] = content
+            self.call(log)
 
     def describe(self, text: str) -> None:
         """Replace attnflow's part of the run's description, unless people's text leaves no room."""
 
         def log(client: "MlflowClient") -> None:
-            note = rewritten(client.get_run(self.run_id).data.tags.get(NOTE, ""), text)
-            if len(note) <= LONGEST_NOTE:
-                client.set_tag(self.run_id, NOTE, note)
+            client.set_tag(self.run_id, OUR_TEXT, text)
+            describe_run(client, self.run_id, client.get_run(self.run_id).data.tags)
 
         self.call(log)
 

@@ -46,6 +46,7 @@ def preflight(recipe: Recipe, is_dry: bool = False) -> None:
     """Raise InputError for whatever in a recipe and its files can be found wrong at once."""
     check_checksums(recipe.data.checksums)
     _check_text(recipe.data, recipe.sides)
+    _check_other_pinned_files(recipe)
     dependencies(recipe.depends_on)
     _check_cleaning(recipe)
     for function in RecipeMetrics(recipe.evaluate).functions().values():
@@ -182,12 +183,12 @@ def _check_text(data: DataSettings, sides: Languages) -> None:
         local = [source for source in sources if _is_local(source) and not source.model]
         pairs = 0
         is_read_whole = len(local) == len(sources)
-        parts = [
-            (part, languages or sides)
-            for source in local
-            for languages in languages_to_read(data, source)
-            for part in locate(source, languages or sides)
-        ]
+        parts = []
+        for source in local:
+            for languages in languages_to_read(data, source):
+                matches = locate(source, languages or sides)
+                _check_no_further_match(matches, data.checksums)
+                parts += [(part, languages or sides) for part in matches]
         locations = [location for part, _ in parts for location in part.locations]
         for location in dict.fromkeys(locations):
             if checksum := pinned(location, data.checksums):
@@ -208,6 +209,25 @@ def _check_text(data: DataSettings, sides: Languages) -> None:
             )
         if is_read_whole and name == "train" and data.split_off and pairs < FEWEST_TO_SPLIT:
             raise too_small_to_split(pairs, data.split_off, sides.unit)
+
+
+def _check_no_further_match(matches: list[Part], checksums: Mapping[str, str]) -> None:
+    """Refuse a glob that matches files which are pinned by their paths, and another that is not."""
+    files = [part.locations[0] for part in matches]
+    unpinned = [file for file in files if not pinned(file, checksums)]
+    if unpinned and any(file in checksums for file in files):
+        raise InputError(
+            f"{unpinned[0]} is not in data.checksums, which lists the other files that its pattern "
+            "matches. Move it away, or add its SHA-256 there."
+        )
+
+
+def _check_other_pinned_files(recipe: Recipe) -> None:
+    """Hold the glossary, a given vocabulary and the files of `depends_on` to their checksums."""
+    checksums = recipe.data.checksums
+    for file in (recipe.decode.glossary, recipe.vocab.model, *recipe.depends_on):
+        if isinstance(file, str) and file in checksums:
+            verify(Path(file), checksums[file])
 
 
 def _is_local(source: Source) -> bool:

@@ -1,7 +1,6 @@
-"""The commands `run`, `retry`, `status` and `gc`."""
+"""The commands `run`, `retry` and `status`."""
 
 import json
-import os
 import sys
 import time
 from argparse import Namespace
@@ -12,15 +11,15 @@ from itertools import pairwise
 from ...infra.home import Home
 from ...model.metrics.names import brief
 from ..api import finish
-from ..console.terminal import Terminal, near, size
+from ..console.terminal import Terminal, near
 from ..recipe.schema import Recipe
-from ..records import garbage_collection as garbage
 from ..records.record import Record, all_records, find_record
 from ..records.result import result_of
-from ..reports.presentation import how_to_review, link_of, needs_ui
+from ..reports.presentation import how_to_review, link_of, must_start_ui
 from ..runs.recovery import recover
 from ..runs.requests import check_stage_names, new_run, record_to_retry
 from . import sweeps
+from .gc import gc  # noqa: F401
 
 MARKS = {"ran": ("+", "green"), "cached": ("=", "dim"), "running": (">", "cyan")}
 STYLES = {"finished": "green", "running": "cyan", "stopped": "yellow", "abandoned": "dim"}
@@ -151,7 +150,8 @@ def _print_details(record: Record, out: Terminal) -> None:
     can_carry_on = record.cause and record.verdict != "rejected"  # A gate would reject it again.
     review = None
     if record.run_id:
-        review = f"attnflow ui, then {link_of(record)}" if needs_ui(record) else link_of(record)
+        first_step = "attnflow ui, then " if must_start_ui(record) else ""
+        review = first_step + link_of(record)
     lines = {
         "Cause": record.cause,
         "Waiting": record.waiting,
@@ -164,38 +164,3 @@ def _print_details(record: Record, out: Terminal) -> None:
     for label, text in lines.items():
         if text:
             out.say(f"{label + ':':<13}{text}")
-
-
-def gc(arguments: Namespace) -> None:
-    """List the folders of the store that no run needs, and delete them if the user agrees."""
-    home = Home.find()
-    terminal = Terminal()
-    recover(home, terminal)
-    abandoned = [garbage.abandonable(find_record(home, name)) for name in arguments.abandon]
-    names = {record.name for record in abandoned}
-    abandoned += [
-        run for run in all_records(home) if run.sweep in names and run.state != "finished"
-    ]
-    names = {record.name for record in abandoned}
-    unused = garbage.find(home, names)
-    total = sum(unused.values())
-    for folder, count in unused.items():
-        terminal.say(f"{size(count):>9}  {near(folder)}")
-    delete = arguments.yes
-    if not delete and unused and os.isatty(0):
-        delete = _confirmed(f"Delete these {size(total)}? [y/N] ")
-    if delete:
-        garbage.abandon(abandoned)
-        garbage.delete(home, list(unused))
-    if not unused:
-        terminal.say("Nothing to free.")
-    else:
-        terminal.say(f"Freed {size(total)}." if delete else f"`--yes` would free {size(total)}.")
-    if arguments.json:
-        print(json.dumps({"folders": list(map(str, unused)), "bytes": total, "deleted": delete}))
-
-
-def _confirmed(question: str) -> bool:
-    """Ask a question on the terminal, and return whether the answer is yes."""
-    print(question, end="", file=sys.stderr, flush=True)
-    return sys.stdin.readline().strip().lower() in ("y", "yes")

@@ -1,23 +1,29 @@
 """The `ui` command: serve MLflow and Prefect, and start the runs that are asked for there."""
 
 from argparse import Namespace
+from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING
 
 from filelock import FileLock, Timeout
 
-from ... import InputError
-from ...infra.home import Home
+from ... import InputError, RunError
+from ...infra.home import Home, is_served
+from ...infra.processes import repeating
 from ...infra.servers.mlflow_ui import mlflow_address, mlflow_ui
 from ...infra.servers.prefect_server import PrefectServer
 from ..console.terminal import Terminal
 from ..records.record import all_records
+from ..registry.gates import open_registry
 from ..reports.presentation import mlflow_link
-from ..reports.views import runs_page
+from ..reports.views import VIEW, experiments_page, runs_page
 from ..runs.launcher import listening
 from .prefect_session import page_of, show_prefect, using_prefect
 
 if TYPE_CHECKING:
     from prefect.client.schemas.responses import DeploymentResponse
+
+REFRESH_SECONDS = 20  # between looks at a shared MLflow server for people's edits
 
 
 def ui(arguments: Namespace) -> None:
@@ -40,6 +46,7 @@ def ui(arguments: Namespace) -> None:
         listening() as signals,
         using_prefect(home),
         mlflow_ui(home, arguments.port) as mlflow,
+        repeating(partial(_follow_edits, home), REFRESH_SECONDS),
     ):
         from ..orchestration import deployments
         from ..runs.dispatcher import serve
@@ -65,9 +72,23 @@ def ui(arguments: Namespace) -> None:
         serve(home, wanted, signals)
 
 
+def _follow_edits(home: Home) -> None:
+    """Bring the pages of the home's recipes on a shared MLflow server up to date.
+
+    The home's own server does that by itself, at each edit.
+    """
+    if not is_served(home.tracking_uri):
+        return
+    from ...infra.tracking.standings import refresh_pages
+
+    for name in {record.recipe["name"] for record in all_records(home)}:
+        with suppress(RunError), open_registry(home, name) as registry:
+            refresh_pages(registry)
+
+
 def _show_mlflow(home: Home, address: str, terminal: Terminal) -> None:
-    """Print the link to MLflow's table of runs for the experiment of the newest run."""
-    tables = [(run.experiment_id, run.has_view) for run in all_records(home) if run.experiment_id]
-    experiment_id, has_view = tables[-1] if tables else ("0", False)
-    page = runs_page(experiment_id, has_view)
+    """Print the link to the table of the newest run's experiment, or else to all experiments."""
+    page = experiments_page()
+    if logged := [record for record in all_records(home) if record.experiment_id]:
+        page = runs_page(logged[-1].experiment_id, VIEW if logged[-1].has_view else None)
     terminal.say("MLflow:   ", (mlflow_link(address, page), "cyan"))

@@ -12,6 +12,7 @@ from ...data.cleaning.mending import Mended, mended
 from ...data.cleaning.swapped import SideCheck
 from ...data.readers import InputFile, Pair, Skipped, read_one_side, read_pairs
 from ...data.readers.languages import OtherLanguages
+from ...data.readers.records import Untranslated
 from ...data.shards import (
     SHARD_CHARACTERS,
     SHARD_ROWS,
@@ -96,7 +97,8 @@ class _SkippedLines:
 
     def add(self, item: Skipped) -> None:
         """Count one skipped line, and keep its number and its reason."""
-        self.tally.add(0, item.reason, Pair("", "", item.line))
+        sides = item.sides if isinstance(item, Untranslated) else ("", "")
+        self.tally.add(0, item.reason, Pair(*sides, item.line))
         self.unwritten.append(item)
         if len(self.unwritten) == SHARD_ROWS:
             self.flush()

@@ -1,9 +1,11 @@
 """A model as an artifact of the store, which may be on a disk or in object storage."""
 
+import hashlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from ... import InputError
 from ...infra.storage.artifact import Artifact, ArtifactWriter, digest_of
 from ...model.backends.descriptions import StoredModel, read_stored_model
 from ...model.backends.older_formats import older_file_hashes
@@ -73,6 +75,21 @@ def weights_digest(artifact: Artifact) -> str:
     if WEIGHTS in artifact.files:
         return artifact.files[WEIGHTS].sha256
     return read_model(artifact).weights.digest()
+
+
+def checked_weights(artifact: Artifact, expected: str | None, name: str, key: str) -> str:
+    """Return the SHA-256 of a stored model's weights file, or that of its shards' checksums.
+
+    Raises InputError if it is not the one `expected` under the recipe's `key`.
+    """
+    hashes = [artifact.files[file].sha256 for file in filter(is_weight_file, artifact.names())]
+    actual = hashes[0] if len(hashes) == 1 else hashlib.sha256("".join(hashes).encode()).hexdigest()
+    if expected and expected.lower().removeprefix("sha256:") != actual:
+        raise InputError(
+            f"{name} is another model than the recipe was written for: the checksum of its weights "
+            f"is {actual}, not {expected}. Name the right model, or take {key} out of the recipe."
+        )
+    return actual
 
 
 def older_digest(artifact: Artifact) -> str:

@@ -116,10 +116,22 @@ def _announce_end(
     payload["summary"] = ", ".join(figures)
     _emit(flow_run, ENDED + outcome, event_id, payload)
     with get_client(sync_client=True) as client:  # Events expire, and a list of runs shows tags.
-        others = [tag for tag in flow_run.tags if tag not in (*OUTCOMES, MISSED_TAG)]
         ours = [outcome, MISSED_TAG] if missed else [outcome]
-        client.update_flow_run(flow_run.id, tags=[*others, *ours])
+        client.update_flow_run(flow_run.id, tags=[*_other_tags(flow_run), *ours])
     return payload
+
+
+def clear_outcome(flow_run: FlowRun) -> None:
+    """Take the tag of an earlier attempt's outcome off a flow run that is to run again."""
+    if _other_tags(flow_run) != flow_run.tags:
+        flow_run.tags = _other_tags(flow_run)
+        with get_client(sync_client=True) as client:
+            client.update_flow_run(flow_run.id, tags=flow_run.tags)
+
+
+def _other_tags(flow_run: FlowRun) -> list[str]:
+    """Return those of a flow run's tags that do not say how it ended."""
+    return [tag for tag in flow_run.tags if tag not in (*OUTCOMES, MISSED_TAG)]
 
 
 def _emit(flow_run: FlowRun, name: str, event_id: UUID, payload: dict[str, Any]) -> None:

@@ -88,6 +88,13 @@ def _webhook_without_body(block: UUID) -> Json | None:
     return None if has_body else document.data
 
 
+def _type_of(block: UUID) -> str | None:
+    """Return the slug of a block's type, such as `slack-webhook`."""
+    with get_client(sync_client=True) as client:
+        block_type = client.read_block_document(block, include_secrets=False).block_type
+    return block_type.slug if block_type else None
+
+
 def _has_message(webhook: Json) -> bool:
     """Return whether a Custom Webhook has JSON Data or Form Data of its own."""
     return bool(webhook.get("json_data") or webhook.get("form_data"))
@@ -107,11 +114,14 @@ def set_up(schedule: DeploymentResponse, block: UUID, outcomes: Collection[str])
     }
     link = shown(page_of("")) + '{{ event.resource.id.split(".")[-1] }}'
     subject = f"attnflow {schedule.name}: {SUBJECT}"
+    body = BODY + link
+    if _type_of(block) == "sendgrid-email":  # It sends HTML, in which lines would run together.
+        body = body.replace("\n", "<br>\n")
     automation = AutomationCore(
         name=_automation_name(schedule),
         description="`attnflow schedule` replaces this. Copy it to change it.",
         trigger=EventTrigger(expect=events, match_related=related),
-        actions=[SendNotification(block_document_id=block, subject=subject, body=BODY + link)],
+        actions=[SendNotification(block_document_id=block, subject=subject, body=body)],
         owner_resource=resource_of(schedule),
     )
     take_down(schedule)

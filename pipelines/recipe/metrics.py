@@ -4,7 +4,6 @@ import inspect
 import math
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
 from typing import Any, SupportsFloat
 
 from ... import InputError
@@ -101,15 +100,6 @@ class RecipeMetrics:
         if key == Comet.key and self.settings.comet:
             return Comet(model=self.settings.comet)
         return METRICS.get(key) or self.user_metrics()[key]
-
-    def files(self) -> dict[str, str]:
-        """Return the text of each metric's file, by the name under which a run logs it."""
-        return {
-            f"code/metrics/{key}/{Path(function.code.path).name}": function.code.code.decode(
-                errors="replace"
-            )
-            for key, function in self.functions().items()
-        }
 
 
 NO_FURTHER_METRICS = RecipeMetrics()

@@ -1,7 +1,7 @@
 """Expanding the short ways in which a recipe may write its sources and paths."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,12 @@ PATH_KEYS = (
     ("decode", "glossary"),
 )
 CLASS_KEYS = ("attention", "network")  # of `model`; paths only in the form file.py:Class
+# The last part of every key, of a block or of a source, whose value may be a path.
+PATH_NAMES = {
+    *(key for _, key in PATH_KEYS),
+    *CLASS_KEYS,
+    *("depends_on", "steps", "metrics", "path", "references"),
+}
 
 
 def normalize(values: dict[str, Any], folder: Path) -> dict[str, Any]:
@@ -52,6 +58,27 @@ def normalize(values: dict[str, Any], folder: Path) -> dict[str, Any]:
     if isinstance(values.get("sweep"), dict):
         _normalize_sweep(values["sweep"], folder)
     return values
+
+
+def rewrite_paths(value: Any, rewrite: Callable[[str, str], str], key: str = "") -> Any:
+    """Return a normalized recipe, or its part under `key`, with each absolute path rewritten.
+
+    `rewrite` is given the last part of the path's key, and the path.
+    """
+    if isinstance(value, list):
+        return [rewrite_paths(item, rewrite, key) for item in value]
+    if isinstance(value, str) and key in PATH_NAMES and Path(value).is_absolute():
+        return rewrite(key, value)
+    if not isinstance(value, dict):
+        return value
+    if key == "checksums":
+        return {rewrite_paths(file, rewrite, "path"): value[file] for file in value}
+    rewritten = {}
+    for name, item in value.items():
+        parts = f"{key}.{name}".split(".")  # A sweep has dotted keys.
+        inner_key = "metrics" if parts[-2] == "metrics" else parts[-1]
+        rewritten[name] = rewrite_paths(item, rewrite, inner_key)
+    return rewritten
 
 
 def _normalize_steps(block: dict[str, Any], folder: Path) -> None:

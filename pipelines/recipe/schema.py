@@ -54,6 +54,8 @@ class FinetuneSettings:
 
     model: str | None = None
     """Any `MODEL` to start from. Its vocabulary and shape are kept; the dropouts may change."""
+    checksum: str | None = None
+    """The SHA-256 that its weights must have. A run's logged `recipe.yaml` gives it."""
     freeze: tuple[str, ...] = ()
     """Parts that stay as they are, such as `[embedding, encoder.layers.0]`. `*` matches any."""
     prompt: str | None = None
@@ -62,7 +64,7 @@ class FinetuneSettings:
     """Train only low-rank adapters of that model, as in `{rank: 16}`."""
 
     def __post_init__(self) -> None:
-        for key in ("freeze", "prompt", "lora"):
+        for key in ("checksum", "freeze", "prompt", "lora"):
             if getattr(self, key) and not self.model:
                 raise ValueError(f"{key} needs finetune.model, the model to start from")
         if self.prompt is not None and self.prompt.count(TEXT) != 1:

@@ -85,6 +85,11 @@ class Decision:
             case _:
                 assert_never(self.outcome)
 
+    def sentence(self, number: int) -> str:
+        """Return the sentence that says what this decision made of the version with this number."""
+        verb = "became" if self.promotes else "was"
+        return f"Version {number} {verb} {self}."
+
     def _figures(self) -> str:
         """Return a phrase with both validation scores, the rival's version and any margin."""
         assert self.match is not None

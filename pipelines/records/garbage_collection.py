@@ -16,16 +16,19 @@ from ...infra.storage.folder import Folder
 from .record import Record, all_records
 
 
-def find(home: Home, abandoned: Collection[str] = ()) -> dict[Folder, int]:
+def find(
+    home: Home, abandoned: Collection[str] = (), unregistered: Collection[str] = ()
+) -> dict[Folder, int]:
     """Return the folders that no run needs, in all of a home's stores, with their sizes in bytes.
 
-    The runs that `abandoned` names are taken to need nothing.
+    The runs that `abandoned` names are taken to need only their registered model, and those that
+    `unregistered` names to have none.
     """
     storages = {None, *(record.recipe["compute"]["storage"] for record in all_records(home))}
     stores = {str(store): store for store in map(home.store, storages)}
     sizes = {}
     for store in stores.values():
-        for folder in _unneeded(store, home, abandoned):
+        for folder in _unneeded(store, home, abandoned, unregistered):
             sizes[folder] = folder.size()
     return sizes
 
@@ -43,7 +46,7 @@ def trim(record: Record) -> int:
     store = record.store()
     runs = [run for run in _records(store) if run.schedule == record.schedule]
     used_by_schedule = {str(store / name) for run in runs for name in run.uses}
-    unneeded = list(_unneeded(store, Home(record.home), abandoned=()))
+    unneeded = list(_unneeded(store, Home(record.home)))
     freed = 0
     for folder in unneeded:
         if str(folder) in used_by_schedule:
@@ -52,11 +55,10 @@ def trim(record: Record) -> int:
     return freed
 
 
-def abandonable(record: Record) -> Record:
-    """Return the record, or raise InputError if its run is running or has finished."""
-    if record.state in ("running", "finished"):
+def check_abandonable(record: Record, is_deleted: bool) -> None:
+    """Raise InputError if a run is running, or has finished and is still in MLflow."""
+    if record.state == "running" or (record.state == "finished" and not is_deleted):
         raise InputError(f"{record.name} is {record.state}, so there is nothing to abandon.")
-    return record
 
 
 def abandon(records: list[Record]) -> None:
@@ -67,23 +69,38 @@ def abandon(records: list[Record]) -> None:
         record.share()
 
 
-def _unneeded(store: Folder, home: Home, abandoned: Collection[str]) -> Iterator[Folder]:
+def _unneeded(
+    store: Folder, home: Home, abandoned: Collection[str] = (), unregistered: Collection[str] = ()
+) -> Iterator[Folder]:
     """Yield a store's entries that no run needs, and the failed attempts within the others."""
     # The entries are listed before the records are read, since a run records what it needs before
     # it writes there.
     kinds = sorted({name.split("/")[0] for record in _records(store) for name in record.uses})
     names = [f"{kind}/{key}" for kind in kinds for key in (store / kind).children()]
-    records = [record for record in _records(store) if record.name not in abandoned]
+    records = _records(store)
     for record in records:
+        if record.name in abandoned:
+            record.state = "abandoned"
+        if record.name in unregistered:
+            record.registered = None
         if store == home.store() and (home.runs / record.name).is_dir():
             record.home = home.path  # The home may have moved since.
     busy = {name for record in records if record.state == "running" for name in record.uses}
     needed = _needed(records)
     for name in names:
-        if name not in needed:
+        if name not in needed or (name not in busy and _is_copy_of_a_rival(store, name)):
             yield store / name
         elif name not in busy and not name.startswith("trajectories/"):
             yield from _lost_attempts(store / name)
+
+
+def _is_copy_of_a_rival(store: Folder, name: str) -> bool:
+    """Return whether an entry is another version's model, which `register` needs only to score it.
+
+    That version may have been deleted since.
+    """
+    artifact = CacheEntry(store / name).published() if name.startswith("register/") else None
+    return artifact is not None and artifact.spec.keys() == {"version", "model"}
 
 
 def _needed(records: list[Record]) -> set[str]:

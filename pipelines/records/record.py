@@ -140,6 +140,7 @@ class Outcome(BaseModel):
     run_id: str | None = None  # MLflow's
     experiment_id: str | None = None
     has_view: bool = False  # whether that experiment has our view of its table of runs
+    sweep_view: str | None = None  # the saved view that shows only its sweep's runs
     flow_run_id: str | None = None  # Prefect's
     plan: list[str] = []  # all the stages of its recipe
     stages: dict[str, StageRecord] = {}
@@ -149,6 +150,7 @@ class Outcome(BaseModel):
     samples: list[tuple[str, str]] = []
     registered: str | None = None
     won: str | None = None  # why this run made its model the champion
+    decision: str | None = None  # how its latest contest came out, as a sentence
     variants: list[dict[str, Any]] = []  # the table of a sweep
 
 

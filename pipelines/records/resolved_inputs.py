@@ -11,6 +11,7 @@ class Origin(BaseModel, frozen=True):
     location: str
     checksum: str | None = None  # always known for a local file
     version: str | None = None  # the server's token, for an address that is not pinned
+    address: str | None = None  # that a mirror's copy stands in for
 
 
 class Input(BaseModel, frozen=True):
@@ -45,4 +46,6 @@ class ResolvedInputs(BaseModel, ser_json_bytes="base64", val_json_bytes="base64"
     named_parent: str | None = None  # the lasting name of what `finetune.model` stood for
     parent: Parent | None = None
     teachers: dict[str, tuple[str, str]] = {}  # the lasting name and digest of each source's model
+    checksums: dict[str, str] = {}  # the SHA-256 of each input file, by its path or address
+    weights: dict[str, str] = {}  # that of the parent's and each teacher's, by its lasting name
     uses: list[str] = []  # the folders of the store that it needs

@@ -1,15 +1,18 @@
-"""How the decision of a contest for `champion` appears on the runs in MLflow."""
+"""How the decision of a contest for `champion` appears on runs and versions in MLflow."""
 
 from ...infra import offline  # noqa: F401
 
 # isort: split
 from mlflow import MlflowClient
 from mlflow.entities import RunTag
+from mlflow.entities.model_registry import ModelVersion
 
 from ...infra.tracking.client import is_active
-from ...infra.tracking.registry import DECISION
+from ...infra.tracking.registry import DECISION, Registry
+from ...infra.tracking.standings import Standing, Title, record_contest
 from ...infra.tracking.tracker import Point
-from ..records.decision import Decision, Match
+from ..records.decision import Decision, Match, Outcome
+from ..reports.presentation import as_markdown
 
 OUTCOME = "champion.outcome"  # a run's tag: the kind of decision
 HAS_WON = "champion.won"  # a tag of each run whose model has become the champion
@@ -23,6 +26,27 @@ def match_points(match: Match, attempt: int) -> list[Point]:
         "champion/margin": match.margin,
     }
     return [Point(name, value, attempt - 1) for name, value in values.items()]
+
+
+def tag_version(registry: Registry, version: ModelVersion, decision: Decision) -> None:
+    """Store on a version that it has won, lost or been rejected, and why.
+
+    The champion keeps the reason for which it has the alias, and a rollback tells its own.
+    """
+    champion = registry.champion()
+    is_champion = champion and int(champion.version) == int(version.version)
+    if is_champion or decision.outcome is Outcome.ROLLED_BACK:
+        return
+    title = Title.WON if decision.promotes else Title.LOST
+    if decision.outcome is Outcome.REJECTED:
+        title = Title.REJECTED
+    reason = as_markdown(decision.sentence(int(version.version)))
+    record_contest(registry, version, Standing(title, reason))
+
+
+def tag_replaced(registry: Registry, former: ModelVersion, why: str) -> None:
+    """Store on the former champion that another version has won its place, and why."""
+    record_contest(registry, former, Standing(Title.REPLACED, as_markdown(why)))
 
 
 def tag_decision(

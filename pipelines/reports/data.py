@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from ... import InputError
 from ...data.cleaning.rules import SETTINGS
+from ...data.shards import EXAMPLE_LENGTH
 from .pages import render
 
 Row = dict[str, Any]  # part, rule, count, examples
@@ -69,6 +70,11 @@ class DataReport:
         place = f"{self.sources[row['part']]}:{row['examples'][0]['line']}"
         advice = f" The setting for it is {SETTINGS[rule]}." if rule in SETTINGS else ""
         return f"The rule `{rule}` took {count:,}, such as {place}.{advice}"
+
+    @staticmethod
+    def excerpt(text: str) -> str:
+        """Return one side of an example, with an ellipsis if only its start was kept."""
+        return f"{text}…" if len(text) >= EXAMPLE_LENGTH else text
 
     def files(self) -> dict[str, str]:
         """Return the report as an HTML page and as JSON, by their paths among a run's artifacts."""

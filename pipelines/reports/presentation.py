@@ -8,14 +8,14 @@ from typing import Any
 
 from ...data.sources.address import shown, without_secrets
 from ...infra.home import Home, is_served
-from ...infra.servers.mlflow_ui import mlflow_address
+from ...infra.servers.mlflow_ui import is_running, mlflow_address
 from ...model.metrics import Scores
 from ...model.metrics.names import brief, metrics_in, with_interval
 from ..recipe.schema import Recipe
 from ..records.record import Record
 from ..records.services import with_services
 from .ranking import Row, valid_score, verdict
-from .views import curves_page, run_page, version_page
+from .views import VIEW, curves_page, run_page, runs_page, version_page
 
 LINE = 80  # characters that MLflow shows without wrapping
 ROOM = 4000  # in a description, which leaves as much for people's notes
@@ -43,6 +43,11 @@ def needs_ui(record: Record) -> bool:
     return not is_served(_tracking_uri(record))
 
 
+def must_start_ui(record: Record) -> bool:
+    """Return whether a run's MLflow link needs `attnflow ui`, and that is not running."""
+    return needs_ui(record) and not is_running(Home(record.home))
+
+
 def _tracking_uri(record: Record) -> str:
     """Return the URI of the MLflow server or database that a run logs to."""
     variables = with_services(record.folder, os.environ, only=False)
@@ -52,7 +57,7 @@ def _tracking_uri(record: Record) -> str:
 def how_to_review(record: Record) -> list[str | tuple[str, str]]:
     """Return the styled words that tell a terminal's user how to open a run in MLflow."""
     link = link_of(record), "cyan"
-    return [("attnflow ui", "cyan"), ", then ", link] if needs_ui(record) else [link]
+    return [("attnflow ui", "cyan"), ", then ", link] if must_start_ui(record) else [link]
 
 
 def parameters(recipe: Recipe) -> dict[str, Any]:
@@ -88,7 +93,7 @@ def description(record: Record, prefect_link: str | None) -> str:
     paragraphs = [f"{first_line}  \n{_links(record, prefect_link)}"]
     if len(result) > LINE:
         paragraphs.append(as_markdown(result))
-    paragraphs.append(as_markdown(record.won or ""))
+    paragraphs.append(as_markdown(record.won or record.decision or ""))
     paragraphs.append(as_markdown(shorten(record.recipe["description"], 500)))
     paragraphs += [_figures(name, scores) for name, scores in record.scores.items()]
     paragraphs.append(_as_code(record.repeat()))
@@ -111,16 +116,20 @@ def _result_line(record: Record) -> str:
 
 
 def _links(record: Record, prefect_link: str | None) -> str:
-    """Return a line of Markdown links to what a run has: curves, report, model and recipe."""
+    """Return a line of Markdown links to all that a run has, and to the tables that list it."""
     run = record.experiment_id, record.run_id
     links = {}
     if not record.is_sweep:
         links["Loss"] = curves_page(*run, ["train/loss", "valid/loss"])
+        links["Samples"] = run_page(*run, "samples.txt")
     if record.scores or record.variants:
         links["Report"] = run_page(*run, "report.html")
     if record.registered:
         links["Model"] = version_page(record.registered)
     links["Recipe"] = run_page(*run, "recipe.yaml")
+    if record.sweep_view:
+        links["Sweep's runs"] = runs_page(record.experiment_id, record.sweep_view)
+    links["All runs"] = runs_page(record.experiment_id, VIEW if record.has_view else None)
     if prefect_link:
         links["Prefect run"] = prefect_link
     return " · ".join(f"[{label}]({link})" for label, link in links.items())
@@ -141,13 +150,17 @@ def version_line(deed: str, run_name: str, page: str, scores: Mapping[str, Score
 
 
 def _figures(name: str, scores: Scores) -> str:
-    """Return a line of Markdown with a set's name, and each of its scores with its interval."""
-    figures = [
+    """Return a line of Markdown with a set's name and its scores."""
+    return f"**{as_markdown(name)}**: {all_figures(scores)}"
+
+
+def all_figures(scores: Scores) -> str:
+    """Return each of a set's scores with its interval, on one line."""
+    return " · ".join(
         f"{metric.title} {with_interval(scores, key)}"
         for key, metric in metrics_in(scores).items()
         if f"{key}_ci" in scores
-    ]
-    return f"**{as_markdown(name)}**: {' · '.join(figures)}"
+    )
 
 
 def shorten(text: str, longest: int) -> str:

@@ -47,6 +47,6 @@ def verdict(rows: Sequence[Row]) -> str:
     best = leaders(rows)
     if not best:
         return f"Not ranked: {total}."
-    opening = "A tie among" if len(best) > 1 else "Best of"
-    names = ", ".join(row["name"] for row in best)
-    return f"{opening} {total}: {names}, {valid_score(best[0])}."
+    *others, last = (row["name"] for row in best)
+    winner = f"a tie between {', '.join(others)} and {last}" if others else last
+    return f"Best of {total}: {winner}, {valid_score(best[0])}."

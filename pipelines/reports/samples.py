@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple, TypedDict
 
+from .bidi import isolated
+
 MOST_STEPS = 12  # in the report
 
 
@@ -43,6 +45,6 @@ def samples_as_text(samples: Sequence[Samples]) -> str:
     for source, reference, translations in histories(samples, None):
         steps = {f"step {step:,}": text for step, text in translations.items()}
         rows = {"source": source, **steps, "reference": reference}
-        lines += [f"{label:<14}{text}" for label, text in rows.items()]
+        lines += [f"{label:<14}{isolated(text)}" for label, text in rows.items()]
         lines.append("")
     return "\n".join(lines)

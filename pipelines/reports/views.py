@@ -5,7 +5,11 @@ import time
 from urllib.parse import quote, urlencode
 
 VIEW = "attnflow"
-VIEW_TAG = f"mlflow.sharedViewState.{VIEW}"  # a tag of an experiment
+
+
+def view_tag(view: str) -> str:
+    """Return the tag of an experiment that holds the saved view of this name."""
+    return f"mlflow.sharedViewState.{view}"
 
 
 def _page(path: str, **query: str) -> str:
@@ -15,9 +19,14 @@ def _page(path: str, **query: str) -> str:
     return f"#/{quote(path)}?{urlencode(query, quote_via=quote)}"
 
 
-def runs_page(experiment: str, has_view: bool) -> str:
-    """Return the address of an experiment's table of runs, in our saved view if it has that."""
-    query = {"viewStateShareKey": VIEW} if has_view else {}
+def experiments_page() -> str:
+    """Return the address of the list of experiments."""
+    return _page("experiments")
+
+
+def runs_page(experiment: str | None, view: str | None) -> str:
+    """Return the address of an experiment's table of runs, in a saved view if one is named."""
+    query = {"viewStateShareKey": view} if view else {}
     return _page(f"experiments/{experiment}/runs", **query)
 
 
@@ -45,13 +54,17 @@ def version_page(uri: str) -> str:
     return _page(f"models/{name}/versions/{number}")
 
 
-def saved_view(metrics: list[str]) -> str:
-    """Return the JSON of a view of MLflow's table of runs, with whole names and these metrics."""
+def saved_view(metrics: list[str], title: str = VIEW, **search: object) -> str:
+    """Return the JSON of a view of MLflow's table of runs, with whole names and these metrics.
+
+    `search` holds any filter and order, under MLflow's names for them.
+    """
     name = "attributes.`Run Name`"
     scores = [f"metrics.`{metric}`" for metric in metrics]
     state = {
         "selectedColumns": [*scores, "attributes.`Models`"],
         "columnOrder": [name, *scores],
         "columnWidths": {name: 420} | dict.fromkeys(scores, 170),
+        **search,
     }
-    return json.dumps({"name": VIEW, "createdAt": time.time() * 1000, "state": json.dumps(state)})
+    return json.dumps({"name": title, "createdAt": time.time() * 1000, "state": json.dumps(state)})

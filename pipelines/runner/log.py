@@ -99,10 +99,12 @@ class StageLog:
                 return
             self.has_bar = True
             next_bar = now + BAR_SECONDS
-            self.artifacts.progress(self.stage, 100 * min(done / total, 1), as_markdown(text))
-            if now > next_line:
+            card = f"{self.stage}: {text}" if text else self.stage
+            self.artifacts.progress(self.stage, 100 * min(done / total, 1), as_markdown(card))
+            if done and now > next_line:
                 next_line = now + LINE_SECONDS
-                self.logger.info("%.0f%%  %s", 100 * done / total, text)
+                share = f"{self.stage} is {done / total:.0%} done"
+                self.logger.info("%s", f"{share}: {text}" if text else share)
 
         with self.terminal.progress(self.stage) as draw:
             yield advance

@@ -34,6 +34,7 @@ class Results:
     samples: list[tuple[str, str]] | None = None
     registered: str | None = None  # the URI of the registered version
     won: str | None = None  # why the model became the champion
+    decision: str | None = None  # how the contest came out, as a sentence
     verdict: Literal["promoted"] | None = None
 
 

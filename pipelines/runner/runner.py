@@ -24,6 +24,8 @@ from ...infra.outages import is_outage
 from ...infra.prefect_api import Artifacts, wait_for_task
 from ...infra.tracking.tracker import OUTAGE_SECONDS, Point, Tracker
 from ..console.terminal import Terminal, duration
+from ..recipe.schema import Recipe
+from ..records.handover import handover_files
 from ..records.record import Record, StageRecord
 from ..reports.presentation import as_markdown
 from .cache import Cache, CacheListener
@@ -130,6 +132,7 @@ class StageRunner:
     def __post_init__(self) -> None:
         self.queue_slot = QueueSlot(self.record, self.cluster, self.stop)
         self.executor: Executor = RayExecutor(self.cluster, self.queue_slot)
+        self._given_recipe = self.record.recipe  # A stage may replace the record's.
 
     def __call__(self, stage: Stage[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Run the stage on these inputs and return its value. Raise `Finished` after `--until`."""
@@ -141,12 +144,21 @@ class StageRunner:
         def attempt(*args: Any, **kwargs: Any) -> State[Any]:
             return self._attempt(stage, started, lambda space: stage(space, *args, **kwargs))
 
+        pinned = self.record.checksums | self.record.weights
         state = as_task(stage, attempt)(*args, **kwargs)
+        if pinned != self.record.checksums | self.record.weights:
+            self.hand_over()
         if state.is_cancelled():
             raise Stopped(state.message)
         if stage.name == self.record.until:
             raise Finished
         return cast(T, state.result())
+
+    def hand_over(self) -> None:
+        """Log the run's recipe and code to MLflow, with the checksums of what it has read."""
+        recipe = Recipe.model_validate(self._given_recipe).document()  # with all of today's keys
+        for name, content in handover_files(recipe, self.record).items():
+            self.tracker.file(name, content)
 
     def _workspace(self, stage: Stage[..., Any], log: StageLog) -> Workspace:
         """Return the workspace for one try of a stage."""
@@ -210,7 +222,7 @@ class StageRunner:
         page = f"{summary}\n\n{as_markdown(entry.path or '')}"
         self.artifacts.send(create_markdown_artifact, page, description=f"{name}: {summary}")
         if log.has_bar:
-            self.artifacts.progress(name, 100, summary)
+            self.artifacts.progress(name, 100, f"{name}: {summary}")
         self.tracker.points([Point(f"seconds/{name}", entry.seconds, self.record.attempt - 1)])
         self.tracker.tags({f"stage.{name}": entry.state})
 

@@ -53,6 +53,7 @@ def attempt(runner: StageRunner, work: Callable[[], None]) -> None:
         with _reserved_disk_space(record), _watching_prefect(record, stop), runner.queue_slot:
             check_servers()
             runner.tracker = start_tracking(record, page, runner.terminal)
+            runner.hand_over()
             _show_links(runner, page)
             check_store(record.store())
             if record.starter != "command" and record.inputs is None:  # A command has checked.

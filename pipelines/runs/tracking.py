@@ -12,14 +12,13 @@ from ... import RunError, __version__
 from ...data.sources.address import without_secrets
 from ...infra.home import Home
 from ...infra.tracking.tracker import OUTAGE_SECONDS, Tracker
-from ...model.metrics.names import headline
+from ...model.metrics.names import headline, metric_for
 from ..console.terminal import Terminal
-from ..recipe.layers import to_yaml
 from ..recipe.schema import Recipe
 from ..records.record import Record
 from ..registry.gates import check_registered_name
 from ..reports.presentation import description, parameters
-from ..reports.views import VIEW_TAG, saved_view
+from ..reports.views import VIEW, saved_view, view_tag
 from ..runner.stop import StopRequest
 
 if TYPE_CHECKING:
@@ -30,7 +29,7 @@ STATUS = {"finished": "FINISHED", "failed": "FAILED", "stopped": "KILLED", "cras
 
 
 def start_tracking(record: Record, prefect_link: str, terminal: Terminal) -> Tracker:
-    """Open the run in MLflow, log its recipe and its machine, and return its tracker.
+    """Open the run in MLflow, log its settings and its machine, and return its tracker.
 
     A recipe whose name is registered for another task or direction is refused first.
     """
@@ -57,7 +56,6 @@ def start_tracking(record: Record, prefect_link: str, terminal: Terminal) -> Tra
     tracker = Tracker(client, str(record.run_id), warn)
     tracker.describe(description(record, prefect_link))
     tracker.parameters(parameters(recipe), record.attempt)
-    tracker.text("recipe.yaml", to_yaml(without_secrets(record.recipe)))
     tracker.tags(
         {
             "mlflow.source.name": "attnflow",
@@ -94,17 +92,38 @@ def _open_run(
     record.experiment_id = experiment.experiment_id
     record.run_id = client.create_run(record.experiment_id, run_name=record.name).info.run_id
     with suppress(Refusal), plain_errors():  # Not all who may log may change an experiment.
-        if VIEW_TAG not in experiment.tags:
-            client.set_experiment_tag(record.experiment_id, VIEW_TAG, runs_view(recipe))
+        if view_tag(VIEW) not in experiment.tags:
+            client.set_experiment_tag(record.experiment_id, view_tag(VIEW), runs_view(recipe))
         record.has_view = True
+        if record.is_sweep:
+            view = _sweep_view(record, recipe)
+            client.set_experiment_tag(record.experiment_id, view_tag(record.run_id), view)
+            record.sweep_view = record.run_id
 
 
 def runs_view(recipe: Recipe) -> str:
     """Return a saved view of MLflow's table of runs, with the main score of up to three sets."""
+    return saved_view(_main_scores(recipe))
+
+
+def _sweep_view(sweep: Record, recipe: Recipe) -> str:
+    """Return a saved view with only the runs of a sweep, the best first."""
+    scores = _main_scores(recipe)
+    return saved_view(
+        scores,
+        sweep.name,
+        searchFilter=f"tags.`mlflow.parentRunId` = '{sweep.run_id}'",
+        orderByKey=f"metrics.`{scores[0]}`",
+        orderByAsc=not metric_for(scores[0].rpartition("/")[2]).higher_is_better,
+    )
+
+
+def _main_scores(recipe: Recipe) -> list[str]:
+    """Return the names in MLflow of the main score on the validation set and up to two others."""
     task = recipe.as_task()
     main = recipe.registry.metric or headline([*task.metrics, *task.likelihood_metrics])
     tests = ["test"] if recipe.data.test is None else recipe.data.test
-    return saved_view([f"scores/{name}/{main}" for name in ("valid", *tests)][:3])
+    return [f"scores/{name}/{main}" for name in ("valid", *tests)][:3]
 
 
 def finish_tracking(

@@ -1,6 +1,7 @@
 """Schedules: a deployment for each recipe name, and who serves it."""
 
 import json
+import textwrap
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -16,10 +17,12 @@ from prefect.client.schemas.schedules import CronSchedule
 from prefect.exceptions import ObjectNotFound
 
 from ... import InputError
+from ...data.sources.address import without_secrets
 from ...infra.home import Home
 from ...infra.processes import Process
 from ...infra.storage.folder import Folder
 from ..orchestration import deployments, notifications
+from ..recipe.layers import to_yaml
 from ..recipe.schema import Recipe
 from ..registry.gates import check_direction, check_registered_name, open_registry
 from ..reports.presentation import as_markdown
@@ -67,13 +70,20 @@ def _deploy(
         recipe["name"],
         recipe,
         keep,
-        description=as_markdown(recipe["description"]) or None,
+        description=_description(recipe),
         schedules=schedules,
         paused=paused,
         tags=[] if pool else [deployments.tag_of(home)],
         path=None if pool else str(home.path),
         work_pool_name=pool,
     )
+
+
+def _description(recipe: dict[str, Any]) -> str:
+    """Return the Markdown for a schedule's page, with every key that an override could change."""
+    keys = textwrap.indent(to_yaml(without_secrets(recipe)), "    ")
+    heading = "It runs this recipe. An override such as `train.steps=80` changes one key of it."
+    return f"{as_markdown(recipe['description'])}\n\n{heading}\n\n{keys}".lstrip("\n")
 
 
 def follow_move(home: Home) -> None:

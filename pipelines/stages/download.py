@@ -1,5 +1,6 @@
 """download: what the recipe names -> verified files that every worker can read."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -33,6 +34,7 @@ def download(
     inputs = workspace.resolved.inputs
     origins = dict.fromkeys(origin for resolved in inputs for origin in resolved.origins)
     files = {origin: _provide_file(workspace, origin) for origin in origins}
+    workspace.resolved.checksums = _checksums(files)
     downloads = [
         Download(resolved, [files[origin] for origin in resolved.origins]) for resolved in inputs
     ]
@@ -42,6 +44,14 @@ def download(
         digests = {file.name: file.sha256 for file in files.values()}
         report.path = str(_build_listing(workspace.cache, digests).folder)
     return StageResult(downloads, report)
+
+
+def _checksums(files: dict[Origin, File]) -> dict[str, str]:
+    """Return each file's SHA-256 by its path or address, but for addresses that look the same."""
+    digests = defaultdict(set)
+    for origin, file in files.items():
+        digests[shown(origin.address or origin.location)].add(file.sha256)
+    return {name: found.pop() for name, found in digests.items() if len(found) == 1}
 
 
 def _build_listing(cache: Cache, digests: dict[str, str]) -> Artifact:
@@ -60,7 +70,9 @@ def _resolve_inputs(workspace: Workspace, data: DataSettings, sides: Languages) 
             origins = []
             for address, location in zip(part.addresses, part.locations, strict=True):
                 given = pinned(address, data.checksums) or pinned(location, data.checksums)
-                origins.append(_resolve_origin(workspace, location, given or part.checksum))
+                origin = _resolve_origin(workspace, location, given or part.checksum)
+                mirrored = address if address != location else None
+                origins.append(origin.model_copy(update={"address": mirrored}))
             yield Input(
                 set=name,
                 origins=tuple(origins),

@@ -16,7 +16,7 @@ from ..recipe.schema import Recipe
 from ..records.decision import Decision, Outcome
 from ..registry.gates import Rejected, breaches, check_registered_name, locked_registry
 from ..reports.directions import with_means
-from ..reports.presentation import as_markdown, version_line
+from ..reports.presentation import version_line
 from ..reports.views import run_page
 from ..runner.report import Report, Results, StageResult
 from ..runner.stage import stage
@@ -127,38 +127,40 @@ class _Entry:
         return contest.decide()
 
     def carry_out(self, decision: Decision, version: "ModelVersion") -> None:
-        """Move `champion` to the version if it has won, or note on it why it may not have that."""
-        if decision.outcome is Outcome.REJECTED:
-            self.registry.add_note(version, as_markdown(f"It was {decision}."))
-        elif decision.outcome is Outcome.ROLLED_BACK:
-            note = "A person took `champion` from these weights, so no run promotes them again."
-            self.registry.add_note(version, note)
-        elif decision.promotes:
+        """Note the decision on the version, and move `champion` to it if it has won."""
+        from ..registry.decision_log import tag_version
+
+        tag_version(self.registry, version, decision)
+        if decision.promotes:
             self._promote(version, decision)
 
     def report(self, decision: Decision, version: "ModelVersion") -> Report:
         """Return what is shown, logged and recorded of the version and the decision."""
+        from ...infra.tracking.registry import REGISTERED
+        from ...infra.tracking.standings import refresh_pages
         from ..registry.decision_log import match_points, tag_decision, tag_later_win
 
         run = self.workspace.run
         registry = self.registry
         uri = _uri(version)
+        sentence = decision.sentence(int(version.version))
         report = Report(
             summary=f"{registry.name} version {version.version}, {decision}",
             path=uri,
             facts={"version": int(version.version), "champion": decision.is_champion},
-            tags={"registered": uri},
-            results=Results(registered=uri),
+            tags={REGISTERED: uri},
+            results=Results(registered=uri, decision=sentence),
         )
         report.requests.append(lambda _, run_id: registry.link(version, run_id))
         if decision.match:
             report.metrics += match_points(decision.match, run.attempt)
         if decision.promotes:
-            report.results.won = _why_it_won(version, decision)
+            report.results.won = sentence
             report.results.verdict = "promoted"
         if decision.promotes and version.run_id:
             report.requests.append(partial(tag_later_win, version.run_id, decision, run.name))
         report.requests.append(partial(tag_decision, decision, run.attempt, run.has_won))
+        report.requests.append(lambda _client, _run_id: refresh_pages(registry))
         return report
 
     def _tags(self) -> dict[str, str]:
@@ -183,12 +185,16 @@ class _Entry:
         """
         from ...infra.tracking.history import PROMOTED_BY
         from ...infra.tracking.rollbacks import promote
+        from ..registry.decision_log import tag_replaced
 
-        reason = _why_it_won(version, decision)
+        former = self.registry.champion()
+        reason = decision.sentence(int(version.version))
         self.workspace.live.send(Report(results=Results(won=reason)))
         self._note_deed(version, f"{reason} {PROMOTED_BY}")
         promote(self.registry, version)
         self.workspace.live.send(Report(results=Results(verdict="promoted")))
+        if former:
+            tag_replaced(self.registry, former, reason)
 
     def _note_deed(self, version: "ModelVersion", deed: str) -> None:
         """Add to a version's description what this run did for it, with a link and its scores."""
@@ -230,8 +236,3 @@ class _Entry:
 def _uri(version: "ModelVersion") -> str:
     """Return the URI of a registered version, such as `models:/name/3`."""
     return f"models:/{version.name}/{version.version}"
-
-
-def _why_it_won(version: "ModelVersion", decision: Decision) -> str:
-    """Return the sentence that says why a version became the champion."""
-    return f"Version {version.version} became {decision}."

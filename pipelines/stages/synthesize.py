@@ -20,7 +20,7 @@ from ..console.terminal import plural
 from ..dataset_operations.reading import SKIPPED_FOLDER, read_shard
 from ..dataset_operations.synthesizing import PAIRS, load_teacher, publish_piece
 from ..models.references import find
-from ..models.storage import read_description, write_fitted, write_model
+from ..models.storage import checked_weights, read_description, write_fitted, write_model
 from ..recipe.schema import non_default
 from ..runner.report import Report, StageResult
 from ..runner.stage import stage
@@ -53,7 +53,7 @@ def synthesize(
 
 def _pair_up(workspace: Workspace, text: Text, synthesis: Synthesis, languages: Languages) -> Text:
     """Translate a text of one language piece by piece, and return it with shards of pairs."""
-    model = _copy_teacher(workspace, str(synthesis.model))
+    model = _copy_teacher(workspace, str(synthesis.model), synthesis.model_checksum)
     backwards = _supplies_source(model, languages, synthesis)
     direction = languages.swapped if backwards else languages
     model = _set_direction(workspace, model, direction, str(synthesis.model))
@@ -100,7 +100,7 @@ def _link_pieces(pieces: list[Artifact], ingested: Artifact, writer: ArtifactWri
         writer.adopt(f"pairs/{number:06}.parquet", piece, PAIRS)
 
 
-def _copy_teacher(workspace: Workspace, name: str) -> Artifact:
+def _copy_teacher(workspace: Workspace, name: str, checksum: str | None) -> Artifact:
     """Return a copy of the named model in the store, where workers can read it.
 
     A retry keeps the model that the name stood for when the run began.
@@ -120,7 +120,10 @@ def _copy_teacher(workspace: Workspace, name: str) -> Artifact:
             folder.task.require(TRANSLATE.command, name)
         write_model(replace(folder, decode=folder.task.default_decode), writer)
 
-    return workspace.cache.build({"model": digest}, copy)
+    model = workspace.cache.build({"model": digest}, copy)
+    weights = checked_weights(model, checksum, reference, "the source's model_checksum")
+    workspace.resolved.weights[reference] = weights
+    return model
 
 
 def _set_direction(

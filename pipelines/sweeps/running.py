@@ -58,7 +58,7 @@ def run_sweep(sweep: StageRunner, recipe: Recipe, execute: Execute) -> None:
         while waiting := wait(futures, timeout=0.5).not_done:
             advance(len(futures) - len(waiting), len(futures), "")
     records = [future.result() for future in futures]
-    log_table(sweep.record, sweep.tracker, table_of(recipe, planned, records))
+    log_table(sweep.record, sweep.tracker, table_of(recipe, planned, records), records)
     if failed := sum(record.state != "finished" for record in records):
         sweep.stop.check()
         raise RunError(f"{failed} of {plural(len(records), 'run')} failed.")
@@ -105,6 +105,7 @@ def _record_of(sweep: Record, trial: Trial, begun: Record | None) -> Record:
     within: dict[str, Any] = {"callers": [sweep.flow_run_id]}
     if begun is None:  # It is not registered: the user chooses the winner, with `attnflow retry`.
         place = {"sweep": sweep.name, "trial": trial.title, "until": "evaluate"}
+        within["sweep_view"] = sweep.sweep_view
         within["command"] = trial.command(sweep.command)
         return Record.new(Home(sweep.home), trial.recipe, label=trial.label, **place, **within)
     if begun.state == "finished" or begun.is_alive:

@@ -13,7 +13,7 @@ from ..console.terminal import quantity
 from ..recipe.schema import Recipe
 from ..recipe.sweep import Changes
 from ..records.record import Record
-from ..reports.presentation import link_of
+from ..reports.presentation import all_figures, link_of
 from ..reports.ranking import Row, caveat, leaders, main_score, verdict
 from .plan import Trial
 
@@ -122,7 +122,7 @@ def _format_spread(spread: dict[str, Any] | None, metric: Metric) -> str:
     return mean if spread["sd"] is None else f"{mean} ± {metric.written(spread['sd'])}"
 
 
-def log_table(record: Record, tracker: Tracker, rows: list[Row]) -> None:
+def log_table(record: Record, tracker: Tracker, rows: list[Row], runs: Sequence[Record]) -> None:
     """Put a sweep's table in its record, write its report, and log both to MLflow."""
     from ..reports.pages import render
     from ..reports.plots import Dot, dots
@@ -144,7 +144,9 @@ def log_table(record: Record, tracker: Tracker, rows: list[Row]) -> None:
         plot=dots(title, points, metric.decimals - 1),
         caveat=caveat(rows),
         verdict=verdict(rows),
-        link=lambda run_id: link_of(record.model_copy(update={"run_id": run_id})),
+        trials={run.name: run for run in runs},
+        figures=all_figures,
+        link=link_of,
     )
     (record.folder / "report.html").write_text(page, encoding="utf-8")
     tracker.text("report.html", page)

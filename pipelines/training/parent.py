@@ -6,7 +6,7 @@ from functools import partial
 from ... import InputError
 from ...infra.storage.artifact import Artifact, ArtifactWriter
 from ..models.references import REGISTERED, Found, find
-from ..models.storage import write_model
+from ..models.storage import checked_weights, write_model
 from ..recipe.schema import Recipe
 from ..records.resolved_inputs import Parent
 from ..runner.cache import WouldRun
@@ -31,6 +31,9 @@ def copy_parent(workspace: Workspace, recipe: Recipe, text_digest: str) -> tuple
         if parent.reference.startswith(REGISTERED):  # Reading it holds its files to their digest.
             _unchanged(workspace, parent, found).read()
         raise
+    workspace.resolved.weights[parent.reference] = checked_weights(
+        copy, recipe.finetune.checksum, parent.reference, "finetune.checksum"
+    )
     tags = {
         "parent.model": parent.reference,
         "parent.run_id": parent.run_id or "",

@@ -1,15 +1,17 @@
 """Whole runs with a separate MLflow server: its outages, its refusals, and what people do there."""
 
 import os
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 import tiny
-from commands import curve, wait_until
+from commands import Workplace, curve, wait_until
 from mlflow import MlflowClient
 from mlflow_server import mlflow_server
 from pyarrow import fs
+from workspaces import InProcessExecutor
 
 import attnflow
 
@@ -30,6 +32,12 @@ def servers(engines, tmp_path_factory):
 def replies(servers):
     yield servers[1].replies
     servers[1].replies.clear()
+
+
+@pytest.fixture(autouse=True)
+def in_process(engines, monkeypatch):
+    """These tests are of what MLflow is sent, so the stages work in this process."""
+    monkeypatch.setattr(engines, "executor", InProcessExecutor())
 
 
 @pytest.fixture
@@ -152,13 +160,60 @@ def test_a_later_win_is_told_on_the_version_and_its_source_and_survives_a_retry(
     after, version = client.get_run(won.run_id).data.tags, client.get_model_version("story", "2")
     assert after[DECISION] == before[DECISION] and after[DECISION].startswith("the new champion")
     assert "A note." in after[NOTE] and after[NOTE].count(after[DECISION]) == 1
-    assert version.run_id == lost.run_id and version.description.endswith("A person's own words.")
+    assert version.run_id == lost.run_id and "A person's own words." in version.description
     assert after[DECISION] in version.description and won.run_id in version.description
     assert client.get_run(lost.run_id).data.tags[DECISION].endswith(f"later run {won.name}")
 
     client.delete_logged_model(version.source.removeprefix("models:/"))
     anew = engines.run("name=story", "average.last=1", "registry.margin=90").stages["register"]
     assert anew.facts == {"version": 3, "champion": True} and "was deleted" in anew.summary
+
+
+def test_a_colleague_repeats_a_fine_tuning_from_the_server_and_gc_frees_only_ones_own(
+    engines, servers, client, command, tmp_path, monkeypatch
+):
+    pairs = zip(tiny.text("train", "en")[:400], tiny.text("train", "de")[:400], strict=True)
+    Path("memory.tsv").write_text("\n".join(f"Now: {en}\tJetzt: {de}" for en, de in pairs))
+    Path("rules.py").write_text("def keep(source, target): return 'child' not in source")
+    parent = engines.run("name=base")
+    own = "data={train: memory.tsv, valid: null, test: null}", "clean.filter=rules.py:keep"
+    mine = engines.run("name=tuned", f"finetune.model={parent.name}", *own)
+
+    with Workplace(tmp_path / "colleague", MLFLOW_TRACKING_URI=servers[1].url) as place:
+        place.environment |= {k: v for k, v in os.environ.items() if k.startswith("AWS_")}
+        for name in ("recipe.yaml", "code"):
+            client.download_artifacts(mine.run_id, name, place.folder)
+        (place.folder / "memory.tsv").write_text(Path("memory.tsv").read_text() + "\na\tb")
+        assert "memory.tsv: its sha256" in place.run("run", "recipe.yaml", status=2)["error"]
+        shutil.move("memory.tsv", place.folder / "memory.tsv")
+        Path("rules.py").unlink()
+        theirs = place.run("run", "recipe.yaml")
+        assert theirs["stages"]["train"]["state"] == "ran"
+        assert theirs["registered"] == mine.registered  # so every file of the model is the same
+
+        ui = place.start("ui", log="ui.txt")  # It follows what people do on a shared server.
+        client.delete_registered_model_alias("tuned", "champion")
+        wait_until(
+            lambda: client.get_run(mine.run_id).data.tags[NOTE].startswith("Rolled"), every=1
+        )
+        assert client.get_model_version("tuned", "1").description.startswith("Rolled back.")
+        ui.terminate()
+
+    def stored():
+        s3 = servers[2]
+        files = s3.filesystem.get_file_info(fs.FileSelector(f"{s3.bucket}/mlflow", recursive=True))
+        return {each.path for each in files if each.is_file}
+
+    monkeypatch.setenv("ATTNFLOW_HOME", str(engines.home.path))
+    command("gc", "--yes")
+    before = stored()
+    model = client.get_model_version("tuned", "1").source.removeprefix("models:/")
+    client.delete_model_version("tuned", "1")
+    for run_id in (mine.run_id, theirs["run_id"]):
+        client.delete_run(run_id)
+    command("gc", "--yes")
+    expected = {path for path in before if mine.run_id in path or model in path}
+    assert before - stored() == expected and len(expected) > 10 and not mine.folder.exists()
 
 
 def test_mlflow_the_terminal_and_the_report_count_the_same_pairs(engines, client, tmp_path):

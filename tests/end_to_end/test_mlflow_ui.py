@@ -10,10 +10,25 @@ import tiny
 from commands import SMALL, Workplace, mlflow_client, wait_until
 from prefect_server import log_in, needs_chromium
 
+from attnflow.infra.tracking.tracker import Tracker
+
 pytestmark = [pytest.mark.slow, needs_chromium]
 
 AWKWARD = "=1+1 <b>b</b> **c** $x$"
 ARABIC = str.maketrans("abcdefghijklmnopqrstuvwxyzäöüß", "ابتثجحخدذرزسشصضطظعغفقكلمنهويءة")
+# Of the first reference in samples.txt: whether its opening tag is right of its last letter.
+IS_FIRST_WORD_AT_THE_RIGHT = """() => {
+    const texts = document.createTreeWalker(document.body, NodeFilter.SHOW_TEXT)
+    while (!/reference .*Wi-Fi/.test(texts.nextNode().data));
+    const node = texts.currentNode, line = /reference .*/.exec(node.data)
+    const x = offset => {
+        const range = document.createRange()
+        range.setStart(node, line.index + offset)
+        range.setEnd(node, line.index + offset + 1)
+        return range.getBoundingClientRect().x
+    }
+    return x(line[0].indexOf("Wi-Fi")) > x(line[0].length - 4)
+}"""
 RECIPE = "demo", *SMALL, "compute.threads=1", f"description={AWKWARD}"
 
 
@@ -41,12 +56,12 @@ def page(tmp_path):
 
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        context = browser.new_context(viewport={"width": 1280, "height": 900})
+        context = browser.new_context(viewport={"width": 1280, "height": 800})
         context.route(re.compile(r"^https?://(?!127\.0\.0\.1)"), lambda route: route.abort())
         context.set_default_timeout(60_000)
         expect.set_options(timeout=60_000)
         yield context.new_page()
-        context.pages[-1].screenshot(path=tmp_path / "last.png")
+        picture(context.pages[-1], tmp_path / "last")
         browser.close()
 
 
@@ -55,6 +70,26 @@ def shows(where, *texts):
 
     for text in texts:
         expect(where.get_by_text(text).filter(visible=True).first).to_be_visible()
+
+
+def picture(page, path):
+    page.screenshot(path=f"{path}.png")
+
+
+def add_note(page, words, before_saving=lambda: None):
+    page.get_by_role("button", name="Edit description").click()
+    page.get_by_test_id("text-area").press("Control+End")
+    page.keyboard.type(f"\n\n{words}")
+    before_saving()
+    with page.expect_response(re.compile("set-tag")):
+        page.get_by_role("button", name="Save").click()
+
+
+def listed_runs(page, count):
+    from playwright.sync_api import expect
+
+    shows(page, "scores/valid/bleu")
+    expect(page.get_by_role("gridcell").get_by_role("link", name="demo-")).to_have_count(count)
 
 
 def follow(page, name):
@@ -71,19 +106,23 @@ def runs_link(place):
     return printed(place, r"MLflow: +(\S+)")
 
 
-def test_an_empty_home_opens_on_model_training_and_a_second_ui_names_the_first(place, page):
+def test_an_empty_home_opens_on_its_experiments_and_a_second_ui_names_the_first(place, page):
     assert runs_link(place) == place.link
     page.goto(place.link)
-    shows(page, "No runs logged")
+    shows(page, "Default")
+    assert "/experiments?" in page.url
 
 
-def test_a_runs_first_link_works_while_it_trains_and_a_note_stays(place, page, request):
+def test_a_runs_first_link_works_while_it_trains_and_a_stale_note_erases_nothing(
+    place, page, request, tmp_path
+):
     from playwright.sync_api import expect
 
     run = place.start("run", *RECIPE, "name=live", "train.steps=100000", "train.seed=7")
     request.addfinalizer(run.terminate)
     link = printed(place, r"(http://\S+/experiments/\S+)")
     assert place.errors.index(link) < (place.errors + "download").index("download")
+    assert "attnflow ui" not in place.errors
     client, record = mlflow_client(place.home), place.records()[-1]
     wait_until(lambda: "valid/loss" in client.get_run(record["run_id"]).data.metrics, every=1)
     status = place.start("status", log="status.txt")
@@ -91,27 +130,38 @@ def test_a_runs_first_link_works_while_it_trains_and_a_note_stays(place, page, r
 
     page.goto(link)
     shows(page, record["name"], "Running", AWKWARD)
-    page.get_by_role("button", name="Edit description").click()
-    page.get_by_test_id("text-area").press("Control+End")
-    page.keyboard.type("\n\nA note of my own.")
-    with page.expect_response(re.compile("set-tag")):
-        page.get_by_role("button", name="Save").click()
+    add_note(page, "A note of my own.")
     page = follow(page, "Loss")
     expect(page.locator(".js-plotly-plot .scatterlayer path").first).to_be_attached()
     shows(page, "(train/loss)", "(valid/loss)")
     assert run.poll() is None
 
-    run.send_signal(signal.SIGINT)
-    assert run.wait(120) == 75
+    def stop():
+        run.send_signal(signal.SIGINT)
+        assert run.wait(120) == 75
+        ended = Tracker(client, record["run_id"])  # A finished run would write its scores so.
+        ended.describe("valid BLEU 12.3")
+        assert ended.wait(60)
+
     page.goto(link)
-    shows(page, "Killed", "A note of my own.")
+    add_note(page, "Saved after the end.", before_saving=stop)
+    shows(page, "valid BLEU 12.3")
+    page.reload()
+    shows(page, "Killed", "valid BLEU 12.3", "A note of my own.", "Saved after the end.")
+    picture(page, tmp_path / "note")
 
 
-def test_from_champion_one_click_leads_to_the_run_that_won_and_its_reason(place, page):
+def test_from_champion_one_click_leads_to_the_run_that_won_and_its_reason(place, page, tmp_path):
     from playwright.sync_api import expect
 
     first = place.run("run", *RECIPE)
     lost = place.run("run", *RECIPE, "train.steps=25", "registry.margin=90")
+    page.goto(printed(place, r"(http://\S+/experiments/\S+)"))
+    shows(page, "Lost · valid BLEU", "Version 2 was not the champion: valid BLEU")
+    picture(page, tmp_path / "lost-run")
+    page = follow(page, "Model")
+    shows(page, "Lost. Version 2 was not the champion: valid BLEU")
+    picture(page, tmp_path / "lost-version")
     won = place.run("run", *RECIPE, "train.steps=25", "registry.margin=-90")
     reason = won["stages"]["register"], printed(place, "version 2, (the new champion: .*)")
     assert reason[0]["champion"] and lost["registered"] == won["registered"]
@@ -130,8 +180,11 @@ def test_from_champion_one_click_leads_to_the_run_that_won_and_its_reason(place,
     log_in(page, (place.home / "prefect/password").read_text())
     shows(page, f"/runs/{won['run_id']}")
 
-    page.goto(runs_link(place))
-    shows(page, "scores/valid/bleu")
+    page.goto(printed(place, r"(http://\S+/experiments/\S+)"))
+    page = follow(page, "All runs")
+    listed_runs(page, 3)
+    picture(page, tmp_path / "all-runs")
+    assert runs_link(place).split("#")[1].split("?")[0] in page.url
     for run in (first, lost, won):
         name = page.get_by_role("link", name=run["name"])
         assert name.evaluate("it => it.closest('.ag-cell').clientWidth > it.scrollWidth + 30")
@@ -141,19 +194,67 @@ def test_from_champion_one_click_leads_to_the_run_that_won_and_its_reason(place,
     expect(page.get_by_role("row", name=re.compile(r"train\.steps .*25"))).to_be_attached()
 
 
-def test_the_report_of_an_arabic_corpus_reads_from_the_right_and_names_its_lines(place, page):
+def test_the_pages_tell_of_a_rollback_and_of_its_end_at_once(place, page, tmp_path):
+    address = place.link.split("#")[0]
+
+    def give_champion_to(number):
+        page.goto(f"{address}#/models/demo/versions/{number}?workflowType=machine_learning")
+        page.reload()
+        page.get_by_role("button", name="Add", exact=True).first.click()
+        dialog = page.get_by_role("dialog")
+        dialog.get_by_role("combobox").fill("champion")
+        page.keyboard.press("Enter")
+        dialog.get_by_text("Add/Edit alias").click()  # This closes the list of choices.
+        with page.expect_response(re.compile("registered-models/alias")):
+            dialog.get_by_role("button", name="Save aliases").click()
+
+    give_champion_to(1)
+    shows(page, "Chosen. A person gave champion to version 1, and has rolled back version 2.")
+    picture(page, tmp_path / "chosen")
+    won = place.records()[-1]
+    page.goto(f"{address}#/experiments/{won['experiment_id']}/runs/{won['run_id']}")
+    shows(page, "Rolled back · valid BLEU", "A person took champion from version 2")
+    picture(page, tmp_path / "rolled-back-run")
+    give_champion_to(2)
+    shows(page, "Won. Version 2 became the new champion")
+    assert "A person took" not in page.inner_text("body")
+    picture(page, tmp_path / "given-back")
+
+
+def test_the_report_of_an_arabic_corpus_reads_from_the_right_and_names_its_lines(
+    place, page, tmp_path
+):
     sides = {
         "en": [f"<b>Wi-Fi</b> {line}" for line in tiny.text("train", "en")[:400]],
         "ar": [
             f"<b>Wi-Fi</b> {x.lower().translate(ARABIC)}" for x in tiny.text("train", "de")[:400]
         ],
     }
+    sides["en"] += ["<b>Copy</b> of this.", "Too long. " * 30]
+    sides["ar"] += ["<b>Copy</b> of this.", "ا"]
     for code, lines in sides.items():
         (place.folder / f"text.{code}").write_text("\n".join(lines) + "\n")
     data = "data={source: en, target: ar, train: 'text.{lang}', valid: null, test: null}"
     place.run("run", *RECIPE, "name=arabic", data, "--until", "evaluate")
     page.goto(printed(place, r"(http://\S+/experiments/\S+)"))
+    link = page.url
+    page = follow(page, "Samples")
+    shows(page, "reference")
+    picture(page, tmp_path / "samples")
+    assert page.evaluate(IS_FIRST_WORD_AT_THE_RIGHT)
+    page.goto(link)
     page = follow(page, "Report")
+    report = page.frame_locator("iframe")
+    for name in ("Tags, numbers, terms and repetition", "Outcome"):
+        report.get_by_text(name).first.evaluate("it => it.scrollIntoView()")
+        picture(page, tmp_path / name[:4])
+    is_cut = (
+        "tables => tables.filter(it => it.scrollWidth > it.clientWidth).map(it => it.innerText)"
+    )
+    assert report.locator(".wide").evaluate_all(is_cut) == []
+    copy = report.locator("td bdi", has_text="<b>Copy</b> of this.")
+    assert copy.evaluate_all("all => all.map(it => it.dir)") == ["ltr", "ltr"]
+    shows(report, "Too long. …")
     example = page.frame_locator("iframe").locator("details[open] dl").first
     example.scroll_into_view_if_needed()
     where, source, reference, _ = example.locator("dd").all_text_contents()
@@ -170,18 +271,31 @@ def test_the_report_of_an_arabic_corpus_reads_from_the_right_and_names_its_lines
     ]
 
 
-def test_a_sweep_that_ties_says_so_and_leads_to_its_runs_on_a_small_screen(place, page):
+def test_a_sweep_that_ties_says_so_and_leads_to_its_runs_on_a_small_screen(place, page, tmp_path):
+    from playwright.sync_api import expect
+
     result = place.run("sweep", *RECIPE, "--grid", "registry.margin=1,2")
-    verdict = printed(place, "(A tie among 2 variants: .*)")
-    page.goto(printed(place, r"Review: .*(http://\S+)"))
+    verdict = printed(place, "(Best of 2 variants: a tie between .*)")
+    page.goto(link := printed(place, r"Review: .*(http://\S+)"))
     shows(page, verdict)
-    child = result["variants"][0]["runs"][0]
-    box = page.get_by_role("link", name=child["name"]).bounding_box()
-    assert box["x"] < 1200
+    picture(page, tmp_path / "sweep")
+    child = result["variants"][1]["runs"][0]
     page = follow(page, "Report")
     shows(report := page.frame_locator("iframe"), verdict)
-    page.goto(report.get_by_role("link", name=child["name"]).get_attribute("href"))
+    section = report.locator("section", has_text=child["run_id"])
+    expect(section).not_to_be_in_viewport(ratio=1)
+    report.get_by_role("link", name=child["name"]).click()
+    expect(section).to_be_in_viewport(ratio=0.9)
+    picture(page, tmp_path / "in-the-frame")
+    page.goto(section.locator(".address").inner_text())
     shows(page, child["run_id"], "sweep={}")
+
+    page.goto(link)
+    page = follow(page, "Sweep's runs")
+    listed_runs(page, 2)
+    picture(page, tmp_path / "its-runs")
+    page.get_by_role("link", name=child["name"]).click()
+    shows(page, child["run_id"])
 
 
 def test_a_released_home_that_was_moved_shows_its_reports_and_a_killed_ui_leaves_no_mlflow(

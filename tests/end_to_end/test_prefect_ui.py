@@ -2,8 +2,10 @@
 
 import re
 import signal
+import sqlite3
 import stat
 import sys
+import threading
 from pathlib import Path
 
 import httpx
@@ -55,6 +57,18 @@ def test_the_server_asks_for_a_password_that_only_the_owner_can_read(room):
     assert httpx.post(f"{prefect.address}/api/flow_runs/filter", json={}).status_code == 401
 
 
+def test_a_request_that_meets_a_busy_database_is_answered_once_that_is_free(room):
+    place, prefect, _ = room
+    deployment = prefect.api.get("deployments/name/attnflow/small").json()["id"]
+    later = {"type": "SCHEDULED", "state_details": {"scheduled_time": "2100-01-01T00:00:00Z"}}
+    database = sqlite3.connect(place.home / "prefect/prefect.db", 60, check_same_thread=False)
+    database.execute("begin immediate")
+    threading.Timer(2, database.close).start()
+    reply = prefect.api.post(f"deployments/{deployment}/create_flow_run", json={"state": later})
+    assert reply.status_code == 201 and reply.elapsed.total_seconds() > 1
+    prefect.api.delete(f"flow_runs/{reply.json()['id']}").raise_for_status()
+
+
 def test_a_commands_run_is_watched_cancelled_retried_paused_and_resumed(room):
     place, prefect, page = room
     tracker = f"sqlite:///{place.folder}/elsewhere/mlflow.db"  # which `ui` was not told of
@@ -78,7 +92,7 @@ def test_a_commands_run_is_watched_cancelled_retried_paused_and_resumed(room):
     shows(page, "560 pairs kept")
     page.screenshot(path=place.folder / "graph.png")
     page.get_by_role("tab", name="Artifacts").click()
-    shows(page, re.compile(r"step [\d,]+ loss \d"))
+    shows(page, re.compile(r"train: step [\d,]+ loss \d"))
     page.screenshot(path=place.folder / "artifacts.png")
 
     press(page, "Cancel")
@@ -88,9 +102,14 @@ def test_a_commands_run_is_watched_cancelled_retried_paused_and_resumed(room):
     tasks = {task["name"]: task["state_name"] for task in prefect.of_run("task_runs", id)}
     assert (prefect.run(id)["state_type"], tasks["train"]) == ("CANCELLED", "Cancelled")
 
+    assert prefect.run(id)["tags"].count("cancelled") == 1
     press(page, "Retry")
     wait_until(lambda: f"from step {saved_step(cancelled):,}" in prefect.log(id), every=1)
     wait_until(lambda: progress() > 100 * saved_step(cancelled) / STEPS + 1, every=0.5)
+    assert "cancelled" not in prefect.run(id)["tags"]
+    page.reload()
+    shows(page, "Running")
+    page.screenshot(path=place.folder / "retried.png")
     press(page, "Pause")
     paused = newest(place, attempt=2)
     assert paused["cause"].startswith("Paused") and not place.processes("ray::")
@@ -101,6 +120,7 @@ def test_a_commands_run_is_watched_cancelled_retried_paused_and_resumed(room):
     finished = newest(place, attempt=3)
     assert prefect.run(id)["state_type"] == "COMPLETED", finished["cause"]
     assert f"from step {saved_step(paused):,}" in prefect.log(id)
+    assert not re.search(r"(?m)^\d+%", prefect.log(id))
     assert finished["run_id"] == cancelled["run_id"]
     losses = curve(mlflow_client(place.folder / "elsewhere"), finished["run_id"], "train/loss")
     assert [step for step, _ in losses] == list(range(50, STEPS + 1, 50))
@@ -114,6 +134,11 @@ def test_a_commands_run_is_watched_cancelled_retried_paused_and_resumed(room):
 def test_a_stored_schedules_form_takes_overrides_and_a_name(room):
     place, prefect, page = room
     deployment = prefect.api.get("deployments/name/attnflow/small").json()
+    page.goto(f"{prefect.address}/v2/deployments/deployment/{deployment['id']}")
+    page.get_by_role("tab", name="Description").click()
+    shows(page, "It runs this recipe")
+    shows(page, "batch_tokens:")
+    page.screenshot(path=place.folder / "schedule.png")
     page.goto(f"{prefect.address}/v2/deployments/deployment/{deployment['id']}/run")
     page.get_by_label("Run Name").fill("my trial")
     page.get_by_label("overrides").fill("decode.beam=1 'description=two words'")

@@ -11,10 +11,10 @@ from attnflow.infra.home import Home, is_served
 from attnflow.infra.servers.prefect_server import PrefectServer
 from attnflow.infra.tracking import history, rollbacks
 from attnflow.infra.tracking.client import open_experiment, pointing_at
-from attnflow.infra.tracking.descriptions import rewritten
+from attnflow.infra.tracking.descriptions import NOTE, rewritten
 from attnflow.infra.tracking.moving import follow_move
 from attnflow.infra.tracking.registry import DIGEST, Registry, downloaded
-from attnflow.infra.tracking.tracker import NOTE, Point, Tracker
+from attnflow.infra.tracking.tracker import Point, Tracker
 
 
 @pytest.fixture(scope="module")
@@ -103,6 +103,14 @@ def test_a_note_that_fills_the_description_is_not_cut(client, tracker):
     client.set_tag(tracker.run_id, NOTE, "x" * 7990)
     tracker.describe("ours")
     assert tracker.wait(60) and client.get_run(tracker.run_id).data.tags[NOTE] == "x" * 7990
+
+
+def test_a_file_is_logged_byte_for_byte_in_its_latest_form(client, tracker, tmp_path):
+    for content in (b"first", b"f\xfcr"):
+        tracker.file("code/a/rules.py", content)
+    assert tracker.wait(60)
+    path = client.download_artifacts(tracker.run_id, "code/a/rules.py", tmp_path)
+    assert Path(path).read_bytes() == b"f\xfcr"
 
 
 def test_runs_that_log_one_new_dataset_together_all_have_it(client, tracker, warnings):

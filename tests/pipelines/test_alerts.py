@@ -6,13 +6,16 @@ from datetime import timedelta
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, urlsplit
 
+import lxml.html
 import pytest
-from commands import wait_until
-from prefect import get_client
+from commands import Workplace, wait_until
+from prefect import get_client, settings
 from prefect.blocks.notifications import CustomWebhookNotificationBlock as Webhook
+from prefect.blocks.notifications import SendgridEmail, SlackWebhook
 from prefect.client.schemas.filters import LogFilter
 from prefect.events.schemas.automations import AutomationCore
 from prefect.states import Failed
+from prefect_server import separate_server
 
 from attnflow import InputError
 from attnflow.infra.prefect_api import read_flow_run
@@ -27,6 +30,15 @@ from attnflow.pipelines.schedules.cron import Cron
 pytestmark = pytest.mark.slow
 
 CAUSE = 'memory.tmx: no such file, "für" heute.'
+# Prefect's own command, with the listener in the place of Slack's and SendGrid's servers.
+STAND_INS = """
+from apprise.plugins.sendgrid import NotifySendGrid
+from apprise.plugins.slack import NotifySlack
+from prefect.cli import app
+
+NotifySlack.webhook_url = NotifySendGrid.notify_url = "{url}"
+app()
+"""
 
 
 @pytest.fixture
@@ -46,6 +58,7 @@ def listener():
             (server.taken if status == 200 else server.refused).append(message)
             self.send_response(status)
             self.end_headers()
+            self.wfile.write(b"ok")  # as Slack answers
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.status, server.taken, server.refused = 200, [], []
@@ -94,6 +107,35 @@ def test_a_webhook_with_only_a_url_gets_the_cause(engines, listener, name, field
     (message,) = wait_until(lambda: listener.taken, 60)
     assert message["subject"] == f"attnflow {name}: failed" and message["body"].startswith(CAUSE)
     assert fields.get("params", {}).items() <= message.items()
+
+
+def test_a_shared_server_tells_slack_and_e_mail_the_cause_as_text(engines, listener, tmp_path):
+    cause = "a.tsv:3: <!channel> <b>R&D</b>"
+
+    def message_to(name, block):
+        recipe = load_recipe("demo", f"name={name}").document()
+        schedule = schedules.deploy(recipe, Cron.of("0 2 29 2 *", "UTC"), engines.home)
+        block.save(name)
+        notifications.set_up(schedule, notifications.find_block(name), ["failed"])
+        events.announce_unstarted((run := failed_run(schedule)).id, "failed", cause)
+        wait_until(lambda: listener.taken, 60)
+        return listener.taken.pop(), f"/runs/flow-run/{run.id}"
+
+    with Workplace(tmp_path) as place:
+        server = separate_server(place, ["-c", STAND_INS.format(url=listener.url)])
+        with settings.temporary_settings({settings.PREFECT_API_URL: f"{server.address}/api"}):
+            slack, slack_link = message_to("slack", SlackWebhook(url="slack://T0AAA/B0BBB/CCC"))
+            addresses = {"sender_email": "from@example.com", "to_emails": ["to@example.com"]}
+            mail, mail_link = message_to("mail", SendgridEmail(api_key="key", **addresses))
+
+    (attachment,) = slack["attachments"]
+    assert attachment["title"] == "attnflow slack: failed" and slack_link in attachment["text"]
+    assert "a.tsv:3: " in attachment["text"] and "<!channel>" not in json.dumps(slack)
+    assert mail["subject"] == "attnflow mail: failed"
+    assert mail["personalizations"][0]["to"] == [{"email": "to@example.com"}]
+    page = lxml.html.fromstring(mail["content"][0]["value"])
+    assert page.text_content().startswith(cause.replace("<", "\u2039"))
+    assert mail_link in page.text_content() and page.xpath("//br") and not page.xpath("//b")
 
 
 def test_a_webhooks_own_message_is_kept_or_else_refused_if_it_has_no_cause(engines, listener):

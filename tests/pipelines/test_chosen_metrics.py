@@ -201,7 +201,6 @@ def test_a_function_is_scored_again_when_its_file_changes(home, tmp_path):
     expected = -sum(map(len, answers)) / len(answers)
     assert report.results.scores["test"]["own"] == expected
     assert f"test own {expected:.3f}" in report.summary
-    assert report.files["code/metrics/own/metrics.py"] == BREVITY
     assert "averaging/valid_own_gain" in {point.name for point in report.metrics}
     changed = evaluated(FUNCTION.format("len(sources)"))
     assert changed.values["evaluate"].scores["test"]["own"] == len(answers)

@@ -83,7 +83,7 @@ def test_every_dropped_pair_is_in_one_file_with_its_place(tmp_path):
 
 def test_what_a_step_masks_survives_nowhere_and_hides_no_leak():
     pairs = [(f"Ask u{n}@a.org for {n}.", f"Frag u{n}@a.org nach {n}.") for n in range(300)]
-    write("a.tsv", [*pairs, pairs[9], ("x@a.org", "x@a.org")])
+    write("a.tsv", [*pairs, pairs[9], ("x@a.org", "x@a.org"), ("Ask w@a.org.", "")])
     write("test.tsv", pairs[:1])
     Path("b.en").write_text("y@a.org\nAsk z@a.org.\n")
     Path("b.de").write_text("\nFrag z@a.org.\n")
@@ -97,10 +97,8 @@ def test_what_a_step_masks_survives_nowhere_and_hides_no_leak():
     assert corpus.held_out("test") == ([pairs[0][0]], [pairs[0][1]])
     assert corpus.leaks["test"] == 1
     assert corpus.report.dropped == dict.fromkeys(
-        ["leak", "duplicate", "copy", "empty", "step/none"], 1
+        ["leak", "duplicate", "copy", "empty", "untranslated", "step/none"], 1
     )
-    logged = {name for sent in run.live.reports for name in sent.files}
-    assert {"code/rules.py", "code/mask_addresses.py"} <= logged
 
 
 COUNTING = """

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import tiny
 from markdown_it import MarkdownIt
+from workspaces import LocalRun
 
 from attnflow import InputError
 from attnflow.data.source import Languages
@@ -28,6 +29,7 @@ from attnflow.pipelines.reports.data import DataReport
 from attnflow.pipelines.reports.plots import Dot, curves, dots
 from attnflow.pipelines.reports.presentation import description
 from attnflow.pipelines.reports.run import RunReport
+from attnflow.pipelines.reports.samples import samples_as_text
 from attnflow.pipelines.reports.scored import ScoredSet, bleu_by_length
 from attnflow.pipelines.runs.requests import new_run
 from attnflow.pipelines.runs.tracking import runs_view
@@ -208,3 +210,23 @@ def test_a_further_reference_of_another_length_is_refused_at_once(tmp_path):
         new_run("demo", {"data.test": source}, None, [])
     with pytest.raises(InputError, match="train cannot have `references`"):
         new_run("demo", {"data.train": source}, None, [])
+
+
+def test_a_text_runs_as_its_own_letters_do_in_a_page_and_in_the_live_samples():
+    copy, arabic = "<b>Save</b> the file", "<b>Wi-Fi</b> شبكة الاتصال."
+    assert lxml.html.fromstring(written_in(copy, "ar")).get("dir") == "ltr"
+    assert lxml.html.fromstring(written_in("شبكة.", "en")).get("dir") == "rtl"
+    source, answer, _ = samples_as_text([{"step": 1, "sentences": [[copy, "", arabic]]}]).split(
+        "\n", 2
+    )
+    assert source.endswith(f"  {copy}")
+    assert answer.endswith("\u2067\u2066<b>\u2069Wi-Fi\u2066</b>\u2069 شبكة الاتصال.\u2069")
+
+
+def test_an_untranslated_pair_shows_its_text_and_a_long_example_that_it_is_cut(tmp_path):
+    rows = [f"Line {n}.\tZeile {n}." for n in range(30)]
+    (tmp_path / "a.tsv").write_text("\n".join([*rows, "Only a source\t", "long " * 99 + "\tkurz"]))
+    run = LocalRun(tmp_path / "home", f"data.train={tmp_path}/a.tsv", "clean.drop_misaligned=false")
+    run.until("clean")
+    page = lxml.html.fromstring(run.reports["clean"].files["data/report.html"])
+    assert {"Only a source", "long " * 40 + "…"} <= set(page.xpath("//td//bdi/text()"))

@@ -91,15 +91,16 @@ def test_the_table_ranks_on_the_validation_mean_and_counts_failures(tmp_path):
     assert caveat(rows) is None
     assert verdict(rows) == "Best of 3 variants, 1 without a score: b, valid BLEU 20.00."
     tied = [rows[0], rows[0] | {"name": "twin"}, rows[1]]
-    assert verdict(tied) == "A tie among 3 variants: b, twin, valid BLEU 20.00."
+    assert verdict(tied) == "Best of 3 variants: a tie between b and twin, valid BLEU 20.00."
     unlike = [rows[0], rows[1] | {"valid_text": "y"}]
     assert "different text" in caveat(unlike)
     assert verdict(unlike) == "Not ranked: 2 variants. Their scores do not compare."
     assert [run["score"] for run in rows[0]["runs"]] == [20, None]
 
-    rows[0]["runs"][0]["run_id"] = "abc"
+    rows[0]["runs"][0]["run_id"] = records[1].run_id = "abc"
+    rows[0]["runs"][0]["name"], records[1].experiment_id = records[1].name, "1"
     (whole := Record.new(Home(tmp_path), recipe, experiment_id="1")).save()
-    log_table(whole, Tracker(), rows)
+    log_table(whole, Tracker(), rows, records)
     for text in ((whole.folder / "report.html").read_text(), description(whole, None)):
         assert verdict(rows) in text and "#/experiments/1/runs/abc?" in text
 

@@ -26,7 +26,7 @@ from .alignment import add_alignment
 from .ancestry import find_ancestry
 from .corpus import Corpus
 from .dropped_file import build_dropped_file
-from .steps import code_files, without_unfinished_text
+from .steps import without_unfinished_text
 from .texts import data_report, read_set, texts_of
 from .writing import Cleaning, write_corpus
 
@@ -54,10 +54,8 @@ def clean(
     user_filter = UserCode.read("clean.filter", settings.filter) if settings.filter else None
     origins = [_source_info(text, settings) for text in training]
     rules = Filter(settings, sides, user_filter, origins)
-    code = code_files(rules)
-    if code:  # It is logged at once, so that a run which it fails has it too.
-        workspace.live.send(Report(files=code))
-    files_read = dependencies(depends_on) if code else {}
+    has_code = user_filter or any(origin.steps for origin in origins)
+    files_read = dependencies(depends_on) if has_code else {}
     cleaning = Cleaning(texts, data, rules, files_read, find_ancestry(workspace, parent))
     shards = workspace.cache.build(_spec(cleaning), partial(write_corpus, workspace, cleaning))
 
@@ -127,8 +125,8 @@ def _open_corpus(shards: Artifact, cleaning: Cleaning) -> Corpus:
         for name, size in sizes.items()
     }
     training = texts_of("train", texts)
-    tally = without_unfinished_text(summary["tally"], cleaning.rules.origins)
-    report = data_report(training, tally, sides)
+    report = data_report(training, summary["tally"], sides)
+    report = replace(report, rows=without_unfinished_text(report.rows, cleaning.rules.origins))
     directions = [text.direction for text in training if text.direction]
     set_directions = {
         part_name(whole_name(name), direction): direction

@@ -5,7 +5,6 @@ that holds a model does not run again for another source or another rule's setti
 """
 
 from functools import partial
-from pathlib import Path
 
 from ....data.cleaning.user_code import asks_for_gpu, step_rule
 from ....infra.storage.artifact import Miss, Spec
@@ -14,20 +13,6 @@ from ...dataset_operations.user_steps import STEPPED_PAIRS, UserSteps, publish_s
 from ...reports.data import Row
 from ...runner.workspace import Workspace
 from ..ingest import Text
-
-
-def code_files(rules: Filter) -> dict[str, str]:
-    """Return the text of each file of the user's cleaning code, by its path among the artifacts."""
-    codes = [code for origin in rules.origins for code in origin.steps]
-    if rules.user_filter:
-        codes.append(rules.user_filter)
-    files: dict[str, str] = {}
-    for path, content in {code.path: code.code for code in codes}.items():
-        name = f"code/{Path(path).name}"
-        if name in files:
-            name = f"code/{len(files)}/{Path(path).name}"
-        files[name] = content.decode(errors="replace")
-    return files
 
 
 def training_shards(
@@ -83,15 +68,16 @@ def _parts_on_gpu(workspace: Workspace, rules: Filter) -> set[int]:
 
 
 def without_unfinished_text(tally: list[Row], origins: list[SourceInfo]) -> list[Row]:
-    """Return a tally whose examples have no text where a step dropped them before the last one.
+    """Return a tally whose examples have no text where a step has yet to see them.
 
     The examples go to MLflow, and a later step might have masked something in them.
     """
     rows = []
     for row in tally:
-        earlier_steps = origins[row["part"]].steps[:-1]
+        steps = origins[row["part"]].steps
         examples = row["examples"]
-        if row["rule"] in [step_rule(step.name) for step in earlier_steps]:
+        earlier_rules = ["untranslated", *(step_rule(step.name) for step in steps[:-1])]
+        if steps and row["rule"] in earlier_rules:
             examples = [example | {"source": "", "target": ""} for example in examples]
         rows.append(row | {"examples": examples})
     return rows

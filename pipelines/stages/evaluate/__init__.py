@@ -79,7 +79,6 @@ def evaluate(
     }
 
     report = Report(path=str(results.folder), facts={"report": str(workspace.run.folder / REPORT)})
-    report.files |= metrics.files()
     for name, scored in sets.items():
         for file, text in scored.files(name, corpus.sides_of(name)).items():
             report.files[f"translations/{file}"] = text
