@@ -354,6 +354,9 @@ class DecodeSettings:
     """How many tokens longer than its input an output that loops may grow. Any other goes on."""
     stop_early: bool = False
     """End a search once `beam` hypotheses have finished, as fairseq and CTranslate2 do."""
+    precision: Literal["fp32", "int8"] = "fp32"
+    """`int8` makes the matrix products faster, for an encoder-decoder on our own layers on a CPU.
+    Any other search computes as it would without it."""
     temperature: float = 0.0
     """Above 0, draw at random instead of searching. 1 is the model's own odds. A language
     model's default is 0.8."""

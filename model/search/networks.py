@@ -119,6 +119,16 @@ class NetworkSearcher(Searcher):
         """Return the rules on which token may come next, on the networks' device."""
         return Rules.of(self.eos_id, self.reserved, self.blank, self.networks[0].device)
 
+    def _limits(self, sources: list[Tokens], decode: DecodeSettings) -> list[LengthLimit]:
+        """Return how long the hypotheses of each source may grow."""
+        return [LengthLimit.of(source.tolist(), self.max_length, decode) for source in sources]
+
+    def _start_decoding(
+        self, network: Network, sources: list[Tokens], decode: DecodeSettings, width: int
+    ) -> Decoder:
+        """Encode the sources, and return a decoder for up to `width` hypotheses of each."""
+        return network.start_decoding(sources)
+
     def _in_batches(
         self, search_batch: BatchSearch, sources: list[Tokens], decode: DecodeSettings, width: int
     ) -> NBest:
@@ -127,10 +137,11 @@ class NetworkSearcher(Searcher):
         @torch.inference_mode()
         def run(indices: list[int]) -> NBest:
             batch = [sources[index] for index in indices]
-            decoders = [network.start_decoding(batch) for network in self.networks]
+            decoders = [
+                self._start_decoding(network, batch, decode, width) for network in self.networks
+            ]
             decoder = EnsembleDecoder(decoders) if len(decoders) > 1 else decoders[0]
-            limits = [LengthLimit.of(source.tolist(), self.max_length, decode) for source in batch]
-            return search_batch(indices, decoder, limits)
+            return search_batch(indices, decoder, self._limits(batch, decode))
 
         lengths = [len(source) for source in sources]
         batches = batches_by_length(self.networks, lengths, width, decode.max_extra_tokens)

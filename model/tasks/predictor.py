@@ -120,10 +120,10 @@ class Seq2SeqPredictor(NetworkPredictor):
     def __init__(
         self, task: Task, model: "Network", tokenizer: Tokenizer, decode: DecodeSettings
     ) -> None:
-        from ..search.networks import NetworkSearcher
+        from ..search.fast.searcher import FastSearcher
 
         super().__init__(task, model, tokenizer, decode)
-        self.searcher = NetworkSearcher(model, tokenizer.eos_id, self.reserved, tokenizer.blank())
+        self.searcher = FastSearcher(model, tokenizer.eos_id, self.reserved, tokenizer.blank())
 
     def _rank(self, texts: list[Tokens], n: int) -> list[Ranking]:
         """Return the n best hypotheses of a search for each encoded text, as text."""

@@ -52,10 +52,10 @@ class Translator(Predictor):
         cls, task: Any, network: Any, tokenizer: Tokenizer, decode: DecodeSettings
     ) -> Self:
         """Make a translator that searches with a PyTorch network."""
-        from ..search.networks import NetworkSearcher
+        from ..search.fast.searcher import FastSearcher
 
         reserved = tokenizer.reserved()
-        searcher = NetworkSearcher(network, tokenizer.eos_id, reserved, tokenizer.blank())
+        searcher = FastSearcher(network, tokenizer.eos_id, reserved, tokenizer.blank())
         return cls(task, searcher, tokenizer, decode)
 
     @property

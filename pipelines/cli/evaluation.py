@@ -98,7 +98,7 @@ def _load(reference: str, arguments: Namespace) -> Any:
             arguments.source = source
         if not arguments.target and target != "und":
             arguments.target = target
-    flags = {"beam": arguments.beam, "length_penalty": arguments.length_penalty}
+    flags = {name: getattr(arguments, name) for name in ("beam", "length_penalty", "precision")}
     given = {key: value for key, value in flags.items() if value is not None}
     return model.using(replace(model.decode, **given))
 

@@ -250,6 +250,7 @@ def _add_beam_flags(add: AddArgument) -> None:
     """Add the flags of beam search."""
     add("--beam", metavar="N", type=_positive, help="default: the run's, or 4 for a folder")
     add("--length-penalty", metavar="X", type=float, help="default: the run's, or 0.6")
+    add("--precision", choices=["fp32", "int8"], help="on a CPU (default: the run's, or fp32)")
 
 
 def _add_sampling_flags(add: AddArgument, temperature: str) -> None:

@@ -202,7 +202,9 @@ def test_the_search_finds_the_same_with_and_without_kernels(beam, monkeypatch):
     assert_close(*found, rtol=1e-4, atol=1e-4)
 
 
-def test_batches_side_by_side_give_the_same_and_leave_the_threads_as_they_were(monkeypatch):
+@pytest.mark.parametrize("in_c", [True, False])
+def test_batches_side_by_side_give_the_same_and_leave_the_threads_as_they_were(in_c, monkeypatch):
+    monkeypatch.setattr(library, "enabled", in_c)
     model, before = translator(), torch.get_num_threads()
     together = model.translate(TEXTS)
     monkeypatch.setitem(BATCH_TOKENS, "cpu", 1)
