@@ -60,6 +60,36 @@ def test_pairs_with_the_next_lines_target_are_found_though_it_is_on_the_same_sub
     assert dropped[~is_wrong].mean() < 0.015
 
 
+def with_prices(changed_share):
+    """Return pairs with a price each, written in two ways, and a mask of those with two prices."""
+    sources, targets = parallel_text(1200, words=(12, 20))
+    random = np.random.RandomState(0)
+    is_changed = random.rand(len(sources)) < changed_share
+    for row, price in enumerate(random.choice(list("1234"), (len(sources), 5))):
+        price = "".join(price)
+        sources[row] += f" {price[:2]},{price[2:]}" if row % 2 else f" {price}"
+        targets[row] += f" {'9' + price[1:] if is_changed[row] else price}"
+    return sources, targets, is_changed
+
+
+def test_pairs_with_other_numbers_are_dropped_only_from_text_that_has_many():
+    sources, targets, is_changed = with_prices(0.15)
+    dropped = judges_of((sources, targets))[0](sources, targets).is_misaligned
+    assert dropped[is_changed].mean() > 0.95
+    assert not dropped[~is_changed].any()
+
+    sources, targets, _ = with_prices(0.04)
+    assert not judges_of((sources, targets))[0](sources, targets).is_misaligned.any()
+
+
+def test_the_years_of_another_calendar_are_no_other_numbers():
+    sources, targets = parallel_text(1200)
+    for row in range(len(sources)):
+        sources[row] += f" {1990 + row % 30}"
+        targets[row] += f" {2533 + row % 30}"
+    assert not judges_of((sources, targets))[0](sources, targets).is_misaligned.any()
+
+
 def test_a_clean_source_of_short_texts_in_other_words_loses_nothing_beside_a_noisy_one():
     sources, targets = parallel_text(2000)
     noisy = (sources, with_noise(targets, 0.4)[0])
@@ -90,11 +120,11 @@ def test_no_pair_vouches_for_its_own_words_however_often_it_is_repeated():
     sources, targets = parallel_text(500)
     repeated = BagPairs.of([*sources, *["qqjx wwyq"] * 9], [*targets, *["щщыэ ььюш"] * 9])
     evidence = Lexicon.learn(repeated).evidence(BagPairs.of(["qqjx wwyq"], ["щщыэ ььюш"]))
-    assert np.concatenate(evidence).tolist() == [0] * 5
+    assert np.ravel(evidence).tolist() == [0] * 10
 
     twice = BagPairs.of([*sources, "qqjx", "qqjx jjyx"], [*targets, "щщыэ", "щщыэ шшэь"])
     counted_and_new = BagPairs.of(["qqjx", "qqjx wwyq"], ["щщыэ", "щщыэ"])
-    counted, new = Lexicon.learn(twice).evidence(counted_and_new).translated
+    counted, new = Lexicon.learn(twice).evidence(counted_and_new)[0].translated
     assert counted == 0 < new
 
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from .lexicon import Lexicon
 from .mixture import MOST_NOISE, Mixture, share_of_noise, threshold_for, weighted
+from .numbers import with_other_numbers
 from .scorer import NEUTRAL, Calibration, Scorer
 from .slips import LengthScore, SlipSearch
 from .words import BagPairs, Floats, Integers, Mask, lengths_of
@@ -90,6 +91,11 @@ class Judge:
             pairs = BagPairs.of(sources, targets)
             features = self.scorer.features(pairs)
             is_misaligned = self.fails(features)
+            if not self.doubt:
+                lexicon = self.scorer.lexicon
+                is_misaligned |= with_other_numbers(
+                    sources, targets, pairs, ~is_misaligned, lexicon
+                )
             score = partial(_score_rows, self.scorer, pairs)
             search = SlipSearch(by_length, score, self.scorer.weigh(features), self.noise)
         else:

@@ -28,13 +28,13 @@ PAIRS_AT_ONCE = 500
 
 
 class Evidence(NamedTuple):
-    """What speaks for and against each of several pairs, summed over the words of both sides."""
+    """What speaks for and against each of several pairs, summed over the words of one side."""
 
-    translated: Floats  # the weight of the links between the two sides
+    translated: Floats  # the weight of the links to the other side
     untranslated: Floats  # the weight of known words that have no translation on the other side
     known: Floats  # the number of words of those two kinds
     copied: Floats  # the number of other words that stand on both sides, such as names
-    lone_numbers: Floats  # the number of numbers that stand on one side only
+    lone_numbers: Floats  # the number of numbers that the other side lacks
 
 
 class _Links(NamedTuple):
@@ -160,12 +160,12 @@ class Lexicon:
             pairs.digests(),
         )
 
-    def evidence(self, pairs: BagPairs) -> Evidence:
-        """Return what speaks for and against each pair."""
+    def evidence(self, pairs: BagPairs) -> tuple[Evidence, Evidence]:
+        """Return what speaks for and against each pair, in its source and in its target."""
         source_numbers = self.source_words.numbers_by_hash()
         target_numbers = self.target_words.numbers_by_hash()
         places = np.zeros(min(len(pairs), PAIRS_AT_ONCE) * len(self.target_words), np.int32)
-        sums = np.zeros((len(Evidence._fields), len(pairs)))
+        sums = np.zeros((2, len(Evidence._fields), len(pairs)))
         for start in range(0, len(pairs), PAIRS_AT_ONCE):
             rows = np.arange(start, min(start + PAIRS_AT_ONCE, len(pairs)))
             batch = pairs.take(rows)
@@ -174,9 +174,9 @@ class Lexicon:
             targets = _Side.of(batch.targets, target_numbers, is_counted)
             self._link(sources, targets, is_counted, places)
             _mark_copies(sources, targets)
-            sums[:, rows] += sources.evidence(self.source_weights)
-            sums[:, rows] += targets.evidence(self.target_weights)
-        return Evidence(*sums)
+            sums[0][:, rows] = sources.evidence(self.source_weights)
+            sums[1][:, rows] = targets.evidence(self.target_weights)
+        return Evidence(*sums[0]), Evidence(*sums[1])
 
     def _was_learnt_from(self, pairs: BagPairs) -> Mask:
         """Return a mask of the pairs that are in the lexicon's counts."""

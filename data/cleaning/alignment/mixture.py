@@ -13,7 +13,7 @@ from .words import Floats
 
 LEAST_SEPARATION = 0.97  # the area under the ROC curve, of sound pairs against corrupted ones
 MOST_NOISE = 0.8  # beyond which too few sound pairs are left to learn from
-ODDS_TO_DROP = 8.0  # how much likelier noise than sound a dropped pair is, at least
+ODDS_TO_DROP = 5.0  # how much likelier noise than sound a dropped pair is, at least
 RIDGE = 0.3
 
 

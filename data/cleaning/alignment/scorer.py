@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from .corruption import near_misses, shuffled
-from .lexicon import Lexicon
+from .lexicon import Evidence, Lexicon
 from .mixture import MOST_NOISE, Mixture, regress, weighted
 from .words import BagPairs, Floats, Integers
 
@@ -75,13 +75,12 @@ def log_lengths(lengths: Integers) -> Floats:
 
 def _features(pairs: BagPairs, lexicon: Lexicon, usual_ratio: float) -> Floats:
     """Return a row of numbers for each pair. A rare word on one side has no effect on them."""
-    evidence = lexicon.evidence(pairs)
+    evidence = Evidence(*np.add(*lexicon.evidence(pairs)))
     size = np.sqrt(evidence.known + FEWEST_KNOWN)  # Words are not independent, so sums are damped.
     source_lengths = log_lengths(pairs.sources.lengths)
     target_lengths = log_lengths(pairs.targets.lengths)
-    precision = np.exp(
-        (source_lengths + target_lengths) / 8
-    )  # The ratio varies less in long pairs.
+    # The ratio of lengths varies less in long pairs.
+    precision = np.exp((source_lengths + target_lengths) / 8)
     deviation = (source_lengths - target_lengths - usual_ratio) * precision
     columns = [
         evidence.translated / size,

@@ -107,6 +107,10 @@ class Bags:
         """Return each word as one number, made of its text's number and its hash."""
         return self.rows() << HASH_BITS | self.hashes
 
+    def have_numbers(self) -> Mask:
+        """Return a mask of the texts that have a number in digits."""
+        return np.bincount(self.rows()[self.hashes >= NUMBER_BIT], minlength=len(self)) > 0
+
     def take(self, rows: Integers) -> "Bags":
         """Return the bags of the texts with these numbers, in that order."""
         sizes = self.sizes[rows]
