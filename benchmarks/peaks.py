@@ -39,10 +39,10 @@ class PeakWatcher(threading.Thread):
         self.join()
         self._read_all()
 
-    @property
-    def largest(self) -> Peak:
-        """The most that any one process has held, of either kind."""
-        return Peak(*map(max, zip(*self.peaks.values(), strict=True)))
+    def largest(self, title: str = "") -> Peak:
+        """Return the most of either kind that any process with this in its command line held."""
+        peaks = [peak for process, peak in self.peaks.items() if title in self.titles[process]]
+        return Peak(*map(max, zip(*peaks, strict=True)))
 
     def run(self) -> None:
         """Read all the processes again and again."""

@@ -28,6 +28,7 @@ ROWS = {
     "batches": batches.batches,
     "scoring": scoring.scoring,
     "finetuning": finetuning.finetuning,
+    "sharding": large_models.sharding,
     "lora": large_models.lora,
     "int4": large_models.int4,
 }

@@ -1,42 +1,46 @@
-"""LoRA on a large checkpoint in one process: our stages up to `train`, or PEFT."""
+"""LoRA on a large checkpoint, by `transformers` with PEFT."""
 
 import json
 import os
-import sys
 import time
 from pathlib import Path
 
+import torch
+import transformers
 from peaks import PeakWatcher
+from torch.utils._python_dispatch import TorchDispatchMode
 from trial import TASK, finish
 
 from attnflow.model.libraries import peft
 
-STEPS = 2
-PAIRS_IN_A_PASS = 4  # The peer accumulates two passes, to match our micro-batches.
+TOKENS_IN_A_LINE = 12  # The recipe's batches are in tokens, and the peer's in pairs.
 MOST_NEW_TOKENS = 16
+BLOCK = 1 << 20  # weights
 
 
-def ours(recipe: str) -> None:
-    """Run the stages from `download` to `train`, with the tests' stand-in for the engines."""
-    sys.path.append(str(Path(__file__).parents[2] / "tests"))
-    import workspaces
+class ProductsInFp32(TorchDispatchMode):
+    """A mode that multiplies bf16 matrices in fp32, a few megabytes at a time.
 
-    workspaces.SMALL = []
-    workspaces.LocalRun("home", base=recipe).until("train")
+    On a processor without bf16, PyTorch's own backward pass takes seconds for each token.
+    """
+
+    def __torch_dispatch__(self, operator, types, arguments=(), options=None):
+        if operator is not torch.ops.aten.mm.default or arguments[0].dtype != torch.bfloat16:
+            return operator(*arguments, **options or {})
+        inputs, matrix = arguments[0].float(), arguments[1]
+        blocks = matrix.split(max(64, BLOCK // len(matrix)), dim=1)
+        return torch.cat([(inputs @ block.float()).bfloat16() for block in blocks], dim=1)
 
 
-def theirs(recipe: str) -> None:
+def tune(recipe: str) -> None:
     """Train as the recipe says. Without 4 bits, also merge, save and translate."""
-    import torch
-    import transformers
-
     library = peft()
     document = json.loads(Path(recipe).read_text())
     model, lora = document["finetune"]["model"], document["finetune"]["lora"]
     options = {}
     if lora.get("base"):
         options["quantization_config"] = transformers.BitsAndBytesConfig(
-            load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype=torch.bfloat16
+            load_in_4bit=True, bnb_4bit_quant_type="nf4"
         )
     tokenizer = transformers.AutoTokenizer.from_pretrained(model, pad_token="<|endoftext|>")
     network = transformers.AutoModelForCausalLM.from_pretrained(model, **options)
@@ -46,14 +50,14 @@ def theirs(recipe: str) -> None:
 
     pairs = [line.split("\t") for line in Path(document["data"]["train"]).read_text().splitlines()]
     texts = [f"English: {source}\nGerman: {target}" for source, target in pairs]
-    for number in range(2 * STEPS):
-        part = texts[number * PAIRS_IN_A_PASS : (number + 1) * PAIRS_IN_A_PASS]
+    batch_size = document["train"]["batch_tokens"] // TOKENS_IN_A_LINE
+    for step in range(document["train"]["steps"]):
+        part = texts[step * batch_size : (step + 1) * batch_size]
         batch = tokenizer(part, padding=True, return_tensors="pt")
         labels = batch.input_ids.masked_fill(batch.attention_mask == 0, -100)
         network(**batch, labels=labels, use_cache=False).loss.backward()
-        if number % 2:
-            optimizer.step()
-            optimizer.zero_grad()
+        optimizer.step()
+        optimizer.zero_grad()
     if not lora.get("base"):
         network = network.merge_and_unload().eval()
         network.save_pretrained("merged")
@@ -61,11 +65,11 @@ def theirs(recipe: str) -> None:
         network.generate(**prompt, max_new_tokens=MOST_NEW_TOKENS, pad_token_id=0)
 
 
-def main(who: str, recipe: str) -> None:
-    """Run one contender, and leave its peaks of memory and its processor time."""
-    with PeakWatcher(os.getpid()) as watcher:
-        (ours if who == "ours" else theirs)(recipe)
-    finish(**watcher.largest._asdict(), busy=time.process_time())
+def main(recipe: str) -> None:
+    """Tune the model, and leave the peaks of memory and the processor time."""
+    with PeakWatcher(os.getpid()) as watcher, ProductsInFp32():
+        tune(recipe)
+    finish(**watcher.largest()._asdict(), busy=time.process_time())
 
 
 if __name__ == "__main__":
