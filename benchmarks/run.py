@@ -15,11 +15,22 @@ from pathlib import Path
 from bench import ENVIRONMENTS, Bench, Failed
 from corpus import FILES
 from results import Results
-from rows import attention, batches, commands, decoding, finetuning, large_models, scoring, training
+from rows import (
+    attention,
+    batches,
+    commands,
+    decoding,
+    finetuning,
+    large_models,
+    scoring,
+    serving,
+    training,
+)
 
 ROWS = {
     "commands": commands.commands,
     "decoding": decoding.decoding,
+    "serving": serving.serving,
     "tiny": partial(training.speed, "tiny"),
     "base": partial(training.speed, "base"),
     "overhead": training.overhead,
@@ -32,7 +43,7 @@ ROWS = {
     "lora": large_models.lora,
     "int4": large_models.int4,
 }
-ON_REQUEST = {"waits": commands.waits, "install": lambda bench: None}
+ON_REQUEST = {"waits": commands.waits, "soak": serving.soak, "install": lambda bench: None}
 
 
 def parse() -> argparse.Namespace:
@@ -46,7 +57,7 @@ def parse() -> argparse.Namespace:
         "rows",
         nargs="*",
         metavar="ROW",
-        help=f"of {', '.join(rows)}; left out: all but the last two",
+        help=f"of {', '.join(rows)}; left out: all but the last three",
     )
     add("--data", type=folder, required=True, help="holds Multi30k's train.en.gz and the others")
     add("--work", type=folder, required=True, help="for the peers, the runs and the results")
@@ -55,7 +66,7 @@ def parse() -> argparse.Namespace:
     add("--threads", type=int, default=len(os.sched_getaffinity(0)))
     add("--steps", type=int, help="fewest timed steps: 2 for tiny and base, 100 for overhead")
     add("--set", nargs="+", default=[], metavar="KEY=VALUE", help="change the multi30k recipe")
-    add("--model", type=folder, help="for decoding; left out: the one that commands made")
+    add("--model", type=folder, help="to decode or serve; left out: that of commands")
 
     add = parser.add_argument_group("tiny and base").add_argument
     add("--seconds", type=float, default=8, help="fewest timed seconds of a trial (%(default)s)")
@@ -67,6 +78,10 @@ def parse() -> argparse.Namespace:
     add = parser.add_argument_group("attention").add_argument
     doublings = [512 * 2**n for n in range(5)]
     add("--lengths", nargs="+", type=int, default=doublings, help="in tokens (%(default)s)")
+
+    add = parser.add_argument_group("serving and soak").add_argument
+    add("--replicas", type=int, help="left out: the command's default")
+    add("--soak-seconds", type=float, default=300, help="(%(default)s)")
 
     add = parser.add_argument_group("lora and int4").add_argument
     sides = ["ours", "peer"]

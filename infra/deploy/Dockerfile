@@ -16,7 +16,7 @@ RUN apt-get update \
 # hadolint ignore=DL3013
 RUN --mount=type=bind,target=/source,rw \
     pip install --no-cache-dir --constraint /source/constraints.txt \
-    "/source[cluster,ctranslate2,huggingface,int4]" "ray[default]"
+    "/source[cluster,ctranslate2,huggingface,int4,serve]" "ray[default]"
 
 ENV DO_NOT_TRACK=true \
     MLFLOW_DISABLE_TELEMETRY=true \

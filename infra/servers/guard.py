@@ -22,6 +22,7 @@ from starlette.websockets import WebSocketClose
 
 from .peers import is_owner
 
+OTHER_USER = "This server answers only the user who started it."
 LOOPBACK_HOST = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?")  # a tunnel has its own port
 
 
@@ -47,7 +48,12 @@ class OwnerOnly:
 def refusal(scope: Scope) -> str | None:
     """Return the reason to refuse an ASGI request, or None if it may be answered."""
     if not (scope["client"] and is_owner(scope["client"], scope["server"])):
-        return "This server answers only the user who started it."
+        return OTHER_USER
+    return page_refusal(scope)
+
+
+def page_refusal(scope: Scope) -> str | None:
+    """Return the reason to refuse a request that a web page may have made, or None if none did."""
     headers = Headers(scope=scope)
     if not LOOPBACK_HOST.fullmatch(headers.get("host", "")):  # as after DNS rebinding
         return "This server answers only as 127.0.0.1 or localhost."

@@ -103,7 +103,7 @@ def _add_recipe_commands(command: AddCommand) -> None:
 
 
 def _add_model_commands(command: AddCommand) -> None:
-    """Add translate, generate, classify, fill, summarize and export."""
+    """Add translate, generate, classify, fill, summarize, serve and export."""
     add = command("models.translate", "translate lines of text, or a PO or XLIFF file")
     _add_line_arguments(add)
     _add_language_flags(add)
@@ -135,6 +135,14 @@ def _add_model_commands(command: AddCommand) -> None:
     _add_line_arguments(add)
     _add_beam_flags(add)
     add("--max-tokens", metavar="N", type=_positive, help="in a summary")
+
+    add = command("serve.serve", "answer over HTTP with a model, and follow its alias")
+    _add_model_arguments(add)
+    add("--port", metavar="N", type=int, default=8000, help="default: 8000")
+    add("--host", metavar="ADDRESS", default="127.0.0.1", help="any but 127.0.0.1 needs a token")
+    add("--replicas", metavar="N", type=_positive, help="default: one for each GPU, or each node")
+    add("--task", choices=_TaskNames(), metavar="TASK", help="for a public checkpoint: %(choices)s")
+    _add_language_flags(add)
 
     add = command("exports.export", "write a model for CTranslate2 or for transformers")
     add("model", metavar="MODEL", help=MODEL)

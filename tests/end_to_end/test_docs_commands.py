@@ -21,7 +21,7 @@ from attnflow.pipelines.runs import launcher
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 # These serve until stopped, or need a network or a Ray of their own. Each has a test of its own.
-ONLY_PARSED = r"attnflow (ui|schedule|doctor)|Unbabel/|wmt14-|-pretrained"
+ONLY_PARSED = r"attnflow (ui|schedule|serve|doctor)|Unbabel/|wmt14-|-pretrained"
 ONLY_PARSED += r"|Helsinki-NLP/|google-t5/|facebook/|distilbert/|run t5.yaml|s3://"
 # In the place of these, the guides get a small model with random weights.
 STOOD_IN_FOR = r"google-t5/t5-small|facebook/nllb-200-distilled-1.3B"

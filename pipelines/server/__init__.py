@@ -1,0 +1,1 @@
+"""What `attnflow serve` runs: HTTP in the command's process, and the model in replicas."""
