@@ -4,13 +4,16 @@
 
 CORPORA is laid out as `ATTNFLOW_TEST_CORPORA` is. The rule runs alone, in this process, with the
 sampling and the shards of a run. In a run, other rules drop some of the same pairs first.
+The `gettext` corpora are the messages of all programs that the machine has installed.
 `--write` saves Multi30k with 30% misaligned as noisy.{lang}, and its sound pairs as sound.{lang}.
 """
 
 import argparse
+import gettext
 import gzip
 import lzma
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +24,7 @@ from attnflow.data.cleaning.alignment.judge import Judge
 from attnflow.data.cleaning.alignment.words import BagPairs
 from attnflow.data.shards import SHARD_ROWS
 from attnflow.data.source import Languages
+from attnflow.data.text.normalization import tidy
 from attnflow.pipelines.dataset_operations.aligning import Learning, Sampler
 from attnflow.pipelines.stages.clean.alignment import SAMPLE, share_out
 
@@ -35,6 +39,8 @@ CORPORA = {
     "newstest2013-en-fr": (["wmt/newstest2013.en.gz", "wmt/newstest2013.fr.gz"], 0.3),
     "help-en-de": (["help/train.en.gz", "help/train.de.gz"], 0.3),
 }
+LOCALES = Path("/usr/share/locale")
+CATALOGUES = [f"gettext-{language}" for language in ("ru", "zh_CN", "ko", "hi", "th", "ar")]
 
 
 def read_lines(path: Path) -> list[str]:
@@ -50,6 +56,20 @@ def read_text(corpora: Path, names: list[str]) -> Text:
         return read_lines(corpora / names[0]), read_lines(corpora / names[1])
     rows = [line.split("\t") for line in read_lines(corpora / names[0])]
     return [row[0] for row in rows], [row[1] for row in rows]
+
+
+def read_catalogues(language: str) -> Text:
+    """Read the distinct, translated messages of a language's compiled gettext catalogues."""
+    pairs = {}
+    for path in sorted((LOCALES / language / "LC_MESSAGES").glob("*.mo")):
+        if path.name.startswith("iso_"):  # These are lists of names.
+            continue
+        with path.open("rb") as file, suppress(UnicodeError, IndexError):  # a broken header
+            for key, target in gettext.GNUTranslations(file)._catalog.items():
+                if isinstance(key, str):  # The key of a plural form is a tuple.
+                    pairs[tidy(key.rpartition("\x04")[2]), tidy(target)] = None
+    translated = [pair for pair in pairs if all(pair) and pair[0].lower() != pair[1].lower()]
+    return [source for source, _ in translated], [target for _, target in translated]
 
 
 def learn(*texts: Text) -> list[Judge]:
@@ -89,6 +109,7 @@ def misalign(text: Text, share: float, noise: str) -> tuple[Text, np.ndarray]:
 
 def measure(name: str, text: Text, share: float) -> None:
     """Print what the rule drops of a corpus as it is, and with each kind of noise."""
+    print(f"{name}: {len(text[0]):,} pairs")
     for noise in ("none", "shuffled", "next line"):
         noisy, is_wrong = misalign(text, share, noise)
         started = time.process_time()
@@ -96,7 +117,7 @@ def measure(name: str, text: Text, share: float) -> None:
         dropped = dropped_by(judge, noisy)
         found = f"{dropped[is_wrong].mean():.2%} of {is_wrong.sum():,}" if is_wrong.any() else "-"
         print(
-            f"{name}, noise {noise}: estimated {judge.misaligned_share:.2%}; "
+            f"  noise {noise}: estimated {judge.misaligned_share:.2%}; "
             f"drops {found} misaligned, and "
             f"{dropped[~is_wrong].mean():.3%} ({dropped[~is_wrong].sum():,}) of the rest; "
             f"{time.process_time() - started:.1f} CPU s. {judge.doubt or ''}",
@@ -114,14 +135,15 @@ def measure_paracrawl(corpora: Path) -> None:
         "Bicleaner": np.array(bicleaner, float),
     }
     is_wrong = np.array(labels) == "A"
+    dropped = dropped_by(judge, (sources, targets))
     for start, half in enumerate(("odd rows, tuned on", "even rows, held out")):
         chosen = np.isin(labels, ["A", "V", "F"]) & (np.arange(len(rows)) % 2 == start)
         areas = {name: roc_auc_score(~is_wrong[chosen], scores[name][chosen]) for name in scores}
         print(
             f"paracrawl, {half}:", ", ".join(f"{name} {area:.3f}" for name, area in areas.items())
         )
-    dropped = dropped_by(judge, (sources, targets))
-    print(f"paracrawl: drops {dropped.sum()}, {dropped[is_wrong].sum()} of them labelled A")
+        for name, rows_of_label in (("A", chosen & is_wrong), ("V and F", chosen & ~is_wrong)):
+            print(f"  drops {dropped[rows_of_label].sum()} of {rows_of_label.sum()} {name}")
 
 
 def write_noisy_multi30k(corpora: Path, folder: Path) -> None:
@@ -137,7 +159,7 @@ def write_noisy_multi30k(corpora: Path, folder: Path) -> None:
 
 def main() -> None:
     """Run the measurements that the command line asks for."""
-    names = [*CORPORA, "paracrawl"]
+    names = [*CORPORA, *CATALOGUES, "paracrawl"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("corpora", type=Path)
     parser.add_argument("--only", nargs="*", choices=names, default=names)
@@ -148,6 +170,8 @@ def main() -> None:
     for name in arguments.only:
         if name == "paracrawl":
             measure_paracrawl(arguments.corpora)
+        elif name in CATALOGUES:
+            measure(name, read_catalogues(name.removeprefix("gettext-")), 0.3)
         else:
             files, share = CORPORA[name]
             measure(name, read_text(arguments.corpora, files), share)
