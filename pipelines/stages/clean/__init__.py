@@ -35,7 +35,7 @@ __all__ = ["Corpus", "clean"]
 MOST_NAMED_FILES = 20  # in the location of a set in MLflow
 
 
-@stage(version=3)
+@stage(version=4)
 def clean(
     workspace: Workspace,
     texts: list[Text],
