@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeVar
 
+from .confidence import ConfidenceFit
 from .settings import DecodeSettings, LoraSettings, NetworkShape
 from .tasks import TRANSLATE, Task
 from .vocabulary.alphabet import Alphabet
@@ -59,6 +60,7 @@ class ModelDescription:
     task: Task = TRANSLATE
     directions: tuple[Direction, ...] = ()  # A multilingual model's first is source to target.
     decode: DecodeSettings = field(default_factory=DecodeSettings)
+    confidence_fit: ConfidenceFit | None = None
 
     @property
     def max_length(self) -> int:

@@ -19,6 +19,8 @@ from .weights import WEIGHTS, Weights
 CONFIG = "config.json"
 OWN_CONFIG = "attnflow_config.json"  # The description's file, where CONFIG is for `transformers`.
 EXPORT_CONFIG = "attnflow.json"  # The description's file, where CONFIG is for CTranslate2.
+# The fitted confidence. It changes no answer, so the description and the model's digest ignore it.
+CONFIDENCE = "confidence.json"
 
 
 class UntrustedCode(InputError):
@@ -86,6 +88,8 @@ def description_files(
         "decode": asdict(model.decode),
         "sha256": dict(sorted({**weight_hashes, **hashes}.items())),
     }
+    if model.confidence_fit:
+        files[CONFIDENCE] = model.confidence_fit.to_json()
     return {backend.description_file: json.dumps(document, indent=2).encode(), **files}
 
 

@@ -3,9 +3,10 @@
 import math
 import warnings
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
+from .confidence import Evidence
 from .settings import DecodeSettings
 from .tokens import Hypothesis
 
@@ -32,6 +33,20 @@ class Problem(NamedTuple):
     message: str
 
 
+class Grounds(NamedTuple):
+    """All that the confidence in a text's answer is computed from, but for the model's fit."""
+
+    evidence: Sequence[Evidence]  # on each sentence that was translated
+    problem_kinds: int
+
+
+def lowered(confidence: float, problem_kinds: int) -> float:
+    """Return the confidence in an answer, once it is known to have so many kinds of problem."""
+    # A model whose weights are not finite gives NaN, which JSON cannot hold.
+    confidence = 0.0 if math.isnan(confidence) else min(confidence, 1.0)
+    return confidence * CONFIDENCE_PER_PROBLEM**problem_kinds
+
+
 @dataclass(frozen=True)
 class Prediction:
     """A model's result for one text, such as a translation."""
@@ -39,15 +54,20 @@ class Prediction:
     answers: list[Answer]  # best first
     confidence: float  # in the best answer, from 0 to 1
     problems: list[Problem]  # of the text and of the best answer
+    grounds: Grounds = field(repr=False, compare=False)
 
     @classmethod
-    def of(cls, answers: list[Answer], probability: float, problems: Iterable[Problem]) -> Self:
-        """Make a result whose confidence is the model's probability, lowered by the problems."""
+    def of(
+        cls,
+        answers: list[Answer],
+        confidence: float,
+        problems: Iterable[Problem],
+        evidence: Sequence[Evidence] = (),
+    ) -> Self:
+        """Make a result with the model's confidence, lowered by the problems."""
         distinct = list(dict.fromkeys(problems))
-        kinds = {problem.kind for problem in distinct}
-        # A model whose weights are not finite gives NaN, which JSON cannot hold.
-        probability = 0.0 if math.isnan(probability) else min(probability, 1.0)
-        return cls(answers, probability * CONFIDENCE_PER_PROBLEM ** len(kinds), distinct)
+        kinds = len({problem.kind for problem in distinct})
+        return cls(answers, lowered(confidence, kinds), distinct, Grounds(evidence, kinds))
 
     @property
     def text(self) -> str:

@@ -7,6 +7,7 @@ from copy import copy
 from typing import Any, Literal, Self, overload
 
 from .. import InputError
+from .confidence import ConfidenceFit
 from .prediction import UNKNOWN_CHARACTERS, Answer, Prediction, Problem, warn_of
 from .settings import DecodeSettings
 from .vocabulary.directions import Direction
@@ -26,6 +27,7 @@ class Predictor(ABC):
     source = "und"  # the languages, where they are known
     target = "und"
     directions: Sequence[Direction] = ()  # of a multilingual model
+    confidence_fit: ConfidenceFit | None = None  # Only a translator that a run has scored has one.
 
     def __init__(
         self, task: Any, tokenizer: Tokenizer, decode: DecodeSettings, max_length: int

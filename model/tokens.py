@@ -35,3 +35,4 @@ class Hypothesis(NamedTuple):
     tokens: list[int]  # without the end token
     score: float  # log-probability, divided by the length penalty
     finish_reason: FinishReason = "end"
+    log_probs: Sequence[float] = ()  # of each token and the end token, if the search keeps them

@@ -169,7 +169,8 @@ import prefect
 
 # Each part of `model` may import only those before it, and those on its own line.
 MODEL_LAYERS = [
-    {"settings", "tokens", "devices", "libraries", "weights", "attention_maps", "prediction"},
+    {"settings", "tokens", "devices", "libraries", "weights", "attention_maps"},
+    {"confidence", "prediction"},
     {"averaging", "host"},
     {"vocabulary"},
     {"kernels"},

@@ -3,12 +3,14 @@
 import hashlib
 import json
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import PurePath
 from typing import NamedTuple
 
 from ... import InputError
+from ..confidence import ConfidenceFit
 from ..description import Backend, ModelDescription
-from ..folder import CONFIG, EXPORT_CONFIG, OWN_CONFIG
+from ..folder import CONFIDENCE, CONFIG, EXPORT_CONFIG, OWN_CONFIG
 from ..settings import DecodeSettings
 from ..tasks import task_of
 from ..vocabulary.marian import MARIAN_FILES, MarianVocabulary
@@ -57,6 +59,7 @@ def read_stored_model(read: Reader) -> StoredModel:
             f"{name} has format {document['format']}, but not with settings that this attnflow "
             "knows. Upgrade attnflow, if a newer one wrote it."
         ) from None
+    description = replace(description, confidence_fit=_confidence_fit(read))
     hashes = document["sha256"] or {}
     weight_hashes = {file: hashes[file] for file in hashes if is_weight_file(file)}
     return StoredModel(description, weight_hashes, document["decode"] is not None)
@@ -77,6 +80,18 @@ def _read_document(read: Reader) -> tuple[str, Document]:
         except FileNotFoundError:
             continue
     return CONFIG, json.loads(read(CONFIG))
+
+
+def _confidence_fit(read: Reader) -> ConfidenceFit | None:
+    """Return the fitted confidence of a folder's model, or None if it has none."""
+    try:
+        content = read(CONFIDENCE)
+    except FileNotFoundError:
+        return None
+    try:
+        return ConfidenceFit.from_json(content)
+    except ValueError:
+        raise InputError(f"{CONFIDENCE} is damaged. Restore it, or delete it.") from None
 
 
 def _checking(read: Reader, hashes: Mapping[str, str] | None, description_file: str) -> Reader:

@@ -24,6 +24,7 @@ class NetworkBackend(Backend):
         predictor.source = model.source
         predictor.target = model.target
         predictor.directions = model.directions
+        predictor.confidence_fit = model.confidence_fit
         return predictor
 
     def load_network(self, weights: Weights, vocab_size: int, labels: int) -> "Network":

@@ -7,6 +7,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 from typing import Self
 
 import numpy as np
@@ -105,6 +106,11 @@ class _Sentence:
         return best
 
 
+def log_probs_of(history: Sequence[float]) -> list[float]:
+    """Return each token's log-probability, from a hypothesis's totals before and after each."""
+    return [after - before for before, after in pairwise(history)]
+
+
 def beam_search(
     decoder: Decoder,
     limits: Sequence[LengthLimit],
@@ -122,6 +128,7 @@ def beam_search(
     live = sentences
     prefixes = np.full((len(live), 1, 1), rules.eos_id)  # (B, W, length)
     scores = np.zeros((len(live), 1), dtype=np.float32)  # (B, W)
+    histories = scores[:, :, None]  # (B, W, length): the score of each prefix, token by token
     for length in range(1, max(limit.hard for limit in limits) + 1):
         # Score each next token. At most W of the best end, so 2 W leave enough that go on.
         device_prefixes = to_device(prefixes)
@@ -146,7 +153,9 @@ def beam_search(
         for row, rank in np.argwhere((ends & np.isfinite(totals))[:, :beam]).tolist():
             prefix = prefixes[row, parents[row, rank], 1:].tolist()
             score = float(totals[row, rank]) / penalty
-            live[row].finished.append(Hypothesis(prefix, score, reasons[row] or "end"))
+            history = [*histories[row, parents[row, rank]].tolist(), float(totals[row, rank])]
+            ending = reasons[row] or "end"
+            live[row].finished.append(Hypothesis(prefix, score, ending, log_probs_of(history)))
 
         # Go on with the W best of the others, for the sentences that are not done.
         totals[ends] = -math.inf
@@ -164,5 +173,6 @@ def beam_search(
         parents = parents[rows, ranks]
         prefixes = np.concatenate([prefixes[rows, parents], tokens[rows, ranks, None]], axis=2)
         scores = totals[rows, ranks].astype(np.float32)
+        histories = np.concatenate([histories[rows, parents], scores[:, :, None]], axis=2)
         decoder.reorder(to_device(rows[:, 0]), to_device((rows * log_p.shape[1] + parents).ravel()))
     return [sentence.best(n_best) for sentence in sentences]

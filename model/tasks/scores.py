@@ -13,7 +13,7 @@ from ..metrics.comet import Comet
 from ..metrics.names import LIKELIHOOD_METRICS
 from ..metrics.references import References
 from ..metrics.ter_cost import usual_metrics
-from ..prediction import Prediction, Problem
+from ..prediction import Grounds, Prediction, Problem
 from ..settings import EvaluateSettings
 from .base import Task
 from .predictor import NetworkPredictor
@@ -39,6 +39,7 @@ class Evaluated(NamedTuple):
     answers: list[str]  # for each item of the set; empty where only likelihoods were measured
     measurements: Measurements
     problems: list[Sequence[Problem]]  # for each text
+    grounds: list[Grounds]  # of the confidence in each answer that was searched for
 
 
 def evaluate(
@@ -66,6 +67,7 @@ def evaluate(
         [answer for batch in batches for answer in batch.answers],
         pooled([batch.measurements for batch in batches], metrics),
         [problems for batch in batches for problems in batch.problems],
+        [grounds for batch in batches for grounds in batch.grounds],
     )
 
 
@@ -85,16 +87,18 @@ def _evaluate_batch(
         likelihoods = _likelihoods(cast(NetworkPredictor, system), sources, references[0])
     answers = [""] * len(items)
     problems: list[Sequence[Problem]] = [() for _ in sources]
+    grounds = []
     if not by_likelihood or len(by_likelihood) < len(metrics):
         results = system.predict_with_details(sources)
         answers = [result.text for result in results]
         problems = [result.problems for result in results]
+        grounds = [result.grounds for result in results]
     outputs = Outputs(answers, references, language, items, likelihoods)
     measurements = {}
     for key in metrics:
         metric = LIKELIHOOD_METRICS[key] if key in by_likelihood else METRICS[key]
         measurements[key] = Measurement.of(metric, outputs)
-    return Evaluated(answers, measurements, problems)
+    return Evaluated(answers, measurements, problems, grounds)
 
 
 def _likelihoods(

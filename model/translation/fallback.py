@@ -16,14 +16,15 @@ from ...data.text.loops import ROUNDS, repeats
 from ...data.text.masking import MaskedSentence, numbers_as_fields, without_markup
 from ...data.text.placeholders import Kind, Part, joined
 from ...data.text.sentences import split_further
-from ..prediction import GUESSED_PLACEHOLDER, LENGTH, LONG_INPUT, Answer, mean_token_probability
+from ..confidence import evidence_of
+from ..prediction import GUESSED_PLACEHOLDER, LENGTH, LONG_INPUT, Answer
 from ..search.searcher import Searcher
 from ..settings import DecodeSettings
 from ..tokens import Hypothesis, Tokens
 from ..vocabulary.tokenizer import Tokenizer
 from .alignment import Alignment
 from .constraints import encode_constraints
-from .preparation import Sentence, join_answers, least_probability
+from .preparation import Sentence, all_evidence, join_answers
 
 # A loop alone is only reported. A model that loops is lost, and another search would hide that.
 ONLY_REPORTED = {"repeats"}
@@ -53,7 +54,7 @@ class SentenceSearch:
             if sentence.gaps:
                 language = self.target_language
                 sentence.answers = join_answers(sentence.pieces, sentence.gaps, language)
-                sentence.probability = least_probability(sentence.pieces)
+                sentence.evidence = all_evidence(sentence.pieces)
 
     def _search_plainly(self, sentences: list[Sentence]) -> None:
         """Translate each sentence as it is, and settle those that pass the checks."""
@@ -66,6 +67,8 @@ class SentenceSearch:
         for sentence, hypotheses in zip(sources, n_best, strict=True):
             if not self._split_if_cut_short(sentence, hypotheses[0]):
                 self._accept_if_sound(sentence, hypotheses)
+            if sentence.answers:
+                self._keep_evidence(sentence, sources[sentence], hypotheses[0], failed_checks=False)
 
     def _plain_input(self, sentence: Sentence) -> Tokens | None:
         """Return a sentence's tokens, or None if it is split, empty or left to the fallback."""
@@ -94,7 +97,7 @@ class SentenceSearch:
         faults = self._check(sentence, best.text)
         if not faults.keys() <= ONLY_REPORTED:
             return
-        self._record_outcome(sentence, faults, hypotheses[0])
+        self._report_faults(sentence, faults, hypotheses[0])
         sound = [
             other for other in others if self._check(sentence, other.text).keys() <= ONLY_REPORTED
         ]
@@ -127,7 +130,8 @@ class SentenceSearch:
             has_looped = repeats(joined(sentence.parts), sentence.first_translation)
             rounds = ROUNDS - 1 if has_looped else ROUNDS
             faults = self._check(sentence, sentence.answers[0].text, rounds)
-            self._record_outcome(sentence, faults, chosen)
+            self._report_faults(sentence, faults, chosen)
+            self._keep_evidence(sentence, sources[sentence], chosen, failed_checks=True)
 
     def _masked_input(self, sentence: Sentence) -> tuple[MaskedSentence, Tokens]:
         """Return a sentence as the constrained search reads it, and the tokens of that."""
@@ -167,9 +171,15 @@ class SentenceSearch:
             sentence.answers.append(self._restore_case(sentence, answer))
         return hypotheses[ranks[0]]
 
-    def _record_outcome(self, sentence: Sentence, faults: dict[str, str], best: Hypothesis) -> None:
-        """Note the best hypothesis's probability, and report its faults and a forced end."""
-        sentence.probability = mean_token_probability(best, self.decode)
+    def _keep_evidence(
+        self, sentence: Sentence, source: Tokens, best: Hypothesis, failed_checks: bool
+    ) -> None:
+        """Note what the confidence in a sentence's best hypothesis is to be computed from."""
+        pieces = self.tokenizer.pieces(best.tokens)
+        sentence.evidence = [evidence_of(best, pieces, len(source), self.decode, failed_checks)]
+
+    def _report_faults(self, sentence: Sentence, faults: dict[str, str], best: Hypothesis) -> None:
+        """Report the best hypothesis's faults, and an end that was forced."""
         if best.finish_reason == "loop" and self.decode.mend_text:
             faults = {"repeats": checks.REPEATS} | faults
         elif best.finish_reason == "length":
@@ -264,4 +274,4 @@ class SentenceSearch:
 
     def _detokenize(self, hypotheses: list[Hypothesis]) -> list[Answer]:
         """Return the text and the score of each hypothesis."""
-        return [Answer(self.tokenizer.decode(tokens), score) for tokens, score, _ in hypotheses]
+        return [Answer(self.tokenizer.decode(each.tokens), each.score) for each in hypotheses]

@@ -14,6 +14,7 @@ from ...data.text.placeholders import Kind, Part, joined, parse
 from ...data.text.sentences import split
 from ...data.text.stand_ins import StandIns
 from ...data.text.unknown_words import unknown_words_as_fields
+from ..confidence import ConfidenceFit, Evidence, least_confidence
 from ..prediction import Answer, Prediction, Problem
 from ..predictor import unknown_character_problems
 from ..settings import DecodeSettings
@@ -38,7 +39,7 @@ class Sentence:
 
     first_translation: str = ""  # by the plain search, whether or not it passed the checks
     answers: list[Answer] = field(default_factory=list)
-    probability: float = 1.0  # the mean of the best answer's tokens; 1 for what is copied
+    evidence: list[Evidence] = field(default_factory=list)  # on its best answer, or its pieces'
     pieces: list["Sentence"] = field(default_factory=list)  # which replace it if it is too long
     gaps: list[str] = field(default_factory=list)  # what is copied around those pieces
 
@@ -60,7 +61,7 @@ class PreparedText(NamedTuple):
     stand_ins: StandIns
     problems: list[Problem]
 
-    def restore(self, language: str) -> Prediction:
+    def restore(self, language: str, fit: ConfidenceFit | None) -> Prediction:
         """Return the whole text's translation, once each sentence has its own.
 
         It is as confident as its least confident sentence.
@@ -69,7 +70,8 @@ class PreparedText(NamedTuple):
             answer._replace(text=self.stand_ins.restored(answer.text))
             for answer in join_answers(self.sentences, self.gaps, language)
         ]
-        return Prediction.of(answers, least_probability(self.sentences), self.problems)
+        evidence = all_evidence(self.sentences)
+        return Prediction.of(answers, least_confidence(evidence, fit), self.problems, evidence)
 
 
 @dataclass(frozen=True)
@@ -171,6 +173,6 @@ def join_answers(sentences: list[Sentence], gaps: list[str], language: str) -> l
     return joined_answers
 
 
-def least_probability(sentences: list[Sentence]) -> float:
-    """Return the lowest mean token probability among translated sentences, or 1 if none is."""
-    return min((sentence.probability for sentence in sentences), default=1.0)
+def all_evidence(sentences: list[Sentence]) -> list[Evidence]:
+    """Return the evidence on all that was translated of these sentences. A copy leaves none."""
+    return [evidence for sentence in sentences for evidence in sentence.evidence]

@@ -107,7 +107,7 @@ class Translator(Predictor):
             self._language_prefix,
         )
         search.translate([sentence for text in prepared for sentence in text.sentences])
-        return [text.restore(self.target) for text in prepared]
+        return [text.restore(self.target, self.confidence_fit) for text in prepared]
 
     def between(self, source: str | None, target: str | None) -> Self:
         """Return the same model, set to the one of its directions that serves these languages."""
@@ -166,6 +166,7 @@ class Translator(Predictor):
         """Return both models as one, which takes the mean of their probabilities."""
         both = copy(self)
         both.searcher = self.searcher.ensemble(other.searcher)
+        both.confidence_fit = None  # It was fitted to the probabilities of one model.
         both.max_length = both.searcher.max_length
         if self.tokenizer.vocabulary() != other.tokenizer.vocabulary():
             raise InputError("The models of an ensemble must have the same vocabulary.")

@@ -6,6 +6,7 @@ from tempfile import TemporaryDirectory
 
 from ...infra.storage.artifact import Artifact, ArtifactWriter
 from ...model.backends.loading import open_model
+from ...model.confidence import ConfidenceFit
 from ...model.export.export import export
 from ...model.export.formats import Export
 from ...model.folder import EXPORT_CONFIG, OWN_CONFIG
@@ -15,12 +16,16 @@ from .scoring import LoadedModel
 
 
 def write_export(
-    model: Artifact, decode: DecodeSettings, how: Export, writer: ArtifactWriter
+    model: Artifact,
+    decode: DecodeSettings,
+    fit: ConfidenceFit | None,
+    how: Export,
+    writer: ArtifactWriter,
 ) -> None:
-    """Export a model of the store with these decoding settings, and write that to the store."""
+    """Export a model of the store with these settings and this fit, and write it to the store."""
     with TemporaryDirectory() as scratch:
         path = Path(scratch, how.name)
-        export(replace(read_model(model), decode=decode), how, path)
+        export(replace(read_model(model), decode=decode, confidence_fit=fit), how, path)
         for file in path.iterdir():
             writer.write_file(file.name, file)
 

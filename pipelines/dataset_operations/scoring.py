@@ -10,7 +10,7 @@ from ...infra.storage.artifact import Artifact
 from ...model.attention_maps import AttentionMaps
 from ...model.folder import ModelFolder
 from ...model.metrics import METRICS, Measurement, Measurements, pooled
-from ...model.prediction import LONG_INPUT, UNKNOWN_CHARACTERS
+from ...model.prediction import LONG_INPUT, UNKNOWN_CHARACTERS, Grounds
 from ...model.settings import DecodeSettings, LoraSettings
 from ...model.tasks.scores import System, evaluate
 from ...model.vocabulary.directions import Direction
@@ -66,7 +66,8 @@ def load_scorer(
 ) -> Callable[[pa.Table], pa.Table]:
     """Load a model, and return the operation that evaluates it on a shard of `shard_columns`.
 
-    The operation gives one row, with the shard's answers, its counts, and its numbers of problems.
+    The operation gives one row, with the shard's answers, the grounds of their confidence, its
+    counts, and its numbers of problems.
     """
     model = load(decode, device)
 
@@ -74,10 +75,14 @@ def load_scorer(
         source_languages, target_languages, sources, *references = shard.to_pydict().values()
         language = target_languages[0]
         system = model.in_direction((source_languages[0], language))
-        answers, measurements, problems = evaluate(system, sources, references, metrics, language)
-        counts = {key: [part.counts, part.signature] for key, part in measurements.items()}
-        row: dict[str, object] = {"answers": answers, "counts": json.dumps(counts)}
-        kinds = [{problem.kind for problem in of_text} for of_text in problems]
+        result = evaluate(system, sources, references, metrics, language)
+        counts = {key: [part.counts, part.signature] for key, part in result.measurements.items()}
+        row: dict[str, object] = {
+            "answers": result.answers,
+            "counts": json.dumps(counts),
+            "grounds": json.dumps(result.grounds),
+        }
+        kinds = [{problem.kind for problem in of_text} for of_text in result.problems]
         for name, kind in COUNTED_PROBLEMS.items():
             row[name] = sum(kind in of_text for of_text in kinds)
         return pa.Table.from_pylist([row])
@@ -94,6 +99,12 @@ def merge_results(results: Iterable[pa.Table]) -> tuple[list[str], Measurements]
         counts = json.loads(row["counts"])
         parts.append({key: Measurement(METRICS[key], *counts[key]) for key in counts})
     return answers, pooled(parts, parts[0])
+
+
+def merge_grounds(results: Iterable[pa.Table]) -> list[Grounds]:
+    """Return the grounds of the confidence in each answer of a set's shards."""
+    shards = map(json.loads, pa.concat_tables(results)["grounds"].to_pylist())
+    return [Grounds(*grounds) for shard in shards for grounds in shard]
 
 
 def count_problems(results: Iterable[pa.Table]) -> dict[str, int]:

@@ -80,7 +80,7 @@ def is_same_model(uri: str, description: ModelDescription, home: Home) -> bool:
     except InputError:
         return False
     ours = description_files(description.finished(), {})
-    return description_files(registered.finished(), {}) == ours
+    return description_files(replace(registered, confidence_fit=None).finished(), {}) == ours
 
 
 def _found(located: Located) -> Found:
@@ -91,7 +91,7 @@ def _found(located: Located) -> Found:
 def _of_run(reference: str, home: Home) -> Found:
     """Find the model of a run, or of the newest run of a recipe."""
     from ..records.record import find_record
-    from .storage import read_model, stored_model
+    from .storage import model_digest, read_model, stored_model
 
     try:
         record = find_record(home, reference, useful=lambda candidate: candidate.model)
@@ -109,7 +109,7 @@ def _of_run(reference: str, home: Home) -> Found:
 
     return Found(
         record.name,
-        artifact.digest,
+        partial(model_digest, artifact),
         read,
         record.run_id,
         record.parent,

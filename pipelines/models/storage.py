@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,7 +11,7 @@ from ...infra.storage.artifact import Artifact, ArtifactWriter, digest_of
 from ...model.backends.descriptions import StoredModel, read_stored_model
 from ...model.backends.older_formats import older_file_hashes
 from ...model.description import ModelDescription, Use
-from ...model.folder import ModelFolder, description_files
+from ...model.folder import CONFIDENCE, ModelFolder, description_files
 from ...model.settings import LoraSettings
 from ...model.training.shards import ShardedWeights, index_name
 from ...model.weights import WEIGHTS, Scratch, Weights, is_weight_file
@@ -70,6 +71,12 @@ def _on_local_disk(artifact: Artifact, names: Sequence[str]) -> tuple[Path, Scra
     return scratch.path, scratch
 
 
+def model_digest(artifact: Artifact) -> str:
+    """Return the digest of a stored model, which is the same with and without its confidence."""
+    names = (name for name in artifact.names() if name != CONFIDENCE)
+    return digest_of([artifact.files[name].sha256 for name in names])
+
+
 def weights_digest(artifact: Artifact) -> str:
     """Return `Weights.digest` of a model that a run has made, without reading it if possible."""
     if WEIGHTS in artifact.files:
@@ -99,10 +106,13 @@ def older_digest(artifact: Artifact) -> str:
 
 
 def write_model(folder: ModelFolder, writer: ArtifactWriter) -> None:
-    """Write a model into the store. Its weights are streamed from their files."""
+    """Copy a model into the store for a run to use. Its weights are streamed from their files.
+
+    Its fitted confidence is left out, since nothing that the run makes may depend on that.
+    """
     for name, file in folder.weight_files().items():
         writer.write_file(name, file)
-    write_description(folder, writer)
+    write_description(replace(folder, confidence_fit=None), writer)
 
 
 def write_described(model: Artifact, description: ModelDescription, writer: ArtifactWriter) -> None:

@@ -28,7 +28,8 @@ def result_of(record: Record) -> Result:
         name: {"state": stage.state, "seconds": stage.seconds, "path": stage.path, **stage.facts}
         for name, stage in record.stages.items()
     }
-    model = stages.get("average", {}).get("path")
+    fitted = stages.get("evaluate", {}).get("model")  # the same model, with its confidence
+    model = fitted or stages.get("average", {}).get("path")
     parent = record.parent.reference if record.parent else None
     return Result(
         name=record.name,

@@ -12,6 +12,7 @@ from ...model.attention_maps import AttentionMaps
 from ...model.metrics import Scores
 from ...model.metrics.names import main_key, metric_for
 from . import attention
+from .confidence import Ranking
 from .directions import by_direction
 from .plots import curves
 from .samples import Samples, histories
@@ -56,6 +57,8 @@ class RunReport(SetsReport):
     attention: AttentionMaps | None = None
     averaging: Averaging | None = None
     asks_for_averaging: bool = True  # whether the recipe asks for that comparison
+    rankings: dict[str, Ranking] = field(default_factory=dict)  # of each set's lines by confidence
+    is_confidence_fitted: bool = False
 
     def html(self) -> str:
         """Render the report as one page of HTML."""

@@ -91,7 +91,7 @@ class _Entry:
         is_new = version is None
         if version is None:
             self.workspace.cache.made_something = True
-            save = partial(save_pyfunc, read_model(self.model.finished))
+            save = partial(save_pyfunc, read_model(self.evaluation.model))
             version = self.registry.add(digest, run_id, save, **self._tags(), **{GATES: gates})
         else:
             self.registry.tag(version, GATES, gates)

@@ -2,17 +2,25 @@
 
 import os
 import sys
+from pathlib import Path
 
 import pytest
 import released
 import tiny
-from sacrebleu.metrics import BLEU
+from sacrebleu.metrics import BLEU, CHRF
 from workspaces import LocalRun
 
 from attnflow.infra.home import Home
+from attnflow.infra.storage.artifact import CacheEntry
 from attnflow.infra.tracking.client import pointing_at
+from attnflow.infra.tracking.tracker import Point
+from attnflow.model.backends.loading import open_folder, open_model
+from attnflow.model.confidence import ConfidenceFit
+from attnflow.pipelines.models.references import find
+from attnflow.pipelines.models.storage import model_digest
 from attnflow.pipelines.records.decision import Outcome
 from attnflow.pipelines.registry.gates import Rejected
+from attnflow.pipelines.reports.confidence import worst_found
 
 QUICK = "train={steps: 150, checkpoint_every: 50, log_every: 50}", "decode.beam=1"
 # Every sentence gets the score that the checkpoint holds.
@@ -114,3 +122,29 @@ def test_register_never_promotes_again_the_weights_that_a_person_rolled_back(hom
     client.set_registered_model_alias("rolled", "champion", "1")
     assert register("average.last=1") == ("models:/rolled/2", Outcome.ROLLED_BACK)
     assert register() == ("models:/rolled/1", Outcome.ALREADY_CHAMPION)
+
+
+def test_the_confidence_is_fitted_on_validation_and_goes_wherever_the_model_does(home, client):
+    run = registering_run(home, client, "name=confident")
+    uri = run.until("register").uri
+    report = run.reports["evaluate"]
+    folder = open_folder(Path(report.facts["model"]))
+    model = open_model(folder)
+
+    def answered(split):
+        results = model.translate(tiny.text(split, "en"), details=True)
+        pairs = zip(results, tiny.text(split, "de"), strict=True)
+        return results, [CHRF().sentence_score(one.text, [other]).score for one, other in pairs]
+
+    results, chrf = answered("valid")
+    again = ConfidenceFit.of([each.grounds.evidence for each in results], chrf)
+    for ours, theirs in zip(folder.confidence_fit.regressions, again.regressions, strict=True):
+        assert ours.weights == pytest.approx(theirs.weights, abs=1e-3)
+    results, chrf = answered("test")
+    found = worst_found([each.confidence for each in results], chrf)
+    assert Point("confidence/test/worst_fifth_found", found) in report.metrics
+    assert f"{found:.1%}" in report.run_files["report.html"].partition("sends a reviewer")[2]
+
+    assert find(uri, home).read().confidence_fit == folder.confidence_fit
+    stored = CacheEntry(home.store() / report.results.model).require()
+    assert model_digest(stored) == find(uri, home).digest == run.values["average"].finished.digest()

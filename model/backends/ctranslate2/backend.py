@@ -57,6 +57,7 @@ class CTranslate2Backend(Backend):
         translator.source = model.source
         translator.target = model.target
         translator.directions = model.directions
+        translator.confidence_fit = model.confidence_fit
         return translator
 
 

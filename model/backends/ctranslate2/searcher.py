@@ -127,7 +127,7 @@ class CTranslate2Searcher(Searcher):
             tokens = [self.ids[piece] for piece in pieces[len(self.forced) :]]
             candidates.append(Hypothesis(tokens, score))
         hypotheses = []
-        for tokens, score, _ in sorted(candidates, key=lambda candidate: -candidate.score):
+        for tokens, score, *_ in sorted(candidates, key=lambda candidate: -candidate.score):
             if ending := self._ending(tokens, limit):
                 length, reason = ending
                 hypotheses.append(Hypothesis(tokens[:length], score, reason))

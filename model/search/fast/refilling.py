@@ -13,7 +13,7 @@ import torch
 from ...settings import DecodeSettings
 from ...tokens import FinishReason, Hypothesis, Tokens
 from ..batches import BATCH_TOKENS
-from ..beam import Rules, _Sentence
+from ..beam import Rules, _Sentence, log_probs_of
 from ..lengths import LengthLimit
 from . import structs
 from .decoder import Runner, Sentence
@@ -50,7 +50,7 @@ class _Search:
         """Leave the hypotheses only the end token, if the length limit says so."""
         sentence = self.sentence
         if self.outcome.limit.is_near(sentence.position + 1):
-            tokens = self._tokens(sentence.position, 0)
+            tokens, _ = self._path(sentence.position, 0)
             self.reason = self.outcome.limit.reason_to_end(tokens, sentence.leader)
             sentence.must_end = bool(self.reason)
 
@@ -64,16 +64,19 @@ class _Search:
             reason = self.outcome.confirm_forced_end(self.reason, leader, ended_leader, penalty)
         for place, (_, _, _, ended) in enumerate(nodes):
             if ended > -math.inf:
-                tokens = self._tokens(position, place)
-                self.outcome.finished.append(Hypothesis(tokens, ended / penalty, reason))
+                tokens, totals = self._path(position, place)
+                log_probs = log_probs_of([0.0, *totals, ended])
+                self.outcome.finished.append(Hypothesis(tokens, ended / penalty, reason, log_probs))
 
-    def _tokens(self, position: int, place: int) -> list[int]:
-        """Return the tokens of the hypothesis that has this place at this position."""
+    def _path(self, position: int, place: int) -> tuple[list[int], list[float]]:
+        """Return the tokens of the hypothesis at this position and place, and its total at each."""
         tokens = []
+        totals = []
         for earlier in range(position, 0, -1):
-            token, place, _, _ = self.sentence.tree.item(earlier, place)
+            token, place, total, _ = self.sentence.tree.item(earlier, place)
             tokens.append(token)
-        return tokens[::-1]
+            totals.append(total)
+        return tokens[::-1], totals[::-1]
 
 
 class RefillingSearch:

@@ -4,6 +4,7 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
+from ....infra.storage.artifact import Artifact
 from ....infra.tracking.tracker import Point
 from ....model.export.formats import ExportSettings
 from ....model.metrics import Scores
@@ -26,12 +27,13 @@ from ..average import Model
 from ..clean import Corpus
 from ..tokenize import Tokens
 from ..train import Checkpoints
+from .confidence import Confidence
 from .exports import add_exports
 from .near_copies import near_copy_scores
 from .report import run_report
 from .scorer import SCORES, Scorer
 
-VERSION = 6
+VERSION = 7
 SAMPLES = 3
 
 
@@ -41,6 +43,7 @@ class Evaluation:
 
     scores: dict[str, Scores]
     scorer: Scorer
+    model: Artifact  # the finished model with its fitted confidence, as users get it
 
 
 @stage(version=VERSION)
@@ -57,7 +60,8 @@ def evaluate(
 ) -> StageResult[Evaluation]:
     """Score a model, its parent and its exports on the held-out sets, and write the run's report.
 
-    Each score that `registry` names is measured. The last two arguments only add to the report.
+    The model's confidence is fitted here. Each score that `registry` names is measured. The last
+    two arguments only add to the report.
     """
     decode = load_glossary(decode, list(dict.fromkeys(corpus.source_directions)) or [corpus.sides])
     scorer = Scorer(
@@ -97,17 +101,20 @@ def evaluate(
     report.summary = ", ".join(f"{name} {brief(scores[name])}" for name in scores)
     report.results.scores = scores
     report.results.samples = _samples(model.task, [*sets.values()][-1], checkpoints)
-    add_exports(report, workspace, scorer, model.folder, decode, export.each())
+    confidence = Confidence.of(results, sets, corpus.validation_sets)
+    fitted = confidence.added_to(workspace, model.finished)
+    _add_confidence(report, confidence, fitted)
+    add_exports(report, workspace, scorer, model.folder, decode, confidence.fit, export.each())
 
     data = corpus.report.after_tokenizing(**tokens.shards.json("report.json"))
     page = run_report(
-        workspace, scorer, model, checkpoints, sets, scores, stored["by_length"], data
+        workspace, scorer, model, checkpoints, sets, scores, stored["by_length"], data, confidence
     )
     report.files[REPORT] = report.run_files[REPORT] = page.html()
     if page.averaging:
         key, gain = page.averaging.gain()
         report.metrics.append(Point(f"averaging/valid_{key}_gain", gain))
-    return StageResult(Evaluation(scores, scorer), report)
+    return StageResult(Evaluation(scores, scorer, fitted), report)
 
 
 def _comet_digests(workspace: Workspace, model: str | None) -> dict[str, str]:
@@ -132,6 +139,15 @@ def _add_scores(report: Report, name: str, scores: Scores) -> None:
             report.metrics.append(Point(f"scores/{name}/{key}", value))
         elif key in ("novel", "lookup"):
             _add_scores(report, f"{name}/{key}", value)
+
+
+def _add_confidence(report: Report, confidence: Confidence, fitted: Artifact) -> None:
+    """Add how well confidence ranks each set to a report, and make the fitted folder the run's."""
+    for name, ranking in confidence.rankings.items():
+        report.metrics.append(Point(f"confidence/{name}/worst_fifth_found", ranking.found))
+    if confidence.fit:
+        report.facts["model"] = str(fitted.folder)
+        report.results.model = f"evaluate/{fitted.entry.folder.name}"
 
 
 def _warnings(task: Task, long: int, unknown: int) -> list[str]:

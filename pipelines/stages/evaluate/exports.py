@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from ....infra.storage.artifact import Artifact
 from ....infra.tracking.tracker import Point
+from ....model.confidence import ConfidenceFit
 from ....model.export.formats import Export
 from ....model.metrics.names import brief
 from ....model.settings import DecodeSettings
@@ -28,12 +29,15 @@ def add_exports(
     scorer: Scorer,
     model: Artifact,
     decode: DecodeSettings,
+    fit: ConfidenceFit | None,
     exports: list[Export],
 ) -> None:
     """Make each of these exports of a model, score it, and add its files and scores to a report."""
     spec = {"exporter": EXPORTER_VERSION, "model": model.digest(), "decode": decode_spec(decode)}
+    if fit:
+        spec["confidence"] = fit.to_json().decode()
     jobs = [
-        ({"export": export.name, **spec}, partial(write_export, model, decode, export))
+        ({"export": export.name, **spec}, partial(write_export, model, decode, fit, export))
         for export in exports
     ]
     entries = {}

@@ -16,6 +16,7 @@ from ...reports.scored import ScoredSet
 from ...runner.workspace import Workspace
 from ..average import Model
 from ..train import Checkpoints, weights_at
+from .confidence import Confidence
 from .scorer import SCORES, Scorer
 
 ATTENTION = "attention.json"
@@ -30,6 +31,7 @@ def run_report(
     scores: dict[str, Scores],
     by_length: dict[str, list[Any]],
     data: DataReport,
+    confidence: Confidence,
 ) -> RunReport:
     """Gather a run's HTML report. This computes an attention map and scores the last checkpoint."""
     valid = {name: sets[name] for name in scorer.corpus.validation_sets}
@@ -49,6 +51,8 @@ def run_report(
         attention=_attention(workspace, scorer, model, spec, valid),
         averaging=_averaging(workspace, scorer, model, checkpoints, spec, valid),
         asks_for_averaging=scorer.settings.last_checkpoint,
+        rankings=confidence.rankings,
+        is_confidence_fitted=confidence.fit is not None,
     )
 
 
@@ -107,7 +111,7 @@ def _averaging(
 
     def make(writer: ArtifactWriter) -> None:
         read = partial(with_weights, model.folder, checkpoints.start, model.lora, stored, file)
-        sets, _ = scorer.score(workspace, partial(load_model, read), list(valid), keys)
+        sets = scorer.score(workspace, partial(load_model, read), list(valid), keys).sets
         last = pooled([scored.measurements for scored in sets.values()], keys)
         averaged = pooled([scored.measurements for scored in valid.values()], keys)
         writer.write_json(SCORES, [summary(last), summary(averaged, last)])

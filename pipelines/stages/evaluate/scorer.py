@@ -1,5 +1,6 @@
 """Scoring any model on a corpus's held-out sets, in one recipe's way."""
 
+import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -16,6 +17,7 @@ from ....model.metrics.names import MAIN
 from ....model.metrics.references import first_of_each_line
 from ....model.metrics.tokenizers import tokenizer_for
 from ....model.metrics.user_metric import UserMetric
+from ....model.prediction import Grounds
 from ....model.settings import DecodeSettings, EvaluateSettings
 from ....model.tasks import Task
 from ....model.tasks.scores import BATCH_SENTENCES, metrics_for
@@ -25,6 +27,7 @@ from ...dataset_operations.scoring import (
     count_problems,
     load_model,
     load_scorer,
+    merge_grounds,
     merge_results,
     shard_columns,
 )
@@ -43,6 +46,7 @@ class Scored(NamedTuple):
 
     sets: dict[str, ScoredSet]
     problems: dict[str, int]  # "long" and "unknown"
+    grounds: dict[str, list[Grounds]]  # of the confidence in each answer, by set
 
 
 @dataclass(frozen=True)
@@ -131,10 +135,11 @@ class Scorer:
         writer: ArtifactWriter,
     ) -> None:
         """Score a model on these sets, and write its answers, their counts and the scores."""
-        sets, problems = self.score(workspace, load, names, metrics)
+        sets, problems, grounds = self.score(workspace, load, names, metrics)
         for name, scored in sets.items():
             writer.write(self.file(name), as_lines(scored.translations).encode())
             writer.write(f"counts/{name}.json", counts_as_json(scored.measurements).encode())
+            writer.write(grounds_file(name), json.dumps(grounds[name]).encode())
         scores = {name: scored.summary() for name, scored in sets.items()}
         by_length = {name: scored.by_length() for name, scored in sets.items()}
         writer.write_json(SCORES, {"scores": scores, "by_length": by_length, **problems})
@@ -149,15 +154,17 @@ class Scorer:
         dataset = workspace.read_shards([partial(pa.table, columns) for _, columns in shards])
         results = dataset.map_on_actors(operation, workspace.gpus).collect()
         sets = {}
+        grounds = {}
         for name in names:
             of_set = [results[number] for number in sorted(results) if shards[number][0] == name]
             sets[name] = self._scored_set(name, *merge_results(of_set))
+            grounds[name] = merge_grounds(of_set)
         if self.settings.comet and Comet.key in metrics:
             sets = _with_comet(workspace, self.settings.comet, sets)
         for key in metrics:
             if key in self.user_metrics:
                 sets = self._with_user_metric(workspace, self.user_metrics[key], sets)
-        return Scored(sets, count_problems(results.values()))
+        return Scored(sets, count_problems(results.values()), grounds)
 
     def file(self, name: str) -> str:
         """Return the name of a result's file with the answers to one set, such as `test.de`."""
@@ -208,6 +215,11 @@ class Scorer:
         sources, references = self.corpus.with_references(name)
         terms = terms_for(self.decode.glossary, self.corpus.sides_of(name).name)
         return ScoredSet.of(self.task, sources, references, answers, measurements, terms)
+
+
+def grounds_file(name: str) -> str:
+    """Return the name of a result's file with the grounds of the confidence in a set's answers."""
+    return f"grounds/{name}.json"
 
 
 def loader_of(model: Artifact) -> Loader:

@@ -62,7 +62,7 @@ def test_draws_have_the_odds_that_the_settings_leave(settings, weights):
 
 def test_a_language_models_scores_follow_from_its_summed_loss():
     model, documents = opened("language_model"), ["The dog sleeps.\n\nA cat, größer.", "A bird."]
-    answers, found, _ = evaluate(model, documents, [["", ""]], metrics_for(model.task))
+    answers, found, *_ = evaluate(model, documents, [["", ""]], metrics_for(model.task))
     examples, _ = model.examples.held_out(documents, ["", ""])
     total, tokens = (
         tiny.loss(model.model, examples, 0.0).item(),
