@@ -206,7 +206,7 @@ def _add_housekeeping_commands(command: AddCommand) -> None:
     add("recipe", metavar="RECIPE", nargs="?", help="whose model to time (default: the paper's)")
     add("overrides", metavar="compute.key=value", nargs="*", help="such as compute.workers=2")
 
-    add = command("runs.gc", "free the space of what no run needs", json=True)
+    add = command("gc.gc", "free what no run needs, and what was deleted in MLflow", json=True)
     add("--yes", action="store_true", help="delete without asking")
     add("--abandon", metavar="RUN", action="append", default=[], help="give up this unfinished run")
 

@@ -19,7 +19,6 @@ from ..reports.presentation import how_to_review, link_of, must_start_ui
 from ..runs.recovery import recover
 from ..runs.requests import check_stage_names, new_run, record_to_retry
 from . import sweeps
-from .gc import gc  # noqa: F401
 
 MARKS = {"ran": ("+", "green"), "cached": ("=", "dim"), "running": (">", "cyan")}
 STYLES = {"finished": "green", "running": "cyan", "stopped": "yellow", "abandoned": "dim"}
