@@ -1,5 +1,6 @@
 """The work folder, and how anything is started in it."""
 
+import gzip
 import json
 import os
 import shutil
@@ -10,7 +11,7 @@ from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from corpus import Corpus
+from corpus import FILES, Corpus
 from results import Results
 from trial import RESULT, TASK
 
@@ -43,6 +44,15 @@ class Bench:
 
     def corpus(self, settings: VocabSettings) -> Corpus:
         return Corpus.prepare(self.options.data, self.work, settings)
+
+    def lines(self, name: str) -> list[str]:
+        """Of one of Multi30k's files, such as `test.en`."""
+        return gzip.decompress((self.options.data / FILES[name]).read_bytes()).decode().splitlines()
+
+    def trained_model(self) -> Path:
+        if not (model := self.options.model or self.model).exists():
+            raise Failed("this row needs a model: give --model, or run the row `commands` first")
+        return model
 
     def rounds(self, contenders: Sequence, usual: int) -> Iterator[Sequence]:
         """Every other round is in reverse, so that a drifting machine favours nobody."""

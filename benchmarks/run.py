@@ -19,6 +19,7 @@ from rows import (
     attention,
     batches,
     commands,
+    confidence,
     decoding,
     finetuning,
     large_models,
@@ -30,6 +31,7 @@ from rows import (
 ROWS = {
     "commands": commands.commands,
     "decoding": decoding.decoding,
+    "confidence": confidence.confidence,
     "serving": serving.serving,
     "tiny": partial(training.speed, "tiny"),
     "base": partial(training.speed, "base"),

@@ -45,7 +45,9 @@ def test_a_model_or_an_export_answers_as_it_did(models, name):
     for case in ANSWERS[name]:
         model = attnflow.load(models / name, trust_code=True, target=case["target"])
         model = model.using(replace(model.decode, **case.get("decode", {})))
-        assert model.predict(list(case["answers"])) == list(case["answers"].values())
+        results = model.predict(list(case["answers"]), details=True)
+        assert [result.text for result in results] == list(case["answers"].values())
+        assert model.confidence_fit is None and all(0 < each.confidence <= 1 for each in results)
 
 
 def test_the_homes_runs_open_and_its_model_answers_as_it_did(place, command):

@@ -1,6 +1,5 @@
 """`attnflow serve` under clients that each send one line of test2016 at a time."""
 
-import gzip
 import json
 import shutil
 import statistics
@@ -17,7 +16,6 @@ from pathlib import Path
 
 import psutil
 from bench import Bench, Failed
-from corpus import FILES
 
 from attnflow.infra.home import Home
 from attnflow.infra.processes import free_port
@@ -32,7 +30,8 @@ SOAK_BEAMS = {1: 4, 2: 1, 3: 2}  # Each version has its own, and so its own righ
 
 def serving(bench: Bench) -> None:
     """Python runs before and after the server, so that it never shares the cores with Ray."""
-    model, texts = _model_and_texts(bench)
+    model = bench.trained_model()
+    texts = bench.lines("test.en")
     task = {"model": str(model), "texts": texts, "singles": SINGLES}
     in_python = [bench.trial("Python", "in_python", task, "plain")]
     rounds = []
@@ -65,8 +64,8 @@ def serving(bench: Bench) -> None:
 
 def soak(bench: Bench) -> None:
     """`champion` moves after 0.2 and 0.7 of the time, and a replica is killed after 0.4."""
-    model, texts = _model_and_texts(bench)
-    texts = texts[:SOAK_LINES]
+    model = bench.trained_model()
+    texts = bench.lines("test.en")[:SOAK_LINES]
     folder = open_folder(model)
     folders = {
         n: replace(folder, decode=replace(folder.decode, beam=SOAK_BEAMS[n])) for n in SOAK_BEAMS
@@ -128,13 +127,6 @@ def soak(bench: Bench) -> None:
         )
     if outcomes["wrong"]:
         raise Failed(f"soak: {outcomes['wrong']:,} requests got neither a right answer nor a 503")
-
-
-def _model_and_texts(bench: Bench) -> tuple[Path, list[str]]:
-    if not (model := bench.options.model or bench.model).exists():
-        raise Failed("this row needs a model: give --model, or run the row `commands` first")
-    packed = (bench.options.data / FILES["test.en"]).read_bytes()
-    return model, gzip.decompress(packed).decode().splitlines()
 
 
 @contextmanager
