@@ -13,7 +13,7 @@ from torch.testing import assert_close
 
 from attnflow.model.kernels import library
 from attnflow.model.network.layers import FeedForward
-from attnflow.model.search.fast import decoder, refilling
+from attnflow.model.search.fast import decoder, refilling, structs
 from attnflow.model.search.fast.decoder import PackedDecoder
 from attnflow.model.search.fast.searcher import FastSearcher
 from attnflow.model.search.fast.weights import PackedNetwork
@@ -122,6 +122,18 @@ def test_the_packed_network_gives_the_plain_ones_probabilities(shape):
     assert 1e-4 < (rounded - expected).std() / expected.std() < 0.06
 
 
+@pytest.mark.parametrize("signs", [(1, 1), (-1, -1), (1, -1), (1, 0)])
+def test_int8_cannot_overflow_on_the_largest_inputs_and_weights(signs):
+    model = network()
+    with torch.no_grad():  # Nearly all final states are at the top of their range.
+        model.decoder.layers[-1].feed_forward.norm.weight.zero_()
+        model.decoder.layers[-1].feed_forward.norm.bias.fill_(1)[-1] = 0
+        model.embedding.weight[5] = 0.3 * torch.tensor(signs).repeat(8)
+        expected = forced(model.start_decoding(SOURCES), steps=1)
+    rounded = forced(PackedDecoder(PackedNetwork(model, "int8"), SOURCES, 3), steps=1)
+    assert_close(rounded, expected, atol=0.08, rtol=0)
+
+
 @pytest.mark.parametrize(
     ("changes", "n"),
     [
@@ -178,7 +190,7 @@ def test_weights_are_packed_once_and_again_when_they_change(c_calls):
     c_calls.clear()
     assert fast.search(SOURCES, SHORT, 1) == before
     assert "decode" not in dict(c_calls)  # which only the trial after packing calls
-    model.load(network(dropout=0.1).state_dict() | {"embedding.weight": torch.randn(23, 16)})
+    model.load(model.state_dict() | {"embedding.weight": torch.randn(tiny.VOCAB, 16)})
     assert_same(fast.search(SOURCES, SHORT, 1), plain.search(SOURCES, SHORT, 1))
     assert fast.search(SOURCES, SHORT, 1) != before
 
@@ -188,6 +200,32 @@ def test_a_searcher_that_has_packed_can_still_travel():
     expected = fast.search(SOURCES, SHORT, 1)
     for other in (pickle.loads(pickle.dumps(fast)), copy.deepcopy(fast)):
         assert other.search(SOURCES, SHORT, 1) == expected
+
+
+def test_a_batch_that_does_not_fit_is_halved_and_gives_the_same(monkeypatch):
+    fast, _ = searchers(network())
+    expected = fast.search(SOURCES, SHORT, 1)
+    reserve = decoder.Runner._reserve_activations
+
+    def with_little_memory(self, rows):
+        reserve(self, rows if rows <= 16 else 2**48)
+
+    monkeypatch.setattr(decoder.Runner, "_reserve_activations", with_little_memory)
+    assert_same(fast.search(SOURCES, SHORT, 1), expected)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("lanes", [4, 16])
+def test_the_vector_widths_of_other_processors_give_the_same(lanes, monkeypatch, tmp_path):
+    monkeypatch.setenv("CC", f"cc -DLANES={lanes}")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    other_width = library.load.__wrapped__(structs.FOLDER)
+    monkeypatch.setattr(structs, "functions", lambda: other_width)
+    assert structs.constant("lanes") == lanes
+    for shape in SHAPES:
+        test_the_packed_network_gives_the_plain_ones_probabilities(shape)
+    fast, plain = searchers(fickle_network())
+    assert_same(fast.search(SOURCES, SHORT, 4), plain.search(SOURCES, SHORT, 4))
 
 
 def with_hook(model, monkeypatch):

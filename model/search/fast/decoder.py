@@ -8,6 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from ...kernels.cpu import log_softmax
 from ...kernels.library import Rows
 from ...tokens import Tokens
 from . import structs
@@ -20,7 +21,10 @@ SPARE_POSITIONS = 16  # beyond the source's length, before a sentence's cache ha
 
 def _floats(count: int) -> tuple[NDArray[np.float32], int]:
     """Return memory for so many floats, which starts at a cache line, and its address."""
-    memory = np.empty(count + CACHE_LINE, np.float32)
+    try:
+        memory = np.empty(count + CACHE_LINE, np.float32)
+    except MemoryError as error:  # A search halves its batches on PyTorch's kind of this error.
+        raise torch.OutOfMemoryError(str(error)) from None
     address = memory.ctypes.data
     skipped = -address // 4 % CACHE_LINE
     return memory[skipped : skipped + count], address + 4 * skipped
@@ -125,12 +129,16 @@ class PackedDecoder:
         self.runner.encode(self.sentences)
 
     def step(self, prefixes: Tensor) -> Tensor:
-        """Return the log-probabilities (B, W, V) of the token after each prefix (B, W, T)."""
+        """Return the log-probabilities (B, W, V) of the token after each prefix (B, W, T).
+
+        The next step may overwrite them.
+        """
         batch_size, width, _ = prefixes.shape
         for sentence, tokens in zip(self.sentences, prefixes[:, :, -1].numpy(), strict=True):
             sentence.open = width
             sentence.tree["token"][sentence.position, :width] = tokens
-        return self.runner.logits(self.sentences).log_softmax(1).view(batch_size, width, -1)
+        logits = self.runner.logits(self.sentences).contiguous()
+        return log_softmax(logits).view(batch_size, width, -1)
 
     def reorder(self, sentences: Tensor, hypotheses: Tensor) -> None:
         """Keep these of the B sentences and these of the B * W hypotheses, in this order."""

@@ -10,15 +10,14 @@ typedef struct {
 
 // out = Norm(x) for one row. The two may be the same.
 static void normalize(float *out, const float *x, int64_t size, const Norm *norm) {
-    float mean = 0, squares = 0;
-    if (norm->bias) {
-#pragma omp simd reduction(+ : mean)
-        for (int64_t i = 0; i < size; i++) mean += x[i];
-        mean /= size;
+    Vector sums = {0}, squares = {0};
+    for (int64_t i = 0; norm->bias && i < size; i += LANES) sums += vector_at(x, i, size, 0);
+    float mean = sum_of_lanes(sums) / size;
+    for (int64_t i = 0; i < size; i += LANES) {
+        Vector centred = vector_at(x, i, size, mean) - mean;
+        squares += centred * centred;
     }
-#pragma omp simd reduction(+ : squares)
-    for (int64_t i = 0; i < size; i++) squares += (x[i] - mean) * (x[i] - mean);
-    float gain = 1 / sqrtf(squares / size + norm->epsilon);
+    float gain = 1 / sqrtf(sum_of_lanes(squares) / size + norm->epsilon);
 #pragma omp simd
     for (int64_t i = 0; i < size; i++) out[i] = (x[i] - mean) * gain * norm->weight[i];
     if (norm->bias) {
@@ -50,10 +49,12 @@ INLINE Vector normal_distribution(Vector x) {
 
 // Applies any activation but ReLU, which the product applies itself, to one row of whole vectors.
 static void activate(float *row, int64_t size, Activation activation) {
-    for (Vector *x = (Vector *)row; x < (Vector *)(row + size); x++) {
-        if (activation == GELU) *x *= normal_distribution(*x);
-        else if (activation == GELU_TANH) *x *= sigmoid(1.595769122f * *x * (1 + 0.044715f * *x * *x));
-        else *x *= sigmoid(*x);
+    for (Vector *unit = (Vector *)row; unit < (Vector *)(row + size); unit++) {
+        Vector x = *unit;
+        if (activation == GELU) *unit = x * normal_distribution(x);
+        if (activation == GELU_TANH)  // (1 + tanh(y)) / 2 is sigmoid(2 y).
+            *unit = x * sigmoid(x * (1.59576912f + 0.07135482f * x * x));
+        if (activation == SWISH || activation == SWIGLU) *unit = x * sigmoid(x);
     }
 }
 
@@ -88,55 +89,60 @@ static void rotate(float *x, int64_t position, const Heads *heads) {
 
 // Gives each lane the sum of all lanes of its head.
 INLINE Vector sum_within_heads(Vector x, int64_t side_by_side) {
-#pragma GCC unroll 4
-    for (int distance = LANES / 2; distance > 0; distance /= 2) {
-        if (distance < side_by_side) break;
-        Vector swapped;
-        EACH_LANE swapped[lane] = x[lane ^ distance];
-        x += swapped;
-    }
+    EACH_DISTANCE if (distance >= side_by_side) x += swapped(x, distance);
     return x;
 }
 
 #define AT_ONCE 4  // keys, or vectors of values, whose sums are built side by side
+#define EACH_AT_ONCE _Pragma("GCC unroll 4") for (int i = 0; i < AT_ONCE; i++)
 
-// Equation 1 for one query. Each of the `count` entries holds a key, and after it a value.
-static void attend(float *out, const float *query, const float *const *entries, int64_t count,
-                   const Heads *heads) {
-    int64_t key_vectors = heads->key_size / LANES / heads->groups;
-    int64_t value_vectors = heads->value_size / LANES / heads->groups;
-    Vector weights[count + AT_ONCE];
+// The entries that a query attends to. Each holds a key, and after it a value.
+typedef struct { const float *const *at; int64_t count; } Entries;
+
+// weights = softmax(q K^T / sqrt(d_k)), for one group of heads.
+INLINE void weigh_keys(Vector *weights, const Vector *query, Entries entries, const Heads *heads,
+                       int64_t group) {
+    int64_t vectors = heads->key_size / LANES / heads->groups;
+    Vector top = all_lanes(-INFINITY), total = {0};
+    for (int64_t first = 0; first < entries.count; first += AT_ONCE) {
+        const Vector *keys[AT_ONCE];  // The last key stands in for those beyond it.
+        Vector sums[AT_ONCE] = {0};
+        EACH_AT_ONCE keys[i] = (const Vector *)entries.at[least(first + i, entries.count - 1)];
+        for (int64_t d = group * vectors; d < (group + 1) * vectors; d++)
+            EACH_AT_ONCE sums[i] += query[d] * keys[i][d];
+        EACH_AT_ONCE {
+            weights[first + i] = heads->scale * sum_within_heads(sums[i], heads->side_by_side);
+            top = larger(top, weights[first + i]);
+        }
+    }
+    for (int64_t j = 0; j < entries.count; j++) {
+        weights[j] = exponential(weights[j] - top);
+        total += weights[j];
+    }
+    Vector share = 1 / total;
+    for (int64_t j = 0; j < entries.count; j++) weights[j] *= share;
+}
+
+// out = weights V, for one group of heads.
+INLINE void mix_values(Vector *out, const Vector *weights, Entries entries, const Heads *heads,
+                       int64_t group) {
+    int64_t vectors = heads->value_size / LANES / heads->groups;
+    int64_t last = (group + 1) * vectors - 1;  // It stands in for those beyond it.
+    for (int64_t first = group * vectors; first <= last; first += AT_ONCE) {
+        Vector sums[AT_ONCE] = {0};
+        for (int64_t j = 0; j < entries.count; j++) {
+            const Vector *value = (const Vector *)(entries.at[j] + heads->key_size);
+            EACH_AT_ONCE sums[i] += weights[j] * value[least(first + i, last)];
+        }
+        EACH_AT_ONCE out[least(first + i, last)] = sums[i];
+    }
+}
+
+// Equation 1 for one query.
+static void attend(float *out, const float *query, Entries entries, const Heads *heads) {
+    Vector weights[entries.count + AT_ONCE];
     for (int64_t group = 0; group < heads->groups; group++) {
-        Vector top = all_lanes(-INFINITY);
-        for (int64_t first = 0; first < count; first += AT_ONCE) {
-            const Vector *keys[AT_ONCE];
-            Vector sums[AT_ONCE] = {0};
-            for (int j = 0; j < AT_ONCE; j++)  // The last key stands in for those beyond it.
-                keys[j] = (const Vector *)entries[least(first + j, count - 1)];
-            for (int64_t d = group * key_vectors; d < (group + 1) * key_vectors; d++)
-                for (int j = 0; j < AT_ONCE; j++) sums[j] += ((const Vector *)query)[d] * keys[j][d];
-#pragma GCC unroll 4
-            for (int j = 0; j < AT_ONCE; j++) {
-                weights[first + j] = heads->scale * sum_within_heads(sums[j], heads->side_by_side);
-                top = larger(top, weights[first + j]);
-            }
-        }
-
-        Vector total = {0};
-        for (int64_t j = 0; j < count; j++) {
-            weights[j] = exponential(weights[j] - top);
-            total += weights[j];
-        }
-
-        Vector share = 1 / total;
-        int64_t last = (group + 1) * value_vectors - 1;
-        for (int64_t first = group * value_vectors; first <= last; first += AT_ONCE) {
-            Vector sums[AT_ONCE] = {0};
-            for (int64_t j = 0; j < count; j++) {
-                const Vector *value = (const Vector *)(entries[j] + heads->key_size);
-                for (int d = 0; d < AT_ONCE; d++) sums[d] += weights[j] * value[least(first + d, last)];
-            }
-            for (int d = 0; d < AT_ONCE; d++) ((Vector *)out)[least(first + d, last)] = sums[d] * share;
-        }
+        weigh_keys(weights, (const Vector *)query, entries, heads, group);
+        mix_values((Vector *)out, weights, entries, heads, group);
     }
 }

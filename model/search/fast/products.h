@@ -31,8 +31,8 @@ typedef enum { STORE, STORE_RELU, ADD } Ending;  // what is done with the finish
 
 // ---- The one operation that differs among processors ----
 //
-// dot4 adds to each lane the products of its four inputs and its four weights. The weights range
-// from -64 to 64, so that no pair of products overflows 16 bits, and all forms give the same sums.
+// dot4 adds to each lane the products of its four inputs and its four weights. The weights are
+// scaled so that no pair of products overflows 16 bits, and so all forms give the same sums.
 
 #if LANES == 16 && defined(__AVX512BW__)
 #include <immintrin.h>
@@ -79,13 +79,14 @@ INLINE Quantized *quantized_row(Rows rows, int64_t row) { return (Quantized *)ro
 
 // Spreads the range of one row over the 256 values of a byte.
 static void quantize(Quantized *restrict out, const float *restrict x, int64_t size) {
-    float low = x[0], high = x[0];
-#pragma omp simd reduction(min : low) reduction(max : high)
-    for (int64_t i = 0; i < size; i++) {
-        low = x[i] < low ? x[i] : low;
-        high = x[i] > high ? x[i] : high;
+    Vector highest = all_lanes(x[0]), negated_lowest = -highest;
+    for (int64_t i = 0; i < size; i += LANES) {
+        Vector values = vector_at(x, i, size, x[0]);
+        highest = larger(highest, values);
+        negated_lowest = larger(negated_lowest, -values);
     }
-    float step = (high - low) / 255;
+    float low = -largest_lane(negated_lowest);
+    float step = (largest_lane(highest) - low) / 255;
     float gain = step > 1e-30f ? 1 / step : 0;
     for (int64_t i = 0; i < size; i++)
         out->bytes[i] = (int32_t)((x[i] - low) * gain + 0.5f) + LOWEST_BYTE;
@@ -152,11 +153,21 @@ INLINE void int8_tile(const Tile *tile, int rows) {
     }
 }
 
+INLINE void any_tile(const Tile *tile, int rows) {
+    if (tile->layer->scales) int8_tile(tile, rows);
+    else fp32_tile(tile, rows);
+}
+
 // The compiler keeps the sums in registers only if it knows their number.
 static void compute_tile(Tile tile, int rows) {
-#define WITH(count) case count: tile.layer->scales ? int8_tile(&tile, count) : fp32_tile(&tile, count); break
-    switch (rows) { WITH(1); WITH(2); WITH(3); WITH(4); WITH(5); WITH(6); }
-#undef WITH
+    switch (rows) {
+        case 1: any_tile(&tile, 1); break;
+        case 2: any_tile(&tile, 2); break;
+        case 3: any_tile(&tile, 3); break;
+        case 4: any_tile(&tile, 4); break;
+        case 5: any_tile(&tile, 5); break;
+        case 6: any_tile(&tile, 6); break;
+    }
 }
 
 // Computes one panel's outputs for some rows.

@@ -19,7 +19,7 @@ from . import structs
 from .decoder import Runner, Sentence
 from .weights import PackedNetwork
 
-MOST_ROWS = 192  # hypotheses in a batch; more gain no speed
+MOST_ROWS = 96  # hypotheses in a batch; more gain no speed
 LEAST_ROWS = 16  # for a batch of its own; with fewer, the threads share each product
 REFILL_AT = 0.75  # of a batch, so that the encoder gets several sentences at once
 MOST_BATCHES = 8  # at once, since each takes its own memory

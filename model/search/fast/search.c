@@ -14,24 +14,37 @@ typedef struct {
     int64_t blank_count;
 } Rules;
 
-// The best continuations of a sentence's hypotheses so far, best first.
-typedef struct { Node *best; int64_t count; } Ranking;
+// ---- From logits to log-probabilities ----
 
-// log_p = (logit - top) - log_sum. The two are kept apart, so that large logits lose no precision.
-typedef struct { float top, log_sum; } Normalizer;
+#define BLOCK (8 * LANES)  // logits, of which most blocks hold nothing good enough
 
-// The logits fill whole panels, and those beyond the vocabulary are minus infinity.
-static Normalizer normalizer_of(const float *logits, int64_t size) {
-    const Vector *vectors = (const Vector *)logits;
-    Vector tops[TILE_VECTORS], sums = {0};
-    memcpy(tops, vectors, sizeof tops);
-    for (int64_t i = 0; i < size / LANES; i += TILE_VECTORS)
-        for (int v = 0; v < TILE_VECTORS; v++) tops[v] = larger(vectors[i + v], tops[v]);
-    float top = -INFINITY, sum = 0;
-    for (int v = 0; v < TILE_VECTORS; v++) EACH_LANE top = tops[v][lane] > top ? tops[v][lane] : top;
-    for (int64_t i = 0; i < size / LANES; i++) sums += exponential(vectors[i] - top);
-    EACH_LANE sum += sums[lane];
-    return (Normalizer){top, logf(sum)};
+// One hypothesis's logits. They fill whole vectors, and any beyond the vocabulary are -infinity.
+typedef struct {
+    float *values;
+    int64_t size;
+    float *block_tops;   // the largest of each block
+    float top, log_sum;  // These are kept apart, so that large logits lose no precision.
+} Logits;
+
+static void find_top_and_log_sum(Logits *logits) {
+    float top = -INFINITY;
+    for (int64_t first = 0; first < logits->size; first += BLOCK) {
+        Vector tops = all_lanes(-INFINITY);
+        for (int64_t i = first; i < least(first + BLOCK, logits->size); i += LANES)
+            tops = larger(*(Vector *)(logits->values + i), tops);
+        float block_top = logits->block_tops[first / BLOCK] = largest_lane(tops);
+        top = block_top > top ? block_top : top;
+    }
+    Vector sums = {0};
+#pragma GCC unroll 2
+    for (int64_t i = 0; i < logits->size; i += LANES)
+        sums += exponential(*(Vector *)(logits->values + i) - top);
+    logits->top = top;
+    logits->log_sum = logf(sum_of_lanes(sums));
+}
+
+INLINE float log_p(const Logits *logits, float logit) {
+    return logit - logits->top - logits->log_sum;
 }
 
 static void forbid(float *logits, const int64_t *tokens, int64_t count) {
@@ -50,58 +63,73 @@ static void apply_rules(float *logits, int64_t size, const Rules *rules, const S
         if (token != rules->eos_id) logits[token] = -INFINITY;
 }
 
-// Puts a candidate in its place, behind any that are as good, if it is among the best.
+// ---- Choosing the next hypotheses ----
+
+// The best continuations of a sentence's hypotheses so far, best first. None of them ends.
+typedef struct { Node *best; int64_t count; } Ranking;
+
+INLINE float score_to_beat(Ranking ranking) { return ranking.best[ranking.count - 1].score; }
+
+// Puts a candidate that beats the last in its place, behind any that are as good.
 static void rank(Ranking ranking, Node candidate) {
     int64_t place = ranking.count - 1;
-    if (!(candidate.score > ranking.best[place].score)) return;
     for (; place && candidate.score > ranking.best[place - 1].score; place--)
         ranking.best[place] = ranking.best[place - 1];
     ranking.best[place] = candidate;
 }
 
-#define BLOCK 64  // logits, of which most blocks hold nothing good enough
-
 // Ranks the continuations of the hypothesis at this place, which has this score.
-static void rank_continuations(Ranking ranking, const float *logits, int64_t size,
-                               Normalizer by, int32_t place, float score) {
-    for (int64_t first = 0; first < size; first += BLOCK) {
-        int64_t end = least(first + BLOCK, size);
-        float top = -INFINITY;
-#pragma omp simd reduction(max : top)
-        for (int64_t token = first; token < end; token++) top = logits[token] > top ? logits[token] : top;
-        if (score + (top - by.top - by.log_sum) <= ranking.best[ranking.count - 1].score) continue;
-        for (int32_t token = first; token < end; token++)
-            rank(ranking, (Node){token, place, score + (logits[token] - by.top - by.log_sum)});
+static void rank_continuations(Ranking ranking, Logits logits, int32_t place, float score) {
+    float to_beat = score_to_beat(ranking);
+    for (int64_t first = 0; first < logits.size; first += BLOCK) {
+        if (score + log_p(&logits, logits.block_tops[first / BLOCK]) <= to_beat) continue;
+        for (int32_t token = first; token < least(first + BLOCK, logits.size); token++) {
+            float total = score + log_p(&logits, logits.values[token]);
+            if (!(total > to_beat)) continue;
+            rank(ranking, (Node){token, place, total});
+            to_beat = score_to_beat(ranking);
+        }
     }
 }
 
+// Counts the candidates that are better than a hypothesis with its end token.
+static int64_t rank_of_ending(Ranking going_on, const float *endings, int64_t place) {
+    int64_t ahead = 0;
+    for (int64_t w = 0; w < going_on.count; w++) {
+        ahead += going_on.best[w].score > endings[place];
+        ahead += endings[w] > endings[place] || (endings[w] == endings[place] && w < place);
+    }
+    return ahead;
+}
+
 // Grows a sentence's hypotheses by one token, given their logits.
-static void advance(Sentence *sentence, Rows logits, int64_t size, const Rules *rules) {
-    // At most W of the best end, so 2 W leave enough that go on.
+static void advance(Sentence *sentence, Rows all_logits, int64_t size, const Rules *rules) {
     int64_t width = sentence->width;
-    Node best[2 * width], *nodes = open_nodes(sentence);
-    Ranking ranking = {best, 2 * width};
-    for (int64_t i = 0; i < ranking.count; i++) best[i].score = -INFINITY;
-    for (int64_t w = 0; w < width; w++) nodes[w].ended = -INFINITY;
+    Node *nodes = open_nodes(sentence);
+    Ranking going_on = {nodes + width, width};  // These are the nodes of the next position.
+    float endings[width], block_tops[size / BLOCK + 1];
+    for (int64_t w = 0; w < width; w++) going_on.best[w].score = endings[w] = -INFINITY;
+
     for (int64_t w = 0; w < sentence->open; w++) {
-        if (nodes[w].score <= best[ranking.count - 1].score) continue;  // No token can raise it.
-        Normalizer normalizer = normalizer_of(row_of(logits, w), size);
-        apply_rules(row_of(logits, w), size, rules, sentence, nodes[w].token);
-        rank_continuations(ranking, row_of(logits, w), size, normalizer, w, nodes[w].score);
+        if (nodes[w].score <= score_to_beat(going_on)) continue;  // No token can raise it.
+        Logits logits = {row_of(all_logits, w), size, block_tops};
+        find_top_and_log_sum(&logits);
+        apply_rules(logits.values, size, rules, sentence, nodes[w].token);
+        endings[w] = nodes[w].score + log_p(&logits, logits.values[rules->eos_id]);
+        logits.values[rules->eos_id] = -INFINITY;
+        rank_continuations(going_on, logits, w, nodes[w].score);
     }
 
     // Set aside the hypotheses that end among the W best, and go on with the W best of the others.
-    sentence->position++;
     sentence->open = sentence->endings = 0;
-    for (int64_t i = 0; i < ranking.count && best[i].score > -INFINITY; i++) {
-        if (best[i].token != rules->eos_id) {
-            if (sentence->open < width) open_nodes(sentence)[sentence->open++] = best[i];
-        } else if (i < width) {
-            nodes[best[i].parent].ended = best[i].score;
-            sentence->endings++;
-        }
+    for (int64_t w = 0; w < width; w++) {
+        int ends = endings[w] > -INFINITY && rank_of_ending(going_on, endings, w) < width;
+        nodes[w].ended = ends ? endings[w] : -INFINITY;
+        sentence->endings += ends;
+        sentence->open += going_on.best[w].score > -INFINITY;
     }
-    sentence->leader = sentence->open ? open_nodes(sentence)[0].score : -INFINITY;
+    sentence->leader = going_on.best[0].score;
+    sentence->position++;
 }
 
 // Makes one step of beam search for each sentence.

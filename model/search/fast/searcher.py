@@ -44,7 +44,7 @@ class FastSearcher(NetworkSearcher):
         limits = self._limits(sources, decode)
         try:
             return RefillingSearch(packed, sources, limits, self._rules(), decode, n).run()
-        except MemoryError:  # The plain search halves its batches until they fit.
+        except torch.OutOfMemoryError:  # The other way halves its batches until they fit.
             return super().search(sources, decode, n)
 
     def _start_decoding(
@@ -113,6 +113,7 @@ def _trial(decoder: Decoder, tokens: Tokens) -> Tensor:
     first = torch.zeros(1, dtype=torch.int64)
     log_p = []
     for length in range(1, len(tokens) + 1):
-        log_p.append(decoder.step(torch.from_numpy(tokens[None, None, :length])))
+        prefix = torch.from_numpy(tokens[None, None, :length])
+        log_p.append(decoder.step(prefix).clone())
         decoder.reorder(first, first)
     return torch.cat(log_p)

@@ -5,7 +5,7 @@
 
 typedef struct {
     Norm norm;
-    Linear first;  // to queries, keys and values side by side, or to the feed-forward's hidden units
+    Linear first;  // to queries, keys and values side by side, or to the hidden units
     Linear up;     // what SwiGLU's hidden units multiply; elsewhere it has no outputs
     Linear out;
 } Sublayer;
@@ -123,7 +123,8 @@ static void feed_forward(Batch batch, const Sublayer *sublayer) {
         Rows up = batch.work->second;
         apply(batch, up, x, &sublayer->up, STORE);
         for (int64_t row = 0; row < batch.rows; row++)
-            for (int64_t i = 0; i < sublayer->up.outputs; i++) row_of(hidden, row)[i] *= row_of(up, row)[i];
+            for (int64_t i = 0; i < sublayer->up.outputs; i++)
+                row_of(hidden, row)[i] *= row_of(up, row)[i];
     }
     add_output(batch, sublayer, hidden);
 }
@@ -137,7 +138,8 @@ static void attention(Batch batch, const Sublayer *sublayer, int64_t layer, Atte
 #pragma omp parallel for num_threads(least(work->threads, batch.count))
     for (int64_t s = 0; s < batch.count; s++) {
         Rows out = rows_from(work->second, batch.starts[s]);
-        kind(batch.network, batch.sentences[s], layer, out, rows_from(work->hidden, batch.starts[s]));
+        Rows hidden = rows_from(work->hidden, batch.starts[s]);
+        kind(batch.network, batch.sentences[s], layer, out, hidden);
     }
     add_output(batch, sublayer, work->second);
 }
@@ -157,7 +159,7 @@ static void attend_within_source(const Transformer *network, const Sentence *sen
         entries[i] = row_of(hidden, i) + network->heads.key_size;
     }
     for (int64_t i = 0; i < length; i++)
-        attend(row_of(out, i), row_of(hidden, i), entries, length, &network->heads);
+        attend(row_of(out, i), row_of(hidden, i), (Entries){entries, length}, &network->heads);
 }
 
 INLINE float *memory_entry(const Transformer *network, const Sentence *sentence, int64_t layer,
@@ -171,13 +173,13 @@ static void attend_to_source(const Transformer *network, const Sentence *sentenc
     int64_t length = sentence->source_length;
     for (int64_t i = 0; i < length; i++) entries[i] = memory_entry(network, sentence, layer, i);
     for (int64_t w = 0; w < sentence->open; w++)
-        attend(row_of(out, w), row_of(hidden, w), entries, length, &network->heads);
+        attend(row_of(out, w), row_of(hidden, w), (Entries){entries, length}, &network->heads);
 }
 
 // Hypotheses share the entries of their common past, so the cache is never reordered.
 static void attend_to_prefix(const Transformer *network, const Sentence *sentence, int64_t layer,
                              Rows out, Rows hidden) {
-    float *entries[MOST_KEYS];
+    const float *entries[MOST_KEYS];
     int64_t last = sentence->position, size = entry_size(network);
     for (int64_t w = 0; w < sentence->open; w++) {
         for (int64_t position = last, place = w; position >= 0; position--) {
@@ -187,8 +189,8 @@ static void attend_to_prefix(const Transformer *network, const Sentence *sentenc
         }
         float *query = row_of(hidden, w);
         rotate_query_and_key(query, last, &network->heads);
-        memcpy(entries[last], query + network->heads.key_size, size * sizeof(float));
-        attend(row_of(out, w), query, (const float **)entries, last + 1, &network->heads);
+        memcpy((float *)entries[last], query + network->heads.key_size, size * sizeof(float));
+        attend(row_of(out, w), query, (Entries){entries, last + 1}, &network->heads);
     }
 }
 
@@ -216,9 +218,10 @@ void encode(const Transformer *network, const Workspace *work, Sentence *const *
             int64_t count) {
     int64_t starts[count], rows = 0;
     for (int64_t s = 0; s < count; s++) {
+        const Sentence *sentence = sentences[s];
         starts[s] = rows;
-        for (int64_t i = 0; i < sentences[s]->source_length; i++)
-            embed(row_of(work->x, rows++), network, token_vector(network, sentences[s]->source[i]), i);
+        for (int64_t i = 0; i < sentence->source_length; i++)
+            embed(row_of(work->x, rows++), network, token_vector(network, sentence->source[i]), i);
     }
     Batch batch = {network, work, sentences, count, starts, rows};
     for (int64_t index = 0; index < network->encoder.depth; index++) {
@@ -246,7 +249,8 @@ void decode(const Transformer *network, const Workspace *work, Sentence *const *
         starts[s] = rows;
         for (int64_t w = 0; w < sentence->open; w++) {
             const float *token = token_vector(network, open_nodes(sentence)[w].token);
-            if (sentence->position == 0 && network->embedding.start) token = network->embedding.start;
+            if (sentence->position == 0 && network->embedding.start)
+                token = network->embedding.start;
             embed(row_of(work->x, rows++), network, token, sentence->position);
         }
     }

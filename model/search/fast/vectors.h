@@ -39,7 +39,41 @@ INLINE Vector where(Integers comparison, Vector yes, Vector no) {
 }
 
 // The larger in each lane. A NaN in b is passed on.
-INLINE Vector larger(Vector a, Vector b) { return where(a > b, a, b); }
+INLINE Vector larger(Vector a, Vector b) {
+#if LANES == 8 && defined(__AVX__)
+    return __builtin_ia32_maxps256(a, b);  // GCC does not find this instruction by itself.
+#else
+    return where(a > b, a, b);
+#endif
+}
+
+// Exchanges each lane with the one that lies so far from it.
+INLINE Vector swapped(Vector x, int distance) {
+    Vector result;
+    EACH_LANE result[lane] = x[lane ^ distance];
+    return result;
+}
+
+#define EACH_DISTANCE \
+    _Pragma("GCC unroll 4") for (int distance = LANES / 2; distance > 0; distance /= 2)
+
+INLINE float sum_of_lanes(Vector x) {
+    EACH_DISTANCE x += swapped(x, distance);
+    return x[0];
+}
+
+INLINE float largest_lane(Vector x) {
+    EACH_DISTANCE x = larger(x, swapped(x, distance));
+    return x[0];
+}
+
+// Returns the vector that starts at x[i], with the filler in any lane beyond the row's size.
+INLINE Vector vector_at(const float *x, int64_t i, int64_t size, float filler) {
+    if (__builtin_expect(i + LANES <= size, 1)) return *(const Vector *)(x + i);
+    float rest[LANES];
+    EACH_LANE rest[lane] = i + lane < size ? x[i + lane] : filler;
+    return *(Vector *)rest;
+}
 
 // e^x for x <= 0, as 2^n e^r with a small r. It gives 0 below e^-60, since tinier numbers would
 // slow the products that follow.

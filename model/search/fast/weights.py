@@ -10,8 +10,6 @@ from torch import Tensor, nn
 from ...network.transformer import Transformer
 from . import structs
 
-INT8_RANGE = 64  # With more, a pair of products would overflow on a processor without VNNI.
-
 
 class PackedNetwork:
     """A copy of a Transformer's matrices for the C code, in fp32 or in int8."""
@@ -154,7 +152,7 @@ class PackedNetwork:
         if outputs > len(weight) or inputs % together:
             weight = F.pad(weight, (0, -inputs % together, 0, outputs - len(weight)))
         if self.is_int8:
-            scales = weight.abs().amax(1).clamp_min(1e-30) / INT8_RANGE
+            scales = _int8_scales(weight)
             units = (weight / scales[:, None]).round_()
             packed.scales = self._address(scales)
             packed.sums = self._address(units.sum(1))
@@ -176,3 +174,14 @@ class PackedNetwork:
             return None
         self._tensors.append(tensor.detach().contiguous())
         return self._tensors[-1].data_ptr()
+
+
+def _int8_scales(weight: Tensor) -> Tensor:
+    """Return what one unit of each row's weights is worth in int8.
+
+    A processor without VNNI adds the products of two neighbouring inputs in 16 bits. That cannot
+    overflow if neither of their weights, nor the sum of the two, is beyond 128 units.
+    """
+    pair_sums = weight[:, 0::2] + weight[:, 1::2]
+    largest = torch.maximum(weight.abs().amax(1), pair_sums.abs().amax(1))
+    return largest.clamp_min(1e-30) / 127  # Rounding both weights may add one unit.
