@@ -1,7 +1,6 @@
 """Telling a translation that goes round in circles from right text."""
 
 import re
-from functools import cache
 
 import regex
 
@@ -33,22 +32,26 @@ def repeats(source: str, translation: str, rounds: int = ROUNDS) -> bool:
 
 def loops(text: str, rounds: int = ROUNDS) -> bool:
     """Whether a text has the same letters or words so many times in a row."""
-    if _STUTTER.search(_SPELT_SO.sub("0", text).casefold()):
+    # The first search only spares most texts the slower second.
+    if _STUTTER.search(text.casefold()) and _STUTTER.search(_SPELT_SO.sub("0", text).casefold()):
         return True
-    runs = _run_pattern(2, rounds).finditer(_letters(text))
+    letters = _letters(text)
+    runs = _run_pattern(2, rounds, letters).finditer(letters)
     return any(not run[1].isdecimal() for run in runs)
 
 
 def has_repetition(source: str, rounds: int = ROUNDS) -> bool:
     """Whether a source gives its translation any cause to repeat itself, as 哈哈哈哈 does."""
-    runs = _run_pattern(1, rounds).finditer(_letters(source))
+    letters = _letters(source)
+    runs = _run_pattern(1, rounds, letters).finditer(letters)
     return any(not run[1].isdecimal() for run in runs)
 
 
 def closes_loop(text: str, new: int) -> bool:
     """Whether a loop ends within the last `new` letters of a text that is being written."""
     backwards = _letters(text)[::-1]
-    runs = (_run_pattern(2, ROUNDS).match(backwards, start) for start in range(new))
+    pattern = _run_pattern(2, ROUNDS, backwards)
+    runs = (pattern.match(backwards, start) for start in range(new))
     return any(run and not run[1].isdecimal() for run in runs)
 
 
@@ -57,10 +60,13 @@ def _letters(text: str) -> str:
     return "".join(_LETTERS.findall(text.casefold()))
 
 
-@cache
-def _run_pattern(shortest_unit: int, rounds: int) -> re.Pattern[str]:
-    """Return a pattern for some characters, its group 1, that come `rounds` times in a row."""
-    return re.compile(rf"(.{{{shortest_unit},{LONGEST_UNIT}}}?)\1{{{rounds - 1}}}")
+def _run_pattern(shortest_unit: int, rounds: int, text: str) -> re.Pattern[str]:
+    """Return a pattern for some characters, its group 1, that come `rounds` times in a row.
+
+    It tries no unit that is too long to come so often in this text.
+    """
+    longest_unit = max(shortest_unit, min(LONGEST_UNIT, len(text) // rounds))
+    return re.compile(rf"(.{{{shortest_unit},{longest_unit}}}?)\1{{{rounds - 1}}}")
 
 
 def _length_in_letters(text: str) -> int:

@@ -12,8 +12,10 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
+from ..kernels.cpu import best_continuations
 from ..network.base import Decoder
 from ..network.packing import send
 from ..settings import DecodeSettings
@@ -68,8 +70,8 @@ class _Beam:
         self.phrases = constraints.phrases
         self.bans_loops = constraints.bans_loops
         self.traits = constraints.traits
-        self.banned = torch.from_numpy(constraints.banned)
-        self.continues_word = torch.from_numpy(self.traits.continues_word)
+        self.bans = _minus_infinity_at(constraints.banned)
+        self.bans_after_word = _minus_infinity_at(self.traits.continues_word)
         self.eos_id = eos_id
         self.settings = settings
         self.source_penalty = settings.penalty(source_length)
@@ -104,12 +106,14 @@ class _Beam:
 
     def _best_free_tokens(self, log_p: Tensor) -> list[list[int]]:
         """Return each hypothesis's likeliest next tokens among those allowed outside a phrase."""
-        allowed = log_p.masked_fill(self.banned, -math.inf)
+        allowed = log_p + self.bans
         for row, item in enumerate(self.items):
             if item.ends_word:
-                allowed[row].masked_fill_(self.continues_word, -math.inf)
-        count = min(self.settings.beam + SPARE_TOKENS, allowed.shape[1])
-        return allowed.topk(count).indices.tolist()
+                allowed[row] += self.bans_after_word
+        count = self.settings.beam + SPARE_TOKENS
+        best, tokens = best_continuations(allowed[:, None], allowed.new_zeros(len(log_p), 1), count)
+        counts = (best > -math.inf).sum(1).tolist()
+        return [row[:possible] for row, possible in zip(tokens.tolist(), counts, strict=True)]
 
     def _select(self, candidates: list[tuple[float, int, int, _Start | None]], width: int) -> None:
         """Keep a beam of the best candidates, and fill `width` with some that are further ahead.
@@ -247,6 +251,11 @@ class _Beam:
         reason = self.at_limit if self.is_cut_short else "end"
         best = self.finished[: self.settings.beam]
         return [hypothesis._replace(finish_reason=reason) for hypothesis in best]
+
+
+def _minus_infinity_at(is_banned: NDArray[np.bool_]) -> Tensor:
+    """Return what to add to log-probabilities (V,), so that these tokens become impossible."""
+    return torch.zeros(len(is_banned)).masked_fill_(torch.from_numpy(is_banned), -math.inf)
 
 
 def _tokens_needed(phrase: Phrase) -> int:

@@ -100,7 +100,7 @@ def test_no_single_piece_makes_a_pattern_quadratic(before):
 
 
 def test_the_pattern_of_a_loop_reads_a_bounded_stretch_at_each_place():
-    pattern = loops._run_pattern(1, loops.ROUNDS).pattern
+    pattern = loops._run_pattern(1, loops.ROUNDS, "a" * 1000).pattern
     assert re._parser.parse(pattern).getwidth()[1] == loops.ROUNDS * loops.LONGEST_UNIT
 
 
