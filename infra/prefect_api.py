@@ -60,7 +60,7 @@ def wait_for_task(flow_run_id: UUID, task_run_id: UUID, seconds: float = 8) -> N
     while time.monotonic() < deadline:
         if any(task.id == task_run_id and _is_final(task) for task in _task_runs(flow_run_id)):
             return
-        time.sleep(0.2)
+        time.sleep(0.05)
 
 
 def end_flow_run(flow_run_id: UUID, state: State[Any]) -> None:

@@ -24,9 +24,8 @@ class ComputeSettings:
     threads: int | None = None
     """Threads for each worker. Left out: its share of the cores."""
     precision: Literal["auto", "fp32", "bf32", "bf16", "fp16"] = "auto"
-    """`auto` takes bf16 where the hardware is fast at it, fp16 on older GPUs unless a checkpoint
-    could overflow in it, and else fp32. `bf32` is fp32 whose products a CPU with AMX makes in bf16.
-    With AVX-512 BF16, it only takes oneDNN's products, which some CPUs make faster."""
+    """The type of the matrix products. `auto` takes the fastest that suits the device and the
+    model. `bf32` keeps tensors in fp32, and lets a CPU with bf16 instructions round products."""
     sharding: Literal["auto", "none", "full"] = "auto"
     """`full` divides the weights, gradients and optimizer among the workers, with FSDP2. `none`
     gives each worker a copy. `auto` shards only a model that would not fit otherwise."""

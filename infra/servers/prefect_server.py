@@ -130,7 +130,7 @@ class PrefectServer:
             "PREFECT_SERVER_DATABASE_CONNECTION_URL": "sqlite+aiosqlite:///prefect.db",
             "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(self.folder / "ui"),
             "PREFECT_SERVER_CORS_ALLOWED_ORIGINS": f"http://localhost:{port}",
-            "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_FLUSH_INTERVAL": "1",
+            "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_FLUSH_INTERVAL": "0.2",
             # By default these query the database every few seconds, on the trainer's cores.
             **{f"PREFECT_SERVER_SERVICES_{name}_LOOP_SECONDS": "60" for name in POLLING_SERVICES},
         }

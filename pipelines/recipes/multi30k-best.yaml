@@ -25,4 +25,4 @@ train:
   log_every: 100
 decode: {beam: 5, length_penalty: 1.8, penalty_form: fairseq}
 evaluate: {tokenized_bleu: true, last_checkpoint: false}
-compute: {precision: bf32, micro_batch_tokens: 3072}
+compute: {micro_batch_tokens: 3072}

@@ -36,4 +36,3 @@ train:
   checkpoint_every: 250
   log_every: 25
 average: {ema: true}
-compute: {precision: bf32}

@@ -12,7 +12,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import NamedTuple
 
 from ...infra import SWITCHES
@@ -158,7 +158,8 @@ def _wait(child: "subprocess.Popen[bytes]", signals: Signals, terminal: Terminal
     Another signal ends the wait, unless it came within a second of the first.
     """
     while child.poll() is None and not signals:
-        time.sleep(0.2)
+        with suppress(subprocess.TimeoutExpired):
+            child.wait(0.2)
     if child.poll() is None:
         child.send_signal(signals[0].number)
         terminal.say("Saving and stopping. Press Ctrl-C again to quit at once.")

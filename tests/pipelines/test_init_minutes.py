@@ -1,0 +1,41 @@
+"""`init --minutes` spends the time on training a model that so much time can train."""
+
+from collections import Counter
+
+import pytest
+
+from attnflow.data.survey import Survey
+from attnflow.model.training import throughput
+from attnflow.pipelines.planning import sizing
+from attnflow.pipelines.planning.timing import Machine
+from attnflow.pipelines.recipe.loading import load_recipe
+
+STEP_SECONDS = 0.15
+
+
+def recipe_for(tmp_path, minutes, task="translate"):
+    survey = Survey(pairs=440_000, characters=55e6, alphabet=Counter(2 * "abc"))
+    data = {"train": "text.tsv"} | ({"source": "ja", "target": "en"} if task == "translate" else {})
+    job = sizing.Job("large", task, data, survey, 1000, 1000, Machine(2, 0, 170e9), minutes)
+    text, seconds = sizing.sized_recipe(job)
+    (tmp_path / "recipe.yaml").write_text(text)
+    return load_recipe(tmp_path / "recipe.yaml"), seconds
+
+
+def test_a_short_run_gets_a_small_model_and_trains_for_most_of_its_time(tmp_path, monkeypatch):
+    monkeypatch.setattr(sizing, "step_seconds", lambda *_: STEP_SECONDS)
+    short, seconds = recipe_for(tmp_path, minutes=10)
+    assert seconds == pytest.approx(600, rel=0.01)
+    assert short.train.steps * STEP_SECONDS >= 400
+    assert short.vocab.sample_pairs < 440_000 and not short.evaluate.last_checkpoint
+    long, _ = recipe_for(tmp_path, minutes=600)
+    assert long.model.d_model > short.model.d_model
+    assert long.vocab.sample_pairs > 440_000 and long.evaluate.last_checkpoint
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("task", ["translate", "language_model", "masked_lm", "classify"])
+def test_real_steps_are_timed_for_any_task(tmp_path, monkeypatch, task):
+    monkeypatch.setattr(throughput, "SECONDS", 0)
+    recipe, _ = recipe_for(tmp_path, minutes=10, task=task)
+    assert recipe.task == task and recipe.train.steps > 10
