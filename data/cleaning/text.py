@@ -99,7 +99,8 @@ def _without_punctuation(texts: Sequence[str]) -> list[str]:
     codes[in_number] = ord(".")
     is_kept = is_digit | (kinds == _WORD)
     is_kept[in_number] = True
-    return codes[is_kept].tobytes().decode("utf-32-le").split(_SEPARATOR)
+    kept: bytes = codes[is_kept].tobytes()
+    return kept.decode("utf-32-le").split(_SEPARATOR)
 
 
 def _kinds_of(codes: NDArray[np.uint32]) -> NDArray[np.uint8]:

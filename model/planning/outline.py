@@ -152,7 +152,7 @@ def outline_of(
             network.parent_shapes = {name: weight.shape for name, weight in weights.items()}
             with torch.device("meta"):
                 network.add_adapters(LoraSettings(rank=lora.rank))
-    quantized = set()
+    quantized: set[Tensor] = set()
     if lora and lora.base:
         matrices = {weight for weight in adaptable if weight.ndim == 2}
         quantized = matrices - tables - {output_layer}

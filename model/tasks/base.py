@@ -216,7 +216,7 @@ class Task:
         """Estimate how many tokens are given and predicted, for a source and a target this long."""
         return source, target
 
-    def count_sentences(self, texts: int, characters: int) -> float:
+    def count_sentences(self, texts: int, characters: float) -> float:
         """Estimate how many sentence pairs a corpus of so many texts and characters is worth."""
         return texts
 

@@ -19,7 +19,7 @@ class DocumentTask(Task):
         """Return the text's length, both as what is given and as what is predicted."""
         return source, source
 
-    def count_sentences(self, texts: int, characters: int) -> float:
+    def count_sentences(self, texts: int, characters: float) -> float:
         """Estimate the sentences in the documents from their characters."""
         return characters / CHARACTERS_IN_A_SENTENCE
 

@@ -191,8 +191,7 @@ def _candidate(job: Job, size: Size) -> _Candidate:
         heads=max(4, size.d_model // 64),
         d_ff=int(size.d_ff * task.sizing.feed_forward_share),
         norm="pre",
-        **layers,
-        **task.absent_layers,
+        **(layers | task.absent_layers),
     )
     outline = outline_of(NativeBackend(shape), vocab, task.fewest_labels)
     length = job.tokens / survey.pairs

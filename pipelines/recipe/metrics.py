@@ -39,7 +39,7 @@ class MetricFunction:
         except (Exception, SystemExit) as error:
             raise NoScore(f"{named} raised {self.code.describe(error)}") from None
         is_number = isinstance(result, SupportsFloat) and not isinstance(result, bool)
-        if not is_number or getattr(result, "ndim", 0):
+        if not is_number or getattr(result, "ndim", None):
             shown = repr(result)[:LONGEST_SHOWN]
             raise InputError(f"{named} returned {shown}, and must return one number for the set.")
         if not math.isfinite(result):

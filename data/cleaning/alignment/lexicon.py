@@ -134,7 +134,8 @@ class Lexicon:
 
         # Two words meet more often than their counts suggest, as both are likelier in long pairs.
         sizes = (pairs.sources.sizes, pairs.targets.sizes)
-        chance = max(1, sizes[0] @ sizes[1]) / max(1, sizes[0].sum() * sizes[1].sum())
+        meetings = int(sizes[0] @ sizes[1])
+        chance = max(1, meetings) / max(1, int(sizes[0].sum()) * int(sizes[1].sum()))
         links = _find_links(pairs, source_words, target_words, chance)
 
         source_bars = _bars(links.sources, links.strengths(chance), len(source_words))
@@ -228,7 +229,7 @@ class _Side:
         rows = bags.rows()
         return cls(bags, rows, words, no_links, is_counted[rows], np.zeros(len(words), bool))
 
-    def add_links(self, places: Integers, weights: NDArray[np.float32]) -> None:
+    def add_links(self, places: NDArray[np.int32], weights: NDArray[np.float32]) -> None:
         """Take note that the words in these places have links of these weights in their pairs."""
         np.maximum.at(self.link_weights, places, weights)
         self.is_counted_without_link[places] = False
@@ -245,7 +246,8 @@ class _Side:
             self.is_copied & ~is_linked,
             is_alone & (self.bags.hashes >= NUMBER_BIT),
         )
-        return Evidence(*(np.bincount(self.rows, values, len(self.bags)) for values in by_word))
+        sums = (np.bincount(self.rows, values, len(self.bags)) for values in by_word)
+        return Evidence._make(sums)
 
 
 def _mark_copies(sources: _Side, targets: _Side) -> None:

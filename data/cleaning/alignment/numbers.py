@@ -33,7 +33,8 @@ def with_other_numbers(
     differs[suspects] = [_have_other_digits(sources[row], targets[row]) for row in suspects]
     count = differs.sum()
     at_least = count - 2 * math.sqrt(count)  # Chance may have added two standard errors.
-    return differs & (at_least > MOST_IN_CLEAN_TEXT * len(rows))
+    dropped: Mask = differs & (at_least > MOST_IN_CLEAN_TEXT * len(rows))
+    return dropped
 
 
 def _have_other_digits(source: str, target: str) -> bool:

@@ -168,7 +168,8 @@ def lengths_of(texts: Sequence[str]) -> Integers:
 def ranges(starts: Integers, sizes: Integers) -> Integers:
     """Return the numbers of several ranges, one range after another."""
     ends = np.cumsum(sizes)
-    return np.repeat(starts - (ends - sizes), sizes) + np.arange(sizes.sum())
+    numbers: Integers = np.repeat(starts - (ends - sizes), sizes) + np.arange(sizes.sum())
+    return numbers
 
 
 def _word_keys(texts: Sequence[str]) -> Integers:

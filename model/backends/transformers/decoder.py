@@ -140,7 +140,7 @@ class UncachedDecoder(PretrainedDecoder):
             return self._last_logits(self.memory, self.mask, decoder_input_ids=tokens)
         paddings = (self.mask == 0).sum(1)
         by_padding = []
-        for padding in paddings.unique().tolist():
+        for padding in sorted(set(paddings.tolist())):
             unpadded = tokens[paddings == padding, padding:]
             by_padding.append(self._last_logits(unpadded, torch.ones_like(unpadded)))
         return torch.cat(by_padding)[paddings.argsort(stable=True).argsort()]

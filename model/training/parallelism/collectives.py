@@ -41,7 +41,7 @@ class Block:
     def gradient_shards(self) -> tuple[list[Tensor], list[int]]:
         """Return this worker's gradients, and the room for each in the block's reduce-scatter."""
         trained = [matrix for matrix in self.matrices if matrix.grad is not None]
-        gradients = [local(matrix.grad).flatten() for matrix in trained]  # type: ignore[arg-type]
+        gradients = [local(matrix.grad).flatten() for matrix in trained]
         return gradients, list(map(_padded_size, trained))
 
 

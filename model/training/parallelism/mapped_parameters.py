@@ -48,7 +48,7 @@ def _is_worth_a_file(tensor: Tensor) -> bool:
     is_plain = type(tensor) in (Tensor, nn.Parameter) and tensor.layout == torch.strided
     if not (is_plain and tensor.is_cpu and tensor.is_floating_point() and tensor.is_contiguous()):
         return False
-    is_mapped = not tensor.untyped_storage().resizable()  # type: ignore[no-untyped-call]
+    is_mapped = not tensor.untyped_storage().resizable()
     return tensor.nbytes >= SMALLEST_BYTES and not is_mapped
 
 

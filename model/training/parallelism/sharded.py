@@ -29,7 +29,7 @@ from .collectives import Block, Coordinator
 from .mapped_parameters import parameters_in_files
 
 T = TypeVar("T")
-OLDEST_PYTORCH = (2, 13)  # It can reset FSDP after an error, and reduce unused parameters.
+OLDEST_PYTORCH = "2.13"  # It can reset FSDP after an error, and reduce unused parameters.
 
 
 class Sharded(Parallelism):

@@ -39,7 +39,7 @@ def learn_judges_of_sources(
     training = texts_of("train", texts)
     size = min(SAMPLE, max(LEAST_SAMPLE, SAMPLE_OF_ALL // len(data.all_directions)))
     first_parts: dict[Languages | None, list[int]] = {text.direction: [] for text in texts}
-    later_parts = defaultdict(list)
+    later_parts: dict[Languages | None, list[int]] = defaultdict(list)
     for part, text in enumerate(training):
         if not text.synthesis and text.pairs:
             parts = later_parts if data.split_off and not text.held_out else first_parts
