@@ -154,7 +154,7 @@ def outline_of(
                 network.add_adapters(LoraSettings(rank=lora.rank))
     quantized: set[Tensor] = set()
     if lora and lora.base:
-        matrices = {weight for weight in adaptable if weight.ndim == 2}
+        matrices: set[Tensor] = {weight for weight in adaptable if weight.ndim == 2}
         quantized = matrices - tables - {output_layer}
     _count_weights(network, tables, parts, quantized, backend.mapped_dtype)
     outside = parts.pop(OUTSIDE, Part())

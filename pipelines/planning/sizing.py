@@ -186,12 +186,13 @@ def _candidate(job: Job, size: Size) -> _Candidate:
     vocab = max(size.vocab, round(FIXED_PIECES + 2 * job.alphabet_size + 500, -3))
     layers: dict[str, Any] = dict(zip(task.layer_keys, size.layers, strict=False))
     layers |= task.sizing.blocks
+    stacks: dict[str, Any] = {**layers, **task.absent_layers}
     shape = ModelSettings(
         d_model=size.d_model,
         heads=max(4, size.d_model // 64),
         d_ff=int(size.d_ff * task.sizing.feed_forward_share),
         norm="pre",
-        **(layers | task.absent_layers),
+        **stacks,
     )
     outline = outline_of(NativeBackend(shape), vocab, task.fewest_labels)
     length = job.tokens / survey.pairs

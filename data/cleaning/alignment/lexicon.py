@@ -229,7 +229,7 @@ class _Side:
         rows = bags.rows()
         return cls(bags, rows, words, no_links, is_counted[rows], np.zeros(len(words), bool))
 
-    def add_links(self, places: NDArray[np.int32], weights: NDArray[np.float32]) -> None:
+    def add_links(self, places: NDArray[np.integer], weights: NDArray[np.float32]) -> None:
         """Take note that the words in these places have links of these weights in their pairs."""
         np.maximum.at(self.link_weights, places, weights)
         self.is_counted_without_link[places] = False
