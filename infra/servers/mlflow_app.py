@@ -6,6 +6,7 @@ The variables MLFLOW_BACKEND_STORE_URI and MLFLOW_ARTIFACTS_DESTINATION say what
 import os
 import uuid
 from functools import partial
+from pathlib import Path
 from typing import cast
 
 from starlette.types import ASGIApp
@@ -14,6 +15,11 @@ from ..storage.sqlite_hosts import one_host, sqlite_file
 from .guard import listener_of_command, serve
 
 PROXIED_ARTIFACTS = "mlflow-artifacts:/"
+# A new browser would open MLflow's chat panel, which on a laptop pushes a run's description off the
+# screen and hides the scores in its table. MLflow has no setting for that.
+PANEL_CLOSED = (
+    "<script>localStorage['mlflow.assistant.fab.autoOpenedOnFirstLoad_v1'] = true</script>"
+)
 
 
 def create(database: str, artifacts: str) -> ASGIApp:
@@ -47,6 +53,8 @@ def create(database: str, artifacts: str) -> ASGIApp:
     from .mlflow_edits import follow_edit
 
     flask_app.after_request(partial(follow_edit, MlflowClient(database, database)))
+    index = Path(str(flask_app.static_folder), "index.html").read_text()
+    flask_app.view_functions["serve"] = lambda: index.replace("</head>", f"{PANEL_CLOSED}</head>")
     return cast(ASGIApp, app)
 
 

@@ -34,7 +34,7 @@ def describe_run(client: "MlflowClient", run_id: str, tags: Mapping[str, str]) -
     if STANDING in tags:
         title, _, reason = tags[STANDING].partition(". ")
         opening, _, rest = ours.partition("\n\n")
-        news = "" if reason in rest else f"Latest decision: {reason}\n\n"
+        news = "" if reason in rest else f"As it stands: {reason}\n\n"
         ours = f"{title} · {opening}\n\n{news}{rest}".rstrip()
     note = rewritten(tags.get(NOTE, ""), ours)
     if note != tags.get(NOTE) and len(note) <= LONGEST_NOTE:

@@ -120,7 +120,7 @@ class Tracker:
 
     def text(self, name: str, text: str) -> None:
         """Log a text as the run's artifact file `name`, replacing any earlier one."""
-        self.file(name, text.encode())
+        self.file(name, text.encode(errors="replace"))
 
     def file(self, name: str, content: bytes) -> None:
         """Log these bytes as the run's artifact file `name`, unless it was last given the same."""

@@ -87,8 +87,9 @@ class Decision:
 
     def sentence(self, number: int) -> str:
         """Return the sentence that says what this decision made of the version with this number."""
-        verb = "became" if self.promotes else "was"
-        return f"Version {number} {verb} {self}."
+        if str(self).startswith("not "):
+            return f"Version {number} did not become {str(self).removeprefix('not ')}."
+        return f"Version {number} {'became' if self.promotes else 'was'} {self}."
 
     def _figures(self) -> str:
         """Return a phrase with both validation scores, the rival's version and any margin."""

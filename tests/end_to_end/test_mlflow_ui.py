@@ -157,10 +157,10 @@ def test_from_champion_one_click_leads_to_the_run_that_won_and_its_reason(place,
     first = place.run("run", *RECIPE)
     lost = place.run("run", *RECIPE, "train.steps=25", "registry.margin=90")
     page.goto(printed(place, r"(http://\S+/experiments/\S+)"))
-    shows(page, "Lost · valid BLEU", "Version 2 was not the champion: valid BLEU")
+    shows(page, "Lost · valid BLEU", "Version 2 did not become the champion: valid BLEU")
     picture(page, tmp_path / "lost-run")
     page = follow(page, "Model")
-    shows(page, "Lost. Version 2 was not the champion: valid BLEU")
+    shows(page, "Lost. Version 2 did not become the champion: valid BLEU")
     picture(page, tmp_path / "lost-version")
     won = place.run("run", *RECIPE, "train.steps=25", "registry.margin=-90")
     reason = won["stages"]["register"], printed(place, "version 2, (the new champion: .*)")
@@ -194,7 +194,9 @@ def test_from_champion_one_click_leads_to_the_run_that_won_and_its_reason(place,
     expect(page.get_by_role("row", name=re.compile(r"train\.steps .*25"))).to_be_attached()
 
 
-def test_the_pages_tell_of_a_rollback_and_of_its_end_at_once(place, page, tmp_path):
+def test_the_pages_tell_of_a_rollback_and_of_its_end(place, page, tmp_path):
+    from playwright.sync_api import expect
+
     address = place.link.split("#")[0]
 
     def give_champion_to(number):
@@ -211,12 +213,14 @@ def test_the_pages_tell_of_a_rollback_and_of_its_end_at_once(place, page, tmp_pa
     give_champion_to(1)
     shows(page, "Chosen. A person gave champion to version 1, and has rolled back version 2.")
     picture(page, tmp_path / "chosen")
-    won = place.records()[-1]
+    won = [record for record in place.records() if record["won"]][-1]
     page.goto(f"{address}#/experiments/{won['experiment_id']}/runs/{won['run_id']}")
     shows(page, "Rolled back · valid BLEU", "A person took champion from version 2")
     picture(page, tmp_path / "rolled-back-run")
+    expect(page.get_by_text("Rolled back · valid BLEU")).to_be_in_viewport()
+    expect(page.get_by_text("As it stands: A person took")).to_be_in_viewport()
     give_champion_to(2)
-    shows(page, "Won. Version 2 became the new champion")
+    expect(page.locator("p", has_text="Won. Version 2 became the new champion")).to_be_visible()
     assert "A person took" not in page.inner_text("body")
     picture(page, tmp_path / "given-back")
 
@@ -282,12 +286,12 @@ def test_a_sweep_that_ties_says_so_and_leads_to_its_runs_on_a_small_screen(place
     child = result["variants"][1]["runs"][0]
     page = follow(page, "Report")
     shows(report := page.frame_locator("iframe"), verdict)
-    section = report.locator("section", has_text=child["run_id"])
-    expect(section).not_to_be_in_viewport(ratio=1)
-    report.get_by_role("link", name=child["name"]).click()
-    expect(section).to_be_in_viewport(ratio=0.9)
+    assert not report.get_by_role("link").count()  # In this frame, none would work.
+    details = report.locator("details", has_text=child["run_id"])
+    details.locator("summary").click()
+    expect(details.get_by_text(child["name"])).to_be_visible()
     picture(page, tmp_path / "in-the-frame")
-    page.goto(section.locator(".address").inner_text())
+    page.goto(details.locator(".address").inner_text())
     shows(page, child["run_id"], "sweep={}")
 
     page.goto(link)

@@ -59,7 +59,7 @@ def test_the_pages_follow_wins_losses_a_rollback_its_end_and_a_deletion(registry
     assert openings(registry) == {1: "Won. A run made version 1 the champion."}
     winner, loser = enter(registry, "B", WON), enter(registry, "C", LOST)
     win = "Version 2 became the new champion: valid BLEU 30.00 against 20.00 for version 1."
-    loss = "Version 3 was not the champion: valid BLEU 10.00 against 30.00 for version 2."
+    loss = "Version 3 did not become the champion: valid BLEU 10.00 against 30.00 for version 2."
     assert openings(registry) == {1: f"Replaced. {win}", 2: f"Won. {win}", 3: f"Lost. {loss}"}
     assert note_of(registry, loser).startswith(f"Lost · scores  \nlinks\n\n{loss}\n\n<!--")
 
@@ -75,7 +75,7 @@ def test_the_pages_follow_wins_losses_a_rollback_its_end_and_a_deletion(registry
         assert said[2] == f"Rolled back. {taken}" and "whose weights version 4 has" in said[4]
         rollbacks.record_rollbacks(registry)
     assert note_of(registry, winner).startswith(
-        f"Rolled back · scores  \nlinks\n\nLatest decision: {taken}\n\n{win}"
+        f"Rolled back · scores  \nlinks\n\nAs it stands: {taken}\n\n{win}"
     )
     assert note_of(registry, old_run).count("Chosen · ") == 1
 

@@ -44,9 +44,9 @@ def model_files(home):
 
 
 def test_a_version_outlives_its_runs_and_then_all_goes_but_its_rollback(home, client, command):
-    first, stopped, last = all_records(home)
-    for record in (first, stopped, last):
-        client.delete_run(record.run_id)
+    first, stopped, _ = all_records(home)
+    client.delete_experiment(first.experiment_id)
+    client.delete_run(stopped.run_id)
     listed = gc(command)
     assert any(first.run_id in each for each in listed) and list(home.path.rglob("report.html"))
     assert gc(command, "--yes") == listed and not gc(command)
