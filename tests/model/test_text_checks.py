@@ -13,6 +13,7 @@ from attnflow.data.text.checks import faults
 from attnflow.data.text.loops import repeats
 from attnflow.data.text.placeholders import Kind, parse
 from attnflow.model.metrics.text_checks import audit
+from attnflow.model.requests import LIMITS, Limits, configured, read_parameters
 
 
 @pytest.mark.parametrize(
@@ -182,12 +183,8 @@ def test_what_is_past_a_limit_is_refused_before_any_search(text, glossary, cause
 
 
 def test_a_served_requests_glossary_cannot_multiply_it():
-    import pandas as pd
-
-    from attnflow.pipelines.serving.pyfunc_model import LIMITS, Refusal, Served
-
-    served = Served()
-    served.model, served.limits = Scripted(pytest.fail), LIMITS
-    texts = pd.DataFrame(["dog " * 2499] * 8)
-    with pytest.raises(Refusal, match="with the glossary's translations is 309,872"):
-        served.predict(None, texts, {"glossary": "dog\t" + "K" * 30})
+    limits = Limits(LIMITS)
+    parameters = read_parameters({"glossary": "dog\t" + "K" * 30}, limits)
+    model = configured(Scripted(pytest.fail), parameters, limits)
+    with pytest.raises(InputError, match="with the glossary's translations is 309,872"):
+        limits.check_work(model, ["dog " * 2499] * 8)

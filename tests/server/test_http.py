@@ -2,9 +2,11 @@
 
 import json
 import os
+import shutil
 import socket
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import replace
 
 import pytest
 import tasks
@@ -14,13 +16,16 @@ from prometheus_client.parser import text_string_to_metric_families
 from servers import serving
 
 import attnflow
+from attnflow.infra.home import Home
 from attnflow.infra.servers import peers
 from attnflow.model.backends.native.backend import NativeBackend
+from attnflow.model.description import Use
 from attnflow.model.export.export import export
 from attnflow.model.export.formats import Export
 from attnflow.model.folder import ModelFolder
 from attnflow.model.settings import DecodeSettings
 from attnflow.pipelines.server import access
+from attnflow.pipelines.server.versions import ModelSource
 
 TEXTS = ["The dog sees the cat.", "", "Now we <b>wait</b>.", "He has 12 shirts."]
 SHORT = DecodeSettings(beam=2, max_tokens=6)
@@ -250,16 +255,31 @@ def test_every_task_is_served_at_its_own_command(name, tmp_path):
         assert "for translation" in served.post("a", glossary={"a": "b"}).json()["error"]
 
 
+def share_and_remove(files):
+    """As for a replica on another node, which cannot see the model's folder."""
+    contents = {file.name: file.read_bytes() for file in files}
+    shutil.rmtree(files[0].parent)
+    return lambda folder: [(folder / name).write_bytes(contents[name]) for name in contents]
+
+
 def test_an_export_is_served_by_a_replica_that_has_only_copies_of_its_files(tmp_path):
     pytest.importorskip("ctranslate2")
     export(tiny.folder(), Export("ctranslate2", "fp32"), path := tmp_path / "fast")
     expected = attnflow.load(path).translate(TEXTS[:1], details=True, beam=1)
-
-    def share(files):
-        contents = {file.name: file.read_bytes() for file in files}
-        path.rename(tmp_path / "elsewhere")
-        return lambda to: [(to / name).write_bytes(contents[name]) for name in contents]
-
-    with serving(path, share) as served:
+    with serving(path, share_and_remove) as served:
         assert served.post(TEXTS[0], beam=1).json()["translations"] == alike(expected)
         assert "cannot sample" in served.post("a", temperature=1).json()["error"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["t5", "nllb"])
+def test_a_public_checkpoint_is_served_from_copies_of_its_files(tmp_path, kind):
+    import pretrained
+
+    pretrained.make(kind, path := tmp_path / kind)
+    model = attnflow.load(path, source="en", target="de")
+    expected = model.using(replace(model.decode, max_tokens=4)).translate(TEXTS[:1], details=True)
+    source = ModelSource(str(path), Home(tmp_path / "home"), Use(None, "en", "de"))
+    with serving(source, share_and_remove) as served:
+        answer = served.post(TEXTS[0], max_tokens=4, source="en", to="de").json()
+    assert answer == {"version": str(path), "translations": alike(expected)}
