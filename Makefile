@@ -40,7 +40,7 @@ benchmark: install
 # The slow tests on public checkpoints skip without these (3 GB).
 weights: install
 	for name in distilbert/distilgpt2 google-bert/bert-base-uncased google-t5/t5-small \
-		google/flan-t5-small facebook/bart-large-cnn; do \
+		google/flan-t5-small facebook/bart-large-cnn HuggingFaceTB/SmolLM2-135M-Instruct; do \
 		$(BIN)/hf download --quiet $$name --include '*config.json' --include model.safetensors \
 			--include tokenizer.json --include '*.model' --include '*.txt' || exit; \
 	done

@@ -7,12 +7,14 @@ import pretrained
 import pytest
 import torch
 import transformers as tf
+from huggingface_hub import try_to_load_from_cache
 from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, trainers
 from tuning import ENGLISH, GERMAN, GREEDY, child_of, examples_of, finished, read, trainer_of
 
 import attnflow
 from attnflow import InputError
 from attnflow.model.backends.loading import open_folder, open_model
+from attnflow.model.backends.transformers import network
 from attnflow.model.export.export import export
 from attnflow.model.export.formats import Export
 from attnflow.model.vocabulary.alphabet import Alphabet
@@ -187,3 +189,26 @@ def test_a_model_that_was_tuned_without_the_template_keeps_its_prompt(chat, tmp_
         prompts_of(older, ["A friend"]) == prompts_of(child_of(older), ["A friend"]) == [expected]
     )
     assert open_model(older, GREEDY).tokenizer.eos_id == EOS
+
+
+@pytest.mark.slow
+def test_smollm2_is_prompted_answers_and_stops_as_in_transformers(monkeypatch):
+    # So it computes in fp32 on any processor, and no rounding changes a word.
+    monkeypatch.setattr(network, "is_fast_in", lambda *_: False)
+    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    if not (weights := try_to_load_from_cache(name, "model.safetensors")):
+        pytest.skip(f"{name} is not in the Hugging Face cache; `make weights` fetches it")
+    path = weights.removesuffix("model.safetensors")
+    child = child_of(read(path))
+    tokenizer = tf.AutoTokenizer.from_pretrained(path)
+    prompts = [asked(tokenizer, child.backend.prompt.replace("{text}", text)) for text in TEXTS]
+    assert prompts_of(child, TEXTS) == prompts
+
+    model = tf.AutoModelForCausalLM.from_pretrained(path, dtype=torch.float32)
+    (written,) = model.generate(torch.tensor(prompts[:1]), max_new_tokens=40, do_sample=False)
+    *answer, end = written[len(prompts[0]) :].tolist()
+    assert tokenizer.decode(end) == "<|im_end|>"
+    decode = replace(GREEDY, max_tokens=40)
+    ours = open_model(child, decode, "cpu")
+    ((best,),) = ours.searcher.search(ours.tokenizer.encode(TEXTS[:1]), decode, 1)
+    assert (list(best.tokens), best.finish_reason) == (answer, "end")

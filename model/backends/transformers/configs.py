@@ -6,6 +6,8 @@ from typing import Any
 DROPOUT_WORDS = ("dropout", "pdrop")  # A config's keys for dropout have one of these in them.
 # A composite config has the parts that write and read text under these keys, the main one first.
 TEXT_PARTS = ("decoder", "text_config", "encoder")
+# FSMT states the size of each side's embedding. The one of the tokens that it writes is first.
+VOCABULARY_KEYS = ("vocab_size", "tgt_vocab_size", "src_vocab_size")
 
 
 def text_configs(config: Mapping[str, Any]) -> list[Mapping[str, Any]]:
@@ -25,13 +27,15 @@ def text_setting(config: Mapping[str, Any], *keys: str) -> Any:
 def vocab_size(config: Mapping[str, Any]) -> int:
     """Return the number of rows in the embedding of the tokens that a model writes."""
     main_part = next(iter(_text_parts(config).values()), None)
-    return vocab_size(main_part) if main_part else config.get("vocab_size") or 0
+    if main_part:
+        return vocab_size(main_part)
+    return next(filter(None, map(config.get, VOCABULARY_KEYS)), 0)
 
 
 def with_vocab_size(config: Mapping[str, Any], size: int) -> dict[str, Any]:
     """Return a config whose embeddings of tokens have this many rows."""
     parts = {key: with_vocab_size(part, size) for key, part in _text_parts(config).items()}
-    stated = {"vocab_size": size} if config.get("vocab_size") else {}
+    stated = {key: size for key in VOCABULARY_KEYS if config.get(key)}
     return {**config, **parts, **stated}
 
 

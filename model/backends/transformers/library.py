@@ -14,6 +14,7 @@ from .checkpoint import CAUSAL, CLASSIFIER, MASKED, SEQ2SEQ
 TOKENIZER_CONFIG = "tokenizer_config.json"
 # That file keeps the tokenizer's own class under this key, if it names the generic class.
 OWN_CLASS = "attnflow_tokenizer_class"
+TAGGED_FLOAT = "__float__"  # The library writes infinity, which JSON lacks, under this key.
 # The library's tables of classes for each head. A model that reads images too, as Mistral 3 does,
 # is a decoder like any other when it is given none.
 CLASS_TABLES = {
@@ -62,7 +63,9 @@ def config_from(values: Mapping[str, Any]) -> Any:
     An "implementation" may be a kernel on the hub.
     """
 
-    def harmless(part: dict[str, Any]) -> dict[str, Any]:
+    def harmless(part: dict[str, Any]) -> dict[str, Any] | float:
+        if part.keys() == {TAGGED_FLOAT}:
+            return float(part[TAGGED_FLOAT])
         return {
             key: value
             for key, value in part.items()

@@ -332,6 +332,8 @@ class PretrainedNetwork(Network):
 
         def select(_: nn.Module, states: tuple[Tensor]) -> Tensor:
             """Give the output layer, which is the largest, only the states that predict."""
+            if states[0].dim() != 3:  # ProphetNet has several for a token, and FSMT gives ids.
+                return states[0]
             return states[0].flatten(0, 1).index_select(0, inputs.places)[None]
 
         uncached = {"use_cache": False} if self.settings.decoder_layers else {}

@@ -192,7 +192,8 @@ def _shape(values: Mapping[str, Any]) -> CheckpointShape:
     config = first_layer_config(config_from(values).get_text_config())
 
     def first(*names: str) -> int:
-        return next(filter(None, (getattr(config, name, None) for name in names)), 0)
+        size = next(filter(None, (getattr(config, name, None) for name in names)), 0)
+        return max(size) if isinstance(size, list | tuple) else size  # Gemma 3n's are by layer.
 
     d_model = first("hidden_size", "d_model")
     heads = first("num_attention_heads") or 1
