@@ -1,6 +1,7 @@
 """`attnflow.run` and `attnflow.load`, on which the command line is built too."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import reduce
 from pathlib import Path
 from typing import Any
@@ -58,6 +59,7 @@ def load(
     source: str | None = None,
     target: str | None = None,
     glossary: GivenGlossary = None,
+    precision: str | None = None,
 ) -> Any:
     """Load a model, which has the method of its task.
 
@@ -67,6 +69,7 @@ def load(
     `trust_code` lets a model from elsewhere run the attention or the network that it holds.
     `task`, `source` and `target` choose among what a checkpoint or a multilingual model can do.
     `glossary` is a file or a mapping of terms, in place of the model's own.
+    `precision` is `fp32` or `int8`, in place of the model's own `decode.precision`.
     """
     models = model if isinstance(model, list) else [model]
     references = [given.name if isinstance(given, Result) else str(given) for given in models]
@@ -74,8 +77,11 @@ def load(
         raise InputError("Give at least one model.")
     if task is not None and task not in TASKS:
         raise InputError(f"task must be one of {', '.join(TASKS)}, not {task!r}.")
+    if precision not in (None, "fp32", "int8"):
+        raise InputError(f"precision must be fp32 or int8, not {precision!r}.")
     command = TASKS[task].command if task else None
-    return load_for(command, references, device, trust_code, source, target, glossary)
+    loaded = load_for(command, references, device, trust_code, source, target, glossary)
+    return loaded.using(replace(loaded.decode, precision=precision)) if precision else loaded
 
 
 def load_for(

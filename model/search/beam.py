@@ -1,6 +1,7 @@
 """Beam search (section 6.1). B sentences are still open, each with W hypotheses.
 
-Every limit and decision is a sentence's own, so its result does not depend on its batch.
+Every limit and decision is a sentence's own, so its result does not depend on its batch. On a CPU,
+a twin of this search in `fast/` runs our own Transformer, and tests hold it to this one.
 """
 
 import math
@@ -58,7 +59,7 @@ class Rules:
 
 
 @dataclass
-class _Sentence:
+class Outcome:
     """The finished hypotheses of one source, and the decisions on when its search ends."""
 
     limit: LengthLimit
@@ -124,7 +125,7 @@ def beam_search(
     """
     to_device = partial(send, device=rules.blank.device)
     beam = settings.beam
-    sentences = [_Sentence(limit, []) for limit in limits]
+    sentences = [Outcome(limit, []) for limit in limits]
     live = sentences
     prefixes = np.full((len(live), 1, 1), rules.eos_id)  # (B, W, length)
     scores = np.zeros((len(live), 1), dtype=np.float32)  # (B, W)

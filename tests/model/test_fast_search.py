@@ -11,6 +11,7 @@ import tiny
 import torch
 from torch.testing import assert_close
 
+import attnflow
 from attnflow.model.kernels import library
 from attnflow.model.network.layers import FeedForward
 from attnflow.model.search.fast import decoder, refilling, structs
@@ -19,6 +20,7 @@ from attnflow.model.search.fast.searcher import FastSearcher
 from attnflow.model.search.fast.weights import PackedNetwork
 from attnflow.model.search.networks import NetworkSearcher
 from attnflow.model.settings import DecodeSettings, LoraSettings
+from attnflow.pipelines.cli import main
 
 pytestmark = pytest.mark.skipif(bool(library.obstacle()), reason="needs a C compiler")
 
@@ -76,6 +78,7 @@ def assert_same(found, expected):
         for one, other in zip(hypotheses, others, strict=True):
             assert (one.tokens, one.finish_reason) == (other.tokens, other.finish_reason)
             assert one.score == pytest.approx(other.score, abs=1e-4)
+            assert list(one.log_probs) == pytest.approx(list(other.log_probs), abs=1e-4)
 
 
 @pytest.fixture
@@ -290,3 +293,19 @@ def test_a_source_beyond_the_tables_never_reaches_the_c_code(source, c_calls):
     with pytest.raises(IndexError):
         fast.search([np.array(source)], SHORT, 1)
     assert not c_calls
+
+
+def test_int8_is_asked_for_in_python_and_by_a_flag(tmp_path, capsys):
+    tiny.folder(decode=SHORT).save(tmp_path)
+    exact, rounded = (
+        attnflow.load(tmp_path, device="cpu", precision=precision)
+        .translate(["The dog."], details=True)[0]
+        .answers[0]
+        for precision in (None, "int8")
+    )
+    assert rounded.score != exact.score == pytest.approx(rounded.score, rel=0.05)
+    main(["translate", str(tmp_path), "The dog.", "--n-best", "1", "--precision", "int8"])
+    printed = float(capsys.readouterr().out.split("\t")[1])
+    assert abs(printed - rounded.score) < abs(printed - exact.score)
+    with pytest.raises(attnflow.InputError, match="precision must be fp32 or int8, not 'fp16'"):
+        attnflow.load(tmp_path, precision="fp16")

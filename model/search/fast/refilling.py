@@ -13,7 +13,7 @@ import torch
 from ...settings import DecodeSettings
 from ...tokens import FinishReason, Hypothesis, Tokens
 from ..batches import BATCH_TOKENS
-from ..beam import Rules, _Sentence, log_probs_of
+from ..beam import Rules, Outcome, log_probs_of
 from ..lengths import LengthLimit
 from . import structs
 from .decoder import Runner, Sentence
@@ -31,7 +31,7 @@ class _Search:
     def __init__(self, index: int, sentence: Sentence, limit: LengthLimit) -> None:
         self.index = index
         self.sentence = sentence
-        self.outcome = _Sentence(limit, [])
+        self.outcome = Outcome(limit, [])
         self.reason: FinishReason | None = None  # why the next token must be the end token
         self._watch_length()
 
@@ -40,7 +40,7 @@ class _Search:
         sentence = self.sentence
         length = sentence.position
         if sentence.endings:
-            self._set_aside_ended(settings.penalty(length))
+            self._set_aside_ended(settings.penalty(length), n_best)
         if self.outcome.is_done(sentence.leader, length, n_best, settings):
             return False
         self._watch_length()
@@ -54,7 +54,7 @@ class _Search:
             self.reason = self.outcome.limit.reason_to_end(tokens, sentence.leader)
             sentence.must_end = bool(self.reason)
 
-    def _set_aside_ended(self, penalty: float) -> None:
+    def _set_aside_ended(self, penalty: float, n_best: int) -> None:
         """Add the hypotheses that the last step has ended to the finished ones."""
         position = self.sentence.position - 1
         nodes = self.sentence.tree[position].tolist()
@@ -62,11 +62,16 @@ class _Search:
         if self.reason:
             _, _, leader, ended_leader = nodes[0]
             reason = self.outcome.confirm_forced_end(self.reason, leader, ended_leader, penalty)
+        finished = self.outcome.finished
         for place, (_, _, _, ended) in enumerate(nodes):
-            if ended > -math.inf:
-                tokens, totals = self._path(position, place)
-                log_probs = log_probs_of([0.0, *totals, ended])
-                self.outcome.finished.append(Hypothesis(tokens, ended / penalty, reason, log_probs))
+            if ended == -math.inf:
+                continue
+            score = ended / penalty
+            if len(finished) >= n_best and all(other.score >= score for other in finished[:n_best]):
+                finished.append(Hypothesis([], score))  # It counts, but will never be returned.
+                continue
+            tokens, totals = self._path(position, place)
+            finished.append(Hypothesis(tokens, score, reason, log_probs_of([0.0, *totals, ended])))
 
     def _path(self, position: int, place: int) -> tuple[list[int], list[float]]:
         """Return the tokens of the hypothesis at this position and place, and its total at each."""
@@ -106,14 +111,14 @@ class RefillingSearch:
         """Return the best hypotheses of each source, best first."""
         cores = torch.get_num_threads()
         worthwhile = len(self.sources) * self.settings.beam // LEAST_ROWS
-        batches = max(1, min(cores, worthwhile, len(self.sources), MOST_BATCHES))
+        least_threads = math.ceil(cores / MOST_BATCHES)  # for each batch
+        batches = max(1, min(cores // least_threads, worthwhile, len(self.sources)))
+        threads = cores // batches
         share = math.ceil(len(self.sources) / batches)
         with ThreadPoolExecutor(batches) as pool:
             try:
-                others = [
-                    pool.submit(self._work, share, cores // batches) for _ in range(batches - 1)
-                ]
-                self._work(share, cores // batches)
+                others = [pool.submit(self._work, share, threads) for _ in range(batches - 1)]
+                self._work(share, threads)
                 for other in others:
                     other.result()
             finally:
