@@ -31,6 +31,7 @@ from rows import (
 ROWS = {
     "commands": commands.commands,
     "decoding": decoding.decoding,
+    "decoding-base": decoding.decoding_base,
     "confidence": confidence.confidence,
     "serving": serving.serving,
     "tiny": partial(training.speed, "tiny"),
