@@ -13,7 +13,7 @@ import torch
 from ...settings import DecodeSettings
 from ...tokens import FinishReason, Hypothesis, Tokens
 from ..batches import BATCH_TOKENS
-from ..beam import Rules, Outcome, log_probs_of
+from ..beam import Outcome, Rules, log_probs_of
 from ..lengths import LengthLimit
 from . import structs
 from .decoder import Runner, Sentence
