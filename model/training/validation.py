@@ -14,6 +14,7 @@ from ... import RunError
 from ..metrics import Measurement, Metric, Outputs
 from ..prediction import Prediction
 from ..predictor import Predictor
+from ..search.batches import Halving
 from ..settings import DecodeSettings
 from ..tasks import TRANSLATE, Task
 from ..tasks.losses import cross_entropy
@@ -78,10 +79,22 @@ class Validator:
         model = trainer.model
         examples = self._examples(model.settings.max_length)
         total = torch.zeros(1, dtype=torch.float64, device=model.device)
+        own_examples = trainer.group.share(examples)
+        # A micro-batch's limit may be far above what a step has held, and has shown to fit.
+        step_tokens = math.ceil(trainer.settings.batch_tokens / trainer.group.world_size)
+        tokens = min(trainer.micro_batch_tokens, step_tokens)
+
+        def add_loss(indices: list[int]) -> list[int]:
+            part = [own_examples[index] for index in indices]
+            total.add_(cross_entropy(model, self.task.inputs(model, part)))
+            return indices
 
         def add_own_share() -> None:
-            for part in micro_batches(trainer.group.share(examples), trainer.micro_batch_tokens):
-                total.add_(cross_entropy(model, self.task.inputs(model, part)))
+            add_in_parts_that_fit = Halving(add_loss)
+            start = 0
+            for part in micro_batches(own_examples, tokens):
+                add_in_parts_that_fit(list(range(start, start + len(part))))
+                start += len(part)
 
         trainer.parallelism.evaluate(add_own_share)
         predictions = sum(len(target) for _, target in examples)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import tasks
 import tiny
 import torch
 from pretend_gpu import GPU, pretend_gpu
@@ -11,14 +12,16 @@ from attnflow import RunError
 from attnflow.model.backends.native.building import new_network
 from attnflow.model.search.batches import CPU_BYTES, batches_by_length
 from attnflow.model.search.networks import NetworkSearcher
-from attnflow.model.settings import DecodeSettings, ModelSettings
+from attnflow.model.settings import DecodeSettings, ModelSettings, TrainSettings
+from attnflow.model.training.trainer import Trainer
+from attnflow.model.training.validation import Validator
 
 SOURCES = [source for source, _ in tiny.examples(*[(length, 2) for length in range(3, 14)])]
 
 
-def searcher_that_fits(most_texts, error=torch.OutOfMemoryError):
+def searcher_that_fits(most_texts, error=torch.OutOfMemoryError, vocab=tiny.VOCAB):
     """Return a searcher whose network runs out of memory with more texts, and what it was given."""
-    network = tiny.model().eval()
+    network = tiny.model(vocab).eval()
     start_decoding, pack = network.start_decoding, network.pack
     sizes = []
 
@@ -47,6 +50,24 @@ def test_scoring_halves_its_batches_too():
     expected = searcher_that_fits(11)[0].log_probs(SOURCES, SOURCES)
     found = searcher_that_fits(3)[0].log_probs(SOURCES, SOURCES)
     assert_close(np.concatenate(found), np.concatenate(expected), atol=1e-5, rtol=0)
+
+
+def validated(network, batch_tokens):
+    """Return a network's validation scores, with no limit on its micro-batches."""
+    texts = [tiny.text("valid", code)[:8] for code in ("en", "de")]
+    trainer = Trainer(network, TrainSettings(batch_tokens=batch_tokens, valid_sentences=1), 1 << 20)
+    return Validator(tasks.vocabulary(), *texts, "de")(trainer)
+
+
+def test_validation_takes_no_more_than_a_step_does_and_halves_what_does_not_fit():
+    roomy, sizes = searcher_that_fits(100, vocab=tasks.vocabulary().vocab_size)
+    expected = validated(roomy.networks[0], 10_000)
+    assert max(sizes) == 8
+    sizes.clear()
+    assert validated(roomy.networks[0], 30) == pytest.approx(expected)
+    assert max(sizes) <= 3
+    tight, _ = searcher_that_fits(2, vocab=tasks.vocabulary().vocab_size)
+    assert validated(tight.networks[0], 10_000) == pytest.approx(expected)
 
 
 def test_a_text_that_does_not_fit_alone_is_named_and_other_errors_pass():
