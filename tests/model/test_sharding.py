@@ -1,5 +1,6 @@
 """Sharded training on real process groups gives what one worker gives, and hangs nobody."""
 
+from collections import Counter
 from functools import partial
 from pathlib import Path
 
@@ -214,6 +215,38 @@ def test_one_worker_out_of_memory_makes_all_repeat_the_batch_or_all_stop():
         for tensors, micro_batch_tokens in recoveries:
             assert micro_batch_tokens == 20
             assert_close(load(tensors), load(expected), rtol=0, atol=1e-6)
+
+
+def validate_short_of_memory():
+    """Validate while the second worker's layers have no room now and then, and train on."""
+    trainer = trainer_of(train={"valid_sentences": 12})
+    calls = Counter()
+
+    def allocate(layer, inputs, output):
+        calls[layer] += 1
+        if dist.is_initialized() and dist.get_rank() == 1 and calls[layer] in failing[layer]:
+            torch.empty(1 << 60, dtype=torch.uint8)
+
+    # The loss fails once, and then passes in halves. The search fails in its second token.
+    encoder, decoder = trainer.model.encoder.layers[1], trainer.model.decoder.layers[1]
+    failing = {encoder.feed_forward: {1}, decoder.feed_forward: {5}}
+    for layer in failing:
+        layer.register_forward_hook(allocate)
+    texts = [tiny.text("valid", code)[:12] for code in ("en", "de")]
+    answers = []
+    trainer.micro_batch_tokens = 1000
+    validate = Validator(tasks.vocabulary(), *texts, "de", lambda _, rows: answers.extend(rows))
+    scores = validate(trainer)
+    assert calls[decoder.feed_forward] > 5
+    trainer.step(trainer.group.share(tiny.examples((9, 7), (40, 11), (30, 5))))
+    return scores, answers, outcome(trainer)
+
+
+def test_one_worker_out_of_memory_in_validation_halves_its_batches_and_hangs_nobody():
+    expected_scores, expected_answers, expected = validate_short_of_memory()
+    for scores, answers, tensors in on_workers(2, validate_short_of_memory):
+        assert scores == pytest.approx(expected_scores) and answers == expected_answers
+        assert_close(load(tensors), load(expected), rtol=0, atol=1e-6)
 
 
 def whole_gradient(trainer):

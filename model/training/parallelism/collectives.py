@@ -99,6 +99,7 @@ class Coordinator:
         chosen = self._cycle[(self._next_position + nearest) % length]
         return chosen, nearest == int(distances.max())
 
+    @torch.inference_mode(False)  # A search may be the caller, and shards cannot be read in that.
     @torch.no_grad()
     def _help_with(self, collective: Collective) -> None:
         """Take part in a collective that only other workers need.
