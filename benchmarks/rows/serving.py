@@ -32,15 +32,17 @@ def serving(bench: Bench) -> None:
     """Python runs before and after the server, so that it never shares the cores with Ray."""
     model = bench.trained_model()
     texts = bench.lines("test.en")
-    task = {"model": str(model), "texts": texts, "singles": SINGLES}
+    task = {"model": str(model), "texts": texts, "singles": SINGLES, "clients": CLIENTS}
     in_python = [bench.trial("Python", "in_python", task, "plain")]
     rounds = []
-    with _server(bench, model) as (port, _):
+    with _server(bench, model) as (port, server):
         _seconds_for(port, texts[:SINGLES], CLIENTS)
         for _ in bench.rounds((), usual=3):
-            rounds.append(
-                (_seconds_for(port, texts[:SINGLES], 1), _seconds_for(port, texts, CLIENTS))
-            )
+            alone = _seconds_for(port, texts[:SINGLES], 1)
+            before = _cpu_seconds(server)
+            rounds.append((alone, _seconds_for(port, texts, CLIENTS)))
+            for part, seconds in (_cpu_seconds(server) - before).items():
+                bench.results.add("served, CPU ms for a line", part, 1000 * seconds / len(texts))
     in_python.append(bench.trial("Python", "in_python", task, "plain"))
     if not all(in_python):
         return
@@ -48,6 +50,8 @@ def serving(bench: Bench) -> None:
     add = bench.results.add
     for result in in_python:
         add("served, lines/s", "Python, one batch", len(texts) / result["batch_seconds"])
+        small_rate = len(texts) / result["small_batches_seconds"]
+        add("served, lines/s", f"Python, batches of {CLIENTS}", small_rate)
         add("served, ms for a line", "Python", 1000 * result["one_line_seconds"])
     batch_rate = len(texts) / statistics.mean(each["batch_seconds"] for each in in_python)
     python_ms = 1000 * statistics.mean(each["one_line_seconds"] for each in in_python)
@@ -196,6 +200,19 @@ def _registered(bench: Bench, folders: dict[int, ModelFolder]) -> Iterator[parti
         yield promote
     finally:
         bench.home = usual_home
+
+
+def _cpu_seconds(server: psutil.Process) -> Counter[str]:
+    """The processor time that each part has taken so far."""
+    parts = {"the clients": [psutil.Process()], "HTTP and Serve's router": [server]}
+    parts["the replicas"] = _replicas_of(server)
+    parts["the rest of Ray"] = list({*server.children(recursive=True)} - {*parts["the replicas"]})
+    seconds: Counter[str] = Counter()
+    for part, processes in parts.items():
+        for process in processes:
+            with suppress(psutil.Error):
+                seconds[part] += sum(process.cpu_times()[:2])
+    return seconds
 
 
 def _replicas_of(server: psutil.Process) -> list[psutil.Process]:

@@ -1,6 +1,7 @@
 """The `serve` command: answer over HTTP with a model whose replicas run on Ray Serve."""
 
 import asyncio
+import gc
 import socket
 import sys
 from argparse import Namespace
@@ -64,6 +65,7 @@ def _serve(arguments: Namespace, terminal: Terminal) -> None:
             if source.can_move(service.version):
                 beside.append(partial(service.follow, source, share))
             server = running.http_server(service, token)
+            gc.freeze()  # Requests would wait while it went through all that Ray has imported.
             asyncio.run(running.run(service, server, listener, announce, beside))
 
 
