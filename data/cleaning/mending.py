@@ -5,6 +5,7 @@ One pattern, run over thousands of pairs at once, finds the few that need a clos
 
 import html
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator
 from functools import cache
 from html.entities import html5
@@ -108,7 +109,8 @@ def _mojibake_pattern() -> str:
 
 def _suspect_pattern() -> str:
     """Return an RE2 pattern that matches all text that might need mending, and little else."""
-    return rf"&#?\w+;|@[-,.]@|{_mojibake_pattern()}"
+    decomposed = "[\u0300-\u0328][^\x00-\x7f]"  # as macOS may save mojibake
+    return rf"&#?\w+;|@[-,.]@|{decomposed}|{_mojibake_pattern()}"
 
 
 def _mend(pair: Pair, is_moses: bool, is_markup: bool) -> Pair:
@@ -169,8 +171,10 @@ def _without_entities(text: str, other_side: str, is_markup: bool) -> str:
 
 def _decoded_again(text: str) -> str:
     """Return a text whose UTF-8 was read in another encoding as it was written. ftfy decides."""
-    if text.isascii() or not re.search(_mojibake_pattern(), _TRUE_A_TILDE.sub("", text)):
+    composed = unicodedata.normalize("NFC", text)
+    if text.isascii() or not re.search(_mojibake_pattern(), _TRUE_A_TILDE.sub("", composed)):
         return text
     import ftfy
 
-    return ftfy.fix_encoding(text, fix_c1_controls=False)
+    decoded = ftfy.fix_encoding(composed, fix_c1_controls=False)
+    return text if decoded == composed else decoded

@@ -40,7 +40,7 @@ class Text:
     steps: tuple[str, ...] = ()  # of the user's, for this text alone
 
 
-@stage(version=5)
+@stage(version=6)
 def ingest(
     workspace: Workspace, downloads: list[Download], directions: list[Languages]
 ) -> StageResult[list[Text]]:

@@ -1,6 +1,7 @@
 """Garbled text is mended as it is read, and sound text never changes. Model-written sentences."""
 
 import json
+import unicodedata
 from pathlib import Path
 
 import pytest
@@ -37,6 +38,9 @@ def test_utf8_that_was_read_in_another_encoding_is_mended(text, encoding, times)
     for _ in range(times):
         garbled = garbled.encode().decode(encoding)
     assert mend(("Text", garbled), (garbled, "Text")) == [("Text", text), (text, "Text")]
+    assert mend(("Text", unicodedata.normalize("NFD", garbled))) == [("Text", text)]
+    decomposed = unicodedata.normalize("NFD", text)
+    assert mend(("Text", decomposed)) == [("Text", decomposed)]
 
 
 @pytest.mark.parametrize(
