@@ -5,6 +5,7 @@ comes from counts, so a pair that was learnt from is scored with itself subtract
 pair vouches for its own words, and no text has to be set aside.
 """
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple, Self
 
@@ -23,7 +24,8 @@ LEAST_SURPRISE = 5.0  # of a link's count, as a log-likelihood ratio against cha
 WEAKEST_LINK = 0.4  # as a share of the strength of a word's best link
 LINK_SMOOTHING = 0.3  # pairs
 ABSENCE_SMOOTHING = 5.0  # pairs
-WORDS_AT_ONCE = 500
+WORDS_AT_ONCE = 100
+THREADS = 2  # for the links, which all of `clean` waits for
 PAIRS_AT_ONCE = 500
 
 
@@ -265,8 +267,8 @@ def _find_links(
     """Return all links that chance cannot explain, in the order of their source words."""
     by_source_word = source_words.matrix(pairs.sources).T.tocsr()
     by_pair = target_words.matrix(pairs.targets)
-    batches = []
-    for start in range(0, len(source_words), WORDS_AT_ONCE):
+
+    def links_from(start: int) -> _Links:
         shared = by_source_word[start : start + WORDS_AT_ONCE] @ by_pair
         repeated = np.flatnonzero(shared.data > 1)
         sources = np.searchsorted(shared.indptr, repeated, side="right") - 1 + start
@@ -274,7 +276,10 @@ def _find_links(
         counts = shared.data[repeated].astype(np.float64)
         word_counts = (source_words.counts[sources], target_words.counts[targets])
         links = _Links(sources, targets, counts, *word_counts)
-        batches.append(links.take(links.weights(chance) > 0))
+        return links.take(links.weights(chance) > 0)
+
+    with ThreadPoolExecutor(THREADS) as pool:
+        batches = list(pool.map(links_from, range(0, len(source_words), WORDS_AT_ONCE)))
     return _Links._make(map(np.concatenate, zip(*batches, strict=True)))
 
 
