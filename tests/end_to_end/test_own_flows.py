@@ -147,7 +147,7 @@ def test_a_pools_run_is_cancelled_and_a_save_of_a_minute_outlasts_the_workers_pa
     assert int(step.replace(",", "")) > 30 and server.run(id)["state_type"] == "CANCELLED"
     assert not place.processes("ray::")
 
-    time.sleep(60)  # as docs/prefect.md asks, since the worker has yet to report the exit
+    time.sleep(60)  # as docs/runs.md asks, since the worker has yet to report the exit
     server.set_state(id, "SCHEDULED")  # Retry
     wait_until(lambda: f"carrying on from step {step}" in server.log(id), every=1)
     server.set_state(id, "CANCELLING")
