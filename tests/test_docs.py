@@ -50,3 +50,13 @@ def test_the_schema_takes_every_recipe_that_we_show_and_finds_mistakes():
     mistakes = {"train": {"step": 1}}, {"task": "gpt"}, {"data": {"train": [{"paths": "a"}]}}
     assert not any(map(validator.is_valid, mistakes))
     assert "Attention heads" in json.dumps(validator.schema)
+
+
+def test_every_public_name_is_in_the_docs():
+    text = "\n".join(page.read_text() for page in PAGES)
+    code = " ".join(re.findall(r"```.*?```|`[^`]+`", text, re.S))
+    shown = set(re.findall(r"[\w-]+", code))
+    surface = (ROOT / "tests/stored/surface.txt").read_text()
+    # A line's first word is its kind. Capitals stand for values, and numbers for positions.
+    names = set(re.findall(r"[\w-]+", re.sub(r"(?m)^\w+ ", "", surface))) - {"keyword"}
+    assert {name for name in names - shown if not name.isupper() and not name.isdigit()} == set()
