@@ -1,4 +1,4 @@
-"""Read sentence pairs from the files that people have. docs/formats.md is the manual."""
+"""Read sentence pairs from the files that people have. docs/data.md is the manual."""
 
 from .formats import read_lines, read_one_side, read_pairs, revision
 from .records import InputFile, Pair, Skipped

@@ -1,4 +1,4 @@
-"""A user's own network, which works on padded tensors. docs/own-models.md gives its contract."""
+"""A user's own network, which works on padded tensors. docs/model.md gives its contract."""
 
 from collections.abc import Sequence
 from typing import Any
