@@ -3,7 +3,7 @@
 import io
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -46,7 +46,7 @@ def learn(
         options["control_symbols"] = [f">>{code}<<" for code in targets]
     try:
         SentencePieceTrainer.train(
-            sentence_iterator=iter(sample),
+            sentence_iterator=_handed_over(sample),
             model_writer=model,
             model_type=settings.type,
             vocab_size=settings.size,
@@ -85,6 +85,13 @@ def _sample_texts(shards: Iterable[pa.Table], pairs: int, roles: Roles | None) -
         if len(sample) >= 2 * pairs:
             break
     return sample[: 2 * pairs]
+
+
+def _handed_over(sample: list[str]) -> Iterator[str]:
+    """Yield the texts in order while emptying the list, since SentencePiece copies each."""
+    sample.reverse()
+    while sample:
+        yield sample.pop()
 
 
 def _character_coverage(sample: list[str], size: int) -> float:
