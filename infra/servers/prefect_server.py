@@ -130,7 +130,8 @@ class PrefectServer:
             "PREFECT_SERVER_DATABASE_CONNECTION_URL": "sqlite+aiosqlite:///prefect.db",
             "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(self.folder / "ui"),
             "PREFECT_SERVER_CORS_ALLOWED_ORIGINS": f"http://localhost:{port}",
-            "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_FLUSH_INTERVAL": "0.2",
+            # Prefect rounds this down to whole seconds, and at 0 it would spin on a core.
+            "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_FLUSH_INTERVAL": "1",
             # By default these query the database every few seconds, on the trainer's cores.
             **{f"PREFECT_SERVER_SERVICES_{name}_LOOP_SECONDS": "60" for name in POLLING_SERVICES},
         }
