@@ -28,10 +28,10 @@ CRASHED = "prefect.flow-run.Crashed"
 NOT_STARTED = "The run that was due has not started. Nothing may be serving the schedule."
 SUBJECT = """{% if event.event.endswith("Late") %}missed\
 {% else %}{{ event.payload.outcome or "failed" }}{% endif %}"""
-# A cause may quote a corpus, and mail would take its tags for HTML.
+# A cause may quote a corpus. Mail would take its tags for HTML, and Slack `!here>` for a mention.
 BODY = """{% if event.event.endswith("Late") %}NOT_STARTED\
 {% else %}{{ (event.payload.cause or event.resource["prefect.state-message"])\
-| replace("<", "\u2039") }}{% endif %}
+| replace("<", "\u2039") | replace(">", "\u203a") }}{% endif %}
 {% if event.payload.summary %}Scores: {{ event.payload.summary }}
 {% endif %}{% if event.payload.mlflow %}MLflow: {{ event.payload.mlflow }}
 {% endif %}Prefect: """.replace("NOT_STARTED", NOT_STARTED)

@@ -130,11 +130,11 @@ def test_a_shared_server_tells_slack_and_e_mail_the_cause_as_text(engines, liste
 
     (attachment,) = slack["attachments"]
     assert attachment["title"] == "attnflow slack: failed" and slack_link in attachment["text"]
-    assert "a.tsv:3: " in attachment["text"] and "<!channel>" not in json.dumps(slack)
+    assert "a.tsv:3: " in attachment["text"] and "<!" not in json.dumps(slack)
     assert mail["subject"] == "attnflow mail: failed"
     assert mail["personalizations"][0]["to"] == [{"email": "to@example.com"}]
     page = lxml.html.fromstring(mail["content"][0]["value"])
-    assert page.text_content().startswith(cause.replace("<", "\u2039"))
+    assert page.text_content().startswith(cause.replace("<", "\u2039").replace(">", "\u203a"))
     assert mail_link in page.text_content() and page.xpath("//br") and not page.xpath("//b")
 
 
