@@ -177,6 +177,7 @@ def test_a_colleague_repeats_a_fine_tuning_from_the_server_and_gc_frees_only_one
     Path("rules.py").write_text("def keep(source, target): return 'child' not in source")
     parent = engines.run("name=base")
     own = "data={train: memory.tsv, valid: null, test: null}", "clean.filter=rules.py:keep"
+    monkeypatch.setattr(engines, "executor", None)  # Only Ray's workers heed compute.threads.
     mine = engines.run("name=tuned", f"finetune.model={parent.name}", *own)
 
     with Workplace(tmp_path / "colleague", MLFLOW_TRACKING_URI=servers[1].url) as place:
