@@ -18,6 +18,8 @@ def step_seconds(
     """Train for a few seconds in the precision that a run would take, and return a step's time."""
     labels = task.fewest_labels
     configured = task.configured(NoiseSettings(), map(str, range(labels)))
+    share_that_fits = min(1, shape.max_length / lengths.longer_side)  # A run cuts or divides texts.
+    lengths = Lengths(lengths.given * share_that_fits, lengths.predicted * share_that_fits)
     examples = max(1, round(settings.batch_tokens / lengths.longer_side))
     batch = random_examples(examples, lengths, vocab_size, labels)
     trainer = new_trainer(

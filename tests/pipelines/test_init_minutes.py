@@ -5,8 +5,12 @@ from collections import Counter
 import pytest
 
 from attnflow.data.survey import Survey
-from attnflow.model.training import throughput
+from attnflow.model.planning.outline import Lengths
+from attnflow.model.settings import ModelSettings, TrainSettings
+from attnflow.model.tasks import TASKS
+from attnflow.model.training import hardware, throughput
 from attnflow.pipelines.planning import sizing
+from attnflow.pipelines.planning.step_time import step_seconds
 from attnflow.pipelines.planning.timing import Machine
 from attnflow.pipelines.recipe.loading import load_recipe
 
@@ -31,6 +35,17 @@ def test_a_short_run_gets_a_small_model_and_trains_for_most_of_its_time(tmp_path
     long, _ = recipe_for(tmp_path, minutes=600)
     assert long.model.d_model > short.model.d_model
     assert long.vocab.sample_pairs > 440_000 and long.evaluate.last_checkpoint
+
+
+@pytest.mark.parametrize("name", ["summarize", "language_model", "masked_lm", "classify"])
+def test_texts_longer_than_the_model_reads_are_timed_at_its_length(monkeypatch, name):
+    monkeypatch.setattr(throughput, "SECONDS", 0)
+    monkeypatch.setattr(hardware, "peak_flops", lambda *_: 1.0)
+    task = TASKS[name]
+    layers = dict.fromkeys(task.layer_keys, 1) | dict(task.absent_layers)
+    shape = ModelSettings(d_model=16, heads=2, d_ff=16, max_length=16, **layers)
+    lengths = Lengths(*task.example_lengths(900, 900))
+    assert step_seconds(shape, 50, task, lengths, TrainSettings(batch_tokens=64)) > 0
 
 
 @pytest.mark.slow
