@@ -198,6 +198,23 @@ def test_weights_are_packed_once_and_again_when_they_change(c_calls):
     assert fast.search(SOURCES, SHORT, 1) != before
 
 
+def test_the_validation_of_a_training_in_bf16_runs_on_the_packed_network(c_calls, monkeypatch):
+    products = torch.backends.mkldnn.matmul
+
+    def linear_as_with_amx(self, x):
+        if products.fp32_precision == "bf16":
+            x = x.bfloat16().float()
+        return torch.nn.functional.linear(x, self.weight, self.bias)
+
+    fast, _ = searchers(network())
+    monkeypatch.setattr(torch.nn.Linear, "forward", linear_as_with_amx)
+    monkeypatch.setattr(products, "fp32_precision", "bf16")
+    with torch.autocast("cpu", torch.bfloat16):
+        fast.search(SOURCES[:2], SHORT, 1)
+    assert "beam_step" in dict(c_calls)
+    assert products.fp32_precision == "bf16"
+
+
 def test_a_searcher_that_has_packed_can_still_travel():
     fast, _ = searchers(network())
     expected = fast.search(SOURCES, SHORT, 1)
