@@ -59,7 +59,10 @@ def new_trainer(
     overflows = may_overflow and not _fits_fp16_on_first_worker(model, task, trial)
     if overflows:
         dtype = torch.float32
-    is_bf32 = hardware.use_bf32(hardware.wants_bf32(precision, device, backend.shape))
+    # Each worker makes Muon's update by itself, so their weights would drift apart if one rounded.
+    all_have_bf16 = all(group.gather(hardware.cpu_has_bf16()))
+    wants_bf32 = hardware.wants_bf32(precision, device, backend.shape)
+    is_bf32 = hardware.use_bf32(wants_bf32 and all_have_bf16)
     # oneDNN generates code for each new size of product, which can take longer than the product.
     model.rounds_token_counts = has_kernels and (is_bf32 or dtype == torch.bfloat16)
 

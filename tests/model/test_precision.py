@@ -11,6 +11,7 @@ from attnflow.model.backends.native.backend import NativeBackend
 from attnflow.model.kernels import library
 from attnflow.model.settings import ModelSettings, TrainSettings
 from attnflow.model.training import hardware
+from attnflow.model.training.distributed import ProcessGroup
 from attnflow.model.training.setup import new_trainer
 
 CPU = torch.device("cpu")
@@ -52,6 +53,17 @@ def test_auto_stays_in_fp32_on_a_processor_without_bf16(monkeypatch):
     monkeypatch.setattr(hardware, "cpu_has_bf16", lambda: False)
     trainer = trainer_of(512)
     assert (trainer.precision, trainer.model.rounds_token_counts) == ("float32", False)
+
+
+def test_no_worker_rounds_its_products_unless_all_can(processor_with_bf16, monkeypatch):
+    def gather_with_an_older_processor(self, own):
+        if own is torch.bfloat16:
+            return [own, torch.float32]
+        return [own, False if own is True else own]
+
+    monkeypatch.setattr(ProcessGroup, "gather", gather_with_an_older_processor)
+    assert trainer_of().precision == "float32"
+    assert torch.backends.mkldnn.matmul.fp32_precision == "none"
 
 
 def test_in_bf16_the_products_have_few_sizes(processor_with_bf16):
