@@ -49,9 +49,14 @@ INLINE Vector larger(Vector a, Vector b) {
 
 // Exchanges each lane with the one that lies so far from it.
 INLINE Vector swapped(Vector x, int distance) {
+#if LANES == 16 && !defined(__clang__)  // GCC would move each of so many lanes by itself.
+    const Integers places = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    return __builtin_shuffle(x, places ^ distance);
+#else
     Vector result;
     EACH_LANE result[lane] = x[lane ^ distance];
     return result;
+#endif
 }
 
 #define EACH_DISTANCE \
