@@ -8,13 +8,13 @@ from functools import cached_property
 from pathlib import Path
 
 from mlflow import MlflowClient
-from mlflow.entities import LoggedModel, Run
+from mlflow.entities import LoggedModel, Run, ViewType
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
 from ..storage.erasing import compact
 from .errors import ABSENT, ignoring
-from .registry import Registry, every_page, is_made_by
+from .registry import every_page, is_made_by
 
 
 class Deletions:
@@ -22,6 +22,7 @@ class Deletions:
 
     def __init__(self, client: MlflowClient) -> None:
         self.client = client
+        self._deleted_runs: dict[str, list[Run]] = {}  # by the id of their experiment
 
     def run(self, run_id: str) -> Run | None:
         """Return a run, deleted or not, or None if this MLflow does not know it."""
@@ -29,11 +30,23 @@ class Deletions:
             return self.client.get_run(run_id)
         return None
 
+    def replaced_runs(self, run: Run, name: str) -> list[Run]:
+        """Return the deleted runs of this name, in whose place a retry has logged this one."""
+        experiment = run.info.experiment_id
+        if experiment not in self._deleted_runs:
+            found = every_page(self.client.search_runs, [experiment], "", ViewType.DELETED_ONLY)
+            self._deleted_runs[experiment] = list(found)
+        return [
+            other
+            for other in self._deleted_runs[experiment]
+            if other.info.run_name == name and other.info.run_id != run.info.run_id
+        ]
+
     def is_registered(self, uri: str, run: Run | None) -> bool:
         """Return whether the version that a run recorded still exists, or another of its model."""
         version = self._versions.get(uri)
         if version and (run is None or is_made_by(version, run)):
-            return not Registry(self.client, version.name).is_deleted(version)
+            return True
         models = self._models_of(run) if run else []
         return any(self._has_version(model.model_id) for model in models)
 
@@ -51,7 +64,8 @@ class Deletions:
             if model.name == name.replace(".", "-") and not self._has_version(model.model_id):
                 yield model.artifact_location
         for output in run.outputs.model_outputs if run.outputs else []:
-            if not self._has_model(output.model_id):  # MLflow cannot restore a deleted one.
+            # MLflow cannot restore a deleted model, but a version of it still loads.
+            if not self._has_model(output.model_id) and not self._has_version(output.model_id):
                 root = self.client.get_experiment(run.info.experiment_id).artifact_location
                 yield f"{root}/models/{output.model_id}/artifacts"
 

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from ...infra.tracking.deleted import Deletions
 
 RECORD_FILES = ("run.json", SERVICES)
+WHICH_MLFLOW = ("MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI", "MLFLOW_WORKSPACE")
 
 
 @dataclass
@@ -84,10 +85,10 @@ def _look_up(record: Record, deletions: "Deletions", is_given_up: bool, deleted:
     if run is None and not is_given_up:
         deleted.unknown.add(record.name)
         return
-    sizes = {}
-    if run:
-        places = deletions.unneeded_files(run, record.recipe["name"])
-        sizes = {place: size for place in places if (size := size_of(place))}
+    sizes: dict[str, int] = {}
+    for logged in [run, *deletions.replaced_runs(run, record.name)] if run else []:
+        places = deletions.unneeded_files(logged, record.recipe["name"])
+        sizes |= {place: size for place in places if (size := size_of(place))}
     if sizes:
         deleted.files[record.name] = sizes
     if record.registered and not deletions.is_registered(record.registered, run):
@@ -141,11 +142,13 @@ def _erase_in_mlflow(
     home: Home, client: "MlflowClient", records: list[Record], deleted: Deleted
 ) -> None:
     """Delete the unneeded files of these runs, after recording each rollback that they prove."""
-    from ...infra.tracking.deleted import delete_files, erase_messages
+    from ...infra.tracking.deleted import Deletions, delete_files, erase_messages
     from ...infra.tracking.registry import Registry
     from ...infra.tracking.rollbacks import record_rollbacks
 
+    deletions = Deletions(client)
     recorded = set()
+    run_ids: list[str] = []
     for record in records:
         name = record.recipe["name"]
         if name not in recorded:
@@ -154,7 +157,10 @@ def _erase_in_mlflow(
                 record_rollbacks(Registry(client, name))
         for location in deleted.files.get(record.name, ()):
             delete_files(client, location)
-    run_ids = [str(record.run_id) for record in records if record.name in deleted.runs]
+        if run := deletions.run(str(record.run_id)):
+            run_ids += [other.info.run_id for other in deletions.replaced_runs(run, record.name)]
+        if record.name in deleted.runs:
+            run_ids.append(str(record.run_id))
     if run_ids and (database := sqlite_file(home.tracking_uri)):
         erase_messages(database, run_ids)
 
@@ -170,12 +176,12 @@ def _delete_partial_download(home: Home, entry: str) -> None:
 
 
 def _by_tracking_server(records: list[Record]) -> list[list[Record]]:
-    """Group the runs that have ended by the MLflow that they logged to."""
+    """Group the runs that have ended by the MLflow and the registry that they logged to."""
     groups = defaultdict(list)
     for record in records:
         if record.run_id and record.state != "running" and not record.is_alive:
             variables = with_services(record.folder, os.environ, only=True)
-            groups[variables.get("MLFLOW_TRACKING_URI")].append(record)
+            groups[tuple(variables.get(name) for name in WHICH_MLFLOW)].append(record)
     return [group[::-1] for group in groups.values()]  # The newest has the freshest token.
 
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import sqlite3
 from contextlib import closing
 from pathlib import Path
@@ -19,6 +20,7 @@ from attnflow.infra.tracking import rollbacks
 from attnflow.infra.tracking.client import pointing_at
 from attnflow.infra.tracking.registry import Registry
 from attnflow.pipelines.records.record import all_records
+from attnflow.pipelines.records.services import save_services
 
 SECRET = "Zyxcorp"
 
@@ -78,6 +80,40 @@ def test_a_deleted_versions_files_stay_while_a_copy_of_it_needs_them(home, clien
     client.delete_registered_model("production")
     gc(command, "--yes")
     assert model_files(home) == ["store"]  # of the newest run, which is not deleted
+
+
+def test_a_champion_keeps_its_files_though_its_logged_model_is_deleted(home, client, command):
+    source = client.get_model_version_by_alias("small", "champion").source
+    client.delete_logged_model(source.removeprefix("models:/"))
+    gc(command, "--yes")
+    assert "mlflow-artifacts" in model_files(home) and all_records(home)[0].registered
+    client.delete_model_version("small", "1")
+    gc(command, "--yes")
+    assert "mlflow-artifacts" not in model_files(home)
+
+
+def test_a_version_is_looked_for_in_the_registry_that_its_run_used(home, client, command):
+    other = shutil.copy(home.database, home.path / "other.db")
+    with closing(sqlite3.connect(other)) as registry, registry:
+        registry.execute("delete from model_versions")
+    save_services(all_records(home)[-1].folder, {"MLFLOW_REGISTRY_URI": f"sqlite:///{other}"})
+    gc(command, "--yes")
+    assert "mlflow-artifacts" in model_files(home) and all_records(home)[0].registered
+
+
+def test_a_deleted_run_is_freed_though_a_retry_has_logged_it_anew(home, client, command):
+    first = all_records(home)[0]
+    client.set_tag(first.run_id, "cause", SECRET)
+    client.delete_run(first.run_id)
+    anew = client.create_run(first.experiment_id, run_name=first.name).info.run_id
+    first.model_copy(update={"run_id": anew}).save()
+    gc(command, "--yes")
+    assert not list(home.artifacts.glob(f"*/{first.run_id}/artifacts/*"))
+    assert "cause" not in client.get_run(first.run_id).data.tags
+    assert "mlflow-artifacts" in model_files(home) and (first.folder / "report.html").exists()
+    client.delete_model_version("small", "1")
+    gc(command, "--yes")
+    assert "mlflow-artifacts" not in model_files(home)
 
 
 def test_a_run_that_is_running_or_unknown_or_in_a_lost_mlflow_keeps_everything(
