@@ -10,7 +10,6 @@ from pathlib import Path
 class Figure:
     what: str
     who: str
-    target: str = ""
     values: list[float | str] = field(default_factory=list)
 
     def cells(self) -> list[str]:
@@ -20,7 +19,7 @@ class Figure:
             middle = number(statistics.median(self.values))
             spread = f"{number(min(self.values))} to {number(max(self.values))}"
         rounds = len(self.values)
-        return [self.what, self.who, middle, spread * (rounds > 1), str(rounds), self.target]
+        return [self.what, self.who, middle, spread if rounds > 1 else "", str(rounds)]
 
 
 def number(value: float | str) -> str:
@@ -36,8 +35,8 @@ class Results:
         self.trials: list[dict] = []  # what the figures were made from
         self.failures: list[str] = []
 
-    def add(self, what: str, who: str, value: float | str, target: str = "") -> None:
-        self.figures.setdefault((what, who), Figure(what, who, target)).values.append(value)
+    def add(self, what: str, who: str, value: float | str) -> None:
+        self.figures.setdefault((what, who), Figure(what, who)).values.append(value)
         print(f"{what}: {who}: {number(value)}", flush=True)
         self.save()
 
@@ -46,7 +45,7 @@ class Results:
         print(f"FAILED: {message}", flush=True)
         self.save()
 
-    def compare(self, what: str, rounds: list[dict[str, float]], best, target: str) -> None:
+    def compare(self, what: str, rounds: list[dict[str, float]], best) -> None:
         """Ours over the peer with the `best` median, round by round, so that drift cancels."""
         peers = {who for each in rounds for who in each} - {"ours"}
         medians = {
@@ -55,12 +54,12 @@ class Results:
         peer = best(medians, key=medians.get, default=None)
         for each in rounds:
             if peer in each and "ours" in each:
-                self.add(what, f"ours / {peer}", each["ours"] / each[peer], target)
+                self.add(what, f"ours / {peer}", each["ours"] / each[peer])
 
     def table(self) -> str:
         order = list(dict.fromkeys(what for what, _ in self.figures))
         figures = sorted(self.figures.values(), key=lambda figure: order.index(figure.what))
-        rows = [["Figure", "Of", "Median", "Range", "Rounds", "Target"], ["---"] * 6]
+        rows = [["Figure", "Of", "Median", "Range", "Rounds"], ["---"] * 5]
         lines = [f"| {' | '.join(row)} |" for row in [*rows, *map(Figure.cells, figures)]]
         notes = [f"- {name}: {value}" for name, value in self.conditions.items()]
         return "\n".join([*lines, "", *notes, *(f"- failed: {each}" for each in self.failures), ""])

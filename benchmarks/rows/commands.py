@@ -16,11 +16,11 @@ def commands(bench: Bench) -> None:
     """From an empty home. The model is kept for the row `decoding`."""
     shutil.rmtree(bench.home, ignore_errors=True)
     result, seconds, saw_ray = _run(bench)
-    bench.results.add("multi30k, seconds", "the whole command", seconds, "at most 300")
+    bench.results.add("multi30k, seconds", "the whole command", seconds)
     for name, stage in result["stages"].items():
         bench.results.add("multi30k, seconds", name, stage["seconds"])
     for name, scores in result["scores"].items():
-        bench.results.add("multi30k, BLEU", name, scores["bleu"], "at least 33" * (name == "test"))
+        bench.results.add("multi30k, BLEU", name, scores["bleu"])
     shutil.rmtree(bench.model, ignore_errors=True)
     shutil.copytree(result["model"], bench.model, copy_function=shutil.copyfile)
     if not saw_ray:
@@ -34,9 +34,9 @@ def waits(bench: Bench) -> None:
         raise Failed("waits needs what the row `commands` leaves")
     for _ in bench.rounds((), usual=3):
         _, seconds, saw_ray = _run(bench)
-        bench.results.add("multi30k, cached", "seconds", seconds, "at most 7")
-        bench.results.add("multi30k, cached", "starts Ray", "yes" if saw_ray else "no", "no")
-        bench.results.add("translate", "seconds to the first line", _first_line(bench), "at most 3")
+        bench.results.add("multi30k, cached", "seconds", seconds)
+        bench.results.add("multi30k, cached", "starts Ray", "yes" if saw_ray else "no")
+        bench.results.add("translate", "seconds to the first line", _first_line(bench))
 
 
 def _run(bench: Bench) -> tuple[dict, float, bool]:

@@ -23,7 +23,7 @@ def confidence(bench: Bench) -> None:
     model.confidence_fit = ConfidenceFit.of([each.grounds.evidence for each in results], chrf)
     results, chrf = translated("test")
     fitted = [each.confidence for each in results]
-    bench.results.add(WHAT, "fitted confidence", 100 * worst_found(fitted, chrf), "at least 50")
+    bench.results.add(WHAT, "fitted confidence", 100 * worst_found(fitted, chrf))
     unfitted = [least_confidence(each.grounds.evidence, None) for each in results]
     bench.results.add(WHAT, "mean token probability", 100 * worst_found(unfitted, chrf))
     scores = [each.answers[0].score for each in results]

@@ -12,7 +12,6 @@ from sacrebleu import corpus_bleu
 from attnflow.data.settings import VocabSettings
 from attnflow.model.settings import ModelSettings
 
-TARGETS = {"fp32": "at least 1", "int8": "at least 0.9"}  # of CTranslate2's speed
 PEER_BATCHES = (256, 1024)  # tokens
 LIKE_PEER = "ours with its rules and no checks"
 BASE_SENTENCES = 128
@@ -26,7 +25,7 @@ def decoding(bench: Bench) -> None:
     references = _lines(bench, "test.de")
     task = {"texts": _lines(bench, "test.en"), "model": str(model), "tokens": 0}
     bleu = {}
-    for precision in TARGETS:
+    for precision in ("fp32", "int8"):
         more = {LIKE_PEER: {"like_peer": True}} if precision == "fp32" else {}
         outputs = _race(bench, "multi30k", task | {"precision": precision}, more)
         peer = next((who for who in outputs if who.startswith("CTranslate2")), None)
@@ -38,14 +37,14 @@ def decoding(bench: Bench) -> None:
             bench.results.add("multi30k: % of outputs as CTranslate2's", LIKE_PEER, same, "100")
     if {("ours", "fp32"), ("ours", "int8")} <= bleu.keys():
         loss = bleu["ours", "fp32"] - bleu["ours", "int8"]
-        bench.results.add("multi30k: BLEU lost in int8", "ours", loss, "at most 0.2")
+        bench.results.add("multi30k: BLEU lost in int8", "ours", loss)
 
 
 def decoding_base(bench: Bench) -> None:
     """Time the paper's base model with random weights, on outputs of one length."""
     texts = _lines(bench, "test.en")[:BASE_SENTENCES]
     task = {"texts": texts, "model": str(_random_base(bench)), "tokens": BASE_TOKENS}
-    for precision in TARGETS:
+    for precision in ("fp32", "int8"):
         _race(bench, "base", task | {"precision": precision}, {})
 
 
@@ -65,7 +64,7 @@ def _race(bench: Bench, name: str, task: dict, more: dict[str, dict]) -> dict[st
                 bench.results.add(what, who, rate)
                 if who not in more:
                     rates[-1][who] = rate
-    bench.results.compare(what, rates, max, TARGETS[precision])
+    bench.results.compare(what, rates, max)
     return outputs
 
 

@@ -15,4 +15,4 @@ def finetuning(bench: Bench) -> None:
                 rounds[-1][who] = result["tokens"] / result["seconds"]
                 bench.results.add("fine-tuning, real tokens/s", who, rounds[-1][who])
                 bench.results.add("fine-tuning, peak MB", who, result["peak_mb"])
-    bench.results.compare("fine-tuning, real tokens/s", rounds, max, "at least 1.2")
+    bench.results.compare("fine-tuning, real tokens/s", rounds, max)

@@ -41,24 +41,24 @@ def sharding(bench: Bench) -> None:
             peaks.append(worker.private)
             shutil.rmtree(bench.home)  # The second run would find the first one's result.
     alone, sharded = peaks
-    bench.results.add("310M, private GB", "sharded / one worker", sharded / alone, "at most 0.65")
+    bench.results.add("310M, private GB", "sharded / one worker", sharded / alone)
 
 
 def lora(bench: Bench) -> None:
     """Take 1.1 billion parameters through every stage of `attnflow run`, and then translate."""
     with _recipe(bench, "1.1B", {"rank": 16}) as (recipe, parameters):
 
-        def add(who: str, peak: Peak, target: str = "") -> None:
+        def add(who: str, peak: Peak) -> None:
             """Add both kinds of memory as figures."""
             for kind, size in peak._asdict().items():
-                bench.results.add(f"1.1B, {kind} bytes a parameter", who, size / parameters, target)
+                bench.results.add(f"1.1B, {kind} bytes a parameter", who, size / parameters)
 
         if "ours" in bench.options.only:
             run = _watch(bench, "run", recipe)
-            add("ours, the largest process of run", run.largest(), "at most 4")
+            add("ours, the largest process of run", run.largest())
             _add_plan(bench, "1.1B", [recipe], run.largest(WORKER))
             translate = _watch(bench, "translate", f"models:/{recipe.stem}/1", SENTENCE)
-            add("ours, translate", translate.largest(), "at most 4")
+            add("ours, translate", translate.largest())
         if "peer" in bench.options.only and (peak := _peak_of_peer(bench, recipe)):
             add(PEER, peak)
 
@@ -69,16 +69,16 @@ def int4(bench: Bench) -> None:
     with _recipe(bench, "3B", {"rank": 16, "base": "int4"}) as (recipe, _):
         if "ours" in bench.options.only:
             run = _watch(bench, "run", recipe, *UNTIL_TRAIN)
-            _add_gigabytes(bench, what, "ours, the largest process", run.largest(), "at most 5")
+            _add_gigabytes(bench, what, "ours, the largest process", run.largest())
             _add_plan(bench, what, [recipe], run.largest(WORKER))
         if "peer" in bench.options.only and (peak := _peak_of_peer(bench, recipe)):
             _add_gigabytes(bench, what, PEER, peak)
 
 
-def _add_gigabytes(bench: Bench, what: str, who: str, peak: Peak, target: str = "") -> None:
+def _add_gigabytes(bench: Bench, what: str, who: str, peak: Peak) -> None:
     """Add both kinds of memory as figures."""
     for kind, size in peak._asdict().items():
-        bench.results.add(f"{what}, {kind} GB", who, size / 1e9, target)
+        bench.results.add(f"{what}, {kind} GB", who, size / 1e9)
 
 
 def _add_plan(bench: Bench, what: str, arguments: list, worker: Peak) -> None:

@@ -44,4 +44,4 @@ def scoring(bench: Bench) -> None:
                 raise Failed(f"scoring, {who}: {done.stderr.strip()}")
             seconds[who] = time.perf_counter() - started
             bench.results.add(f"scoring {LINES:,} lines of Chinese, seconds", who, seconds[who])
-    bench.results.compare("scoring, ratio of seconds", rounds, min, "at most 3")
+    bench.results.compare("scoring, ratio of seconds", rounds, min)

@@ -60,10 +60,10 @@ def serving(bench: Bench) -> None:
         rate = len(texts) / together
         add("served, lines/s", "1 client", one_rate)
         add("served, lines/s", f"{CLIENTS} clients", rate)
-        add("served, lines/s", f"{CLIENTS} clients / 1 client", rate / one_rate, "at least 3")
-        add("served, lines/s", f"{CLIENTS} clients / Python", rate / batch_rate, "at least 0.6")
+        add("served, lines/s", f"{CLIENTS} clients / 1 client", rate / one_rate)
+        add("served, lines/s", f"{CLIENTS} clients / Python", rate / batch_rate)
         add("served, ms for a line", "1 client", 1000 / one_rate)
-        add("served, ms for a line", "more than Python", 1000 / one_rate - python_ms, "at most 15")
+        add("served, ms for a line", "more than Python", 1000 / one_rate - python_ms)
 
 
 def soak(bench: Bench) -> None:
@@ -127,7 +127,6 @@ def soak(bench: Bench) -> None:
             "soak, seconds to a new version",
             f"version {number}",
             first_answers[number] - moved,
-            "at most 30",
         )
     if outcomes["wrong"]:
         raise Failed(f"soak: {outcomes['wrong']:,} requests got neither a right answer nor a 503")
