@@ -18,6 +18,8 @@ from .blocks import listed_layers
 from .growth import grown
 from .packing import Layout, Packed, filled_up
 
+LONGEST_ROUNDED_TEXT = 128  # Attention may pad a filler to the longest text, at the cost of one.
+
 Compiler = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 
@@ -161,7 +163,8 @@ class Network(nn.Module, ABC):
     def _pack_sides(self, *sides: Sequence[Tokens]) -> list[Packed]:
         """Pack the sentences of each side of a batch end to end, in the current layout."""
         layout: Layout = self.layout if self.training else "tight"
-        is_rounded = layout == "fixed" or (self.training and self.rounds_token_counts)
+        is_short = max(map(len, sides[0])) <= LONGEST_ROUNDED_TEXT
+        is_rounded = layout == "fixed" or (self.training and self.rounds_token_counts and is_short)
         filled = filled_up(sides) if is_rounded else sides
         return [Packed.of(side, self.device, layout) for side in filled]
 

@@ -1,17 +1,21 @@
 """What `compute.precision=auto` takes on a CPU, and that it changes nothing but rounding."""
 
+from unittest import mock
+
 import pytest
 import tasks
 import tiny
 import torch
 from tasks import TASKS
+from team import on_workers
 from torch.testing import assert_close
 
 from attnflow.model.backends.native.backend import NativeBackend
 from attnflow.model.kernels import library
 from attnflow.model.settings import ModelSettings, TrainSettings
-from attnflow.model.training import hardware
+from attnflow.model.training import hardware, optimizer
 from attnflow.model.training.distributed import ProcessGroup
+from attnflow.model.training.parallelism import replicated
 from attnflow.model.training.setup import new_trainer
 
 CPU = torch.device("cpu")
@@ -94,3 +98,21 @@ def test_a_resumed_training_in_bf16_ends_with_an_unbroken_ones_bits(processor_wi
     resumed = trainer_of(32, settings, precision="bf16")
     resumed.restore(*unbroken.saved[2])
     assert tiny.fit(resumed).saved[4][0] == unbroken.saved[4][0]
+
+
+def weights_on_unlike_devices():
+    rank = ProcessGroup().rank
+    exact = optimizer.orthogonalize
+    with (
+        mock.patch.object(replicated, "describe", lambda _: f"processor {rank}"),
+        mock.patch.object(optimizer, "orthogonalize", lambda *a, **k: exact(*a, **k) + rank / 256),
+    ):
+        trainer = trainer_of(16, TrainSettings(optimizer="muon"))
+        trainer.step(tiny.examples((5, 6), (7, 3)))
+    return tiny.serialized(trainer.model.state_dict())
+
+
+@pytest.mark.slow
+def test_workers_that_round_muons_update_differently_keep_the_same_weights():
+    first, second = on_workers(2, weights_on_unlike_devices)
+    assert first == second

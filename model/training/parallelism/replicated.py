@@ -11,6 +11,7 @@ from torch.nn.utils import parametrize
 from ...network.base import Network
 from ...weights import release_pages
 from ..distributed import BucketedGradients, ProcessGroup, squared_norm
+from ..hardware import describe
 from .base import MatrixFunction, Parallelism, training_dtype
 
 T = TypeVar("T")
@@ -28,6 +29,7 @@ class Replicated(Parallelism):
         self.model = model
         self.group = ProcessGroup()
         self.gradients = BucketedGradients(model, self.group)
+        self.devices_differ = False
 
     @staticmethod
     def building() -> AbstractContextManager[object]:
@@ -49,7 +51,9 @@ class Replicated(Parallelism):
         parents = {weights[name] for name in model.unchanged}  # Each worker has read the same.
         tensors = (*model.parameters(), *model.buffers())
         ProcessGroup().broadcast(tensor for tensor in tensors if tensor not in parents)
-        return cls(model)
+        replicated = cls(model)
+        replicated.devices_differ = len(set(replicated.group.gather(describe(device)))) > 1
+        return replicated
 
     def backward(self, forward: Callable[[], Tensor], factor: float, is_last: bool) -> Tensor:
         """Run one micro-batch. The last one's backward pass overlaps with the gradients' sum."""
@@ -69,8 +73,14 @@ class Replicated(Parallelism):
         return squared_norm(flat if self.group.rank == 0 else flat[:0])
 
     def on_whole_matrices(self, function: MatrixFunction, held: Tensor, rows: int) -> Tensor:
-        """Apply a function to a stack of matrices, which are whole already."""
-        return function(held)
+        """Apply a function to a stack of matrices, which are whole already.
+
+        Unlike devices would round it differently and drift apart, so they take the first's result.
+        """
+        result = function(held)
+        if self.devices_differ:
+            self.group.broadcast([result])
+        return result
 
     def evaluate(self, function: Callable[[], T]) -> T:
         """Return the result of a function that runs the network."""
