@@ -57,7 +57,9 @@ def without_secrets(value: Any, show: Callable[[str], str] = shown) -> Any:
     """
     if isinstance(value, dict):
         return {
-            key: item if key == "description" else without_secrets(item, show)
+            without_secrets(key, show): (
+                item if key == "description" else without_secrets(item, show)
+            )
             for key, item in value.items()
         }
     if isinstance(value, list | tuple):

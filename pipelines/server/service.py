@@ -80,7 +80,7 @@ class Service:
         def read(found: Found) -> Version:
             return source.version_of(found, source.read(found), share)
 
-        wanted = self.version.reference
+        wanted = self.version.identity
         delay = POLL_SECONDS
         retry_at = 0.0
         last_warning = ""
@@ -89,13 +89,13 @@ class Service:
             found = None
             try:
                 found = await asyncio.to_thread(source.find)
-                if found.reference != wanted:
-                    wanted = found.reference
+                if (found.reference, found.run_id) != wanted:
+                    wanted = found.reference, found.run_id
                     delay = POLL_SECONDS
                     retry_at = 0.0
                 if time.monotonic() < retry_at:
                     continue
-                if wanted != self.version.reference and await self.replicas.running():
+                if wanted != self.version.identity and await self.replicas.running():
                     await self.switch_to(await asyncio.to_thread(read, found))
                     self.terminal.say(f"Now serving {found.reference}.")
                 last_warning = ""

@@ -25,7 +25,13 @@ class Version:
     reference: str  # This names it for good, as `models:/name/3` does.
     command: str  # that of its task, such as `translate`
     shipment: Shipment
+    run_id: str | None  # A model that is deleted and registered anew has the same numbers again.
     key: int = field(default_factory=count().__next__)  # by which the replicas know it
+
+    @property
+    def identity(self) -> tuple[str, str | None]:
+        """What tells it from every other version."""
+        return self.reference, self.run_id
 
     @property
     def label(self) -> int | str:
@@ -70,7 +76,7 @@ class ModelSource:
             fetch = partial(_copied, folder, shards, share(files))
         limits = Limits.from_environment(folder.decode)
         shipment = Shipment(fetch, limits, self.use.source, self.use.target)
-        return Version(found.reference, folder.task.command, shipment)
+        return Version(found.reference, folder.task.command, shipment, found.run_id)
 
 
 def _in_place(folder: ModelFolder) -> ModelFolder:
