@@ -1,5 +1,6 @@
 """Sharded training on real process groups gives what one worker gives, and hangs nobody."""
 
+import gc
 from collections import Counter
 from functools import partial
 from pathlib import Path
@@ -154,6 +155,21 @@ def kept_for_backward(**case):
     trainer.parallelism.backward(forward, 1.0, is_last=True)
     trainer.parallelism.sum_gradients()
     return sum(sorted(tensor.shape) in ([16, 24], [16, 32], [16, 48]) for tensor in saved)
+
+
+def whole_matrices_left():
+    """Return how many whole matrices are in memory after sharding, if no garbage is collected."""
+    gc.collect()
+    gc.disable()
+    trainer = trainer_of()
+    parameters = [each for each in gc.get_objects() if type(each) is torch.nn.Parameter]
+    gc.enable()
+    assert is_sharded(trainer.model.embedding.weight)
+    return sum(each.ndim > 1 and each.untyped_storage().nbytes() > 0 for each in parameters)
+
+
+def test_no_worker_keeps_the_whole_matrices_from_which_it_took_its_rows():
+    assert on_workers(2, whole_matrices_left) == [0, 0]
 
 
 def memory_of_every_kind():

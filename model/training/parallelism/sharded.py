@@ -191,8 +191,9 @@ class _Sharder:
     def shard(self, module: Any, gathered_dtype: torch.dtype | None) -> Block:
         """Shard the matrices of a module that no block within it has taken."""
         places = _matrix_places(module)
-        for owner, name in places:
-            self.move(getattr(owner, name))
+        originals = [getattr(owner, name) for owner, name in places]
+        for matrix in originals:
+            self.move(matrix)
         if not isinstance(module, _Root):
             _prepare_block(module)
         for part in module.modules():
@@ -204,6 +205,9 @@ class _Sharder:
             cast_forward_inputs=False,
         )
         fully_shard(module, mesh=self.mesh, mp_policy=policy, ignored_params=self.whole)
+        # FSDP has put new parameters in their place, but anything may still refer to the old ones.
+        for matrix in originals:
+            matrix.data = matrix.new_empty(0)
         # The gradients are summed, since the loss is divided by the whole batch already.
         module.set_gradient_divide_factor(1.0)
         module.set_force_sum_reduction_for_comms(True)
