@@ -231,6 +231,14 @@ def smaps():
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_the_blocks_of_a_converted_matrix_take_turns_in_one_buffer(monkeypatch):
+    monkeypatch.setattr(precision, "CPU_BLOCK", 12)
+    matrix = torch.randn(10, 4).bfloat16()
+    blocks = [(rows, rows.clone()) for rows in precision._converted_rows(matrix, torch.float32)]
+    assert len(blocks) == 4 and len({rows.data_ptr() for rows, _ in blocks}) == 1
+    assert torch.cat([values for _, values in blocks]).equal(matrix.float())
+
+
 def test_released_pages_leave_memory_and_no_value_is_lost():
     values = torch.arange(1 << 20, dtype=torch.float32)
     weights = Weights.temporary([("changed", values), ("read", values)])

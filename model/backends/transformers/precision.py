@@ -86,10 +86,15 @@ def frozen_linear(inputs: Tensor, stored: Tensor, expand: Expand, bias: Tensor |
 
 
 def _converted_rows(matrix: Tensor, dtype: torch.dtype) -> Iterator[Tensor]:
-    """Yield a matrix in a dtype, one block of rows at a time."""
+    """Yield a matrix in a dtype, one block of rows at a time. Each block overwrites the last.
+
+    With new memory for each, small products between them would keep the heap from reusing any.
+    """
     block = CPU_BLOCK if matrix.is_cpu else GPU_BLOCK
-    for rows in matrix.split(max(1, block // matrix.shape[1])):  # type: ignore[no-untyped-call]
-        yield rows.to(dtype)
+    blocks = matrix.split(max(1, block // matrix.shape[1]))  # type: ignore[no-untyped-call]
+    converted = torch.empty_like(blocks[0], dtype=dtype)
+    for rows in blocks:
+        yield converted[: len(rows)].copy_(rows)
 
 
 def _linear(inputs: Tensor, matrix: Tensor, bias: Tensor | None) -> Tensor:
