@@ -167,7 +167,7 @@ def test_a_sharded_run_goes_on_from_s3_with_fewer_workers_when_a_host_dies(site,
     for node in cluster.nodes:
         node.dawdle(False)
     result = cluster.result(run)
-    assert "sharded over 2 workers" in result["stages"]["train"]["summary"]
+    assert "sharded over 2 workers" in cluster.head.said()
     site.check_each_metric_once(result["run_id"], 40)
     assert cluster.is_idle()
 

@@ -24,7 +24,7 @@ def test_a_run_outlives_the_deaths_of_ray_the_command_and_a_worker(campaign):
 
 def test_a_sharded_run_outlives_the_deaths_of_the_command_and_of_a_worker_that_is_saving(tmp_path):
     campaign = Campaign(tmp_path, *SHARDED)
-    assert "sharded over 2 workers" in campaign.unbroken["stages"]["train"]["summary"]
+    assert "sharded over 2 workers" in Workplace(tmp_path / "unbroken").errors
     kills = [("train", 0.7, "command and flow"), ("checkpoint", 0, "worker")]
     assert campaign.trial("trial", kills)[-1] == "ray::RayTrainWorker in checkpoint: status 0"
 
