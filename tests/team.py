@@ -1,4 +1,4 @@
-"""Runs a function on several processes that share a real process group."""
+"""Runs a function on several processes that share a real Gloo process group."""
 
 import multiprocessing
 import os
@@ -24,22 +24,18 @@ CONTEXT.set_forkserver_preload(
 )
 
 
-def on_workers(count, function, *arguments, backend="gloo", seconds=180):
+def on_workers(count, function, *arguments, seconds=180):
     """Each worker's result, by rank."""
     with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(count, CONTEXT) as pool:
-        jobs = [
-            pool.submit(_work, folder, rank, count, backend, function, arguments)
-            for rank in range(count)
-        ]
+        jobs = [pool.submit(_work, folder, r, count, function, arguments) for r in range(count)]
         return [job.result(timeout=seconds) for job in jobs]
 
 
-def _work(folder, rank, count, backend, function, arguments):
-    loopback = "lo" if os.path.exists("/sys/class/net") else "lo0"  # noqa: PTH110
-    os.environ.update(GLOO_SOCKET_IFNAME=loopback, NCCL_SOCKET_IFNAME=loopback)
+def _work(folder, rank, count, function, arguments):
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo" if os.path.exists("/sys/class/net") else "lo0"  # noqa: PTH110
     collect_rarely()
     torch.set_num_threads(1)
-    dist.init_process_group(backend, f"file://{folder}/meet", timedelta(seconds=120), count, rank)
+    dist.init_process_group("gloo", f"file://{folder}/meet", timedelta(seconds=120), count, rank)
     result = function(*arguments)
     dist.barrier()
     dist.destroy_process_group()

@@ -39,6 +39,18 @@ def test_the_gpu_benchmark_runs_from_a_bare_checkout_without_the_engines(tmp_pat
     assert len(ratios) == 2 and rates["eager / stock"] == pytest.approx(ratios)
 
 
+@pytest.mark.slow
+def test_the_gpu_benchmark_measures_sharding_and_4_bits(tmp_path):
+    options = "tiny tiny-lora --device cpu --batch-tokens 200 --vocab-size 100 --steps 1 --rounds 1"
+    options += " --contenders sharded bf16 int4 --output figures"
+    command = [sys.executable, ROOT / "benchmarks/gpu.py", *options.split()]
+    subprocess.run(command, cwd=tmp_path, check=True)
+
+    figures = json.loads((tmp_path / "figures.json").read_text())["figures"]
+    rates = {f["who"]: f["values"] for f in figures if f["what"].endswith("target tokens/s")}
+    assert rates.keys() == {"sharded", "bf16", "int4"} and min(map(min, rates.values())) > 0
+
+
 @pytest.mark.parametrize("kind", ["full", "performer"])
 def test_the_attention_row_measures_a_step_and_the_attention_alone(benchmarks, kind):
     from contenders.masked import measure

@@ -20,21 +20,21 @@ PAIRS = 200
 SENTENCE = "A dog runs."
 UNTIL_TRAIN = ["--until", "train"]
 # The first checkpoint is written while the third step runs.
-FULL_TUNING = ["train.steps=3"]
+FULL_TUNING = "train.steps=3"
+LAYOUTS = {
+    "one worker": "compute={workers: 1, sharding: none, threads: 1}",
+    "each of two, sharded": "compute={workers: 2, sharding: full, threads: 1}",
+}
 # A step of LoRA is then about the largest micro-batch that a CPU is given for that model.
 BATCH_TOKENS = {"310M": 128, "1.1B": 96, "3B": 48}
 
 
 def sharding(bench: Bench) -> None:
     """Tune all of a T5 of 310 million parameters on one worker, and sharded over two."""
-    layouts = {
-        "one worker": ["compute={workers: 1, sharding: none, threads: 1}"],
-        "each of two, sharded": ["compute={workers: 2, sharding: full, threads: 1}"],
-    }
     with _recipe(bench, "310M", lora=None) as (recipe, _):
         peaks = []
-        for who, layout in layouts.items():
-            arguments = [recipe, *FULL_TUNING, *layout]
+        for who, layout in LAYOUTS.items():
+            arguments = [recipe, FULL_TUNING, layout]
             worker = _watch(bench, "run", *arguments, *UNTIL_TRAIN).largest(WORKER)
             _add_gigabytes(bench, "310M", who, worker)
             _add_plan(bench, f"310M, {who}", arguments, worker)
