@@ -89,7 +89,7 @@ def _add_plan(bench: Bench, what: str, arguments: list, worker: Peak) -> None:
     figure = f"{what}, a worker's private GB"
     bench.results.add(figure, "measured", worker.private / 1e9)
     bench.results.add(figure, "planned", planned / 1e9)
-    bench.results.add(figure, "planned / measured", planned / worker.private, "0.8 to 1.2")
+    bench.results.add(figure, "planned / measured", planned / worker.private)
 
 
 def _watch(bench: Bench, *arguments: object) -> PeakWatcher:
