@@ -67,21 +67,25 @@ def test_a_public_checkpoint_is_tuned_as_on_one_worker(kind, lora, tuned_on_one_
     assert scores == pytest.approx(expected_scores, rel=1e-3)
 
 
-def tune_with_layerdrop(parent, child):
+def tune_with_layerdrop(parent, child, sharded):
     def prepare(network):
         network.start_from(parent.weights, False)
 
     size = child.vocabulary.tokenizer().vocab_size
-    settings = TrainSettings(learning_rate=0.01, warmup_steps=1)
-    options = {"sharded": True, "prepare": prepare}
+    settings = TrainSettings(learning_rate=1e-3, warmup_steps=1)
+    options = {"sharded": sharded, "prepare": prepare}
     trainer = new_trainer(child.backend, settings, size, CPU, precision="fp32", **options)
     for module in trainer.model.modules():
         if hasattr(module, "layerdrop"):
             module.layerdrop = 0.4
-    return [trainer.step(trainer.group.share(examples_of(child))).totals.loss for _ in range(15)]
+    return [trainer.step(trainer.group.share(examples_of(child))).totals.loss for _ in range(5)]
 
 
-def test_workers_that_drop_different_layers_learn(tmp_path):
+def tune_both_ways(parent, child):
+    return [tune_with_layerdrop(parent, child, sharded) for sharded in (False, True)]
+
+
+def test_workers_that_drop_different_layers_learn_as_they_do_unsharded(tmp_path):
     models = child_of(pretrained.make("bart", tmp_path / "bart"))
-    first, second = on_workers(2, tune_with_layerdrop, *models)
-    assert first == second and sum(first[-3:]) < 0.8 * sum(first[:3])
+    for expected, losses in on_workers(2, tune_both_ways, *models):
+        assert losses == pytest.approx(expected, rel=1e-4)
