@@ -54,6 +54,8 @@ class PretrainedNetwork(Network):
         self.labels = labels
         with refusing(checkpoint.model_type):
             self.module: Any = meta_model(checkpoint.head, self._config_of(checkpoint.config))
+            if not hasattr(self.module.get_input_embeddings(), "weight"):  # as in Perceiver
+                raise ValueError("it has no embedding of tokens")
         self.decoder_class: type[PretrainedDecoder] | None = None  # once it has been tried out
         self.fresh: list[str] = []  # the weights that its parent lacked
         self.dtype = torch.float32  # of the weights that it was given
