@@ -44,4 +44,4 @@ def batches(bench: Bench) -> None:
             for workers, (window, batch) in times.items():
                 bench.results.add(what, f"among {workers}", batch)
                 bench.results.add(f"{name}, ms for a window", f"among {workers}", window)
-            bench.results.add(what, "64 workers / 1", times[64][1] / times[1][1], "about 1")
+            bench.results.add(what, "64 workers / 1", times[64][1] / times[1][1])

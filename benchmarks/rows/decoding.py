@@ -34,7 +34,7 @@ def decoding(bench: Bench) -> None:
             bench.results.add(f"multi30k, {precision}: test BLEU", who, bleu[who, precision])
         if peer and LIKE_PEER in outputs:
             same = 100 * sum(map(eq, outputs[peer], outputs[LIKE_PEER])) / len(references)
-            bench.results.add("multi30k: % of outputs as CTranslate2's", LIKE_PEER, same, "100")
+            bench.results.add("multi30k: % of outputs as CTranslate2's", LIKE_PEER, same)
     if {("ours", "fp32"), ("ours", "int8")} <= bleu.keys():
         loss = bleu["ours", "fp32"] - bleu["ours", "int8"]
         bench.results.add("multi30k: BLEU lost in int8", "ours", loss)

@@ -119,7 +119,7 @@ def soak(bench: Bench) -> None:
                 promote(event)
         outcomes = sum((each.result() for each in clients), Counter())
     for outcome in ("right", "503", "wrong"):
-        add("soak, requests", outcome, f"{outcomes[outcome]:,}", "0" * (outcome == "wrong"))
+        add("soak, requests", outcome, f"{outcomes[outcome]:,}")
     for number, moved in moves.items():
         if number not in first_answers:
             raise Failed(f"soak: version {number} never answered")
