@@ -66,7 +66,7 @@ def _add_command(
 def _add_recipe_commands(command: AddCommand) -> None:
     """Add run, plan, sweep, recipes, init and inspect."""
     add = command(
-        "early_start.run", "take a recipe through every stage that is not cached", json=True
+        "runs.run", "take a recipe through every stage that is not cached", json=True
     )
     _add_recipe_arguments(add)
     add("--until", metavar="STAGE", help="stop after this stage, such as clean or train")
