@@ -5,6 +5,7 @@ from collections.abc import Collection
 
 import torch
 
+from ..devices import is_fast_in
 from ..planning.cards import card_named
 from ..settings import NetworkShape
 
@@ -80,7 +81,7 @@ def peak_flops(device: torch.device, dtype: torch.dtype) -> float:
     card = card_named(describe(device)) if device.type == "cuda" else None
     if card and dtype != torch.float32:
         return card.teraflops * 1e12
-    cpu_size = 128 if dtype == torch.float16 else 512
+    cpu_size = 512 if is_fast_in(dtype, device) else 128
     size = 8192 if device.type == "cuda" else cpu_size
     matrix = torch.ones(size, size, dtype=dtype, device=device)
     seconds = []

@@ -20,6 +20,7 @@ from attnflow.model.search.fast.searcher import FastSearcher
 from attnflow.model.search.fast.weights import PackedNetwork
 from attnflow.model.search.networks import NetworkSearcher
 from attnflow.model.settings import DecodeSettings, LoraSettings
+from attnflow.model.training import hardware
 from attnflow.pipelines.cli import main
 
 pytestmark = pytest.mark.skipif(bool(library.obstacle()), reason="needs a C compiler")
@@ -208,7 +209,8 @@ def test_the_validation_of_a_training_in_bf16_runs_on_the_packed_network(c_calls
 
     fast, _ = searchers(network())
     monkeypatch.setattr(torch.nn.Linear, "forward", linear_as_with_amx)
-    monkeypatch.setattr(products, "fp32_precision", "bf16")
+    monkeypatch.setattr(hardware, "cpu_has_bf16", lambda: True)
+    hardware.use_bf32(True)
     with torch.autocast("cpu", torch.bfloat16):
         fast.search(SOURCES[:2], SHORT, 1)
     assert "beam_step" in dict(c_calls)
