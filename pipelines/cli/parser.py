@@ -65,9 +65,7 @@ def _add_command(
 
 def _add_recipe_commands(command: AddCommand) -> None:
     """Add run, plan, sweep, recipes, init and inspect."""
-    add = command(
-        "runs.run", "take a recipe through every stage that is not cached", json=True
-    )
+    add = command("runs.run", "take a recipe through every stage that is not cached", json=True)
     _add_recipe_arguments(add)
     add("--until", metavar="STAGE", help="stop after this stage, such as clean or train")
     add("--rerun", metavar="STAGE", action="append", default=[], help="run it though it is cached")
