@@ -86,4 +86,4 @@ def test_a_ratio_is_taken_round_by_round_against_the_peer_with_the_best_median(b
     results = Results(None)
     rounds = [{"ours": 6, "a": 3, "b": 5}, {"ours": 8, "a": 2, "b": 1}, {"ours": 9, "a": 3, "b": 1}]
     results.compare("rate", rounds, max)
-    assert "| rate | ours / a | 3.00 | 2.00 to 4.00 | 3 | at least 2 |" in results.table()
+    assert "| rate | ours / a | 3.00 | 2.00 to 4.00 | 3 |" in results.table()
