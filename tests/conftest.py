@@ -48,6 +48,17 @@ def exact_products():
         hardware.use_bf32(False)
 
 
+@pytest.fixture(scope="module")
+def one_thread():
+    """Beside another busy process, a tiny model's threads mostly wait for each other."""
+    import torch
+
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
+
+
 def pytest_collection_modifyitems(items):
     """The longest files first, so that parallel workers finish together."""
     longest = ("test_flow.py", "test_installed.py")

@@ -19,6 +19,8 @@ from attnflow.model.settings import DecodeSettings, TrainSettings
 from attnflow.model.training.distributed import ProcessGroup
 from attnflow.model.training.setup import new_trainer
 
+pytestmark = pytest.mark.usefixtures("one_thread")
+
 every_task = pytest.mark.parametrize("name", TASKS)
 
 

@@ -44,6 +44,8 @@ from attnflow.model.vocabulary.tokenizer import load_tokenizer
 from attnflow.pipelines.dataset_operations.tokenizing import load_encoder
 from attnflow.pipelines.models.references import find
 
+pytestmark = pytest.mark.usefixtures("one_thread")
+
 SOURCES = ["The dog sees the child.", "A friend finds a book."]
 PLAIN = ["Der Hund sieht das Kind.", "Ein Freund findet ein Buch."]
 TARGETS = [

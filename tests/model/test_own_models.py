@@ -20,6 +20,8 @@ from attnflow.model.settings import DecodeSettings, ModelSettings, TrainSettings
 from attnflow.model.training.setup import new_trainer
 from attnflow.model.weights import Weights
 
+pytestmark = pytest.mark.usefixtures("one_thread")
+
 # All that plain PyTorch allows and our own layers never do.
 UNRULY = """
 from __future__ import annotations

@@ -38,6 +38,8 @@ from attnflow.model.vocabulary.tokenizer import load_tokenizer
 from attnflow.model.weights import Weights
 from attnflow.pipelines.models.references import find
 
+pytestmark = pytest.mark.usefixtures("one_thread")
+
 ENGLISH = ["The dog sees the child.", "A friend.", "The old man finds a small book in the house."]
 GERMAN = ["Der Hund sieht das Kind.", "Ein Freund.", "Der alte Mann findet ein Buch."]
 CODES = {"mbart": ("en_XX", "de_DE"), "nllb": ("eng_Latn", "deu_Latn"), "m2m100": ("en", "de")}

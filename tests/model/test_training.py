@@ -28,6 +28,8 @@ from attnflow.model.training.validation import Validator
 from attnflow.model.vocabulary.tokenizer import load_tokenizer
 from attnflow.model.weights import Weights
 
+pytestmark = pytest.mark.usefixtures("one_thread")
+
 LOPSIDED = tiny.examples((3, 3), (150, 150), (150, 150))
 
 

@@ -8,6 +8,8 @@ import tiny
 from attnflow.infra.storage.folder import Folder
 from attnflow.pipelines.training.checkpoints import WEIGHTS, CheckpointManager
 
+pytestmark = pytest.mark.usefixtures("one_thread")
+
 KEEP = {"keep_last": 2, "keep_best": 1}
 
 

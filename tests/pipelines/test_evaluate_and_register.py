@@ -22,6 +22,8 @@ from attnflow.pipelines.records.decision import Outcome
 from attnflow.pipelines.registry.gates import Rejected
 from attnflow.pipelines.reports.confidence import worst_found
 
+pytestmark = pytest.mark.usefixtures("one_thread")
+
 QUICK = "train={steps: 150, checkpoint_every: 50, log_every: 50}", "decode.beam=1"
 # Every sentence gets the score that the checkpoint holds.
 COMET_COMMAND = f"""#!{sys.executable}

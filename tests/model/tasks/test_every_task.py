@@ -14,6 +14,8 @@ from torch.testing import assert_close
 
 from attnflow.model.backends.loading import open_folder, open_model
 
+pytestmark = pytest.mark.usefixtures("one_thread")
+
 every_task = pytest.mark.parametrize("name", TASKS)
 STEPS = {"steps": 30, "checkpoint_every": 15, "optimizer": "muon", "ema_decay": 0.9}
 
