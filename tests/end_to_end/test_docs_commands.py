@@ -100,10 +100,14 @@ def write_the_files_that_the_docs_name():
         "terms.tsv": "translation-memory",
         "nightly.yaml": "nightly",
         "mixed.yaml": "noisy-data",
+        "mask.py": "noisy-data",
+        "large.yaml": "large-model",
         "sharp.py": "change-the-model",
     }.items():
         text = (ROOT / f"docs/guides/{page}.md").read_text()
-        Path(name).write_text(re.search(rf"`{name}`[^`]*```\w*\n(.*?)```", text, re.S)[1])
+        block = re.search(rf"`{name}`[^`]*```\w*\n(.*?)```", text, re.S)[1]
+        # A saved recipe is run with SMALL, so its parent must have that shape.
+        Path(name).write_text(re.sub(STOOD_IN_FOR, "models:/multi30k@champion", block))
     Path("in.txt").write_text("\n".join(english[:3]))
     for name in ("baseline.de", "new.de", "ref.A.de", "ref.B.de"):
         Path(name).write_text("\n".join(german[:3]))
