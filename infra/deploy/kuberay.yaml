@@ -33,7 +33,7 @@ spec:
             seccompProfile: { type: RuntimeDefault }
           containers:
             - name: ray-head
-              image: &image registry.invalid/attnflow:0.1.0
+              image: &image registry.invalid/attnflow:0.2.0
               envFrom:
                 - secretRef: { name: attnflow-store }
                 - secretRef: { name: attnflow-servers }
