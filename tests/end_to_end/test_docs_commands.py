@@ -4,6 +4,7 @@ import csv
 import re
 import shlex
 import shutil
+from itertools import pairwise
 from pathlib import Path
 
 import pretrained
@@ -85,9 +86,9 @@ def write_the_files_that_the_docs_name():
     rivals.write_text(re.sub(r"train\.steps: \d+", "train.steps: 20", rivals.read_text()))
     english, german = (tiny.text("train", code)[:400] for code in ("en", "de"))
     unit = '<tu><tuv xml:lang="en"><seg>{}</seg></tuv><tuv xml:lang="de"><seg>{}</seg></tuv></tu>'
-    Path("memory.tmx").write_text(
-        f"<tmx><body>{''.join(map(unit.format, english, german))}</body></tmx>"
-    )
+    # Two sentences to a unit make text that no parent was trained on, as its held-out sets need.
+    memory = (map(" ".join, pairwise(lines)) for lines in (english, german))
+    Path("memory.tmx").write_text(f"<tmx><body>{''.join(map(unit.format, *memory))}</body></tmx>")
     Path("memory.yaml").write_text("data: {source: en, target: de, train: memory.tmx}")
     for name, part in (("train", slice(360)), ("val", slice(360, None))):
         for code, lines in (("en", english), ("de", german)):

@@ -48,5 +48,6 @@ def test_a_project_with_its_own_files_and_a_schedule_is_moved(tmp_path):
 def test_a_home_that_the_first_release_wrote_is_moved(tmp_path):
     with Workplace(tmp_path / "a b%20c?") as place:
         released.unpack(place.folder)
-        # Today's handling of text may give other translations, so the model is scored again.
-        works_where_it_is(place, "models:/small@champion", "small.yaml", again=("evaluate",))
+        # Text is handled otherwise today. It comes out the same, so nothing is trained again.
+        again = "ingest", "clean", "vocab", "evaluate"
+        works_where_it_is(place, "models:/small@champion", "small.yaml", again=again)
