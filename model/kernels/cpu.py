@@ -154,6 +154,22 @@ def loss_and_gradient(logits: Tensor, gold: Tensor, smoothing: float) -> tuple[T
     return losses.sum(), logits
 
 
+def r_drop_loss_and_gradient(
+    logits: Tensor, gold: Tensor, smoothing: float, weight: float
+) -> tuple[Tensor, Tensor]:
+    """Return the summed R-Drop loss of the logits, and overwrite them with its gradient.
+
+    Each gold token has two rows of logits, one from each pass. The gradient is the second result.
+    """
+    vocab_size = logits.shape[1]
+    threads = torch.get_num_threads()
+    losses = logits.new_empty(len(gold), dtype=torch.float32)
+    room = losses.new_empty(threads, 3, vocab_size)
+    sizes = threads, len(gold), vocab_size
+    call("r_drop", Values.of(logits), gold, losses, room, *sizes, float(smoothing), float(weight))
+    return losses.sum(), logits
+
+
 def log_softmax(logits: Tensor) -> Tensor:
     """Return the log-softmax of each row, in at least fp32. The logits may be overwritten."""
     if not serves(logits) or logits.requires_grad:

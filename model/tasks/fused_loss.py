@@ -55,6 +55,8 @@ def r_drop_loss_and_gradient(
     Alternate rows hold the two passes. The loss is the label-smoothed loss of both, plus `weight`
     times their KL divergences from each other: twice that of `losses.r_drop`.
     """
+    if library.serves(logits, library.TRAINING_DTYPES) and vocab_size == logits.shape[1]:
+        return cpu.r_drop_loss_and_gradient(logits, gold, smoothing, weight)
     dtype = torch.promote_types(logits.dtype, torch.float32)
     log_p = logits[:, :vocab_size].log_softmax(1, dtype=dtype).view(-1, 2, vocab_size)
     p = log_p.exp()

@@ -15,7 +15,7 @@ from attnflow.model.network import fast_attention as backends
 from attnflow.model.network.attention import FullAttention, Rotary
 from attnflow.model.network.dropout import Dropout
 from attnflow.model.network.packing import Packed
-from attnflow.model.tasks.fused_loss import loss_and_gradient
+from attnflow.model.tasks.fused_loss import loss_and_gradient, r_drop_loss_and_gradient
 
 CPU = torch.device("cpu")
 pytestmark = pytest.mark.skipif(bool(library.obstacle()), reason="needs a C compiler")
@@ -78,6 +78,23 @@ def test_the_loss_and_its_gradient_equal_cross_entropys(size, smoothing):
     )
 
 
+@pytest.mark.parametrize("size", [1, 7, 4001])
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.bfloat16, 1e-2)])
+def test_r_drops_loss_and_gradient_equal_the_formulas(size, dtype, tolerance):
+    logits = (torch.randn(50, size) * torch.arange(50)[:, None] / 5).to(dtype)
+    gold = torch.randint(size, (25,))
+    exact = logits.double().requires_grad_()
+    log_p, log_q = exact.log_softmax(1).view(25, 2, size).unbind(1)
+    expected = F.cross_entropy(
+        exact, gold.repeat_interleave(2), label_smoothing=0.1, reduction="sum"
+    )
+    expected = expected + 2.5 * ((log_p.exp() - log_q.exp()) * (log_p - log_q)).sum()
+    actual = r_drop_loss_and_gradient(logits, gold, 0.1, size, weight=2.5)
+    assert actual[1] is logits
+    wanted = expected, *torch.autograd.grad(expected, exact)
+    assert_close(actual, wanted, check_dtype=False, rtol=tolerance, atol=tolerance)
+
+
 @pytest.mark.parametrize("bad", [math.nan, math.inf])
 def test_a_number_that_is_not_finite_is_passed_on(bad):
     x = torch.ones(3, 16)
@@ -86,6 +103,13 @@ def test_a_number_that_is_not_finite_is_passed_on(bad):
         not attend(x, x, torch.ones(3, 16), 1, packing([3]), packing([3]), False).isfinite().all()
     )
     assert not loss_and_gradient(x, torch.tensor([0, 0, 0]), 0.0, x.shape[1])[0].isfinite()
+
+
+@pytest.mark.parametrize("bad", [math.nan, math.inf])
+def test_r_drop_passes_on_a_number_that_is_not_finite(bad):
+    x = torch.ones(2, 16)
+    x[1, 2] = bad
+    assert not r_drop_loss_and_gradient(x, torch.tensor([0]), 0.0, 16, weight=1)[0].isfinite()
 
 
 def test_dropout_goes_back_through_its_own_mask_and_masks_are_unrelated():
