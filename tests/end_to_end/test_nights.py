@@ -130,7 +130,7 @@ def test_five_nights(place, webhook):
     events, champion, after = night()
     assert (events, champion) == (["attnflow.run.unchanged"], 1)
     assert "a person rolled it back" in after["stages"]["register"]["summary"]
-    (freed,) = (name for name in halved["uses"] if name.startswith("clean/"))
+    (freed,) = (name for name in {*halved["uses"]} - {*after["uses"]} if name.startswith("clean/"))
     assert not (place.home / "store" / freed).exists()
     assert all((place.home / "store" / name).exists() for name in after["uses"])
 

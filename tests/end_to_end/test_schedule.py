@@ -60,8 +60,8 @@ def test_a_schedule_that_an_earlier_release_stored_fires_once_it_is_switched_on(
     deployment = prefect.api.get("deployments/name/attnflow/small").json()
     prefect.api.post(f"deployments/{deployment['id']}/resume_deployment").raise_for_status()
     record = ended(place, 1)
-    # Today's handling of text may give other translations, so the model is scored again.
-    assert (record["state"], ran(record)) == ("finished", ["evaluate"])
+    # Text is handled otherwise today. It comes out the same, so nothing is trained again.
+    assert (record["state"], ran(record)) == ("finished", ["ingest", "clean", "vocab", "evaluate"])
     assert prefect.run(record["flow_run_id"])["name"] == record["name"]
     # Its lease would not outlive a restart of the server, and the run would be cancelled.
     assert deployment["global_concurrency_limit"] is None
