@@ -52,6 +52,9 @@ class Optimizer:
         self.muon = Muon(parallelism, settings.weight_decay, in_bf16=dtype == torch.bfloat16)
         self.state: dict[str, Tensor] = {}
         adam_states: dict[Tensor, dict[str, Tensor]] = {}
+        scales = _learning_rate_scales(model)
+        # Adam's parameters, by their weight decay and their share of the learning rate.
+        alike: dict[tuple[float, float], list[Tensor]] = defaultdict(list)
         for name, parameter in trained.items():
             held = _held_with_gradient(parameter)
             # PyTorch would make the state at the first step, too late to restore a checkpoint.
@@ -62,12 +65,13 @@ class Optimizer:
                 state["exp_avg_sq"] = _zeros_like(parameter)
                 state["step"] = held.new_zeros((), dtype=torch.float32)
                 adam_states[held] = {key: local(value) for key, value in state.items()}
+                weight_decay = settings.weight_decay if parameter.ndim > 1 else 0.0
+                alike[weight_decay, scales[parameter]].append(held)
             self.state |= {f"{name}/{STORED_NAMES[key]}": value for key, value in state.items()}
-        matrices = [weight for weight in adam_states if weight.ndim > 1]
-        vectors = [weight for weight in adam_states if weight.ndim <= 1]
+        alike.setdefault((0.0, 1.0), [])  # PyTorch wants a group even if Muon has every parameter.
         groups = [
-            {"params": matrices, "weight_decay": settings.weight_decay},
-            {"params": vectors, "weight_decay": 0.0},
+            {"params": weights, "weight_decay": weight_decay, "scale": scale}
+            for (weight_decay, scale), weights in alike.items()
         ]
         self.adam = torch.optim.AdamW(groups, betas=BETAS, eps=EPSILON, fused=True)
         self.adam.state.update(adam_states)
@@ -75,7 +79,7 @@ class Optimizer:
     def step(self, rate: float) -> None:
         """Update the parameters from their gradients, at this learning rate."""
         for group in self.adam.param_groups:
-            group["lr"] = rate
+            group["lr"] = rate * group["scale"]
         self.adam.step()
         self.muon.step(rate)
 
@@ -125,6 +129,15 @@ def _held_with_gradient(parameter: Tensor) -> Tensor:
 def _zeros_like(parameter: Tensor) -> Tensor:
     """Return zeros of a parameter's shape and sharding, row by row even if that is transposed."""
     return torch.zeros_like(parameter, memory_format=torch.contiguous_format)
+
+
+def _learning_rate_scales(model: nn.Module) -> dict[Tensor, float]:
+    """Return each parameter's share of the learning rate, which its own module may lower."""
+    return {
+        parameter: getattr(module, "learning_rate_scale", 1.0)
+        for module in model.modules()
+        for parameter in module.parameters(recurse=False)
+    }
 
 
 def _layer_matrices(model: nn.Module) -> set[Tensor]:

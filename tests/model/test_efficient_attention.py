@@ -83,6 +83,28 @@ def test_the_performer_nears_softmax_attention_as_its_features_grow():
     assert many < few / 5 and many < (v.mean(2, keepdim=True) - exact).norm() / 5
 
 
+@pytest.mark.parametrize("rank", [3, 10, 16])
+def test_a_new_linformer_can_pick_out_a_position_with_only_its_neighbours(rank):
+    length = 10
+    layer = KINDS["linformer"](1, length, length, rank)
+    positions = torch.eye(length)[None, None]  # Each asks for itself, and answers with itself.
+    mask = torch.ones(1, length, dtype=torch.bool)
+    weights = layer(1000 * positions, positions, positions, mask, False)[0, 0]
+    distance = (torch.arange(length)[:, None] - torch.arange(length)).abs()
+    assert weights.diagonal().min() >= 0.49
+    assert weights[distance >= math.ceil(length / rank)].abs().max() < 1e-6
+
+
+def test_linformers_projections_learn_at_a_tenth_of_the_rate():
+    model = tiny.model(**tiny.SWAPPED["linformer"])
+    before = {name: weight.clone() for name, weight in model.state_dict().items()}
+    rate = tiny.trainer(model).step(tiny.examples((5, 6), (7, 3))).rate
+    moved = {name: (model.state_dict()[name] - before[name]).abs().max() for name in before}
+    layer = "encoder.layers.0.self_attention.sublayer"
+    assert moved[f"{layer}.w_v.weight"] == pytest.approx(rate, rel=0.01)  # Adam's first step
+    assert moved[f"{layer}.attention.f"] == pytest.approx(rate / 10, rel=0.01)
+
+
 class Largest(TorchDispatchMode):
     elements = 0
 

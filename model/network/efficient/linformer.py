@@ -14,12 +14,18 @@ class Linformer(nn.Module):
     """
 
     supports_causal = False  # each mixed key holds something of every position
+    # At the full rate, Adam's noise drowns the first values of E and F before they are of use.
+    learning_rate_scale = 0.1
 
     def __init__(self, heads: int, d_head: int, max_length: int, rank: int = 64) -> None:
         super().__init__()
-        shape = positive("rank", rank), max_length
-        self.e = nn.Parameter(torch.randn(shape) / max_length**0.5)
-        self.f = nn.Parameter(torch.randn(shape) / max_length**0.5)
+        # E and F start as the pooling of neighbouring positions. Random ones would mix the whole
+        # text into every key, and no query could then learn to find its neighbours.
+        row_of_position = torch.arange(max_length) * positive("rank", rank) // max_length
+        pools = (torch.arange(rank)[:, None] == row_of_position).float()
+        sizes = pools.sum(dim=1, keepdim=True).clamp(min=1)
+        self.e = nn.Parameter(pools / sizes)
+        self.f = nn.Parameter(pools / sizes.sqrt())
 
     def forward(self, q: Tensor, k: Tensor, v: Tensor, key_mask: Tensor, causal: bool) -> Tensor:
         """Attend from q (B, H, T, K) to the low-rank projections of k and v (B, H, S, K)."""
