@@ -6,6 +6,7 @@ of it, and a run of lora.yaml that Ctrl-C stopped at step 103.
 """
 
 import json
+import shutil
 import sys
 import zipfile
 from dataclasses import replace
@@ -13,8 +14,10 @@ from pathlib import Path
 
 import pytest
 from commands import Workplace, curve, mlflow_client
+from workspaces import LocalRun
 
 import attnflow
+from attnflow.pipelines.recipe.loading import load_recipe
 
 STORED = Path(__file__).with_name("stored")
 with zipfile.ZipFile(STORED / "format-6.zip") as archive:
@@ -69,6 +72,19 @@ def test_mlflow_runs_the_homes_model_with_its_own_code_beside_todays(place, comm
     (saved,) = place.home.glob("mlflow-artifacts/small/models/*/artifacts")
     assert load_model(str(saved)).predict([source]) == [answer]
     assert attnflow.load("models:/small/1").translate([source]) == [answer]
+
+
+@pytest.mark.usefixtures("one_thread")
+def test_the_homes_stopped_fine_tuning_carries_on_and_keeps_what_it_is_found_by(place):
+    run = LocalRun(place.home)
+    run.recipe = load_recipe(str(place.folder / "lora.yaml"))
+    run.until("train")
+    assert any("carrying on from step 103" in note for note in run.live.notes)
+    for entry in place.home.glob("store/vocab/*"):  # as `gc` would, were this the only run
+        if f"vocab/{entry.name}" not in run.resolved.uses:
+            shutil.rmtree(entry)
+    run.until("train")
+    assert run.states["train"] == "cached"
 
 
 @pytest.mark.slow

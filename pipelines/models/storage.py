@@ -84,12 +84,17 @@ def weights_digest(artifact: Artifact) -> str:
     return read_model(artifact).weights.digest()
 
 
+def weight_hashes(artifact: Artifact) -> list[str]:
+    """Return the SHA-256 of each of a stored model's files of weights."""
+    return [artifact.files[file].sha256 for file in filter(is_weight_file, artifact.names())]
+
+
 def checked_weights(artifact: Artifact, expected: str | None, name: str, key: str) -> str:
     """Return the SHA-256 of a stored model's weights file, or that of its shards' checksums.
 
     Raises InputError if it is not the one `expected` under the recipe's `key`.
     """
-    hashes = [artifact.files[file].sha256 for file in filter(is_weight_file, artifact.names())]
+    hashes = weight_hashes(artifact)
     actual = hashes[0] if len(hashes) == 1 else hashlib.sha256("".join(hashes).encode()).hexdigest()
     if expected and expected.lower().removeprefix("sha256:") != actual:
         raise InputError(

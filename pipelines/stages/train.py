@@ -30,6 +30,7 @@ from ..training.job import Job, batch_plan
 from ..training.launching import is_final, train_to_the_end
 from ..training.metrics import further_metric, metric_spec, try_user_metrics
 from ..training.monitor import curves_report
+from ..training.parent import COPYING_STAGE, copies_by_earlier_releases
 from .clean import Corpus
 from .tokenize import Tokens
 from .vocab import Vocab
@@ -104,7 +105,10 @@ def build_checkpoints(
     valid_metric = further_metric(settings.valid_metric, tokens.task, metrics)
     spec = _trajectory_spec(tokens, corpus, vocab, settings, freeze, start)
     spec |= metric_spec(valid_metric)
-    trajectory = f"{TRAJECTORIES}/{digest_of([workspace.cache.version, spec])}"
+    from_parent = start is not None and start is vocab.parent
+    if start and from_parent:
+        spec = _as_begun_earlier(workspace, spec, start)
+    trajectory = _trajectory(workspace, spec)
     workspace.cache.keep(trajectory)
     valid: dict[Direction, tuple[list[str], list[str]]] = {}
     for name in corpus.validation_sets:
@@ -127,7 +131,6 @@ def build_checkpoints(
         valid_metric=valid_metric,
     )
     stopping = {key: value for key, value in non_default(settings).items() if key in STOPPING}
-    from_parent = start is not None and start is vocab.parent
 
     def make(writer: ArtifactWriter) -> None:
         sets = {name: corpus.with_references(name) for name in corpus.sizes}
@@ -137,6 +140,21 @@ def build_checkpoints(
     files = workspace.cache.build(spec | {"train": spec["train"] | stopping}, make)
     checkpoints = Checkpoints(files, job.task, start)
     return StageResult(checkpoints, _report(workspace.stage, checkpoints, settings))
+
+
+def _trajectory(workspace: Workspace, spec: Spec) -> str:
+    """Return the folder of the store that holds the checkpoints of the training with this spec."""
+    return f"{TRAJECTORIES}/{digest_of([workspace.cache.version, spec])}"
+
+
+def _as_begun_earlier(workspace: Workspace, spec: Spec, parent: Artifact) -> Spec:
+    """Return the spec under which an earlier release began this fine-tuning, or else `spec`."""
+    for copy in copies_by_earlier_releases(workspace, parent):
+        earlier = spec | {"parent": copy.digest()}
+        if (workspace.cache.store / _trajectory(workspace, earlier)).children():
+            workspace.cache.keep(f"{COPYING_STAGE}/{copy.entry.folder.name}")
+            return earlier
+    return spec
 
 
 def _trajectory_spec(

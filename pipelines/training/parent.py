@@ -6,12 +6,14 @@ from functools import partial
 from ... import InputError
 from ...infra.storage.artifact import Artifact, ArtifactWriter
 from ..models.references import REGISTERED, Found, find
-from ..models.storage import checked_weights, write_model
+from ..models.storage import checked_weights, weight_hashes, write_model
 from ..recipe.schema import Recipe
 from ..records.resolved_inputs import Parent
 from ..runner.cache import WouldRun
 from ..runner.report import Report
 from ..runner.workspace import Workspace
+
+COPYING_STAGE = "vocab"  # whose part of the store holds the copies of parents
 
 
 def copy_parent(workspace: Workspace, recipe: Recipe, text_digest: str) -> tuple[str, Artifact]:
@@ -41,6 +43,16 @@ def copy_parent(workspace: Workspace, recipe: Recipe, text_digest: str) -> tuple
     }
     workspace.live.send(Report(tags=dict(tags)))
     return parent.reference, copy
+
+
+def copies_by_earlier_releases(workspace: Workspace, parent: Artifact) -> list[Artifact]:
+    """Return the store's copies of a parent's weights that earlier releases made.
+
+    They describe the model in an older format, and so have other digests than today's copy.
+    """
+    copies = replace(workspace.cache, stage=COPYING_STAGE).published()
+    weights = weight_hashes(parent)
+    return [copy for copy in copies if copy.spec["version"] == 1 and weight_hashes(copy) == weights]
 
 
 def find_named_parent(workspace: Workspace, name: str) -> Found:
