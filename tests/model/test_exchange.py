@@ -204,6 +204,10 @@ def test_a_marian_model_computes_on_our_layers_what_it_does_in_transformers(opus
 
 @pytest.mark.slow
 def test_a_trained_marian_model_translates_as_in_transformers(tmp_path):
+    def is_same(ours, theirs):
+        loops = any(problem.kind == "repeats" for problem in ours.problems)
+        return theirs.startswith(ours.text) if loops else theirs == ours.text  # We end one sooner.
+
     path, texts = marian.make(tmp_path / "opus", steps=400), tiny.text("test", "en")[:100]
     unknown = marian.load(path)[0].unk_token_id  # which attnflow never writes
     for beam, least in ((1, 100), (4, 90)):  # the two beam searches are not the same algorithm
@@ -211,8 +215,8 @@ def test_a_trained_marian_model_translates_as_in_transformers(tmp_path):
             path, texts, num_beams=beam, max_length=80, suppress_tokens=[unknown]
         )
         assert len(set(theirs)) > len(texts) / 2  # so it has learnt to read its input
-        ours = attnflow.load(path).translate(texts, beam=beam)
-        assert sum(a == b for a, b in zip(ours, theirs, strict=True)) >= least
+        ours = attnflow.load(path).translate(texts, beam=beam, details=True)
+        assert sum(map(is_same, ours, theirs)) >= least
 
 
 def test_old_weights_are_read_but_no_code_in_them_is_run(opus, tmp_path):
