@@ -7,6 +7,7 @@ from typing import cast
 
 import torch
 from torch import Tensor, nn
+from torch.optim.adamw import adamw
 
 from ..settings import TrainSettings
 from .parallelism.base import Parallelism
@@ -16,8 +17,6 @@ FINAL_RATE = 0.05  # of the peak, at the end of a linear or cosine decay
 BETAS = (0.9, 0.98)
 EPSILON = 1e-9
 MUON_MOMENTUM = 0.95
-# The name in a checkpoint of each tensor that PyTorch's optimizers keep for a parameter.
-STORED_NAMES = {"exp_avg": "momentum", "exp_avg_sq": "variance", "step": "updates"}
 
 
 def learning_rate(step: int, settings: TrainSettings, d_model: int) -> float:
@@ -51,37 +50,69 @@ class Optimizer:
         for_muon = _layer_matrices(model) if settings.optimizer == "muon" else set()
         self.muon = Muon(parallelism, settings.weight_decay, in_bf16=dtype == torch.bfloat16)
         self.state: dict[str, Tensor] = {}
-        adam_states: dict[Tensor, dict[str, Tensor]] = {}
+        # Parameters share a group if they have the same weight decay and share of the rate.
+        self.adam_groups: dict[tuple[float, float], AdamW] = defaultdict(AdamW)
         scales = _learning_rate_scales(model)
-        # Adam's parameters, by their weight decay and their share of the learning rate.
-        alike: dict[tuple[float, float], list[Tensor]] = defaultdict(list)
         for name, parameter in trained.items():
             held = _held_with_gradient(parameter)
-            # PyTorch would make the state at the first step, too late to restore a checkpoint.
-            state = {"exp_avg": _zeros_like(parameter)}
+            momentum = _zeros_like(parameter)
+            self.state[f"{name}/momentum"] = momentum
             if parameter in for_muon:
-                self.muon.add(parameter.shape, held, momentum=local(state["exp_avg"]))
-            else:
-                state["exp_avg_sq"] = _zeros_like(parameter)
-                state["step"] = held.new_zeros((), dtype=torch.float32)
-                adam_states[held] = {key: local(value) for key, value in state.items()}
-                weight_decay = settings.weight_decay if parameter.ndim > 1 else 0.0
-                alike[weight_decay, scales[parameter]].append(held)
-            self.state |= {f"{name}/{STORED_NAMES[key]}": value for key, value in state.items()}
-        alike.setdefault((0.0, 1.0), [])  # PyTorch wants a group even if Muon has every parameter.
-        groups = [
-            {"params": weights, "weight_decay": weight_decay, "scale": scale}
-            for (weight_decay, scale), weights in alike.items()
-        ]
-        self.adam = torch.optim.AdamW(groups, betas=BETAS, eps=EPSILON, fused=True)
-        self.adam.state.update(adam_states)
+                self.muon.add(parameter.shape, held, local(momentum))
+                continue
+            variance = _zeros_like(parameter)
+            updates = held.new_zeros((), dtype=torch.float32)
+            self.state[f"{name}/variance"] = variance
+            self.state[f"{name}/updates"] = updates
+            weight_decay = settings.weight_decay if parameter.ndim > 1 else 0.0
+            group = self.adam_groups[weight_decay, scales[parameter]]
+            group.add(held, local(momentum), local(variance), updates)
 
     def step(self, rate: float) -> None:
         """Update the parameters from their gradients, at this learning rate."""
-        for group in self.adam.param_groups:
-            group["lr"] = rate * group["scale"]
-        self.adam.step()
+        for (weight_decay, scale), group in self.adam_groups.items():
+            group.step(rate * scale, weight_decay)
         self.muon.step(rate)
+
+
+class AdamW:
+    """PyTorch's fused AdamW, on a state that is made by the caller.
+
+    This uses the functional form, since `torch.optim.AdamW` imports the whole compiler.
+    """
+
+    def __init__(self) -> None:
+        self.weights: list[Tensor] = []
+        self.momenta: list[Tensor] = []
+        self.variances: list[Tensor] = []
+        self.update_counts: list[Tensor] = []
+
+    def add(self, weight: Tensor, momentum: Tensor, variance: Tensor, updates: Tensor) -> None:
+        """Optimize one more weight, given its two moments and its count of updates."""
+        self.weights.append(weight)
+        self.momenta.append(momentum)
+        self.variances.append(variance)
+        self.update_counts.append(updates)
+
+    @torch.no_grad()
+    def step(self, rate: float, weight_decay: float) -> None:
+        """Update the weights from their gradients, at this learning rate and weight decay."""
+        adamw(
+            params=self.weights,
+            grads=[cast(Tensor, weight.grad) for weight in self.weights],
+            exp_avgs=self.momenta,
+            exp_avg_sqs=self.variances,
+            max_exp_avg_sqs=[],
+            state_steps=self.update_counts,
+            lr=rate,
+            weight_decay=weight_decay,
+            beta1=BETAS[0],
+            beta2=BETAS[1],
+            eps=EPSILON,
+            fused=True,
+            amsgrad=False,
+            maximize=False,
+        )
 
 
 class Muon:
