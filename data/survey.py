@@ -81,7 +81,7 @@ class Survey:
         """Add a source as `add` does, but skip its slips and count its misaligned pairs."""
         if isinstance(sides, Roles):
             return self.add(name, items, sides)
-        inspection = Inspection(learns_lexicon=self.pairs < JUDGED)
+        inspection = Inspection(counts_noise=self.pairs < JUDGED)
         count = self.add(name, inspection.skip_slips(items), sides)
         self.judged += inspection.judged
         self.misaligned += inspection.misaligned

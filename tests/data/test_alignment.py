@@ -1,6 +1,8 @@
 """The lexicon, the share of noise and the slips, on made-up text whose faults are known."""
 
 import gzip
+import lzma
+from itertools import count
 
 import numpy as np
 import pytest
@@ -185,6 +187,15 @@ def test_a_slip_across_the_blocks_of_an_inspection_is_one_and_its_pairs_are_skip
     assert len(entries) == 501
 
 
+@pytest.mark.parametrize("counts_noise", [True, False])
+def test_an_inspection_finds_a_slip_that_begins_in_a_later_block(monkeypatch, counts_noise):
+    monkeypatch.setattr(inspection, "BLOCK", 400)
+    sources, targets = parallel_text(1000)
+    found = inspection.Inspection(counts_noise)
+    list(found.skip_slips(map(Pair, sources, with_slip(targets, 500, 620), count(1))))
+    assert found.slips == [pytest.approx((501, 620), abs=6)]
+
+
 def test_a_stretch_bridges_a_small_gap_but_not_a_large_one():
     assert stretches([-1, 2, 2, -1, 2, -2, -2, -2, 3, 1, -1, 0], 4) == [range(1, 5), range(8, 10)]
     assert stretches([1, 1, -5, 1], 4) == []
@@ -201,3 +212,12 @@ def test_misaligned_captions_are_dropped_and_sound_ones_stay(corpora, share, mos
     dropped = judges_of((sources, targets))[0](sources, targets).is_misaligned
     assert dropped[is_wrong].sum() >= 0.97 * is_wrong.sum()
     assert dropped[~is_wrong].mean() <= most_lost
+
+
+@pytest.mark.slow
+def test_an_inspection_takes_no_list_of_dates_in_a_later_block_for_a_slip(corpora):
+    files = [corpora / f"kyoto/train.{language}.xz" for language in ("ja", "en")]
+    sources, targets = (lzma.decompress(file.read_bytes()).decode().split("\n") for file in files)
+    found = inspection.Inspection()
+    entries = list(found.skip_slips(map(Pair, sources[:-1], targets, count(1))))
+    assert (len(entries), found.slips) == (440_288, [])

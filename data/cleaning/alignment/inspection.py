@@ -9,17 +9,17 @@ from .... import InputError
 from ...readers import Pair, Skipped
 from ...shards import SHARD_CHARACTERS, sides
 from ..rules import MISALIGNED
-from .judge import Doubt, Judge, Sample, learn_judges, learn_lexicon
+from .judge import Doubt, Judge, Sample, Verdict, learn_judges, learn_lexicon
 from .lexicon import Lexicon
 
-BLOCK = 30_000  # entries that are judged together; only the first block gets a lexicon
+BLOCK = 30_000  # entries that are judged together; one block is enough for a lexicon
 
 
 @dataclass
 class Inspection:
     """What is found in one file's entries as they pass: its slips, and how noisy its start is."""
 
-    learns_lexicon: bool = True  # Without one, only slips are found.
+    counts_noise: bool = True  # Otherwise only slips are looked for.
     slips: list[tuple[int, int]] = field(default_factory=list)  # the first and last line of each
     judged: int = 0  # pairs from the start of the file, outside its slips
     misaligned: int = 0  # among those
@@ -28,20 +28,22 @@ class Inspection:
     def skip_slips(self, entries: Iterable[Pair | Skipped]) -> Iterator[Pair | Skipped]:
         """Yield the entries, with the pairs of each slip skipped as misaligned."""
         ends_in_slip = False
+        judge: Judge | None = None  # with a lexicon, once one is needed
         for number, block in enumerate(_blocks(entries)):
             places = [place for place, entry in enumerate(block) if isinstance(entry, Pair)]
             pairs = [entry for entry in block if isinstance(entry, Pair)]
             sources = [pair.source for pair in pairs]
             targets = [pair.target for pair in pairs]
-            has_lexicon = self.learns_lexicon and number == 0
-            judge = _judge_of(sources, targets, None) if has_lexicon else Judge()
-            verdict = judge(sources, targets)
-            if not judge.doubt:
-                slipped = sum(map(len, verdict.slips))
-                self.judged = len(pairs) - slipped
-                self.misaligned = int(verdict.is_misaligned.sum()) - slipped
-            if has_lexicon:
-                self.doubt = judge.doubt
+            if self.counts_noise and number == 0:
+                judge = _judge_of(sources, targets, None)
+                verdict = judge(sources, targets)
+                self._count(verdict, judge.doubt)
+            else:
+                verdict = Judge()(sources, targets)
+                # Lengths alone are quick, but a list of like lines can fool them. Words decide.
+                if any(slip.start > 0 or not ends_in_slip for slip in verdict.slips):
+                    judge = judge or _judge_of(sources, targets, None)
+                    verdict = judge(sources, targets)
             for slip in verdict.slips:
                 goes_on = ends_in_slip and slip.start == 0
                 first_line = self.slips.pop()[0] if goes_on else pairs[slip[0]].line
@@ -50,6 +52,14 @@ class Inspection:
                     block[places[row]] = Skipped(MISALIGNED, pairs[row].line)
             ends_in_slip = any(slip.stop == len(pairs) for slip in verdict.slips)
             yield from block
+
+    def _count(self, verdict: Verdict, doubt: Doubt | None) -> None:
+        """Record how many pairs of the first block are misaligned, or why that is not known."""
+        self.doubt = doubt
+        if not doubt:
+            slipped = sum(map(len, verdict.slips))
+            self.judged = len(verdict.is_misaligned) - slipped
+            self.misaligned = int(verdict.is_misaligned.sum()) - slipped
 
 
 def refuse_slips(name: str, pairs: pa.Table, lexicon: Lexicon | None = None) -> None:
