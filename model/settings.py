@@ -192,6 +192,8 @@ class TrainSettings:
     """`muon` updates the layers' matrices with Muon, and all else with Adam."""
     learning_rate: float | None = None
     """The peak rate. Left out: the paper's, `(d_model * warmup_steps) ** -0.5`."""
+    embedding_rate_scale: float = 1.0
+    """The embeddings learn at this many times the rate of the other weights."""
     warmup_steps: int = 4000
     """Steps over which the rate climbs to its peak."""
     schedule: Literal["inverse_sqrt", "linear", "cosine"] = "inverse_sqrt"
@@ -205,6 +207,9 @@ class TrainSettings:
     r_drop: float = 0.0
     """R-Drop: each batch runs twice, and the mean of the two KL divergences between the results is
     added to the loss with this weight. A step takes about twice as long."""
+    sampled_softmax: int = 0
+    """Train each micro-batch against its own target tokens and about this many others, drawn at
+    random, in place of the whole vocabulary. 0 is the full softmax."""
     subword_sampling: float = 0.0
     """The chance that a piece is split into the two that it was merged from, as in BPE-dropout."""
     both_directions_steps: int = 0
@@ -237,9 +242,9 @@ class TrainSettings:
     def __post_init__(self) -> None:
         _require(self, "steps batch_tokens warmup_steps decay_steps checkpoint_every", 1)
         _require(self, "keep_last valid_sentences patience log_every", 1)
-        _require(self, "keep_best weight_decay r_drop both_directions_steps", 0)
+        _require(self, "keep_best weight_decay r_drop sampled_softmax both_directions_steps", 0)
         _require(self, "seed", 0, 2**63)
-        _require(self, "epochs learning_rate clip_norm", 1e-12)
+        _require(self, "epochs learning_rate embedding_rate_scale clip_norm", 1e-12)
         _require(self, "label_smoothing ema_decay subword_sampling", 0, 1)
         _require(self, "augment_case augment_typos augment_copies", 0)
         if self.augment_case + self.augment_typos + self.augment_copies > 1:

@@ -2,8 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -47,6 +47,13 @@ class Decoder(Protocol):
         """Keep these of the B sentences and these of the B * W hypotheses, in this order."""
 
 
+class Candidates(NamedTuple):
+    """The tokens among which a sampled softmax chooses. They include every gold token."""
+
+    tokens: Tensor  # in rising order
+    log_chances: Tensor  # the log-probability that each one is among a micro-batch's candidates
+
+
 @dataclass(frozen=True)
 class Inputs:
     """A batch in the form that a network reads, on that network's device."""
@@ -54,6 +61,7 @@ class Inputs:
     source: Packed  # what the first stack reads
     target: Packed  # the gold tokens
     predictions: int  # the target's real tokens; any after them only fill up a fixed size
+    candidates: Candidates | None = field(default=None, kw_only=True)  # None is all tokens
 
     @property
     def prefix(self) -> Packed:

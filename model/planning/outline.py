@@ -21,6 +21,7 @@ WEIGHT_SUFFIX = re.compile(r"\.(base_layer\..*|lora_[AB]\..*|parametrizations\..
 NUMBERED_LAYER = re.compile(r".*?\.\d+\b")
 MOST_LAYERS = 4096  # Even without values, each takes some milliseconds to build.
 OUTSIDE = ""  # the name of the part that holds all that lies in no layer
+DISTINCT_GOLD_TOKENS = 900  # in a micro-batch on a CPU, roughly
 Freeze = Callable[[Iterable[str]], Iterable[str]]  # chooses, among weights' names, those to freeze
 
 
@@ -83,6 +84,11 @@ class Outline:
         return sum(part.trained for part in self.parts)
 
     @property
+    def layer_parameters(self) -> int:
+        """The number of parameters in the layers, which leaves out the embeddings."""
+        return sum(part.size for part in self.layers)
+
+    @property
     def checkpointed(self) -> int:
         """The number of weights in a checkpoint. With LoRA, it holds only the trained ones."""
         return self.trained if self.lora else self.parameters
@@ -124,6 +130,13 @@ class Outline:
             return counted / many
         # A user's network counts none. Each weight takes 2 operations forward, and 4 backward.
         return 6 * sum(part.matrices * self.tokens_through(part, lengths) for part in self.parts)
+
+    def flops_spared(self, lengths: Lengths, sampled_softmax: int) -> float:
+        """Estimate how many of an example's operations a softmax with so many samples saves."""
+        if not (sampled_softmax and self.fuses_loss):
+            return 0.0
+        left_out = max(0, self.outputs - DISTINCT_GOLD_TOKENS - sampled_softmax)
+        return 6 * left_out * self.network.settings.d_model * lengths.predicted
 
 
 def outline_of(

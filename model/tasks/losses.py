@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..network.base import Inputs, LinearOutputNetwork, Network
+from ..network.base import Inputs, LinearOutputNetwork, Network, not_compiled
 from .fused_loss import (
     ChunkLoss,
     loss_and_gradient,
@@ -22,7 +22,9 @@ from .fused_loss import (
 def cross_entropy(network: Network, inputs: Inputs, smoothing: float = 0.0) -> Tensor:
     """Return the summed label-smoothed cross-entropy of the gold tokens (section 5.4)."""
     if isinstance(network, LinearOutputNetwork):
-        chunk_loss = network.compiled(loss_and_gradient)
+        # The number of candidates changes from batch to batch, which a compiled graph cannot.
+        compiled = not_compiled if inputs.candidates else network.compiled
+        chunk_loss = compiled(loss_and_gradient)
         return _fused(network, network.states(inputs), inputs, smoothing, chunk_loss)
     gold = inputs.target.tokens
     return F.cross_entropy(network(inputs), gold, label_smoothing=smoothing, reduction="sum")
@@ -67,6 +69,12 @@ def _fused(
         states = states[: inputs.predictions]
         gold = gold[: inputs.predictions]
     weight, bias = network.output_layer()
+    if inputs.candidates:
+        tokens, log_chances = inputs.candidates
+        gold = torch.searchsorted(tokens, gold)
+        weight = torch.embedding(weight, tokens)
+        correction = -log_chances.to(weight.dtype)
+        bias = correction if bias is None else bias[tokens] + correction
     if bias is not None:
         # The bias becomes the weight of an input that is always 1. Adding 8 columns, rather
         # than one, keeps the matrices aligned.

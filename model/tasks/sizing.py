@@ -11,5 +11,5 @@ class SizingAdvice:
     blocks: Mapping[str, str] = field(default_factory=dict)  # keys of `model`
     feed_forward_share: float = 1.0  # of the preset's `d_ff`, which those blocks need
     step_cost: float = 1.0  # how much longer a step takes than its arithmetic alone would say
-    tuned_widths: tuple[int, ...] = ()  # each `d_model` whose rate and schedule were measured
+    is_tuned_with_muon: bool = False  # whether its rates, batches and regularisers were measured
     spared_epochs: int = 0  # in fine-tuning, where a pass costs more

@@ -13,7 +13,7 @@ from .text_to_text import TextToTextTask
 
 TRANSLATION_OPTIONS = (
     *("data.directions", "decode.glossary", "export", "clean.language_id", "synthetic text"),
-    *("evaluate.comet", "evaluate.paper_bleu", "evaluate.tokenized_bleu"),
+    *("evaluate.comet", "evaluate.paper_bleu", "evaluate.tokenized_bleu", "train.sampled_softmax"),
     *(f"train.{key}" for key in AUGMENTATIONS),
 )
 # These blocks learn far faster. They have been measured for translation alone.
@@ -21,7 +21,7 @@ SIZING = SizingAdvice(
     blocks={"positions": "rotary", "activation": "swiglu"},
     feed_forward_share=0.75,
     step_cost=1.1,
-    tuned_widths=(128,),
+    is_tuned_with_muon=True,
     spared_epochs=1,
 )
 

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim.adamw import adamw
 
+from ..network.transformer import Embedding
 from ..settings import TrainSettings
 from .parallelism.base import Parallelism
 from .shards import local
@@ -52,7 +53,7 @@ class Optimizer:
         self.state: dict[str, Tensor] = {}
         # Parameters share a group if they have the same weight decay and share of the rate.
         self.adam_groups: dict[tuple[float, float], AdamW] = defaultdict(AdamW)
-        scales = _learning_rate_scales(model)
+        scales = _learning_rate_scales(model, settings.embedding_rate_scale)
         for name, parameter in trained.items():
             held = _held_with_gradient(parameter)
             momentum = _zeros_like(parameter)
@@ -162,13 +163,14 @@ def _zeros_like(parameter: Tensor) -> Tensor:
     return torch.zeros_like(parameter, memory_format=torch.contiguous_format)
 
 
-def _learning_rate_scales(model: nn.Module) -> dict[Tensor, float]:
-    """Return each parameter's share of the learning rate, which its own module may lower."""
-    return {
+def _learning_rate_scales(model: nn.Module, of_embeddings: float) -> dict[Tensor, float]:
+    """Return each parameter's multiple of the learning rate, which its own module may set."""
+    scales = {
         parameter: getattr(module, "learning_rate_scale", 1.0)
         for module in model.modules()
         for parameter in module.parameters(recurse=False)
     }
+    return scales | dict.fromkeys(_matrices_of(model, Embedding, nn.Embedding), of_embeddings)
 
 
 def _layer_matrices(model: nn.Module) -> set[Tensor]:

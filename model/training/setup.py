@@ -1,11 +1,11 @@
 """Building a trainer that gets the most from its device."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import torch
 
 from ..description import Backend
-from ..network.base import Network
+from ..network.base import LinearOutputNetwork, Network
 from ..settings import TrainSettings
 from ..tasks import TRANSLATE, Task
 from ..tokens import Example
@@ -15,6 +15,7 @@ from .distributed import ProcessGroup
 from .overflow import fits_fp16
 from .parallelism.base import Parallelism
 from .parallelism.replicated import Replicated
+from .sampled_softmax import CandidateSampler
 from .trainer import Trainer
 
 
@@ -33,11 +34,13 @@ def new_trainer(
     cuda_kernels: bool = False,
     prepare: Callable[[Network], None] = lambda model: None,
     trial: Sequence[Example] = (),
+    typical: Iterable[Example] = (),
 ) -> Trainer:
     """Build a backend's network on a device, and return its trainer on the fastest sound path.
 
     Every worker calls this alike. `prepare` may load weights into the network, and freeze some.
     A fast path has to give the plain path's loss and gradients on the `trial` examples.
+    A sampled softmax counts its tokens in the first of the `typical` examples.
     """
     # cuDNN's attention makes a plan for each new shape, and nearly every batch has another.
     torch.backends.cuda.enable_cudnn_sdp(False)
@@ -75,8 +78,18 @@ def new_trainer(
         trainer.notes.append(f"the workers' devices differ, so all compute in {trainer.precision}")
     if overflows:
         trainer.notes.append("this checkpoint could overflow in fp16, so it computes in float32")
+    if train_settings.sampled_softmax:
+        _sample_softmax(trainer, vocab_size, typical)
     speed_up(trainer, compile, cuda_kernels, trial)
     return trainer
+
+
+def _sample_softmax(trainer: Trainer, vocab_size: int, typical: Iterable[Example]) -> None:
+    """Make a trainer sample its softmax, or else note that its network cannot."""
+    if isinstance(trainer.model, LinearOutputNetwork):
+        trainer.sampler = CandidateSampler(trainer.settings, vocab_size, typical)
+    else:
+        trainer.notes.append("this network computes all its logits, so its softmax is not sampled")
 
 
 def _parallelism_class(sharded: bool) -> type[Parallelism]:

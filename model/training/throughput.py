@@ -67,14 +67,17 @@ def measure(trainer: Trainer, batch: Sequence[Example]) -> TrainingSpeed:
 def random_examples(count: int, lengths: Lengths, vocab_size: int, labels: int) -> list[Example]:
     """Return examples of random tokens, of these lengths or a little less.
 
-    With `labels`, each predicts one of so many.
+    With `labels`, each predicts one of so many. What is predicted follows Zipf's law, since a
+    sampled softmax takes the longer, the more distinct tokens a batch has.
     """
     random = np.random.default_rng(0)
-    gold_range = (0, labels) if labels else (FIRST_WORD, vocab_size)
+    first_gold = 0 if labels else FIRST_WORD
+    gold_choices = labels or vocab_size - FIRST_WORD
     examples: list[Example] = []
     for share in random.uniform(1 - LENGTH_SPREAD, 1, count):
         given = random.integers(FIRST_WORD, vocab_size, max(1, round(share * lengths.given)))
-        gold = random.integers(*gold_range, max(1, round(share * lengths.predicted)))
+        draws = random.random(max(1, round(share * lengths.predicted)))
+        gold = first_gold - 1 + ((gold_choices + 1) ** draws).astype(np.int64)
         examples.append((given, gold))
     return examples
 

@@ -25,6 +25,7 @@ from .optimizer import Optimizer, learning_rate
 from .parallelism.base import Parallelism
 from .parallelism.replicated import Replicated
 from .progress import Progress
+from .sampled_softmax import CandidateSampler
 from .shards import load_into, local, whole
 from .snapshot import Snapshot, TrainingState
 
@@ -100,6 +101,7 @@ class Trainer:
         self.ema = {
             name: w.clone(memory_format=torch.contiguous_format) for name, w in averaged.items()
         }
+        self.sampler: CandidateSampler | None = None  # for a sampled softmax
         self.peak_flops: float | None = None  # of all workers' devices, if known
         self.fast_path: str | None = None  # its name
         self.notes: list[str] = []  # for the user, on what was left uncompiled
@@ -198,6 +200,8 @@ class Trainer:
         """
         for index, part in enumerate(parts):
             self._seed_dropout(index)
+            if self.sampler:
+                part = self.sampler.with_candidates(part, self.progress.step + 1)
             is_last = index == len(parts) - 1
             total_loss += self.parallelism.backward(partial(self.loss, part), factor, is_last)
 

@@ -15,9 +15,11 @@ from ...model.tasks import TASKS
 from ..console.terminal import Terminal, plural
 from ..models.references import find
 from ..planning.fitting import fitting_workload
-from ..planning.sizing import Job, sized_recipe, tuning_recipe
+from ..planning.job import Job
+from ..planning.new_model import sized_recipe
 from ..planning.text import TextSize
 from ..planning.timing import Machine
+from ..planning.tuning import tuning_recipe
 from ..recipe.inheritance import inherit, use_in
 from ..recipe.loading import load_recipe
 from ..recipe.schema import non_default

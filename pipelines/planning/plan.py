@@ -102,6 +102,7 @@ def _timing(recipe: Recipe, training: Training, hardware: Hardware) -> Timing:
         max(1, training.examples),
         greedy=validations * min(sizes["valid"], settings.valid_sentences),
         searched=scored_models * sum(sizes.values()),
+        sampled_softmax=settings.sampled_softmax,
     )
 
 

@@ -66,6 +66,7 @@ class Timing:
         pairs: int,
         greedy: int,
         searched: int,
+        sampled_softmax: int = 0,
     ) -> Self:
         """Estimate the timing of a run that trains a network on `pairs` examples.
 
@@ -76,6 +77,7 @@ class Timing:
         if machine.gpus and outline.network.settings.d_model >= WIDE_MODEL:
             training_share = WIDE_MODELS_GPU_SHARE
         example_flops = outline.example_flops(lengths)
+        training_flops = example_flops - outline.flops_spared(lengths, sampled_softmax)
         beam_flops = outline.example_flops(lengths, hypotheses=beam)
         # A forward pass is a third of a training step.
         decoding_flops = (greedy * example_flops + searched * beam_flops) / 3
@@ -83,7 +85,7 @@ class Timing:
         copying = SECONDS_FOR_A_BYTE * outline.model_bytes
         overhead = ENGINE_SECONDS + SECONDS_FOR_A_PAIR * pairs + loading + copying
         return cls(
-            epoch=pairs * example_flops / (training_share * machine.flops),
+            epoch=pairs * training_flops / (training_share * machine.flops),
             rest=overhead + decoding_flops / (SEARCH_SHARE[device] * machine.flops),
             shortest_pass=SECONDS_FOR_A_LAYER * len(outline.layers) if machine.gpus else 0,
         )

@@ -186,6 +186,7 @@ class Recipe(BaseModel):
             "synthetic text": any(source.model for source in sources),
             "references": any(source.references for source in sources),
             **{f"train.{key}": getattr(self.train, key) for key in AUGMENTATIONS},
+            "train.sampled_softmax": self.train.sampled_softmax,
             "evaluate.comet": self.evaluate.comet,
             "evaluate.paper_bleu": self.evaluate.paper_bleu,
             "evaluate.tokenized_bleu": self.evaluate.tokenized_bleu,

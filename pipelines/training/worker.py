@@ -15,6 +15,7 @@ import torch
 from ... import RunError
 from ...infra.processes import repeating
 from ...model.network.base import Network
+from ...model.tokens import Example
 from ...model.training import hardware
 from ...model.training.augmentation import Augmenter
 from ...model.training.distributed import ProcessGroup
@@ -69,8 +70,17 @@ def _new_trainer(job: Job, tokenizer: Tokenizer, device: torch.device) -> Traine
         sharded=placement.sharded,
         prepare=partial(_start_from_parent, job),
         trial=trial,
+        typical=_first_examples(job),
         **trainer_options(compute),
     )
+
+
+def _first_examples(job: Job) -> Iterator[Example]:
+    """Yield the examples of whole batches from step 1 on, which are the same for every worker."""
+    settings = job.settings
+    plan = batch_plan(job.tokens, settings.batch_tokens, settings.seed, job.source_weights, None)
+    for batch in plan.batches():
+        yield from batch.examples
 
 
 def _start_from_parent(job: Job, model: Network) -> None:

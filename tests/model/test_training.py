@@ -325,3 +325,14 @@ def test_the_curves_count_both_sides_and_the_targets_alone():
     )
     share = points[0]["target_tokens_per_second"] / points[0]["tokens_per_second"]
     assert share == pytest.approx(targets / (sources + targets))
+
+
+def test_the_embeddings_learn_at_their_own_multiple_of_the_rate():
+    model = tiny.model()
+    before = {name: weight.clone() for name, weight in model.state_dict().items()}
+    rate = tiny.trainer(model, embedding_rate_scale=3.0).step(tiny.examples((5, 6), (7, 3))).rate
+    moved = {name: (model.state_dict()[name] - before[name]).abs().max() for name in before}
+    assert moved["embedding.weight"] == pytest.approx(3 * rate, rel=0.01)  # Adam's first step
+    assert moved["encoder.layers.0.feed_forward.sublayer.w_1.weight"] == pytest.approx(
+        rate, rel=0.01
+    )

@@ -9,7 +9,8 @@ from attnflow.model.planning.outline import Lengths
 from attnflow.model.settings import ModelSettings, TrainSettings
 from attnflow.model.tasks import TASKS
 from attnflow.model.training import hardware, throughput
-from attnflow.pipelines.planning import sizing
+from attnflow.pipelines.planning import new_model, sizing
+from attnflow.pipelines.planning.job import Job
 from attnflow.pipelines.planning.step_time import step_seconds
 from attnflow.pipelines.planning.timing import Machine
 from attnflow.pipelines.recipe.loading import load_recipe
@@ -17,11 +18,11 @@ from attnflow.pipelines.recipe.loading import load_recipe
 STEP_SECONDS = 0.15
 
 
-def recipe_for(tmp_path, minutes, task="translate"):
-    survey = Survey(pairs=440_000, characters=55e6, alphabet=Counter(2 * "abc"))
+def recipe_for(tmp_path, minutes, task="translate", pairs=440_000):
+    survey = Survey(pairs=pairs, characters=125 * pairs, alphabet=Counter(2 * "abc"))
     data = {"train": "text.tsv"} | ({"source": "ja", "target": "en"} if task == "translate" else {})
-    job = sizing.Job("large", task, data, survey, 1000, 1000, Machine(2, 0, 170e9), minutes)
-    text, seconds = sizing.sized_recipe(job)
+    job = Job("large", task, data, survey, 1000, 1000, Machine(2, 0, 170e9), minutes)
+    text, seconds = new_model.sized_recipe(job)
     (tmp_path / "recipe.yaml").write_text(text)
     return load_recipe(tmp_path / "recipe.yaml"), seconds
 
@@ -35,6 +36,34 @@ def test_a_short_run_gets_a_small_model_and_trains_for_most_of_its_time(tmp_path
     long, _ = recipe_for(tmp_path, minutes=600)
     assert long.model.d_model > short.model.d_model
     assert long.vocab.sample_pairs > 440_000 and long.evaluate.last_checkpoint
+
+
+def test_a_translation_model_gets_what_helps_at_its_budget(tmp_path, monkeypatch):
+    monkeypatch.setattr(sizing, "step_seconds", lambda *_: STEP_SECONDS)
+    short, middle, long = (recipe_for(tmp_path, minutes)[0] for minutes in (10, 40, 150))
+    assert [each.model.d_model for each in (short, middle, long)] == [128, 192, 256]
+    assert short.vocab.size == long.vocab.size == 16_000  # The corpus decides that.
+    assert short.train.batch_tokens < long.train.batch_tokens
+    assert short.train.learning_rate > long.train.learning_rate
+    for train in (short.train, long.train):
+        assert train.sampled_softmax and train.embedding_rate_scale > 1 and not train.r_drop
+        assert (train.schedule, train.decay_steps, train.patience) == ("linear", train.steps, None)
+
+
+def test_time_that_a_small_corpus_cannot_use_goes_to_r_drop(tmp_path, monkeypatch):
+    monkeypatch.setattr(sizing, "step_seconds", lambda *_: STEP_SECONDS)
+    brief, _ = recipe_for(tmp_path, minutes=10, pairs=20_000)
+    ample, seconds = recipe_for(tmp_path, minutes=100, pairs=20_000)
+    assert ample.train.r_drop and not brief.train.r_drop
+    assert seconds == pytest.approx(6000, rel=0.01)
+    assert ample.train.steps * STEP_SECONDS < 0.6 * seconds  # Each batch runs twice.
+
+
+def test_without_a_time_a_run_can_be_made_longer_and_other_tasks_keep_their_presets(tmp_path):
+    translation, _ = recipe_for(tmp_path, minutes=None)
+    assert translation.train.schedule == "inverse_sqrt" and translation.train.sampled_softmax
+    other, _ = recipe_for(tmp_path, minutes=None, task="language_model")
+    assert (other.train.sampled_softmax, other.train.embedding_rate_scale) == (0, 1)
 
 
 @pytest.mark.parametrize("name", ["summarize", "language_model", "masked_lm", "classify"])
