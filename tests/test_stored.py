@@ -97,3 +97,16 @@ def test_a_model_of_each_task_answers_as_it_did_and_keeps_its_digest(tmp_path):
         folder = open_folder(path)
         hashes = {file.name: sha256_of(file) for file in path.iterdir()}
         assert older_file_hashes(folder, folder.weights.digest()) == hashes
+
+
+def test_a_performer_from_before_the_bias_for_near_keys_computes_as_it_did(tmp_path):
+    unpack("performer.zip", tmp_path)
+    then = json.loads((tmp_path / "then.json").read_text())
+    path = tmp_path / "model"
+    folder = open_folder(path)
+    hashes = {file.name: sha256_of(file) for file in path.iterdir()}
+    assert older_file_hashes(folder, folder.weights.digest()) == hashes
+    folder.save(tmp_path / "saved again")
+    for each in (path, tmp_path / "saved again"):
+        loss = tiny.loss(attnflow.load(each).model, tiny.examples((9, 7), (4, 11)), 0.1)
+        assert loss.item() == pytest.approx(then["loss"])

@@ -7,7 +7,7 @@ have stayed the same.
 import hashlib
 import json
 from collections.abc import Callable
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any
 
 from ..description import ModelDescription
@@ -34,6 +34,9 @@ def upgrade_model(document: Document, read: Reader) -> Document:
     settings = ModelSettings(**document["model"]).portable()
     tokenizer_files = sorted(document["sha256"].keys() - {WEIGHTS, settings.code_file})
     upgraded = document | {"backend": "native", "vocabulary": tokenizer_files}
+    if settings.attention == "performer":  # It had no bias for near keys.
+        options = (settings.attention_options or {}) | {"neighbours": 0}
+        upgraded["model"] = document["model"] | {"attention_options": options}
     if settings.network == PRETRAINED:
         shape = {name: getattr(settings, name) for name in _SHAPE} | {"d_k": settings.d_k}
         upgraded["backend"] = "transformers"
@@ -97,6 +100,10 @@ def older_file_hashes(model: ModelDescription, weights_digest: str) -> dict[str,
 def _older_document(model: ModelDescription, hashes: dict[str, str]) -> Document:
     """Return a model's description in the earliest of the formats 1 to 4 that could hold it."""
     settings = ModelSettings(**model.backend.recipe_settings()).portable()
+    if settings.attention == "performer":
+        options = dict(settings.attention_options or {})
+        options.pop("neighbours", None)
+        settings = replace(settings, attention_options=options)
     stated = {
         field.name: getattr(settings, field.name)
         for field in fields(settings)

@@ -42,6 +42,11 @@ def favor(layer, q, k, v, distance, visible):
 
     queries = phi(q) / phi(q).sum(3, keepdim=True)
     weights = (queries + performer.FLOOR) @ (phi(k) + performer.FLOOR).mT * visible
+    if layer.neighbours:
+        column = (layer.neighbours - distance).clamp(0, 2 * layer.neighbours)
+        weights = weights * (
+            1 + layer.log_boost.exp()[:, column] * (distance.abs() <= layer.neighbours)
+        )
     return weights / weights.sum(3, keepdim=True) @ v
 
 
@@ -49,7 +54,7 @@ CASES = [
     *(("window", window, {"size": size}) for size in (1, 5, 20, 500)),
     *(("strided", strided, {"stride": stride}) for stride in (1, 4, 17, 500, None)),
     ("linformer", linformer, {"rank": 6}),
-    ("performer", favor, {"features": 10}),
+    *(("performer", favor, {"features": 10, "neighbours": near}) for near in (0, 1, 4)),
 ]
 
 
@@ -77,7 +82,7 @@ def test_the_performer_nears_softmax_attention_as_its_features_grow():
     mask = torch.ones(1, 50, dtype=torch.bool)
     exact = softmax_over(mask, q, k, v, mask)
     few, many = (
-        (KINDS["performer"](HEADS, WIDTH, 50, features)(q, k, v, mask, False) - exact).norm()
+        (KINDS["performer"](HEADS, WIDTH, 50, features, 0)(q, k, v, mask, False) - exact).norm()
         for features in (16, 4000)
     )
     assert many < few / 5 and many < (v.mean(2, keepdim=True) - exact).norm() / 5

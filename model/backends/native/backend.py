@@ -22,6 +22,9 @@ if TYPE_CHECKING:
 
     from ...network.base import Network
 
+# Raise a kind's version when the same settings come to give a network with other parameters.
+ATTENTION_VERSIONS = {"performer": 2}
+
 
 @dataclass(frozen=True)
 class NativeBackend(NetworkBackend):
@@ -49,8 +52,11 @@ class NativeBackend(NetworkBackend):
         return {self.code_file: self.code} if self.code_file else {}
 
     def cache_key(self) -> dict[str, Any]:
-        """Return the hash of the user's code, if the network has any."""
-        return {"code": hashlib.sha256(self.code).hexdigest()} if self.code else {}
+        """Return the hash of the user's code, or the version of a kind of attention, if any."""
+        if self.code:
+            return {"code": hashlib.sha256(self.code).hexdigest()}
+        version = ATTENTION_VERSIONS.get(self.settings.attention)
+        return {"attention version": version} if version else {}
 
     @property
     def code_file(self) -> str:

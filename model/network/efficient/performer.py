@@ -1,5 +1,7 @@
 """Performer, with the positive orthogonal random features of FAVOR+ (Choromanski et al. 2021)."""
 
+import math
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -15,11 +17,18 @@ class Performer(nn.Module):
 
     Query i weighs key j by phi(q_i) . phi(k_j), an estimate of exp(q_i . k_j / sqrt(d_k)). So the
     sum of phi(k_j) v_j^T is made once, for all queries. The cost is O(T features).
+
+    The estimate's variance grows exponentially with the length of q and k, so it fails just where
+    attention is sharp, and no query learns to single out a neighbour. As in Luo et al. (2021), a
+    learned bias for each relative position supplies that. It covers `neighbours` keys on either
+    side, and with 0 this is FAVOR+ alone.
     """
 
     projection: Tensor
 
-    def __init__(self, heads: int, d_head: int, max_length: int, features: int = 64) -> None:
+    def __init__(
+        self, heads: int, d_head: int, max_length: int, features: int = 64, neighbours: int = 4
+    ) -> None:
         super().__init__()
         # The projection's rows are each Gaussian, and orthogonal in groups. They are drawn once,
         # from the run's seed, and saved with the weights.
@@ -28,6 +37,9 @@ class Performer(nn.Module):
         directions = (q.mT * r.diagonal(dim1=1, dim2=2).sign()[:, :, None]).flatten(0, 1)
         lengths = torch.randn(features, d_head).norm(dim=1, keepdim=True)
         self.register_buffer("projection", directions[:features] * lengths)
+        self.neighbours = neighbours and positive("neighbours", neighbours)
+        if neighbours:
+            self.log_boost = nn.Parameter(_first_log_boost(heads, max_length, neighbours))
 
     def features(self, q: Tensor, k: Tensor) -> tuple[Tensor, Tensor]:
         """Map q and k to their positive random features, phi(q) and phi(k).
@@ -49,7 +61,32 @@ class Performer(nn.Module):
             # A last value of 1 gives each query the sum of its weights. Padding has only zeros.
             values = F.pad(v.to(q), (0, 1), value=1) * key_mask[:, None, :, None]
             sums = _causal_sums(q, k, values) if causal else q @ (k.mT @ values)
+            if self.neighbours:
+                sums = sums + self._boosted_sums(q, k, values, causal)
             return (sums[..., :-1] / sums[..., -1:]).to(v)
+
+    def _boosted_sums(self, q: Tensor, k: Tensor, v: Tensor, causal: bool) -> Tensor:
+        """Return what each query's sum gains if a near key's weight grows by its boost times."""
+        queries = q.shape[2]
+        reach = self.neighbours
+        k, v = (F.pad(x, (0, 0, reach, reach))[:, :, -queries - 2 * reach :] for x in (k, v))
+        boost = self.log_boost.exp()
+        sums = v.new_zeros(())
+        for column in range(reach + 1 if causal else 2 * reach + 1):
+            shifted = slice(column, column + queries)
+            weights = torch.linalg.vecdot(q, k[:, :, shifted]) * boost[:, column, None]
+            sums = sums + weights[..., None] * v[:, :, shifted]
+        return sums
+
+
+def _first_log_boost(heads: int, max_length: int, neighbours: int) -> Tensor:
+    """Return the log of each head's first boost, for the offsets from -neighbours to neighbours.
+
+    The heads favour the previous and the next key in turn, by as much as all the others weigh.
+    """
+    offsets = torch.arange(-neighbours, neighbours + 1)
+    favourites = 2 * (torch.arange(heads) % 2) - 1
+    return math.log(max_length) - (offsets - favourites[:, None]).abs()
 
 
 def _causal_sums(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
