@@ -6,6 +6,7 @@ from collections.abc import Collection
 import torch
 
 from ..devices import is_fast_in
+from ..kernels import onednn
 from ..planning.cards import card_named
 from ..settings import NetworkShape
 
@@ -72,7 +73,7 @@ def use_bf32(wanted: bool) -> bool:
     Only a CPU with instructions for bf16 can. Unlike autocast, this leaves every tensor in fp32.
     """
     is_used = wanted and cpu_has_bf16()
-    torch.backends.mkldnn.matmul.fp32_precision = "bf16" if is_used else "none"  # type: ignore[attr-defined]
+    onednn.set_rounding(is_used)
     return is_used
 
 

@@ -44,7 +44,7 @@ class CandidateSampler:
         """
         gold = inputs.target.tokens[: inputs.predictions]
         frequencies = self._frequencies(step).to(gold.device)
-        wanted = len(gold.unique()) + self.settings.sampled_softmax
+        wanted = len(torch.unique(gold)) + self.settings.sampled_softmax
         size = ROUNDING * math.ceil(wanted / ROUNDING)
         if size >= len(frequencies):
             return inputs

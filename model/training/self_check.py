@@ -6,6 +6,7 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor, nn
 
+from ..kernels import onednn
 from ..tokens import Example
 from .trainer import Trainer, micro_batches
 
@@ -26,8 +27,7 @@ class SelfCheck:
         self.model = trainer.model
         size = min(TRIAL_TOKENS, trainer.micro_batch_tokens)
         self.examples = next(micro_batches(examples, size), ())
-        rounds_products = torch.backends.mkldnn.matmul.fp32_precision == "bf16"  # type: ignore[attr-defined]
-        is_half = rounds_products or trainer.dtype.itemsize < 4
+        is_half = onednn.rounds_products() or trainer.dtype.itemsize < 4
         self.tolerance = HALF_TOLERANCE if is_half else FP32_TOLERANCE
         with _without_dropout(self.model):
             self.plain = self._measure() if self.examples else {}

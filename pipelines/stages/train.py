@@ -25,22 +25,19 @@ from ..reports.samples import Samples
 from ..runner.report import Report, StageResult
 from ..runner.stage import stage
 from ..runner.workspace import Workspace
+from ..training import trajectories
 from ..training.checkpoints import WEIGHTS, Checkpoint, CheckpointManager
 from ..training.job import Job, batch_plan
 from ..training.launching import is_final, train_to_the_end
 from ..training.metrics import further_metric, metric_spec, try_user_metrics
 from ..training.monitor import curves_report
-from ..training.parent import COPYING_STAGE, copies_by_earlier_releases
 from .clean import Corpus
 from .tokenize import Tokens
 from .vocab import Vocab
 
 VERSION = 1
-TRAJECTORIES = "trajectories"
 # These choose where to stop and what to keep. They never change the weights of a given step.
 STOPPING = ("steps", "patience", "valid_metric", "keep_last", "keep_best")
-# These follow from train.steps where a recipe leaves them out.
-FOLLOWING_STEPS = ("decay_steps", "warmup_steps", "checkpoint_every")
 RESULT = "result.json"
 CURVES = "curves.json"
 SAMPLES = "samples.json"  # older artifacts lack it
@@ -107,8 +104,8 @@ def build_checkpoints(
     spec |= metric_spec(valid_metric)
     from_parent = start is not None and start is vocab.parent
     if start and from_parent:
-        spec = _as_begun_earlier(workspace, spec, start)
-    trajectory = _trajectory(workspace, spec)
+        spec = trajectories.as_begun_earlier(workspace, spec, start)
+    trajectory = trajectories.folder_of(workspace, spec)
     workspace.cache.keep(trajectory)
     valid: dict[Direction, tuple[list[str], list[str]]] = {}
     for name in corpus.validation_sets:
@@ -140,21 +137,6 @@ def build_checkpoints(
     files = workspace.cache.build(spec | {"train": spec["train"] | stopping}, make)
     checkpoints = Checkpoints(files, job.task, start)
     return StageResult(checkpoints, _report(workspace.stage, checkpoints, settings))
-
-
-def _trajectory(workspace: Workspace, spec: Spec) -> str:
-    """Return the folder of the store that holds the checkpoints of the training with this spec."""
-    return f"{TRAJECTORIES}/{digest_of([workspace.cache.version, spec])}"
-
-
-def _as_begun_earlier(workspace: Workspace, spec: Spec, parent: Artifact) -> Spec:
-    """Return the spec under which an earlier release began this fine-tuning, or else `spec`."""
-    for copy in copies_by_earlier_releases(workspace, parent):
-        earlier = spec | {"parent": copy.digest()}
-        if (workspace.cache.store / _trajectory(workspace, earlier)).children():
-            workspace.cache.keep(f"{COPYING_STAGE}/{copy.entry.folder.name}")
-            return earlier
-    return spec
 
 
 def _trajectory_spec(
@@ -251,7 +233,7 @@ def _make(
             workspace.cache.rerun_begun()
         checkpoint = manager.newest(job.settings)
         if not (checkpoint and is_final(checkpoint, job)):
-            if note := _start_note(workspace, job, spec, checkpoint, from_parent):
+            if note := trajectories.start_note(workspace, job, spec, checkpoint, from_parent):
                 workspace.live.note(note)
             manager.set_spec(spec)
             checkpoint = train_to_the_end(workspace, job)
@@ -283,58 +265,6 @@ def _link(writer: ArtifactWriter, name: str, origin: Artifact, origin_name: str)
     stem = origin_name.removesuffix(SUFFIX)
     for file in files_of(origin_name, origin.files):
         writer.adopt(name.removesuffix(SUFFIX) + file.removeprefix(stem), origin, file)
-
-
-def _start_note(
-    workspace: Workspace, job: Job, spec: Spec, checkpoint: Checkpoint | None, from_parent: bool
-) -> str | None:
-    """Return the remark on where training starts, unless it plainly starts from nothing."""
-    settings = job.settings
-    if checkpoint:
-        return f"carrying on from step {checkpoint.progress.step:,}"
-    if job.checkpoints.steps():
-        return f"starting afresh: {why_none_resumes(job.checkpoints, settings)}"
-    if from_parent and workspace.resolved.parent:
-        return f"starting from the weights of {workspace.resolved.parent.reference}"
-    decays_to_the_end = settings.schedule != "inverse_sqrt" and not settings.decay_steps
-    if decays_to_the_end and workspace.stage == "train" and _has_other_length(workspace, spec):
-        return (
-            f"starting afresh: the {settings.schedule} decay is as long as train.steps, "
-            "so other steps make another training, unless train.decay_steps is set"
-        )
-    return None
-
-
-def _has_other_length(workspace: Workspace, spec: Spec) -> bool:
-    """Return whether the store holds this same training with another length of its decay."""
-    trajectories = workspace.cache.store / TRAJECTORIES
-    for name in trajectories.children():
-        other = CheckpointManager(trajectories / name).spec()
-        if not other or other["train"].get("decay_steps") == spec["train"]["decay_steps"]:
-            continue
-        if _digest_of_any_length(other) == _digest_of_any_length(spec):
-            return True
-    return False
-
-
-def _digest_of_any_length(spec: Spec) -> str:
-    """Return a hash of a trajectory's spec without the settings that follow from its steps."""
-    rest = {key: value for key, value in spec["train"].items() if key not in FOLLOWING_STEPS}
-    return digest_of(spec | {"train": rest})
-
-
-def why_none_resumes(manager: CheckpointManager, settings: TrainSettings) -> str:
-    """Return the reason why a run with these settings can resume none of the stored checkpoints."""
-    stored = manager.steps()
-    within_reach = [step for step in stored if step <= settings.steps]
-    if not within_reach:
-        return (
-            f"the earliest stored checkpoint is of step {min(stored):,}, and this run ends at "
-            f"step {settings.steps:,}"
-        )
-    if not all(map(manager.is_intact, within_reach)):
-        return "the stored checkpoints are damaged"
-    return "the stored checkpoints were kept for another way of stopping or averaging"
 
 
 def _report(stage_name: str, checkpoints: Checkpoints, settings: TrainSettings) -> Report:

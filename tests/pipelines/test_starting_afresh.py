@@ -7,8 +7,8 @@ import tiny
 from test_checkpoints import KEEP, train
 
 from attnflow.infra.storage.folder import Folder
-from attnflow.pipelines.stages.train import why_none_resumes
 from attnflow.pipelines.training.checkpoints import WEIGHTS, CheckpointManager
+from attnflow.pipelines.training.trajectories import why_none_resumes
 
 
 @pytest.fixture

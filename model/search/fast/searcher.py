@@ -1,8 +1,6 @@
 """The searcher that takes the fast path wherever that gives what the plain form gives."""
 
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -10,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ...kernels import library
+from ...kernels.onednn import exact_products
 from ...network.base import Decoder, Network
 from ...network.transformer import Transformer
 from ...settings import DecodeSettings
@@ -96,7 +95,7 @@ def _packed_and_tried(network: Transformer, precision: str) -> PackedNetwork | N
     if not can_be_packed(network):
         return None
     tokens = np.arange(TRIAL_TOKENS) * network.vocab_size // TRIAL_TOKENS
-    with _exact_products():
+    with exact_products():
         expected = _trial(network.start_decoding([tokens]), tokens)
     packed = None
     for tried in dict.fromkeys(["fp32", precision]):  # Only fp32 is exact enough to show a change.
@@ -108,19 +107,6 @@ def _packed_and_tried(network: Transformer, precision: str) -> PackedNetwork | N
         if not errors.std() <= TOLERANCES[tried] * expected.std():
             return None
     return packed
-
-
-@contextmanager
-def _exact_products() -> Iterator[None]:
-    """Multiply in fp32 within the block, even in the validation of a training in bf16."""
-    products: Any = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
-    before = products.fp32_precision
-    products.fp32_precision = "ieee"
-    try:
-        with torch.autocast("cpu", enabled=False):
-            yield
-    finally:
-        products.fp32_precision = before
 
 
 def _trial(decoder: Decoder, tokens: Tokens) -> Tensor:
