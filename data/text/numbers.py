@@ -1,18 +1,21 @@
 """Whether a translation has the numbers that its source writes in digits.
 
 A number may change its separators, its script and its leading zeros. It may also take the form
-that the other language has for it: 5 pm as 17 Uhr, 20,000 as 2万, and 11月 as November.
+that the other language has for it: 5 pm as 17 Uhr, 20,000 as 2万, 11月 as November, and 3人 as
+three people.
 """
 
 import re
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from decimal import Decimal
 from typing import NamedTuple
 
+from .number_words import spelled_out_numbers
+
 NUMBER = re.compile(
-    r"(?:(?<![\w.,)%-])[-−.])?"  # a sign, or a decimal point
+    r"(?:(?<![\w.,)%?？-])[-−.])?"  # a sign, or a decimal point
     r"(?:\d{1,3}(?: \d{3}(?!\d))++|\d++)(?:[.,:'’\u00a0\u202f]\d++)*+"
 )
 _DIGITS = re.compile(r"[0-9]+")
@@ -28,6 +31,9 @@ _MONTH = re.compile(r"\s?[月월]")
 _ERA_YEAR = re.compile(
     r"(?<=\d{3})年?[（(]\D{1,4}(\d\d?)年|(?<!\d)(\d\d?)年[（(](?:西暦)?\d{3,4}年?[）)]"
 )
+# An era's name and year, as in 元弘3年, which a translation may give in the common calendar.
+_NAMED_ERA_YEAR = re.compile(r"(?<=[\u4e00-\u9fff]{2})(\d\d?)年(?![間间後后前目])")
+_COMMON_YEAR = re.compile(r"(?<!\d)\d{3,4}(?!\d)")
 _SCALE_WORD = re.compile(
     r"[\s-]?(?:(?P<e3>thousand|tausend|mille\b|천)|(?P<e4>만)|(?P<e8>억)"
     r"|(?P<e6>million|mio\b)|(?P<e9>billion\b|bn\b|milliard|mrd\b)|(?P<e12>trillion|billionen|조))",
@@ -63,6 +69,8 @@ def check_numbers(source: str, translation: str) -> NumberCheck:
 
     amounts = {place: (value, span) for value, span in _amounts(source) for place in range(*span)}
     era_years = {year.span(1 if year[1] else 2) for year in _ERA_YEAR.finditer(source)}
+    if _COMMON_YEAR.search(translation):
+        era_years |= {year.span(1) for year in _NAMED_ERA_YEAR.finditer(source)}
     kept_amounts: set[Span] = set()  # one may hold several numbers, as 1万5000 does
     for number in missing:
         amount, span = amounts.get(number.start(), (None, number.span()))
@@ -71,6 +79,7 @@ def check_numbers(source: str, translation: str) -> NumberCheck:
         is_kept = (
             span in kept_amounts
             or number.span() in era_years
+            or present.take_word(_in_ascii(number[0]))
             or _is_month(source, number.span())
             or any(map(present.take, _clock_times(source, number.span())))
         )
@@ -96,6 +105,7 @@ class _Numbers:
                 self.spans[time].append((start, end))
         for value, span in _amounts(text):
             self.spans[value].append(span)
+        self.words = Counter(map(str, spelled_out_numbers(text)))
 
     def take_digits(self, number: str) -> bool:
         """Use up the same digits, and return whether the translation had them."""
@@ -103,6 +113,11 @@ class _Numbers:
         if len(figures) > _MOST_FIGURES:
             return all(self.take(_value(figure)) for figure in figures)
         return self.take(_value(number))
+
+    def take_word(self, digits: str) -> bool:
+        """Use up a word for this number, and return whether the translation had one."""
+        self.words[digits] -= 1
+        return self.words[digits] >= 0
 
     def take(self, value: Value) -> bool:
         """Use up a number of this value, and return whether the translation had one."""

@@ -155,7 +155,7 @@ def _warnings(task: Task, long: int, unknown: int) -> list[str]:
     warnings = []
     if long:
         fate = task.fate_of_long_texts
-        warnings.append(f"{long} texts exceed model.max_length, and were {fate}.")
+        warnings.append(f"{plural(long, 'text')} exceeded model.max_length, and had to be {fate}.")
     if unknown:
         warnings.append(f"{plural(unknown, 'text')} had characters that the vocabulary lacks.")
     return warnings
