@@ -19,6 +19,8 @@ GPU_FLOPS = 20e12
 MOST_EPOCHS = 40
 # With fewer tokens than this for each parameter of its layers, a model loses to a smaller one.
 LEAST_TOKENS_FOR_A_PARAMETER = 3
+# A run's step takes this many times a bare one, as the engines and its batches need the CPU too.
+RUN_STEP_COST = 1.2
 SHORT_RUN_VALID_SENTENCES = 100
 SOFTMAX_SAMPLES = 600
 MOST_BATCH_TOKENS = 8_192
@@ -183,7 +185,7 @@ def _measured_timing(job: Job, model: FittedModel, batch_tokens: int) -> Timing:
         sampled_softmax=model.sampled_softmax,
     )
     seconds = step_seconds(model.shape, model.vocab, TASKS[job.task], model.lengths, settings)
-    return replace(model.timing, epoch=seconds * job.tokens / batch_tokens)
+    return replace(model.timing, epoch=RUN_STEP_COST * seconds * job.tokens / batch_tokens)
 
 
 def _preset_epochs(job: Job, model: FittedModel) -> float:

@@ -31,7 +31,7 @@ def test_a_short_run_gets_a_small_model_and_trains_for_most_of_its_time(tmp_path
     monkeypatch.setattr(sizing, "step_seconds", lambda *_: STEP_SECONDS)
     short, seconds = recipe_for(tmp_path, minutes=10)
     assert seconds == pytest.approx(600, rel=0.01)
-    assert short.train.steps * STEP_SECONDS >= 400
+    assert short.train.steps * STEP_SECONDS * sizing.RUN_STEP_COST >= 400
     assert short.vocab.sample_pairs < 440_000 and not short.evaluate.last_checkpoint
     long, _ = recipe_for(tmp_path, minutes=600)
     assert long.model.d_model > short.model.d_model
