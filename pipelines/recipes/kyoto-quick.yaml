@@ -1,0 +1,19 @@
+extends: kyoto
+description: Japanese-English articles on Kyoto, sized for under 150 minutes on 2 cores.
+model:
+  d_model: 256
+  heads: 4
+  d_ff: 576
+  decoder_layers: 2
+  encoder_layers: 4
+  dropout: 0.0  # in two passes over the text there is little to overfit
+train:
+  steps: 5500
+  batch_tokens: 5120
+  learning_rate: 0.0065
+  warmup_steps: 200
+  sampled_softmax: 600
+  ema_decay: 0.995
+  checkpoint_every: 500
+  valid_sentences: 400
+evaluate: {last_checkpoint: false}
