@@ -13,7 +13,6 @@ INVERSE_SQRT_RATE = 0.21  # divided by the root of the step
 LINEAR_RATE = 0.16  # divided by the cube root of the number of steps
 MOST_RATE = 0.025
 EMBEDDING_RATE_SCALE = 2
-R_DROP = 1.5
 
 
 def sized_recipe(job: Job) -> tuple[str, float]:
@@ -56,7 +55,7 @@ def _vocab_lines(job: Job, size: Size) -> list[str]:
 def _model_lines(size: Size) -> list[str]:
     """Return the lines of `model`."""
     shape = size.model.shape
-    lines = [
+    return [
         f"d_model: {shape.d_model}",
         f"heads: {shape.heads}",
         f"d_ff: {shape.d_ff}",
@@ -64,9 +63,6 @@ def _model_lines(size: Size) -> list[str]:
         "norm: pre  # trains safely at a high rate",
         f"dropout: {_dropout(size)}  # the more often the text is seen, the more it needs",
     ]
-    if size.has_r_drop:
-        lines.append("word_dropout: 0.1")
-    return lines
 
 
 def _dropout(size: Size) -> float:
@@ -146,6 +142,4 @@ def _tuned_lines(size: Size) -> list[str]:
     if size.epochs >= MANY_EPOCHS:
         steps = size.steps // 3
         lines.append(f"both_directions_steps: {steps}  # at first, it learns the reverse too")
-    if size.has_r_drop:
-        lines.append(f"r_drop: {R_DROP}  # against overfitting; each batch runs twice")
     return lines

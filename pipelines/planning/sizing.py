@@ -24,9 +24,6 @@ RUN_STEP_COST = 1.2
 SHORT_RUN_VALID_SENTENCES = 100
 SOFTMAX_SAMPLES = 600
 MOST_BATCH_TOKENS = 8_192
-# With time for this many passes over the text, fewer passes with R-Drop do better.
-EPOCHS_FOR_R_DROP = 60
-R_DROP_COST = 1.9  # how many times as long it makes a step
 
 
 @dataclass(frozen=True)
@@ -83,7 +80,6 @@ class Size:
     batch_tokens: int
     steps: int
     epochs: float
-    has_r_drop: bool
     seconds: float  # of the whole run
 
 
@@ -99,17 +95,13 @@ def choose_size(job: Job) -> Size:
         timing = _measured_timing(job, model, batch_tokens)
 
     epochs = timing.epochs_in(job.minutes) if job.minutes else _preset_epochs(job, model)
-    has_r_drop = is_tuned and epochs >= EPOCHS_FOR_R_DROP
-    if has_r_drop:
-        epochs /= R_DROP_COST
-        timing = replace(timing, epoch=R_DROP_COST * timing.epoch)
     epoch_steps = job.tokens / batch_tokens
     if job.minutes:
         steps = max(10, int(round(epochs * epoch_steps, -1)))
     else:
         steps = max(200, int(round(min(epochs, MOST_EPOCHS) * epoch_steps, -2)))
     epochs = steps / epoch_steps
-    return Size(model, is_tuned, batch_tokens, steps, epochs, has_r_drop, timing.seconds(epochs))
+    return Size(model, is_tuned, batch_tokens, steps, epochs, timing.seconds(epochs))
 
 
 def _choose_model(job: Job) -> FittedModel:

@@ -1,5 +1,5 @@
 extends: multi30k
-description: Multi30k for the best score from its 29,000 pairs alone. Under two hours on one core.
+description: Multi30k for the best score from its 29,000 pairs alone. About two hours on one core.
 vocab: {size: 6000}
 model:
   encoder_layers: 4
@@ -7,24 +7,22 @@ model:
   positions: rotary
   activation: swiglu
   d_ff: 192
-  dropout: 0.2
+  dropout: 0.25
   word_dropout: 0.1
 train:
-  steps: 9000  # about 40 passes over the text
-  batch_tokens: 2048
+  steps: 12000  # about 65 passes over the text
+  batch_tokens: 2560
   learning_rate: 0.007
   warmup_steps: 150
   decay_steps: null
-  weight_decay: 0.1
+  weight_decay: 0.12
   label_smoothing: 0.1
-  r_drop: 1.5
-  sampled_softmax: 600
-  both_directions_steps: 2500
-  subword_sampling: 0.02
-  ema_decay: 0.998
+  both_directions_steps: 3500
+  subword_sampling: 0.03
+  ema_decay: 0.999
   checkpoint_every: 1000
   valid_sentences: 250
   log_every: 100
-decode: {beam: 5, length_penalty: 1.0, penalty_form: fairseq}  # the published baseline's search
+decode: {beam: 5, length_penalty: 1.8, penalty_form: fairseq}
 evaluate: {tokenized_bleu: true, last_checkpoint: false}
 compute: {micro_batch_tokens: 3072}

@@ -18,8 +18,8 @@ from attnflow.pipelines.recipe.loading import load_recipe
 STEP_SECONDS = 0.15
 
 
-def recipe_for(tmp_path, minutes, task="translate", pairs=440_000):
-    survey = Survey(pairs=pairs, characters=125 * pairs, alphabet=Counter(2 * "abc"))
+def recipe_for(tmp_path, minutes, task="translate"):
+    survey = Survey(pairs=440_000, characters=55e6, alphabet=Counter(2 * "abc"))
     data = {"train": "text.tsv"} | ({"source": "ja", "target": "en"} if task == "translate" else {})
     job = Job("large", task, data, survey, 1000, 1000, Machine(2, 0, 170e9), minutes)
     text, seconds = new_model.sized_recipe(job)
@@ -46,17 +46,8 @@ def test_a_translation_model_gets_what_helps_at_its_budget(tmp_path, monkeypatch
     assert short.train.batch_tokens < long.train.batch_tokens
     assert short.train.learning_rate > long.train.learning_rate
     for train in (short.train, long.train):
-        assert train.sampled_softmax and train.embedding_rate_scale > 1 and not train.r_drop
+        assert train.sampled_softmax and train.embedding_rate_scale > 1
         assert (train.schedule, train.decay_steps, train.patience) == ("linear", train.steps, None)
-
-
-def test_time_that_a_small_corpus_cannot_use_goes_to_r_drop(tmp_path, monkeypatch):
-    monkeypatch.setattr(sizing, "step_seconds", lambda *_: STEP_SECONDS)
-    brief, _ = recipe_for(tmp_path, minutes=10, pairs=20_000)
-    ample, seconds = recipe_for(tmp_path, minutes=100, pairs=20_000)
-    assert ample.train.r_drop and not brief.train.r_drop
-    assert seconds == pytest.approx(6000, rel=0.01)
-    assert ample.train.steps * STEP_SECONDS < 0.6 * seconds  # Each batch runs twice.
 
 
 def test_without_a_time_a_run_can_be_made_longer_and_other_tasks_keep_their_presets(tmp_path):
