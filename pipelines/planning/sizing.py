@@ -94,12 +94,12 @@ def choose_size(job: Job) -> Size:
     if job.minutes and not job.machine.gpus:
         timing = _measured_timing(job, model, batch_tokens)
 
-    epochs = timing.epochs_in(job.minutes) if job.minutes else _preset_epochs(job, model)
     epoch_steps = job.tokens / batch_tokens
     if job.minutes:
-        steps = max(10, int(round(epochs * epoch_steps, -1)))
+        steps = max(10, int(round(timing.epochs_in(job.minutes) * epoch_steps, -1)))
     else:
-        steps = max(200, int(round(min(epochs, MOST_EPOCHS) * epoch_steps, -2)))
+        most_epochs = min(_preset_epochs(job, model), MOST_EPOCHS)
+        steps = max(200, int(round(most_epochs * epoch_steps, -2)))
     epochs = steps / epoch_steps
     return Size(model, is_tuned, batch_tokens, steps, epochs, timing.seconds(epochs))
 
