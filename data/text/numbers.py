@@ -59,32 +59,70 @@ class NumberCheck(NamedTuple):
 
 def check_numbers(source: str, translation: str) -> NumberCheck:
     """Match each number of a source with one of its translation, which then serves no other."""
-    numbers = sorted(NUMBER.finditer(source), key=lambda number: -len(number[0]))
     check = NumberCheck([], [])
-    if not numbers:
+    if not NUMBER.search(source):
         return check
-    source = _in_ascii(source)
     present = _Numbers(translation)
-    missing = [number for number in numbers if not present.take_digits(_in_ascii(number[0]))]
+    numbers = _numbers_of_source(source, has_common_year=bool(_COMMON_YEAR.search(translation)))
+    # The longest choose first. Of equals, as in 7月7日, one that has no other form does.
+    numbers.sort(key=lambda number: (-len(number.text), number.has_other_form))
+    missing = [number for number in numbers if not present.take_digits(number.digits)]
 
-    amounts = {place: (value, span) for value, span in _amounts(source) for place in range(*span)}
-    era_years = {year.span(1 if year[1] else 2) for year in _ERA_YEAR.finditer(source)}
-    if _COMMON_YEAR.search(translation):
-        era_years |= {year.span(1) for year in _NAMED_ERA_YEAR.finditer(source)}
-    kept_amounts: set[Span] = set()  # one may hold several numbers, as 1万5000 does
+    kept_amounts: set[_Amount] = set()  # one may hold several numbers, as 1万5000 does
     for number in missing:
-        amount, span = amounts.get(number.start(), (None, number.span()))
-        if amount and span not in kept_amounts and present.take(amount):
-            kept_amounts.add(span)
+        amount = number.amount
+        if amount and amount not in kept_amounts and present.take(amount.value):
+            kept_amounts.add(amount)
         is_kept = (
-            span in kept_amounts
-            or number.span() in era_years
-            or present.take_word(_in_ascii(number[0]))
-            or _is_month(source, number.span())
-            or any(map(present.take, _clock_times(source, number.span())))
+            amount in kept_amounts
+            or number.needs_no_digits
+            or present.take_word(number.digits)
+            or any(map(present.take, number.clock_times))
         )
-        (check.converted if is_kept else check.lost).append(number[0])
+        (check.converted if is_kept else check.lost).append(number.text)
     return check
+
+
+class _Amount(NamedTuple):
+    """A numeral's value with its units, and its place in the text."""
+
+    value: Value
+    span: Span
+
+
+class _SourceNumber(NamedTuple):
+    """A number of a source, and the forms that a translation may give it."""
+
+    text: str
+    digits: str  # the text in ASCII digits
+    amount: _Amount | None  # of which it is the whole or a part
+    clock_times: list[Value]
+    needs_no_digits: bool  # as a month or an era's year
+
+    @property
+    def has_other_form(self) -> bool:
+        """Whether a translation may well lack these very digits."""
+        is_scaled = self.amount is not None and self.amount.value != _value(self.digits)
+        return is_scaled or self.needs_no_digits or bool(self.clock_times)
+
+
+def _numbers_of_source(source: str, has_common_year: bool) -> list[_SourceNumber]:
+    """Return a source's numbers. `has_common_year` is whether its translation may name a year."""
+    text = _in_ascii(source)
+    amounts = {place: amount for amount in _amounts(text) for place in range(*amount.span)}
+    era_years = {year.span(1 if year[1] else 2) for year in _ERA_YEAR.finditer(text)}
+    if has_common_year:
+        era_years |= {year.span(1) for year in _NAMED_ERA_YEAR.finditer(text)}
+    return [
+        _SourceNumber(
+            text=number[0],
+            digits=_in_ascii(number[0]),
+            amount=amounts.get(number.start()),
+            clock_times=_clock_times(text, number.span()),
+            needs_no_digits=number.span() in era_years or _is_month(text, number.span()),
+        )
+        for number in NUMBER.finditer(source)
+    ]
 
 
 class _Numbers:
@@ -174,8 +212,8 @@ def _clock_times(text: str, span: Span) -> list[Value]:
     return [(hour,), (hour, "00")] if minutes in ([], ["00"]) else [(hour, *minutes)]
 
 
-def _amounts(text: str) -> Iterator[tuple[Value, Span]]:
-    """Yield the value and the span of each number such as 2.5 million, 1万5000 and 五十."""
+def _amounts(text: str) -> Iterator[_Amount]:
+    """Yield each number such as 2.5 million, 1万5000 and 五十."""
     for numeral in _HAN_NUMERAL.finditer(text):
         if len(numeral[0]) > _LONGEST_AMOUNT:
             continue
@@ -184,7 +222,7 @@ def _amounts(text: str) -> Iterator[tuple[Value, Span]]:
         if amount is not None and scale:
             amount *= 10 ** int(str(scale.lastgroup).removeprefix("e"))
         if amount is not None:
-            yield _value(f"{amount.normalize():f}"), numeral.span()
+            yield _Amount(_value(f"{amount.normalize():f}"), numeral.span())
 
 
 def _amount(numeral: str) -> Decimal | None:

@@ -24,7 +24,7 @@ from ..vocabulary.tokenizer import Tokenizer
 from .fallback import SentenceSearch
 from .preparation import Preparer
 
-VERSION = 4  # part of cache keys: raise it when the same model and settings give other translations
+VERSION = 5  # part of cache keys: raise it when the same model and settings give other translations
 # The last glossary that was indexed for each list of directions, after the terms it was made of.
 _last_glossaries: dict[tuple[str, ...], tuple[object, Glossary]] = {}
 

@@ -97,6 +97,13 @@ def test_fewer_than_one_reference_in_2000_is_taken_for_a_loop(corpora, files, la
         ("5歳", "At twenty-five", False),
         ("2人", "Two hundred people", False),
         ("2002年11月3日", "In November 2002", False),
+        ("1月1日：新年祭", "January 1: New Year's Festival", True),
+        ("1月1日：新年祭", "January: New Year's Festival", False),
+        ("1991年（平成3年）3月3日", "March 3, 1991", True),
+        ("3月の3人", "Three people in March", True),
+        ("2万円を2回", "20,000 yen, 2 times", True),
+        ("At 5 pm, 5 people left", "Um 17 Uhr gingen 5 Leute", True),
+        ("At 5 pm, 5 people left", "Um 17 Uhr gingen Leute", False),
         ("A bill of $6 million", "Eine Rechnung über 6 Millionen Dollar", True),
     ],
 )
