@@ -12,6 +12,7 @@ from itertools import islice
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from ..network.base import Candidates, Inputs
@@ -31,11 +32,13 @@ class CandidateSampler:
         self, settings: TrainSettings, vocab_size: int, examples: Iterable[Example]
     ) -> None:
         self.settings = settings
-        self.source_counts = np.full(vocab_size, UNSEEN_COUNT)
-        self.target_counts = np.full(vocab_size, UNSEEN_COUNT)
+        source_counts = np.full(vocab_size, UNSEEN_COUNT)
+        target_counts = np.full(vocab_size, UNSEEN_COUNT)
         for source, target in islice(examples, COUNTED_EXAMPLES):
-            np.add.at(self.source_counts, source, 1)
-            np.add.at(self.target_counts, target, 1)
+            np.add.at(source_counts, source, 1)
+            np.add.at(target_counts, target, 1)
+        self.target_frequencies = _frequencies(target_counts)
+        self.joint_frequencies = _frequencies(target_counts + source_counts)
 
     def with_candidates(self, inputs: Inputs, step: int) -> Inputs:
         """Return a micro-batch of this step with candidates, drawn by PyTorch's own generator.
@@ -43,7 +46,9 @@ class CandidateSampler:
         If they would be the whole vocabulary, it is returned as it is.
         """
         gold = inputs.target.tokens[: inputs.predictions]
-        frequencies = self._frequencies(step).to(gold.device)
+        predicts_both_sides = step <= self.settings.both_directions_steps
+        frequencies = self.joint_frequencies if predicts_both_sides else self.target_frequencies
+        frequencies = frequencies.to(gold.device)
         wanted = len(torch.unique(gold)) + self.settings.sampled_softmax
         size = ROUNDING * math.ceil(wanted / ROUNDING)
         if size >= len(frequencies):
@@ -63,9 +68,7 @@ class CandidateSampler:
         chances = chance_drawn + (1 - chance_drawn) * chance_gold
         return replace(inputs, candidates=Candidates(tokens, chances.log()))
 
-    def _frequencies(self, step: int) -> Tensor:
-        """Return each token's share of what is predicted in this step."""
-        counts = self.target_counts
-        if step <= self.settings.both_directions_steps:
-            counts = counts + self.source_counts
-        return torch.from_numpy(counts / counts.sum()).float()
+
+def _frequencies(counts: NDArray[np.float64]) -> Tensor:
+    """Return each token's share of these counts."""
+    return torch.from_numpy(counts / counts.sum()).float()

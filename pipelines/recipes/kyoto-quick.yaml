@@ -1,16 +1,16 @@
 extends: kyoto
 description: Japanese-English articles on Kyoto, sized for under 150 minutes on 2 cores.
 model:
-  d_model: 256
+  d_model: 192
   heads: 4
-  d_ff: 576
+  d_ff: 448
   decoder_layers: 2
   encoder_layers: 4
   dropout: 0.0  # in two passes over the text there is little to overfit
 train:
-  steps: 5500
-  batch_tokens: 5120
-  learning_rate: 0.0065
+  steps: 5900
+  batch_tokens: 4096
+  learning_rate: 0.007
   warmup_steps: 200
   sampled_softmax: 600
   ema_decay: 0.995
