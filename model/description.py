@@ -7,12 +7,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeVar
 
 from .confidence import ConfidenceFit
-from .settings import DecodeSettings, LoraSettings, NetworkShape
+from .safetensors_format import NamedTensors
+from .settings import DecodeSettings, LoraSettings
+from .shape import NetworkShape
 from .tasks import TRANSLATE, Task
 from .vocabulary.alphabet import Alphabet
 from .vocabulary.directions import Direction
 from .vocabulary.tokenizer import Vocabulary
-from .weights import NamedTensors, Weights
+from .weights import Weights
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -9,7 +9,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import PurePath
-from typing import Any, Literal, Protocol, Self
+from typing import Any, Literal, Self
 
 from .. import InputError
 
@@ -35,42 +35,6 @@ def _require(settings: object, names: str, least: float, below: float = math.inf
         if value is not None and not least <= value < below:
             upper = f" and below {below}" if below < math.inf else ""
             raise InputError(f"{name} must be at least {least}{upper}, not {value}")
-
-
-class NetworkShape(Protocol):
-    """The sizes that every network has, whichever backend runs it."""
-
-    @property
-    def d_model(self) -> int:
-        """The width of the embeddings and of every layer's output."""
-
-    @property
-    def heads(self) -> int:
-        """The number of attention heads."""
-
-    @property
-    def head_widths(self) -> tuple[int, int]:
-        """The width of a head's keys, and that of its values."""
-
-    @property
-    def d_ff(self) -> int:
-        """The inner width of the feed-forward networks."""
-
-    @property
-    def encoder_layers(self) -> int:
-        """The number of the encoder's layers, which is 0 if there is no encoder."""
-
-    @property
-    def decoder_layers(self) -> int:
-        """The number of the decoder's layers, which is 0 if there is no decoder."""
-
-    @property
-    def dropout(self) -> float:
-        """The main rate of dropout."""
-
-    @property
-    def max_length(self) -> int:
-        """The most tokens that the network reads at once."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,15 +11,26 @@ import mmap
 import shutil
 import weakref
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryFile, mkdtemp
-from typing import IO, TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from safetensors import safe_open
+
+from .safetensors_format import (
+    NamedTensors,
+    StoredTensor,
+    header_of,
+    in_file_order,
+    read_blocks,
+    read_header,
+    spool_tensors,
+    write_shard,
+)
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -27,30 +38,9 @@ if TYPE_CHECKING:
 WEIGHTS = "model.safetensors"
 INDEX = "model.safetensors.index.json"
 SHARD_BYTES = 5_000_000_000
-BLOCK_BYTES = 1 << 22
-# Safetensors' names for PyTorch's and NumPy's types, in the order in which it stores tensors.
-DTYPES = {
-    "uint64": "U64",
-    "int64": "I64",
-    "float64": "F64",
-    "complex64": "C64",
-    "float32": "F32",
-    "uint32": "U32",
-    "int32": "I32",
-    "bfloat16": "BF16",
-    "float16": "F16",
-    "uint16": "U16",
-    "int16": "I16",
-    "float8_e4m3fn": "F8_E4M3",
-    "float8_e5m2": "F8_E5M2",
-    "int8": "I8",
-    "uint8": "U8",
-    "bool": "BOOL",
-}
 # The dtypes in which a model can be stored, by the names that recipes have for them.
 FLOAT_DTYPES = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}
 
-NamedTensors = Iterable[tuple[str, "Tensor | NDArray[Any]"]]
 # The address of each mapping that `Weights.mapped` has made, for as long as a tensor uses it.
 _ADDRESSES: weakref.WeakKeyDictionary[mmap.mmap, int] = weakref.WeakKeyDictionary()
 
@@ -70,16 +60,6 @@ class Scratch:
         """Delete the folders that are left, for a process that ends without its exit handlers."""
         for scratch in list(cls._living):
             shutil.rmtree(scratch.path, ignore_errors=True)
-
-
-class _Stored(NamedTuple):
-    """A tensor's type and shape, and the place of its bytes in a file."""
-
-    name: str
-    dtype: str
-    shape: tuple[int, ...]
-    start: int
-    size: int
 
 
 class Weights(Mapping[str, "Tensor"]):
@@ -134,10 +114,8 @@ class Weights(Mapping[str, "Tensor"]):
     def array(self, name: str) -> NDArray[Any]:
         """Read one tensor without PyTorch. NumPy has no bf16 and no fp8."""
         shard, stored = self._places[name]
-        count = math.prod(stored.shape)
-        return np.fromfile(shard, _dtype_name(stored), count, offset=stored.start).reshape(
-            stored.shape
-        )
+        values = np.fromfile(shard, stored.dtype_name, math.prod(stored.shape), offset=stored.start)
+        return values.reshape(stored.shape)
 
     def mapped(self) -> dict[str, "Tensor"]:
         """Return every tensor, with one mapping of each shard. No change reaches the files."""
@@ -167,27 +145,27 @@ class Weights(Mapping[str, "Tensor"]):
     @property
     def dtypes(self) -> dict[str, str]:
         """The type of each tensor, by its name in PyTorch, such as `bfloat16`."""
-        return {name: _dtype_name(stored) for name, (_, stored) in self._places.items()}
+        return {name: stored.dtype_name for name, (_, stored) in self._places.items()}
 
     def digest(self) -> str:
         """Return the SHA-256 of the one safetensors file that would hold all these tensors.
 
         So it does not depend on how they are sharded. The registry knows weights by it.
         """
-        tensors = _in_file_order(stored for _, stored in self._places.values())
-        digest = hashlib.sha256(_header(tensors))
+        tensors = in_file_order(stored for _, stored in self._places.values())
+        digest = hashlib.sha256(header_of(tensors))
         for stored in tensors:
             shard, _ = self._places[stored.name]
             with shard.open("rb") as file:
-                for block in _blocks(file, stored):
+                for block in read_blocks(file, stored):
                     digest.update(block)
         return digest.hexdigest()
 
     @cached_property
-    def _places(self) -> dict[str, tuple[Path, _Stored]]:
+    def _places(self) -> dict[str, tuple[Path, StoredTensor]]:
         """The shard of each tensor, and its place there."""
         return {
-            stored.name: (shard, stored) for shard in self.shards for stored in _read_header(shard)
+            stored.name: (shard, stored) for shard in self.shards for stored in read_header(shard)
         }
 
 
@@ -216,14 +194,14 @@ def write_weights(
     """Write a stream of named tensors into a folder, holding only one of them at a time."""
     path.mkdir(parents=True, exist_ok=True)
     with TemporaryFile(dir=path) as spool:
-        shards = _split(_spooled(tensors, spool), shard_bytes)
+        shards = _split(spool_tensors(tensors, spool), shard_bytes)
         if len(shards) == 1:
-            _write_shard(path / WEIGHTS, shards[0], spool, metadata)
+            write_shard(path / WEIGHTS, shards[0], spool, metadata)
             return Weights(path, [WEIGHTS])
         weight_map: dict[str, str] = {}
         for number, shard in enumerate(shards, start=1):
             name = f"model-{number:05}-of-{len(shards):05}.safetensors"
-            _write_shard(path / name, shard, spool, metadata)
+            write_shard(path / name, shard, spool, metadata)
             weight_map |= {stored.name: name for stored in shard}
     total_size = sum(stored.size for shard in shards for stored in shard)
     index = {"metadata": {"total_size": total_size}, "weight_map": weight_map}
@@ -234,7 +212,7 @@ def write_weights(
 def write_tensor_file(file: Path, tensors: NamedTensors) -> Weights:
     """Write a stream of named tensors as one safetensors file, holding one of them at a time."""
     with TemporaryFile(dir=file.parent) as spool:
-        _write_shard(file, _spooled(tensors, spool), spool)
+        write_shard(file, spool_tensors(tensors, spool), spool)
     return Weights.of_file(file)
 
 
@@ -278,11 +256,11 @@ def _map(shard: Path) -> mmap.mmap:
     return mapping
 
 
-def _mapped_tensor(mapping: mmap.mmap, stored: _Stored) -> "Tensor":
+def _mapped_tensor(mapping: mmap.mmap, stored: StoredTensor) -> "Tensor":
     """Return a tensor whose bytes are a part of a mapped file, or a copy if they are misaligned."""
     import torch
 
-    dtype: torch.dtype = getattr(torch, _dtype_name(stored))
+    dtype: torch.dtype = getattr(torch, stored.dtype_name)
     if not stored.size:
         return torch.empty(stored.shape, dtype=dtype)
     content = torch.frombuffer(mapping, dtype=torch.uint8, count=stored.size, offset=stored.start)
@@ -291,45 +269,9 @@ def _mapped_tensor(mapping: mmap.mmap, stored: _Stored) -> "Tensor":
     return content.view(dtype).view(stored.shape)
 
 
-def _dtype_name(stored: _Stored) -> str:
-    """Return the name that PyTorch and NumPy have for a stored tensor's type."""
-    return next(name for name, code in DTYPES.items() if code == stored.dtype)
-
-
-def _spooled(tensors: NamedTensors, spool: IO[bytes]) -> list[_Stored]:
-    """Append each tensor's bytes to a file, and return their places in the order of a shard.
-
-    A shard opens with the list of its tensors, which is known only after the last one. The
-    library's own writer needs them all in memory for that.
-    """
-    places = []
-    for name, tensor in tensors:
-        dtype = DTYPES[str(tensor.dtype).removeprefix("torch.")]
-        content = _bytes_of(tensor)
-        places.append(_Stored(name, dtype, tuple(tensor.shape), spool.tell(), content.size))
-        spool.write(content.data)
-        del tensor, content  # Otherwise they would live on while the next tensor is made.
-    return _in_file_order(places)
-
-
-def _bytes_of(tensor: "Tensor | NDArray[Any]") -> NDArray[np.uint8]:
-    """Return a tensor's bytes, row by row. A contiguous tensor on the CPU is not copied."""
-    if isinstance(tensor, np.ndarray):
-        return np.ascontiguousarray(tensor).reshape(-1).view(np.uint8)
-    import torch
-
-    return tensor.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy()
-
-
-def _in_file_order(tensors: Iterable[_Stored]) -> list[_Stored]:
-    """Sort tensors as safetensors does: the widest types first, and then by name."""
-    codes = list(DTYPES.values())
-    return sorted(tensors, key=lambda stored: (codes.index(stored.dtype), stored.name))
-
-
-def _split(tensors: list[_Stored], shard_bytes: int) -> list[list[_Stored]]:
+def _split(tensors: list[StoredTensor], shard_bytes: int) -> list[list[StoredTensor]]:
     """Group tensors into shards of at most this size. A larger tensor gets a shard to itself."""
-    shards: list[list[_Stored]] = [[]]
+    shards: list[list[StoredTensor]] = [[]]
     size = 0
     for stored in tensors:
         if shards[-1] and size + stored.size > shard_bytes:
@@ -338,47 +280,3 @@ def _split(tensors: list[_Stored], shard_bytes: int) -> list[list[_Stored]]:
         shards[-1].append(stored)
         size += stored.size
     return shards
-
-
-def _write_shard(
-    file: Path, tensors: list[_Stored], spool: IO[bytes], metadata: dict[str, str] | None = None
-) -> None:
-    """Write a safetensors file of these tensors, whose bytes are in the spool."""
-    with file.open("wb") as shard:
-        shard.write(_header(tensors, metadata))
-        for stored in tensors:
-            shard.writelines(_blocks(spool, stored))
-
-
-def _header(tensors: list[_Stored], metadata: dict[str, str] | None = None) -> bytes:
-    """Return what precedes these tensors' bytes in a safetensors file."""
-    entries: dict[str, Any] = {"__metadata__": metadata} if metadata else {}
-    offset = 0
-    for stored in tensors:
-        span = [offset, offset + stored.size]
-        entries[stored.name] = {"dtype": stored.dtype, "shape": stored.shape, "data_offsets": span}
-        offset += stored.size
-    header = json.dumps(entries, separators=(",", ":"), ensure_ascii=False).encode()
-    header += b" " * (-len(header) % 8)
-    return len(header).to_bytes(8, "little") + header
-
-
-def _read_header(shard: Path) -> list[_Stored]:
-    """List the tensors of a safetensors file. Raises SafetensorError if it is malformed."""
-    with safe_open(shard, "np"), shard.open("rb") as file:
-        entries = json.loads(file.read(int.from_bytes(file.read(8), "little")))
-        data_start = file.tell()
-    entries.pop("__metadata__", None)
-    tensors = []
-    for name, entry in entries.items():
-        start, end = entry["data_offsets"]
-        shape = tuple(entry["shape"])
-        tensors.append(_Stored(name, entry["dtype"], shape, data_start + start, end - start))
-    return tensors
-
-
-def _blocks(file: IO[bytes], stored: _Stored) -> Iterator[bytes]:
-    """Read a tensor's bytes from its file, a few megabytes at a time."""
-    file.seek(stored.start)
-    for done in range(0, stored.size, BLOCK_BYTES):
-        yield file.read(min(BLOCK_BYTES, stored.size - done))

@@ -11,7 +11,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ... import RunError
-from ..settings import LoraSettings, ModelSettings, NetworkShape
+from ..settings import LoraSettings, ModelSettings
+from ..shape import NetworkShape
 from ..tokens import TokenBatch, Tokens
 from . import adapters
 from .blocks import listed_layers

@@ -10,7 +10,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ... import InputError
-from ..settings import ModelSettings, NetworkShape
+from ..settings import ModelSettings
+from ..shape import NetworkShape
 from ..tokens import Example, TokenBatch
 from .base import Inputs, Network
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import torch
 
 from ..host import memory_limit
-from ..settings import NetworkShape
+from ..shape import NetworkShape
 from ..training.distributed import ProcessGroup
 from ..training.hardware import DTYPES, choose_dtype
 from .cards import Card

@@ -8,7 +8,7 @@ import torch
 from ..devices import is_fast_in
 from ..kernels import onednn
 from ..planning.cards import card_named
-from ..settings import NetworkShape
+from ..shape import NetworkShape
 
 DTYPES = {
     "fp32": torch.float32,

@@ -12,7 +12,7 @@ from ...model.planning.cards import parse_gpus
 from ...model.planning.devices import local_devices, named_devices
 from ...model.planning.outline import FP32
 from ...model.planning.workload import Devices
-from ...model.settings import NetworkShape
+from ...model.shape import NetworkShape
 from ..console.terminal import plural
 from .timing import Machine
 

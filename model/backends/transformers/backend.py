@@ -12,9 +12,10 @@ from .... import InputError
 from ...description import FinetuningRequest, Model, ModelDescription, Use
 from ...folder import OWN_CONFIG, ModelFolder
 from ...libraries import need
+from ...safetensors_format import NamedTensors
 from ...settings import PRETRAINED, LoraSettings
 from ...vocabulary.alphabet import Alphabet
-from ...weights import FLOAT_DTYPES, NamedTensors, Weights, main_dtype, write_weights
+from ...weights import FLOAT_DTYPES, Weights, main_dtype, write_weights
 from ..network_backend import NetworkBackend, cannot_express_directions
 from . import exporting
 from .checkpoint import CheckpointConfig, CheckpointShape

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.utils.hooks import RemovableHandle
 
 from ...libraries import library
-from ...weights import NamedTensors
+from ...safetensors_format import NamedTensors
 from .checkpoint import CheckpointConfig
 from .library import config_from, meta_model
 
