@@ -1,12 +1,12 @@
 extends: kyoto
-description: Japanese-English articles on Kyoto, sized for under 150 minutes on 2 cores.
+description: Japanese-English articles on Kyoto, in under 150 minutes even on one core.
 model:
   d_model: 192
   heads: 4
   d_ff: 448
   decoder_layers: 2
   encoder_layers: 4
-  dropout: 0.0  # in two passes over the text there is little to overfit
+  dropout: 0.0  # in under two passes over the text there is little to overfit
 train:
   steps: 5900
   batch_tokens: 4096

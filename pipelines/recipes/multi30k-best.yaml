@@ -25,6 +25,6 @@ train:
   checkpoint_every: 1000
   valid_sentences: 250
   log_every: 100
-decode: {beam: 5, length_penalty: 1.0, penalty_form: fairseq}
+decode: {beam: 5, length_penalty: 1.0, penalty_form: fairseq}  # as the published baseline
 evaluate: {tokenized_bleu: true, last_checkpoint: false}
 compute: {micro_batch_tokens: 3072}
