@@ -169,6 +169,7 @@ import prefect
 
 # Each part of `model` may import only those before it, and those on its own line.
 MODEL_LAYERS = [
+    {"shape", "safetensors_format"},
     {"settings", "tokens", "devices", "libraries", "weights", "attention_maps"},
     {"confidence", "prediction"},
     {"averaging", "host"},
